@@ -2,7 +2,7 @@
 
 import json
 import stat
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -12,6 +12,7 @@ from harness import PATIENCE, World, is_alive, until
 from moorage.daemon import hub_http, hub_http_stream
 from moorage.daemon.hub_access import HubAccess
 from moorage.testing import ScriptedModel, fake_server
+from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 META = "io.modelcontextprotocol/"
 QUESTION = {"message": "Go on?", "requestedSchema": {"type": "object", "properties": {}}}
@@ -94,6 +95,7 @@ def test_its_token_opens_nothing_else_and_mistakes_get_their_status(hub):
     assert [agent.status(verb) for verb in ("GET", "DELETE", "PUT")] == [405] * 3
     assert [agent.status("POST", body) for body in (ping, b"{", b"[]", b"", {"method": "x", "params": 1})] == [400] * 5
     assert agent.status("POST", ping, **{"Content-Type": "text/plain"}) == 415
+    assert agent.status("POST", b" " * (MAX_FRAME_BYTES + 1)) == 413
     assert agent.greet().status("POST", ping, **{"MCP-Protocol-Version": "1999"}) == 400
     assert "no directory" in Agent(hub, "/mcp?workspace=relative", "b").call("tools/list")["message"]
     lost = Agent(hub, "/mcp/none")
@@ -162,9 +164,14 @@ def test_clients_that_vanish_lose_their_leases_and_one_that_listens_keeps_them(h
     until(lambda: not is_alive(kept))
 
 
-def test_the_longest_silent_session_makes_room(hub):
+def test_the_longest_silent_session_makes_room_unless_all_are_listening(hub):
     agents = [Agent(hub, "/mcp/one").greet() for _ in range(hub_http.MOST_CLIENTS + 1)]
-    assert [each.status("DELETE") for each in agents] == [404] + [200] * hub_http.MOST_CLIENTS
+    with ExitStack() as streams:
+        assert [streams.enter_context(each.open("GET").getresponse()).status for each in agents[:2]] == [404, 200]
+        for each in agents[2:]:
+            streams.enter_context(each.open("GET").getresponse())
+        assert Agent(hub, "/mcp/one").status("POST", {"id": 1, "method": "initialize", "params": {}}) == 503
+        assert [each.status("DELETE") for each in agents] == [404] + [200] * hub_http.MOST_CLIENTS
 
 
 def test_an_entry_with_the_hubs_own_url_costs_only_itself(hub):

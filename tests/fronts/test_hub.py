@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import sys
 from contextlib import closing
 
 import pytest
@@ -16,6 +17,31 @@ OLDER, STATELESS = "2025-11-25", "2026-07-28"
 META = "io.modelcontextprotocol/"
 SAMPLE = {"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 5, "novel": 1}}
 SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "hi"}, "model": "m", "novel": 2}
+
+ROOTED = """
+import json, os, sys
+roots, tools = None, [{"name": "roots", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}]
+for message in map(json.loads, sys.stdin):
+    method, params = message.get("method"), message.get("params", {})
+    reply = {"id": message.get("id"), "error": {"code": -32601, "message": "Unknown"}}
+    if method == "initialize":
+        has_roots = "roots" in params["capabilities"]
+        result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}, "prompts": {}}}
+    elif method == "notifications/initialized" and has_roots:
+        reply, result = {"id": "mine", "method": "roots/list"}, None
+    elif method is None or "id" not in message:
+        roots = message.get("result", roots)
+        continue
+    else:
+        first = {"tools": tools, "nextCursor": "2", "novel": 1, "_meta": {"pid": os.getpid()}}
+        result = {
+            "tools/list": {"tools": [], "novel": 2, "later": 3} if "cursor" in params else first,
+            "prompts/list": {"prompts": [], "novel": 4},
+            "tools/call": {"content": [], "structuredContent": {"answer": roots, "pid": os.getpid()}},
+        }.get(method)
+    print(json.dumps({"jsonrpc": "2.0", **({"id": reply["id"], "result": result} if result else reply)}), flush=True)
+"""
+"""A server that asks for roots once, after its handshake, and has members of its own beside its lists."""
 
 
 class Agent(App):
@@ -142,6 +168,46 @@ def test_what_an_agent_lends_separates_only_older_servers(world, connect):
     assert plain.use("old__ask", question="Who?")["answer"] == {"action": "decline"}
     agents[0].send(method="notifications/roots/list_changed")
     assert agents[0].use("old__roots", roots[2])["answer"] == roots[2]["roots/list"]
+
+
+def roots_of(name):
+    return {"roots/list": {"roots": [{"uri": f"file:///{name}"}]}}
+
+
+@pytest.mark.parametrize("share", ["auto", "always"])
+def test_a_stateless_agent_is_asked_for_roots_only_when_a_server_wants_them(world, connect, share):
+    world.configure(one=fake_server(resources=True) | {"share": share}, other=fake_server())
+    first, second = (connect(era=STATELESS, roots={}) for _ in range(2))
+    common = first.use("one__read")["pid"]
+    assert second.use("one__read")["pid"] == common
+    first.use("other__write")
+    told = first.use("one__roots", roots_of("a"))
+    assert told["answer"] == roots_of("a")["roots/list"] and told["pid"] == common
+    own = first.use("one__read", roots_of("a"))["pid"]
+    assert (own == common) == (share == "auto")
+    assert second.use("one__read", roots_of("b"))["pid"] not in (common, own)
+    assert second.use("one__roots")["answer"] == roots_of("b")["roots/list"]
+    assert first.use("other__read")["counter"] == 1
+
+
+def test_a_server_that_wants_roots_at_its_start_has_them_by_a_stateless_agents_first_call(world, connect):
+    world.configure(one={"command": sys.executable, "args": ["-ISc", ROOTED]})
+    seen = [connect("one", era=STATELESS, roots={}).use("roots", roots_of(name)) for name in "aab"]
+    assert [each["answer"] for each in seen] == [roots_of(name)["roots/list"] for name in "aab"]
+    assert seen[0]["pid"] == seen[1]["pid"] != seen[2]["pid"]
+
+
+def test_members_beside_a_lists_entries_are_kept_also_in_the_saved_catalog(world, connect):
+    command = ("--", sys.executable, "-ISc", ROOTED)
+    first = connect(*command)
+    listed = first.call("tools/list")
+    assert listed.keys() == {"tools", "novel", "later", "_meta"} and (listed["novel"], listed["later"]) == (1, 3)
+    first.process.kill()
+    until(lambda: not world.servers())
+    assert connect(*command).call("tools/list") == listed
+    stateless = connect(*command, era=STATELESS)
+    assert stateless.call("tools/list")["_meta"]["pid"] == listed["_meta"]["pid"]
+    assert stateless.call("prompts/list")["novel"] == 4
 
 
 def test_a_bad_tool_or_server_costs_only_itself_and_names_stay_apart(world, connect):

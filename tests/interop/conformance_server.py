@@ -16,7 +16,7 @@ OFFER = {"tools": CHANGING, "prompts": CHANGING, "resources": {"subscribe": True
 IMAGE = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}
 ROOTS = {"method": "roots/list", "params": {}}
 
-writing, ids, answers, streams = threading.Lock(), count(), {}, {}
+writing, ids, answers, streams, greeted = threading.Lock(), count(), {}, {}, {}
 
 
 class RefusalError(Exception):
@@ -24,8 +24,12 @@ class RefusalError(Exception):
 
 
 def send(**message):
+    send_together([message])
+
+
+def send_together(messages):
     with writing:
-        print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+        print("".join(json.dumps({"jsonrpc": "2.0", **each}) + "\n" for each in messages), end="", flush=True)
 
 
 def text(words):
@@ -52,15 +56,23 @@ def sampling(prompt):
 
 
 def ask(params, request):
-    if IS_STATELESS:
-        return rounds({"question": request})(params)
-    answers[number := next(ids)] = queue.Queue()
-    send(id=number, **request)
-    return says(f"Answer: {json.dumps(answers[number].get(timeout=30))}")
+    return rounds({"question": request})(params)
+
+
+def put(questions):
+    """The older era's way: a request for each, all at once."""
+    numbers = {key: next(ids) for key in questions}
+    answers.update({number: queue.Queue() for number in numbers.values()})
+    send_together({"id": numbers[key], **request} for key, request in questions.items())
+    return {key: answers[number].get() for key, number in numbers.items()}
 
 
 def rounds(*steps, state=False, result=None):
     """Asks each step's questions until they are answered."""
+
+    def serve_older(_):
+        responses = [put(step) for step in steps]
+        return result or says(f"state-ok: {json.dumps(responses)}")
 
     def serve(params):
         states = [f"step-{number}" for number in range(len(steps))]
@@ -73,17 +85,21 @@ def rounds(*steps, state=False, result=None):
         kept = {"requestState": states[at]} if state else {}
         return {"resultType": "input_required", "inputRequests": steps[at], **kept}
 
-    return serve
+    return serve if IS_STATELESS else serve_older
+
+
+def capabilities(params):
+    return params["_meta"][META + "clientCapabilities"] if IS_STATELESS else greeted["capabilities"]
 
 
 def within_capabilities(params):
-    able = params["_meta"][META + "clientCapabilities"]
+    able = capabilities(params)
     questions = {"sampling": sampling("Hello"), "elicitation": form(name="string")}
     return rounds({key: each for key, each in questions.items() if key in able})(params)
 
 
 def needs_sampling(params):
-    if "sampling" not in params["_meta"][META + "clientCapabilities"]:
+    if "sampling" not in capabilities(params):
         raise RefusalError(-32021, "It needs sampling", {"requiredCapabilities": {"sampling": {}}})
     return says("Done")
 
@@ -106,6 +122,8 @@ def progresses(params):
 def changes(kind):
     def serve(_):
         (TOOLS if kind == "tools" else PROMPTS)[f"added_{next(ids)}"] = serve
+        if not IS_STATELESS:
+            send(method=f"notifications/{kind}/list_changed")
         for stream, wanted in list(streams.items()):
             if wanted.get(f"{kind}ListChanged"):
                 send(method=f"notifications/{kind}/list_changed", params={"_meta": {META + "subscriptionId": stream}})
@@ -199,6 +217,11 @@ def named(table):
     return serve
 
 
+def initialize(params):
+    greeted.update(params)
+    return {"protocolVersion": VERSION, "serverInfo": INFO, "capabilities": OFFER}
+
+
 def entry(name, **more):
     return {"name": name, "description": "For the suite.", **more}
 
@@ -222,7 +245,7 @@ METHODS = {
 if IS_STATELESS:
     CACHEABLE["server/discover"] = lambda _: {"supportedVersions": [VERSION], "capabilities": OFFER}
 else:
-    METHODS["initialize"] = lambda _: {"protocolVersion": VERSION, "serverInfo": INFO, "capabilities": OFFER}
+    METHODS["initialize"] = initialize
     METHODS |= dict.fromkeys(("ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"), lambda _: {})
 
 

@@ -25,7 +25,8 @@ def listed(path):
     return re.findall(r"^ +- (\S+)", section[1], re.M)
 
 
-@pytest.mark.parametrize(("version", "behind"), [(OLDER, OLDER), (STATELESS, STATELESS), (OLDER, STATELESS)])
+@pytest.mark.parametrize("behind", [OLDER, STATELESS])
+@pytest.mark.parametrize("version", [OLDER, STATELESS])
 def test_server_scenarios(world, version, behind):
     world.configure(fixture={"command": sys.executable, "args": ["-IS", str(HERE / "conformance_server.py"), behind]})
     env = {"PATH": f"{INSTALLED / 'conda' / 'bin'}{os.pathsep}{os.environ['PATH']}"}
@@ -34,13 +35,13 @@ def test_server_scenarios(world, version, behind):
         command = ["node", SUITE / "dist" / "index.js", "server", "--url", url, "--requirements", version]
         done = subprocess.run([*command, "-o", results], env=env, cwd=world.root, capture_output=True, timeout=120)
 
-    faults = {}
+    faults, pairing = {}, f"{version}/{behind}/"
     for scenario in [*listed(SUITE / "requirements" / f"{version}.yaml"), *UNSCORED[version]]:
         reports = list(results.glob(f"server-{scenario}-2???-*/checks.json"))
         assert len(reports) == 1, (scenario, done.stdout[-3000:], done.stderr[-3000:])
         checks = json.loads(reports[0].read_text())
         bad = [(each["id"], each.get("errorMessage")) for each in checks if each["status"] in ("FAILURE", "WARNING")]
         if bad or not any(each["status"] == "SUCCESS" for each in checks):
-            faults[f"{version}/{scenario}"] = bad
-    expected = {each for each in listed(HERE / "conformance-baseline.yml") if each.startswith(version)}
+            faults[pairing + scenario] = bad
+    expected = {each for each in listed(HERE / "conformance-baseline.yml") if each.startswith(pairing)}
     assert faults.keys() == expected, json.dumps(faults, indent=1)

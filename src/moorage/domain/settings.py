@@ -143,7 +143,7 @@ class ServerDefinition(Struct, frozen=True, kw_only=True):
     """An editor supplied it: it is secret, and stays up while it is held."""
     roots: bool = False
     lent: dict[str, Any] = {}
-    """What an agent behind the hub gives an older server: its `roots`, and its `sampling` capability."""
+    """What an agent behind the hub gives an older server: its `roots` (None if deferred) and `sampling` capability."""
     trusted_connectors: bool = False
     disabled_connectors: frozenset[str] = frozenset()
     """Ids or names."""

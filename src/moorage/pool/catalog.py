@@ -65,8 +65,11 @@ class Catalog(Struct, frozen=True, kw_only=True):
     listed_ms: int
     probed_ms: int
     asks_at_start: bool = False
+    asks_for_roots: bool = False
     lists: dict[Kind, list[JsonObject]] = {}
     """The other kinds, as far as they have been listed."""
+    unknown: dict[Kind, JsonObject] = {}
+    """The members that came beside each list's entries, which the hub passes on."""
     rejected: dict[str, str] = {}
     """Tools that cannot be called over this transport, and why."""
 
@@ -74,9 +77,16 @@ class Catalog(Struct, frozen=True, kw_only=True):
         return member(self.tools.get(tool), "annotations").get("readOnlyHint") is True
 
 
-async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[Raw]]) -> dict[str, JsonObject]:
+class Listed(NamedTuple):
+    entries: dict[str, JsonObject]
+    unknown: JsonObject
+    """The pages' other members. Where pages disagree, the earlier one counts."""
+
+
+async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[Raw]]) -> Listed:
     """Raises RpcError if the first page fails. Repeated cursors, endless pages and a failed later page end the list."""
     found: dict[str, JsonObject] = {}
+    unknown: JsonObject = {}
     cursors: list[Any] = []
     barren = 0
     while True:
@@ -86,16 +96,17 @@ async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awai
             if not cursors:
                 raise
             log.warning("MCP server %r failed on a later page of its %s; the earlier pages are kept", server, kind)
-            return found
+            return Listed(found, unknown)
         page, before = page if isinstance(page, dict) else {}, len(found)
         for entry in page[kind] if isinstance(page.get(kind), list) else []:
             name = entry.get(SHELVES[kind].key) if isinstance(entry, dict) else None
             if name and isinstance(name, str) and name not in found and len(found) < MAX_ENTRIES:
                 found[name] = entry
+        unknown = mcp.unknown_members(page, (kind, "nextCursor")) | unknown
         barren = barren + 1 if len(found) == before else 0
         cursor = page.get("nextCursor")
         if cursor is None or cursor in cursors[-_MOST_BARREN_PAGES:] or barren >= _MOST_BARREN_PAGES:
-            return found
+            return Listed(found, unknown)
         cursors.append(cursor)
 
 

@@ -55,6 +55,8 @@ class Connection:
         self._starting: Deadline | None = None
         self._is_greeted = False
         self._roots_asked = asyncio.Event()
+        self.lacks_roots = False
+        """It asked for an agent's roots when they could not be had."""
         self.calls = Calls()
         self.opened: dict[str, asyncio.Future[Raw]] = {}
         """The leases that the server has been told of, each with its reply."""
@@ -93,12 +95,13 @@ class Connection:
                 listed_ms=now_ms(),
                 probed_ms=known.probed_ms if known else now_ms(),
                 lists=known.lists if known and keeps_lists else {},
+                unknown=known.unknown if known and keeps_lists else {},
             )
             self.listing = Listing(self.dialect, catalog, self._tasks, self._berth.on_catalog)
             self.subscriptions = Subscriptions(self.dialect, self.listing, self._tasks)
             self._is_greeted = True
             await self.listing.fill()
-            if self.roots() and not self.dialect.greeting.is_stateless:
+            if (self.roots() or self.site.launch.defers_roots) and not self.dialect.greeting.is_stateless:
                 await self._let_roots_take_effect()
         except ValueError as error:
             raise self.link.error(f"sent a reply that cannot be read: {error}") from None
@@ -149,6 +152,8 @@ class Connection:
 
     def roots(self) -> JsonObject | None:
         launch = self.site.launch
+        if launch.defers_roots:
+            return None
         if "roots" in launch.definition.lent:
             return {"roots": launch.definition.lent["roots"]}
         workspace = Path(launch.workspace)
@@ -160,6 +165,9 @@ class Connection:
         if method == mcp.LIST_ROOTS and (roots := self.roots()):
             self._roots_asked.set()
             return roots
+        if method == mcp.LIST_ROOTS and self.site.launch.defers_roots:
+            self._roots_asked.set()
+            return await self._berth.route_question(method, {}, self._cause())
         if method != mcp.ELICIT and not (method == mcp.SAMPLE and "sampling" in self.site.launch.definition.lent):
             raise not_offered(method)
         question = decode_any(params)

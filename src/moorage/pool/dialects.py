@@ -16,9 +16,7 @@ from moorage.wire.mcp import JsonObject, member
 
 PROBE_SILENCE = 3.0
 
-_GREETING_MEMBERS = frozenset(
-    {"protocolVersion", "supportedVersions", "serverInfo", "capabilities", "instructions", "_meta", *mcp.ENVELOPE}
-)
+_GREETING_MEMBERS = ("protocolVersion", "supportedVersions", "serverInfo", "capabilities", "instructions")
 _CLIENT_INFO = {"name": "moorage", "version": __version__}
 _CAPABILITIES: JsonObject = {"elicitation": {"form": {}, "url": {}}, "extensions": {mcp.LEASE_EXTENSION: {}}}
 
@@ -154,9 +152,7 @@ async def _initialized(link: Link, reply: asyncio.Future[Raw]) -> Dialect:
 
 def _greeting(version: str, info: JsonObject, result: JsonObject) -> Greeting:
     instructions = result.get("instructions")
-    unknown = {key: value for key, value in result.items() if key not in _GREETING_MEMBERS}
-    if meta := mcp.own_meta(result):
-        unknown["_meta"] = meta
+    unknown = mcp.unknown_members(result, _GREETING_MEMBERS)
     return Greeting(
         version, info, member(result, "capabilities"), instructions if isinstance(instructions, str) else None, unknown
     )

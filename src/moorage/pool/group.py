@@ -31,6 +31,8 @@ class Group:
         self.borrowed: Catalog | None = None
         """From another workspace. It answers for a server's status, but no model is offered its tools."""
         self.asks_at_start = False
+        self.asks_for_roots = False
+        """Noted only where the launch defers them."""
         self.last_error: str | None = None
         self.common = Slot(self)
         self.slots = [self.common]
@@ -91,19 +93,26 @@ class Group:
         if slot is self.common and self.verdict(sharing_on=lease.holder.sharing_on).mode is not Mode.SHARED:
             self._replace_common(staying=lease)
 
+    def note_wish_for_roots(self) -> None:
+        if not self.asks_for_roots:
+            self.asks_for_roots = True
+            if self.catalog:
+                self.learn(self.catalog)
+
     def note_error(self, error: str) -> None:
         self.last_error = error
         log.warning("%s", error)
         self.site.log.write("moorage", error.split("\n")[:1])
 
     def learn(self, catalog: Catalog) -> None:
-        self.catalog, self.borrowed = replace(catalog, asks_at_start=self.asks_at_start), None
+        self.catalog = replace(catalog, asks_at_start=self.asks_at_start, asks_for_roots=self.asks_for_roots)
+        self.borrowed = None
         self._means.tasks.start(cache.remember(self._means.store, self.site.launch, self.catalog))
 
     def keep_up_with(self, catalog: Catalog) -> None:
         """Saves a later listing, if it has news or the saved one is growing old."""
         known = self.catalog
-        is_same = known is not None and (known.tools, known.lists) == (catalog.tools, catalog.lists)
+        is_same = known and (known.tools, known.lists, known.unknown) == (catalog.tools, catalog.lists, catalog.unknown)
         if known is None or not is_same or now_ms() - known.listed_ms > FRESH_MS / 2:
             self.learn(catalog)
 
@@ -138,6 +147,7 @@ class Group:
     async def _recall(self) -> None:
         self.catalog, self.borrowed = await cache.recall(self._means.store, self.site.launch, self.site.stamp())
         self.asks_at_start = bool(self.catalog and self.catalog.asks_at_start)
+        self.asks_for_roots = bool(self.catalog and self.catalog.asks_for_roots)
         for lease in list(self.leases.values()):
             self._prefetch(lease)
 

@@ -44,6 +44,11 @@ class Launch(Struct, frozen=True):
         return self.definition.name
 
     @property
+    def defers_roots(self) -> bool:
+        """Its agents have roots, and are not asked for them before the server wants them."""
+        return self.definition.lent.get("roots", ()) is None
+
+    @property
     def pinned_version(self) -> str | None:
         return self.env.get(mcp.VERSION_VARIABLE) or None
 

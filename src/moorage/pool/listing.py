@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.domain.errors import ServerError
 from moorage.domain.ids import now_ms
-from moorage.pool.catalog import SHELVES, Catalog, Kind, list_all, vet
+from moorage.pool.catalog import SHELVES, Catalog, Kind, Listed, list_all, vet
 from moorage.pool.dialects import Dialect
 from moorage.runtime.tasks import Tasks
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
@@ -93,12 +93,13 @@ class Listing:
             async with asyncio.timeout(page_seconds if params else None):
                 return await self._dialect.read(SHELVES[kind].method, params)
 
-        found = {}
+        found, unknown = Listed({}, {})
         try:
-            found = await list_all(site.name, kind, request)
+            found, unknown = await list_all(site.name, kind, request)
         except RpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
+        self.catalog = replace(self.catalog, unknown=self.catalog.unknown | {kind: unknown})
         if kind == "tools":
             site.means.metrics.fetches.since(began, site.name)
             tools, rejected = vet(found, site.launch.definition, self.catalog.greeting)

@@ -11,7 +11,9 @@ from moorage.pool.calls import Call
 from moorage.pool.connection import Connection
 from moorage.pool.exchange import put_question
 from moorage.pool.holder import unanswered
+from moorage.pool.sharing import Mode
 from moorage.wire import mcp
+from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject, member
 
 if TYPE_CHECKING:
@@ -40,6 +42,21 @@ async def ask(slot: Slot, connection: Connection, method: str, params: JsonObjec
         for call in calls:
             pauses.enter_context(call.deadline.paused())
         return await lease.serve(method, params)
+
+
+async def ask_for_roots(slot: Slot, connection: Connection, cause: Call | None) -> JsonObject:
+    """Where agents with any roots meet. A process that is told one's roots takes no other's call from then on."""
+    slot.group.note_wish_for_roots()
+    if not connection.calls:
+        connection.lacks_roots = True
+        return {"roots": []}  # an error might end a server that is starting
+    if not slot.is_private and slot.group.verdict(sharing_on=True).mode is Mode.SHARED:  # an answer leaves it shared
+        slot.drain("was told one agent's roots", None)
+    try:
+        return await ask(slot, connection, mcp.LIST_ROOTS, {}, cause)
+    except RpcError:
+        connection.lacks_roots = True
+        raise
 
 
 def tell(slot: Slot, connection: Connection, method: str, params: JsonObject, cause: Call | None) -> None:

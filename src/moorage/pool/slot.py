@@ -211,6 +211,8 @@ class Slot:
 
     async def route_question(self, method: str, params: JsonObject, cause: Call | None) -> JsonObject:
         assert self.connection
+        if method == mcp.LIST_ROOTS:
+            return await routing.ask_for_roots(self, self.connection, cause)
         if self.state.phase is not Phase.STARTING:
             return await routing.ask(self, self.connection, method, params, cause)
         self.group.asks_at_start = True

@@ -78,6 +78,12 @@ def covers(subscribed: str, updated: str) -> bool:
     return updated.startswith(subscribed) and (not rest or rest[0] in "/#?" or subscribed.endswith("/"))
 
 
+def unknown_members(result: JsonObject, known: tuple[str, ...]) -> JsonObject:
+    """What a result has beside the `known` members and its era's envelope."""
+    unknown = {key: value for key, value in result.items() if key not in (*known, *ENVELOPE, "_meta")}
+    return unknown | {"_meta": meta} if (meta := own_meta(result)) else unknown
+
+
 def can_serve(capabilities: JsonObject, method: object, params: JsonObject) -> bool:
     """Whether a client with these capabilities may be sent this request."""
     if method == ELICIT:

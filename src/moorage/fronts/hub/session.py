@@ -10,7 +10,7 @@ from typing import TypeVar
 from moorage.domain.errors import InvalidInputError, MoorageError, ServerError
 from moorage.domain.events import Notice, ServerChanged, ServerNews
 from moorage.domain.settings import ClientContext
-from moorage.fronts.hub.asking import ASKING_METHODS, Errand, Errands, ask
+from moorage.fronts.hub.asking import Errand, Errands, ask
 from moorage.fronts.hub.news import News
 from moorage.host.host import Host
 from moorage.host.hub.hub import LISTS, OWN_IDENTITY, Caller, Hub, unanswered
@@ -146,9 +146,8 @@ class Session:
         request = errand.request
         if level := member(request.params, "_meta").get(mcp.META_LOG_LEVEL):
             self._holding.set_log_level(min(_level(level), self._holding.log_level or level, key=mcp.LOG_LEVELS.index))
-        lacks_roots = "roots" in request.capabilities and "roots" not in self._holding.lent
-        if lacks_roots and request.method in ASKING_METHODS and await self._hub.has_an_older_server():
-            self._lend_roots(await errand.ask(mcp.LIST_ROOTS, {}))
+        if errand.can_ask(mcp.LIST_ROOTS, {}):
+            self._holding.defer_roots()
         caller = Caller(errand.ask, lambda it: errand.request.pass_on_progress(it), request.capabilities, True)
         return await self._carry_out(request, errand, caller)
 
@@ -196,8 +195,8 @@ class Session:
     async def _prepare(self, request: Request | None) -> None:
         """Learns what the client can lend to an older server, which decides the process that it gets."""
         capabilities = request.capabilities if request else self.peer.capabilities or {}
-        if isinstance(sampling := capabilities.get("sampling"), dict) and "sampling" not in self._holding.lent:
-            self._holding.lent = {**self._holding.lent, "sampling": sampling}
+        if isinstance(sampling := capabilities.get("sampling"), dict):
+            self._holding.lend_sampling(sampling)
         if self._roots is None:
             self._ask_for_roots()
         now = asyncio.get_running_loop().time
@@ -207,18 +206,13 @@ class Session:
     def _ask_for_roots(self) -> None:
         async def fetch() -> None:
             with suppress(RpcError):
-                self._lend_roots(await ask(self.peer, None, mcp.LIST_ROOTS, {}))
+                self._holding.lend_roots(await ask(self.peer, None, mcp.LIST_ROOTS, {}))
 
         if mcp.can_serve(self.peer.capabilities or {}, mcp.LIST_ROOTS, {}):
             if self._roots:
                 self._roots.cancel()
             self._roots = self.tasks.start(fetch())
             self._roots_due = asyncio.get_running_loop().time() + ROOTS_SECONDS
-
-    def _lend_roots(self, result: JsonObject) -> None:
-        roots = result.get("roots")
-        lent = self._holding.lent | {"roots": roots if isinstance(roots, list) else []}
-        self._holding.lent = dict(sorted(lent.items()))
 
     def _requests(self) -> list[Request]:
         return [each.request if isinstance(each, Errand) else each for each in self._under_way]

@@ -13,10 +13,11 @@ from moorage.domain.events import Answer, ServerNews
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.host.hub.target import Target, is_single, servers_of
 from moorage.host.services import Services
+from moorage.pool.holder import Caller
 from moorage.pool.lease import Lease
 from moorage.process import tree
 from moorage.runtime.tasks import Tasks
-from moorage.wire.mcp import JsonObject
+from moorage.wire.mcp import LIST_ROOTS, JsonObject, can_serve
 
 FIRST_LISTING_SECONDS = 5
 """How long a list of all servers waits for one without a catalog. Agents give a server ten seconds or more."""
@@ -42,7 +43,7 @@ class Holding:
         self._services, self._client, self.target, self._agent, self._pid = services, client, target, agent, pid
         self.sharing_on = True
         self.lent: JsonObject = {}
-        """The agent's roots and sampling capability, as far as they are known."""
+        """The agent's roots and sampling capability, as far as they are known. Roots not yet asked for are None."""
         self.log_level: str | None = None
         self.leases: dict[str, Lease] = {}
         self._servers: dict[str, ServerDefinition] | None = None
@@ -91,7 +92,7 @@ class Holding:
             catalog = lease.catalog if lease else None
             # Never back to a plain lease: two catalogs that disagree about the era would make this go round.
             is_older = catalog and not catalog.greeting.is_stateless
-            lent = self.lent if lease and (lease.definition.lent or is_older) else {}
+            lent = self._lent_to(lease) if lease and (lease.definition.lent or is_older) else {}
             if not lease or lease.definition.lent != lent or self._chosen[name] is not self.servers.get(name):
                 lease = self._take(name, lent)
             elif catalog:
@@ -99,9 +100,9 @@ class Holding:
             try:
                 await lease.wait_for_catalog()
             except ServerError:
-                if self.leases.get(name) is lease and lease.definition.lent == self.lent:
+                if self.leases.get(name) is lease and lease.definition.lent == self._lent_to(lease):
                     raise
-                self._take(name, self.lent)  # it may need roots to start
+                self._take(name, self._lent_to(lease))  # it may need roots to start
 
     async def at_hand(self, on_late: Callable[[], None]) -> dict[str, Lease]:
         """The leases that have a catalog soon. `on_late` is called for each that gets one afterwards."""
@@ -119,6 +120,27 @@ class Holding:
                 task.add_done_callback(partial(self._came_late, name, on_late))
         return {name: lease for name in self.servers if (lease := self.leases.get(name)) and lease.catalog}
 
+    def lend_roots(self, result: JsonObject) -> None:
+        roots = result.get("roots")
+        self._lend("roots", roots if isinstance(roots, list) else [])
+
+    def defer_roots(self) -> None:
+        """For an agent that can only be asked within a call, at the cost of a round."""
+        if "roots" not in self.lent:
+            self._lend("roots", None)
+
+    def lend_sampling(self, capability: JsonObject) -> None:
+        if "sampling" not in self.lent:
+            self._lend("sampling", capability)
+
+    async def with_roots(self, lease: Lease, caller: Caller) -> Lease:
+        """The lease for a call, which is another if the server turns out to use the roots that were deferred."""
+        if not _needs_roots(lease) or not can_serve(caller.capabilities or {}, LIST_ROOTS, {}):
+            return lease
+        if self.lent["roots"] is None:
+            self.lend_roots(await caller.serve(LIST_ROOTS, {}))
+        return await self.lease(lease.definition.name)
+
     def set_log_level(self, level: str) -> None:
         self.log_level = level
         for lease in self.leases.values():
@@ -134,6 +156,14 @@ class Holding:
         self._is_released = True
         self._tasks.cancel()
         self.let_go()
+
+    def _lend(self, name: str, value: object) -> None:
+        self.lent = dict(sorted((self.lent | {name: value}).items()))  # it is part of the sharing key
+
+    def _lent_to(self, lease: Lease) -> JsonObject:
+        """Roots that one server wanted do not cost the agent its state in the others."""
+        stays = lease.group.site.launch.defers_roots and not _needs_roots(lease)
+        return self.lent | {"roots": None} if stays else self.lent
 
     async def _try(self, name: str) -> bool:
         with suppress(MoorageError):
@@ -173,3 +203,10 @@ class Holding:
                 f"MCP server '{own[0]}' runs this hub, which would contain itself. "
                 "Remove that entry from moorage's configuration, or name another server."
             )
+
+
+def _needs_roots(lease: Lease) -> bool:
+    """A process that holds the agent's state is kept, and asks within calls, unless it has gone without an answer."""
+    slot = lease.slot
+    can_stay = slot.is_private and slot.holds_state and slot.connection and not slot.connection.lacks_roots
+    return lease.group.asks_for_roots and not can_stay

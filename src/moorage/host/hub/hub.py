@@ -65,17 +65,15 @@ class Hub:
             info=OWN_IDENTITY.info, capabilities=OWN_IDENTITY.capabilities, instructions="\n\n".join(parts) or None
         )
 
-    async def has_an_older_server(self) -> bool:
-        leases = (await self._directory.at_hand()).values()
-        return any(lease.catalog and not lease.catalog.greeting.is_stateless for lease in leases)
-
     async def listing(self, kind: Kind, *, is_stateless: bool) -> JsonObject:
         servers = self.holding.reload()
         if kind == "tools" and self.holding.target.search:
             return {kind: search.stand_ins(servers)}
         entries = await self._directory.listing(kind, is_stateless=is_stateless)
         self._shown[kind] = {name: _listed(lease, kind) for name, lease in self.holding.leases.items()}
-        return {kind: entries}
+        catalogs = [lease.catalog for lease in self.holding.leases.values() if lease.catalog]
+        unknown = catalogs[0].unknown.get(kind, {}) if self.is_single and catalogs else {}
+        return unknown | {kind: entries}
 
     def compare(self, server: str) -> None:
         """A process that has just started may offer other things than the saved catalog did."""
@@ -116,6 +114,7 @@ class Hub:
             return await self._call(params, caller)
         if method == "prompts/get":
             lease, name = await directory.named("prompts", _text(params, "name"))
+            lease = await self.holding.with_roots(lease, caller)
             return await self._send(lease, method, params | {"name": name}, caller)
         if method == "resources/read":
             uri = _text(params, "uri")
@@ -139,6 +138,7 @@ class Hub:
         if self.holding.target.search and name == search.CALL:
             name, params = _text(arguments, "name"), params | {"arguments": arguments.get("arguments") or {}}
         lease, own = await self._directory.named("tools", name)
+        lease = await self.holding.with_roots(lease, caller)
         plain = {key: value for key, value in params.items() if key != "task"}
         result = await self._send(lease, "tools/call", plain | {"name": own}, caller)
         if lease.state_lost and isinstance(content := decode_any(result.get("content", b"null")), list):
@@ -147,6 +147,7 @@ class Hub:
         return result
 
     async def _read(self, lease: Lease, uri: str, params: JsonObject, caller: Caller) -> JsonObject:
+        lease = await self.holding.with_roots(lease, caller)
         result = await self._send(lease, "resources/read", params | {"uri": uri}, caller)
         if uri != params["uri"] and isinstance(contents := decode_any(result.get("contents", b"null")), list):
             shown = {"uri": params["uri"]}
