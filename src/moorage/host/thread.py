@@ -34,6 +34,7 @@ from moorage.host.tally import tally
 from moorage.host.thread_servers import ThreadServers
 from moorage.host.turn import Turns
 from moorage.host.viewer import Viewer
+from moorage.pool.holder import Serve, by_asking
 from moorage.pool.lease import OnProgress
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Log
@@ -218,6 +219,9 @@ class Thread:
         lease = self.current_servers().lease(server)
         with self._in_use():
             return await forward(lease, method, params, self._turns.call_meta(), on_progress)
+
+    def serving(self, server: str) -> Serve:
+        return by_asking(server, self.ask)
 
     async def ask(self, server: str, params: JsonObject, turn_id: str | None = None) -> e.Answer:
         if not self._is_open or self.state.settings.approval == "never":

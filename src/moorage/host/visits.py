@@ -8,6 +8,8 @@ from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.host.selection import Offer, Selection
 from moorage.host.services import Services
 from moorage.pool.holder import Holder
+from moorage.pool.holder import Serve as Serve
+from moorage.pool.holder import by_asking as by_asking
 from moorage.wire.mcp import JsonObject
 
 
@@ -37,6 +39,9 @@ class _Onlooker:
 
     label = "a status request"
     sharing_on = True
+
+    def serving(self, server: str) -> Serve:
+        return by_asking(server, self.ask)
 
     async def ask(self, server: str, params: JsonObject) -> e.Answer:
         return e.Answer("decline")

@@ -21,8 +21,8 @@ class Holder(Protocol):
     @property
     def label(self) -> str: ...
 
-    async def ask(self, server: str, params: JsonObject) -> Answer:
-        """For a question that no call of this holder's is waiting on."""
+    def serving(self, server: str) -> Serve:
+        """For that server's requests that no call of this holder's is waiting on."""
 
     def tell(self, news: ServerNews) -> None: ...
 

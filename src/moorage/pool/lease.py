@@ -16,7 +16,7 @@ from moorage.pool.catalog import Catalog, Kind, is_of_disabled_connector
 from moorage.pool.connection import Connection
 from moorage.pool.exchange import RefusedError, exchange, subject
 from moorage.pool.group import Group
-from moorage.pool.holder import Ask, Caller, Holder, Serve, by_asking
+from moorage.pool.holder import Ask, Caller, Holder, by_asking
 from moorage.pool.link import CutOffError, NotTakenError
 from moorage.pool.listing import ANNOUNCED_RELIST_WAIT, RELIST_WAIT
 from moorage.pool.machine import Report
@@ -39,7 +39,7 @@ class Lease:
     def __init__(self, group: Group, definition: ServerDefinition, holder: Holder) -> None:
         self.id = new_id()
         self.definition, self.holder, self.group = definition, holder, group
-        self.serve: Serve = by_asking(definition.name, holder.ask)
+        self.serve = holder.serving(definition.name)
         """For a request of the server's that cannot be traced to one call."""
         self.is_agents = False
         """Its holder is an MCP client, which hears all that the server would have told it."""

@@ -9,6 +9,7 @@ from moorage.domain import events as e
 from moorage.domain.ids import new_question_id
 from moorage.fronts.appserver import parse, render
 from moorage.host.questions import ANSWER_SECONDS
+from moorage.host.visits import Serve, by_asking
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject
 
@@ -20,6 +21,9 @@ class Guest:
     def __init__(self, session: Session, name: str) -> None:
         self._session = session
         self.label, self.sharing_on = f"client {name[:50]}", True
+
+    def serving(self, server: str) -> Serve:
+        return by_asking(server, self.ask)
 
     async def ask(self, server: str, params: JsonObject) -> e.Answer:
         question = e.Elicitation(new_question_id(), None, server, params)

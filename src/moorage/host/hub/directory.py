@@ -20,7 +20,7 @@ _MISSHAPEN = "its input schema is not that of an object"
 
 
 class Directory:
-    def __init__(self, holding: Holding, on_late: Callable[[], None]) -> None:
+    def __init__(self, holding: Holding, on_late: Callable[[str], None]) -> None:
         self._holding, self._on_late = holding, on_late
         self._is_single = is_single(holding.target)
         self._owners: dict[Kind, dict[str, tuple[str, str]]] = {kind: {} for kind in SHELVES}
@@ -30,7 +30,10 @@ class Directory:
         return await self._holding.at_hand(self._on_late)
 
     async def listing(self, kind: Kind, *, is_stateless: bool) -> list[JsonObject]:
-        leases, key = await self.at_hand(), SHELVES[kind].key
+        return await self.listing_of(await self.at_hand(), kind, is_stateless=is_stateless)
+
+    async def listing_of(self, leases: dict[str, Lease], kind: Kind, *, is_stateless: bool) -> list[JsonObject]:
+        key = SHELVES[kind].key
         lists = await asyncio.gather(*(self._entries(lease, kind, is_stateless) for lease in leases.values()))
         if self._is_single:
             return lists[0]

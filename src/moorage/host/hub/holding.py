@@ -9,11 +9,11 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from moorage.domain.errors import InvalidInputError, MoorageError, ServerError
-from moorage.domain.events import Answer, ServerNews
+from moorage.domain.events import ServerNews
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.host.hub.target import Target, is_single, servers_of
 from moorage.host.services import Services
-from moorage.pool.holder import Caller
+from moorage.pool.holder import Caller, Serve
 from moorage.pool.lease import Lease
 from moorage.process import tree
 from moorage.runtime.tasks import Tasks
@@ -62,8 +62,8 @@ class Holding:
     def servers(self) -> dict[str, ServerDefinition]:
         return self.reload() if self._servers is None else self._servers
 
-    async def ask(self, server: str, params: JsonObject) -> Answer:
-        raise AssertionError("an agent's leases have a `serve` of their own")
+    def serving(self, server: str) -> Serve:
+        return self._agent.serve
 
     def tell(self, news: ServerNews) -> None:
         self._agent.hear(news)
@@ -104,8 +104,8 @@ class Holding:
                     raise
                 self._take(name, self._lent_to(lease))  # it may need roots to start
 
-    async def at_hand(self, on_late: Callable[[], None]) -> dict[str, Lease]:
-        """The leases that have a catalog soon. `on_late` is called for each that gets one afterwards."""
+    async def at_hand(self, on_late: Callable[[str], None]) -> dict[str, Lease]:
+        """The leases that have a catalog soon. `on_late` is given the name of each that gets one afterwards."""
         if is_single(self.target):
             return {name: await self.lease(name) for name in self.servers}
         attempts = {name: self._tasks.start(self._try(name)) for name in self.servers}
@@ -170,17 +170,17 @@ class Holding:
             return bool(await self.lease(name))
         return False
 
-    def _came_late(self, name: str, on_late: Callable[[], None], attempt: asyncio.Task[bool]) -> None:
+    def _came_late(self, name: str, on_late: Callable[[str], None], attempt: asyncio.Task[bool]) -> None:
         if not attempt.cancelled() and not attempt.exception() and attempt.result():
             self._waited_for.discard(name)
-            on_late()
+            on_late(name)
 
     def _take(self, name: str, lent: JsonObject) -> Lease:
         if self._is_released or name not in self.servers:
             raise InvalidInputError(f"MCP server '{name}' is no longer configured.")
         held, entry = self.leases.get(name), self.servers[name]
         lease = self._services.pool.lease(replace(entry, lent=lent), self._client, self._client.cwd, self, held)
-        lease.serve, lease.is_agents = self._agent.serve, True
+        lease.is_agents = True
         self.leases[name], self._chosen[name] = lease, entry
         lease.relay_pid = self._pid
         if held and held is not lease:

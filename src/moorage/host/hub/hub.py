@@ -43,7 +43,7 @@ class Hub:
         """`on_change` is given the capability whose list is no longer what the agent was told."""
         self.holding, self._on_change = holding, on_change
         self.is_single = is_single(holding.target)
-        self._directory = Directory(holding, self._came_late)
+        self._directory = Directory(holding, self.compare)
         self._shown: dict[Kind, dict[str, object]] = {}
 
     async def identity(self) -> Identity:
@@ -69,14 +69,17 @@ class Hub:
         servers = self.holding.reload()
         if kind == "tools" and self.holding.target.search:
             return {kind: search.stand_ins(servers)}
-        entries = await self._directory.listing(kind, is_stateless=is_stateless)
-        self._shown[kind] = {name: _listed(lease, kind) for name, lease in self.holding.leases.items()}
-        catalogs = [lease.catalog for lease in self.holding.leases.values() if lease.catalog]
+        leases = await self._directory.at_hand()
+        entries = await self._directory.listing_of(leases, kind, is_stateless=is_stateless)
+        self._shown[kind] = dict.fromkeys(servers) | {name: _listed(lease, kind) for name, lease in leases.items()}
+        for name in servers.keys() - leases.keys():  # it may have come while the others were listed
+            self.compare(name)
+        catalogs = [lease.catalog for lease in leases.values() if lease.catalog]
         unknown = catalogs[0].unknown.get(kind, {}) if self.is_single and catalogs else {}
         return unknown | {kind: entries}
 
     def compare(self, server: str) -> None:
-        """A process that has just started may offer other things than the saved catalog did."""
+        """Tells the agent if a server that came late, or has just started, offers other things than it was shown."""
         if lease := self.holding.leases.get(server):
             for kind, shown in self._shown.items():
                 if server in shown and (now := _listed(lease, kind)) != shown[server]:
@@ -182,14 +185,12 @@ class Hub:
         unknown = RpcError(mcp.RESOURCE_NOT_FOUND, f"Resource not found: {uri[:500]}", {"uri": uri[:2000]})
         raise first_failure or RefusedError(unknown.message, unknown)
 
-    def _came_late(self) -> None:
-        for capability in dict.fromkeys(SHELVES[kind].capability for kind in self._shown):
-            self._on_change(capability)
-
 
 def _listed(lease: Lease, kind: Kind) -> object:
     catalog = lease.catalog
-    return catalog and (catalog.tools if kind == "tools" else catalog.lists.get(kind))
+    if catalog is None or kind == "tools":
+        return catalog and catalog.tools
+    return catalog.lists.get(kind, []) if catalog.greeting.offers(kind) else None
 
 
 def _text(params: JsonObject, key: str) -> str:
