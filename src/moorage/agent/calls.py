@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from moorage.agent.transcript import Transcript
 from moorage.domain.commands import BeginItem, FinishItems
-from moorage.domain.errors import InvalidInputError
+from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
 from moorage.domain.items import RefusedCall
 from moorage.providers.base import ToolRequest
@@ -21,10 +21,6 @@ from moorage.wire.codec import decode_any, valid_text
 MOST_AT_ONCE = 16
 
 _USABLE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-
-
-class TurnCancelledError(Exception):
-    """The user answered a question with "cancel"."""
 
 
 class _Call(NamedTuple):

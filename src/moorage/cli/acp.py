@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from moorage.cli.stdio import serve_stdio
+from moorage.client.link import Caller
 
 
 def run(options: Namespace) -> int:
@@ -10,4 +11,4 @@ def run(options: Namespace) -> int:
         from moorage.cli import login
 
         return login.run(Namespace(**vars(options), provider=None, remove=False))
-    return serve_stdio("acp", options)
+    return serve_stdio(Caller("acp", options.profile, options.overrides), options.no_daemon)

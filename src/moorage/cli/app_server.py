@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from moorage.cli.stdio import serve_stdio
+from moorage.client.link import Caller
 from moorage.domain.errors import InvalidInputError
 
 
@@ -13,4 +14,4 @@ def run(options: Namespace) -> int:
         return listen(options)
     if any(value is not None for name, value in vars(options).items() if name.startswith("ws_")):
         raise InvalidInputError("The --ws- options have no effect on stdio. Add --listen ws://IP:PORT.")
-    return serve_stdio("app-server", options)
+    return serve_stdio(Caller("app-server", options.profile, options.overrides), options.no_daemon)

@@ -5,7 +5,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from moorage.cli.reach import in_process, reach_daemon
+from moorage.cli.in_process import in_process
+from moorage.cli.reach import reach_daemon
 from moorage.client.conversation import Conversation
 from moorage.client.link import Caller
 

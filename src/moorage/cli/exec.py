@@ -13,7 +13,8 @@ from moorage.cli.exec_input import read_prompt, read_schema
 from moorage.cli.exec_json import JsonPrinter
 from moorage.cli.exec_text import TextPrinter
 from moorage.cli.exec_thread import Choice, add_overrides, choose_thread, names_a_thread, open_thread
-from moorage.cli.reach import in_process, reach_daemon
+from moorage.cli.in_process import in_process
+from moorage.cli.reach import reach_daemon
 from moorage.cli.terminal import remark
 from moorage.client.conversation import Conversation, Message
 from moorage.client.link import Caller

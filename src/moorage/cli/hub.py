@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from moorage.cli.stdio import serve_stdio
+from moorage.client.link import Caller
 from moorage.domain.errors import InvalidInputError
 
 
@@ -23,4 +24,5 @@ def run(options: Namespace) -> int:
     names = None if options.env is None else [name.strip() for each in options.env for name in each.split(",")]
     if names and any("=" in name for name in names):
         raise InvalidInputError("--env takes names only, such as --env A,B. Put the values into the entry's env.")
-    return serve_stdio("hub", options, [options.name, names, command or [], options.server, options.search])
+    call = [options.name, names, command or [], options.server, options.search]
+    return serve_stdio(Caller("hub", options.profile, options.overrides, call), options.no_daemon)

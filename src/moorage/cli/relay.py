@@ -4,14 +4,13 @@ There is one of these for each editor window, so it runs in a bare interpreter a
 """
 
 import _socket
-import json
 import os
 import select
 import sys
 import time
 
 from moorage import home as files
-from moorage.client import link
+from moorage.client import bare_json, link
 from moorage.domain.errors import DaemonError
 
 TYPE_CHECKING = False
@@ -27,11 +26,11 @@ RESTART_PAUSE = 0.25
 MOST_CRASHES = 6
 """That many in a row, with no request answered between them, end the relay."""
 _READ = 1 << 16
+_BOM = b"\xef\xbb\xbf"
 _LOST = (
     "The moorage daemon stopped before it answered. The request was not sent again, and may or may not have "
     "taken effect."
 )
-_scan = json.JSONDecoder().raw_decode
 
 
 class Relay:
@@ -96,10 +95,7 @@ class Relay:
             self._skipping = True
 
     def _note_request(self, line: bytes) -> None:
-        try:
-            frame = json.loads(line.decode("utf-8-sig", "replace"), strict=False)
-        except (ValueError, RecursionError):
-            return
+        frame = bare_json.loads(line.removeprefix(_BOM).decode(errors="replace"))
         if isinstance(frame, dict) and "method" in frame and type(frame.get("id")) in (int, str):
             self._in_flight.append(frame["id"])
         elif self._is_mcp and isinstance(frame, dict) and frame.get("method") == "notifications/cancelled":
@@ -200,17 +196,14 @@ class Relay:
         error = {"code": -32603, "message": message, "data": link.DAEMON_LOST}
         failure = {"error": error, **self._version}
         for request_id in self._in_flight:
-            _write_out(json.dumps({"id": request_id, **failure}).encode() + b"\n")
+            _write_out(bare_json.dumps({"id": request_id, **failure}).encode() + b"\n")
         self._in_flight.clear()
         self._to_daemon.clear()
         self._from_daemon.clear()
 
 
 def _id_of(reply: bytes) -> object:
-    try:
-        return _scan(reply[6:4096].decode(errors="replace"))[0]
-    except ValueError:
-        return None
+    return bare_json.loads(reply[6:4096].decode(errors="replace"), may_go_on=True)
 
 
 def _whole_lines(pending: bytearray, data: bytes) -> list[bytes]:
@@ -244,7 +237,7 @@ def relay(front: str, sock: _socket.socket, reconnect: "Callable[[], _socket.soc
 def main() -> None:
     """Takes over a connection that the full interpreter made: its front and descriptor, and what a Caller needs."""
     front, fd, profile, hub, *overrides = sys.argv[1:]
-    home, caller = files.find_home(), link.Caller(front, profile or None, overrides, json.loads(hub))
+    home, caller = files.find_home(), link.Caller(front, profile or None, overrides, bare_json.loads(hub))
     caller.may_restart = front != "hub"  # a daemon of another version is then the newer, and serves it as it is
     os.set_inheritable(int(fd), False)
     relay(front, _socket.socket(fileno=int(fd)), lambda: link.connect(home, caller))

@@ -96,6 +96,7 @@ def _become_daemon(home: str, fds: list[int], mode: str) -> None:
     for fd in fds:
         os.set_inheritable(fd, True)
     os.chdir("/")
-    # What the imports make is never garbage, so the collector need not look at it, now or later.
-    code = "import gc; gc.disable(); from moorage.daemon.main import main; gc.freeze(); gc.enable(); main()"
-    os.execve(sys.executable, [sys.executable, "-P", "-Xutf8", "-c", code, *map(str, fds), mode], env)
+    code = "from moorage.daemon.main import main; main()"
+    os.execve(
+        sys.executable, [sys.executable, "-P", "-Xutf8", "-Xno_debug_ranges", "-c", code, *map(str, fds), mode], env
+    )

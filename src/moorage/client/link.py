@@ -5,13 +5,12 @@ The relay imports this, so it imports only what a bare interpreter has at hand.
 
 import _socket
 import _thread
-import json
 import os
 import time
 
 from moorage import __version__
 from moorage import home as files
-from moorage.client import launch
+from moorage.client import bare_json, launch
 from moorage.domain.errors import DaemonError
 
 TYPE_CHECKING = False
@@ -56,7 +55,7 @@ class Caller:
         if self.purpose in FRONTS:
             fields |= {"cwd": _cwd(), "env": dict(os.environ), "profile": self.profile, "overrides": self.overrides}
             fields["umask"] = _umask()
-        return json.dumps(fields).encode() + b"\n"
+        return bare_json.dumps(fields).encode() + b"\n"
 
 
 def connect(home: str, caller: Caller, start: "Callable[[str], bool]" = launch.start_in_background) -> _socket.socket:
@@ -87,7 +86,7 @@ def introduce(sock: _socket.socket, caller: Caller, *, starting: bool = False) -
     try:
         word, _, rest = read_line(sock).partition(b" ")
         if word == b"#hello":
-            is_elsewhere = json.loads(rest)["mount_namespace"] != files.mount_namespace()
+            is_elsewhere = bare_json.loads(rest.decode())["mount_namespace"] != files.mount_namespace()
             if is_elsewhere and starting and caller.purpose in FRONTS:
                 raise OtherNamespaceError("The daemon runs in another mount namespace. Add --no-daemon.")
             sock.sendall(caller.introduction(may_restart=starting))

@@ -32,8 +32,6 @@ from moorage.config.hub_entries import HubCall
 from moorage.config.layers import parse_override
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
-from moorage.fronts.appserver.methods import METHODS
-from moorage.fronts.appserver.session import Session
 from moorage.home import mount_namespace
 from moorage.rpc.lines import LineSplitter
 from moorage.runtime.streams import Reader, Writer
@@ -41,6 +39,7 @@ from moorage.runtime.streams import Reader, Writer
 if TYPE_CHECKING:
     from moorage.daemon.service import Service
     from moorage.fronts.acp.editor import Editor
+    from moorage.fronts.appserver.session import Session
     from moorage.fronts.codex_mcp.session import Session as McpSession
     from moorage.fronts.hub.session import Session as HubSession
 
@@ -175,6 +174,9 @@ class Connection:
         elif client.purpose in ("app-server", "mcp-server", "acp"):
             context = client.context()
             if client.purpose == "app-server":
+                from moorage.fronts.appserver.methods import METHODS
+                from moorage.fronts.appserver.session import Session
+
                 self._session = Session(service.host, context, self, METHODS)
             elif client.purpose == "acp":
                 from moorage.fronts.acp import editor, methods

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import uvloop
 
-from moorage.daemon.service import Service, log_to_file
+from moorage.daemon.log import log_to_file
+from moorage.daemon.service import Service
 
 _CLOSE_SECONDS = 30
 

@@ -1,30 +1,21 @@
 """A running moorage: its store, pool and host, and the clients connected to it."""
 
 import asyncio
-import logging
-import os
 import socket
 from collections.abc import Callable
-from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from moorage import home as files
-from moorage.auth.logins import Logins
 from moorage.daemon.connection import Connection
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
-from moorage.host.editor import EditorSpecs
 from moorage.host.host import Host
 from moorage.host.services import Services
 from moorage.net.http import Http
 from moorage.pool.means import Means
-from moorage.pool.pool import Pool
 from moorage.process.child import Spawner
 from moorage.runtime.metrics import Metrics
-from moorage.sandbox.detect import Backends
 from moorage.store.sqlite import SqliteStore
 
-_LOG_BYTES = 2 << 20
 _FAREWELL_SECONDS = 1
 
 
@@ -37,11 +28,9 @@ class Service:
         except OSError as error:
             raise DaemonError(f"Cannot write to {home}: {error.strerror}. Make it writable.") from None
         spawner = Spawner(home, run_directory)
-        http, logins, self.metrics = Http(), Logins(home, spawner), Metrics()
-        pool = Pool(Means(home, store, spawner, http, logins, self.metrics))
-        self._services = Services(
-            home, store, pool, spawner, http, Backends(run_directory), logins, self.metrics, EditorSpecs(store.secret)
-        )
+        http, self.metrics = Http(), Metrics()
+        self._means = means = Means(home, store, spawner, http, self.metrics)
+        self._services = Services(means, store, run_directory)
         self._on_client_gone = on_client_gone
         self.host = Host(self._services)
         self.connections: set[Connection] = set()
@@ -66,14 +55,5 @@ class Service:
         if farewells := [asyncio.ensure_future(each.say_goodbye(_FAREWELL_SECONDS)) for each in self.connections]:
             await asyncio.wait(farewells)
         await self._services.pool.close()
-        await self._services.logins.close()
-        await self._services.spawner.close()
-        await self._services.http.close()
+        await self._means.close()
         await self._services.store.close()
-
-
-def log_to_file(home: Path) -> None:
-    handler = RotatingFileHandler(home / files.LOG, maxBytes=_LOG_BYTES, backupCount=1, delay=True, errors="replace")
-    logging.basicConfig(
-        level=logging.INFO, format=f"%(asctime)s {os.getpid()} %(levelname)s %(message)s", handlers=[handler]
-    )

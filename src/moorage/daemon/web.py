@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hmac
 import os
+import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -58,13 +59,13 @@ class Web:
 
     async def start(self) -> str:
         """Returns the URL."""
-        listen = asyncio.get_running_loop().create_server
-        wanted = self._hub_access.wanted_port or self._passes.wanted_port
+        # Bound here, since the loop would start four threads to look up the address.
         try:
-            self._listener = await listen(self._new_protocol, "127.0.0.1", wanted)
+            sock = socket.create_server(("127.0.0.1", self._hub_access.wanted_port or self._passes.wanted_port))
         except OSError:
-            self._listener = await listen(self._new_protocol, "127.0.0.1", 0)
-        port = self._listener.sockets[0].getsockname()[1]
+            sock = socket.create_server(("127.0.0.1", 0))
+        port = sock.getsockname()[1]
+        self._listener = await asyncio.get_running_loop().create_server(self._new_protocol, sock=sock)
         self._passes.settle_on(port)
         self._hub_access.settle_on(port)
         self._own_names = [f"127.0.0.1:{port}", f"localhost:{port}"]

@@ -51,3 +51,7 @@ class SandboxError(MoorageError):
 
 class DaemonError(MoorageError):
     """The daemon could not be started or reached."""
+
+
+class TurnCancelledError(Exception):
+    """The user answered a question with "cancel"."""

@@ -1,10 +1,15 @@
-"""The fronts' only door: starting, loading, forking and listing threads, and the state of the pool."""
+"""The fronts' only door: starting, loading, forking and listing threads, and the state of the pool.
+
+A daemon that only serves the hub never loads the rest, so that is imported where it is first used.
+"""
+
+from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -16,21 +21,24 @@ from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply, fold
-from moorage.host import settings, stored, visits
-from moorage.host.commands import Command
-from moorage.host.editor import EditorSpec
+from moorage.host import settings, stored
 from moorage.host.hub.holding import Agent, Holding
 from moorage.host.hub.target import Target
 from moorage.host.residence import Birth, Residence
-from moorage.host.selection import Offer, Selection
 from moorage.host.services import Services
-from moorage.host.status import Status, status
-from moorage.host.thread import Thread
 from moorage.pool.holder import Holder
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Deletion
 from moorage.store.base import Query as Query
 from moorage.wire.codec import valid_text
+
+if TYPE_CHECKING:
+    from moorage.auth.logins import Logins
+    from moorage.host.commands import Command
+    from moorage.host.editor import EditorSpec
+    from moorage.host.selection import Offer, Selection
+    from moorage.host.status import Status
+    from moorage.host.thread import Thread
 
 T = TypeVar("T")
 
@@ -39,7 +47,7 @@ class Host(Residence):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._errands = Tasks()
-        self.logins, self.home_directory = services.logins, services.home
+        self.home_directory = services.home
         self.started_ms = now_ms()
         self.listeners: set[Callable[[str, Rename | Archive | None], None]] = set()
         """Told when a thread has been amended, or with None, deleted."""
@@ -47,6 +55,10 @@ class Host(Residence):
     @property
     def home(self) -> str:
         return valid_text(str(self._services.home))
+
+    @property
+    def logins(self) -> Logins:
+        return self._services.logins
 
     @property
     def is_working(self) -> bool:
@@ -158,15 +170,21 @@ class Host(Residence):
         return [(each, found.state.status if (found := self.find(each.id)) else "not_loaded") for each in summaries]
 
     async def offers(self, client: ClientContext, only: str | None) -> list[Offer]:
+        from moorage.host import visits
+
         return await visits.offers(self._services, client, only)
 
     def visit(self, client: ClientContext, holder: Holder) -> Selection:
+        from moorage.host import visits
+
         return visits.visit(self._services, client, holder)
 
     def holding(self, client: ClientContext, target: Target, agent: Agent, pid: int | None) -> Holding:
         return Holding(self._services, client, target, agent, pid)
 
     def command(self, *, has_input: bool, terminal: tuple[int, int] | None) -> Command:
+        from moorage.host.commands import Command
+
         return Command(self._services, has_input=has_input, terminal=terminal)
 
     def reload_servers(self) -> None:
@@ -184,6 +202,8 @@ class Host(Residence):
         self._errands.start(work)
 
     async def status(self, client: ClientContext | None) -> Status:
+        from moorage.host.status import status
+
         return await status(self._services, self._threads.values(), client)
 
     async def close(self) -> None:

@@ -1,8 +1,10 @@
 """Which threads are in memory, and their way in and out."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,12 +18,14 @@ from moorage.domain.state import ThreadState, fold, summarise
 from moorage.host import settings, stored
 from moorage.host.memory_log import MemoryLog
 from moorage.host.services import Services
-from moorage.host.thread import Thread
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Log
 
+if TYPE_CHECKING:
+    from moorage.host.thread import Thread
+
 T = TypeVar("T")
-Watcher = Callable[[Thread, e.Status], None]
+Watcher = Callable[["Thread", e.Status], None]
 
 
 class Birth(NamedTuple):
@@ -150,6 +154,8 @@ class Residence:
         own: Callable[[Thread], Coroutine[Any, Any, None]],
         workspace: str | None = None,
     ) -> Thread:
+        from moorage.host.thread import Thread  # a daemon that only serves the hub does without
+
         thread = Thread(
             self._services, log, state, config, client, lambda it: self._tell(it, it.state.status), self._unload
         )

@@ -1,26 +1,39 @@
-"""What all threads share."""
+"""What all threads share. What the hub does without is imported when a thread first needs it."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from moorage.auth.logins import Logins
-from moorage.host.editor import EditorSpecs
-from moorage.net.http import Http
+from moorage.pool.means import Means
 from moorage.pool.pool import Pool
-from moorage.process.child import Spawner
-from moorage.runtime.metrics import Metrics
-from moorage.sandbox.detect import Backends
 from moorage.store.base import Store
 
+if TYPE_CHECKING:
+    from moorage.auth.logins import Logins
+    from moorage.host.editor import EditorSpecs
+    from moorage.sandbox.detect import Backends
 
-@dataclass(frozen=True, slots=True)
+
 class Services:
-    home: Path
-    store: Store
-    pool: Pool
-    spawner: Spawner
-    http: Http
-    backends: Backends
-    logins: Logins
-    metrics: Metrics
-    editor_specs: EditorSpecs
+    def __init__(self, means: Means, store: Store, run_directory: Path) -> None:
+        self._means, self._run_directory = means, run_directory
+        self.home, self.spawner, self.http, self.metrics = means.home, means.spawner, means.http, means.metrics
+        self.store, self.pool = store, Pool(means)
+
+    @property
+    def logins(self) -> Logins:
+        return self._means.logins
+
+    @cached_property
+    def backends(self) -> Backends:
+        from moorage.sandbox.detect import Backends
+
+        return Backends(self._run_directory)
+
+    @cached_property
+    def editor_specs(self) -> EditorSpecs:
+        from moorage.host.editor import EditorSpecs
+
+        return EditorSpecs(self.store.secret)

@@ -1,8 +1,11 @@
 """What `moorage ps` shows."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,10 +16,12 @@ from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
 from moorage.host.savings import Savings, savings
 from moorage.host.services import Services
-from moorage.host.thread import Thread
 from moorage.pool.status import ServerStatus
 from moorage.process import tree
 from moorage.wire.codec import valid_text
+
+if TYPE_CHECKING:
+    from moorage.host.thread import Thread
 
 
 class DaemonStatus(Struct):

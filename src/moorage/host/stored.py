@@ -9,7 +9,6 @@ from moorage.domain.ids import now_ms
 from moorage.domain.state import ThreadState, apply, fold, summarise
 from moorage.host.services import Services
 from moorage.store.base import Store
-from moorage.tools.spill import Spill
 
 
 async def read(store: Store, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
@@ -44,6 +43,8 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None) ->
 
 async def discard_spill(services: Services, thread_id: str) -> None:
     """A fork's history names its ancestors' files, which then stay until they are old."""
+    from moorage.tools.spill import Spill
+
     with suppress(StoreError):
         if not await services.store.has_forks(thread_id):
             Spill(services.home, thread_id).discard()

@@ -11,11 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.agent.calls import TurnCancelledError
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
-from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError
+from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, TurnCancelledError
 from moorage.domain.fences import Admit, Withdraw
 from moorage.domain.ids import new_id, new_question_id
 from moorage.domain.items import ClientCall, CommandRun, UserMessage
@@ -32,7 +31,6 @@ from moorage.host.selection import Selection
 from moorage.host.services import Services
 from moorage.host.tally import tally
 from moorage.host.thread_servers import ThreadServers
-from moorage.host.turn import Turns
 from moorage.host.viewer import Viewer
 from moorage.pool.holder import Serve, by_asking
 from moorage.pool.lease import OnProgress
@@ -241,6 +239,8 @@ class Thread:
             raise InvalidInputError(f"thread not found: {self.id}; it was closed, so resume it first")
 
     def _settle_in(self, config: Config, client: ClientContext) -> None:
+        from moorage.host.turn import Turns  # the whole agent, which a client's greeting need not wait for
+
         self.config, self.client, self.sharing_on = config, client, config.sharing
         self.servers = ThreadServers(self._services, self.state, config, client, self)
         self._turns = Turns(self._services, config, client, self.journal, self.servers, self.client_calls)

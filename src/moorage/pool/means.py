@@ -1,22 +1,36 @@
 """What every part of the pool works with."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from __future__ import annotations
 
-from moorage.auth.logins import Logins
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from moorage.net.http import Http
 from moorage.pool.cache import CatalogStore
 from moorage.process.child import Spawner
 from moorage.runtime.metrics import Metrics
 from moorage.runtime.tasks import Tasks
 
+if TYPE_CHECKING:
+    from moorage.auth.logins import Logins
 
-@dataclass(frozen=True, slots=True)
+
 class Means:
-    home: Path
-    store: CatalogStore
-    spawner: Spawner
-    http: Http
-    logins: Logins
-    metrics: Metrics
-    tasks: Tasks = field(default_factory=Tasks)
+    def __init__(self, home: Path, store: CatalogStore, spawner: Spawner, http: Http, metrics: Metrics) -> None:
+        self.home, self.store, self.spawner, self.http, self.metrics = home, store, spawner, http, metrics
+        self.tasks = Tasks()
+        self._logins: Logins | None = None
+
+    @property
+    def logins(self) -> Logins:
+        if self._logins is None:
+            from moorage.auth.logins import Logins  # only HTTP servers need it
+
+            self._logins = Logins(self.home, self.spawner)
+        return self._logins
+
+    async def close(self) -> None:
+        if self._logins:
+            await self._logins.close()
+        await self.spawner.close()
+        await self.http.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import random
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -149,7 +149,7 @@ class Slot:
             self.stop_waiting(waiter)
 
     def report(self, run: int, report: Report) -> None:
-        self.state = machine.advance(self.state, run, report, self._loop.time(), random.random())
+        self.state = machine.advance(self.state, run, report, self._loop.time(), os.urandom(1)[0] / 256)
 
     def inherit_failure(self, earlier: Slot) -> None:
         """Backoff outlasts the leases, or a client that polls would start a broken server again and again."""

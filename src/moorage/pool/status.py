@@ -6,7 +6,6 @@ from moorage.pool.group import Group
 from moorage.pool.sharing import Mode, Verdict
 from moorage.pool.slot import Slot
 from moorage.wire.codec import valid_text
-from moorage.wire.schemas import why_unusable
 
 
 class ServerStatus(Struct, kw_only=True):
@@ -58,6 +57,8 @@ def row(group: Group, slot: Slot) -> ServerStatus:
 
 
 def _withheld(group: Group, slot: Slot) -> dict[str, str]:
+    from moorage.wire.schemas import why_unusable  # a daemon that only serves the hub does without
+
     catalog = slot.live.catalog if slot.live else group.catalog
     reasons = dict(catalog.rejected) if catalog else {}
     for name, tool in catalog.tools.items() if catalog else ():

@@ -2,18 +2,19 @@
 
 It is a subreaper, so whatever a child leaves behind comes to it. Each child is marked, so that those strays are still
 counted as its family, even after a double fork and a setsid.
+It lives as long as the daemon, so it uses the C halves of `ctypes`, `signal` and `socket`, which take 1.3 MB less.
 
 Orders:  ("spawn", id, (executable, argv, env, cwd, umask)) with three descriptors; ("end", id, seconds before SIGTERM)
 Reports: ("started", id, pid); ("failed", id, reason); ("exited", id, code); ("gone", id)
 """
 
-import ctypes
+import _ctypes
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import fcntl
 import marshal
 import os
 import select
-import signal
-import socket
 import sys
 import termios
 import time
@@ -26,7 +27,8 @@ HEADER = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _IGNORED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
 Program = tuple[str, tuple[str, ...], dict[str, str], str, int]
-_prctl = getattr(ctypes.CDLL(None), "prctl", None)
+_IS_SUBREAPER = sys.platform == "linux"
+_FD_BYTES = 4
 
 
 class Family:
@@ -44,7 +46,7 @@ class Family:
 
     def strike(self) -> None:
         members = tree.with_descendants(set(self.roots))
-        if not _prctl:
+        if not _IS_SUBREAPER:
             members = {-self.leader}
         tree.send_signal(members, self.signal)
         self.due = time.monotonic() + (KILL_AFTER if self.signal == signal.SIGTERM else KILL_AGAIN)
@@ -52,8 +54,8 @@ class Family:
 
 
 class Keeper:
-    def __init__(self, control: socket.socket, ledger_path: str) -> None:
-        self._control: socket.socket | None = control
+    def __init__(self, control: _socket.socket, ledger_path: str) -> None:
+        self._control: _socket.socket | None = control
         self._ledger = os.open(ledger_path, os.O_WRONLY | os.O_CREAT, 0o600)
         fcntl.flock(self._ledger, fcntl.LOCK_EX)
         self._pid_space = tree.pid_space()
@@ -88,13 +90,14 @@ class Keeper:
             self._send_reports()
         tree.send_signal(tree.with_descendants({os.getpid()}) - {os.getpid()}, signal.SIGKILL)
 
-    def _take_orders(self, control: socket.socket) -> bool:
+    def _take_orders(self, control: _socket.socket) -> bool:
         try:
-            data, fds, _, _ = socket.recv_fds(control, 1 << 16, 3)
+            data, parcels, _, _ = control.recvmsg(1 << 16, _socket.CMSG_LEN(3 * _FD_BYTES))
         except BlockingIOError:
             return True
         except OSError:
             return False
+        fds = [fd for _, _, parcel in parcels for fd in memoryview(parcel).cast("i")]
         for fd in fds:
             os.set_inheritable(fd, False)
         self._fds += fds
@@ -141,7 +144,7 @@ class Keeper:
             for family in bereaved:
                 if not family.roots and family.id in self._families:
                     del self._families[family.id]
-                    if not _prctl:
+                    if not _IS_SUBREAPER:
                         tree.send_signal({-family.leader}, signal.SIGKILL)
                     self._report("gone", family.id)
             self._write_ledger()
@@ -212,14 +215,15 @@ def _exec(program: Program, stdio: list[int], mark: int, reason_out: int) -> Non
 
 
 def main() -> None:
-    control, ledger_path = socket.socket(fileno=int(sys.argv[1])), sys.argv[2]
-    control.set_inheritable(False)
+    control, ledger_path = _socket.socket(fileno=int(sys.argv[1])), sys.argv[2]
+    os.set_inheritable(control.fileno(), False)
     control.setblocking(False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in _IGNORED:
         signal.signal(number, signal.SIG_IGN)
-    if _prctl:
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if _IS_SUBREAPER:
+        prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
+        _ctypes.call_function(prctl, (_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
     Keeper(control, ledger_path).run()
     try:
         os.unlink(ledger_path)

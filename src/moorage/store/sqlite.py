@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +41,20 @@ class SqliteStore:
         try:
             writing = connect(path)
             self.secret = schema.prepare(writing, path)
-            reading = connect(path)
         except sqlite3.Error as error:
             raise store_error(path, error) from None
-        reading.create_function("casefold", 1, str.casefold, deterministic=True)
         self._owner = Owner(run_directory)
-        # Apart, so that reading a long thread does not hold up the commits of others.
         self._writer = Worker(path, writing, writes=True)
-        self._reader = Worker(path, reading, writes=False)
+
+    @cached_property
+    def _reader(self) -> Worker:
+        """Apart, so that reading a long thread does not hold up the commits of others."""
+        try:
+            reading = connect(self._path)
+        except sqlite3.Error as error:
+            raise store_error(self._path, error) from None
+        reading.create_function("casefold", 1, str.casefold, deterministic=True)
+        return Worker(self._path, reading, writes=False)
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         def job(database: sqlite3.Connection) -> int:
@@ -126,7 +133,8 @@ class SqliteStore:
 
     async def with_waiting_input(self) -> list[str]:
         statement = "SELECT id FROM threads WHERE waiting AND NOT is_archived"
-        return await self._reader.run(lambda database: [row[0] for row in database.execute(statement)])
+        # Every daemon asks this once, and one that only serves the hub needs no reader otherwise.
+        return await self._writer.run(lambda database: [row[0] for row in database.execute(statement)])
 
     async def has_forks(self, thread_id: str) -> bool:
         statement = "SELECT 1 FROM threads WHERE forked_from = ?"
@@ -154,7 +162,8 @@ class SqliteStore:
         await self._writer.run(job)
 
     async def close(self) -> None:
-        await self._reader.close()
+        if "_reader" in vars(self):
+            await self._reader.close()
         await self._writer.close()
         self._owner.close()
 

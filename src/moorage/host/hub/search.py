@@ -1,13 +1,13 @@
-"""The tools of `moorage hub --search`, which stand in for all the others."""
+"""The tools of `moorage hub --search`, which stand in for all the others.
+
+Most hubs do not search, so the agent's code for that is imported on first use.
+"""
 
 import asyncio
 from collections.abc import Iterable
 
 from moorage.domain.errors import InvalidInputError
-from moorage.tools.base import field, schema
 from moorage.tools.presentation import description_of
-from moorage.tools.ranking import ranked, weighted_terms
-from moorage.tools.search import DEFAULT_RESULTS, MOST_RESULTS
 from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject, member
 
@@ -15,6 +15,9 @@ SEARCH, CALL = "search_tools", "call_tool"
 
 
 def stand_ins(servers: Iterable[str]) -> list[JsonObject]:
+    from moorage.tools.base import field, schema
+    from moorage.tools.search import DEFAULT_RESULTS, MOST_RESULTS
+
     return [
         {
             "name": SEARCH,
@@ -44,6 +47,8 @@ def stand_ins(servers: Iterable[str]) -> list[JsonObject]:
 
 
 async def search(tools: list[JsonObject], arguments: JsonObject) -> JsonObject:
+    from moorage.tools.search import DEFAULT_RESULTS, MOST_RESULTS
+
     query, limit = arguments.get("query"), arguments.get("limit") or DEFAULT_RESULTS
     if not isinstance(query, str) or not isinstance(limit, int):
         raise InvalidInputError(f"{SEARCH} takes `query` as text, and `limit` as a whole number.")
@@ -53,6 +58,8 @@ async def search(tools: list[JsonObject], arguments: JsonObject) -> JsonObject:
 
 
 def _matches(tools: dict[str, JsonObject], query: str) -> list[JsonObject]:
+    from moorage.tools.ranking import ranked, weighted_terms
+
     if query in tools:
         return [tools[query]]
     terms = {

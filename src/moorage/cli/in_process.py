@@ -1,0 +1,25 @@
+"""A moorage inside this process, for --no-daemon."""
+
+import _socket
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from moorage import home as files
+from moorage.client import link
+from moorage.domain.errors import DaemonError
+
+
+@contextmanager
+def in_process(caller: link.Caller) -> Iterator[_socket.socket]:
+    from moorage.daemon.embedded import embedded  # the whole server, which other clients never load
+
+    home = files.find_home()
+    files.prepare_home(home)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with embedded(home) as connect, closing(connect()) as sock:
+        if not link.introduce(sock, caller):
+            raise DaemonError(f"moorage could not start inside this process. See {files.LOG} in {home}.")
+        yield sock

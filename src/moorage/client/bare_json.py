@@ -1,0 +1,37 @@
+"""JSON for the relay, on the standard library's C half. Importing `json` would add a quarter to a relay's memory."""
+
+import _json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _Rules:
+    strict = False
+    object_hook = object_pairs_hook = None
+    parse_float = parse_constant = float
+    parse_int = int
+
+
+_scan = _json.make_scanner(_Rules)  # type: ignore[arg-type]
+
+
+def loads(text: str, *, may_go_on: bool = False) -> "Any":
+    """None if it is not JSON. With `may_go_on`, whatever follows the first value is ignored."""
+    try:
+        value, end = _scan(text := text.strip(), 0)
+    except (StopIteration, ValueError, RecursionError, SystemError):  # the last, where it cannot find its error class
+        return None
+    return value if may_go_on or end == len(text) else None
+
+
+def dumps(value: object) -> str:
+    """For text, whole numbers, flags, None, and lists and dicts of those."""
+    if isinstance(value, str):
+        return _json.encode_basestring_ascii(value)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{dumps(key)}:{dumps(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(dumps, value)) + "]"
+    return "null" if value is None else str(value).lower()

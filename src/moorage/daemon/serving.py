@@ -1,0 +1,138 @@
+"""The daemon process. Its starter has taken the lock and bound the socket, so clients queue while Python loads."""
+
+import asyncio
+import json
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import uvloop
+
+from moorage import __version__
+from moorage import home as files
+from moorage.daemon.log import log_to_file
+from moorage.daemon.service import Service
+from moorage.daemon.web import Web, absent_client
+from moorage.domain.errors import ConfigError, MoorageError
+from moorage.domain.settings import ClientContext
+from moorage.runtime.tasks import Tasks
+
+OPEN_FILES = 16384
+_DEFAULT_IDLE_SECONDS = 600
+_LEAST_IDLE_SECONDS = 0.2
+_STARTER_SECONDS = 5
+_RIGHTFUL_CLIENT_SECONDS = 2
+"""For a queued input's own client to come back, with its environment."""
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(self, home: Path, lock_fd: int, listener: socket.socket, *, stays: bool) -> None:
+        self._home, self._lock_fd, self._listener = home, lock_fd, listener
+        self._loop = asyncio.get_running_loop()
+        self._service = Service(home, self._restart_idle_clock)
+        self._service.stays_when_idle = stays
+        self._web = Web(self._service.host, self._service.metrics, self._restart_idle_clock)
+        self._service.link_for = self._web.link_for
+        self._service.lend_to_hub, self._service.hub_address = self._web.lend_to_hub, self._web.hub_address
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            self._loop.add_signal_handler(number, self._service.stop_wanted.set)
+        web, tasks = self._web, Tasks()
+        try:
+            url = await web.start()
+            self._write_record({"pid": os.getpid(), "url": url, "token": web.token, "version": __version__})
+            self._listener.setblocking(False)
+            self._listen()
+            self._idle_timer = self._loop.call_later(_STARTER_SECONDS, self._restart_idle_clock)
+            tasks.start(self._carry_on())
+            log.info("moorage %s is running in %s", __version__, self._home)
+            await self._service.stop_wanted.wait()
+        finally:
+            self._loop.remove_reader(self._listener.fileno())
+            self._listener.close()
+            with suppress(OSError):
+                # If the home was deleted and made anew, these files are another daemon's.
+                if os.path.samestat(os.fstat(self._lock_fd), (self._home / files.LOCK).stat()):
+                    (self._home / files.SOCKET).unlink(missing_ok=True)
+                    (self._home / files.RECORD).unlink()
+            await tasks.close()
+            await self._service.host.close()  # while viewers can still hear how their turns ended
+            await web.close()
+            await self._service.close()
+        log.info("stopped")
+
+    async def _carry_on(self) -> None:
+        await asyncio.sleep(_RIGHTFUL_CLIENT_SECONDS)
+        await self._service.host.carry_on(absent_client())
+
+    def _write_record(self, record: dict[str, object]) -> None:
+        draft = self._home / f".{files.RECORD}"
+        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump(record, file)
+        draft.replace(self._home / files.RECORD)
+
+    def _listen(self) -> None:
+        if not self._service.stop_wanted.is_set():
+            self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            with self._listener.accept()[0] as sock:
+                self._service.accept(sock)
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError as error:  # out of descriptors: the socket would stay readable, and spin the loop
+            log.warning("a client has to wait: %s", error)
+            self._loop.remove_reader(self._listener.fileno())
+            self._loop.call_later(1, self._listen)
+
+    def _restart_idle_clock(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if not self._service.connections and not self._service.stays_when_idle:
+            self._idle_timer = self._loop.call_later(self._idle_seconds(), self._stop_if_idle)
+
+    def _stop_if_idle(self) -> None:
+        if self._service.connections or self._web.is_in_use or self._service.host.is_working:
+            self._restart_idle_clock()
+        else:
+            self._service.stop_wanted.set()
+
+    def _idle_seconds(self) -> float:
+        try:
+            config = self._service.host.config(ClientContext(cwd="/", env={"CODEX_HOME": str(self._home)}))
+        except ConfigError:
+            return _DEFAULT_IDLE_SECONDS
+        return max(config.daemon_idle_timeout, _LEAST_IDLE_SECONDS)
+
+
+def serve(lock_fd: int, listener_fd: int, mode: str) -> None:
+    home = Path(files.find_home())
+    for fd in (lock_fd, listener_fd):
+        os.set_inheritable(fd, False)
+    os.umask(0o077)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    log_to_file(home)
+    if mode == "foreground":
+        logging.getLogger().addHandler(logging.StreamHandler())
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES) if hard > 0 else OPEN_FILES), hard))
+
+    async def run() -> None:
+        await Daemon(home, lock_fd, socket.socket(fileno=listener_fd), stays=mode == "foreground").run()
+
+    try:
+        uvloop.run(run())
+    except (MoorageError, OSError) as error:
+        sys.exit(str(error))
