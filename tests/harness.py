@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from moorage.cli import daemon as daemon_command
 from moorage.testing import script
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
@@ -19,6 +20,8 @@ PATIENCE = 30
 MODERN = ["2026-07-28"]
 BOTH = ["2026-07-28", "2025-11-25"]
 TRUSTED = {"sandbox": "danger-full-access", "approvalPolicy": "never"}
+_FRONTS = ("app-server", "mcp-server", "acp", "exec")
+_READ_AS_PYTHON_STARTS = {"LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "TZ"}
 
 
 def until(condition, patience=PATIENCE):
@@ -157,8 +160,10 @@ class App:
 
 
 class World:
-    def __init__(self, root, model):
+    def __init__(self, root, model, warm_daemons=None):
+        """With `warm_daemons`, the first plain client finds a new daemon running, and need not start it."""
         self.root, self.model = root, model
+        self._warm_daemons, self._warm_daemon = warm_daemons, None
         self.home, self.workspace, self.log = root / "home", root / "work", root / "server.log"
         self.outside = root / "outside"
         for directory in (self.home, self.workspace, self.outside):
@@ -180,8 +185,21 @@ class World:
     def start(self, *arguments, env=None, launcher=(), **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.workspace, "env": self.env | (env or {}), **pipes, **options}
+        if self._warm_daemons and not launcher and self._would_start_a_plain_daemon(arguments, options):
+            self._warm_daemon = psutil.Process(self._warm_daemons.start(options["env"]))
         self._started.append(subprocess.Popen([*launcher, MOORAGE, *arguments], **options))
         return self._started[-1]
+
+    def _would_start_a_plain_daemon(self, arguments, options):
+        env = options["env"]
+        return (
+            any(word in _FRONTS for word in arguments[:1])
+            and not {"--no-daemon", "--listen", "--help"} & {*arguments}
+            and options.keys() <= {"cwd", "env", "stdin", "stdout", "stderr", "text"}
+            and (env["MOORAGE_HOME"], env["LANG"]) == (str(self.home), "C.UTF-8")
+            and not env.keys() & _READ_AS_PYTHON_STARTS
+            and not (self.home / "daemon.lock").exists()
+        )
 
     def run(self, *arguments, stdin=b"", **options):
         process = self.start(*arguments, **options)
@@ -209,13 +227,14 @@ class World:
         return [message for message in map(json.loads, lines) if method in (None, message.get("method"))]
 
     def processes(self, word="", start=False):
-        """Everything of this world inherits its HOME, except the keeper, which has its MOORAGE_HOME."""
+        """Everything of this world inherits its HOME, except a warm daemon, and the keeper with its MOORAGE_HOME."""
         found = []
         for pid in set(psutil.pids()) - self._earlier:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 env = process.environ()
                 is_ours = env.get("HOME") == str(self.root) or env.get("MOORAGE_HOME") == str(self.home)
+                is_ours = is_ours or process == self._warm_daemon
                 where = " ".join(process.cmdline()).find(word)
                 if is_ours and (where == 0 if start else where >= 0) and is_alive(process.pid):
                     found.append(process)
@@ -233,7 +252,9 @@ class World:
             for app in self._apps:
                 app.is_reading.set()
                 app.reader.join(PATIENCE)
-            if (self.home / "daemon.lock").exists():
+            if self._warm_daemon:
+                assert daemon_command._stop(str(self.home)) == 0
+            elif (self.home / "daemon.lock").exists():
                 assert self.run("daemon", "stop").returncode == 0
             until(lambda: not self.processes())
             log = self.home / "daemon.log"

@@ -11,6 +11,7 @@ from harness import MODERN, outputs, until
 from moorage.testing import call, fake_server, say, script
 
 
+@pytest.mark.cold_start
 @pytest.mark.parametrize("flags", [(), ("--no-daemon",)])
 def test_exec_streams_the_answer_to_stdout_and_the_rest_to_stderr(world, flags):
     world.configure(one=fake_server())

@@ -18,6 +18,8 @@ from harness import RefusedError, is_alive, until
 
 from moorage.testing import call, fake_server, say, script
 
+pytestmark = pytest.mark.cold_start
+
 IN_OTHER_NAMESPACE = ("unshare", "--user", "--map-current-user", "--mount")
 
 

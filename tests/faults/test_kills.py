@@ -8,6 +8,8 @@ from harness import MODERN, TRUSTED, RefusedError, is_alive, outputs, texts, unt
 
 from moorage.testing import call, fake_server, say, script
 
+pytestmark = pytest.mark.cold_start
+
 ESCAPE = "(setsid sh -c 'trap \"\" TERM; sleep 111' &); sleep 112"
 
 

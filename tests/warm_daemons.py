@@ -1,0 +1,85 @@
+"""Daemons that are forked from a process that has done their imports, which are most of the cost of a test.
+
+Each is a new process with a home of its own, set up by the code that a client would run. Only the exec is left out.
+"""
+
+import gc
+import json
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+from importlib import import_module
+
+_LOADED_ON_DEMAND = ("daemon", "fronts", "host", "agent", "tools", "pool", "providers", "sandbox")
+
+
+class WarmDaemons:
+    def __init__(self):
+        self._parent = None
+
+    def start(self, env):
+        """Returns the pid. Like any daemon, it has its lock and socket before it runs."""
+        if self._parent is None:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            command = [sys.executable, "-P", "-Xutf8", __file__]
+            self._parent = subprocess.Popen(
+                command, env={"LANG": env["LANG"]}, text=True, start_new_session=True, **pipes
+            )
+            self._parent.wait()
+        print(json.dumps(env), file=self._parent.stdin, flush=True)
+        return int(self._parent.stdout.readline())
+
+    def close(self):
+        if self._parent:
+            self._parent.communicate()
+
+
+def _import_the_daemon():
+    gc.disable()
+    import_module("aiohttp.web")
+    for name in _LOADED_ON_DEMAND:
+        package = import_module(f"moorage.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+    gc.freeze()
+
+
+def _take_environment(env):
+    os.environ.clear()
+    os.environ.update(env)
+
+
+def _run_here(_executable, argv, env):
+    """In place of execve."""
+    code, *arguments = argv[argv.index("-c") + 1 :]
+    sys.argv = ["-c", *arguments]
+    _take_environment(env)
+    exec(code, {"__name__": "__main__"})
+    sys.exit()
+
+
+def _serve():
+    from moorage.client import launch
+
+    if os.fork():  # some tests count the children of their process
+        return
+    _import_the_daemon()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for env in map(json.loads, sys.stdin):
+        home = env["MOORAGE_HOME"]
+        fds = launch._claim(home)
+        if (pid := os.fork()) == 0:
+            os.setsid()
+            _take_environment(env)
+            os.execve = _run_here
+            launch._detach(home, fds)
+            launch._become_daemon(home, fds, "background")
+        for fd in fds:
+            os.close(fd)
+        print(pid, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
