@@ -20,7 +20,7 @@ PATIENCE = 30
 MODERN = ["2026-07-28"]
 BOTH = ["2026-07-28", "2025-11-25"]
 TRUSTED = {"sandbox": "danger-full-access", "approvalPolicy": "never"}
-_FRONTS = ("app-server", "mcp-server", "acp", "exec")
+_STARTERS = [("app-server",), ("mcp-server",), ("acp",), ("exec",), ("daemon", "start")]
 _READ_AS_PYTHON_STARTS = {"LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "TZ"}
 
 
@@ -186,14 +186,16 @@ class World:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.workspace, "env": self.env | (env or {}), **pipes, **options}
         if self._warm_daemons and not launcher and self._would_start_a_plain_daemon(arguments, options):
-            self._warm_daemon = psutil.Process(self._warm_daemons.start(options["env"]))
+            pid = self._warm_daemons.start(options["env"])
+            with suppress(psutil.NoSuchProcess):  # it may have given up already
+                self._warm_daemon = psutil.Process(pid) if pid else None
         self._started.append(subprocess.Popen([*launcher, MOORAGE, *arguments], **options))
         return self._started[-1]
 
     def _would_start_a_plain_daemon(self, arguments, options):
         env = options["env"]
         return (
-            any(word in _FRONTS for word in arguments[:1])
+            any(arguments[: len(words)] == words for words in _STARTERS)
             and not {"--no-daemon", "--listen", "--help"} & {*arguments}
             and options.keys() <= {"cwd", "env", "stdin", "stdout", "stderr", "text"}
             and (env["MOORAGE_HOME"], env["LANG"]) == (str(self.home), "C.UTF-8")

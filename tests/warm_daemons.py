@@ -10,7 +10,11 @@ import pkgutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from importlib import import_module
+
+from moorage.client import launch
+from moorage.domain.errors import DaemonError
 
 _LOADED_ON_DEMAND = ("daemon", "fronts", "host", "agent", "tools", "pool", "providers", "sandbox")
 
@@ -20,7 +24,7 @@ class WarmDaemons:
         self._parent = None
 
     def start(self, env):
-        """Returns the pid. Like any daemon, it has its lock and socket before it runs."""
+        """Returns the pid, or 0 if the home cannot be had. Clients can connect at once."""
         if self._parent is None:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             command = [sys.executable, "-P", "-Xutf8", __file__]
@@ -61,16 +65,15 @@ def _run_here(_executable, argv, env):
 
 
 def _serve():
-    from moorage.client import launch
-
     if os.fork():  # some tests count the children of their process
         return
     _import_the_daemon()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for env in map(json.loads, sys.stdin):
-        home = env["MOORAGE_HOME"]
-        fds = launch._claim(home)
-        if (pid := os.fork()) == 0:
+        home, fds, pid = env["MOORAGE_HOME"], [], 0
+        with suppress(DaemonError):  # the client will meet it too, and say so
+            fds = launch._claim(home) or []
+        if fds and (pid := os.fork()) == 0:
             os.setsid()
             _take_environment(env)
             os.execve = _run_here
