@@ -64,24 +64,28 @@ def _run_here(_executable, argv, env):
     sys.exit()
 
 
+def _become_a_daemon(env):
+    home, fds = env["MOORAGE_HOME"], None
+    with suppress(DaemonError):  # the client will meet it too, and say so
+        fds = launch._claim(home)
+    print(os.getpid() if fds else 0, flush=True)
+    if fds:
+        os.setsid()
+        _take_environment(env)
+        os.execve = _run_here
+        launch._detach(home, fds)
+        launch._become_daemon(home, fds, "background")
+
+
 def _serve():
     if os.fork():  # some tests count the children of their process
         return
     _import_the_daemon()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for env in map(json.loads, sys.stdin):
-        home, fds, pid = env["MOORAGE_HOME"], [], 0
-        with suppress(DaemonError):  # the client will meet it too, and say so
-            fds = launch._claim(home) or []
-        if fds and (pid := os.fork()) == 0:
-            os.setsid()
-            _take_environment(env)
-            os.execve = _run_here
-            launch._detach(home, fds)
-            launch._become_daemon(home, fds, "background")
-        for fd in fds:
-            os.close(fd)
-        print(pid, flush=True)
+        if os.fork() == 0:
+            _become_a_daemon(env)
+            return
 
 
 if __name__ == "__main__":
