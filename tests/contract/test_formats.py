@@ -21,6 +21,8 @@ def test_a_stored_thread_shows_what_it_showed_and_carries_on(world, version):
     shown = json.loads((FORMATS / f"{version}.json").read_text())
     app = world.app()
     (thread,) = (each["id"] for each in app.call("thread/list")["data"])
+    preview = app.call("thread/read", threadId=thread)["thread"]["preview"]
+    assert app.call("thread/list", searchTerm=preview[:9].upper())["data"][0]["id"] == thread
     turns = app.history(thread)
     assert [turn["status"] for turn in turns] == [turn["status"] for turn in shown]
     for turn, before in zip(turns, shown, strict=True):

@@ -4,11 +4,13 @@ import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold, summarise
+from moorage.store.base import Query
 from moorage.store.sqlite import SqliteStore
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
@@ -71,5 +73,26 @@ def test_processes_share_the_secret_and_the_catalogs(with_two_stores):
         await one.save_catalog("key", b"new")
         assert (await other.load_catalog("key"), await other.load_catalog("none")) == (b"new", None)
         assert one.secret == other.secret
+
+    with_two_stores(scenario)
+
+
+@pytest.mark.parametrize("ascending", [False, True])
+def test_pages_are_whole_whether_matches_are_common_or_rare(with_two_stores, monkeypatch, ascending):
+    monkeypatch.setattr("moorage.store.sqlite_listing._NEAR", 4)
+    stored = [
+        replace(summary(f"t{n:02}"), has_turns=True, updated_ms=n // 3, cwd=f"/{n % 9}", preview="Straße" * (n % 2))
+        for n in range(40)
+    ]
+
+    async def scenario(store, _):
+        for each in stored:
+            await store.create(each, [FIRST])
+        for filters, wanted in (({}, stored), ({"cwds": ["/0"]}, stored[::9]), ({"search": "STRASS"}, stored[1::2])):
+            found, query = [], Query(limit=2, order="updated", ascending=ascending, **filters)
+            while page := await store.list_threads(query):
+                found += page
+                query = replace(query, after=(page[-1].updated_ms, page[-1].id))
+            assert found == (wanted if ascending else wanted[::-1])
 
     with_two_stores(scenario)

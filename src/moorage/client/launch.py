@@ -53,6 +53,7 @@ def is_running(home: str) -> bool:
 def _claim(home: str) -> list[int] | None:
     """The lock and the listening socket."""
     files.prepare_home(home)
+    lock = None
     try:
         if (lock := files.try_lock(os.path.join(home, files.LOCK))) is None:
             return None
@@ -64,6 +65,8 @@ def _claim(home: str) -> list[int] | None:
         os.chmod(os.path.join(home, files.SOCKET), 0o600)
         listener.listen(1024)
     except OSError as error:
+        if lock is not None:
+            os.close(lock)  # the SDK's host lives on, and would shut out every other starter
         raise DaemonError(
             f"Cannot make the daemon's socket in {home}: {error}. Set MOORAGE_HOME to a local disk, or add --no-daemon."
         ) from None

@@ -11,6 +11,7 @@ def main() -> None:
     from moorage.daemon.serving import serve
 
     gc.freeze()
+    gc.set_threshold(5000)  # loading a long thread would otherwise spend a third of its time in the collector
     gc.enable()
     serve(lock_fd=int(sys.argv[1]), listener_fd=int(sys.argv[2]), mode=sys.argv[3])
 

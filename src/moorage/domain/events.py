@@ -175,12 +175,12 @@ class InputQueued(Struct, frozen=True, tag="input_queued"):
     message: UserMessage
 
 
-class ItemStarted(Struct, frozen=True, tag="item_started"):
+class ItemStarted(Struct, frozen=True, gc=False, tag="item_started"):
     turn_id: str
     item: Item
 
 
-class ItemCompleted(Struct, frozen=True, tag="item_completed"):
+class ItemCompleted(Struct, frozen=True, gc=False, tag="item_completed"):
     turn_id: str
     item: Item
 
@@ -230,7 +230,7 @@ Event = (
 )
 
 
-class Record(Struct, frozen=True):
+class Record(Struct, frozen=True, gc=False):
     """An event at its place in a thread's log."""
 
     seq: int

@@ -13,6 +13,9 @@ from moorage.domain.settings import ClientTool, ThreadSettings
 PREVIEW_LENGTH = 500
 CHARACTERS_PER_TOKEN = 4
 _MOST_RECENT_TOOLS = 200
+_NEW_GENERATION = {e.TurnStarted, e.SettingsChanged, e.EditorServersChanged, e.TurnsReverted}
+_NEW_REVISION = {e.TurnEnded, e.ThreadNamed, e.ThreadArchived}
+_TIDYING = {e.ThreadNamed, e.ThreadArchived, e.Mutated, e.EditorServersChanged}
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -138,12 +141,46 @@ def fold(thread_id: str, records: Iterable[e.Record]) -> ThreadState:
 
 
 def apply(state: ThreadState, record: e.Record) -> None:
-    state.seq = record.seq
+    """Types are compared before any pattern is tried, since a long thread spends its loading here."""
+    state.seq, event = record.seq, record.event
     state.updated_ms = _updated(state.updated_ms, record)
+    if type(event) is e.ItemStarted:
+        item = event.item
+        state.open_items[item.id] = state.turns[event.turn_id].items[item.id] = item
+        state.item_ids.add(item.id)
+        state.queued.pop(item.id, None)
+        state.preview = state.preview or _preview(item)
+    elif type(event) is e.ItemCompleted:
+        _complete(state, event.turn_id, event.item)
+    elif type(event) is e.UsageReported:
+        state.turns[event.turn_id].usage += event.last
+        state.usage, state.context_tokens = event.total, event.last.input + event.last.output
+    else:
+        _apply_change(state, record)
+
+
+def _complete(state: ThreadState, turn_id: str, item: Item) -> None:
+    state.turns[turn_id].items[item.id] = item
+    del state.open_items[item.id]
+    state.context_tokens = _tokens_after(state.context_tokens, item)
+    latest = (item.name,) if type(item) is McpCall else item.found if type(item) is ToolSearch else ()
+    if latest != state.recent_tools[: len(latest)]:
+        state.recent_tools = tuple(dict.fromkeys((*latest, *state.recent_tools)))[:_MOST_RECENT_TOOLS]
+
+
+def _apply_change(state: ThreadState, record: e.Record) -> None:
     if moves_generation(record.event):
         state.generation_seqs.append(record.seq)
     state.revision += _moves_revision(record.event)
     match event := record.event:
+        case e.TurnStarted():
+            turn = Turn(event.turn_id, record.at_ms, reviews=event.reviews, generation=state.generation)
+            state.active = state.turns[event.turn_id] = turn
+            state.waiting.pop(event.turn_id, None)
+        case e.TurnEnded():
+            turn = state.turns[event.turn_id]
+            turn.outcome, turn.error, turn.ended_ms = event.outcome, event.error, record.at_ms
+            state.active = None
         case e.ThreadCreated() | e.SettingsChanged():
             state.settings = event.settings
         case e.ThreadNamed():
@@ -169,27 +206,8 @@ def apply(state: ThreadState, record: e.Record) -> None:
             del state.waiting[event.admission_id]
         case e.Mutated():
             state.mutations[event.key], state.revision = event, event.revision
-        case e.TurnStarted():
-            turn = Turn(event.turn_id, record.at_ms, reviews=event.reviews, generation=state.generation)
-            state.active = state.turns[event.turn_id] = turn
-            state.waiting.pop(event.turn_id, None)
         case e.InputQueued():
             state.queued[event.message.id] = event.message
-        case e.ItemStarted(item=item):
-            state.open_items[item.id] = state.turns[event.turn_id].items[item.id] = item
-            state.item_ids.add(item.id)
-            state.queued.pop(item.id, None)
-            state.preview = state.preview or _preview(item)
-        case e.ItemCompleted(item=item):
-            state.turns[event.turn_id].items[item.id] = item
-            del state.open_items[item.id]
-            state.context_tokens = _tokens_after(state.context_tokens, item)
-            if isinstance(item, ToolSearch | McpCall):
-                latest = item.found if isinstance(item, ToolSearch) else (item.name,)
-                state.recent_tools = tuple(dict.fromkeys((*latest, *state.recent_tools)))[:_MOST_RECENT_TOOLS]
-        case e.UsageReported():
-            state.turns[event.turn_id].usage += event.last
-            state.usage, state.context_tokens = event.total, event.last.input + event.last.output
         case e.QuestionAsked():
             state.questions[event.question.id] = event.question
             state.asked_ms[event.question.id] = record.at_ms
@@ -199,10 +217,8 @@ def apply(state: ThreadState, record: e.Record) -> None:
             del state.asked_ms[question.id]
             if event.action == "accept_for_thread" and isinstance(question, e.Approval):
                 state.grants.update(question.grants)
-        case e.TurnEnded():
-            turn = state.turns[event.turn_id]
-            turn.outcome, turn.error, turn.ended_ms = event.outcome, event.error, record.at_ms
-            state.active = None
+        case e.ItemStarted() | e.ItemCompleted() | e.UsageReported():
+            pass  # `apply` has dealt with these
         case _:
             assert_never(event)
 
@@ -249,26 +265,22 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
 
 
 def moves_generation(event: e.Event) -> bool:
-    if isinstance(event, e.ToolsFrozen):
-        return bool(event.changed)
-    return isinstance(event, e.TurnStarted | e.SettingsChanged | e.EditorServersChanged | e.TurnsReverted)
+    return type(event) in _NEW_GENERATION or (type(event) is e.ToolsFrozen and bool(event.changed))
 
 
 def _moves_revision(event: e.Event) -> bool:
-    is_change = moves_generation(event) and not isinstance(event, e.TurnStarted)
-    return is_change or isinstance(event, e.TurnEnded | e.ThreadNamed | e.ThreadArchived)
+    return type(event) in _NEW_REVISION or (type(event) is not e.TurnStarted and moves_generation(event))
 
 
 def _updated(updated_ms: int, record: e.Record) -> int:
     """Tidying up a list of threads does not reorder it."""
-    is_tidying = isinstance(record.event, e.ThreadNamed | e.ThreadArchived | e.Mutated | e.EditorServersChanged)
-    return updated_ms if is_tidying else max(updated_ms, record.at_ms)
+    return record.at_ms if record.at_ms > updated_ms and type(record.event) not in _TIDYING else updated_ms
 
 
 def _tokens_after(tokens: int, item: Item) -> int:
-    if isinstance(item, Compaction):
+    if type(item) is Compaction:
         return tokens if item.summary is None else 0
-    added = item.output if isinstance(item, Call) else item.text if isinstance(item, UserMessage) else ""
+    added = item.output if isinstance(item, Call) else item.text if type(item) is UserMessage else ""
     return tokens + len(added) // CHARACTERS_PER_TOKEN
 
 

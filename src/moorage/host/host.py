@@ -147,7 +147,7 @@ class Host(Residence):
     async def read_thread(self, thread_id: str) -> tuple[ThreadState, e.Status]:
         if thread := self.find(thread_id):
             return thread.state, thread.state.status
-        state = fold(thread_id, await self._read(thread_id))
+        state = await stored.load(self._services.store, thread_id)
         if not await self._services.store.is_owned(thread_id):
             for event in decide(state, Recover()):  # shown as it will be once it is loaded
                 apply(state, e.Record(state.seq + 1, state.updated_ms, event))
@@ -156,7 +156,7 @@ class Host(Residence):
     async def read_log_end(self, thread_id: str) -> tuple[ThreadState, int]:
         """The state with nothing closed for show, and how far the log goes."""
         thread = self.find(thread_id)
-        state = thread.state if thread else fold(thread_id, await self._read(thread_id))
+        state = thread.state if thread else await stored.load(self._services.store, thread_id)
         return state, state.seq
 
     async def read_log(self, thread_id: str, after: int, limit: int) -> list[e.Record]:

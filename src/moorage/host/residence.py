@@ -77,6 +77,12 @@ class Residence:
             self._begin_transit(thread_id, self._load(client, thread_id, change, even_archived))
         )
 
+    async def still_loaded(self, client: ClientContext, thread: Thread) -> Thread:
+        """For a caller that has waited since it resumed the thread."""
+        if self.find(thread.id) is thread:
+            return thread
+        return await self.resume_thread(client, thread.id, SettingsChange(), even_archived=thread.state.is_archived)
+
     async def close(self) -> None:
         """Ends every turn. Watchers are not told, so that their clients can carry on with the next daemon."""
         self.is_closing = True
@@ -127,7 +133,7 @@ class Residence:
         config = self.config(client)
         epoch = await self._services.store.claim(thread_id)
         try:
-            state = fold(thread_id, await stored.read(self._services.store, thread_id))
+            state = await stored.load(self._services.store, thread_id)
             _check_not_archived(state, even_archived)
             kept = state.settings
             if not kept.model:  # it was made before any model was configured

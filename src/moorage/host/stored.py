@@ -10,6 +10,8 @@ from moorage.domain.state import ThreadState, apply, fold, summarise
 from moorage.host.services import Services
 from moorage.store.base import Store
 
+_PAGE = 2000
+
 
 async def read(store: Store, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
     if not (records := await store.read(thread_id, after, limit)):
@@ -17,10 +19,19 @@ async def read(store: Store, thread_id: str, after: int = 0, limit: int | None =
     return records
 
 
+async def load(store: Store, thread_id: str) -> ThreadState:
+    """Page by page, so that a long thread neither holds up other clients nor lies in memory twice."""
+    state = fold(thread_id, page := await read(store, thread_id, 0, _PAGE))
+    while len(page) == _PAGE:
+        for record in (page := await store.read(thread_id, state.seq, _PAGE)):
+            apply(state, record)
+    return state
+
+
 async def amend(store: Store, thread_id: str, command: Command) -> ThreadState:
     epoch = await store.claim(thread_id)
     try:
-        state = fold(thread_id, await read(store, thread_id))
+        state = await load(store, thread_id)
         records = [Record(seq, now_ms(), event) for seq, event in enumerate(decide(state, command), state.seq + 1)]
         if records:
             await store.append(epoch, summarise(state, records), records)

@@ -8,6 +8,14 @@ from msgspec import Struct
 from moorage.domain.events import Mutated, Record
 from moorage.domain.state import Summary
 
+FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemeral")
+"""The columns that hold a thread's summary."""
+
+
+def searchable(name: str | None, preview: str) -> str:
+    """What a search looks through. It is stored, so that the database need not fold every thread's text each time."""
+    return f"{name or ''}\n{preview}".casefold()
+
 
 class Query(Struct, frozen=True, kw_only=True):
     """A page of the threads that have had a turn. An empty filter lets everything through."""

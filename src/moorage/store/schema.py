@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from moorage.domain.errors import StoreError
+from moorage.store.base import searchable
 from moorage.store.worker import BUSY_SECONDS
 
 MIGRATIONS = (
@@ -44,6 +45,15 @@ MIGRATIONS = (
     CREATE INDEX threads_waiting ON threads (id) WHERE waiting;
     CREATE TABLE deletions (thread TEXT PRIMARY KEY, deleted_ms INTEGER NOT NULL, receipt BLOB)
     """,
+    """
+    ALTER TABLE threads ADD COLUMN searchable TEXT NOT NULL DEFAULT '';
+    UPDATE threads SET searchable = searchable(name, preview);
+    DROP INDEX threads_by_created;
+    DROP INDEX threads_by_updated;
+    CREATE INDEX threads_by_created ON threads (is_archived, created_ms, id);
+    CREATE INDEX threads_by_updated ON threads (is_archived, updated_ms, id);
+    CREATE INDEX threads_by_parent ON threads (forked_from) WHERE forked_from IS NOT NULL
+    """,
 )
 VERSION = len(MIGRATIONS)
 
@@ -52,6 +62,7 @@ def prepare(database: sqlite3.Connection, path: Path) -> bytes:
     """Brings the file to the current version, and returns the store's secret."""
     if _version(database, path) < VERSION:
         _switch_to_wal(database)
+        database.create_function("searchable", 2, searchable)
         database.execute("BEGIN IMMEDIATE")
         try:
             for migration in MIGRATIONS[_version(database, path) :]:

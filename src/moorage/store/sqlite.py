@@ -13,8 +13,8 @@ from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.events import Event, Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
-from moorage.store import schema
-from moorage.store.base import Deletion, Query
+from moorage.store import schema, sqlite_listing
+from moorage.store.base import FIELDS, Deletion, Query, searchable
 from moorage.store.owners import Owner
 from moorage.store.worker import Worker, connect, store_error
 from moorage.wire.codec import encode
@@ -23,13 +23,13 @@ FILE_NAME = "threads.db"
 MOST_CATALOGS = 2000
 DELETIONS_KEPT_MS = 30 * 24 * 3600 * 1000
 
-_FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemeral")
+_COLUMNS = (*FIELDS, "searchable")
 _INSERT = (
-    f"INSERT INTO threads (seq, epoch, owner, {', '.join(_FIELDS)}) "
-    f"VALUES (:seq, 1, :owner, {', '.join(f':{name}' for name in _FIELDS)})"
+    f"INSERT INTO threads (seq, epoch, owner, {', '.join(_COLUMNS)}) "
+    f"VALUES (:seq, 1, :owner, {', '.join(f':{name}' for name in _COLUMNS)})"
 )
 _UPDATE = (
-    f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _FIELDS if name != 'id')} "
+    f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _COLUMNS if name != 'id')} "
     "WHERE id = :id AND epoch = :epoch AND seq = :expected"
 )
 _decode_event = msgspec.json.Decoder(Event).decode
@@ -53,12 +53,11 @@ class SqliteStore:
             reading = connect(self._path)
         except sqlite3.Error as error:
             raise store_error(self._path, error) from None
-        reading.create_function("casefold", 1, str.casefold, deterministic=True)
         return Worker(self._path, reading, writes=False)
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         def job(database: sqlite3.Connection) -> int:
-            database.execute(_INSERT, {**asdict(summary), "seq": records[-1].seq, "owner": self._owner.name})
+            database.execute(_INSERT, {**_row(summary), "seq": records[-1].seq, "owner": self._owner.name})
             _insert_events(database, summary.id, records)
             return 1
 
@@ -94,7 +93,7 @@ class SqliteStore:
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
         def job(database: sqlite3.Connection) -> None:
             fence = {"seq": records[-1].seq, "expected": records[0].seq - 1, "epoch": epoch}
-            if not database.execute(_UPDATE, asdict(summary) | fence).rowcount:
+            if not database.execute(_UPDATE, _row(summary) | fence).rowcount:
                 raise OwnedElsewhereError(f"thread {summary.id} was taken over by another process. Resume it again.")
             _insert_events(database, summary.id, records)
 
@@ -141,9 +140,8 @@ class SqliteStore:
         return bool(await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone()))
 
     async def list_threads(self, query: Query) -> list[Summary]:
-        statement, values = _select(query)
-        rows = await self._reader.run(lambda database: database.execute(statement, values).fetchall())
-        return [msgspec.convert(dict(zip(_FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
+        rows = await self._reader.run(lambda database: sqlite_listing.page(database, query))
+        return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
 
     async def load_catalog(self, key: str) -> bytes | None:
         statement = "SELECT body FROM catalogs WHERE key = ?"
@@ -168,36 +166,10 @@ class SqliteStore:
         self._owner.close()
 
 
+def _row(summary: Summary) -> dict[str, Any]:
+    return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}
+
+
 def _insert_events(database: sqlite3.Connection, thread_id: str, records: Sequence[Record]) -> None:
     rows = ((thread_id, record.seq, record.at_ms, encode(record.event)) for record in records)
     database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
-
-
-def _select(query: Query) -> tuple[str, list[Any]]:
-    column = "updated_ms" if query.order == "updated" else "created_ms"
-    conditions = ["has_turns", "is_archived = ?", "id NOT IN (SELECT value FROM json_each(?))"]
-    values: list[Any] = [query.archived, encode(query.excluded_ids).decode()]
-    if query.empty_ids is not None:
-        conditions[0] = "(has_turns OR name IS NOT NULL OR id IN (SELECT value FROM json_each(?)))"
-        values.insert(0, encode(query.empty_ids).decode())
-    for name, allowed in (
-        ("cwd", query.cwds),
-        ("provider", query.providers),
-        ("source", query.sources),
-        ("id", query.ids),
-    ):
-        if allowed or (name == "id" and allowed is not None):
-            conditions.append(f"{name} IN (SELECT value FROM json_each(?))")
-            values.append(encode(allowed).decode())
-    if query.search:
-        conditions.append("instr(casefold(coalesce(name, '') || char(10) || preview), ?)")
-        values.append(query.search.casefold())
-    if query.after:
-        conditions.append(f"({column}, id) {'>' if query.ascending else '<'}{'=' * query.is_inclusive} (?, ?)")
-        values += query.after
-    direction = "ASC" if query.ascending else "DESC"
-    return (
-        f"SELECT {', '.join(_FIELDS)} FROM threads WHERE {' AND '.join(conditions)} "
-        f"ORDER BY {column} {direction}, id {direction} LIMIT ?",
-        [*values, query.limit],
-    )

@@ -4,6 +4,7 @@ import os
 from typing import assert_never
 
 from moorage.domain import items as i
+from moorage.domain.command_line import without_shell
 from moorage.fronts.acp import render_diffs
 from moorage.fronts.acp import render_text as text
 from moorage.host.intent import intents
@@ -81,7 +82,7 @@ def _named(kind: str, title: str) -> JsonObject:
 
 
 def _command(run: i.CommandRun) -> JsonObject:
-    line = text.command_line(run.command)
+    line = without_shell(run.command)
     given = {"rawInput": {"command": line, "cwd": run.cwd}}
     if run.typed is not None:
         return _named("execute", f"Type {run.typed!r} into {line}" if run.typed else f"Wait for {line}") | given

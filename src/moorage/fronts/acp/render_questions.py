@@ -4,6 +4,7 @@ import shlex
 from typing import assert_never
 
 from moorage.domain import events as e
+from moorage.domain.command_line import without_shell
 from moorage.fronts.acp import render_text as text
 from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject, member
@@ -27,7 +28,7 @@ def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
     match asked:
         case e.CommandApproval():
             where = f"In {asked.cwd}{', outside the sandbox' if asked.unconfined else ''}:"
-            details += [text.prose(where), text.fenced(text.visible(text.command_line(asked.command)), "sh")]
+            details += [text.prose(where), text.fenced(text.visible(without_shell(asked.command)), "sh")]
         case e.ToolApproval():
             details.append(text.fenced(text.visible(encode(asked.arguments).decode()), "json"))
         case e.PatchApproval():

@@ -1,7 +1,6 @@
 """Text from models, tools and users, made fit for an editor that renders Markdown."""
 
 import re
-import shlex
 
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
@@ -52,9 +51,3 @@ def visible(text: str) -> str:
 def title(text: str) -> str:
     line = visible(" ".join(text[: 4 * LONGEST_TITLE].strip().replace("\n", " ⏎ ").split()))
     return line if len(line) <= LONGEST_TITLE else f"{line[: LONGEST_TITLE - 1]}…"
-
-
-def command_line(command: str) -> str:
-    """The command as the model wrote it, without the shell that runs it."""
-    words = shlex.split(command)
-    return words[2] if len(words) == 3 else command

@@ -12,6 +12,7 @@ from moorage.fronts.appserver import paging, parse, render
 from moorage.fronts.appserver.parse_items import added_context
 from moorage.fronts.appserver.render_items import is_shown, item
 from moorage.fronts.appserver.session import Method, Session
+from moorage.host.history import rendered_ahead
 from moorage.host.host import Query
 from moorage.wire import appserver as wire
 from moorage.wire.mcp import JsonObject
@@ -22,7 +23,11 @@ _INTERACTIVE_SOURCES = ("cli", "vscode")
 
 async def thread_read(session: Session, params: wire.ThreadRead) -> JsonObject:
     state, status = await session.host.read_thread(parse.thread_id(params.thread_id))
-    return {"thread": render.thread(summarise(state), status, state.turns.values() if params.include_turns else ())}
+    if not params.include_turns:
+        return {"thread": render.thread(summarise(state), status)}
+    whole = await rendered_ahead(state, render.whole_turn)
+    status = status if status == "not_loaded" else state.status
+    return {"thread": render.thread(summarise(state), status, map(whole, state.turns.values()))}
 
 
 async def thread_list(session: Session, params: wire.ThreadList) -> JsonObject:

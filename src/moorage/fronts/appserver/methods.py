@@ -2,6 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
+
+from msgspec import Raw
 
 from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
@@ -10,6 +13,7 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.state import Turn
 from moorage.fronts.appserver import (
     commands,
     configuration,
@@ -24,6 +28,7 @@ from moorage.fronts.appserver import (
     skills,
 )
 from moorage.fronts.appserver.session import Method, Session
+from moorage.host.history import rendered_ahead
 from moorage.host.status import Status
 from moorage.host.thread import Thread
 from moorage.wire import appserver as wire
@@ -54,14 +59,16 @@ async def thread_start(session: Session, params: wire.ThreadOptions) -> JsonObje
     client, change = session.context(params.config), parse.thread_change(params)
     tools, ephemeral = parse_items.client_tools(params.dynamic_tools or []), bool(params.ephemeral)
     thread = await session.host.start_thread(client, change, _source(session), tools=tools, ephemeral=ephemeral)
-    return _opened(session, client, thread, params, with_turns=False)
+    return _opened(session, client, thread, params, None)
 
 
 async def thread_resume(session: Session, params: wire.ThreadResume) -> JsonObject:
     client, change = session.context(params.config), parse.thread_change(params)
     change = _with_config(session, client, change, params)
     thread = await session.host.resume_thread(client, parse.thread_id(params.thread_id), change)
-    opened = _opened(session, client, thread, params, with_turns=not params.exclude_turns)
+    whole = None if params.exclude_turns else await rendered_ahead(thread.state, render.whole_turn)
+    thread = await session.host.still_loaded(client, thread)
+    opened = _opened(session, client, thread, params, whole)
     first_page = params.initial_turns_page and history.turns_page(thread.state, params.initial_turns_page)
     return opened | history.ends(thread.state) | {"initialTurnsPage": first_page}
 
@@ -77,7 +84,7 @@ async def thread_fork(session: Session, params: wire.ThreadFork) -> JsonObject:
         before_turn_id=params.before_turn_id,
         ephemeral=bool(params.ephemeral),
     )
-    return _opened(session, client, thread, params, with_turns=not params.exclude_turns)
+    return _opened(session, client, thread, params, None if params.exclude_turns else render.whole_turn)
 
 
 async def thread_unsubscribe(session: Session, params: wire.ThreadRef) -> JsonObject:
@@ -208,11 +215,15 @@ def _source(session: Session) -> str:
 
 
 def _opened(
-    session: Session, client: ClientContext, thread: Thread, params: wire.ThreadOptions, *, with_turns: bool
+    session: Session,
+    client: ClientContext,
+    thread: Thread,
+    params: wire.ThreadOptions,
+    whole: Callable[[Turn], Raw] | None,
 ) -> JsonObject:
     """The snapshot and the subscription are taken together, so that nothing falls between them."""
-    if with_turns or thread.id not in session.subscriptions:
+    if whole or thread.id not in session.subscriptions:
         session.subscribe(thread, params.config, is_loader=thread.client is client)
     if params.config and thread.client.overrides != client.overrides:
         session.warn([f"Thread {thread.id} was already loaded, so it keeps the servers and providers that it has."])
-    return render.opened_thread(thread.state, with_turns=with_turns)
+    return render.opened_thread(thread.state, map(whole, thread.state.turns.values()) if whole else ())

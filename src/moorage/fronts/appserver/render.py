@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, assert_never
 
+from msgspec import Raw
+
 from moorage import __version__
 from moorage.domain import events as e
 from moorage.domain import items as i
@@ -10,7 +12,7 @@ from moorage.domain.commands import Archive, Rename
 from moorage.domain.settings import Sandbox
 from moorage.domain.state import Summary, ThreadState, Turn, summarise
 from moorage.fronts.appserver.render_items import command_actions, item
-from moorage.wire.codec import decode_any
+from moorage.wire.codec import decode_any, encode
 from moorage.wire.mcp import JsonObject, member
 
 Notification = tuple[str, JsonObject]
@@ -31,7 +33,7 @@ _DELTA_METHODS = {
 }
 
 
-def thread(summary: Summary, status: e.Status, turns: Iterable[Turn] = ()) -> JsonObject:
+def thread(summary: Summary, status: e.Status, turns: Iterable[Raw] = ()) -> JsonObject:
     return {
         "id": summary.id,
         "sessionId": summary.id,
@@ -50,14 +52,14 @@ def thread(summary: Summary, status: e.Status, turns: Iterable[Turn] = ()) -> Js
         "cliVersion": __version__,
         "source": summary.source,
         "name": summary.name,
-        "turns": [turn(each, each.items.values(), "full") for each in turns],
+        "turns": list(turns),
     }
 
 
-def opened_thread(state: ThreadState, *, with_turns: bool) -> JsonObject:
+def opened_thread(state: ThreadState, turns: Iterable[Raw]) -> JsonObject:
     settings = state.settings
     return {
-        "thread": thread(summarise(state), state.status, state.turns.values() if with_turns else ()),
+        "thread": thread(summarise(state), state.status, turns),
         "model": settings.model,
         "modelProvider": settings.provider,
         "cwd": settings.cwd,
@@ -98,6 +100,10 @@ def turn(shown: Turn, items: Iterable[i.Item], view: str) -> JsonObject:
         "completedAt": ended and ended // 1000,
         "durationMs": ended and ended - shown.started_ms,
     }
+
+
+def whole_turn(shown: Turn) -> Raw:
+    return Raw(encode(turn(shown, shown.items.values(), "full")))
 
 
 def viewed_turn(shown: Turn, view: str) -> JsonObject:

@@ -1,9 +1,9 @@
 """Items in Codex's shapes."""
 
-import shlex
 from typing import assert_never
 
 from moorage.domain import items as i
+from moorage.domain.command_line import without_shell
 from moorage.wire.codec import decode_any
 from moorage.wire.mcp import JsonObject
 
@@ -76,9 +76,7 @@ def item(shown: i.Item) -> JsonObject | None:
 
 
 def command_actions(command: str) -> list[JsonObject]:
-    """The command as the model wrote it, without the shell that runs it."""
-    words = shlex.split(command)
-    return [{"type": "unknown", "command": words[2] if len(words) == 3 else command}]
+    return [{"type": "unknown", "command": without_shell(command)}]
 
 
 def _status(call: i.Call) -> str:

@@ -1,9 +1,9 @@
 """A thread's questions as elicitations, and the client's replies as answers."""
 
-import shlex
 from typing import Any, assert_never
 
 from moorage.domain import events as e
+from moorage.domain.command_line import without_shell, words_of
 from moorage.domain.state import ThreadState
 from moorage.fronts.codex_mcp import render, render_items
 from moorage.wire.codec import encode
@@ -33,8 +33,8 @@ def request(state: ThreadState, asked: e.Question, tool_call_id: str) -> JsonObj
     ids = {"threadId": state.id, "codex_mcp_tool_call_id": tool_call_id, "codex_event_id": asked.turn_id or ""}
     match asked:
         case e.CommandApproval():
-            text = f"Run this command in {asked.cwd}?", asked.reason, render_items.line(asked.command)
-            command = {"codex_command": shlex.split(asked.command), "codex_cwd": asked.cwd}
+            text = f"Run this command in {asked.cwd}?", asked.reason, without_shell(asked.command)
+            command = {"codex_command": words_of(asked.command), "codex_cwd": asked.cwd}
             parsed = {"codex_parsed_cmd": render_items.parsed(asked.command)}
             return _approval("exec-approval", asked, *text) | ids | command | parsed
         case e.PatchApproval():

@@ -1,12 +1,12 @@
 """Events and signals as the `msg` of `codex/event`, and as lines of progress."""
 
-import shlex
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from typing import assert_never
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.command_line import without_shell, words_of
 from moorage.domain.state import ThreadState, Turn
 from moorage.fronts.codex_mcp import render_items
 from moorage.wire.mcp import JsonObject
@@ -64,7 +64,7 @@ def activity(state: ThreadState) -> str:
         return "Waiting for approval" if isinstance(question, e.Approval) else "Waiting for an answer"
     match next(reversed(state.open_items.values()), None):
         case i.CommandRun(command=command):
-            doing = f"Running {render_items.line(command)}"
+            doing = f"Running {without_shell(command)}"
         case i.McpCall(server=server, tool=tool):
             doing = f"Calling {tool} of {server}"
         case i.PatchRun():
@@ -146,7 +146,7 @@ def _question(state: ThreadState, asked: e.Question, at_ms: int) -> Iterator[Jso
         case e.CommandApproval():
             always = {"approved_execpolicy_amendment": {"proposed_execpolicy_amendment": asked.prefix}}
             yield _approval("exec_approval_request", asked, at_ms) | {
-                "command": shlex.split(asked.command),
+                "command": words_of(asked.command),
                 "cwd": asked.cwd,
                 "parsed_cmd": render_items.parsed(asked.command),
                 "proposed_execpolicy_amendment": asked.prefix,

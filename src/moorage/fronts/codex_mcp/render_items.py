@@ -1,11 +1,11 @@
 """Items in the shapes of Codex's events."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from typing import assert_never
 
 from moorage.domain import items as i
+from moorage.domain.command_line import without_shell, words_of
 from moorage.host.intent import Intent, intents
 from moorage.wire.codec import decode_any
 from moorage.wire.mcp import JsonObject
@@ -83,14 +83,8 @@ def changes(patch: i.PatchRun) -> JsonObject:
     }
 
 
-def line(command: str) -> str:
-    """The command as the model wrote it, without the shell that runs it."""
-    words = shlex.split(command)
-    return words[2] if len(words) == 3 else command
-
-
 def parsed(command: str) -> list[JsonObject]:
-    return [_part(each) for each in intents(line(command))]
+    return [_part(each) for each in intents(without_shell(command))]
 
 
 def _part(intent: Intent) -> JsonObject:
@@ -105,7 +99,7 @@ def _part(intent: Intent) -> JsonObject:
 def _command(run: i.CommandRun) -> JsonObject:
     return {
         "process_id": None if run.session is None else str(run.session),
-        "command": shlex.split(run.command),
+        "command": words_of(run.command),
         "cwd": run.cwd,
         "parsed_cmd": parsed(run.command),
         "source": "agent" if run.typed is None else "unified_exec_interaction",

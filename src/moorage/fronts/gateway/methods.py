@@ -14,6 +14,7 @@ from moorage.fronts.gateway import parse, pool, render
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render_items import CHOICES, choices
 from moorage.fronts.gateway.session import Method, Session
+from moorage.host.history import rendered_ahead
 from moorage.host.host import Query
 from moorage.host.residence import Birth
 from moorage.host.thread import Thread
@@ -55,12 +56,13 @@ async def resume(session: Session, params: wire.Resume) -> JsonObject:
     if spec:
         thread.servers.reselect()
     await thread.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), session.client.cwd)
-    return session.subscribe(thread, with_messages=not params.omit_messages)
+    messages = None if params.omit_messages else await rendered_ahead(thread.state, render.messages_of)
+    return session.subscribe(await session.host.still_loaded(session.client, thread), messages)
 
 
 async def info(session: Session, params: wire.SessionRef) -> JsonObject:
     state, status = await session.host.read_thread(params.session_id)
-    shown: JsonObject = render.snapshot(state, session.host.started_ms, with_messages=False)["info"]
+    shown: JsonObject = render.snapshot(state, session.host.started_ms, None)["info"]
     return shown | {"status": status, "revision": state.revision, "execution_generation": state.generation}
 
 

@@ -1,10 +1,11 @@
 """Threads and their events in the gateway's shapes, for live use and catching up alike."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import assert_never
 
+from msgspec import Raw
 from msgspec.structs import asdict
 
 from moorage.domain import events as e
@@ -12,6 +13,7 @@ from moorage.domain import items as i
 from moorage.domain.errors import NotFoundError
 from moorage.domain.state import Summary, ThreadState, Turn, summarise
 from moorage.fronts.gateway.render_items import CHOICES, message, prompt
+from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject
 
 STRIDE = 1_000_000
@@ -43,11 +45,11 @@ def info(summary: Summary, status: e.Status) -> JsonObject:
     }
 
 
-def snapshot(state: ThreadState, authority_epoch: int, *, with_messages: bool) -> JsonObject:
+def snapshot(state: ThreadState, authority_epoch: int, messages: Callable[[Turn], list[Raw]] | None) -> JsonObject:
     settings = state.settings
     return {
         "session_id": state.id,
-        "messages": [each for turn in state.turns.values() for each in _messages(turn)] if with_messages else [],
+        "messages": [each for turn in state.turns.values() for each in messages(turn)] if messages else [],
         "running": state.active is not None,
         "admission_id": state.active.id if state.active else None,
         "pending": [receipt(state, each, authority_epoch) | {"text": it.text} for each, it in state.waiting.items()],
@@ -135,6 +137,10 @@ def passing(signal: e.Signal) -> Typed | None:
 def end_id(turn: Turn) -> str:
     """Of the notice that a failed or interrupted turn ends with."""
     return f"{turn.id}-end"
+
+
+def messages_of(turn: Turn) -> list[Raw]:
+    return [Raw(encode(each)) for each in _messages(turn)]
 
 
 def _messages(turn: Turn) -> Iterator[JsonObject]:

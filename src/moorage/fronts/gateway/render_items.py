@@ -5,6 +5,7 @@ from typing import assert_never
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.command_line import without_shell
 from moorage.domain.state import ThreadState
 from moorage.wire.codec import decode_any
 from moorage.wire.mcp import JsonObject, member
@@ -61,7 +62,7 @@ def prompt(state: ThreadState, question: e.Question, generation: int) -> JsonObj
     match question:
         case e.CommandApproval():
             return common | {
-                "command": _line(question.command),
+                "command": without_shell(question.command),
                 "prefix": shlex.join(question.prefix) if question.prefix else None,
                 "description": _asking(f"Run this in {question.cwd}?", question),
             }
@@ -99,7 +100,7 @@ def _call(call: i.Call) -> JsonObject:
     match call:
         case i.CommandRun():
             result = call.printed if call.printed or call.status == "completed" or call.exit_code else call.output
-            shown |= {"kind": "command", "title": _line(call.command), "result": result}
+            shown |= {"kind": "command", "title": without_shell(call.command), "result": result}
             shown |= {"cwd": call.cwd, "exit_code": call.exit_code}
         case i.PatchRun():
             title = ", ".join(change.path.rpartition("/")[2] for change in call.changes) or "a patch"
@@ -109,9 +110,3 @@ def _call(call: i.Call) -> JsonObject:
         case i.ImageView():
             shown["title"] = f"View {call.path}"
     return shown
-
-
-def _line(command: str) -> str:
-    """Without the shell that runs it."""
-    words = shlex.split(command)
-    return words[2] if len(words) == 3 else command

@@ -10,6 +10,7 @@ from moorage.domain.commands import Archive, Rename
 from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.state import Turn
 from moorage.fronts.gateway import render
 from moorage.host.host import Host
 from moorage.host.thread import Thread
@@ -45,16 +46,18 @@ class Session:
     async def load(self, session_id: str) -> Thread:
         return await self.host.resume_thread(self.client, session_id, SettingsChange(), even_archived=True)
 
-    def subscribe(self, thread: Thread, *, with_messages: bool = True) -> JsonObject:
+    def subscribe(
+        self, thread: Thread, messages: Callable[[Turn], list[Raw]] | None = render.messages_of
+    ) -> JsonObject:
         """The snapshot and the subscription are taken together, so that nothing falls between them."""
         subscription = self.subscriptions.get(thread.id)
-        if subscription and subscription.thread is thread and not with_messages:
+        if subscription and subscription.thread is thread and not messages:
             subscription.id = new_id()  # no messages stand in for its events, so none may be dropped or repeated
         else:
             if subscription:
                 subscription.close()
             subscription = self.subscriptions[thread.id] = Subscription(self, thread)
-        snapshot = render.snapshot(thread.state, self.host.started_ms, with_messages=with_messages)
+        snapshot = render.snapshot(thread.state, self.host.started_ms, messages)
         return snapshot | {"subscription_id": subscription.id}
 
     async def on_request(self, method: str, params: Raw) -> Any:
