@@ -14,6 +14,7 @@ from moorage.auth import keychain
 from moorage.auth.errors import AccessError, needs_login
 from moorage.auth.orders import Tokens
 from moorage.config.credentials import KeyringEntry
+from moorage.config.jsonc import saved_json
 from moorage.domain.settings import ServerDefinition
 from moorage.home import try_lock
 from moorage.wire.codec import decode, encode
@@ -134,7 +135,7 @@ def _read(path: Path) -> Record:
     """A damaged file counts as no login, which the next one replaces."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            return decode(file.read(_MOST_BYTES) or b"{}", Record)
+            return decode(saved_json(file.read(_MOST_BYTES)) or "{}", Record)
     except (FileNotFoundError, NotADirectoryError):
         return Record()
     except OSError as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from moorage.config.jsonc import saved_json
 from moorage.config.rewrite import rewrite
 from moorage.domain.errors import ConfigError
 from moorage.wire.codec import decode, encode
@@ -32,7 +33,7 @@ def read_logins(home: Path) -> dict[str, Login]:
     path = home / FILE_NAME
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            return decode(file.read(_MOST_BYTES) or b"{}", dict[str, Login])
+            return decode(saved_json(file.read(_MOST_BYTES)) or "{}", dict[str, Login])
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError) as error:

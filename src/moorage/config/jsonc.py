@@ -4,11 +4,12 @@ import json
 import re
 from typing import Any
 
+from moorage.config.text import decode_text
 from moorage.wire.codec import valid_text
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _CURLY_STRING = '[\u201c\u201d][^"\u201c\u201d\n]*[\u201c\u201d]'
-_COMMENT = r"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
+_COMMENT = r"//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)"
 _NOT_QUITE_JSON = re.compile(rf"({_STRING})|({_CURLY_STRING})|{_COMMENT}|[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 _DEEPEST = 32
@@ -21,6 +22,11 @@ class JsoncError(ValueError):
 def to_plain_json(text: str) -> str:
     """Every character keeps its offset, so a position in the result is a position in `text`."""
     return _TRAILING_COMMA.sub(lambda found: found[1] or " ", _NOT_QUITE_JSON.sub(_plain, text))
+
+
+def saved_json(data: bytes) -> str:
+    """A file that somebody may have edited, as plain JSON. Empty if there is nothing but comments."""
+    return to_plain_json(decode_text(data)).rstrip()
 
 
 def parse_jsonc(text: str) -> Any:

@@ -7,8 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from moorage.config.jsonc import saved_json
 from moorage.config.rewrite import rewrite
-from moorage.config.text import decode_text
 from moorage.domain.errors import ConfigError
 from moorage.wire.codec import decode, encode
 
@@ -42,7 +42,7 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
 def read_rules(home: Path) -> list[Rule]:
     path = home / FILE_NAME
     try:
-        return decode(decode_text(path.read_bytes()).strip() or "[]", list[Rule])
+        return decode(saved_json(path.read_bytes()) or "[]", list[Rule])
     except FileNotFoundError:
         return []
     except (OSError, ValueError) as error:

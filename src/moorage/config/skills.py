@@ -25,7 +25,9 @@ Scope = Literal["repo", "user", "admin"]
 _FILE_NAME = "skill.md"
 _DEEPEST = 6
 _HEAD_BYTES = 64 * 1024
-_ONLY_WHEN_NAMED = re.compile(r"^[ \t]+allow_implicit_invocation: *false\b", re.M | re.I)
+_ONLY_WHEN_NAMED = re.compile(
+    r"""(?:^[^\S\n]|^policy: ?\{)[^\w#\n]*allow_implicit_invocation[^\w#\n]+(?:false|no|off)\b""", re.M | re.I
+)
 _INTRODUCTION = (
     "These skills are installed. Each is a file of instructions for one kind of task. If the user names one, or the "
     "task fits its description, read its file before you begin, and follow it. Paths in it start from its folder."

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from moorage.config.guarded import anything, read_guarded
+from moorage.config.jsonc import saved_json
 from moorage.config.rewrite import rewrite
-from moorage.config.text import decode_text
 from moorage.domain.errors import ConfigError
 from moorage.wire.codec import decode, encode
 
@@ -31,7 +31,7 @@ class Trusted(msgspec.Struct, frozen=True):
 def read_trusted(home: Path) -> list[Trusted]:
     path = home / FILE_NAME
     try:
-        return decode(decode_text(read_guarded(path, _MOST_BYTES, anything)).strip() or "[]", list[Trusted])
+        return decode(saved_json(read_guarded(path, _MOST_BYTES, anything)) or "[]", list[Trusted])
     except (FileNotFoundError, NotADirectoryError):
         return []
     except (OSError, ValueError) as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from moorage.config.jsonc import saved_json
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 
@@ -25,7 +26,7 @@ class HubAccess:
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:
-            self._stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored)
         except (OSError, ValueError):
             self._stored = _Stored()
         self.lender: ClientContext | None = None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from moorage.config.jsonc import saved_json
 from moorage.domain.settings import ClientContext
 
 FILE = "pages.json"
@@ -29,7 +30,7 @@ class Passes:
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:
-            self._stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored)
         except (OSError, ValueError):
             self._stored = _Stored()
         self._codes: dict[str, tuple[float, ClientContext]] = {}
