@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONDA_PACKAGES := nodejs=22 openssh tmux $(if $(filter Linux,$(shell uname -s)),'llama.cpp=*=cpu*' bubblewrap,llama.cpp)
 
-.PHONY: install demo test lint interop bench-hub chromium clean
+.PHONY: install demo test lint fuzz interop bench-hub chromium clean
 
 install: .venv/.core
 	@echo "Installed. The command is $(BIN)/moorage"
@@ -27,6 +27,9 @@ interop: chromium .venv/.browser .venv/.dev .venv/.demo .interop/.conda .interop
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
 
+fuzz: .venv/.fuzz
+	PYTHONPATH=tests $(BIN)/python -m fuzz.run --seconds $(or $(SECONDS),30) $(TARGETS)
+
 chromium:
 	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { \
 		echo "make interop needs Chromium, for the web page. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \
@@ -40,7 +43,7 @@ clean:
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	@touch $@
 
-.venv/.dev .venv/.demo .venv/.browser: .venv/.%: .venv/.core
+.venv/.dev .venv/.demo .venv/.browser .venv/.fuzz: .venv/.%: .venv/.core
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
 	@touch $@
 
