@@ -1,5 +1,6 @@
 """The page at /metrics."""
 
+import asyncio
 import collections
 from collections.abc import Iterator
 from itertools import accumulate
@@ -33,6 +34,7 @@ class _Reading(Collector):
         daemon = self._status.daemon
         yield GaugeMetricFamily(_PREFIX + "threads_loaded", "Threads in memory.", daemon.threads)
         yield GaugeMetricFamily(_PREFIX + "turns_running", "Turns under way.", daemon.turns)
+        yield GaugeMetricFamily(_PREFIX + "tasks", "The daemon's asyncio tasks.", len(asyncio.all_tasks()))
         rows = self._status.servers
         for name, text, values in (
             ("processes", "Running server processes.", [row.pid is not None for row in rows]),
