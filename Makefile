@@ -24,6 +24,14 @@ interop: chromium .venv/.browser .venv/.dev .venv/.demo .interop/.conda .interop
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
 
+.PHONY: bench bench-growth
+
+bench: .venv/.dev .venv/.demo .interop/.conda .interop/.node
+	@$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
+
+bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
+	@$(BIN)/python benchmarks/growth.py
+
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
 

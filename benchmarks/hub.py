@@ -20,10 +20,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from processes import INTEROP, MOORAGE, NODE_MODULES, PATH, family, kill, megabytes
 
-INTEROP = Path(__file__).resolve().parents[1] / ".interop"
-MOORAGE = str(Path(sys.executable).with_name("moorage"))
-SERVER = str(INTEROP / "node_modules" / ".bin" / "mcp-server-everything")
+SERVER = str(NODE_MODULES / ".bin" / "mcp-server-everything")
 PEERS = INTEROP / "hub-peers" / "bin"
 WARM_UP_CALLS = 200
 CALLS_IN_A_ROW = 10
@@ -75,20 +74,14 @@ class Contender:
     times: list[float] = field(default_factory=list)
 
     def start(self, *command: object) -> "subprocess.Popen[bytes]":
-        path = f"{INTEROP / 'conda' / 'bin'}{os.pathsep}{os.environ['PATH']}"
-        env = {"PATH": path, "HOME": str(self.home), "MOORAGE_HOME": str(self.home / "moorage"), "LANG": "C.UTF-8"}
+        env = {"PATH": PATH, "HOME": str(self.home), "MOORAGE_HOME": str(self.home / "moorage"), "LANG": "C.UTF-8"}
         with open(self.home / "stderr", "ab") as log:
             words, pipe = list(map(str, command)), subprocess.PIPE
             self.started.append(subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, env=env, cwd=self.home))
         return self.started[-1]
 
     def processes(self) -> set[psutil.Process]:
-        """What was started, moorage's daemon, which detaches itself, and all of their descendants."""
-        pids = [each.pid for each in self.started if each.poll() is None]
-        with suppress(FileNotFoundError):
-            pids.append(json.loads((self.home / "moorage" / "daemon.json").read_text())["pid"])
-        roots = list(map(psutil.Process, pids))
-        return {*roots, *(child for root in roots for child in root.children(recursive=True))}
+        return family((each.pid for each in self.started if each.poll() is None), self.home / "moorage")
 
 
 def direct(contender: Contender) -> list[object]:
@@ -150,9 +143,7 @@ def running(name: str) -> Iterator[Contender]:
             raise
         finally:
             processes = contender.processes()
-            for process in processes:
-                with suppress(psutil.Error):
-                    process.kill()
+            kill(processes)
             psutil.wait_procs(processes, timeout=1)
 
 
@@ -166,7 +157,7 @@ def measure(contenders: list[Contender], rounds: int) -> None:
 
 
 def row(contender: Contender, baseline: float) -> str:
-    sizes = {each: each.memory_full_info().pss / 1e6 for each in contender.processes()}
+    sizes = {each: megabytes([each]) for each in contender.processes()}
     servers = [size for each, size in sizes.items() if SERVER in each.cmdline()[1:2]]
     median, total = statistics.median(contender.times), sum(sizes.values())
     times = (median, median - baseline, statistics.quantiles(contender.times, n=20)[-1])

@@ -1,0 +1,132 @@
+"""Listing among many stored threads, and resuming a long one, while another client carries on."""
+
+import asyncio
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from pathlib import Path
+from statistics import median
+
+import msgspec
+from clients import Json
+from msgspec.structs import replace
+from report import counted, show_progress, table, verdict
+from scenarios import ECHO, timed
+from world import World, small_server
+
+from moorage.domain.events import Record, TurnStarted
+from moorage.domain.ids import new_id, now_ms
+from moorage.domain.state import fold, summarise
+from moorage.store.sqlite import SqliteStore
+
+TARGET_MS = 200
+_HEADINGS = ["Median, ms", "Longest, ms", "Another client's longest wait, ms", "Target, ms", "Holds"]
+_REPEATS = 3
+_BATCH = 2000
+_WORKSPACES = 500
+_ITEMS_IN_A_TURN = 3
+_ANSWER = {"say": "An answer of ordinary length has a few sentences like this one. " * 5}
+_IDS = re.compile(rb"[0-9a-f]{8}-[0-9a-f-]{27}|(?:call|fc|msg)_\d+")
+
+Request = Callable[[], Awaitable[Json]]
+
+
+async def listing(world: World, size: int) -> str:
+    """One thread in a thousand is archived, and each workspace has as many as the next."""
+    app = await world.app()
+    sample = await app.thread(world.workspace)
+    await app.turn(sample, _ANSWER)
+    async with _store(world) as store:
+        records, oldest = await store.read(sample), now_ms() - size * 60_000
+        summary = summarise(fold(sample, records))
+
+        def create(number: int) -> Awaitable[int]:
+            at_ms, text = oldest + number * 60_000, f"Find out why test {number} fails, and fix it"
+            own = {"id": new_id(), "cwd": f"/projects/{number % _WORKSPACES}", "is_archived": number % 1000 == 1}
+            return store.create(replace(summary, preview=text, created_ms=at_ms, updated_ms=at_ms, **own), records)
+
+        show_progress(f"listing: storing {size:,} threads")
+        for first in counted(range(0, size, _BATCH)):
+            await asyncio.gather(*map(create, range(first, min(first + _BATCH, size))))
+    viewer, page = await world.viewer(), partial(app.call, "thread/list")
+    deep = (await page(limit=min(size // 2, 100), sortDirection="asc"))["nextCursor"]
+    assert (await page(cursor=deep))["data"] and (await page(cwd="/projects/0"))["data"]
+    requests: dict[str, Request] = {
+        "`thread/list`, the first page": page,
+        "a page near the end": partial(page, cursor=deep),
+        "by `cwd`": partial(page, cwd="/projects/0"),
+        "by a `cwd` that has none": partial(page, cwd="/elsewhere"),
+        "archived": partial(page, archived=True),
+        "a search that finds nothing": partial(page, searchTerm="no such words"),
+        "`session.list`, the first page": partial(viewer.call, "session.list"),
+        "`session.list`, a search that finds nothing": partial(viewer.call, "session.list", search="no such words"),
+    }
+    return await _time(world, f"Among {size:,} threads", {name: [each] * _REPEATS for name, each in requests.items()})
+
+
+async def resuming(world: World, size: int) -> str:
+    """Each request gets a thread of its own, which is not loaded."""
+    world.configure({"one": small_server()})
+    app = await world.app()
+    sample = await app.thread(world.workspace)
+    for _ in range(2):
+        await app.turn(sample, ECHO, _ANSWER)
+    show_progress(f"resuming: storing threads of {size:,} items")
+    async with _store(world) as store:
+        records = _lengthened(await store.read(sample), turns := -(-size // _ITEMS_IN_A_TURN))
+        summary, ids = summarise(fold(sample, records)), [new_id() for _ in range(2 * _REPEATS)]
+        for each in ids:
+            await store.create(replace(summary, id=each), records)
+    viewer = await world.viewer()
+
+    async def with_turns(thread: str) -> None:
+        assert len((await app.call("thread/resume", threadId=thread))["thread"]["turns"]) == turns
+
+    async def with_messages(session: str) -> None:
+        assert len((await viewer.call("session.resume", session_id=session))["messages"]) >= size
+
+    requests = {
+        "`thread/resume`, with its turns": [partial(with_turns, each) for each in ids[:_REPEATS]],
+        "`session.resume`, with its messages": [partial(with_messages, each) for each in ids[_REPEATS:]],
+    }
+    return await _time(world, f"A thread of {size:,} items", requests)
+
+
+def _lengthened(records: list[Record], turns: int) -> list[Record]:
+    """Of a log of two turns: the second is repeated, with new ids."""
+    second = [place for place, each in enumerate(records) if isinstance(each.event, TurnStarted)][1]
+    text, longer = msgspec.json.encode(records[second:]), records[:second]
+    for _ in range(turns - 1):
+        fresh = cache(lambda _: new_id().encode())
+        longer += msgspec.json.decode(_IDS.sub(lambda found, fresh=fresh: fresh(found[0]), text), type=list[Record])
+    return [replace(each, seq=seq) for seq, each in enumerate(longer, 1)]
+
+
+@asynccontextmanager
+async def _store(world: World) -> AsyncIterator[SqliteStore]:
+    store = SqliteStore(world.home, world.home / "run")
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+async def _time(world: World, subject: str, requests: dict[str, list[Request]]) -> str:
+    bystander = await world.start(sys.executable, str(Path(__file__).with_name("bystander.py")))
+
+    async def longest_wait() -> float:
+        bystander.stdin.write(b"\n")
+        return float(await bystander.stdout.readline())
+
+    rows = []
+    for name, tries in requests.items():
+        times: list[float] = []
+        await longest_wait()
+        for request in tries:
+            with timed(times):
+                await request()
+            await asyncio.sleep(0.02)  # so that one wait cannot span two tries
+        rows.append([name, median(times), max(times), await longest_wait(), *verdict(median(times), TARGET_MS)])
+    return table([subject, *_HEADINGS], rows)

@@ -1,0 +1,93 @@
+"""A Responses API on loopback that answers at once, and does what the prompt's script says.
+
+Unlike `moorage.testing.ScriptedModel`, it keeps no requests, and finds a tool under either host's name for it. Steps:
+
+    {"say": TEXT, "chunks": N}        a final message, of TEXT N times
+    {"shell": COMMAND}                a call of the host's shell tool
+    {"tool": NAME, "arguments": {}}   a call of the tool whose name ends with NAME
+"""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+_MARK = "SCRIPT "
+_serial = count()
+
+Step = Json = dict[str, Any]
+
+
+def script(*steps: Step) -> str:
+    return _MARK + json.dumps(steps)
+
+
+async def serve() -> asyncio.Server:
+    return await asyncio.start_server(_answer, "127.0.0.1", 0, backlog=1024)
+
+
+async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(ConnectionError, asyncio.IncompleteReadError):
+        start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")
+        headers = dict(line.lower().split(": ", 1) for line in lines if line)
+        body = await reader.readexactly(int(headers.get("content-length", 0)))
+        if start.startswith("POST /v1/responses "):
+            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
+            for event in _events(json.loads(body)):
+                writer.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+                await writer.drain()
+        else:
+            writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+    writer.close()
+
+
+def _events(request: Json) -> Iterator[Json]:
+    step, response = _current_step(request), {"id": f"resp_{next(_serial)}"}
+    yield {"type": "response.created", "response": response}
+    if "say" in step:
+        item = {"type": "message", "id": f"msg_{next(_serial)}", "role": "assistant", "content": []}
+        yield {"type": "response.output_item.added", "output_index": 0, "item": item}
+        where, chunks = {"item_id": item["id"], "output_index": 0, "content_index": 0}, step.get("chunks", 1)
+        for _ in range(chunks):
+            yield {"type": "response.output_text.delta", **where, "delta": step["say"]}
+        item = item | {"content": [{"type": "output_text", "text": step["say"] * chunks}]}
+    else:
+        item = _call(step, dict(_offered(request)))
+    yield {"type": "response.output_item.done", "output_index": 0, "item": item}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    yield {"type": "response.completed", "response": response | {"usage": usage}}
+
+
+def _current_step(request: Json) -> Step:
+    """Each tool output since the prompt is a step taken."""
+    taken = 0
+    for item in reversed(request["input"]):
+        taken += item.get("type", "").endswith("_call_output")
+        content = item["content"] if item.get("role") == "user" else []
+        for text in [content] if isinstance(content, str) else (part.get("text", "") for part in content):
+            if text.startswith(_MARK):
+                return (json.loads(text.removeprefix(_MARK))[taken:] or [{"say": "done"}])[0]
+    raise ValueError("the prompt has no script")
+
+
+def _offered(request: Json) -> Iterator[tuple[str, Json]]:
+    """Each tool's name, and the fields by which a call names it."""
+    for tool in request["tools"]:
+        if tool["type"] == "namespace":
+            yield from ((each["name"], {"name": each["name"], "namespace": tool["name"]}) for each in tool["tools"])
+        elif "name" in tool:
+            yield tool["name"], {"name": tool["name"]}
+
+
+def _call(step: Step, tools: dict[str, Json]) -> Json:
+    if "shell" in step:
+        name, key = ("shell_command", "command") if "shell_command" in tools else ("exec_command", "cmd")
+        arguments = {key: step["shell"]}
+    else:
+        name = next(each for each in tools if each.endswith(step["tool"]))
+        arguments = step.get("arguments", {})
+    number = next(_serial)
+    call = {"type": "function_call", "id": f"fc_{number}", "call_id": f"call_{number}"}
+    return call | tools[name] | {"arguments": json.dumps(arguments)}

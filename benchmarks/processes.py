@@ -1,0 +1,48 @@
+"""Where the programs under measurement are, and which processes belong to one of them."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+INTEROP = ROOT / ".interop"
+NODE_MODULES = INTEROP / "node_modules"
+MOORAGE = str(Path(sys.executable).with_name("moorage"))
+PATH = f"{INTEROP / 'conda' / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def family(started: Iterable[int], moorage_home: Path) -> set[psutil.Process]:
+    """What was started, moorage's daemon, which detaches itself, and all of their descendants."""
+    pids = list(started)
+    with suppress(FileNotFoundError):
+        pids.append(json.loads((moorage_home / "daemon.json").read_text())["pid"])
+    return with_descendants(pids)
+
+
+def with_descendants(pids: Iterable[int]) -> set[psutil.Process]:
+    found = set()
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            root = psutil.Process(pid)
+            found |= {root, *root.children(recursive=True)}
+    return found
+
+
+def megabytes(processes: Iterable[psutil.Process]) -> float:
+    """Proportional set size, which counts a shared page once."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / 1e6
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
