@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from moorage.cli.adopt_diff import diff_lines
 from moorage.cli.consent import agrees, show
+from moorage.cli.progress import Progress
 from moorage.cli.terminal import remark
 from moorage.config.agents.backups import Backups
 from moorage.config.agents.entries import AgentEntry, is_toml, read_agent_file
@@ -41,18 +42,20 @@ def run(options: Namespace) -> int:
     if options.undo and not options.agents and not options.file:
         places = distinct([*places, *map(Place, backups.files())])
     plans, failures = [], 0
-    for place in places:
-        try:
-            plan = _undoing(place, backups) if options.undo else _adopting(place, home)
-        except ConfigError as error:
-            remark(f"moorage: {error} It is left as it is.")
-            failures += 1
-            continue
-        if plan.shown.changes:
-            show(*diff_lines(place, plan.shown.changes), "")
-            plans.append(plan)
-        for note in plan.shown.notes:
-            remark(f"{place.path}: {note}")
+    with Progress("Reading the agents' files") as progress:
+        for done, place in enumerate(places):
+            progress.update(done=done, total=len(places))
+            try:
+                plan = _undoing(place, backups) if options.undo else _adopting(place, home)
+            except ConfigError as error:
+                remark(f"moorage: {error} It is left as it is.")
+                failures += 1
+                continue
+            if plan.shown.changes:
+                show(*diff_lines(place, plan.shown.changes), "")
+                plans.append(plan)
+            for note in plan.shown.notes:
+                remark(f"{place.path}: {note}")
     if not plans:
         if not failures:
             show(_why_nothing(places, options.undo))

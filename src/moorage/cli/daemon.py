@@ -7,6 +7,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from moorage import home as files
+from moorage.cli.progress import Progress
 from moorage.client import launch, link
 from moorage.domain.errors import DaemonError
 
@@ -20,9 +21,11 @@ def run(options: Namespace) -> int:
         launch.run_in_foreground(home)
         raise DaemonError(f"A daemon is already running in {home}. Run `moorage daemon stop` first.")
     if options.action == "stop":
-        return _stop(home)
+        with Progress("Waiting for the daemon to end its turns and servers"):
+            return _stop(home)
     if options.action == "start":
-        link.connect(home, link.Caller("stay", options.profile, options.overrides)).close()
+        with Progress("Starting the daemon"):
+            link.connect(home, link.Caller("stay", options.profile, options.overrides)).close()
     elif link.connect_if_running(home, link.Caller("look")) is None:
         print(f"No daemon is running in {home}.")
         return NOT_RUNNING

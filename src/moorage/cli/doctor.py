@@ -13,6 +13,7 @@ from moorage import home as files
 from moorage.cli.converse import converse
 from moorage.cli.doctor_trials import Finding, try_model, try_sandbox
 from moorage.cli.mcp_client import withheld_tools
+from moorage.cli.progress import Progress
 from moorage.cli.settings import read_config
 from moorage.cli.terminal import harmless
 from moorage.client.conversation import Conversation, Message
@@ -26,11 +27,12 @@ _CREDENTIALS = {"oAuth": ", logged in", "bearerToken": ", with a configured toke
 
 def run(options: Namespace) -> int:
     findings = []
-    for finding in _examine(options):
-        findings.append(finding)
-        if not options.json:
-            message = finding.message.replace("\n", "\n" + " " * 9)
-            print(harmless(f"{finding.status:<8} {finding.subject}: {message}"), flush=True)
+    with Progress("Reaching the daemon") as progress:
+        for finding in _examine(options, progress):
+            findings.append(finding)
+            if not options.json:
+                message = finding.message.replace("\n", "\n" + " " * 9)
+                print(harmless(f"{finding.status:<8} {finding.subject}: {message}"), flush=True)
     failed, warned = (sum(each.status == status for each in findings) for status in ("failed", "warning"))
     if options.json:
         print(json.dumps({"ok": not failed, "checks": [each._asdict() for each in findings]}, indent=2))
@@ -39,7 +41,7 @@ def run(options: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _examine(options: Namespace) -> Iterator[Finding]:
+def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
     home, config, conversation = Path(files.find_home()), None, None
     yield (housing := _home(home))
     try:
@@ -63,12 +65,14 @@ def _examine(options: Namespace) -> Iterator[Finding]:
                 yield Finding("daemon", "failed", str(error))
         servers = list(config.servers.values()) if config else []
         checks = _begin_checks(conversation, servers) if conversation else {}
+        progress.update("Waiting for the model")
         yield try_model(config, home) if config else Finding("model", "skipped", "It needs the configuration.")
+        progress.update("Trying the sandbox")
         yield from try_sandbox(config, home)
         if not (config and conversation):
             yield Finding("servers", "skipped", f"They need {'a daemon' if config else 'the configuration'}.")
         elif servers:
-            yield from _servers(conversation, servers, checks)
+            yield from _servers(conversation, servers, checks, progress)
         else:
             yield Finding("servers", "ok", "None is configured. `moorage mcp add` adds one.")
 
@@ -104,7 +108,9 @@ def _begin_checks(conversation: Conversation, servers: list[ServerDefinition]) -
     return {conversation.begin("moorage/mcp/check", {"server": name}): name for name in names}
 
 
-def _servers(conversation: Conversation, servers: list[ServerDefinition], checks: dict[int, str]) -> Iterator[Finding]:
+def _servers(
+    conversation: Conversation, servers: list[ServerDefinition], checks: dict[int, str], progress: Progress
+) -> Iterator[Finding]:
     problems: dict[str, list[str]] = {}
     for server in servers:
         if server.problem:
@@ -114,9 +120,12 @@ def _servers(conversation: Conversation, servers: list[ServerDefinition], checks
     for problem, names in problems.items():
         # Leaving a repository untrusted is a choice, and no fault.
         yield Finding(f"server {', '.join(names)}", "warning" if "`moorage trust`" in problem else "failed", problem)
-    definitions = {server.name: server for server in servers}
+    definitions, total = {server.name: server for server in servers}, len(checks)
     try:
         while checks:
+            progress.update(
+                f"Checking servers, now {next(iter(checks.values()))}", done=total - len(checks), total=total
+            )
             message = conversation.receive()
             if "method" not in message:
                 yield from _checked(definitions[checks.pop(message["id"])], message)

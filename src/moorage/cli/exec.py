@@ -14,6 +14,7 @@ from moorage.cli.exec_json import JsonPrinter
 from moorage.cli.exec_text import TextPrinter
 from moorage.cli.exec_thread import Choice, add_overrides, choose_thread, names_a_thread, open_thread
 from moorage.cli.in_process import in_process
+from moorage.cli.progress import Progress
 from moorage.cli.reach import reach_daemon
 from moorage.cli.terminal import remark
 from moorage.client.conversation import Conversation, Message
@@ -50,6 +51,7 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
         choice = choose_thread(conversation, options) if is_named else Choice("thread/start", None, options.prompt)
         if is_named:
             prompt = read_prompt(choice.words, adds_stdin=choice.words is options.prompt)
+        progress = stack.enter_context(Progress("Opening the thread"))
         with _showing_typos(conversation):
             opened, policy = open_thread(conversation, choice, options)
             params = {"threadId": opened["thread"]["id"]}
@@ -63,7 +65,7 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
         printer.begin(opened["thread"])
         for warning in filter(None, [choice.warning, *_unhonoured(options, policy)]):
             printer.show("warning", {"message": warning})
-        status, last_message = _follow(conversation, opened["thread"]["id"], begun["turn"]["id"], printer)
+        status, last_message = _follow(conversation, opened["thread"]["id"], begun["turn"]["id"], printer, progress)
         if keep and status == "completed":
             if os.path.isfile(options.output_last_message) and not os.path.sameopenfile(keep.fileno(), 1):
                 keep.truncate(0)
@@ -71,11 +73,15 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
         return status
 
 
-def _follow(conversation: Conversation, thread_id: str, turn_id: str, printer: Printer) -> tuple[str, str]:
+def _follow(
+    conversation: Conversation, thread_id: str, turn_id: str, printer: Printer, progress: Progress
+) -> tuple[str, str]:
     """How the turn ended, and its last message."""
     open_items: dict[str, Message] = {}
     last_message = ""
+    starting: set[str] = set()
     while True:
+        progress.update(_awaited(open_items, starting))
         try:
             message = conversation.receive()
         except DaemonError as error:
@@ -93,11 +99,22 @@ def _follow(conversation: Conversation, thread_id: str, turn_id: str, printer: P
         elif method == "item/completed":
             open_items.pop(params["item"]["id"], None)
             last_message = params["item"]["text"] if params["item"]["type"] == "agentMessage" else last_message
+        elif method == "mcpServer/startupStatus/updated":
+            (starting.add if params["status"] == "starting" else starting.discard)(params["name"])
         elif method == "turn/completed" and params["turn"]["id"] != turn_id:
             continue
         printer.show(method, params)
         if method == "turn/completed":
             return params["turn"]["status"], last_message
+
+
+def _awaited(open_items: dict[str, Message], starting: set[str]) -> str:
+    for item in open_items.values():
+        if item["type"] == "mcpToolCall":
+            return f"Waiting for {item['server']}.{item['tool']}"
+        if item["type"] == "commandExecution":
+            return "Working, with a command running"
+    return f"Working, with MCP servers starting: {', '.join(sorted(starting))}" if starting else "Waiting for the model"
 
 
 def _review_target(options: Namespace) -> Message | None:

@@ -8,6 +8,7 @@ from functools import partial
 
 from moorage.cli.converse import converse
 from moorage.cli.forms import answer_server
+from moorage.cli.progress import Progress
 from moorage.cli.settings import read_config
 from moorage.cli.terminal import one_line, remark
 from moorage.client.conversation import Conversation, Message
@@ -62,7 +63,8 @@ class Server:
 @contextmanager
 def reach_server(options: Namespace) -> Iterator[Server]:
     definition = find_server(options)
-    with converse(options, "moorage-mcp", no_daemon=options.no_daemon) as conversation:
+    waiting = Progress(f"Waiting for MCP server '{definition.name}'")
+    with waiting, converse(options, "moorage-mcp", no_daemon=options.no_daemon) as conversation:
         yield Server(conversation, definition)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from moorage.auth.logins import Logins, PendingLogin
 from moorage.cli.browser import open_browser
+from moorage.cli.progress import Progress
 from moorage.cli.settings import read_config
 from moorage.cli.terminal import harmless, remark
 from moorage.client import link
@@ -47,7 +48,10 @@ def logout(options: Namespace) -> int:
 async def _log_in(home: Path, server: ServerDefinition, options: Namespace) -> None:
     async with _logins(home) as logins:
         scopes = (options.scopes or "").replace(",", " ").split()
-        pending = await logins.begin(server, dict(os.environ), scopes=scopes, timeout=_WAIT_SECONDS, cwd=os.getcwd())
+        with Progress(f"Asking '{server.name}' how to log in"):
+            pending = await logins.begin(
+                server, dict(os.environ), scopes=scopes, timeout=_WAIT_SECONDS, cwd=os.getcwd()
+            )
         is_opened = not options.no_browser and open_browser(pending.url)
         remark("A browser is opening. If it does not, go to:" if is_opened else "Open this address in a browser:")
         print(harmless(pending.url), flush=True)
@@ -63,7 +67,8 @@ async def _log_in(home: Path, server: ServerDefinition, options: Namespace) -> N
 async def _log_out(home: Path, name: str, servers: Mapping[str, ServerDefinition]) -> None:
     server = servers.get(name) or ServerDefinition(name=name)  # tokens should not outlive an entry that was removed
     async with _logins(home) as logins:
-        outcomes = await logins.log_out(server, dict(os.environ), os.getcwd())
+        with Progress(f"Logging out of '{name}'"):
+            outcomes = await logins.log_out(server, dict(os.environ), os.getcwd())
     if not outcomes and name not in servers:
         raise _unknown(name, servers)
     if not outcomes:

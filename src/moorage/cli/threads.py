@@ -11,6 +11,7 @@ from argparse import Namespace
 from typing import NamedTuple
 
 from moorage.cli.keyboard import choose, forget_keys, is_attended
+from moorage.cli.progress import Progress
 from moorage.cli.terminal import harmless, one_line, remark, table
 from moorage.cli.threads_export import as_markdown, messages
 from moorage.cli.threads_find import find, from_home, listed, reached, reason, short_id, state, title
@@ -34,15 +35,19 @@ class _Row(NamedTuple):
 def run(options: Namespace) -> int:
     """Reading is apart from printing and asking, so that a slow pager holds nothing open and Ctrl-C works."""
     if options.action in ("show", "export"):
-        _write(asyncio.run(_read(options)), options)
+        with Progress("Reading the thread"):
+            thread = asyncio.run(_read(options))
+        _write(thread, options)
     elif options.action in ("archive", "unarchive", "delete"):
         return _put_away(options)
     else:
-        _print_rows(asyncio.run(_rows(options)), options)
+        with Progress("Listing threads") as progress:
+            rows = asyncio.run(_rows(options, progress))
+        _print_rows(rows, options)
     return 0
 
 
-async def _rows(options: Namespace) -> list[_Row]:
+async def _rows(options: Namespace, progress: Progress) -> list[_Row]:
     """One more than the limit, if there are more."""
     is_search, cwd = options.action == "search", os.getcwd() if options.here else None
     words = [_folded(word) for word in options.words if word.strip()] if is_search else []
@@ -56,6 +61,7 @@ async def _rows(options: Namespace) -> list[_Row]:
             return rows
         found: list[_Row] = []
         for start in range(0, len(rows), _READ_AT_ONCE):
+            progress.update("Searching threads", done=start, total=len(rows))
             batch = (_matched(server, row, words) for row in rows[start : start + _READ_AT_ONCE])
             found += filter(None, await asyncio.gather(*batch))
             if 0 < options.limit < len(found):
@@ -157,14 +163,16 @@ def _put_away(options: Namespace) -> int:
             rows = [_Row(*await find(server, given)) for given in options.threads]
             return list({row.thread.id: row for row in rows}.values())
 
-    async def carry_out() -> None:
+    async def carry_out(progress: Progress) -> None:
         async with reached(options) as server:
-            for row in rows:
+            for done, row in enumerate(rows):
+                progress.update(done=done, total=len(rows))
                 if options.action == "delete" or row.is_archived != (options.action == "archive"):
                     await server.request(f"thread/{options.action}", {"threadId": row.thread.id})
                 print(f"{options.action.capitalize()}d {short_id(row.thread.id)}: {one_line(title(row.thread), 60)}")
 
-    rows = asyncio.run(look_up())
+    with Progress("Finding the threads"):
+        rows = asyncio.run(look_up())
     if options.action == "delete" and not options.yes:
         if not is_attended():
             raise InvalidInputError("There is no terminal to ask on, so nothing was deleted. Add --yes.")
@@ -172,5 +180,6 @@ def _put_away(options: Namespace) -> int:
         forget_keys()
         if choose({"y": "delete for good", "n": "keep"}, lambda: False) != "y":
             return 1
-    asyncio.run(carry_out())
+    with Progress(f"{options.action.capitalize().removesuffix('e')}ing threads") as progress:
+        asyncio.run(carry_out(progress))
     return 0
