@@ -3,10 +3,10 @@
 from argparse import SUPPRESS, ArgumentParser
 
 
-def describe_adopt(parser: ArgumentParser) -> None:
+def add_options(_: str, parser: ArgumentParser, __: object) -> None:
     _add_sources(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="write without being asked")
-    parser.add_argument("--undo", action="store_true", help="unwrap the entries, and keep edits made since")
+    parser.add_argument("--undo", action="store_true", help="put the entries back, and keep edits made since")
 
 
 def describe_import(parser: ArgumentParser) -> None:
@@ -22,5 +22,7 @@ def _add_sources(parser: ArgumentParser) -> None:
         metavar="AGENT",
         help="claude-code, claude-desktop, codex, cursor, vscode, gemini, zed or opencode; the default is all",
     )
-    parser.add_argument("--file", action="append", default=[], metavar="PATH", help="use this file; may be repeated")
+    parser.add_argument(
+        "--file", action="append", default=[], metavar="PATH", help="an agent's configuration file; may be repeated"
+    )
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")

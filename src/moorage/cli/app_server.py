@@ -1,13 +1,15 @@
 """`moorage app-server`."""
 
-from argparse import Namespace
-
 from moorage.cli.stdio import serve_stdio
 from moorage.client.link import Caller
 from moorage.domain.errors import InvalidInputError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
 
-def run(options: Namespace) -> int:
+
+def run(options: "Namespace") -> int:
     if options.listen != "stdio://":
         from moorage.cli.listener.main import listen  # with aiohttp, which a stdio client never loads
 

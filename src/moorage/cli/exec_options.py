@@ -33,13 +33,21 @@ class _Refuse(Action):
         parser.exit(2, f"moorage: {flag} is not supported. {_REFUSED[flag]}\n")
 
 
-def add_options(parser: ArgumentParser) -> None:
+def add_options(_: str, parser: ArgumentParser, __: object) -> None:
     parser.usage, add = _USAGE, parser.add_argument
     add("prompt", nargs="*", metavar="PROMPT", help="what to do; with none, or -, it is read from stdin")
     add("--json", "--experimental-json", action="store_true", help="print events as JSON lines")
     add("-o", "--output-last-message", metavar="FILE", type=_from_here, help="also write the last message there")
     add("--output-schema", metavar="FILE", type=_from_here, help="a JSON Schema for the last message")
-    add("-i", "--image", metavar="FILE", type=_images, action="extend", default=[], help="attach an image")
+    add(
+        "-i",
+        "--image",
+        metavar="FILE",
+        type=_images,
+        action="extend",
+        default=[],
+        help="attach an image; may be repeated",
+    )
     add("--add-dir", metavar="DIR", action="append", default=[], help="let commands write there too")
     add("--ephemeral", action="store_true", help="do not store the thread")
     add("--oss", action="store_true", help="use a model on this machine")
@@ -50,15 +58,15 @@ def add_options(parser: ArgumentParser) -> None:
     bypass = "--dangerously-bypass-approvals-and-sandbox"
     add(bypass, "--yolo", dest="bypass", action="store_true", help="the same as -s danger-full-access -a never")
 
-    add = parser.add_argument_group("resume").add_argument
+    add = parser.add_argument_group("with resume").add_argument
     add("--last", action="store_true", help="the thread of this directory that was used last")
     add("--all", action="store_true", help="with --last: of any directory")
-    review = parser.add_argument_group("review")
+    review = parser.add_argument_group("with review")
     add = review.add_mutually_exclusive_group().add_argument
     add("--uncommitted", action="store_true", help="the staged, unstaged and untracked changes")
     add("--base", metavar="BRANCH", help="the changes since this branch")
     add("--commit", metavar="SHA", help="the changes of this commit")
-    review.add_argument("--title", help="the title of that commit")
+    review.add_argument("--title", metavar="TEXT", help="the title of that commit")
 
     add = parser.add_argument
     add("-V", "--version", action="version", version=f"moorage {__version__}", help=SUPPRESS)

@@ -1,13 +1,15 @@
 """`moorage hub`."""
 
-from argparse import Namespace
-
 from moorage.cli.stdio import serve_stdio
 from moorage.client.link import Caller
 from moorage.domain.errors import InvalidInputError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
 
-def run(options: Namespace) -> int:
+
+def run(options: "Namespace") -> int:
     command: list[str] | None = options.wrapped
     if command is not None and (not command or options.server):
         raise InvalidInputError("Give either a server's name, or its command after --: moorage hub -- COMMAND ARGS...")

@@ -3,9 +3,8 @@
 import os
 import sys
 
+from moorage.cli.quick import parse_quickly
 from moorage.domain.errors import MoorageError
-
-_STDIO_FRONTS = ("app-server", "mcp-server", "acp")
 
 
 def _fill_closed_stdio() -> None:
@@ -17,24 +16,21 @@ def _fill_closed_stdio() -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    if len(arguments) == 1 and arguments[0] in _STDIO_FRONTS:  # with nothing to parse, the parser need not load
-        from moorage.cli.stdio import serve_stdio
-        from moorage.client.link import Caller
+    if arguments[:1] == ["__complete"]:  # which the scripts of `moorage completion` run
+        from moorage.cli.completion import answer
 
-        return serve_stdio(Caller(arguments[0]))
+        return answer(arguments[-1])
+    if (options := parse_quickly(arguments)) is None:
+        from moorage.cli.arguments import parse
 
-    from importlib import import_module
-
-    from moorage.cli.arguments import parse
-
-    options = parse(arguments)
+        options = parse(arguments)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     if getattr(options, "strict_config", False):
         from moorage.cli.settings import read_config
 
         read_config(options).refuse_unknown_keys()
-    code: int = import_module(f"moorage.cli.{options.command.replace('-', '_')}").run(options)
+    code: int = __import__(f"moorage.cli.{options.command.replace('-', '_')}", fromlist=["run"]).run(options)
     return code
 
 

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage.cli.adopt_options import describe_import
+from moorage.cli.parser import Parser
 
 
-def add_actions(parser: ArgumentParser, add_shared: Callable[[ArgumentParser], None]) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+def add_options(_: str, parser: Parser, add_shared: Callable[[Parser], None]) -> None:
+    actions = parser.add_actions(required=True)
 
     def action(name: str, text: str, *, named: bool = True, json: bool = False) -> ArgumentParser:
-        added = actions.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        added = actions.add_parser(name, help=text, description=text)
         add_shared(added)
         if named:
-            added.add_argument("name", metavar="NAME", help="the server")
+            added.add_argument("name", metavar="NAME", help="the server, as `moorage mcp list` shows it")
         if json:
             added.add_argument("--json", action="store_true", help="print JSON")
         return added
@@ -25,7 +26,9 @@ def add_actions(parser: ArgumentParser, add_shared: Callable[[ArgumentParser], N
     action("list", "show the configured servers", named=False, json=True)
     action("tools", "show a server's tools", json=True)
     call = action("call", "call a server's tool, read a resource or get a prompt", json=True)
-    call.add_argument("words", nargs="*", metavar="TOOL ARGUMENTS", help="arguments are KEY=VALUE, or one JSON object")
+    call.usage = "%(prog)s [OPTIONS] NAME (TOOL [ARGUMENTS] | --resource URI | --prompt NAME [ARGUMENTS])"
+    text = "the arguments are KEY=VALUE pairs, one JSON object, or - for one on stdin"
+    call.add_argument("words", nargs="*", metavar="TOOL ARGUMENTS", help=text)
     instead = call.add_mutually_exclusive_group()
     instead.add_argument("--resource", metavar="URI", help="read this resource instead")
     instead.add_argument("--prompt", metavar="NAME", help="get this prompt instead")
@@ -43,11 +46,12 @@ def _describe_add(add: ArgumentParser) -> None:
     add.allow_abbrev = False  # or a word of the server's own command line could be taken for one
     add.usage = "%(prog)s [OPTIONS] NAME (--url URL | [--] COMMAND [ARGS...])"
     add.set_defaults(name=None)
+    text = "what to call it, and the command that starts it; moorage's options stand before COMMAND"
+    add.add_argument("words", nargs=REMAINDER, action=_NameThenCommand, metavar="NAME COMMAND", help=text)
     add.add_argument(
-        "words", nargs=REMAINDER, action=_NameThenCommand, metavar="NAME COMMAND", help="options stand before COMMAND"
+        "-t", "--transport", choices=("stdio", "http", "sse"), help="how to reach it; found by itself if left out"
     )
-    add.add_argument("-t", "--transport", choices=("stdio", "http", "sse"), help="found by itself if left out")
-    add.add_argument("--scope", choices=("user",), help="user, which is the default")
+    add.add_argument("--scope", choices=("user",), help="where it is stored; there is only user")
     add.add_argument("--environment", metavar="NAME", help="run it in, or reach it from, this entry of [environments]")
     add.add_argument("--force", action="store_true", help="replace a server of that name")
     stdio = add.add_argument_group("for a command")

@@ -1,0 +1,32 @@
+"""The commands, in the groups that `moorage --help` shows them in."""
+
+GROUPS = {
+    "work with the agent": {
+        "chat": "talk to the agent in this terminal; this is the default",
+        "exec": "run one turn, and stream its answer to stdout",
+        "web": "open the page that shows every thread and the pool",
+        "attach": "join a thread in this terminal, whichever client began it",
+        "threads": "list, search, show, export and delete threads",
+    },
+    "manage MCP servers": {
+        "mcp": "add, inspect, call and log in to MCP servers",
+        "ps": "show what is running, and why",
+        "adopt": "send other agents' MCP servers through the shared pool",
+        "trust": "review this repository's own MCP servers, and let them run",
+    },
+    "for editors and other programs to run": {
+        "acp": "serve the agent over the Agent Client Protocol, on stdio",
+        "app-server": "serve Codex's app-server protocol on stdio, a socket or a port",
+        "mcp-server": "serve the agent as the MCP tools codex and codex-reply",
+        "hub": "offer the pool's MCP servers to another agent",
+    },
+    "set up and look after": {
+        "login": "store a model provider's API key",
+        "doctor": "check the configuration, the model, the sandbox and each server",
+        "rules": 'show or remove what "always allow" has stored',
+        "daemon": "start, stop or ask after the daemon",
+        "completion": "print a completion script for bash, zsh or fish",
+        "help": "show the help of a command",
+    },
+}
+COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
