@@ -153,8 +153,8 @@ def encodings(data):
     assert decode_text(clean.encode()) == clean
     if clean.isprintable():
         with suppress(UnicodeEncodeError):
-            if (saved := clean.encode("cp1252")) != text_of(saved).encode():
-                assert len(decode_text(saved)) == len(clean)
+            if (saved := clean.encode("cp1252")).decode(errors="ignore").isascii():  # no part of it is also UTF-8
+                assert decode_text(saved) == clean
 
 
 @target('${A}/${env:B:-x${C:-{y}}} $D ${userHome}${/}`"\\', "~/${input:key} ${UNSET} ${")

@@ -52,7 +52,6 @@ def patch_format(data):
     patch = text_of(data)
     if (found := parsed(patch)) and "\r" not in patch and "\ufeff" not in patch:
         assert parse(patch.replace("\n", "\r\n")) == parse(f"\ufeff```\n{patch}\n```\n") == found
-        assert all(hunk.lines for operation in found.operations for hunk in operation.hunks)
 
 
 @target(

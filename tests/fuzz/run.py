@@ -21,6 +21,7 @@ from fuzz.target import TARGETS
 WORK = Path(__file__).parents[2] / ".fuzz"
 LONGEST_INPUT = 1500
 PUMPED_BYTES = 16_000
+FEWEST_REPEATS = 1000
 PATIENCE_SECONDS = 5
 
 
@@ -67,7 +68,8 @@ def slow_input(name, seconds):
         else:
             part = data[at : at + roll.choice((1, 1, 2, 3, 4, 6, 10))]
         rest = roll.choice((data[at:], data[at:], b""))
-        small, large = (data[:at] + part * (size // len(part)) + rest for size in (PUMPED_BYTES, 4 * PUMPED_BYTES))
+        times = max(PUMPED_BYTES // len(part), FEWEST_REPEATS)
+        small, large = (data[:at] + part * count + rest for count in (times, 4 * times))
         try:
             first = cpu_seconds(check, tried := small)
             if first < 0.03 or cpu_seconds(check, tried := large) < min(11 * first, PATIENCE_SECONDS * 0.9):

@@ -82,7 +82,7 @@ def relay_json(data):
     # The relay waits for a reply until it recognises the id in the daemon's.
     with suppress(jsonrpc.BadFrameError):
         frame, waiting = jsonrpc.parse(data), SimpleNamespace(_in_flight=[], _is_mcp=False)
-        if frame.method and frame.id is not None:
+        if frame.method and frame.id is not None and "\ufffd" not in str(frame.id):  # or the id was not text
             relay.Relay._note_request(waiting, data)
             assert waiting._in_flight == [relay._id_of(jsonrpc.Framer(states_version=True).result(frame.id, {}))]
 

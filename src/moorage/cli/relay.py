@@ -203,7 +203,10 @@ class Relay:
 
 
 def _id_of(reply: bytes) -> object:
-    return bare_json.loads(reply[6:4096].decode(errors="replace"), may_go_on=True)
+    request_id = bare_json.loads(reply[6:4096].decode(errors="replace"), may_go_on=True)
+    if request_id is None and reply[6:7] == b'"':  # a very long one
+        return bare_json.loads(reply[6:].decode(errors="replace"), may_go_on=True)
+    return request_id
 
 
 def _whole_lines(pending: bytearray, data: bytes) -> list[bytes]:

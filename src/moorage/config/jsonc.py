@@ -7,7 +7,7 @@ from typing import Any
 from moorage.config.text import decode_text
 from moorage.wire.codec import valid_text
 
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+_STRING = r'"[^"\\]*(?:\\(?s:.)[^"\\]*)*"?'  # line breaks too, since the parser is told to allow them
 _CURLY_STRING = '[\u201c\u201d][^"\u201c\u201d\n]*[\u201c\u201d]'
 _COMMENT = r"//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)"
 _NOT_QUITE_JSON = re.compile(rf"({_STRING})|({_CURLY_STRING})|{_COMMENT}|[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")

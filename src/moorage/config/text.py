@@ -21,6 +21,8 @@ def decode_text(data: bytes) -> str:
         try:
             # Not final: the caller may have cut the file inside a character.
             text = codecs.getincrementaldecoder("utf-8")().decode(data, final=False)
+            if text.isascii():  # nothing speaks for UTF-8, so what looks cut is a last letter in Windows-1252
+                text += data[len(text) :].decode("cp1252", "replace")
         except UnicodeDecodeError:
             text = "".join(_decode_line(line) for line in data.splitlines(keepends=True))
     return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")

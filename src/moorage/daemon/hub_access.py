@@ -26,7 +26,7 @@ class HubAccess:
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:
-            self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored)
+            self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored, strict=False)
         except (OSError, ValueError):
             self._stored = _Stored()
         self.lender: ClientContext | None = None

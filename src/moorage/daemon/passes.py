@@ -30,7 +30,7 @@ class Passes:
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:
-            self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored)
+            self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored, strict=False)
         except (OSError, ValueError):
             self._stored = _Stored()
         self._codes: dict[str, tuple[float, ClientContext]] = {}

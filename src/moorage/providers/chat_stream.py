@@ -1,5 +1,6 @@
 """Putting a Chat Completions reply together from its chunks, which no two servers write alike."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from moorage.wire.mcp import JsonObject, member
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _CUT_OFF = ("length", "content_filter", "model_length")
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.S)
 
 
 @dataclass(slots=True)
@@ -21,6 +23,35 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extra: JsonObject = field(default_factory=dict)
+    _scanned: int = 0
+    _depth: int = 0
+    _is_in_text: bool = False
+    _escape: str = ""
+    _has_closed: bool = False
+    _is_whole: bool = False
+
+    def has_whole_object(self) -> bool:
+        """Some servers make this a question at each fragment, so the arguments are parsed only once they close."""
+        news, self._escape, has_closed = self._escape + "".join(self.arguments[self._scanned :]), "", False
+        self._scanned = len(self.arguments)
+        for token in _STRUCTURE.findall(news):
+            if token == "\\":
+                self._escape = token
+            elif token == '"':
+                self._is_in_text = not self._is_in_text
+            elif not self._is_in_text:
+                self._depth += (token == "{") - (token == "}")
+                has_closed |= token == "}" and not self._depth
+        if has_closed and not self._has_closed:
+            self._has_closed, self._is_whole = True, bool(object_in("".join(self.arguments)))
+        elif news.strip():
+            self._is_whole = False
+        return self._is_whole
+
+    def drop_placeholder(self) -> None:
+        """Some servers open a call with {}, and then send its arguments."""
+        if self.arguments == ["{}"]:
+            self.arguments, self._scanned, self._has_closed, self._is_whole = [], 0, False, False
 
 
 class ChatStream:
@@ -91,8 +122,7 @@ class ChatStream:
             self._calls.append(call := _Call(index))
         call.id, call.name = call.id or call_id, call.name or name
         if arguments:
-            if call.arguments == ["{}"]:  # a placeholder in the opening chunk
-                call.arguments.clear()
+            call.drop_placeholder()
             call.arguments.append(arguments)
         if signed := member(fragment, "extra_content"):
             call.extra = {"extra_content": signed}
@@ -108,12 +138,12 @@ class ChatStream:
             return None
         call = candidates[0]
         is_announced = name or (call_id and call_id != call.id)
-        if is_announced and arguments.startswith("{") and object_in("".join(call.arguments)):
+        if is_announced and arguments.startswith("{") and call.has_whole_object():
             return None  # a second object cannot continue a whole one
         if not (name and call.name):
             return call
         # With no new id to go by, a name opens a call unless it is only repeated in the middle of the arguments.
-        is_whole = not call_id and (call.arguments == ["{}"] or object_in("".join(call.arguments)))
+        is_whole = not call_id and (call.arguments == ["{}"] or call.has_whole_object())
         return None if name != call.name or is_whole else call
 
 

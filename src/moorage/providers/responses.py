@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
 
@@ -65,9 +66,10 @@ class Responses(Adapter):
 
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
         done: list[JsonObject] = []
+        counts = Counter[str]()
 
         async def show(kind: Literal["message", "reasoning"], text: str) -> None:
-            await listen(Piece(kind, sum(item.get("type") == kind for item in done), text))
+            await listen(Piece(kind, counts[kind], text))
 
         async for event in events:
             name, item, response = text_at(event, "type"), member(event, "item"), member(event, "response")
@@ -79,6 +81,7 @@ class Responses(Adapter):
                 await show("reasoning", "\n\n")
             elif name == "response.output_item.done" and item:
                 done.append(item)
+                counts[text_at(item, "type")] += 1
             elif name == "response.failed" or response.get("error"):
                 raise self._failure({"error": response.get("error") or "no reason given"})
             elif name in ("response.completed", "response.incomplete"):

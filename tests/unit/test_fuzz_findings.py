@@ -1,0 +1,52 @@
+"""What fuzzing the parsers has found."""
+
+import time
+
+import pytest
+
+from moorage.cli import relay
+from moorage.config.jsonc import parse_jsonc
+from moorage.config.text import decode_text
+from moorage.providers.chat_stream import ChatStream
+from moorage.wire.jsonrpc import Framer
+
+
+@pytest.mark.parametrize("rest", ["see https://example.test/a", "src/*.py and */", "[a,]", "a\u00a0\u201cb\u201d"])
+def test_a_string_that_goes_on_over_a_line_break_is_kept_as_it_is(rest):
+    assert parse_jsonc(f'{{"a": "first\n{rest}", // mine\n"b": [1,]}}') == {"a": f"first\n{rest}", "b": [1]}
+
+
+@pytest.mark.parametrize("text", ["café", "Ë", "a\ncaf\u00e9\u201d"])
+def test_the_last_letters_of_a_windows_file_are_not_taken_for_a_cut_character(text):
+    assert decode_text(text.encode("cp1252")) == text
+
+
+def test_a_utf8_file_that_is_cut_inside_a_character_stays_utf8():
+    assert decode_text("é and é".encode()[:-1]) == "é and "
+
+
+@pytest.mark.parametrize("request_id", [7, None, "a", "é" * 5000], ids=lambda each: str(each)[:4])
+def test_the_relay_knows_a_reply_by_an_id_of_any_length(request_id):
+    assert relay._id_of(Framer(states_version=True).result(request_id, {})) == request_id
+
+
+def streamed_calls(*fragments):
+    """From a server that gives no ids, and repeats the name with each fragment."""
+    stream = ChatStream()
+    for each in fragments:
+        call = {"index": 0, "function": {"name": "f", "arguments": each}}
+        list(stream.take({"choices": [{"delta": {"tool_calls": [call]}}]}))
+    return [call.arguments for call in stream.reply("origin").calls]
+
+
+@pytest.mark.parametrize(("start", "piece", "end"), [('{"a":"', '{\\"}', '"}'), ('{"a":[', '{"b":1},', "0]}")])
+def test_long_arguments_are_not_parsed_again_with_each_fragment(start, piece, end):
+    began = time.process_time()
+    assert streamed_calls(start, *[piece] * 10_000, end) == [start + piece * 10_000 + end]
+    assert time.process_time() - began < 1
+
+
+def test_a_call_ends_with_its_object_wherever_the_fragments_are_cut():
+    whole = '{"a":"\\\\","b":{"c":"}\\"{"}} '
+    for at in range(1, len(whole) - 1):
+        assert streamed_calls(whole[:at], whole[at:], whole) == [whole, whole]
