@@ -16,7 +16,7 @@ from moorage.domain.items import RefusedCall
 from moorage.providers.base import ToolRequest
 from moorage.tools.base import Arguments, DeclinedError, Invocation, Origin, Tool
 from moorage.tools.toolset import Toolset
-from moorage.wire.codec import decode_any, valid_text
+from moorage.wire.codec import MAX_DEPTH, decode_any, valid_text
 
 MOST_AT_ONCE = 16
 
@@ -59,7 +59,7 @@ async def _begin(transcript: Transcript, turn_id: str, toolset: Toolset, call: _
             offered = ", ".join(spec.name for spec in toolset.specs(transcript.state.recent_tools)[:50])
             raise InvalidInputError(f"there is no tool named {request.name[:200]!r}; there are: {offered or 'none'}")
         if call.arguments is None:
-            raise InvalidInputError(f"the arguments must be one JSON object, and were: {request.arguments[:2000]}")
+            raise InvalidInputError(_fault_in(request.arguments))
         invocation = await call.tool.prepare(origin, call.arguments)
     except InvalidInputError as error:
         refused = RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {error}"))
@@ -90,6 +90,11 @@ async def _run(transcript: Transcript, turn_id: str, invocation: Invocation) -> 
     await transcript.submit(FinishItems(turn_id, [item]))
     if ends_turn:
         raise TurnCancelledError
+
+
+def _fault_in(arguments: str) -> str:
+    depth = f" of at most {MAX_DEPTH} levels" if arguments.count("[") + arguments.count("{") > MAX_DEPTH else ""
+    return f"the arguments must be one JSON object{depth}, and were: {arguments[:2000]}"
 
 
 def _arguments(request: ToolRequest) -> Arguments | None:

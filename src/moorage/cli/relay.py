@@ -59,7 +59,7 @@ class Relay:
             client = [0] if self._exit_at is None and len(self._to_daemon) < _READ else []
             due = self._exit_at or self._restart_at
             timeout = None if due is None else max(0, due - time.monotonic())
-            readable, _, _ = select.select(client + daemon, daemon if self._to_daemon else [], [], timeout)
+            readable = _readable(client + daemon, daemon if self._to_daemon else [], timeout)
             if sock and daemon[0] in readable:
                 self._read_daemon(sock)
             if 0 in readable:
@@ -96,8 +96,8 @@ class Relay:
 
     def _note_request(self, line: bytes) -> None:
         frame = bare_json.loads(line.removeprefix(_BOM).decode(errors="replace"))
-        if isinstance(frame, dict) and "method" in frame and type(frame.get("id")) in (int, str):
-            self._in_flight.append(frame["id"])
+        if isinstance(frame, dict) and "method" in frame and type(frame.get("id")) in (int, float, str):
+            self._in_flight.append(_as_echoed(frame["id"]))
         elif self._is_mcp and isinstance(frame, dict) and frame.get("method") == "notifications/cancelled":
             params = frame.get("params")
             self._forget(params.get("requestId") if isinstance(params, dict) else None)  # it gets no reply
@@ -203,10 +203,28 @@ class Relay:
 
 
 def _id_of(reply: bytes) -> object:
-    request_id = bare_json.loads(reply[6:4096].decode(errors="replace"), may_go_on=True)
-    if request_id is None and reply[6:7] == b'"':  # a very long one
+    found = bare_json.loads(reply[6:8192].decode(errors="replace"), may_go_on=True)
+    if found is None and reply.startswith(b'"', 6):  # a very long one
         return bare_json.loads(reply[6:].decode(errors="replace"), may_go_on=True)
+    return found
+
+
+def _as_echoed(request_id: object) -> object:
+    """The daemon has U+FFFD for each lone surrogate."""
+    if isinstance(request_id, str) and not request_id.isascii():
+        return "".join("\ufffd" if "\ud800" <= each <= "\udfff" else each for each in request_id)
     return request_id
+
+
+def _readable(readers: list[int], writers: list[int], timeout: float | None) -> list[int]:
+    """Waits until any of them is ready. macOS cannot poll a terminal, so `select` comes first."""
+    try:
+        return select.select(readers, writers, [], timeout)[0]
+    except ValueError:  # a descriptor above 1023, as when a client leaks its own to its children
+        poller = select.poll()
+        for fd in readers:
+            poller.register(fd, select.POLLIN | (select.POLLOUT if fd in writers else 0))
+        return [fd for fd, events in poller.poll(timeout and timeout * 1000) if events & ~select.POLLOUT]
 
 
 def _whole_lines(pending: bytearray, data: bytes) -> list[bytes]:

@@ -6,12 +6,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_LARGEST = 1.7976931348623157e308
+_MOST_DIGITS = 4300
+
 
 class _Rules:
+    """Numbers come out as the daemon reads them, so that both mean the same by an id."""
+
     strict = False
     object_hook = object_pairs_hook = None
-    parse_float = parse_constant = float
-    parse_int = int
+    parse_constant = float
+
+    @staticmethod
+    def parse_float(number: str) -> float:
+        return max(-_LARGEST, min(float(number), _LARGEST))
+
+    @staticmethod
+    def parse_int(number: str) -> float:
+        return int(number) if len(number) <= _MOST_DIGITS else _Rules.parse_float(number)
 
 
 _scan = _json.make_scanner(_Rules)  # type: ignore[arg-type]
@@ -27,7 +39,7 @@ def loads(text: str, *, may_go_on: bool = False) -> "Any":
 
 
 def dumps(value: object) -> str:
-    """For text, whole numbers, flags, None, and lists and dicts of those."""
+    """For text, numbers, flags, None, and lists and dicts of those."""
     if isinstance(value, str):
         return _json.encode_basestring_ascii(value)
     if isinstance(value, dict):

@@ -17,7 +17,7 @@ from moorage.client.transport import Transport
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
-from moorage.wire.codec import MalformedError, decode_any
+from moorage.wire.codec import MalformedError, decode_stored
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ class Connection:
         seconds = self.options.get("request_timeout", 600) if is_timed else None
         try:
             async with asyncio.timeout(seconds):
-                return decode_any(await sent)
+                return decode_stored(await sent)
         except TimeoutError:
             raise errors.CallTimeoutError(f"No reply came in {seconds:g} s, which is `request_timeout`.") from None
         except (jsonrpc.BadFrameError, MalformedError) as error:
@@ -234,7 +234,7 @@ def _plain(value: object) -> object:
 
 
 def _fields(params: msgspec.Raw) -> dict[str, Any]:
-    return found if isinstance(found := decode_any(params), dict) else {}
+    return found if isinstance(found := decode_stored(params), dict) else {}
 
 
 def _failed(error: ClientError) -> asyncio.Future[msgspec.Raw]:

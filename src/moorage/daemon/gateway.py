@@ -22,7 +22,7 @@ class ViewerSocket:
 
     def __init__(self, host: Host, client: ClientContext) -> None:
         self._socket = web.WebSocketResponse(
-            protocols=(PROTOCOL,), max_msg_size=MAX_FRAME_BYTES, compress=False, timeout=_FAREWELL_SECONDS
+            protocols=(PROTOCOL,), max_msg_size=2 * MAX_FRAME_BYTES, compress=False, timeout=_FAREWELL_SECONDS
         )
         self._host, self._client = host, client
         self._frames: deque[bytes] = deque()
@@ -66,7 +66,11 @@ class ViewerSocket:
     async def _read(self, session: Session) -> None:
         async for message in self._socket:
             if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-                session.peer.receive(message.data.encode() if message.type is WSMsgType.TEXT else message.data)
+                frame = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+                if len(frame) > MAX_FRAME_BYTES:
+                    session.peer.receive_overlong(frame[:512], frame[-512:])
+                else:
+                    session.peer.receive(frame)
                 await self.drained()
 
     async def _write(self) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol
 from moorage.domain.errors import StoreError
 from moorage.pool.catalog import Catalog
 from moorage.pool.key import Launch
-from moorage.wire.codec import decode, encode
+from moorage.wire.codec import decode_own, encode
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ async def remember(store: CatalogStore, launch: Launch, catalog: Catalog) -> Non
 async def _load(store: CatalogStore, key: str) -> Catalog | None:
     try:
         body = await store.load_catalog(key)
-        return decode(body, Catalog) if body else None
+        return decode_own(body, Catalog) if body else None
     except (StoreError, ValueError) as error:
         log.warning("a saved catalog was left out: %s", error)
         return None

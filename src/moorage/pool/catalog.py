@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from moorage.domain.settings import ServerDefinition
 from moorage.wire import mcp
-from moorage.wire.codec import decode_any
+from moorage.wire.codec import MAX_DEPTH, decode
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject, member
 from moorage.wire.mcp_headers import header_flaw
@@ -16,6 +16,8 @@ from moorage.wire.mcp_headers import header_flaw
 FRESH_MS = 24 * 3600 * 1000
 MAX_ENTRIES = 10_000
 _MOST_BARREN_PAGES = 20
+_DEEPEST_PAGE = 3 * MAX_DEPTH
+"""So that a tool whose schema is too deep is withheld alone."""
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +93,7 @@ async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awai
     barren = 0
     while True:
         try:
-            page = decode_any(await request({"cursor": cursors[-1]} if cursors else {}))
+            page = decode(await request({"cursor": cursors[-1]} if cursors else {}), object, _DEEPEST_PAGE)
         except (RpcError, TimeoutError):
             if not cursors:
                 raise

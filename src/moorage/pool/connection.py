@@ -187,7 +187,7 @@ class Connection:
                 _progress(self.calls.with_token(fields.get("progressToken")), fields)
             case ["tasks", "status"]:
                 _progress(self.calls.with_task(fields.get("taskId")), {"message": fields.get("statusMessage")})
-            case ["cancelled"] if isinstance(fields.get("requestId"), int | str):
+            case ["cancelled"] if isinstance(fields.get("requestId"), RequestId):
                 self.link.peer.cancel_serving(fields["requestId"])
             case ["message"]:
                 self._log_message(fields)

@@ -265,8 +265,6 @@ class HttpLink(Link):
             except BadFrameError as error:
                 self.peer.receive_bad_frame(error)
                 continue
-            if frame.result and (b"\n" in message or b"\r" in message):  # it may be passed on as it is, in one line
-                frame.result = Raw(bytes(frame.result).translate(None, b"\r\n"))
             if reply and frame.method is UNSET and frame.id is None and frame.error is not None:
                 settle(reply, frame.failure())
             self.peer.receive_frame(frame)

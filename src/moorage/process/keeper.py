@@ -215,8 +215,9 @@ def _exec(program: Program, stdio: list[int], mark: int, reason_out: int) -> Non
 
 
 def main() -> None:
-    control, ledger_path = _socket.socket(fileno=int(sys.argv[1])), sys.argv[2]
-    os.set_inheritable(control.fileno(), False)
+    given, ledger_path = int(sys.argv[1]), sys.argv[2]
+    control = _socket.socket(fileno=os.dup(given))  # a busy daemon's number is too high for `select`
+    os.close(given)
     control.setblocking(False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in _IGNORED:

@@ -73,7 +73,7 @@ class Request:
         self.pass_on_progress({"message": message})
 
     def pass_on_progress(self, fields: JsonObject) -> None:
-        if self.is_open and type(self._token) in (int, str):
+        if self.is_open and type(self._token) in (int, float, str):
             self._progress += 1
             given = {key: value for key, value in fields.items() if value is not None}
             self.notify("notifications/progress", {"progress": self._progress, **given, "progressToken": self._token})
@@ -216,7 +216,7 @@ class McpServer:
 
     def _cancel(self, params: JsonObject) -> None:
         request_id = params.get("requestId")
-        if isinstance(request_id, int | str) and request_id in self._serving:
+        if isinstance(request_id, RequestId) and request_id in self._serving:
             request, task = self._serving.pop(request_id)
             request.is_open = False
             task.cancel()

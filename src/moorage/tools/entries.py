@@ -11,7 +11,7 @@ from moorage.tools.excerpt import shorten
 from moorage.tools.names import Claim, claim
 from moorage.tools.presentation import Connector, connector_of, description_of, presented
 from moorage.tools.ranking import weighted_terms
-from moorage.wire.codec import decode_any, encode
+from moorage.wire.codec import decode_stored, encode
 from moorage.wire.mcp import JsonObject, member
 from moorage.wire.schemas import InputSchema, UnusableError, input_schema
 
@@ -61,7 +61,7 @@ async def entries_of(definition: ServerDefinition, tools: dict[str, JsonObject])
 
 @lru_cache(maxsize=64)
 def _remembered(key: bytes) -> Entries:
-    (name, is_trusted, plugins, claimed), tools = decode_any(key)
+    (name, is_trusted, plugins, claimed), tools = decode_stored(key)
     definition = ServerDefinition(name=name, trusted_connectors=is_trusted, plugins=plugins, connector_plugins=claimed)
     return _prepared(definition, tools)
 

@@ -96,7 +96,7 @@ class Prompt(OfSession):
 
 
 class CancelRequest(Params):
-    request_id: int | str
+    request_id: int | float | str
 
 
 class Outcome(Params):

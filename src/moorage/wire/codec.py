@@ -1,5 +1,6 @@
 """JSON in and out, accepting what real programs write."""
 
+import gc
 import json
 import re
 import sys
@@ -9,7 +10,13 @@ import msgspec
 
 T = TypeVar("T")
 
+MAX_DEPTH = 256
+"""Leaves room on the interpreter's stack to wrap a value in events and frames, and to encode, store and walk it."""
+
 encode = msgspec.json.Encoder().encode
+_MOST_DIGITS = 4300
+_CONTAINERS = (dict, list, tuple, msgspec.Struct)
+_PLAIN_SHAPES = (object, dict[str, Any])
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -21,7 +28,16 @@ class MisshapenError(ValueError):
     """JSON, but not of the expected shape."""
 
 
-def decode(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
+def decode(data: bytes | str | msgspec.Raw, shape: type[T], deepest: int = MAX_DEPTH) -> T:
+    """Only what is decoded counts towards `deepest`: a Raw member is measured when its turn comes."""
+    value = decode_own(data, shape)
+    if len(data) > 2 * deepest and _is_deeper(value, deepest, has_structs=shape not in _PLAIN_SHAPES):
+        raise _too_deep()
+    return value
+
+
+def decode_own(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
+    """For what moorage has let in before, and may since have wrapped in further levels."""
     try:
         try:
             return msgspec.json.decode(data, type=shape)
@@ -34,7 +50,7 @@ def decode(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
     except msgspec.ValidationError as error:
         raise MisshapenError(str(error)) from None
     except RecursionError:
-        raise MalformedError("it is nested too deeply") from None
+        raise _too_deep() from None
     except ValueError as error:
         raise MalformedError(str(error)) from None
 
@@ -43,16 +59,41 @@ def decode_any(data: bytes | str | msgspec.Raw) -> Any:
     return decode(data, object)
 
 
+def decode_stored(data: bytes | str | msgspec.Raw) -> Any:
+    return decode_own(data, object)
+
+
 def valid_text(text: str) -> str:
     """`text` with U+FFFD for each lone surrogate, which stands for an undecodable byte and cannot be encoded."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def _is_deeper(value: object, deepest: int, *, has_structs: bool) -> bool:
+    """Level by level in C, by way of the garbage collector. The length of strings costs nothing."""
+    level = [value]
+    for _ in range(deepest):
+        level = gc.get_referents(*level)
+        if has_structs:  # which refer to their class
+            level = [each for each in level if isinstance(each, _CONTAINERS)]
+        if not level:
+            return False
+    return any(isinstance(each, _CONTAINERS) for each in level)
+
+
+def _too_deep() -> MalformedError:
+    return MalformedError(f"it is nested too deeply; flatten it to at most {MAX_DEPTH} levels")
+
+
 def _repaired(data: bytes | str | msgspec.Raw) -> bytes:
     """Python writes NaN, JavaScript cuts strings inside a surrogate pair, and Windows adds a byte order mark."""
-    text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig", "replace")
-    value = json.loads(text, parse_constant=lambda _: None, parse_float=_finite, strict=False)
+    text = data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data).decode("utf-8-sig", "replace")
+    value = json.loads(text, parse_constant=lambda _: None, parse_float=_finite, parse_int=_whole, strict=False)
     return valid_text(json.dumps(value, ensure_ascii=False)).encode()
+
+
+def _whole(number: str) -> float:
+    """Python refuses to convert more digits, since the time grows with their square."""
+    return int(number) if len(number) <= _MOST_DIGITS else _finite(number)
 
 
 def _finite(number: str) -> float:

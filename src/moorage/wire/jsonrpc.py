@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from moorage.wire.codec import MalformedError, MisshapenError, decode, encode
+from moorage.wire.codec import MalformedError, MisshapenError, decode, decode_any, encode
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -16,9 +16,9 @@ OVERLOADED = -32001
 
 MAX_FRAME_BYTES = 64 * 1024 * 1024
 
-RequestId = int | str
+RequestId = int | float | str
 
-_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,200}")'
+_ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,199})(?:\.\d{1,99})?|"[ !#-\[\]-~]{0,200}")'
 _SIMPLE_MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"'
 _ID_AT_START = re.compile(rb"\s*\{\s*(?:" + _SIMPLE_MEMBER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
 _ID_AT_END = re.compile(_ID + rb"(?:\s*,\s*" + _SIMPLE_MEMBER + rb")*\s*\}\s*$")
@@ -66,13 +66,15 @@ def parse(line: bytes) -> Frame:
         raise BadFrameError(INVALID_REQUEST, "Invalid request: it has no method, result or error", frame.id)
     if len(frame.params) == 4 and bytes(frame.params) == b"null":
         frame.params = Raw(b"{}")
+    if frame.result and (b"\n" in line or line.find(b"\r", 0, -1) >= 0):  # it may be passed on within one line
+        frame.result = Raw(bytes(frame.result).translate(None, b"\r\n"))
     return frame
 
 
 def unreadable(code: int, message: str, head: bytes, tail: bytes) -> BadFrameError:
     """The error for a frame of which only the ends can be looked at. Libraries write the id first or last."""
     found = _ID_AT_START.match(head) or _ID_AT_END.search(tail)
-    request_id = (found[1][1:-1].decode() if found[1].startswith(b'"') else int(found[1])) if found else None
+    request_id = decode_any(found[1]) if found else None
     is_reply = b'"method"' not in head[:100] and (b'"result"' in head[:100] or b'"error"' in head[:100])
     return BadFrameError(code, message, request_id, is_reply)
 

@@ -8,7 +8,7 @@ from moorage.domain.command_line import without_shell
 from moorage.fronts.acp import render_diffs
 from moorage.fronts.acp import render_text as text
 from moorage.host.intent import intents
-from moorage.wire.codec import decode_any
+from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
 Carded = i.CommandRun | i.PatchRun | i.McpCall | i.ClientCall | i.ImageView | i.ToolSearch | i.Compaction
@@ -27,14 +27,14 @@ def card(item: Carded, workspace: str, *, has_terminals: bool) -> JsonObject:
         case i.PatchRun():
             return shown | _patch(item, workspace)
         case i.McpCall():
-            return shown | _named("other", f"{item.server}: {item.tool}") | {"rawInput": decode_any(item.arguments)}
+            return shown | _named("other", f"{item.server}: {item.tool}") | {"rawInput": decode_stored(item.arguments)}
         case i.ClientCall():
-            return shown | _named("other", item.tool) | {"rawInput": decode_any(item.arguments)}
+            return shown | _named("other", item.tool) | {"rawInput": decode_stored(item.arguments)}
         case i.ImageView():
             path = os.path.join(workspace, item.path)
             return shown | _named("read", f"View {_short(path, workspace)}") | {"locations": [{"path": path}]}
         case i.ToolSearch():
-            return shown | _named("search", "Search for tools") | {"rawInput": decode_any(item.arguments)}
+            return shown | _named("search", "Search for tools") | {"rawInput": decode_stored(item.arguments)}
         case i.Compaction():
             return shown | _named("think", "Compact the conversation")
         case _:

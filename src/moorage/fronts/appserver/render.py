@@ -12,7 +12,7 @@ from moorage.domain.commands import Archive, Rename
 from moorage.domain.settings import Sandbox
 from moorage.domain.state import Summary, ThreadState, Turn, summarise
 from moorage.fronts.appserver.render_items import command_actions, item
-from moorage.wire.codec import decode_any, encode
+from moorage.wire.codec import decode_stored, encode
 from moorage.wire.mcp import JsonObject, member
 
 Notification = tuple[str, JsonObject]
@@ -127,7 +127,7 @@ def client_call(thread_id: str, turn_id: str, call: i.ClientCall) -> Notificatio
     return "item/tool/call", where | {
         "namespace": call.namespace,
         "tool": call.tool,
-        "arguments": decode_any(call.arguments),
+        "arguments": decode_stored(call.arguments),
     }
 
 

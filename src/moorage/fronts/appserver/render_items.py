@@ -4,7 +4,7 @@ from typing import assert_never
 
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell
-from moorage.wire.codec import decode_any
+from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
 
@@ -28,7 +28,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "status": "failed" if error else _status(shown),
                 "server": shown.server,
                 "tool": shown.tool,
-                "arguments": decode_any(shown.arguments),
+                "arguments": decode_stored(shown.arguments),
                 "result": shown.result,
                 "error": {"message": error} if error else None,
             }
@@ -60,7 +60,7 @@ def item(shown: i.Item) -> JsonObject | None:
             return _call(shown, "dynamicToolCall") | {
                 "namespace": shown.namespace,
                 "tool": shown.tool,
-                "arguments": decode_any(shown.arguments),
+                "arguments": decode_stored(shown.arguments),
                 "contentItems": None if is_open else [_content_item(part) for part in shown.content],
                 "success": None if is_open else shown.status == "completed",
             }

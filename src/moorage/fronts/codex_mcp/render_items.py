@@ -7,7 +7,7 @@ from typing import assert_never
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell, words_of
 from moorage.host.intent import Intent, intents
-from moorage.wire.codec import decode_any
+from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
 
@@ -119,7 +119,7 @@ def _patch_ending(patch: i.PatchRun) -> JsonObject:
 
 
 def _invocation(call: i.McpCall) -> JsonObject:
-    return {"server": call.server, "tool": call.tool, "arguments": decode_any(call.arguments)}
+    return {"server": call.server, "tool": call.tool, "arguments": decode_stored(call.arguments)}
 
 
 def _duration(call: i.Call) -> JsonObject:

@@ -7,7 +7,7 @@ from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell
 from moorage.domain.state import ThreadState
-from moorage.wire.codec import decode_any
+from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject, member
 
 CHOICES: dict[str, e.Action] = {
@@ -89,7 +89,7 @@ def _call(call: i.Call) -> JsonObject:
     shown: JsonObject = {
         "tool_call_id": call.id,
         "tool_name": call.name,
-        "args": decode_any(call.arguments),
+        "args": decode_stored(call.arguments),
         "kind": "other",
         "title": call.name,
         "status": call.status,
