@@ -14,7 +14,9 @@ _WIDTH = 400
 
 
 def run(options: Namespace) -> int:
-    sock = link.connect_if_running(files.find_home(), link.Caller("app-server", options.profile, options.overrides))
+    caller = link.Caller("app-server", options.profile, options.overrides)
+    caller.is_urgent = True
+    sock = link.connect_if_running(files.find_home(), caller)
     nothing: Message = {"daemon": None, "servers": [], "warnings": [], "saved": None}
     status = Conversation(sock, "moorage-ps").call("moorage/status", {}) if sock else nothing
     if options.json:

@@ -41,7 +41,7 @@ class Caller:
         hub: list[object] | None = None,
     ) -> None:
         """`hub` has the arguments of `moorage hub`, in the order of HubCall."""
-        self.hub, self.may_restart = hub, True
+        self.hub, self.may_restart, self.is_urgent = hub, True, False
         self.purpose, self.profile, self.overrides = purpose, profile, overrides or []
 
     def introduction(self, may_restart: bool) -> bytes:
@@ -50,6 +50,8 @@ class Caller:
             "purpose": self.purpose,
             "may_restart": may_restart and self.may_restart,
         }
+        if self.is_urgent:
+            fields["is_urgent"] = True
         if self.hub:
             fields["hub"] = self.hub
         if self.purpose in FRONTS:

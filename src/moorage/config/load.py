@@ -1,8 +1,10 @@
 """The configuration as one client sees it at one moment."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -47,6 +49,14 @@ _SETTING_KEYS = {
 }
 
 
+class Limits(NamedTuple):
+    """Of the whole daemon. Each is named as its key."""
+
+    max_connections: int = 2048
+    max_loaded_threads: int = 10_000
+    max_server_processes: int = 2048
+
+
 class Config:
     """Reads the files afresh. Raises ConfigError for a fault that is not confined to one server or provider."""
 
@@ -74,6 +84,9 @@ class Config:
         self.elicitation_timeout = root.number("elicitation_timeout_sec", 600, zero_allowed=False)
         self.daemon_idle_timeout = root.number("daemon_idle_timeout_sec", 600)
         self.hub_idle_timeout = root.number("hub_idle_timeout_sec", 600)
+        self.limits = Limits(
+            *(max(1, int(root.number(key, usual, zero_allowed=False))) for key, usual in Limits()._asdict().items())
+        )
         self.interrupts_on_disconnect: bool = (
             root.choice("on_disconnect", ("continue", "interrupt"), "continue") != "continue"
         )
@@ -131,6 +144,23 @@ class Config:
 
     def provider(self, provider_id: str) -> ProviderDefinition:
         return read_provider(self._root, provider_id)
+
+
+class OwnLimits:
+    """The limits as moorage's own file now has them. While it has a fault, the last ones hold."""
+
+    def __init__(self, home: Path) -> None:
+        self._home, self._path = home, str(home / FILE_NAME)
+        self._limits = Limits()
+        self._stamp: tuple[int, ...] = ()
+
+    def __call__(self) -> Limits:
+        with suppress(OSError, ConfigError):
+            file = os.stat(self._path)
+            if (stamp := (file.st_ino, file.st_size, file.st_mtime_ns)) != self._stamp:
+                self._stamp = stamp
+                self._limits = Config(self._home, ClientContext(cwd="/", env={"CODEX_HOME": str(self._home)})).limits
+        return self._limits
 
 
 def _configured(entries: Table, reader: ServerReader, plugins: list[Plugin]) -> dict[str, ServerDefinition]:

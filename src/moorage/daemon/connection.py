@@ -34,7 +34,7 @@ from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 from moorage.home import mount_namespace
 from moorage.rpc.lines import LineSplitter
-from moorage.runtime.streams import Reader, Writer
+from moorage.runtime.streams import Reader, Writer, is_among_the_last
 
 if TYPE_CHECKING:
     from moorage.daemon.service import Service
@@ -51,6 +51,8 @@ class Introduction(msgspec.Struct):
     purpose: str = ""
     """The name of a front, or one of: look, stay, stop, web."""
     may_restart: bool = False
+    is_urgent: bool = False
+    """It is let in though the daemon is full."""
     cwd: str = ""
     env: dict[str, str] = {}
     umask: int = 0o022
@@ -75,14 +77,15 @@ class Connection:
         self._unsent: list[bytes] = []
         self._is_closed = False
         self._pid, uid = _peer(sock)
-        self._writer = Writer(os.dup(sock.fileno()), self.close)
+        self._writer = Writer(twin := os.dup(sock.fileno()), self.close)
+        self.is_among_the_last = is_among_the_last(twin)
         self._reader = Reader(sock.detach(), LineSplitter(self._on_line, self._on_overlong).feed, self.close)
         self._patience = self._loop.call_later(INTRODUCTION_SECONDS, self.close)
         if uid == os.geteuid():
             hello = {"version": __version__, "pid": os.getpid(), "mount_namespace": mount_namespace()}
             self.send(b"#hello " + json.dumps(hello).encode())
         else:
-            self._refuse("This daemon belongs to another user. Set MOORAGE_HOME to a directory of your own.")
+            self.refuse("This daemon belongs to another user. Set MOORAGE_HOME to a directory of your own.")
 
     @property
     def is_client(self) -> bool:
@@ -141,14 +144,14 @@ class Connection:
             try:
                 self.send(b"#hub " + self._service.hub_address(line == b"new-token").encode())
             except DaemonError as error:
-                self._refuse(str(error))
+                self.refuse(str(error))
         elif not self._is_closed and not self._patience.cancelled():
             self._patience.cancel()
             try:
                 # The standard parser, since it keeps the escapes that stand for bytes that are not UTF-8.
                 self._welcome(msgspec.convert(json.loads(line), Introduction))
             except (ValueError, RecursionError):
-                self._refuse("This socket is for moorage's own commands. Run `moorage app-server`.")
+                self.refuse("This socket is for moorage's own commands. Run `moorage app-server`.")
 
     def _on_overlong(self, head: bytes, tail: bytes) -> None:
         if self._session:
@@ -161,6 +164,9 @@ class Connection:
         if client.purpose == "stop":
             service.stop_wanted.set()
         elif client.version != __version__ and client.purpose != "look" and not self._meet_other_version(client):
+            return
+        elif not client.is_urgent and client.purpose != "look" and (why_not := service.admit(self)):
+            self.refuse(why_not)
             return
         elif client.purpose == "hub":
             from moorage.fronts.hub import session as hub
@@ -197,13 +203,13 @@ class Connection:
         elif client.purpose == "hub":
             return True
         else:
-            self._refuse(
+            self.refuse(
                 f"The running daemon is moorage {__version__}, and this command is {client.version}. "
                 "Run `moorage daemon stop` when its work is done, or add --no-daemon."
             )
         return False
 
-    def _refuse(self, message: str) -> None:
+    def refuse(self, message: str) -> None:
         self._reader.close()
         self.send(b"#refused " + message.encode(errors="replace"))
         self._loop.call_soon(self.close)

@@ -14,8 +14,11 @@ from moorage.net.http import Http
 from moorage.pool.means import Means
 from moorage.process.child import Spawner
 from moorage.runtime.metrics import Metrics
+from moorage.runtime.streams import OUT_OF_DESCRIPTORS
 from moorage.store.sqlite import SqliteStore
 
+SPARE_CONNECTIONS = 64
+_FEW = 8
 _FAREWELL_SECONDS = 1
 
 
@@ -34,6 +37,9 @@ class Service:
         self._on_client_gone = on_client_gone
         self.host = Host(self._services)
         self.connections: set[Connection] = set()
+        self.newcomers: dict[Connection, None] = {}
+        """Those that do not count towards the limit, the oldest first: not yet introduced, or let in past it."""
+        self.limits = means.limits
         self.stop_wanted = asyncio.Event()
         self.stays_when_idle = False
         self.link_for: Callable[[ClientContext], str] | None = None
@@ -43,10 +49,32 @@ class Service:
         """Gives the URL and the token of the hub over HTTP; a new token, if told to."""
 
     def accept(self, sock: socket.socket) -> None:
-        self.connections.add(Connection(self, sock))
+        self.connections.add(connection := Connection(self, sock))
+        self.newcomers[connection] = None
+        is_crowded = len(self.newcomers) > SPARE_CONNECTIONS and (
+            len(self.connections) > self.limits().max_connections + SPARE_CONNECTIONS
+        )
+        if is_crowded or (connection.is_among_the_last and len(self.newcomers) > _FEW):
+            oldest = next(iter(self.newcomers))
+            del self.newcomers[oldest]
+            oldest.refuse("Too many clients are connecting at once. Try again.")
+
+    def admit(self, connection: Connection) -> str | None:
+        """Counts it, or else says why there is no room."""
+        admitted = len(self.connections) - len(self.newcomers)
+        if admitted and admitted >= (limit := self.limits().max_connections):
+            return (
+                f"The daemon has reached its limit of {limit} clients. "
+                "Close some, or raise max_connections in config.toml."
+            )
+        if connection.is_among_the_last:
+            return f"{OUT_OF_DESCRIPTORS}."
+        self.newcomers.pop(connection, None)
+        return None
 
     def forget(self, connection: Connection) -> None:
         self.connections.discard(connection)
+        self.newcomers.pop(connection, None)
         self._on_client_gone()
 
     async def close(self) -> None:

@@ -38,7 +38,7 @@ class Daemon:
         self._loop = asyncio.get_running_loop()
         self._service = Service(home, self._restart_idle_clock)
         self._service.stays_when_idle = stays
-        self._web = Web(self._service.host, self._service.metrics, self._restart_idle_clock)
+        self._web = Web(self._service.host, self._service.metrics, self._service.limits, self._restart_idle_clock)
         self._service.link_for = self._web.link_for
         self._service.lend_to_hub, self._service.hub_address = self._web.lend_to_hub, self._web.hub_address
         self._idle_timer: asyncio.TimerHandle | None = None

@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from moorage.config.load import Limits
 from moorage.daemon.hub_access import HubAccess
 from moorage.daemon.passes import Passes
 from moorage.domain.settings import ClientContext
@@ -28,8 +29,11 @@ _FOR_TOOLS = ("/status", "/metrics")
 
 
 class Web:
-    def __init__(self, host: Host, metrics: Metrics, on_viewer_gone: Callable[[], None]) -> None:
+    def __init__(
+        self, host: Host, metrics: Metrics, limits: Callable[[], Limits], on_viewer_gone: Callable[[], None]
+    ) -> None:
         self._host, self._metrics, self._on_viewer_gone = host, metrics, on_viewer_gone
+        self._limits = limits
         self.viewers: set[ViewerSocket] = set()
         self._passes = Passes(host.home_directory)
         self._own_names: list[str] = []
@@ -85,7 +89,7 @@ class Web:
     def _new_protocol(self) -> asyncio.Protocol:
         from moorage.daemon.web_server import Server
 
-        self._server = self._server or Server(self._handle)
+        self._server = self._server or Server(self._handle, lambda: self._limits().max_connections)
         return self._server()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:

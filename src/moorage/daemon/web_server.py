@@ -1,4 +1,4 @@
-"""aiohttp's server, which by itself tells a handler of a hang-up only when that next writes."""
+"""aiohttp's server, which by itself takes any number of connections, and tells of a hang-up only at the next write."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,10 +6,20 @@ from typing import Any
 
 from aiohttp import web
 
+from moorage.runtime.streams import OUT_OF_DESCRIPTORS, is_among_the_last
+
+_SPARE_CONNECTIONS = 64
+_FEW = 8
+_ALWAYS_SERVED = ("/healthz", "/status", "/metrics")
+
 
 class Server(web.Server):
-    def __init__(self, handler: Any) -> None:
-        super().__init__(handler, access_log=None)
+    def __init__(self, handler: Any, limit: Callable[[], int]) -> None:
+        super().__init__(self._serve, access_log=None)
+        self._handler, self._limit = handler, limit
+        self._busy = 0
+        self._idle: dict[Any, None] = {}
+        """The connections that have no request open, the longest silent first."""
         self._watchers: dict[object, Callable[[], None]] = {}
 
     @contextmanager
@@ -22,7 +32,44 @@ class Server(web.Server):
         finally:
             del self._watchers[request.protocol]
 
+    def connection_made(self, handler: Any, transport: Any) -> None:
+        super().connection_made(handler, transport)
+        is_crowded = self._busy + len(self._idle) >= self._limit() + _SPARE_CONNECTIONS
+        if len(self._idle) >= _FEW and (is_crowded or _is_among_the_last(transport)):
+            oldest = next(iter(self._idle))
+            del self._idle[oldest]
+            oldest.force_close()
+        self._idle[handler] = None
+
     def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
+        self._idle.pop(handler, None)
         if watcher := self._watchers.get(handler):
             watcher()
+
+    async def _serve(self, request: web.BaseRequest) -> Any:
+        if request.path not in _ALWAYS_SERVED and (why_not := self._why_full(request)):
+            refusal = web.Response(status=503, text=f"{why_not}.\n", headers={"Retry-After": "1"})
+            refusal.force_close()
+            return refusal
+        self._idle.pop(request.protocol, None)
+        self._busy += 1
+        try:
+            return await self._handler(request)
+        finally:
+            self._busy -= 1
+            if request.transport:
+                self._idle[request.protocol] = None
+
+    def _why_full(self, request: web.BaseRequest) -> str | None:
+        if self._busy and self._busy >= (limit := self._limit()):
+            return (
+                f"The daemon has reached its limit of {limit} open requests and WebSockets. "
+                "Close some, or raise max_connections in config.toml"
+            )
+        return OUT_OF_DESCRIPTORS if _is_among_the_last(request.transport) else None
+
+
+def _is_among_the_last(transport: Any) -> bool:
+    sock = transport and transport.get_extra_info("socket")
+    return bool(sock) and is_among_the_last(sock.fileno())

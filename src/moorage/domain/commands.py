@@ -296,6 +296,8 @@ def _start(state: ThreadState, command: StartTurn) -> list[e.Event]:
         raise InvalidInputError(
             f"{MAX_QUEUED_INPUTS} inputs are already waiting for this turn; let it catch up, or interrupt it"
         )
+    if fences.is_too_much(state, command.message):
+        raise InvalidInputError(fences.QUEUE_TOO_LARGE)
     return [*changed, e.InputQueued(state.active.id, command.message)]
 
 

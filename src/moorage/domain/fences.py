@@ -6,10 +6,14 @@ from msgspec import Struct
 
 from moorage.domain import events as e
 from moorage.domain.errors import ConflictError
-from moorage.domain.items import UserMessage
+from moorage.domain.items import Text, UserMessage
 from moorage.domain.state import ThreadState, moves_generation
 
 MAX_WAITING_INPUTS = 32
+MAX_QUEUED_BYTES = 128 << 20
+QUEUE_TOO_LARGE = (
+    f"the queued inputs would take over {MAX_QUEUED_BYTES >> 20} MiB; send it when the thread has caught up"
+)
 
 
 class Admit(Struct, frozen=True):
@@ -43,7 +47,15 @@ def admit(state: ThreadState, command: Admit) -> list[e.Event]:
         return []
     if len(state.waiting) >= MAX_WAITING_INPUTS:
         raise ConflictError("queue_full", f"{MAX_WAITING_INPUTS} inputs are already queued; wait, or cancel one")
+    if is_too_much(state, command.message):
+        raise ConflictError("queue_full", QUEUE_TOO_LARGE)
     return [e.InputAdmitted(command.admission_id, command.key, command.digest, command.message)]
+
+
+def is_too_much(state: ThreadState, message: UserMessage) -> bool:
+    """Whether it would overfill the thread's two queues. A character counts as a byte."""
+    parts = (part for each in (message, *state.waiting.values(), *state.queued.values()) for part in each.content)
+    return sum(len(part.text if isinstance(part, Text) else part.url) for part in parts) > MAX_QUEUED_BYTES
 
 
 def is_repeat(state: ThreadState, fence: Fence) -> bool:

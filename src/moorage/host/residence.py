@@ -42,6 +42,7 @@ class Residence:
         self._threads: dict[str, Thread] = {}
         self._in_transit: dict[str, asyncio.Task[Any]] = {}
         self._tasks = Tasks()
+        self._opening = 0
         self.is_closing = False
         self.watchers: set[Watcher] = set()
         """Told of each change of a loaded thread's status; "not_loaded" is the last."""
@@ -165,7 +166,9 @@ class Residence:
         thread = Thread(
             self._services, log, state, config, client, lambda it: self._tell(it, it.state.status), self._unload
         )
+        self._opening += 1
         try:
+            self._make_room()
             thread.servers.move_to(workspace or state.settings.cwd)
             await thread.servers.start_required()
             await own(thread)
@@ -174,9 +177,22 @@ class Residence:
         except BaseException:
             thread.servers.release()
             raise
+        finally:
+            self._opening -= 1
         self._threads[thread.id] = thread
         thread.open()
         return thread
+
+    def _make_room(self) -> None:
+        while (count := len(self._threads) + self._opening) > 1 and count > (
+            limit := self._services.limits().max_loaded_threads
+        ):
+            if (spare := next((each for each in self._threads.values() if each.awaits_unloading), None)) is None:
+                raise InvalidInputError(
+                    f"the limit of {limit} loaded threads is reached, and each is working or has a viewer; "
+                    "close some, or raise max_loaded_threads in config.toml"
+                )
+            self._unload(spare)
 
     def _unload(self, thread: Thread) -> None:
         async def unload() -> None:

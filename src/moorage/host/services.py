@@ -20,7 +20,7 @@ class Services:
     def __init__(self, means: Means, store: Store, run_directory: Path) -> None:
         self._means, self._run_directory = means, run_directory
         self.home, self.spawner, self.http, self.metrics = means.home, means.spawner, means.http, means.metrics
-        self.store, self.pool = store, Pool(means)
+        self.store, self.pool, self.limits = store, Pool(means), means.limits
 
     @property
     def logins(self) -> Logins:

@@ -75,6 +75,12 @@ class Thread:
         self._requests = 0
         self._is_open = False
         self._unload_timer: asyncio.TimerHandle | None = None
+        self._was_needed = False
+
+    @property
+    def awaits_unloading(self) -> bool:
+        """Not while its first viewer is still to attach."""
+        return self._was_needed and self._unload_timer is not None
 
     def open(self) -> None:
         """Called once the thread is stored and owned. Its first viewer gets a moment to attach."""
@@ -344,6 +350,7 @@ class Thread:
         if self._is_open:
             self.servers.pin(bool(self.journal.viewers or self.state.active))
         is_needed = self.journal.viewers or self.state.active or self._requests or self.journal.is_writing
+        self._was_needed |= self._is_open and bool(is_needed)
         if self._unload_timer and (is_needed or not self._is_open):
             self._unload_timer.cancel()
             self._unload_timer = None

@@ -17,7 +17,7 @@ FRESH_MS = 24 * 3600 * 1000
 MAX_ENTRIES = 10_000
 _MOST_BARREN_PAGES = 20
 _DEEPEST_PAGE = 3 * MAX_DEPTH
-"""So that a tool whose schema is too deep is withheld alone."""
+"""A deep schema is cut down for the model, and must not cost a server its other tools."""
 
 log = logging.getLogger(__name__)
 

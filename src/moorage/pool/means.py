@@ -5,8 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from moorage.config.load import OwnLimits
 from moorage.net.http import Http
 from moorage.pool.cache import CatalogStore
+from moorage.pool.quota import Quota
 from moorage.process.child import Spawner
 from moorage.runtime.metrics import Metrics
 from moorage.runtime.tasks import Tasks
@@ -19,6 +21,8 @@ class Means:
     def __init__(self, home: Path, store: CatalogStore, spawner: Spawner, http: Http, metrics: Metrics) -> None:
         self.home, self.store, self.spawner, self.http, self.metrics = home, store, spawner, http, metrics
         self.tasks = Tasks()
+        self.limits = OwnLimits(home)
+        self.quota = Quota(lambda: self.limits().max_server_processes)
         self._logins: Logins | None = None
 
     @property

@@ -17,6 +17,7 @@ from moorage.pool.calls import Call
 from moorage.pool.connection import Connection
 from moorage.pool.holder import unanswered
 from moorage.pool.machine import Action, Demand, Phase, Report
+from moorage.pool.quota import NoRoomError
 from moorage.runtime.tasks import settle
 from moorage.wire import mcp
 from moorage.wire.mcp import JsonObject
@@ -82,6 +83,18 @@ class Slot:
         if self.is_private:  # where a server with wrong annotations is put, so any call may have left state
             return bool(self._users)
         return self.is_written and bool(self._users) and not self.group.is_known_to_keep_nothing()
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.state.phase is Phase.STOPPING
+
+    @property
+    def idle_since(self) -> float | None:
+        live = self.live
+        return self.state.idle_since if live and not (live.calls or self._waiters or self.holds_state) else None
+
+    def make_way(self) -> None:
+        self.drain("made way for another server", 0)
 
     def is_untouched_but_for(self, lease: Lease) -> bool:
         suspects = self.connection.calls.suspects(self._loop.time()) if self.connection else set()
@@ -265,8 +278,11 @@ class Slot:
             site.means.metrics.starts.since(began, site.name, "error")
         if self.state.phase is not Phase.STOPPING:
             self._fail(run, str(error))
+        if isinstance(error, NoRoomError) and not self._is_subscribed:  # not its fault, so the pause does not grow
+            self.state = self.state._replace(failures=0)
         connection.end("was stopped")
         await connection.wait_gone()
+        site.means.quota.release(self)
         site.log.write("moorage", [f"{f'process {connection.pid}' if connection.pid else 'the connection'} has ended"])
         if site.access and self._is_subscribed and not self._waiters:  # or sessions that expire at once would spin
             await asyncio.sleep(began + _SHORTEST_RUN - time.monotonic())
@@ -280,6 +296,8 @@ class Slot:
         group, site, began = self.group, self.group.site, time.monotonic()
         site.log.write("moorage", [f"starting, for {self.started_for}"])
         try:
+            if not site.access:
+                await site.means.quota.claim(self, site.name)
             await connection.start(group.catalog or group.borrowed, keeps_lists=bool(group.catalog and self._waiters))
         finally:
             self._outlives_holders = False

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from moorage.home import bare_python, library_path
 from moorage.process import ledger, tree
+from moorage.runtime.streams import OUT_OF_DESCRIPTORS, is_among_the_last
 from moorage.runtime.tasks import settle
 
 _HEADER = 4
@@ -83,6 +84,10 @@ class Spawner:
         """Takes over the three descriptors of `stdio`. A failure is raised by the child's `wait_launched`."""
         ident = next(self._ids)
         child = Child(self, ident)
+        if is_among_the_last(max(stdio)):
+            _close_all(stdio)
+            _never_started(child, OUT_OF_DESCRIPTORS)
+            return child
         try:
             if self._control is None:
                 self._start_keeper()

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from msgspec import UNSET, Raw
 
 from moorage.rpc.channel import Channel
-from moorage.rpc.peer import MAX_REQUESTS_IN_FLIGHT, Peer
+from moorage.rpc.peer import Load, Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import jsonrpc, mcp
 from moorage.wire.codec import decode, encode
@@ -116,6 +116,7 @@ class McpServer:
         self._methods: Mapping[str, Method] = {**methods, **own}
         self._notifications = {**notifications, CANCELLED: self._cancel, _RESTORE: self._restore}
         self._serving: dict[RequestId, tuple[Request, asyncio.Task[None]]] = {}
+        self._load = Load()
         self.capabilities: JsonObject | None = None
         """The client's, once it has shaken hands."""
         self.client_info: JsonObject = {}
@@ -166,9 +167,7 @@ class McpServer:
     def _admit(self, request_id: RequestId, method: str, frame: Frame, send: Send) -> None:
         if request_id in self._serving:
             raise RpcError(INVALID_REQUEST, "A request with this id is still running. Give each request its own id.")
-        if len(self._serving) >= MAX_REQUESTS_IN_FLIGHT:
-            message = f"{MAX_REQUESTS_IN_FLIGHT} requests are already in flight; wait for their replies, then retry"
-            raise RpcError(jsonrpc.OVERLOADED, message)
+        self._load.check(len(frame.params))
         try:
             params = decode(frame.params, JsonObject)
         except ValueError as error:
@@ -181,7 +180,8 @@ class McpServer:
             message = f"Method not found: {method[:100]}. This server has: {', '.join(self._methods)}"
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, message, {"method": method[:100]})
         request = Request(self, request_id, method, params, send)
-        self._serving[request_id] = request, self._tasks.start(self._serve(request, serve))
+        self._serving[request_id] = request, (task := self._tasks.start(self._serve(request, serve)))
+        self._load.add(task, len(frame.params))
 
     def _check_era(self, method: str, meta: JsonObject) -> None:
         version = meta.get(mcp.META_VERSION)

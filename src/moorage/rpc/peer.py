@@ -13,6 +13,8 @@ from moorage.wire import jsonrpc
 from moorage.wire.jsonrpc import BadFrameError, Frame, Framer, RequestId, RpcError
 
 MAX_REQUESTS_IN_FLIGHT = 4096
+MAX_BYTES_IN_FLIGHT = 512 << 20
+_SMALL_REQUEST = 4096
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +30,32 @@ class Handler(Protocol):
         """A reply came to a request that was forgotten."""
 
 
+class Load:
+    """The requests that one connection has in flight."""
+
+    def __init__(self) -> None:
+        self._count = self._bytes = 0
+
+    def check(self, size: int) -> None:
+        """Raises RpcError. Small requests, such as an interrupt, get past large ones."""
+        if self._count >= MAX_REQUESTS_IN_FLIGHT:
+            excess = f"{MAX_REQUESTS_IN_FLIGHT} requests are already in flight"
+        elif size > _SMALL_REQUEST and self._bytes + size > MAX_BYTES_IN_FLIGHT:
+            excess = f"The requests in flight would take over {MAX_BYTES_IN_FLIGHT >> 20} MiB"
+        else:
+            return
+        raise RpcError(jsonrpc.OVERLOADED, f"{excess}; wait for their replies, then retry")
+
+    def add(self, task: asyncio.Task[None], size: int) -> None:
+        def remove(_: object) -> None:
+            self._count -= 1
+            self._bytes -= size
+
+        self._count += 1
+        self._bytes += size
+        task.add_done_callback(remove)
+
+
 class Peer:
     """Receiving never waits for a handler, so answers and interrupts always get through."""
 
@@ -37,7 +65,7 @@ class Peer:
         self._ids = count(1)
         self._pending: dict[RequestId, asyncio.Future[Raw]] = {}
         self._serving: dict[RequestId, asyncio.Task[None]] = {}
-        self._tasks = Tasks()
+        self._tasks, self._load = Tasks(), Load()
         self._failure: Exception | None = None
 
     def next_id(self) -> int:
@@ -91,11 +119,14 @@ class Peer:
                 self._handler.on_notification(frame.method, frame.params)
             except Exception:
                 log.exception("a notification could not be handled")
-        elif len(self._tasks) >= MAX_REQUESTS_IN_FLIGHT:
-            message = f"{MAX_REQUESTS_IN_FLIGHT} requests are already in flight; wait for their replies, then retry"
-            self.refuse(frame.id, RpcError(jsonrpc.OVERLOADED, message))
         else:
-            self._serving[frame.id] = self._tasks.start(self._serve(frame.id, frame.method, frame.params))
+            try:
+                self._load.check(len(frame.params))
+            except RpcError as error:
+                self.refuse(frame.id, error)
+            else:
+                task = self._serving[frame.id] = self._tasks.start(self._serve(frame.id, frame.method, frame.params))
+                self._load.add(task, len(frame.params))
 
     def receive_bad_frame(self, error: BadFrameError) -> None:
         if error.is_reply and error.request_id in self._pending:

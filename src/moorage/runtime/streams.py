@@ -14,6 +14,15 @@ STALL_SECONDS = 120
 HIGH_WATER = 1 << 20
 MAX_BUFFERED = 256 << 20
 _MOST_READS_AT_EXIT = 32
+SPARE_DESCRIPTORS = 48
+OUT_OF_DESCRIPTORS = (
+    "moorage is nearly out of file descriptors. Close some clients, or raise `ulimit -Hn` and run `moorage daemon stop`"
+)
+
+
+def is_among_the_last(fd: int) -> bool:
+    """A new descriptor has the lowest free number. The last are kept for work in hand, and for `ps` and `stop`."""
+    return 0 < os.sysconf("SC_OPEN_MAX") <= fd + SPARE_DESCRIPTORS
 
 
 class Reader:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from moorage.wire.codec import decode_any, encode
+from moorage.wire.codec import decode_any, decode_stored, encode
 from moorage.wire.mcp import JsonObject
 from moorage.wire.schema_dialects import Dialect, in_dialect
 from moorage.wire.schema_merge import types_of, with_any_of, without
@@ -61,7 +61,7 @@ def why_unusable(tool: JsonObject) -> str | None:
 def _outcome(written: bytes) -> InputSchema | str:
     if len(written) > MOST_WRITTEN_BYTES:
         return f"its input schema is over {MOST_WRITTEN_BYTES >> 20} MiB"
-    schema = decode_any(written)
+    schema = decode_stored(written)
     if isinstance(schema, str):  # encoded once too often
         with suppress(ValueError):
             schema = decode_any(schema)
