@@ -93,6 +93,7 @@ class Residence:
         for thread in list(self._threads.values()):
             self._unload(thread)
         await self._tasks.wait(15)
+        await self._tasks.wait(1)  # for the tidying that unloading has begun
         await self._tasks.close()
 
     async def _settled(self, thread_id: str) -> Thread | None:
@@ -195,6 +196,8 @@ class Residence:
             self._unload(spare)
 
     def _unload(self, thread: Thread) -> None:
+        from moorage.host.tidying import tidy_if_due  # a daemon that only serves the hub does without
+
         async def unload() -> None:
             await thread.close()
             if thread.state.is_ephemeral:
@@ -202,6 +205,7 @@ class Residence:
             else:
                 await stored.release(self._services.store, thread.id, thread.journal.epoch)
             self._tell(thread, "not_loaded")
+            self._tasks.start(tidy_if_due(self._services))
 
         if self._threads.get(thread.id) is thread:
             del self._threads[thread.id]

@@ -11,6 +11,7 @@ FILE_BYTES = 1 << 20
 BYTES_PER_SECOND = 64 * 1024
 LONGEST_LINE = 16 * 1024
 KEPT_FILES = 200
+KEEP_SECONDS = 30 * 24 * 3600
 _STAMP_BYTES = 40
 
 
@@ -44,16 +45,18 @@ class Logbook:
         data = "".join(f"{stamp}{line}\n" for line in redact(text, secrets).split("\n")).encode(errors="replace")
         with suppress(OSError):
             if not os.path.exists(self.path):
-                _make_room(os.path.dirname(self.path))
+                os.makedirs(directory := os.path.dirname(self.path), 0o700, exist_ok=True)
+                prune(directory)
             elif os.path.getsize(self.path) + len(data) > FILE_BYTES:
                 os.replace(self.path, self.path + ".1")
             with open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(data)
 
 
-def _make_room(directory: str) -> None:
-    os.makedirs(directory, 0o700, exist_ok=True)
-    with os.scandir(directory) as entries:
-        newest_first = sorted(entries, key=lambda entry: -entry.stat().st_mtime)
-    for entry in newest_first[KEPT_FILES - 1 :]:
-        os.unlink(entry.path)
+def prune(directory: str) -> None:
+    """It leaves room for one more."""
+    with suppress(OSError):
+        newest_first = sorted(os.scandir(directory), key=lambda entry: -entry.stat().st_mtime)
+        for place, entry in enumerate(newest_first, 1):
+            if entry.is_file() and (place >= KEPT_FILES or entry.stat().st_mtime < time.time() - KEEP_SECONDS):
+                os.unlink(entry.path)

@@ -3,12 +3,14 @@
 import fcntl
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from moorage.process import tree
 
 PREFIX = "keeper-"
+_LOCKING_SECONDS = 3600
 
 
 def sweep(directory: Path) -> None:
@@ -16,9 +18,9 @@ def sweep(directory: Path) -> None:
         with suppress(OSError), path.open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             lines = file.read().splitlines()
-            if not lines:
+            if not lines and time.time() - path.stat().st_mtime < _LOCKING_SECONDS:
                 continue  # its keeper may be about to lock it
-            if lines[0] == tree.pid_space() and lines[1:] and lines[1].isdigit():
+            if lines and lines[0] == tree.pid_space() and lines[1:] and lines[1].isdigit():
                 _kill(int(lines[1]), [line.split() for line in lines[2:]])
             path.unlink()
 

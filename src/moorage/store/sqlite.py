@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from moorage.wire.codec import encode
 
 FILE_NAME = "threads.db"
 MOST_CATALOGS = 2000
+MOST_CATALOG_BYTES = 64 << 20
+CATALOGS_KEPT_MS = 90 * 24 * 3600 * 1000
 DELETIONS_KEPT_MS = 30 * 24 * 3600 * 1000
 
 _COLUMNS = (*FIELDS, "searchable")
@@ -125,6 +127,13 @@ class SqliteStore:
 
         await self._writer.run(job)
 
+    async def drop_unused(self, before_ms: int) -> None:
+        from moorage.store.sqlite_pruning import remove, unused  # a daemon that only serves the hub does without
+
+        for thread_id, epoch, owner in await self._reader.run(lambda database: unused(database, before_ms)):
+            if not (owner and self._owner.is_alive(owner)):
+                await self._writer.run(partial(remove, thread_id=thread_id, epoch=epoch))
+
     async def deletion(self, thread_id: str) -> Deletion | None:
         statement = "SELECT receipt FROM deletions WHERE thread = ?"
         row = await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone())
@@ -153,8 +162,11 @@ class SqliteStore:
         def job(database: sqlite3.Connection) -> None:
             database.execute("INSERT OR REPLACE INTO catalogs VALUES (?, ?, ?)", (key, now_ms(), body))
             database.execute(
-                "DELETE FROM catalogs WHERE key IN (SELECT key FROM catalogs ORDER BY saved_ms DESC LIMIT -1 OFFSET ?)",
-                (MOST_CATALOGS,),
+                "DELETE FROM catalogs WHERE key != ? AND rowid IN (SELECT id FROM ("
+                "SELECT id, saved_ms, count() OVER newer AS place, sum(size) OVER newer AS total "
+                "FROM (SELECT rowid AS id, saved_ms, length(body) AS size FROM catalogs LIMIT -1) "
+                "WINDOW newer AS (ORDER BY id DESC)) WHERE place > ? OR total > ? OR saved_ms < ?)",
+                (key, MOST_CATALOGS, MOST_CATALOG_BYTES, now_ms() - CATALOGS_KEPT_MS),
             )
 
         await self._writer.run(job)

@@ -22,7 +22,7 @@ class Spill:
 
     def new_file(self, suffix: str = "txt") -> FileIO:
         """Raises OSError."""
-        _prune(self._path.parent)
+        prune(self._path.parent)
         return (self.directory() / f"{os.urandom(4).hex()}.{suffix}").open("xb", buffering=0)
 
     def save(self, data: bytes, suffix: str) -> str:
@@ -42,11 +42,26 @@ class Spill:
         self.tidy()
 
 
-def _prune(root: Path) -> None:
-    with suppress(OSError):
-        files = sorted(((path.stat(), path) for path in root.glob("*/*.*")), key=lambda each: -each[0].st_mtime)
-        total, oldest = 0, time.time() - KEEP_SECONDS
-        for status, path in files:
-            total += status.st_size
-            if total > MAX_TOTAL_BYTES or status.st_mtime < oldest:
-                path.unlink()
+def prune(root: Path) -> None:
+    """Other processes may be at it too, so one file that is gone must not save the rest."""
+    files, total, oldest = [], 0, time.time() - KEEP_SECONDS
+    for directory in _entries(root):
+        entries = [] if directory.is_symlink() else _entries(directory)
+        for entry in entries:
+            with suppress(OSError):
+                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+        with suppress(OSError):
+            if not entries and directory.stat().st_mtime < oldest:  # a newer one may be mounted in a sandbox
+                os.rmdir(directory)
+    for changed, size, path in sorted(files, reverse=True):
+        total += size
+        if total > MAX_TOTAL_BYTES or changed < oldest:
+            with suppress(OSError):
+                os.unlink(path)
+
+
+def _entries(directory: os.PathLike[str]) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(directory))
+    except OSError:
+        return []

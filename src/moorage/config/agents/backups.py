@@ -9,6 +9,7 @@ from moorage.config.agents.entries import AgentEntry, entries_in, parse_agent_fi
 from moorage.config.key_paths import KeyPath
 from moorage.domain.errors import ConfigError
 
+NEWEST_KEPT = 10
 _SUFFIX = ".bak"
 
 
@@ -25,6 +26,7 @@ class Backups:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        self._prune(path)
         return copy
 
     def files(self) -> list[Path]:
@@ -34,12 +36,25 @@ class Backups:
 
     def originals(self, path: Path) -> dict[KeyPath, AgentEntry]:
         """Each entry as it last was when it did not go through the hub."""
-        found: dict[KeyPath, AgentEntry] = {}
-        for copy in sorted(self._directory(path).glob(f"*{_SUFFIX}")):
+        return {key: entry for key, (entry, _) in self._originals(path).items()}
+
+    def _prune(self, path: Path) -> None:
+        """The first copy stays, as do the newest, and any that undoing would draw on."""
+        if older := self._copies(path)[1:-NEWEST_KEPT]:
+            for copy in set(older) - {copy for _, copy in self._originals(path).values()}:
+                with suppress(OSError):
+                    copy.unlink()
+
+    def _originals(self, path: Path) -> dict[KeyPath, tuple[AgentEntry, Path]]:
+        found: dict[KeyPath, tuple[AgentEntry, Path]] = {}
+        for copy in self._copies(path):
             with suppress(ConfigError):
                 entries = entries_in(path, parse_agent_file(path, read_agent_file(copy)))
-                found |= {entry.path: entry for entry in entries if not entry.fault and not entry.hub}
+                found |= {entry.path: (entry, copy) for entry in entries if not entry.fault and not entry.hub}
         return found
+
+    def _copies(self, path: Path) -> list[Path]:
+        return sorted(self._directory(path).glob(f"*{_SUFFIX}"))
 
     def _directory(self, path: Path) -> Path:
         return self.root / os.path.realpath(path).lstrip("/")

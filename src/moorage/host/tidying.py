@@ -1,0 +1,41 @@
+"""Deleting what has grown old in the home. It follows a thread's unloading, so an idle daemon never wakes for it."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from moorage.domain.errors import StoreError
+from moorage.domain.ids import now_ms
+from moorage.host.services import Services
+from moorage.pool import logbook
+from moorage.tools import spill
+
+STAMP = ".tidied"
+UNUSED_THREADS_KEPT_MS = 30 * 24 * 3600 * 1000
+_EVERY_SECONDS = 24 * 3600
+_DRAFTS = (".*-*", "seccomp.????????")
+"""In run/: an owner's lock and a sandbox's filter, whose process was killed before it gave them their names."""
+
+
+async def tidy_if_due(services: Services) -> None:
+    stamp = services.home / STAMP
+    with suppress(OSError, StoreError):
+        if not stamp.exists() or _is_old(stamp):
+            stamp.touch(0o600)
+            await asyncio.to_thread(_tidy_files, services.home)
+            await services.store.drop_unused(now_ms() - UNUSED_THREADS_KEPT_MS)
+
+
+def _tidy_files(home: Path) -> None:
+    spill.prune(home / spill.DIRECTORY)
+    logbook.prune(str(home / "logs"))
+    for pattern in _DRAFTS:
+        for path in (home / "run").glob(pattern):
+            with suppress(OSError):
+                if _is_old(path):
+                    path.unlink()
+
+
+def _is_old(path: Path) -> bool:
+    return abs(time.time() - path.stat().st_mtime) > _EVERY_SECONDS

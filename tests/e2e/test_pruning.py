@@ -1,0 +1,131 @@
+"""What grows in the home is pruned, and what somebody wrote is not."""
+
+import asyncio
+import json
+import os
+import time
+
+from harness import until
+from msgspec.structs import replace
+
+from moorage.config.agents.backups import NEWEST_KEPT, Backups
+from moorage.domain import events as e
+from moorage.domain.ids import now_ms
+from moorage.domain.settings import Sandbox, ThreadSettings
+from moorage.domain.state import fold, summarise
+from moorage.host.tidying import STAMP
+from moorage.pool import logbook
+from moorage.store import sqlite
+from moorage.tools import spill
+
+SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
+CREATED = e.ThreadCreated(SETTINGS, "exec")
+DAY = 24 * 3600
+
+
+def aged(path, days, data=b""):
+    if data is None:
+        path.mkdir(parents=True)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    os.utime(path, (time.time() - days * DAY,) * 2)
+    return path
+
+
+def with_store(home, scenario):
+    async def run():
+        (home / "run").mkdir(exist_ok=True)
+        store = sqlite.SqliteStore(home, home / "run")
+        try:
+            return await scenario(store)
+        finally:
+            await store.close()
+
+    return asyncio.run(run())
+
+
+async def create(store, thread_id, *events, at_ms=5):
+    records = [e.Record(seq, at_ms, event) for seq, event in enumerate(events, 1)]
+    return await store.create(summarise(fold(thread_id, records)), records)
+
+
+def test_old_files_and_unused_threads_go_once_a_thread_unloads(world):
+    home = world.home
+    with_store(home, lambda store: create(store, "unused", CREATED))
+    going = [aged(home / name, 31) for name in ("logs/gone.log", "logs/gone.log.1", "run/.7-ab", "run/keeper-ab")]
+    going += [aged(home / "spill/one/old.txt", 8), aged(home / "spill/empty", 8, None)]
+    staying = [aged(home / "logs/quiet.log", 29), aged(home / "spill/one/new.txt", 6), aged(home / "run/.8-cd", 0)]
+    staying += [aged(home / "spill/mounted", 0, None), aged(world.workspace / "linked.txt", 31)]
+    (home / "spill/link").symlink_to(world.workspace)
+    aged(home / STAMP, 2)
+    app = world.app()
+    app.unload(app.thread())
+    until(lambda: not with_store(home, lambda store: store.read("unused")))
+    assert [path for path in going + staying if path.exists()] == staying
+
+
+def test_only_a_thread_that_holds_nothing_is_dropped(tmp_path):
+    kept = {
+        "turn": [CREATED, e.TurnStarted("t")],
+        "named": [CREATED, e.ThreadNamed("Later")],
+        "archived": [CREATED, e.ThreadArchived(True)],
+        "injected": [CREATED, e.ContextAdded(())],
+        "instructed": [replace(CREATED, settings=replace(SETTINGS, developer_instructions="Be brief."))],
+        "parent": [CREATED],
+        "fork": [replace(CREATED, forked_from="parent"), e.TurnStarted("t")],
+    }
+    dropped = {"bare": [CREATED], "set up": [CREATED, e.SettingsChanged(SETTINGS), e.ToolsFrozen({}, ())]}
+
+    async def scenario(store):
+        for name, events in (kept | dropped).items():
+            await store.release(name, await create(store, name, *events))
+        await store.release("recent", await create(store, "recent", CREATED, at_ms=100))
+        await create(store, "loaded", CREATED)
+        await store.drop_unused(before_ms=100)
+        return [name for name in [*kept, *dropped, "recent", "loaded"] if not await store.read(name)]
+
+    assert with_store(tmp_path, scenario) == list(dropped)
+
+
+def test_catalogs_are_bounded_in_number_bytes_and_age(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "MOST_CATALOGS", 3)
+    monkeypatch.setattr(sqlite, "MOST_CATALOG_BYTES", 100)
+
+    async def scenario(store):
+        async def left_after(**sizes):
+            for key, size in sizes.items():
+                await store.save_catalog(key, b"x" * size)
+            return "".join([key for key in "abcdefg" if await store.load_catalog(key)])
+
+        assert await left_after(a=1, b=1, c=1) == "abc"
+        assert await left_after(a=1, d=1) == "acd"
+        assert await left_after(e=99) == "de"
+        assert await left_after(f=101) == "f"
+        assert await left_after(a=1, b=1) == "ab"
+        monkeypatch.setattr(sqlite, "now_ms", lambda: now_ms() + sqlite.CATALOGS_KEPT_MS + 1)
+        assert await left_after(g=1) == "g"
+
+    with_store(tmp_path, scenario)
+
+
+def test_the_oldest_logs_and_spill_files_go_when_there_are_too_many(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "MAX_TOTAL_BYTES", 25)
+    monkeypatch.setattr(logbook, "KEPT_FILES", 3)
+    spilled = [aged(tmp_path / f"spill/{days}/out.txt", days, b"x" * 10) for days in (1, 2, 3)]
+    logs = [aged(tmp_path / f"logs/{days}.log", days) for days in (1, 2, 3)]
+    spill.Spill(tmp_path, "other").save(b"new", "txt")
+    logbook.Logbook(str(tmp_path / "logs/new.log"), list).write("stderr", ["hello"])
+    assert [each.exists() for each in spilled] == [each.exists() for each in logs] == [True, True, False]
+
+
+def test_backups_keep_the_first_the_newest_and_what_undoing_needs(tmp_path):
+    backups, file = Backups(tmp_path), tmp_path / "mcp.json"
+
+    def keep(name):
+        return backups.keep(file, json.dumps({"mcpServers": {name: {"command": name}}}).encode())
+
+    first, spare, needed = keep("a"), keep("a"), keep("b")
+    newest = [keep("a") for _ in range(NEWEST_KEPT)]
+    assert sorted(spare.parent.iterdir()) == [first, needed, *newest]
+    assert len(backups.originals(file)) == 2
