@@ -168,3 +168,19 @@ def test_each_of_several_crashes_is_reported_and_no_event_comes_twice(world):
         app.is_reading.set()
         assert app.end_of(app.reply(asked)["turn"]["id"])["status"] == "interrupted"
     assert len(app.all("turn/started")) == len(app.items("userMessage")) == len(app.all("turn/completed")) == 3
+
+
+def test_a_keeper_that_is_killed_after_the_next_daemon_has_started_leaves_nothing(world):
+    world.configure(one=fake_server(stubborn=True))
+    app = world.app()
+    app.tool(app.thread())
+    (keeper,) = world.processes("moorage.process.keeper")
+    family = [each.pid for each in keeper.children(recursive=True)]
+    keeper.suspend()
+    world.kill_daemon()
+    assert world.run("daemon", "start").returncode == 0
+    keeper.kill()
+    until(lambda: not is_alive(keeper.pid))
+    assert any(map(is_alive, family))
+    assert world.run("daemon", "stop").returncode == 0
+    until(lambda: not any(map(is_alive, family)))

@@ -20,6 +20,7 @@ from moorage.runtime.tasks import settle
 _HEADER = 4
 _START_SECONDS = 30
 _END_SECONDS = 5
+_FORMER_KEEPER_SECONDS = 11
 
 
 class SpawnError(Exception):
@@ -78,7 +79,8 @@ class Spawner:
         self._control: socket.socket | None = None
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._inbox = b""
-        ledger.sweep(run_directory)
+        if ledger.sweep(run_directory):  # the last daemon's keeper may yet be killed before its work is done
+            asyncio.get_running_loop().call_later(_FORMER_KEEPER_SECONDS, ledger.sweep, run_directory)
 
     def spawn(self, program: Program, stdio: Sequence[int]) -> Child:
         """Takes over the three descriptors of `stdio`. A failure is raised by the child's `wait_launched`."""
@@ -112,6 +114,8 @@ class Spawner:
                 await asyncio.to_thread(keeper.wait, _END_SECONDS)
             except subprocess.TimeoutExpired:
                 keeper.kill()
+                keeper.wait()
+        ledger.sweep(self._run_directory)
 
     def _start_keeper(self) -> None:
         ours, theirs = socket.socketpair()

@@ -59,7 +59,7 @@ class Keeper:
         self._ledger = os.open(ledger_path, os.O_WRONLY | os.O_CREAT, 0o600)
         fcntl.flock(self._ledger, fcntl.LOCK_EX)
         self._pid_space = tree.pid_space()
-        self._first_mark = (int.from_bytes(os.urandom(4)) + 1) * tree.MARKS_PER_KEEPER
+        self._first_mark = tree.first_mark(ledger_path)
         self._families: dict[int, Family] = {}
         self._inbox = self._outbox = b""
         self._fds: list[int] = []

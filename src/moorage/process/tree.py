@@ -61,6 +61,11 @@ def set_mark(mark: int) -> None:
         pass
 
 
+def first_mark(ledger_path: str) -> int:
+    """A keeper's marks follow from its ledger's name, since on a full disk that file stays empty."""
+    return (int(ledger_path[-8:], 16) + 1) * MARKS_PER_KEEPER
+
+
 def mark_of(pid: int) -> int | None:
     fields = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()
     return int(fields[0]) if fields and fields[0].isdigit() else None
