@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from gateway_wire import Viewer
 from harness import RefusedError
 
 from moorage.testing import say
@@ -58,3 +59,21 @@ def test_a_stalled_viewer_slows_nobody_and_misses_no_event(world):
     for method in ("turn/started", "item/started", "item/completed", "turn/completed"):
         assert stalled.all(method) == quick.all(method)
     assert len(stalled.all("item/agentMessage/delta")) < len(quick.all("item/agentMessage/delta"))
+
+
+def test_a_thread_whose_required_server_is_broken_can_be_renamed_archived_and_deleted_through_the_gateway(world):
+    app = world.app()
+    app.begin_turn(thread := app.thread(), say("cut off", hold="gate"))
+    app.take("item/agentMessage/delta")
+    app.process.kill()
+    world.kill_daemon()
+    world.configure(one={"command": "false", "required": True})
+    viewer = Viewer(world)
+    assert "one" in viewer.refusal("session.resume", session_id=thread)["detail"]
+    for operation, payload in (("rename", {"title": "Old"}), ("archive", {"archived": True}), ("delete", {})):
+        info = viewer.call("session.info", session_id=thread)
+        fences = {"expected_revision": info["revision"], "expected_generation": info["execution_generation"]}
+        request = {"session_id": thread, "request_id": operation, "operation": operation, "payload": payload, **fences}
+        assert viewer.call("session.mutate", **request) == viewer.call("session.mutate", **request)
+    assert (info["title"], info["archived"], info["status"]) == ("Old", True, "not_loaded")
+    assert viewer.refusal("session.info", session_id=thread)["reason"] == "not_found"

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.domain import events as e
-from moorage.domain.commands import Archive, Recover, Rename, decide
+from moorage.domain.commands import Archive, Mutate, Recover, Rename, decide
 from moorage.domain.errors import MoorageError
 from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
@@ -93,7 +93,8 @@ class Host(Residence):
         birth: Birth | None = None,
     ) -> Thread:
         config, records = self.config(client), await self._read(parent_id)
-        parent = fold(parent_id, records)
+        with stored.folding(parent_id):
+            parent = fold(parent_id, records)
         chosen = settings.changed(parent.settings, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
         return await self._create(
@@ -113,6 +114,13 @@ class Host(Residence):
             work = self._begin_transit(thread_id, stored.amend(self._services.store, thread_id, command))
         state = await self._announced(work, thread_id, command)
         return (thread.state, thread.state.status) if thread else (state, "not_loaded")
+
+    async def mutate_stored(self, thread_id: str, command: Mutate) -> ThreadState | None:
+        """None, with nothing done, if the thread is loaded. Its fences count as they will once it is."""
+        if await self._settled(thread_id):
+            return None
+        work = stored.amend(self._services.store, thread_id, Recover(), command)
+        return await asyncio.shield(self._begin_transit(thread_id, work))
 
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
         thread = await self._settled(thread_id)

@@ -1,6 +1,7 @@
 """Working on a stored thread without loading it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from moorage.domain.commands import Command, decide
 from moorage.domain.errors import NotFoundError, StoreError
@@ -21,24 +22,38 @@ async def read(store: Store, thread_id: str, after: int = 0, limit: int | None =
 
 async def load(store: Store, thread_id: str) -> ThreadState:
     """Page by page, so that a long thread neither holds up other clients nor lies in memory twice."""
-    state = fold(thread_id, page := await read(store, thread_id, 0, _PAGE))
-    while len(page) == _PAGE:
-        for record in (page := await store.read(thread_id, state.seq, _PAGE)):
-            apply(state, record)
+    with folding(thread_id):
+        state = fold(thread_id, page := await read(store, thread_id, 0, _PAGE))
+        while len(page) == _PAGE:
+            for record in (page := await store.read(thread_id, state.seq, _PAGE)):
+                apply(state, record)
     return state
 
 
-async def amend(store: Store, thread_id: str, command: Command) -> ThreadState:
+@contextmanager
+def folding(thread_id: str) -> Iterator[None]:
+    """A damaged event can still be well formed, and then names a turn or an item that never was."""
+    try:
+        yield
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
+        raise StoreError(
+            f"The events of thread {thread_id} in the thread store do not fit together ({error!r:.200}). "
+            "Restore the store from a backup, or delete the thread."
+        ) from None
+
+
+async def amend(store: Store, thread_id: str, *commands: Command) -> ThreadState:
     epoch = await store.claim(thread_id)
     try:
         state = await load(store, thread_id)
-        records = [Record(seq, now_ms(), event) for seq, event in enumerate(decide(state, command), state.seq + 1)]
-        if records:
-            await store.append(epoch, summarise(state, records), records)
+        for each in commands:
+            records = [Record(seq, now_ms(), event) for seq, event in enumerate(decide(state, each), state.seq + 1)]
+            if records:
+                await store.append(epoch, summarise(state, records), records)
+            for record in records:
+                apply(state, record)
     finally:
         await release(store, thread_id, epoch)
-    for record in records:
-        apply(state, record)
     return state
 
 

@@ -40,6 +40,8 @@ _OPERATIONS: dict[str, tuple[type[wire.Params], Literal["nothing", "no_turn", "n
 async def mutate(session: Session, params: wire.Mutate) -> JsonObject:
     payload, fence = _read(session, params)
     try:
+        if result := await _tidy_stored(session, params.session_id, payload, fence):
+            return result
         return await _carry_out(session, await session.load(params.session_id), payload, fence)
     except (NotFoundError, InvalidInputError):  # this very request, or a twin of it, may have deleted the thread
         if (deletion := await session.host.deletion(params.session_id)) is None:
@@ -47,6 +49,28 @@ async def mutate(session: Session, params: wire.Mutate) -> JsonObject:
     if not deletion.receipt or (deletion.receipt.key, deletion.receipt.digest) != (fence.key, fence.digest):
         raise NotFoundError(f"session {params.session_id} has been deleted")
     return _result(params.session_id, deletion.receipt)
+
+
+async def _tidy_stored(session: Session, thread_id: str, payload: Any, fence: Fence) -> JsonObject | None:
+    """Renaming, archiving and deleting load no thread, since one whose servers cannot start could not be removed."""
+    host, change = session.host, _tidying(payload)
+    if not (change or fence.operation == "delete"):
+        return None
+    if (state := await host.mutate_stored(thread_id, c.Mutate(fence, change))) is None:
+        return None
+    if change:  # as it stands, since this may be an old request that is repeated
+        host.announce(
+            thread_id, c.Rename(state.name or "") if type(change) is c.Rename else c.Archive(state.is_archived)
+        )
+    else:
+        await host.delete_thread(thread_id, state.mutations[fence.key])
+    return _result(thread_id, state.mutations[fence.key])
+
+
+def _tidying(payload: Any) -> c.Rename | c.Archive | None:
+    if isinstance(payload, wire.Rename):
+        return c.Rename(payload.title)
+    return c.Archive(payload.archived) if isinstance(payload, wire.Archive) else None
 
 
 async def _carry_out(session: Session, thread: Thread, payload: Any, fence: Fence) -> JsonObject:
@@ -87,10 +111,8 @@ def _read(session: Session, params: wire.Mutate) -> tuple[Any, Fence]:
 def _change(session: Session, thread: Thread, payload: Any, fence: Fence) -> tuple[c.Command | None, dict[str, str]]:
     state, settings = thread.state, thread.state.settings
     match payload:
-        case wire.Rename():
-            return c.Rename(payload.title), {}
-        case wire.Archive():
-            return c.Archive(payload.archived), {}
+        case wire.Rename() | wire.Archive():
+            return _tidying(payload), {}
         case wire.Model():
             provider = thread.config.provider(payload.provider).id if payload.provider else settings.provider
             return c.ChangeSettings(replace(settings, model=payload.model, provider=provider)), {}
