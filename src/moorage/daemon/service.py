@@ -29,7 +29,9 @@ class Service:
             run_directory.mkdir(mode=0o700, exist_ok=True)
             store = SqliteStore(home, run_directory)
         except OSError as error:
-            raise DaemonError(f"Cannot write to {home}: {error.strerror}. Make it writable.") from None
+            raise DaemonError(
+                f"Cannot write to {home}: {error.strerror}. Make it writable, with room on its disk."
+            ) from None
         spawner = Spawner(home, run_directory)
         http, self.metrics = Http(), Metrics()
         self._means = means = Means(home, store, spawner, http, self.metrics)

@@ -16,6 +16,7 @@ import uvloop
 from moorage import __version__
 from moorage import home as files
 from moorage.daemon.log import log_to_file
+from moorage.daemon.refusal import starting
 from moorage.daemon.service import Service
 from moorage.daemon.web import Web, absent_client
 from moorage.domain.errors import ConfigError, MoorageError
@@ -36,7 +37,8 @@ class Daemon:
     def __init__(self, home: Path, lock_fd: int, listener: socket.socket, *, stays: bool) -> None:
         self._home, self._lock_fd, self._listener = home, lock_fd, listener
         self._loop = asyncio.get_running_loop()
-        self._service = Service(home, self._restart_idle_clock)
+        with starting(home, listener):
+            self._service = Service(home, self._restart_idle_clock)
         self._service.stays_when_idle = stays
         self._web = Web(self._service.host, self._service.metrics, self._service.limits, self._restart_idle_clock)
         self._service.link_for = self._web.link_for
@@ -48,8 +50,9 @@ class Daemon:
             self._loop.add_signal_handler(number, self._service.stop_wanted.set)
         web, tasks = self._web, Tasks()
         try:
-            url = await web.start()
-            self._write_record({"pid": os.getpid(), "url": url, "token": web.token, "version": __version__})
+            with starting(self._home, self._listener):
+                url = await web.start()
+                self._write_record({"pid": os.getpid(), "url": url, "token": web.token, "version": __version__})
             self._listener.setblocking(False)
             self._listen()
             self._idle_timer = self._loop.call_later(_STARTER_SECONDS, self._restart_idle_clock)

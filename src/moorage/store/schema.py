@@ -7,7 +7,7 @@ from pathlib import Path
 
 from moorage.domain.errors import StoreError
 from moorage.store.base import searchable
-from moorage.store.worker import BUSY_SECONDS
+from moorage.store.worker import BUSY_SECONDS, damaged
 
 MIGRATIONS = (
     """
@@ -56,16 +56,17 @@ MIGRATIONS = (
     """,
 )
 VERSION = len(MIGRATIONS)
+_LONGEST_SECRET = 64
 
 
 def prepare(database: sqlite3.Connection, path: Path) -> bytes:
     """Brings the file to the current version, and returns the store's secret."""
-    if _version(database, path) < VERSION:
+    if version_of(database, path) < VERSION:
         _switch_to_wal(database)
         database.create_function("searchable", 2, searchable)
         database.execute("BEGIN IMMEDIATE")
         try:
-            for migration in MIGRATIONS[_version(database, path) :]:
+            for migration in MIGRATIONS[version_of(database, path) :]:
                 for statement in migration.split(";"):
                     database.execute(statement)
             database.execute("INSERT OR IGNORE INTO meta VALUES ('secret', ?)", (os.urandom(32),))
@@ -73,11 +74,19 @@ def prepare(database: sqlite3.Connection, path: Path) -> bytes:
             database.execute("COMMIT")
         finally:
             database.rollback()
-    return bytes(database.execute("SELECT value FROM meta WHERE name = 'secret'").fetchone()[0])
+    match database.execute("SELECT value FROM meta WHERE name = 'secret'").fetchone():
+        case (bytes() as secret,) if 0 < len(secret) <= _LONGEST_SECRET:
+            return secret
+    # With a new one, a repeated request would no longer be known, and would take effect again.
+    raise damaged(path, "the secret is missing from its meta table")
 
 
-def _version(database: sqlite3.Connection, path: Path) -> int:
-    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+def version_of(database: sqlite3.Connection, path: Path) -> int:
+    """Raises StoreError if it is newer than this moorage."""
+    return check_known(database.execute("PRAGMA user_version").fetchone()[0], path)
+
+
+def check_known(version: int, path: Path) -> int:
     if version > VERSION:
         raise StoreError(
             f"{path} was written by a newer moorage (format {version}; this one reads up to {VERSION}), "

@@ -15,8 +15,9 @@ from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
 from moorage.store import schema, sqlite_listing
 from moorage.store.base import FIELDS, Deletion, Query, searchable
+from moorage.store.inspection import inspect
 from moorage.store.owners import Owner
-from moorage.store.worker import Worker, connect, store_error
+from moorage.store.worker import Worker, connect, damaged, store_error
 from moorage.wire.codec import encode
 
 FILE_NAME = "threads.db"
@@ -40,6 +41,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 class SqliteStore:
     def __init__(self, home: Path, run_directory: Path) -> None:
         self._path = path = home / FILE_NAME
+        inspect(path)
         try:
             writing = connect(path)
             self.secret = schema.prepare(writing, path)
@@ -59,6 +61,7 @@ class SqliteStore:
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         def job(database: sqlite3.Connection) -> int:
+            schema.version_of(database, self._path)  # a newer moorage may have come by since this one started
             database.execute(_INSERT, {**_row(summary), "seq": records[-1].seq, "owner": self._owner.name})
             _insert_events(database, summary.id, records)
             return 1
@@ -67,6 +70,7 @@ class SqliteStore:
 
     async def claim(self, thread_id: str) -> int:
         def job(database: sqlite3.Connection) -> int:
+            schema.version_of(database, self._path)
             row = database.execute("SELECT owner, epoch FROM threads WHERE id = ?", (thread_id,)).fetchone()
             if row is None:
                 raise NotFoundError(f"no rollout found for thread id {thread_id}; thread/list gives the stored ones")
@@ -106,12 +110,18 @@ class SqliteStore:
             statement = "SELECT seq, at_ms, body FROM events WHERE thread = ? AND seq > ? ORDER BY seq LIMIT ?"
             rows = database.execute(statement, (thread_id, after, limit or -1))
             try:
-                return [Record(seq, at_ms, _decode_event(body)) for seq, at_ms, body in rows]
-            except ValueError as error:
+                records = [Record(seq, at_ms, _decode_event(body)) for seq, at_ms, body in rows]
+            except (ValueError, TypeError) as error:
                 raise StoreError(
                     f"An event of thread {thread_id} in {self._path} cannot be read: {error}. "
                     "Upgrade moorage, or restore the file from a backup."
                 ) from None
+            if not _are_all(database, thread_id, records, after, limit):
+                raise StoreError(
+                    f"An event of thread {thread_id} is missing from {self._path}. "
+                    "Restore the file from a backup, or delete the thread."
+                )
+            return records
 
         return await self._reader.run(job)
 
@@ -150,7 +160,10 @@ class SqliteStore:
 
     async def list_threads(self, query: Query) -> list[Summary]:
         rows = await self._reader.run(lambda database: sqlite_listing.page(database, query))
-        return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
+        try:
+            return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
+        except ValueError as error:
+            raise damaged(self._path, error) from None
 
     async def load_catalog(self, key: str) -> bytes | None:
         statement = "SELECT body FROM catalogs WHERE key = ?"
@@ -180,6 +193,16 @@ class SqliteStore:
 
 def _row(summary: Summary) -> dict[str, Any]:
     return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}
+
+
+def _are_all(
+    database: sqlite3.Connection, thread_id: str, records: list[Record], after: int, limit: int | None
+) -> bool:
+    end = after + len(records)
+    if records and records[-1].seq != end:
+        return False
+    further = "SELECT 1 FROM threads WHERE id = ? AND seq > ?"
+    return len(records) == limit or not database.execute(further, (thread_id, end)).fetchone()
 
 
 def _insert_events(database: sqlite3.Connection, thread_id: str, records: Sequence[Record]) -> None:

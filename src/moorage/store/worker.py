@@ -20,22 +20,32 @@ _LARGEST_BATCH = 256
 _LONGEST_PATH = 490
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path, *, immutable: bool = False) -> sqlite3.Connection:
     uri = path.as_uri()
     if len(os.fsencode(path.resolve())) > _LONGEST_PATH:
         from moorage.store.longpath import short_uri  # it needs ctypes, which the daemon otherwise does without
 
         uri = short_uri(path)
+    if immutable:
+        uri += f"{'&' if '?' in uri else '?'}mode=ro&immutable=1"
     database = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-    database.execute("PRAGMA synchronous = NORMAL")
+    if not immutable:
+        database.execute("PRAGMA synchronous = NORMAL")
     return database
+
+
+def damaged(path: Path, how: object) -> StoreError:
+    return StoreError(
+        f"The thread store {path} is damaged: {how}. Run `moorage daemon stop`, then restore it from a backup, "
+        "or move it aside to start with no threads. Its -wal and -shm files go with it."
+    )
 
 
 def store_error(path: Path, error: Exception) -> StoreError:
     name = getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        fix = "Restore it from a backup, or move it aside to start with no threads."
-    elif name.startswith("SQLITE_BUSY"):
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):  # the last for a missing table
+        return damaged(path, error)
+    if name.startswith("SQLITE_BUSY"):
         fix = "Another program holds it locked; close that program and retry."
     else:
         fix = "Check that its disk has room and is writable, then retry."

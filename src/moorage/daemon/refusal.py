@@ -1,0 +1,33 @@
+"""Telling the clients that wait for a daemon why it cannot start. On a full disk, its log cannot."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from moorage.domain.errors import DaemonError, MoorageError
+
+_STARTER_SECONDS = 0.5
+
+
+@contextmanager
+def starting(home: Path, listener: socket.socket) -> Iterator[None]:
+    try:
+        yield
+    except MoorageError as error:
+        _refuse(listener, error)
+        raise
+    except OSError as cause:
+        failure = DaemonError(f"{cause}. Check that the disk of {home} has room and is writable, then retry.")
+        _refuse(listener, failure)
+        raise failure from None
+
+
+def _refuse(listener: socket.socket, error: MoorageError) -> None:
+    reply = f"#refused The daemon could not start. {' '.join(str(error).splitlines())}\n".encode(errors="replace")
+    listener.settimeout(_STARTER_SECONDS)
+    with suppress(OSError):
+        while True:
+            with listener.accept()[0] as client, suppress(OSError):
+                client.send(reply, socket.MSG_DONTWAIT)
+            listener.setblocking(False)
