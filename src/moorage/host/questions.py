@@ -3,8 +3,8 @@
 import asyncio
 
 from moorage.domain.commands import Ask, Command, Resolve
-from moorage.domain.errors import MoorageError
-from moorage.domain.events import Answer, Approval, Event, Question, QuestionResolved
+from moorage.domain.errors import MoorageError, StoreError
+from moorage.domain.events import Answer, Approval, Event, Notice, Question, QuestionResolved
 from moorage.host.journal import Journal
 from moorage.runtime.tasks import settle
 
@@ -25,12 +25,24 @@ class Questions:
             await self._journal.submit(Ask(question))
             async with asyncio.timeout(APPROVAL_SECONDS if isinstance(question, Approval) else ANSWER_SECONDS):
                 return await answer
-        except (MoorageError, TimeoutError):
+        except (MoorageError, TimeoutError) as error:
+            if isinstance(error, StoreError) and isinstance(question, Approval):
+                raise  # the turn fails with it, where a cancellation would give no reason
             return Answer("cancel")
         finally:
             # An approval is left for the end of its turn to withdraw, which thereby knows that the call never ran.
             if self._waiting.pop(question.id, None) and not isinstance(question, Approval):
                 self._journal.submit(Resolve(question.id, Answer("cancel")))
+
+    def answer(self, question_id: int, answer: Answer) -> None:
+        """No viewer answers twice, so if this cannot be stored, the asker must stop waiting."""
+
+        def check(stored: asyncio.Future[list[Event]]) -> None:
+            if (error := stored.exception()) and (waiting := self._waiting.get(question_id)):
+                self._journal.publish(Notice(f"The answer could not be taken. {error}"))
+                settle(waiting, error)
+
+        self._journal.submit(Resolve(question_id, answer)).add_done_callback(check)
 
     def committed(self, command: Command, events: list[Event]) -> None:
         for event in events:

@@ -91,6 +91,7 @@ class Thread:
 
     async def close(self) -> None:
         self._is_open = False
+        self._inbox.close()
         self._review()
         if self.state.active:
             self._cancel_turn()
@@ -203,7 +204,7 @@ class Thread:
 
     def answer(self, question_id: int, answer: e.Answer) -> None:
         if self._is_open:
-            self.journal.submit(c.Resolve(question_id, answer))
+            self._questions.answer(question_id, answer)
 
     def current_servers(self) -> Selection:
         if self._is_open and not self.state.active:
