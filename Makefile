@@ -38,6 +38,11 @@ bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 fuzz: .venv/.fuzz
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run --seconds $(or $(SECONDS),30) $(TARGETS)
 
+.PHONY: chaos
+
+chaos: .venv/.dev
+	@PYTHONPATH=tests $(BIN)/python -m chaos --seed $(or $(SEED),1) --kills $(or $(KILLS),500)
+
 chromium:
 	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { \
 		echo "make interop needs Chromium, for the web page. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \

@@ -172,6 +172,11 @@ def check_request(api, body):
     for message in body["messages"] if api == "chat" else ():
         message.pop("reasoning_content", None)  # other vendors' addition, sent only to those that sent it
     assert _unrolled(_request_type(api).validate_python(body)) == body
+    check_rules(api, body)
+
+
+def check_rules(api, body):
+    """What the API demands of a history beyond its types."""
     {"responses": _responses_rules, "chat": _chat_rules, "anthropic": _anthropic_rules}[api](body)
 
 

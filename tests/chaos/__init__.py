@@ -1,0 +1,1 @@
+"""The seeded fault run. docs/faults.md describes it, and `make chaos` starts it."""

@@ -1,0 +1,67 @@
+"""What a run gathers, none of it by asking moorage whether all is well.
+
+Every chat has a nonce. Its inputs add `.iN` to it, and their calls `.cN`. So any text tells whose it is.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+CHAT = re.compile(r"nonce-[0-9a-f]{10}")
+INPUT = re.compile(rf"{CHAT.pattern}\.i\d+")
+CALL = re.compile(rf"{INPUT.pattern}\.c\d+")
+
+
+class Shown(NamedTuple):
+    """An event that a viewer got, in the terms of `logs.facts`."""
+
+    viewer: str
+    thread: str
+    kind: str
+    subject: str
+
+
+class Heard(NamedTuple):
+    """The chats that were named in a reply, a question or an event that was meant for `chat`."""
+
+    chat: str
+    what: str
+    named: frozenset[str]
+
+
+class Request(NamedTuple):
+    api: str
+    body: str
+
+
+@dataclass
+class Evidence:
+    """Threads of the run append to it without a lock."""
+
+    chats: dict[str, str] = field(default_factory=dict)
+    """The nonce of each thread whose start was acknowledged."""
+    acknowledged: list[tuple[str, str]] = field(default_factory=list)
+    """The front and the nonce of each input."""
+    shown: list[Shown] = field(default_factory=list)
+    gapless: set[str] = field(default_factory=set)
+    """The viewers that are promised every event."""
+    heard: list[Heard] = field(default_factory=list)
+    hub_results: list[str] = field(default_factory=list)
+    """The nonce of each call that a hub's client got a result for."""
+    errors: list[str] = field(default_factory=list)
+    stuck: list[str] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    resumed: set[tuple[str, str]] = field(default_factory=set)
+    """Each thread with each API through which it completed a turn after the last fault."""
+    witnessed: list[str] = field(default_factory=list)
+    """The lines that commands and servers wrote as they ran."""
+    logs: dict[str, list[dict]] = field(default_factory=dict)
+    """Each thread's stored events, with their `seq`."""
+    damage: list[str] = field(default_factory=list)
+    """What SQLite's own check found."""
+    tracebacks: list[str] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+
+    def hear(self, chat, what, text):
+        if named := frozenset(CHAT.findall(text)):
+            self.heard.append(Heard(chat, what, named))

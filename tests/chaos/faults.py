@@ -1,0 +1,75 @@
+"""Choosing and doing the harm."""
+
+import os
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+
+VICTIMS = {"daemon": 20, "daemon and keeper": 6, "keeper": 16, "relay": 24, "server": 28, "listener": 3, "exec": 3}
+OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 6, "orderly stop": 2}
+_LONGEST_LULL = 5
+
+
+class Faults:
+    def __init__(self, sites, users, model, evidence, random, done):
+        """`done` gets the name of each fault that is not a kill."""
+        self._sites, self._users, self._model, self._evidence, self._random = sites, users, model, evidence, random
+        self.kills, self._done = Counter(), done
+
+    def strike(self, wanted):
+        """Goes on until there have been that many kills, and yields after each fault. Each kind comes once first."""
+        kinds, weights = zip(*(VICTIMS | OTHERS).items(), strict=True)
+        first = self._random.sample(kinds, len(kinds))
+        while self.kills.total() < wanted or first:
+            self._let_work_happen()
+            kind = first.pop() if first else self._random.choices(kinds, weights)[0]
+            self._do(kind, self._random.choice(self._sites))
+            yield
+
+    def _let_work_happen(self):
+        """Counted in the model's requests, so that a slow machine gets as far between faults. Some come at once."""
+        requests, deadline = self._evidence.requests, time.monotonic() + _LONGEST_LULL
+        goal = len(requests) + self._random.choice((0, 1, 2, 4, 6))
+        while len(requests) < goal and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(self._random.uniform(0, 0.1))
+
+    def _do(self, kind, site):
+        random = self._random
+        if kind in VICTIMS:
+            self._kill(kind, site)
+        elif kind == "cut stream":
+            self._model.cut_next_stream()
+        elif kind == "stalled viewer":
+            if links := [link for user in self._users if (link := user.link)]:
+                random.choice(links).stall(random.uniform(0.3, 2))
+                self._done.append(kind)
+        elif kind == "orderly stop":
+            if self._signal(site, "daemon", signal.SIGTERM):
+                self._done.append(kind)
+        else:
+            self._fill(site)
+
+    def _fill(self, site):
+        site.disk.fill()
+        try:
+            time.sleep(self._random.uniform(0.1, 0.6))
+            if victim := self._random.choice((None, None, "daemon", "keeper")):
+                self._kill(victim, site)
+                time.sleep(self._random.uniform(0.1, 0.8))
+        finally:
+            site.disk.free()
+        self._done.append("full disk")
+
+    def _kill(self, victim, site):
+        hit = [role for role in reversed(victim.split(" and ")) if self._signal(site, role, signal.SIGKILL)]
+        if hit:
+            self.kills[" and ".join(reversed(hit))] += 1
+
+    def _signal(self, site, role, number):
+        with suppress(ProcessLookupError):
+            if pids := site.pids(role):
+                os.kill(pids[int(self._random.random() * len(pids))], number)
+                return True
+        return False

@@ -1,0 +1,115 @@
+"""One run from start to end, and its figures."""
+
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from random import Random
+
+from chaos.app_users import Exec, Listened, Onlooker, Sdk, Stdio
+from chaos.evidence import Evidence
+from chaos.faults import Faults
+from chaos.gateway_users import Examiner, Gateway
+from chaos.other_users import Acp, Hub, McpServer
+from chaos.sites import Site
+from chaos.work import WITNESS, Model
+
+USERS = (Stdio, Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Acp, Gateway, Gateway, Hub, Hub)
+FRONTS = {user.front for user in USERS} - {Onlooker.front, Hub.front}
+_EXAMINERS = 3
+_REPORT_SECONDS = 5
+_WARM_UP_SECONDS = 60
+
+
+class Run:
+    def __init__(self, root, seed, report):
+        self._root, self._seed, self._report = root, seed, report
+        self.evidence, self._other_faults, self._over = Evidence(), [], threading.Event()
+
+    def carry_out(self, kills):
+        began, workspace = time.monotonic(), self._root / "work"
+        workspace.mkdir()
+        (witness := workspace / WITNESS).touch()
+        with ExitStack() as stack:
+            model = stack.enter_context(Model(self.evidence, self._other_faults))
+            sites = [stack.enter_context(closing(Site(self._root / "site", workspace, witness, model.url)))]
+            self._disk = sites[0].disk.name
+            self._shake(sites, model, kills)
+            self._examine(sites)
+            for site in sites:
+                self.evidence.leftovers += site.stop()
+            for site in sites:
+                self.evidence.logs |= site.logs()
+                self.evidence.damage += site.damage()
+                self.evidence.tracebacks += site.tracebacks()
+        self.evidence.witnessed = witness.read_text().split()
+        self._seconds = time.monotonic() - began
+
+    def figures(self):
+        evidence = self.evidence
+        kinds = Counter(event["type"] for events in evidence.logs.values() for event in events)
+        ends = (each for events in evidence.logs.values() for each in events if each["type"] == "turn_ended")
+        return {
+            "seed": self._seed,
+            "seconds": round(self._seconds),
+            "disk": self._disk,
+            "kills": dict(self._kills.most_common()),
+            "other faults": dict(Counter(self._other_faults).most_common()),
+            "errors that name the store": sum("threads.db" in error for error in evidence.errors),
+            "threads": len(evidence.logs),
+            "turns": dict(Counter(end["outcome"] for end in ends).most_common()),
+            "acknowledged inputs": dict(Counter(front for front, _ in evidence.acknowledged).most_common()),
+            "tool calls": len(evidence.witnessed),
+            "results through the hub": len(evidence.hub_results),
+            "questions": kinds["question_asked"],
+            "events stored": kinds.total(),
+            "events shown": len(evidence.shown),
+            "model requests": dict(Counter(request.api for request in evidence.requests).most_common()),
+        }
+
+    def _random(self, name):
+        return Random(f"{self._seed} {name}")
+
+    def _shake(self, sites, model, kills):
+        evidence = self.evidence
+        users = [kind(sites, evidence, self._random(number), self._over) for number, kind in enumerate(USERS)]
+        faults = Faults(sites, users, model, evidence, self._random("faults"), self._other_faults)
+        self._kills = faults.kills
+        try:
+            for user in users:
+                user.start()
+            self._await_every_front()
+            reported = time.monotonic()
+            for _ in faults.strike(kills):
+                if time.monotonic() - reported > _REPORT_SECONDS:
+                    reported, inputs = time.monotonic(), len(evidence.acknowledged)
+                    self._report(
+                        f"{faults.kills.total()} of {kills} kills, {inputs} inputs, {len(evidence.stuck)} hangs"
+                    )
+        finally:
+            self._over.set()
+            for user in users:
+                user.join()
+
+    def _await_every_front(self):
+        deadline = time.monotonic() + _WARM_UP_SECONDS
+        while missing := FRONTS - {front for front, _ in list(self.evidence.acknowledged)}:
+            if time.monotonic() > deadline:
+                self.evidence.stuck.append(f"a first input through {sorted(missing)}")
+                return
+            time.sleep(0.05)
+
+    def _examine(self, sites):
+        """Every site gets a daemon again, since that is what ends the children of a killed keeper."""
+        for site in sites:
+            site.run("daemon", "start")
+        threads = sorted({thread for site in sites for thread in site.threads()})
+        self._report(f"resuming {len(threads)} threads with each API")
+
+        def examine(number):
+            examiner = Examiner(sites, self.evidence, self._random(f"examiner {number}"), self._over)
+            examiner.examine(sites[number % len(sites)], threads[number::_EXAMINERS])
+
+        with ThreadPoolExecutor(_EXAMINERS) as pool:
+            list(pool.map(examine, range(_EXAMINERS)))

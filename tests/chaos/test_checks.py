@@ -1,0 +1,102 @@
+"""Each check of the fault run fails on evidence that has been doctored."""
+
+import json
+import subprocess
+from contextlib import closing
+
+import pytest
+from model_wire import APIS
+
+from chaos import checks
+from chaos.evidence import Evidence, Request, Shown
+from chaos.sites import Site
+
+OURS, THEIRS = "nonce-00000000aa", "nonce-00000000bb"
+INPUT, CALL = f"{OURS}.i1", f"{OURS}.i1.c1"
+ASKED = {"role": "user", "content": INPUT}
+UNANSWERED = {
+    "responses": {"input": [{"type": "function_call", "call_id": "c"}, {"type": "message", **ASKED}]},
+    "chat": {"messages": [ASKED, {"role": "assistant", "content": "x"}]},
+    "anthropic": {"messages": [ASKED, ASKED]},
+}
+
+
+def sound():
+    message = {"type": "user_message", "id": "m", "content": [{"text": INPUT}]}
+    call = {"type": "mcp_call", "id": "c", "arguments": CALL, "status": "completed"}
+    events = [
+        {"type": "turn_started"},
+        {"type": "item_completed", "item": message},
+        {"type": "item_started", "item": call},
+        {"type": "item_completed", "item": call},
+        {"type": "turn_ended", "outcome": "completed"},
+    ]
+    shown = [("turn_started", "t"), ("item_completed", "m"), ("item_completed", "c"), ("turn_ended", "t")]
+    return Evidence(
+        chats={"a": OURS},
+        acknowledged=[("exec", INPUT)],
+        shown=[Shown("v", "a", *each) for each in shown],
+        gapless={"v"},
+        requests=[Request("chat", json.dumps({"messages": [ASKED]}))],
+        resumed={("a", api) for api in APIS},
+        witnessed=[CALL],
+        logs={"a": [each | {"seq": seq, "turn_id": "t"} for seq, each in enumerate(events, 1)]},
+    )
+
+
+DOCTORINGS = {
+    "thread a is not stored": lambda it: it.logs.clear(),
+    f"input {OURS}.i2 of acp is lost": lambda it: it.acknowledged.append(("acp", f"{OURS}.i2")),
+    f"input {INPUT} is stored 2 times": lambda it: it.logs["a"].append(it.logs["a"][1]),
+    "has a gap": lambda it: it.logs["a"].pop(2),
+    "subject='t') is stored 0 times": lambda it: it.logs["a"].pop(),
+    "kind='failed'": lambda it: it.shown.append(Shown("v", "a", "failed", "t")),
+    "was shown 2 times": lambda it: it.shown.append(it.shown[0]),
+    "was never shown item c": lambda it: it.shown.pop(2),
+    "the store is damaged": lambda it: it.damage.append("page 3 is never used"),
+    "ran 2 times": lambda it: it.witnessed.append(CALL),
+    "ran, but is not stored": lambda it: it.witnessed.append(f"{INPUT}.c2"),
+    f"{CALL} has a result, but never ran": lambda it: it.witnessed.clear(),
+    f"{THEIRS}.i1.c1 has a result": lambda it: it.hub_results.append(f"{THEIRS}.i1.c1"),
+    "stored as declined": lambda it: it.logs["a"][3]["item"].update(status="declined"),
+    "a did not resume with chat": lambda it: it.resumed.remove(("a", "chat")),
+    **{
+        f"{api} refuses the history": lambda it, api=api: it.requests.append(Request(api, json.dumps(UNANSWERED[api])))
+        for api in APIS
+    },
+    f"a question for {OURS} names": lambda it: it.hear(OURS, "a question", THEIRS),
+    f"a reply for {THEIRS} names": lambda it: it.hear(THEIRS, "a reply", f"{THEIRS}.i1.c1 {CALL}"),
+    "a request to chat names": lambda it: it.requests.append(Request("chat", json.dumps([OURS, THEIRS]))),
+    "the log of a names": lambda it: it.logs["a"][3]["item"].update(output=THEIRS),
+    "is in 2 logs": lambda it: it.logs.update(b=[{"seq": 1, "type": "thread_named", "name": OURS}]),
+    "a process is left": lambda it: it.leftovers.append("7 sleep 3600"),
+    "no answer came": lambda it: it.stuck.append("the end of turn t"),
+    "a client was told": lambda it: it.errors.append("Internal error (KeyError)"),
+    "a traceback": lambda it: it.tracebacks.append("Traceback"),
+}
+
+
+def test_sound_evidence_passes():
+    assert checks.violations(sound(), checks.QUICK) == []
+
+
+@pytest.mark.parametrize("expected", DOCTORINGS)
+def test_doctored_evidence_fails(expected):
+    DOCTORINGS[expected](evidence := sound())
+    found = checks.violations(evidence, checks.QUICK)
+    assert any(expected in each for each in found), found
+
+
+def test_a_request_that_keeps_the_rules_must_also_have_the_vendors_types():
+    assert "chat refuses" in "".join(checks.vendors_types_accept(sound()))  # it names no model
+
+
+@pytest.mark.skipif("sys.platform != 'linux'")
+def test_a_site_finds_its_own_processes_and_no_others(tmp_path):
+    with closing(Site(tmp_path, tmp_path, tmp_path / "witness", "http://127.0.0.1:1")) as site:
+        assert site.processes() == {}
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=site.env) as stray:
+            stray.stdin.write(b"\n")
+            stray.stdin.flush()
+            stray.stdout.readline()
+            assert site.processes() == {stray.pid: "cat "}
