@@ -8,11 +8,12 @@ from http.client import HTTPConnection
 
 import psutil
 import pytest
-from gateway_wire import connect
+from gateway_wire import Viewer, connect
 from harness import MODERN, PATIENCE, TRUSTED, RefusedError, is_alive, until
 
 from moorage import home as files
 from moorage.testing import fake_server, say
+from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 
 def get(world, path):
@@ -94,3 +95,11 @@ def test_high_descriptors_work_and_the_last_ones_are_kept_for_work_in_hand(world
         app.turn(app.thread(**TRUSTED), say("Still here."))
         assert json.loads(world.run("ps", "--json").stdout)["daemon"]
         assert "has stopped" in world.run("daemon", "stop").stdout
+
+
+def test_a_viewer_outlives_a_message_that_is_too_long(world):
+    with closing(Viewer(world)) as viewer:
+        viewer.write(b'{"id":"long","method":"ping","params":{"a":"%s"}}' % (b"x" * MAX_FRAME_BYTES))
+        with pytest.raises(RefusedError, match="limit of 64 MiB"):
+            viewer.reply("long")
+        assert viewer.create()

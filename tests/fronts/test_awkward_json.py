@@ -168,3 +168,36 @@ def test_the_hub_passes_it_both_ways_on_stdio_and_http(world):
         reply = post("\ufeff" + asked.replace(", ", ",\r\n"))
         assert reply["id"] == 0.25 and reply["result"]["structuredContent"]["arguments"] == MEANT
         assert f"at most {MAX_DEPTH} levels" in post(asked.replace(WRITTEN, nested(300)))["error"]["message"]
+
+
+def test_depth_in_what_a_server_or_a_client_says_on_the_side_costs_only_that_message(world):
+    client = mcp_client(world, "hub", "one")
+    for levels in (MAX_DEPTH + 1, 900, 960, 5000):
+        with pytest.raises(RefusedError, match=f"at most {MAX_DEPTH} levels"):
+            client.call("tools/call", name="reply", arguments={"before": f'{{"_meta":{{"a":{nested(levels)}}}}}'})
+
+    def slipped_in(**members):
+        """Arguments for `reply`: its line becomes noise, a message with deep params follows, and then a reply."""
+        message = json.dumps({"jsonrpc": "2.0", **members, "params": {"data": None}})
+        return {"before": "\n" + message.replace("null", nested(300)) + '\n{"result":{"content":[]}'}
+
+    assert client.call("tools/call", name="reply", arguments=slipped_in(method="notifications/message"))
+    app = world.app()
+    thread = app.thread(sandbox="danger-full-access")
+    for text in (json.loads(nested(300)), TEXT):
+        request = app.begin_tool(thread, "ask", question=TEXT)
+        asked = app.take("mcpServer/elicitation/request")
+        assert asked["params"]["message"] == KEPT_TEXT
+        app.send(id=asked["id"], result={"action": "accept", "content": {"text": text}})
+        answer = app.reply(request)["structuredContent"]["answer"]
+        assert answer.get("content") == ({"text": KEPT_TEXT} if text is TEXT else None)
+    app.turn(thread, call("exec_command", {"cmd": f"echo {TEXT}", "workdir": TEXT}), call("view_image", {"path": TEXT}))
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic"])
+def test_the_other_model_apis_carry_it_too(world, api):
+    app = world.app("-c", f'model_providers.loopback.wire_api="{api}"')
+    calls = together(call("mcp__one__read", WRITTEN), call("mcp__one__read", f'{{"a":{nested(960)}}}'))
+    app.turn(app.thread(**TRUSTED), calls, say(TEXT))
+    assert [each["result"]["structuredContent"]["arguments"] for each in app.items("mcpToolCall")] == [MEANT]
+    assert app.items("agentMessage")[-1]["text"] == KEPT_TEXT

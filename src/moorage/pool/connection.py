@@ -170,7 +170,10 @@ class Connection:
             return await self._berth.route_question(method, {}, self._cause())
         if method != mcp.ELICIT and not (method == mcp.SAMPLE and "sampling" in self.site.launch.definition.lent):
             raise not_offered(method)
-        question = decode_any(params)
+        try:
+            question = decode_any(params)
+        except ValueError as error:
+            raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
         if not isinstance(question, dict):
             raise RpcError(INVALID_PARAMS, "params must be an object")
         if self._starting is None:
@@ -179,7 +182,11 @@ class Connection:
             return await self._berth.route_question(method, question, None)
 
     def on_notification(self, method: str, params: Raw) -> None:
-        fields = decode_any(params)
+        try:
+            fields = decode_any(params)
+        except ValueError as error:
+            self.site.log.write("moorage", [f"a message was skipped: {error}"])
+            return
         if not isinstance(fields, dict):
             return
         match method.removeprefix("notifications/").split("/"):

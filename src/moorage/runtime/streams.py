@@ -22,7 +22,8 @@ OUT_OF_DESCRIPTORS = (
 
 def is_among_the_last(fd: int) -> bool:
     """A new descriptor has the lowest free number. The last are kept for work in hand, and for `ps` and `stop`."""
-    return 0 < os.sysconf("SC_OPEN_MAX") <= fd + SPARE_DESCRIPTORS
+    limit = os.sysconf("SC_OPEN_MAX")
+    return 0 < limit <= fd + min(SPARE_DESCRIPTORS, limit // 4)
 
 
 class Reader:

@@ -18,7 +18,7 @@ from moorage.host.hub.target import Target
 from moorage.rpc.mcp_server import Identity, McpServer, Method, RelayedChannel, Request
 from moorage.runtime.tasks import Tasks
 from moorage.wire import mcp
-from moorage.wire.codec import encode
+from moorage.wire.codec import MalformedError, MisshapenError, encode
 from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from moorage.wire.mcp import JsonObject, member
 
@@ -234,6 +234,8 @@ async def _refusing(method: Callable[[T], Awaitable[R]], argument: T) -> R:
         return await method(argument)
     except MoorageError as error:
         raise RpcError(INVALID_PARAMS if isinstance(error, InvalidInputError) else INTERNAL_ERROR, str(error)) from None
+    except (MalformedError, MisshapenError) as error:
+        raise RpcError(INTERNAL_ERROR, f"The server's reply cannot be read: {error}") from None
 
 
 def _require_era(request: Request, *, is_stateless: bool) -> None:
