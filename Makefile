@@ -32,6 +32,8 @@ bench: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py
 
+interop: .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
+
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
 
@@ -87,6 +89,25 @@ clean:
 		exit 1; }
 	rm -rf .interop/conda
 	micromamba create -q -y -p "$(CURDIR)/.interop/conda" -c conda-forge $(CONDA_PACKAGES)
+	@touch $@
+
+.interop/.shells:
+	rm -rf .interop/shells
+	micromamba create -q -y -p "$(CURDIR)/.interop/shells" -c conda-forge zsh fish
+	@touch $@
+
+.interop/.uv:
+	$(PYTHON) -m venv .interop/uv
+	.interop/uv/bin/pip install -q --disable-pip-version-check uv
+	@touch $@
+
+# A link to an installed interpreter of that version, or else to one from conda-forge.
+.interop/.python-%: | .interop/.uv
+	rm -rf .interop/pythons/$* && mkdir -p .interop/pythons
+	found=$$(.interop/uv/bin/uv python find --system --no-project --no-python-downloads $* 2>/dev/null) || { \
+		found="$(CURDIR)/.interop/pythons/$*/bin/python"; \
+		micromamba create -q -y -p "$(CURDIR)/.interop/pythons/$*" -c conda-forge python=$*; } && \
+	ln -sf "$$("$$found" -c 'import sys; print(sys.executable)')" .interop/pythons/python$*
 	@touch $@
 
 .interop/smollm2.gguf: tests/interop/small_model.py
