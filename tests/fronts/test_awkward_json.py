@@ -97,7 +97,8 @@ def test_a_thread_takes_it_from_all_sides_and_every_front_reads_it_back(world):
     schema = {"type": "object", "default": json.loads(nested(MAX_DEPTH - 2))}
     started = app.call("turn/start", threadId=thread, input=[{"type": "text", "text": prompt}], outputSchema=schema)
     assert app.end_of(started["turn"]["id"])["status"] == "completed"
-    sent, got, *others = app.items("mcpToolCall")
+    begun = [each["item"]["id"] for each in app.all("item/started")]  # they run side by side, and end in any order
+    sent, got, *others = sorted(app.items("mcpToolCall"), key=lambda each: begun.index(each["id"]))
     assert sent["result"]["structuredContent"]["arguments"] == got["result"]["structuredContent"] == MEANT
     assert [each["status"] for each in others] == 2 * ["completed"] + 3 * ["failed"]
     assert all(f"{MAX_DEPTH} levels" in each for each in outputs(world.model.requests[-1])[4:10])
