@@ -16,6 +16,8 @@ _WARM_SAMPLE = 2
 _CLIENTS_AT_ONCE = 3
 _MEMORY_TOLERANCE = 1.05
 _REST_SECONDS = 20
+_LULL_SECONDS = 1
+"""After which the daemon gives back the memory of the threads that have unloaded."""
 
 
 async def soak(world: World, size: int) -> str:
@@ -52,6 +54,7 @@ async def soak(world: World, size: int) -> str:
 
 async def _at_rest(world: World) -> Figures:
     """Once only the resident's thread is loaded, and the counts have stopped changing."""
+    await asyncio.sleep(_LULL_SECONDS)
     deadline, counts = time.monotonic() + _REST_SECONDS, None
     while True:
         gauges, daemon, keeper, before = await world.gauges(), world.daemon(), world.keeper(), counts

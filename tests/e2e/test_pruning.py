@@ -1,10 +1,13 @@
-"""What grows in the home is pruned, and what somebody wrote is not."""
+"""What grows in the home and in memory is pruned, and what somebody wrote is not."""
 
 import asyncio
 import json
 import os
+import sys
 import time
 
+import psutil
+import pytest
 from harness import until
 from msgspec.structs import replace
 
@@ -129,3 +132,15 @@ def test_backups_keep_the_first_the_newest_and_what_undoing_needs(tmp_path):
     newest = [keep("a") for _ in range(NEWEST_KEPT)]
     assert sorted(spare.parent.iterdir()) == [first, needed, *newest]
     assert len(backups.originals(file)) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems take freed pages back when they choose")
+def test_the_memory_of_an_unloaded_thread_goes_back_to_the_system(world):
+    app = world.app()
+    thread, daemon = app.thread(ephemeral=True), psutil.Process(world.daemon()["pid"])
+    before = daemon.memory_info().rss
+    for _ in range(10):
+        app.call("thread/inject_items", threadId=thread, items=[{"role": "user", "content": "x" * 20_000}] * 100)
+    assert daemon.memory_info().rss > before + 15e6
+    app.unload(thread)
+    until(lambda: daemon.memory_info().rss < before + 10e6)

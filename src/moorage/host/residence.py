@@ -24,6 +24,8 @@ from moorage.store.base import Log
 if TYPE_CHECKING:
     from moorage.host.thread import Thread
 
+_LULL_SECONDS = 1
+
 T = TypeVar("T")
 Watcher = Callable[["Thread", e.Status], None]
 
@@ -43,6 +45,7 @@ class Residence:
         self._in_transit: dict[str, asyncio.Task[Any]] = {}
         self._tasks = Tasks()
         self._opening = 0
+        self._lull: asyncio.TimerHandle | None = None
         self.is_closing = False
         self.watchers: set[Watcher] = set()
         """Told of each change of a loaded thread's status; "not_loaded" is the last."""
@@ -206,11 +209,21 @@ class Residence:
                 await stored.release(self._services.store, thread.id, thread.journal.epoch)
             self._tell(thread, "not_loaded")
             self._tasks.start(tidy_if_due(self._services))
+            if self._lull:
+                self._lull.cancel()
+            self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._give_back_memory)
 
         if self._threads.get(thread.id) is thread:
             del self._threads[thread.id]
             self._in_transit[thread.id] = task = self._tasks.start(unload())
             task.add_done_callback(lambda _: self._in_transit.pop(thread.id))
+
+    def _give_back_memory(self) -> None:
+        """It pauses the daemon for a moment, so not during a turn, whose own garbage will bring on a collection."""
+        from moorage.runtime.memory import give_back
+
+        if not self.is_closing and not any(thread.state.active for thread in self._threads.values()):
+            give_back()
 
     def _begin_transit(self, thread_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """The host owns the work, so a client that leaves halfway cannot leave a thread half loaded."""

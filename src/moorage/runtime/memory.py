@@ -1,0 +1,13 @@
+"""Giving memory back to the system."""
+
+import gc
+from contextlib import suppress
+
+
+def give_back() -> None:
+    """An idle process would keep its cycles, which are collected only as more is allocated, and glibc its heap."""
+    gc.collect()
+    with suppress(ImportError, OSError):  # other C libraries have no such call
+        import _ctypes  # `ctypes` itself would take much of what this frees
+
+        _ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), "malloc_trim"), (0,))  # type: ignore[arg-type]
