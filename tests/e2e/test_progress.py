@@ -2,11 +2,12 @@ import os
 import select
 import sys
 from contextlib import closing
+from subprocess import DEVNULL
 
 from harness import PATIENCE
 
 from moorage.cli import progress
-from moorage.testing import fake_server
+from moorage.testing import call, fake_server, say, script
 
 ERASE = "\r\x1b[K"
 
@@ -31,6 +32,12 @@ def test_a_wait_is_shown_on_a_terminal_and_nowhere_else(world):
         assert piped.communicate(timeout=PATIENCE) == (watched.communicate(timeout=PATIENCE)[0], b"")
         os.write(theirs, b"end")
         assert read_until(ours, "end").endswith(f"{ERASE}end")
+
+        prompt = script(call("mcp__slow__wait", {"path": str(world.root / "done")}), say("Done."))
+        world.start("exec", "--yolo", prompt, env={"TERM": "xterm"}, stdin=DEVNULL, stdout=theirs, stderr=theirs)
+        read_until(ours, f"{ERASE}Waiting for slow.wait (")
+        (world.root / "done").touch()
+        assert read_until(ours, "Done.\r\n").endswith(f"{ERASE}Done.\r\n")
 
 
 def test_progress_counts_and_gives_way_to_output_and_questions(monkeypatch):

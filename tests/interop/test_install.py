@@ -109,6 +109,18 @@ def test_the_readmes_line_for_uv_works(place, monkeypatch, world, repository):
     use(place / "bin" / "moorage", world, monkeypatch)
 
 
+def test_a_read_only_installation_works_and_doctor_misses_its_bytecode(place, monkeypatch, world, dist):
+    run(UV, "venv", "--python", python("3.11"), place, cwd=world.root)
+    run(UV, "pip", "install", "--no-compile-bytecode", "--python", place, dist[1], cwd=world.root)
+    monkeypatch.setattr(harness, "MOORAGE", str(place / "bin" / "moorage"))
+    world.configure(one=fake_server())
+    read_only = (ROOT / ".interop" / "conda" / "bin" / "bwrap", "--dev-bind", "/", "/", "--ro-bind", place, place)
+    ended = world.run("--no-daemon", "exec", script(call("mcp__one__read"), say("Done.")), launcher=read_only)
+    assert ended.stdout == "Done.\n" and "failed" not in ended.stderr
+    assert "-m compileall" in world.run("--no-daemon", "doctor", launcher=read_only).stdout
+    assert "bytecode" not in world.run("--no-daemon", "doctor").stdout.replace(str(world.root), "")
+
+
 def use(command, world, monkeypatch):
     monkeypatch.setattr(harness, "MOORAGE", str(command))
     world.configure(one=fake_server())

@@ -2,10 +2,14 @@
 
 import json
 import os
+import shlex
 import shutil
+import sys
+import sysconfig
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from moorage import __version__
@@ -44,6 +48,7 @@ def run(options: Namespace) -> int:
 def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
     home, config, conversation = Path(files.find_home()), None, None
     yield (housing := _home(home))
+    yield from _bytecode()
     try:
         config = read_config(options)
     except MoorageError as error:
@@ -87,6 +92,16 @@ def _home(home: Path) -> Finding:
     if (free := shutil.disk_usage(home).free) < _LEAST_FREE_BYTES:
         return Finding("home", "warning", f"The disk of {home} has {free >> 20} MiB left. Make room for the threads.")
     return Finding("home", "ok", str(home))
+
+
+def _bytecode() -> Iterator[Finding]:
+    """uv installs none, and Python cannot add it later to a place that is read-only."""
+    if not os.path.exists(cache_from_source(__file__)) and not os.access(os.path.dirname(__file__), os.W_OK):
+        command = shlex.join([sys.executable, "-m", "compileall", "-q", sysconfig.get_path("purelib")])
+        advice = f"Install it with uv's --compile-bytecode, or have its owner run: {command}"
+        yield Finding(
+            "installation", "warning", f"It is read-only and has no bytecode, so every start is slow. {advice}"
+        )
 
 
 def _configuration(config: Config) -> Iterator[Finding]:
