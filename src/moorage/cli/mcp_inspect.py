@@ -1,9 +1,10 @@
 """`moorage mcp list|tools|call|logs|restart`."""
 
+import asyncio
 import json
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from moorage import home as files
@@ -30,9 +31,8 @@ _LONGEST_CHOICES = 60
 
 
 def list_servers(options: Namespace) -> int:
-    config, home = read_config(options), Path(files.find_home())
-    logins = Logins(home, Spawner(home, home / "run"))
-    entries = [_entry(server, logins) for server in config.servers.values()]
+    config = read_config(options)
+    entries = asyncio.run(_entries(config.servers.values()))
     if options.json:
         print(json.dumps({"servers": entries, "warnings": config.warnings}, indent=2))
         return 0
@@ -78,6 +78,13 @@ def restart(options: Namespace) -> int:
     else:
         print(harmless(f"'{name}' is not running. It starts afresh when it is next needed."))
     return 0
+
+
+async def _entries(servers: Iterable[ServerDefinition]) -> list[Message]:
+    """In an event loop, which a Spawner needs."""
+    home = Path(files.find_home())
+    logins = Logins(home, Spawner(home, home / "run"))
+    return [_entry(server, logins) for server in servers]
 
 
 def _entry(server: ServerDefinition, logins: Logins) -> Message:
