@@ -9,20 +9,14 @@ import time
 import psutil
 import pytest
 from harness import until
-from msgspec.structs import replace
 
 from moorage.config.agents.backups import NEWEST_KEPT, Backups
-from moorage.domain import events as e
 from moorage.domain.ids import now_ms
-from moorage.domain.settings import Sandbox, ThreadSettings
-from moorage.domain.state import fold, summarise
 from moorage.host.tidying import STAMP
 from moorage.pool import logbook
 from moorage.store import sqlite
 from moorage.tools import spill
 
-SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
-CREATED = e.ThreadCreated(SETTINGS, "exec")
 DAY = 24 * 3600
 
 
@@ -48,14 +42,8 @@ def with_store(home, scenario):
     return asyncio.run(run())
 
 
-async def create(store, thread_id, *events, at_ms=5):
-    records = [e.Record(seq, at_ms, event) for seq, event in enumerate(events, 1)]
-    return await store.create(summarise(fold(thread_id, records)), records)
-
-
-def test_old_files_and_unused_threads_go_once_a_thread_unloads(world):
+def test_old_files_go_once_a_thread_unloads(world):
     home = world.home
-    with_store(home, lambda store: create(store, "unused", CREATED))
     going = [aged(home / name, 31) for name in ("logs/gone.log", "logs/gone.log.1", "run/.7-ab", "run/keeper-ab")]
     going += [aged(home / "spill/one/old.txt", 8), aged(home / "spill/empty", 8, None)]
     staying = [aged(home / "logs/quiet.log", 29), aged(home / "spill/one/new.txt", 6), aged(home / "run/.8-cd", 0)]
@@ -64,31 +52,8 @@ def test_old_files_and_unused_threads_go_once_a_thread_unloads(world):
     aged(home / STAMP, 2)
     app = world.app()
     app.unload(app.thread())
-    until(lambda: not with_store(home, lambda store: store.read("unused")))
+    until(lambda: not any(path.exists() for path in going))
     assert [path for path in going + staying if path.exists()] == staying
-
-
-def test_only_a_thread_that_holds_nothing_is_dropped(tmp_path):
-    kept = {
-        "turn": [CREATED, e.TurnStarted("t")],
-        "named": [CREATED, e.ThreadNamed("Later")],
-        "archived": [CREATED, e.ThreadArchived(True)],
-        "injected": [CREATED, e.ContextAdded(())],
-        "instructed": [replace(CREATED, settings=replace(SETTINGS, developer_instructions="Be brief."))],
-        "parent": [CREATED],
-        "fork": [replace(CREATED, forked_from="parent"), e.TurnStarted("t")],
-    }
-    dropped = {"bare": [CREATED], "set up": [CREATED, e.SettingsChanged(SETTINGS), e.ToolsFrozen({}, ())]}
-
-    async def scenario(store):
-        for name, events in (kept | dropped).items():
-            await store.release(name, await create(store, name, *events))
-        await store.release("recent", await create(store, "recent", CREATED, at_ms=100))
-        await create(store, "loaded", CREATED)
-        await store.drop_unused(before_ms=100)
-        return [name for name in [*kept, *dropped, "recent", "loaded"] if not await store.read(name)]
-
-    assert with_store(tmp_path, scenario) == list(dropped)
 
 
 def test_catalogs_are_bounded_in_number_bytes_and_age(tmp_path, monkeypatch):

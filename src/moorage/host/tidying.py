@@ -5,14 +5,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from moorage.domain.errors import StoreError
-from moorage.domain.ids import now_ms
 from moorage.host.services import Services
 from moorage.pool import logbook
 from moorage.tools import spill
 
 STAMP = ".tidied"
-UNUSED_THREADS_KEPT_MS = 30 * 24 * 3600 * 1000
 _EVERY_SECONDS = 24 * 3600
 _DRAFTS = (".*-*", "seccomp.????????")
 """In run/: an owner's lock and a sandbox's filter, whose process was killed before it gave them their names."""
@@ -20,11 +17,10 @@ _DRAFTS = (".*-*", "seccomp.????????")
 
 async def tidy_if_due(services: Services) -> None:
     stamp = services.home / STAMP
-    with suppress(OSError, StoreError):
+    with suppress(OSError):
         if not stamp.exists() or _is_old(stamp):
             stamp.touch(0o600)
             await asyncio.to_thread(_tidy_files, services.home)
-            await services.store.drop_unused(now_ms() - UNUSED_THREADS_KEPT_MS)
 
 
 def _tidy_files(home: Path) -> None:

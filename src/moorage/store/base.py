@@ -68,9 +68,6 @@ class Store(Log, Protocol):
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
         """For a thread that this process has claimed. That it was deleted is remembered, for repeated requests."""
 
-    async def drop_unused(self, before_ms: int) -> None:
-        """Forgets the threads from before then that are not loaded, and hold nothing that anybody wrote."""
-
     async def deletion(self, thread_id: str) -> Deletion | None: ...
 
     async def with_waiting_input(self) -> list[str]: ...

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -136,13 +136,6 @@ class SqliteStore:
             database.execute("DELETE FROM deletions WHERE deleted_ms < ?", (now_ms() - DELETIONS_KEPT_MS,))
 
         await self._writer.run(job)
-
-    async def drop_unused(self, before_ms: int) -> None:
-        from moorage.store.sqlite_pruning import remove, unused  # a daemon that only serves the hub does without
-
-        for thread_id, epoch, owner in await self._reader.run(lambda database: unused(database, before_ms)):
-            if not (owner and self._owner.is_alive(owner)):
-                await self._writer.run(partial(remove, thread_id=thread_id, epoch=epoch))
 
     async def deletion(self, thread_id: str) -> Deletion | None:
         statement = "SELECT receipt FROM deletions WHERE thread = ?"
