@@ -52,33 +52,35 @@ def give_up(*_):
     raise Overdue
 
 
-def slow_input(name, seconds):
-    """Repeats random parts of the corpus. Gives the number of tries, and a file with what failed, if anything did."""
-    check, seeds = TARGETS[name]
-    corpus, roll = [each.read_bytes() for each in (WORK / name / "corpus").iterdir()], Random()
-    signal.signal(signal.SIGVTALRM, give_up)
-    tries, end = 0, time.monotonic() + seconds
+def places_to_repeat(seeds, corpus, seconds):
+    """What comes before, what is repeated, and what follows: each line or event of the seeds, then random parts."""
+    for seed in seeds:
+        for line in re.finditer(rb".+\n+", seed):
+            yield seed[: line.start()], line[0], seed[line.start() :]
+    roll, end = Random(), time.monotonic() + seconds
     while time.monotonic() < end:
-        tries += 1
         data = roll.choice(roll.choice((seeds, corpus))) or b" "
         at = roll.randrange(len(data))
-        if roll.random() < 0.2:
-            at = data.rfind(b"\n", 0, at) + 1
-            part = b"".join(data[at:].splitlines(keepends=True)[: roll.choice((1, 2, 3))])
-        else:
-            part = data[at : at + roll.choice((1, 1, 2, 3, 4, 6, 10))]
-        rest = roll.choice((data[at:], data[at:], b""))
+        yield data[:at], data[at : at + roll.choice((1, 1, 2, 3, 4, 6, 10, 30))], roll.choice((data[at:], b""))
+
+
+def slow_input(name, seconds):
+    """Gives the number of long inputs that were tried, and what failed, if anything did."""
+    check, seeds = TARGETS[name]
+    corpus, tries = [each.read_bytes() for each in (WORK / name / "corpus").iterdir()], 0
+    signal.signal(signal.SIGVTALRM, give_up)
+    for tries, (before, part, rest) in enumerate(places_to_repeat(seeds, corpus, seconds), 1):
         times = max(PUMPED_BYTES // len(part), FEWEST_REPEATS)
-        small, large = (data[:at] + part * count + rest for count in (times, 4 * times))
+        small, large = (before + part * count + rest for count in (times, 4 * times))
         try:
             first = cpu_seconds(check, tried := small)
-            if first < 0.03 or cpu_seconds(check, tried := large) < min(11 * first, PATIENCE_SECONDS * 0.9):
+            if first < 0.03 or cpu_seconds(check, tried := large) < min(9 * first, PATIENCE_SECONDS * 0.9):
                 continue
             fault = "slow"
         except Exception as error:
             fault = f"{error!r:.200}"
         (path := WORK / name / "pumped").write_bytes(tried)
-        return tries, f"{fault} on many {part!r:.80} after {data[:at][-40:]!r}: {path}"
+        return tries, f"{fault} on many {part!r:.80} after {before[-40:]!r}: {path}"
     return tries, None
 
 

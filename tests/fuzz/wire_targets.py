@@ -180,6 +180,9 @@ def choice(**delta):
         choice(tool_calls=[{"id": "b", "function": {"arguments": "1}"}}]),
         "[DONE]",
     ),
+    stream(
+        *(choice(tool_calls=[{"function": {"name": "f", "arguments": each}}]) for each in ('{"a":[', "1,2,3,", "4]}"))
+    ),
     stream({"error": {"code": 429, "message": "try again in 1.5s", "metadata": {"raw": "busy"}}}),
 )
 def chat_stream(data):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from moorage.cli import relay
+from moorage.config.agents.source_text import SourceText
 from moorage.config.jsonc import parse_jsonc
 from moorage.config.text import decode_text
 from moorage.providers.chat_stream import ChatStream
@@ -28,6 +29,19 @@ def test_a_utf8_file_that_is_cut_inside_a_character_stays_utf8():
 @pytest.mark.parametrize("request_id", [7, None, "a", "é" * 5000], ids=lambda each: str(each)[:4])
 def test_the_relay_knows_a_reply_by_an_id_of_any_length(request_id):
     assert relay._id_of(Framer(states_version=True).result(request_id, {})) == request_id
+
+
+@pytest.mark.parametrize(
+    ("text", "is_toml", "emptied"),
+    [
+        ("a = ['x' # one, two\n , ]", True, "a = [ # one, two\n  ]"),
+        ('{"a": ["x" /* one, two */ , ]}', False, '{"a": [ /* one, two */  ]}'),
+    ],
+)
+def test_a_list_that_is_emptied_loses_its_last_comma_wherever_that_stands(text, is_toml, emptied):
+    source = SourceText(text, is_toml)
+    source.replace_first(("a",), 1, [])
+    assert source.edited() == emptied
 
 
 def streamed_calls(*fragments):

@@ -123,8 +123,12 @@ class SourceText:
         before, after = self._text[opening : parts[0].start], self._text[parts[-1].end : closing]
         if before.isspace() and not after.strip(", \t\r\n"):  # the agent has since spread it over several lines
             self._edits += [(opening, parts[0].start, ""), (parts[-1].end, closing, "")]
-        elif after.startswith(","):
-            self._edits.append((parts[-1].end, parts[-1].end + 1, ""))
+        elif (comma := self._without_comments(after).find(",")) >= 0:
+            self._edits.append((parts[-1].end + comma, parts[-1].end + comma + 1, ""))
+
+    def _without_comments(self, gap: str) -> str:
+        """Of the same length."""
+        return re.sub("#.*", lambda comment: " " * len(comment[0]), gap) if self._is_toml else to_plain_json(gap)
 
     def _cut_comma(self, start: int, end: int) -> None:
         """With the space around it, unless that has a comment."""
