@@ -44,7 +44,10 @@ def with_store(home, scenario):
 
 def test_old_files_go_once_a_thread_unloads(world):
     home = world.home
-    going = [aged(home / name, 31) for name in ("logs/gone.log", "logs/gone.log.1", "run/.7-ab", "run/keeper-ab")]
+    going = [
+        aged(home / name, 31)
+        for name in ("logs/gone.log", "logs/gone.log.1", "run/.7-ab", "run/keeper-0123456789abcdef")
+    ]
     going += [aged(home / "spill/one/old.txt", 8), aged(home / "spill/empty", 8, None)]
     staying = [aged(home / "logs/quiet.log", 29), aged(home / "spill/one/new.txt", 6), aged(home / "run/.8-cd", 0)]
     staying += [aged(home / "spill/mounted", 0, None), aged(world.workspace / "linked.txt", 31)]
