@@ -1,6 +1,7 @@
 """What grows in the home and in memory is pruned, and what somebody wrote is not."""
 
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -10,8 +11,11 @@ import psutil
 import pytest
 from harness import until
 
+from moorage.auth.account import Account
+from moorage.auth.logins import Logins
 from moorage.config.agents.backups import NEWEST_KEPT, Backups
 from moorage.domain.ids import now_ms
+from moorage.domain.settings import ServerDefinition
 from moorage.host.tidying import STAMP
 from moorage.pool import logbook
 from moorage.store import sqlite
@@ -112,3 +116,17 @@ def test_the_memory_of_an_unloaded_thread_goes_back_to_the_system(world):
     assert daemon.memory_info().rss > before + 15e6
     app.unload(thread)
     until(lambda: daemon.memory_info().rss < before + 10e6)
+
+
+def test_an_account_is_shared_while_its_server_is_in_use_and_then_forgotten(tmp_path):
+    def access(port):
+        return logins.access(ServerDefinition(name="ide", url=f"http://127.0.0.1:{port}/mcp"), {}, "/")
+
+    def accounts():
+        return sum(type(each) is Account and each.vault.path.is_relative_to(tmp_path) for each in gc.get_objects())
+
+    logins = Logins(tmp_path, spawner=None)
+    held = [access(port) for port in (1, 1, 2, 3)]
+    assert accounts() == 3
+    del held[2:]
+    assert accounts() == 1

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from moorage.auth import keychain
 from moorage.auth.access import Access
@@ -33,7 +34,8 @@ class Logout(NamedTuple):
 class Logins:
     def __init__(self, home: Path, spawner: Spawner) -> None:
         self._home, self._spawner = home, spawner
-        self._accounts: dict[tuple[str, Address], Account] = {}
+        self._accounts = WeakValueDictionary[tuple[str, Address], Account]()
+        """Only those in use, since editors bring servers on a new port each time."""
         self._pending: dict[Account, PendingLogin] = {}
         self._issuers, self._tasks = Issuers(home, spawner), Tasks()
 
@@ -128,9 +130,9 @@ class Logins:
         await self._tasks.close()
 
     def _account(self, definition: ServerDefinition) -> Account:
-        if (key := (definition.name, Address.of(definition))) not in self._accounts:
-            self._accounts[key] = Account(Vault(self._home, *key), self._issuers, self._tasks)
-        return self._accounts[key]
+        if (account := self._accounts.get(key := (definition.name, Address.of(definition)))) is None:
+            account = self._accounts[key] = Account(Vault(self._home, *key), self._issuers, self._tasks)
+        return account
 
     async def _start(self, caller: Caller, redirect: str, scopes: tuple[str, ...]) -> Started:
         vault = self._account(caller.definition).vault

@@ -102,7 +102,7 @@ class Slot:
 
     def note_use(self, lease: Lease, *, writes: bool) -> None:
         self._users.add(lease.id)
-        if writes:
+        if writes and len(self._writers) < 2:  # more would tell nothing, and a shared process outlives any number
             self._writers.add(lease.id)
 
     def join(self, lease: Lease) -> None:
