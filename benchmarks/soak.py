@@ -16,7 +16,7 @@ _WARM_SAMPLE = 2
 _CLIENTS_AT_ONCE = 3
 _MEMORY_TOLERANCE = 1.05
 _REST_SECONDS = 20
-_LULL_SECONDS = 1
+_LULL_SECONDS = 1.2
 """After which the daemon gives back the memory of the threads that have unloaded."""
 
 

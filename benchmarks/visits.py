@@ -8,13 +8,14 @@ from model import Step, script
 from world import World, small_server
 
 SERVERS = {"one": small_server(), "older": small_server("older")}
-SETTINGS = {"thread_unload_delay_secs": 0, "approval_policy": "never", "sandbox_mode": "workspace-write"}
-TURNS = 20
+SETTINGS = {"thread_unload_delay_secs": 0.1, "approval_policy": "never", "sandbox_mode": "workspace-write"}
+TURNS = 25
 
 _ANSWER = {"say": "word ", "chunks": 5}
 _SHARED_CALL = {"tool": "one__echo", "arguments": {"message": "hi"}}
 _ONCE_A_VISIT = [
     {"tool": "older__store"},
+    {"tool": "one__store"},
     {"shell": "echo ok"},
     {"tool": "one__blob", "arguments": {"size": 60_000}},
 ]
@@ -22,7 +23,7 @@ _ONCE_A_VISIT = [
 
 def _scripts(number: int) -> Iterator[list[Step]]:
     """Among them a write that takes a private server, an output that spills, and now and then a server's crash."""
-    calls = [*_ONCE_A_VISIT, *[_SHARED_CALL] * 3, *[{"tool": "older__crash"}] * (number % 3 == 0)]
+    calls = [*_ONCE_A_VISIT, *[_SHARED_CALL], *[{"tool": "older__crash"}] * (number % 3 == 0)]
     for turn in range(TURNS):
         yield [*calls[turn : turn + 1], _ANSWER]
 
