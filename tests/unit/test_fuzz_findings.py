@@ -44,6 +44,12 @@ def test_a_list_that_is_emptied_loses_its_last_comma_wherever_that_stands(text, 
     assert source.edited() == emptied
 
 
+def test_removing_an_unfinished_last_line_leaves_no_half_of_a_line_end():
+    source = SourceText("a = 1\nb = 2\r\nc = 3", is_toml=True)
+    source.remove(("c",))
+    assert source.edited() == "a = 1\nb = 2"
+
+
 def streamed_calls(*fragments):
     """From a server that gives no ids, and repeats the name with each fragment."""
     stream = ChatStream()

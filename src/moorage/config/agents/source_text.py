@@ -50,7 +50,9 @@ class SourceText:
             pieces += [self._text[at:start], replacement]
             at = end
         text = "".join(pieces) + self._text[at:]
-        return text.removesuffix("\n") if self._lacks_line_end else text
+        # With the last line gone, the one before it may end in CRLF.
+        line_end = "\r\n" if text.endswith("\r\n") and not self._text.endswith("\r\n") else "\n"
+        return text.removesuffix(line_end) if self._lacks_line_end else text
 
     def spelled(self, value: Any) -> str:
         return inline(value) if self._is_toml else json.dumps(value, ensure_ascii=False)
