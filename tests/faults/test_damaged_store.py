@@ -127,6 +127,14 @@ def test_a_newer_store_keeps_every_byte_and_gains_no_file(path, has_crashed):
     assert contents(path.parent) == before
 
 
+def test_a_restored_backup_has_its_threads_and_a_write_ahead_log_again(path):
+    (home := path.parent.with_name("restored")).mkdir()
+    execute(path, f"VACUUM INTO '{home / path.name}'")
+    assert with_store(home, read_all).seq == len(RECORDS)
+    with closing(sqlite3.connect(home / path.name)) as database:
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
 def test_a_store_that_was_upgraded_meanwhile_is_refused_too(path):
     async def claim(store):
         execute(path, "PRAGMA user_version = 999")

@@ -61,8 +61,9 @@ _LONGEST_SECRET = 64
 
 def prepare(database: sqlite3.Connection, path: Path) -> bytes:
     """Brings the file to the current version, and returns the store's secret."""
-    if version_of(database, path) < VERSION:
-        _switch_to_wal(database)
+    is_older = version_of(database, path) < VERSION
+    _switch_to_wal(database)  # a restored backup may be in another mode
+    if is_older:
         database.create_function("searchable", 2, searchable)
         database.execute("BEGIN IMMEDIATE")
         try:
