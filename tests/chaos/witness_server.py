@@ -5,6 +5,7 @@ Its arguments are that file, and "stateless" if it is to speak MCP 2026-07-28.
 
 import json
 import os
+import resource
 import sys
 import time
 from _thread import allocate_lock, start_new_thread
@@ -82,6 +83,7 @@ def leave_a_stray():
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)  # its daemon may have had no room
     leave_a_stray()
     for line in sys.stdin:
         serve(json.loads(line))

@@ -10,6 +10,7 @@ from moorage.testing import ScriptedModel, call, say, script, together
 TOOLS = (("notes", "note"), ("notes", "recall"), ("notes", "ask"), ("shared", "echo"), ("shared", "ask"))
 WITNESS = "witness"
 _APIS = {"responses": "responses", "completions": "chat", "messages": "anthropic"}
+_ROOM = "ulimit -S -f unlimited"  # a limit that stands in for a full disk is meant for the daemon only
 _FLOOD = "; yes | head -c 3000000"
 _STRAY = "; (trap '' TERM; sleep 3600 >/dev/null 2>&1 &)"
 
@@ -42,7 +43,7 @@ class Chat:
         random, arguments = self._random, self.arguments(nonce)
         if random.random() < 0.35:
             more = random.choices(("", _STRAY, _FLOOD), (30, 9, 1))[0]
-            line = f"echo {nonce} | tee -a {WITNESS}; sleep {arguments['seconds']}{more}"
+            line = f"{_ROOM}; echo {nonce} | tee -a {WITNESS}; sleep {arguments['seconds']}{more}"
             return call("exec_command", {"cmd": line, "login": False}, think=f"Before {nonce}")
         return call("mcp__{}__{}".format(*random.choice(TOOLS)), arguments)
 
