@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 
 VICTIMS = {"daemon": 20, "daemon and keeper": 6, "keeper": 16, "relay": 24, "server": 28, "listener": 3, "exec": 3}
-OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 6, "orderly stop": 2}
+OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 6, "orderly stop": 5}
 _LONGEST_LULL = 5
 
 

@@ -215,8 +215,7 @@ class Residence:
 
         if self._threads.get(thread.id) is thread:
             del self._threads[thread.id]
-            self._in_transit[thread.id] = task = self._tasks.start(unload())
-            task.add_done_callback(lambda _: self._in_transit.pop(thread.id))
+            self._track(thread.id, unload())
 
     def _give_back_memory(self) -> None:
         """It pauses the daemon for a moment, so not during a turn, whose own garbage will bring on a collection."""
@@ -230,8 +229,15 @@ class Residence:
         if self.is_closing:
             work.close()
             raise InvalidInputError("moorage is shutting down; try again in a moment")
+        return self._track(thread_id, work)
+
+    def _track(self, thread_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        def forget(done: asyncio.Task[T]) -> None:
+            if self._in_transit.get(thread_id) is done:  # an unloading can begin just as the loading ends
+                del self._in_transit[thread_id]
+
         self._in_transit[thread_id] = task = self._tasks.start(work)
-        task.add_done_callback(lambda _: self._in_transit.pop(thread_id))
+        task.add_done_callback(forget)
         return task
 
     def _tell(self, thread: Thread, status: e.Status) -> None:
