@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from msgspec import Raw, Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 CallStatus = Literal["running", "completed", "failed", "declined"]
 NO_RESULT = Raw(b"null")
@@ -21,7 +21,7 @@ class Image(Struct, frozen=True, tag="image"):
     url: str
 
 
-class UserMessage(Struct, frozen=True, tag="user_message"):
+class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):
     id: str
     content: tuple[Text | Image, ...]
     client_id: str | None = None
@@ -72,6 +72,9 @@ class McpCall(Call, frozen=True, kw_only=True, tag="mcp_call"):
     tool: str
     result: Raw = NO_RESULT
     error: str | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "result", self.result.copy())  # a view would keep all that it was decoded from
 
 
 class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):

@@ -7,12 +7,13 @@ from typing import Any, assert_never
 from msgspec import Struct
 
 from moorage.domain import events as e
-from moorage.domain.items import AddedItem, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
+from moorage.domain.items import AddedItem, AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
 from moorage.domain.settings import ClientTool, ThreadSettings
 
 PREVIEW_LENGTH = 500
 CHARACTERS_PER_TOKEN = 4
 _MOST_RECENT_TOOLS = 200
+_NO_USAGE = e.Usage()
 _NEW_GENERATION = {e.TurnStarted, e.SettingsChanged, e.EditorServersChanged, e.TurnsReverted}
 _NEW_REVISION = {e.TurnEnded, e.ThreadNamed, e.ThreadArchived}
 _TIDYING = {e.ThreadNamed, e.ThreadArchived, e.Mutated, e.EditorServersChanged}
@@ -47,7 +48,7 @@ class Turn:
     ended_ms: int | None = None
     reviews: bool = False
     generation: int = 0
-    usage: e.Usage = field(default_factory=e.Usage)
+    usage: e.Usage = _NO_USAGE
     added: dict[int, list[AddedItem]] = field(default_factory=dict)
     """What clients have added for the model, by the number of the turn's items that come before it."""
 
@@ -135,36 +136,46 @@ def fold(thread_id: str, records: Iterable[e.Record]) -> ThreadState:
         created.is_ephemeral,
         created.request_digest,
     )
-    for record in rest:
-        apply(state, record)
+    apply_all(state, rest)
     return state
 
 
 def apply(state: ThreadState, record: e.Record) -> None:
-    """Types are compared before any pattern is tried, since a long thread spends its loading here."""
-    state.seq, event = record.seq, record.event
-    state.updated_ms = _updated(state.updated_ms, record)
-    if type(event) is e.ItemStarted:
-        item = event.item
-        state.open_items[item.id] = state.turns[event.turn_id].items[item.id] = item
-        state.item_ids.add(item.id)
-        state.queued.pop(item.id, None)
-        state.preview = state.preview or _preview(item)
-    elif type(event) is e.ItemCompleted:
-        _complete(state, event.turn_id, event.item)
-    elif type(event) is e.UsageReported:
-        state.turns[event.turn_id].usage += event.last
-        state.usage, state.context_tokens = event.total, event.last.input + event.last.output
-    else:
-        _apply_change(state, record)
+    apply_all(state, (record,))
 
 
-def _complete(state: ThreadState, turn_id: str, item: Item) -> None:
-    state.turns[turn_id].items[item.id] = item
-    del state.open_items[item.id]
+def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
+    """A long thread spends its loading here, so the commonest events come first, and no pattern is tried on them."""
+    turns, open_items = state.turns, state.open_items
+    for record in records:
+        state.seq, event = record.seq, record.event
+        if record.at_ms > state.updated_ms:
+            state.updated_ms = _updated(state.updated_ms, record)
+        if type(event) is e.ItemStarted:
+            item = event.item
+            open_items[item.id] = turns[event.turn_id].items[item.id] = item
+            state.item_ids.add(item.id)
+            if state.queued:
+                state.queued.pop(item.id, None)
+            if not state.preview:
+                state.preview = _preview(item)
+        elif type(event) is e.ItemCompleted:
+            item = turns[event.turn_id].items[event.item.id] = event.item
+            del open_items[item.id]
+            if type(item) is not AgentMessage:
+                _count(state, item)
+        elif type(event) is e.UsageReported:
+            turn = turns[event.turn_id]
+            turn.usage = event.last if turn.usage is _NO_USAGE else turn.usage + event.last
+            state.usage, state.context_tokens = event.total, event.last.input + event.last.output
+        else:
+            _apply_change(state, record)
+
+
+def _count(state: ThreadState, item: Item) -> None:
     state.context_tokens = _tokens_after(state.context_tokens, item)
     latest = (item.name,) if type(item) is McpCall else item.found if type(item) is ToolSearch else ()
-    if latest != state.recent_tools[: len(latest)]:
+    if latest and latest != state.recent_tools[: len(latest)]:
         state.recent_tools = tuple(dict.fromkeys((*latest, *state.recent_tools)))[:_MOST_RECENT_TOOLS]
 
 
@@ -218,7 +229,7 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             if event.action == "accept_for_thread" and isinstance(question, e.Approval):
                 state.grants.update(question.grants)
         case e.ItemStarted() | e.ItemCompleted() | e.UsageReported():
-            pass  # `apply` has dealt with these
+            pass  # `apply_all` has dealt with these
         case _:
             assert_never(event)
 

@@ -7,11 +7,11 @@ from moorage.domain.commands import Command, decide
 from moorage.domain.errors import NotFoundError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
-from moorage.domain.state import ThreadState, apply, fold, summarise
+from moorage.domain.state import ThreadState, apply_all, fold, summarise
 from moorage.host.services import Services
 from moorage.store.base import Store
 
-_PAGE = 2000
+_PAGE = 1000
 
 
 async def read(store: Store, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
@@ -25,8 +25,7 @@ async def load(store: Store, thread_id: str) -> ThreadState:
     with folding(thread_id):
         state = fold(thread_id, page := await read(store, thread_id, 0, _PAGE))
         while len(page) == _PAGE:
-            for record in (page := await store.read(thread_id, state.seq, _PAGE)):
-                apply(state, record)
+            apply_all(state, page := await store.read(thread_id, state.seq, _PAGE))
     return state
 
 
@@ -50,8 +49,7 @@ async def amend(store: Store, thread_id: str, *commands: Command) -> ThreadState
             records = [Record(seq, now_ms(), event) for seq, event in enumerate(decide(state, each), state.seq + 1)]
             if records:
                 await store.append(epoch, summarise(state, records), records)
-            for record in records:
-                apply(state, record)
+            apply_all(state, records)
     finally:
         await release(store, thread_id, epoch)
     return state

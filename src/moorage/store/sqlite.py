@@ -10,10 +10,10 @@ import msgspec
 from msgspec.structs import asdict
 
 from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
-from moorage.domain.events import Event, Mutated, Record
+from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
-from moorage.store import schema, sqlite_listing
+from moorage.store import schema, sqlite_listing, sqlite_reading
 from moorage.store.base import FIELDS, Deletion, Query, searchable
 from moorage.store.inspection import inspect
 from moorage.store.owners import Owner
@@ -35,7 +35,6 @@ _UPDATE = (
     f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _COLUMNS if name != 'id')} "
     "WHERE id = :id AND epoch = :epoch AND seq = :expected"
 )
-_decode_event = msgspec.json.Decoder(Event).decode
 
 
 class SqliteStore:
@@ -107,21 +106,18 @@ class SqliteStore:
 
     async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
         def job(database: sqlite3.Connection) -> list[Record]:
-            statement = "SELECT seq, at_ms, body FROM events WHERE thread = ? AND seq > ? ORDER BY seq LIMIT ?"
-            rows = database.execute(statement, (thread_id, after, limit or -1))
             try:
-                records = [Record(seq, at_ms, _decode_event(body)) for seq, at_ms, body in rows]
+                return sqlite_reading.read(database, thread_id, after, limit)
             except (ValueError, TypeError) as error:
                 raise StoreError(
                     f"An event of thread {thread_id} in {self._path} cannot be read: {error}. "
                     "Upgrade moorage, or restore the file from a backup."
                 ) from None
-            if not _are_all(database, thread_id, records, after, limit):
+            except LookupError:
                 raise StoreError(
                     f"An event of thread {thread_id} is missing from {self._path}. "
                     "Restore the file from a backup, or delete the thread."
-                )
-            return records
+                ) from None
 
         return await self._reader.run(job)
 
@@ -186,16 +182,6 @@ class SqliteStore:
 
 def _row(summary: Summary) -> dict[str, Any]:
     return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}
-
-
-def _are_all(
-    database: sqlite3.Connection, thread_id: str, records: list[Record], after: int, limit: int | None
-) -> bool:
-    end = after + len(records)
-    if records and records[-1].seq != end:
-        return False
-    further = "SELECT 1 FROM threads WHERE id = ? AND seq > ?"
-    return len(records) == limit or not database.execute(further, (thread_id, end)).fetchone()
 
 
 def _insert_events(database: sqlite3.Connection, thread_id: str, records: Sequence[Record]) -> None:
