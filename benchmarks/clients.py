@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterable, Awaitable, Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from model import Step, script
 
 PATIENCE = 300
@@ -25,6 +27,8 @@ class Client:
         close: Callable[[], Awaitable[object]],
     ) -> None:
         self._write, self.close = write, close
+        self.last_arrival = 0.0
+        """Of a reply, before it was decoded."""
         self._replies: dict[int, asyncio.Future[Json]] = {}
         self._expected: defaultdict[str, list[tuple[Json, asyncio.Future[Json]]]] = defaultdict(list)
         self._reader = asyncio.create_task(self._read(frames))
@@ -56,10 +60,11 @@ class Client:
     async def _read(self, frames: AsyncIterable[str | bytes]) -> None:
         try:
             async for text in frames:
-                frame = json.loads(text)
+                arrival, frame = time.perf_counter(), msgspec.json.decode(text)
                 if "method" in frame:
                     self.hear(frame["method"], frame.get("params") or {})
                 elif not (reply := self._replies.pop(frame["id"])).done():
+                    self.last_arrival = arrival
                     reply.set_result(frame)
         finally:
             for waiting in [*self._replies.values(), *(each for some in self._expected.values() for _, each in some)]:

@@ -1,8 +1,10 @@
 """Listing among many stored threads, and resuming a long one, while another client carries on."""
 
 import asyncio
+import gc
 import re
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache, partial
@@ -10,15 +12,16 @@ from pathlib import Path
 from statistics import median
 
 import msgspec
-from clients import Json
+from clients import Client, Json
 from msgspec.structs import replace
 from report import counted, show_progress, table, verdict
-from scenarios import ECHO, timed
+from scenarios import ECHO
 from world import World, small_server
 
 from moorage.domain.events import Record, TurnStarted
 from moorage.domain.ids import new_id, now_ms
 from moorage.domain.state import fold, summarise
+from moorage.host import checkpoints
 from moorage.store.sqlite import SqliteStore
 
 TARGET_MS = 200
@@ -63,11 +66,13 @@ async def listing(world: World, size: int) -> str:
         "`session.list`, the first page": partial(viewer.call, "session.list"),
         "`session.list`, a search that finds nothing": partial(viewer.call, "session.list", search="no such words"),
     }
-    return await _time(world, f"Among {size:,} threads", {name: [each] * _REPEATS for name, each in requests.items()})
+    return await _time(
+        world, [app, viewer], f"Among {size:,} threads", {name: [each] * _REPEATS for name, each in requests.items()}
+    )
 
 
 async def resuming(world: World, size: int) -> str:
-    """Each request gets a thread of its own, which is not loaded."""
+    """Each request gets a thread of its own, which is not loaded. One that was written directly has no checkpoint."""
     world.configure({"one": small_server()})
     app = await world.app()
     sample = await app.thread(world.workspace)
@@ -76,9 +81,13 @@ async def resuming(world: World, size: int) -> str:
     show_progress(f"resuming: storing threads of {size:,} items")
     async with _store(world) as store:
         records = _lengthened(await store.read(sample), turns := -(-size // _ITEMS_IN_A_TURN))
-        summary, ids = summarise(fold(sample, records)), [new_id() for _ in range(2 * _REPEATS)]
+        summary, ids = summarise(fold(sample, records)), [new_id() for _ in range(3 * _REPEATS)]
         for each in ids:
             await store.create(replace(summary, id=each), records)
+        starts = [place for place, each in enumerate(records) if isinstance(each.event, TurnStarted)]
+        last_checkpoint = starts[len(starts) * 10 // 11]  # as old as one can be
+        for each in ids[: 2 * _REPEATS]:
+            await checkpoints.save(store, each, checkpoints.taken(fold(each, records[:last_checkpoint])))
     viewer = await world.viewer()
 
     async def with_turns(thread: str) -> None:
@@ -89,9 +98,10 @@ async def resuming(world: World, size: int) -> str:
 
     requests = {
         "`thread/resume`, with its turns": [partial(with_turns, each) for each in ids[:_REPEATS]],
-        "`session.resume`, with its messages": [partial(with_messages, each) for each in ids[_REPEATS:]],
+        "`session.resume`, with its messages": [partial(with_messages, each) for each in ids[_REPEATS:-_REPEATS]],
+        "`thread/resume`, with no checkpoint": [partial(with_turns, each) for each in ids[-_REPEATS:]],
     }
-    return await _time(world, f"A thread of {size:,} items", requests)
+    return await _time(world, [app, viewer], f"A thread of {size:,} items", requests)
 
 
 def _lengthened(records: list[Record], turns: int) -> list[Record]:
@@ -113,7 +123,7 @@ async def _store(world: World) -> AsyncIterator[SqliteStore]:
         await store.close()
 
 
-async def _time(world: World, subject: str, requests: dict[str, list[Request]]) -> str:
+async def _time(world: World, clients: list[Client], subject: str, requests: dict[str, list[Request]]) -> str:
     bystander = await world.start(sys.executable, str(Path(__file__).with_name("bystander.py")))
 
     async def longest_wait() -> float:
@@ -121,12 +131,15 @@ async def _time(world: World, subject: str, requests: dict[str, list[Request]]) 
         return float(await bystander.stdout.readline())
 
     rows = []
+    gc.collect()
+    gc.freeze()  # or the client would be timed as it looks through all that it has just stored
     for name, tries in requests.items():
         times: list[float] = []
         await longest_wait()
         for request in tries:
-            with timed(times):
-                await request()
+            began = time.perf_counter()
+            await request()
+            times.append((max(each.last_arrival for each in clients) - began) * 1000)
             await asyncio.sleep(0.02)  # so that one wait cannot span two tries
         rows.append([name, median(times), max(times), await longest_wait(), *verdict(median(times), TARGET_MS)])
     return table([subject, *_HEADINGS], rows)

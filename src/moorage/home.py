@@ -15,6 +15,9 @@ LOCK = "daemon.lock"
 RECORD = "daemon.json"
 LOG = "daemon.log"
 
+MALLOC_SETTINGS = {"MALLOC_ARENA_MAX": "1"}
+"""For the daemon alone. glibc would give each of its threads a heap, though Python runs only one at a time."""
+
 _LONGEST_SOCKET_PATH = 100
 
 

@@ -1,5 +1,6 @@
 """A store of each released format opens whole. Never edit a file in formats/: add one for the next version."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -7,8 +8,12 @@ from pathlib import Path
 
 import pytest
 from harness import texts
+from msgspec.structs import replace
 
+from moorage.domain.state import fold
+from moorage.host import checkpoints, stored
 from moorage.store.schema import VERSION
+from moorage.store.sqlite import SqliteStore
 from moorage.testing import say
 
 FORMATS = Path(__file__).with_name("formats")
@@ -32,3 +37,24 @@ def test_a_stored_thread_shows_what_it_showed_and_carries_on(world, version):
     app.call("thread/resume", threadId=thread, cwd=str(world.workspace))
     app.turn(thread, say("again"))
     assert texts(world.model.requests[-1], "assistant") == ["so far"]
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_checkpoint_at_any_pause_loads_as_the_log_does(tmp_path, version, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_ITEMS_IN_A_PART", 2)
+    with closing(sqlite3.connect(tmp_path / "threads.db")) as database:
+        database.executescript((FORMATS / f"{version}.sql").read_text())
+        (thread,) = database.execute("SELECT id FROM threads").fetchone()
+
+    async def scenario():
+        store = SqliteStore(tmp_path, tmp_path)
+        whole, records = await stored.load(store, thread), await store.read(thread)
+        for state in (fold(thread, records[:count]) for count in range(1, len(records) + 1)):
+            if not state.active:
+                await checkpoints.save(store, thread, checkpoints.taken(state))
+                assert await stored.load(store, thread) == replace(whole, checkpoint_seq=state.seq)
+        await checkpoints.save(store, thread, [each[:-9] for each in checkpoints.taken(state)])
+        assert await stored.load(store, thread) == whole
+        await store.close()
+
+    asyncio.run(scenario())

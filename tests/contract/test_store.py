@@ -96,3 +96,16 @@ def test_pages_are_whole_whether_matches_are_common_or_rare(with_two_stores, mon
             assert found == (wanted if ascending else wanted[::-1])
 
     with_two_stores(scenario)
+
+
+def test_a_checkpoint_is_for_one_version_and_goes_with_its_thread(with_two_stores):
+    async def scenario(one, other):
+        await one.create(summary("a"), [FIRST])
+        for body in (b"old", b"new"):
+            await one.save_checkpoint("a", "1", body)
+        assert [await other.load_checkpoint("a", version) for version in "12"] == [b"new", None]
+        await one.delete("a", None)
+        await one.save_checkpoint("a", "1", b"late")
+        assert await other.load_checkpoint("a", "1") is None
+
+    with_two_stores(scenario)

@@ -1,12 +1,14 @@
 """Compaction and steering."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
-from harness import TRUSTED, RefusedError, outputs, texts
+from harness import TRUSTED, RefusedError, outputs, texts, until
 
 from moorage.agent.compact import fit
-from moorage.testing import call, say, script
+from moorage.testing import call, say, script, together
 
 SUMMARY = "This is a scripted model, and the prompt had no script."
 
@@ -124,3 +126,18 @@ def test_the_task_and_an_earlier_summary_survive_compaction(world):
     summarising = [request for request in world.model.requests if not request.get("tools")]
     assert prompt in texts(world.model.requests[-1], "user")
     assert texts(summarising[1], "user")[0].startswith("<record>\nThe user: [moorage: to make room")
+
+
+def test_a_long_thread_comes_back_the_same_from_its_checkpoint(world):
+    app = world.app()
+    thread = app.thread()
+    for _ in range(25):
+        app.turn(thread, together(*[call("update_plan", {"plan": []})] * 45), say("done"))
+    with closing(sqlite3.connect(world.home / "threads.db")) as database:
+        until(lambda: database.execute("SELECT 1 FROM checkpoints").fetchone())
+    app.turn(thread, say("after"))
+    history, sent = app.history(thread), world.model.requests[-1]["input"]
+    app.unload(thread)
+    assert app.call("thread/resume", threadId=thread)["thread"]["turns"] == history
+    app.turn(thread, say("again"))
+    assert world.model.requests[-1]["input"][: len(sent)] == sent

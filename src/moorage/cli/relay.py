@@ -123,6 +123,9 @@ class Relay:
             if self._kept_with_next:
                 self._kept |= self._kept_with_next
                 self._kept_with_next.clear()
+        if frames and len(frames[0]) > _READ:  # only the first can be long, and is not worth a copy
+            _write_out(frames[0])
+            frames[0] = b""
         if frames:
             _write_out(b"\n".join([*frames, b""]))
 
@@ -229,7 +232,7 @@ def _readable(readers: list[int], writers: list[int], timeout: float | None) -> 
 
 def _whole_lines(pending: bytearray, data: bytes) -> list[bytes]:
     """Only whole lines are passed on, so that neither side gets half a frame when the other dies."""
-    *lines, rest = data.split(b"\n")
+    *lines, rest = data.split(b"\n") if b"\n" in data else (data,)  # `in` is thirty times as quick
     if lines and pending:
         lines[0] = b"".join((pending, lines[0]))
         pending.clear()

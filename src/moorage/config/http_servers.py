@@ -1,7 +1,7 @@
 """The keys of an entry with a `url`: its address, its headers and its login."""
 
+import base64
 import re
-from base64 import b64encode
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
@@ -65,7 +65,7 @@ def _without_password(url: str) -> tuple[str, dict[str, str]]:
     if not at:
         return url, {}
     user, _, password = userinfo.partition(":")
-    credentials = b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
+    credentials = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
     return url.replace(f"{userinfo}@", "", 1), {"authorization": f"Basic {credentials}"}
 
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.layers import Layer
@@ -25,8 +25,7 @@ _DATA_VARIABLES = ("PLUGIN_DATA", "CLAUDE_PLUGIN_DATA")
 _LONGEST_NAME = 80
 
 
-@dataclass(frozen=True)
-class Plugin:
+class Plugin(Struct, frozen=True):
     name: str
     """As it is shown."""
     root: Path

@@ -5,11 +5,11 @@ import re
 import shlex
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.guarded import MayRead, read_guarded
@@ -40,8 +40,7 @@ _PATHS = ("command", "args", "env", "cwd")
 _EXPANDED = (*_PATHS, "url", "http_headers", "oauth")
 
 
-@dataclass(frozen=True)
-class ServerList:
+class ServerList(Struct, frozen=True):
     path: Path
     directory: Path
     """What its relative paths start from."""

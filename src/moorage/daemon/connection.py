@@ -34,7 +34,7 @@ from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 from moorage.home import mount_namespace
 from moorage.rpc.lines import LineSplitter
-from moorage.runtime.streams import Reader, Writer, is_among_the_last
+from moorage.runtime.streams import HIGH_WATER, Reader, Writer, is_among_the_last
 
 if TYPE_CHECKING:
     from moorage.daemon.service import Service
@@ -133,6 +133,9 @@ class Connection:
     def _flush(self) -> None:
         if self._unsent:
             frames, self._unsent = self._unsent, []
+            if len(frames[0]) > HIGH_WATER:  # not worth a copy
+                self._writer.write(frames[0])
+                frames[0] = b""
             self._writer.write(b"\n".join([*frames, b""]))
 
     def _on_line(self, line: bytes) -> None:

@@ -3,9 +3,12 @@
 import gc
 import sys
 
+from moorage.daemon.deferring import defer
+
 
 def main() -> None:
     gc.disable()
+    defer("base64", "ipaddress", "locale", "textwrap", "tokenize")  # together 0.7 MB
     _import_msgspec()
     gc.collect()  # the standard library's first imports leave 0.6 MB of garbage, and the rest leave none
     from moorage.daemon.serving import serve

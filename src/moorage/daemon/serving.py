@@ -122,6 +122,8 @@ def serve(lock_fd: int, listener_fd: int, mode: str) -> None:
     home = Path(files.find_home())
     for fd in (lock_fd, listener_fd):
         os.set_inheritable(fd, False)
+    for name in files.MALLOC_SETTINGS:
+        os.environ.pop(name, None)
     os.umask(0o077)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -1,10 +1,9 @@
 """A thread's state, and the one fold that builds it for live use, resume and fork."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, assert_never
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from moorage.domain import events as e
 from moorage.domain.items import AddedItem, AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
@@ -38,8 +37,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     waiting: int = 0
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(Struct):
     id: str
     started_ms: int
     items: dict[str, Item] = field(default_factory=dict)
@@ -53,8 +51,7 @@ class Turn:
     """What clients have added for the model, by the number of the turn's items that come before it."""
 
 
-@dataclass(slots=True)
-class ThreadState:
+class ThreadState(Struct):
     id: str
     settings: ThreadSettings
     source: str
@@ -99,6 +96,8 @@ class ThreadState:
     editor_digest: str | None = None
     editor_names: tuple[str, ...] = ()
     frozen_tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    checkpoint_seq: int = 0
+    """How far the log went when this state was last stored whole."""
 
     @property
     def generation(self) -> int:

@@ -22,10 +22,14 @@ async def read(store: Store, thread_id: str, after: int = 0, limit: int | None =
 
 async def load(store: Store, thread_id: str) -> ThreadState:
     """Page by page, so that a long thread neither holds up other clients nor lies in memory twice."""
+    from moorage.host import checkpoints  # a daemon that only serves the hub does without
+
     with folding(thread_id):
-        state = fold(thread_id, page := await read(store, thread_id, 0, _PAGE))
-        while len(page) == _PAGE:
+        state = await checkpoints.restore(store, thread_id) or fold(thread_id, await read(store, thread_id, 0, 1))
+        while True:
             apply_all(state, page := await store.read(thread_id, state.seq, _PAGE))
+            if len(page) < _PAGE:
+                break
     return state
 
 

@@ -20,7 +20,7 @@ from moorage.domain.ids import new_id, new_question_id
 from moorage.domain.items import ClientCall, CommandRun, UserMessage
 from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
 from moorage.domain.state import ThreadState
-from moorage.host import settings
+from moorage.host import checkpoints, settings
 from moorage.host.client_calls import ClientCalls
 from moorage.host.editor import EditorSpec, change_to
 from moorage.host.forwarding import forward
@@ -101,6 +101,8 @@ class Thread:
         self._turns.close()
         await self._tasks.close()
         await self.journal.settled()
+        if checkpoints.is_due(self.state):
+            await checkpoints.save(self._services.store, self.id, checkpoints.taken(self.state))
         for viewer in self.journal.viewers:
             viewer.close()
 
@@ -273,6 +275,7 @@ class Thread:
                 if self._rightful and self._is_open:
                     self.hand_back(*self._rightful)
                 self.servers.turn_ended()
+                self._save_checkpoint()
             elif isinstance(event, e.EditorServersChanged):
                 self.servers.reselect()
             elif isinstance(event, e.ThreadArchived):
@@ -284,6 +287,10 @@ class Thread:
             self._status = self.state.status
             self._on_status(self)
         self._review()
+
+    def _save_checkpoint(self) -> None:
+        if self._is_open and checkpoints.is_due(self.state):
+            self._tasks.start(checkpoints.save(self._services.store, self.id, checkpoints.taken(self.state)))
 
     def _launch(self, turn: e.TurnStarted) -> None:
         self._turn = self._tasks.start(self._run_turn(turn))

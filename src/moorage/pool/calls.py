@@ -1,7 +1,6 @@
 """The calls in flight on one process, and tracing a server's question back to the one that caused it."""
 
 import asyncio
-from dataclasses import dataclass, field
 
 from msgspec import Raw
 
@@ -13,18 +12,17 @@ from moorage.wire.jsonrpc import RequestId
 SUSPECT_SECONDS = 300
 
 
-@dataclass(slots=True, eq=False)
 class Call:
-    lease_id: str
-    caller: Caller
-    log_level: str | None
-    deadline: Deadline = field(init=False)
-    token: int = 0
-    request_id: RequestId | None = None
-    task_id: object = None
-    waiting_on: asyncio.Future[Raw] | None = None
-    failure: Exception | None = None
-    questions: set[asyncio.Future[object]] = field(default_factory=set)
+    deadline: Deadline
+
+    def __init__(self, lease_id: str, caller: Caller, log_level: str | None) -> None:
+        self.lease_id, self.caller, self.log_level = lease_id, caller, log_level
+        self.token = 0
+        self.request_id: RequestId | None = None
+        self.task_id: object = None
+        self.waiting_on: asyncio.Future[Raw] | None = None
+        self.failure: Exception | None = None
+        self.questions: set[asyncio.Future[object]] = set()
 
     def fail(self, failure: Exception) -> None:
         self.failure = self.failure or failure

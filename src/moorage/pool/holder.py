@@ -1,8 +1,9 @@
 """What the pool needs of whoever holds a lease. A connection knows leases, never threads."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from moorage.domain.events import Answer, ServerNews
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
@@ -27,8 +28,7 @@ class Holder(Protocol):
     def tell(self, news: ServerNews) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(Struct, frozen=True):
     """Who waits for one request."""
 
     serve: Serve

@@ -2,7 +2,7 @@
 
 It is a subreaper, so whatever a child leaves behind comes to it. Each child is marked, so that those strays are still
 counted as its family, even after a double fork and a setsid.
-It lives as long as the daemon, so it uses the C halves of `ctypes`, `signal` and `socket`, which take 1.3 MB less.
+It lives as long as the daemon, so it uses the C halves of `ctypes`, `os`, `signal` and `socket`: 1.5 MB less.
 
 Orders:  ("spawn", id, (executable, argv, env, cwd, umask)) with three descriptors; ("end", id, seconds before SIGTERM)
 Reports: ("started", id, pid); ("failed", id, reason); ("exited", id, code); ("gone", id)
@@ -13,7 +13,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import marshal
-import os
+import posix as os
 import select
 import sys
 import termios
@@ -209,7 +209,7 @@ def _exec(program: Program, stdio: list[int], mark: int, reason_out: int) -> Non
         os.chdir(cwd)
         os.execve(executable, argv, env)
     except Exception as error:
-        os.write(reason_out, os.fsencode(str(error) or type(error).__name__))
+        os.write(reason_out, (str(error) or type(error).__name__).encode(errors="surrogateescape"))
     finally:
         os._exit(127)
 

@@ -3,12 +3,12 @@
 The keeper imports this, so it imports next to nothing.
 """
 
-import os
+import posix as os
 
 MARKS_PER_KEEPER = 1 << 28
 
 _RLIMIT_LOCKS = 10
-_HAS_CHILDREN_FILE = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_HAS_CHILDREN_FILE = os.access(f"/proc/self/task/{os.getpid()}/children", os.F_OK)
 
 
 def _read(path: str) -> bytes:
@@ -55,7 +55,7 @@ def set_mark(mark: int) -> None:
     import resource
 
     try:
-        if os.path.exists("/proc/self/limits"):
+        if os.access("/proc/self/limits", os.F_OK):
             resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
     except (OSError, ValueError):
         pass

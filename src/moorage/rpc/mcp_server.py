@@ -4,10 +4,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Raw, Struct, field
 
 from moorage.rpc.channel import Channel
 from moorage.rpc.peer import Load, Peer
@@ -34,8 +33,7 @@ class RelayedChannel(Channel, Protocol):
         """Has the relay send this reply if the daemon dies before it has sent another to that request."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Identity:
+class Identity(Struct, frozen=True, kw_only=True):
     info: JsonObject
     capabilities: JsonObject
     instructions: str | None

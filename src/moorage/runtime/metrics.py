@@ -2,7 +2,8 @@
 
 import time
 from bisect import bisect_left
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 MOST_SERIES = 1000
@@ -10,8 +11,7 @@ MOST_SERIES = 1000
 Labels = tuple[str, ...]
 
 
-@dataclass(slots=True)
-class Series:
+class Series(Struct):
     total: float = 0
     counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
 

@@ -68,6 +68,11 @@ class Store(Log, Protocol):
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
         """For a thread that this process has claimed. That it was deleted is remembered, for repeated requests."""
 
+    async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
+        """In place of the one before. It goes when the thread is deleted."""
+
+    async def load_checkpoint(self, thread_id: str, version: str) -> bytes | None: ...
+
     async def deletion(self, thread_id: str) -> Deletion | None: ...
 
     async def with_waiting_input(self) -> list[str]: ...

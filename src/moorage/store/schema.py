@@ -52,7 +52,8 @@ MIGRATIONS = (
     DROP INDEX threads_by_updated;
     CREATE INDEX threads_by_created ON threads (is_archived, created_ms, id);
     CREATE INDEX threads_by_updated ON threads (is_archived, updated_ms, id);
-    CREATE INDEX threads_by_parent ON threads (forked_from) WHERE forked_from IS NOT NULL
+    CREATE INDEX threads_by_parent ON threads (forked_from) WHERE forked_from IS NOT NULL;
+    CREATE TABLE checkpoints (thread TEXT PRIMARY KEY, version TEXT NOT NULL, body BLOB NOT NULL)
     """,
 )
 VERSION = len(MIGRATIONS)

@@ -13,7 +13,7 @@ from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
-from moorage.store import schema, sqlite_listing, sqlite_reading
+from moorage.store import schema
 from moorage.store.base import FIELDS, Deletion, Query, searchable
 from moorage.store.inspection import inspect
 from moorage.store.owners import Owner
@@ -48,15 +48,24 @@ class SqliteStore:
             raise store_error(path, error) from None
         self._owner = Owner(run_directory)
         self._writer = Worker(path, writing, writes=True)
+        self._readers: list[Worker] = []
 
     @cached_property
     def _reader(self) -> Worker:
         """Apart, so that reading a long thread does not hold up the commits of others."""
+        return self._new_reader()
+
+    @cached_property
+    def _scanner(self) -> Worker:
+        """Apart again, so that a search through all threads holds up no other read."""
+        return self._new_reader()
+
+    def _new_reader(self) -> Worker:
         try:
-            reading = connect(self._path)
+            self._readers.append(Worker(self._path, connect(self._path), writes=False))
         except sqlite3.Error as error:
             raise store_error(self._path, error) from None
-        return Worker(self._path, reading, writes=False)
+        return self._readers[-1]
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         def job(database: sqlite3.Connection) -> int:
@@ -105,6 +114,8 @@ class SqliteStore:
         await self._writer.run(job)
 
     async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        from moorage.store import sqlite_reading  # a daemon that only serves the hub does without
+
         def job(database: sqlite3.Connection) -> list[Record]:
             try:
                 return sqlite_reading.read(database, thread_id, after, limit)
@@ -125,6 +136,7 @@ class SqliteStore:
         def job(database: sqlite3.Connection) -> None:
             database.execute("PRAGMA secure_delete = ON")  # or its text would stay in the file's free pages
             database.execute("DELETE FROM events WHERE thread = ?", (thread_id,))
+            database.execute("DELETE FROM checkpoints WHERE thread = ?", (thread_id,))
             database.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
             database.execute(
                 "INSERT OR REPLACE INTO deletions VALUES (?, ?, ?)", (thread_id, now_ms(), encode(receipt))
@@ -132,6 +144,21 @@ class SqliteStore:
             database.execute("DELETE FROM deletions WHERE deleted_ms < ?", (now_ms() - DELETIONS_KEPT_MS,))
 
         await self._writer.run(job)
+
+    async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
+        def job(database: sqlite3.Connection) -> None:
+            database.execute(
+                "PRAGMA secure_delete = ON"
+            )  # deleting the thread could not reach the one that it replaces
+            statement = "INSERT OR REPLACE INTO checkpoints SELECT id, ?, ? FROM threads WHERE id = ?"
+            database.execute(statement, (version, body, thread_id))
+
+        await self._writer.run(job)
+
+    async def load_checkpoint(self, thread_id: str, version: str) -> bytes | None:
+        statement = "SELECT body FROM checkpoints WHERE thread = ? AND version = ?"
+        row = await self._reader.run(lambda database: database.execute(statement, (thread_id, version)).fetchone())
+        return row[0] if row else None
 
     async def deletion(self, thread_id: str) -> Deletion | None:
         statement = "SELECT receipt FROM deletions WHERE thread = ?"
@@ -148,7 +175,11 @@ class SqliteStore:
         return bool(await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone()))
 
     async def list_threads(self, query: Query) -> list[Summary]:
-        rows = await self._reader.run(lambda database: sqlite_listing.page(database, query))
+        from moorage.store import sqlite_listing
+
+        rows = await self._reader.run(lambda database: sqlite_listing.near_page(database, query))
+        if rows is None:
+            rows = await self._scanner.run(lambda database: sqlite_listing.far_page(database, query))
         try:
             return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
         except ValueError as error:
@@ -174,8 +205,8 @@ class SqliteStore:
         await self._writer.run(job)
 
     async def close(self) -> None:
-        if "_reader" in vars(self):
-            await self._reader.close()
+        for reader in self._readers:
+            await reader.close()
         await self._writer.close()
         self._owner.close()
 

@@ -9,27 +9,39 @@ from moorage.wire.codec import encode
 _NEAR = 2000
 
 
-def page(database: sqlite3.Connection, query: Query) -> list[Any]:
-    """The index serves while matches are near. For rare ones, reading the table through is five times as quick."""
-    column, direction = f"{query.order}_ms", "ASC" if query.ascending else "DESC"
-    beyond, order = ">" if query.ascending else "<", f"ORDER BY {column} {direction}, id {direction}"
-    place, values = "is_archived = ?", [query.archived]
-    if query.after:
-        place += f" AND ({column}, id) {beyond}{'=' * query.is_inclusive} (?, ?)"
-        values += query.after  # type: ignore[arg-type]
+def near_page(database: sqlite3.Connection, query: Query) -> list[Any] | None:
+    """Through the index, while matches are near. None if they are too rare for that."""
+    if query.ids is not None:
+        return far_page(database, query)  # which finds these by their key
+    (place, values), column = _place(query), f"{query.order}_ms"
+    far = f"SELECT {column} FROM threads WHERE {place} {_order(query)} LIMIT 1 OFFSET {_NEAR}"
+    if (horizon := database.execute(far, values).fetchone()) is None:
+        return _select(database, query, place, values)
+    near = _select(database, query, f"{place} AND {column} {'<=' if query.ascending else '>='} ?", [*values, *horizon])
+    return near if len(near) == query.limit else None
+
+
+def far_page(database: sqlite3.Connection, query: Query) -> list[Any]:
+    """By reading the table through, which is five times as quick as going through all of the index."""
+    place, values = _place(query)
+    return _select(database, query, f"+{place}", values)  # the plus keeps SQLite from using the index
+
+
+def _select(database: sqlite3.Connection, query: Query, place: str, values: list[Any]) -> list[Any]:
     filters, filter_values = _filters(query)
+    statement = f"SELECT {', '.join(FIELDS)} FROM threads WHERE {place} AND {filters} {_order(query)} LIMIT ?"
+    return database.execute(statement, [*values, *filter_values, query.limit]).fetchall()
 
-    def select(where: str, *more: object) -> list[Any]:
-        statement = f"SELECT {', '.join(FIELDS)} FROM threads WHERE {where} AND {filters} {order} LIMIT ?"
-        return database.execute(statement, [*values, *more, *filter_values, query.limit]).fetchall()
 
-    if query.ids is None:
-        far = f"SELECT {column} FROM threads WHERE {place} {order} LIMIT 1 OFFSET {_NEAR}"
-        if (horizon := database.execute(far, values).fetchone()) is None:
-            return select(place)
-        if len(near := select(f"{place} AND ? {beyond}= {column}", *horizon)) == query.limit:
-            return near
-    return select(f"+{place}")  # the plus keeps SQLite from using the index
+def _place(query: Query) -> tuple[str, list[Any]]:
+    beyond = f"{'>' if query.ascending else '<'}{'=' * query.is_inclusive}"
+    cursor = f" AND ({query.order}_ms, id) {beyond} (?, ?)" if query.after else ""
+    return f"is_archived = ?{cursor}", [query.archived, *(query.after or ())]
+
+
+def _order(query: Query) -> str:
+    direction = "ASC" if query.ascending else "DESC"
+    return f"ORDER BY {query.order}_ms {direction}, id {direction}"
 
 
 def _filters(query: Query) -> tuple[str, list[str]]:

@@ -2,7 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from moorage.domain.errors import InvalidInputError, MoorageError
 from moorage.host.hub.hub import Hub
@@ -14,8 +15,7 @@ MOST_STREAMS = 64
 _LISTS = ("tools", "resources", "prompts")
 
 
-@dataclass(slots=True, eq=False)
-class _Listener:
+class _Listener(Struct, eq=False):
     stream: Request | None
     """None for the session of a client that shook hands."""
     lists: tuple[str, ...]
