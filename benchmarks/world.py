@@ -27,6 +27,8 @@ analytics = {{enabled = false}}
 feedback = {{enabled = false}}
 otel = {{exporter = "none", metrics_exporter = "none"}}
 features = {{daemon_auto_start = false, daemon_updates = false, apps = false, plugins = false, remote_plugin = false}}
+# Or Codex's sandbox leaves an empty .git there, which makes all below it look like one repository.
+sandbox_workspace_write = {{exclude_slash_tmp = true}}
 {settings}
 [model_providers.loopback]
 name = "loopback"
