@@ -38,7 +38,7 @@ class Program(NamedTuple):
 class Child:
     def __init__(self, spawner: "Spawner", ident: int) -> None:
         loop = asyncio.get_running_loop()
-        self._spawner, self._id = spawner, ident
+        self._spawner, self.id = spawner, ident
         self.pid: int | None = None
         self.launched: asyncio.Future[None] = loop.create_future()
         self.exited: asyncio.Future[int] = loop.create_future()
@@ -62,7 +62,7 @@ class Child:
     def end(self, grace: float = 0) -> None:
         """After `grace` seconds the child and all it started get SIGTERM, and two seconds later SIGKILL."""
         if not self.gone.done():
-            self._spawner.order(("end", self._id, grace))
+            self._spawner.order(("end", self.id, grace))
 
     async def wait_gone(self) -> None:
         await asyncio.wait([self.gone], timeout=_END_SECONDS)
@@ -79,6 +79,7 @@ class Spawner:
         self._control: socket.socket | None = None
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._inbox = b""
+        self._lease_end: float | None = None
         if ledger.sweep(run_directory):  # the last daemon's keeper may yet be killed before its work is done
             asyncio.get_running_loop().call_later(_FORMER_KEEPER_SECONDS, ledger.sweep, run_directory)
 
@@ -100,6 +101,19 @@ class Spawner:
             self._children[ident] = child
             self.order(("spawn", ident, tuple(program)), list(stdio))
         return child
+
+    def spawn_command(self, program: Program, stdio: Sequence[int]) -> Child:
+        """For a thread. On a node of a cluster, it does not outlive the node's lease."""
+        child = self.spawn(program, stdio)
+        if self._lease_end and not child.gone.done():
+            self.order(("lease", self._lease_end))
+            self.order(("tie", child.id))
+        return child
+
+    def end_commands_at(self, moment: float) -> None:
+        self._lease_end = moment
+        if self._control:
+            self.order(("lease", moment))
 
     def order(self, order: tuple[Any, ...], fds: list[int] | None = None) -> None:
         body = marshal.dumps(order)

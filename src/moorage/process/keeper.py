@@ -4,7 +4,8 @@ It is a subreaper, so whatever a child leaves behind comes to it. Each child is 
 counted as its family, even after a double fork and a setsid.
 It lives as long as the daemon, so it uses the C halves of `ctypes`, `os`, `signal` and `socket`: 1.5 MB less.
 
-Orders:  ("spawn", id, (executable, argv, env, cwd, umask)) with three descriptors; ("end", id, seconds before SIGTERM)
+Orders:  ("spawn", id, (executable, argv, env, cwd, umask)) with three descriptors; ("end", id, seconds before SIGTERM);
+         ("tie", id), to end it when the lease does; ("lease", its end on the monotonic clock)
 Reports: ("started", id, pid); ("failed", id, reason); ("exited", id, code); ("gone", id)
 """
 
@@ -37,6 +38,7 @@ class Family:
     def __init__(self, ident: int, leader: int) -> None:
         self.id, self.leader = ident, leader
         self.due: float | None = None
+        self.is_tied = False
         self.signal = signal.SIGTERM
         self.roots = {leader: tree.start_time(leader)}
 
@@ -61,6 +63,7 @@ class Keeper:
         self._pid_space = tree.pid_space()
         self._first_mark = tree.first_mark(ledger_path)
         self._families: dict[int, Family] = {}
+        self._lease_end = 0.0
         self._inbox = self._outbox = b""
         self._fds: list[int] = []
 
@@ -73,6 +76,7 @@ class Keeper:
         give_up = float("inf")
         while self._control or (self._families and time.monotonic() < give_up):
             dues = [family.due for family in self._families.values() if family.due]
+            dues += [self._lease_end for family in self._families.values() if family.is_tied]
             timeout = max(0, min(dues) - time.monotonic()) if dues else None
             control = [self._control.fileno()] if self._control else []
             readable, _, _ = select.select([woken, *control], control if self._outbox else [], [], timeout)
@@ -83,6 +87,11 @@ class Keeper:
                 self._control, give_up = None, time.monotonic() + 5 * KILL_AFTER
                 for family in self._families.values():
                     family.end(0)
+            if self._lease_end <= time.monotonic():  # the daemon may be frozen, and another node about to take over
+                for family in self._families.values():
+                    if family.is_tied:
+                        family.is_tied = False
+                        family.end(0)
             if due := [each for each in self._families.values() if each.due and each.due <= time.monotonic()]:
                 self._adopt_strays()
                 for family in due:
@@ -106,7 +115,11 @@ class Keeper:
             order, self._inbox = marshal.loads(self._inbox[HEADER:end]), self._inbox[end:]
             if order[0] == "spawn":
                 self._spawn(*order[1:])
-            elif family := self._families.get(order[1]):
+            elif order[0] == "lease":
+                self._lease_end = order[1]
+            elif (family := self._families.get(order[1])) and order[0] == "tie":
+                family.is_tied = True
+            elif family:
                 family.end(order[2])
         return bool(data)
 

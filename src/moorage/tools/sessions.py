@@ -66,7 +66,7 @@ class Session:
         to_it, from_it, stdio = _open_stdio(stdin)
         self._writer = None if to_it is None else Writer(to_it, lambda: None, stall_seconds=None)
         self._reader = Reader(from_it, self._on_data)
-        self.child = spawner.spawn(program, stdio)
+        self.child = spawner.spawn_command(program, stdio)
         self.child.exited.add_done_callback(self._on_exit)
         self.child.gone.add_done_callback(self._on_gone)
 
