@@ -19,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: chromium .venv/.browser .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
+interop: chromium .interop/.postgres .venv/.browser .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
 	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
@@ -76,6 +76,11 @@ clean:
 # Without its dependencies, which are a copy of Codex and packages that moorage has already.
 .interop/.codex-sdk: | .venv/.dev
 	$(BIN)/pip install -q --disable-pip-version-check --no-deps --upgrade --target .interop/python openai-codex==0.167.0
+	@touch $@
+
+.interop/.postgres:
+	rm -rf .interop/postgres
+	micromamba create -q -y -p "$(CURDIR)/.interop/postgres" -c conda-forge postgresql
 	@touch $@
 
 .interop/.hub-peers:

@@ -10,6 +10,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 from harness import MOORAGE
+from interop.cluster import Cluster
+from interop.postgres import Postgres
 from interop.tap import Tap
 
 NODE_MODULES = Path(__file__).parents[2] / ".interop" / "node_modules"
@@ -91,3 +93,15 @@ def tap(tmp_path_factory, codex_frame):
     """Give a client `tap.executable` or `tap.websocket(url)`, and end the test with `tap.check()`."""
     with closing(Tap(tmp_path_factory.mktemp("tap"), MOORAGE, codex_frame)) as tap:
         yield tap
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(tmp_path, model, postgres):
+    with closing(Cluster(tmp_path.resolve(), model, postgres.new_database())) as cluster:
+        yield cluster

@@ -30,7 +30,7 @@ def add_options(command: str, parser: Parser, add_shared: Callable[[Parser], Non
             add("--revoke", action="store_true", help="withdraw the trust in this repository")
             add("--list", action="store_true", help="show everything that is trusted")
         case "daemon":
-            add("action", choices=("start", "stop", "status", "run"), help="what to do with it")
+            add("action", choices=("start", "stop", "status", "run", "drain"), help="what to do with it")
         case "completion":
             add("shell", choices=("bash", "zsh", "fish"), help="the shell that will read the script")
         case "help":

@@ -1,10 +1,11 @@
-"""`moorage daemon start|stop|status|run`."""
+"""`moorage daemon start|stop|status|run|drain`."""
 
+import _socket
 import json
 import os
 import time
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from moorage import home as files
 from moorage.cli.progress import Progress
@@ -23,6 +24,8 @@ def run(options: Namespace) -> int:
     if options.action == "stop":
         with Progress("Waiting for the daemon to end its turns and servers"):
             return _stop(home)
+    if options.action == "drain":
+        return _drain(home)
     if options.action == "start":
         with Progress("Starting the daemon"):
             link.connect(home, link.Caller("stay", options.profile, options.overrides)).close()
@@ -49,6 +52,35 @@ def _stop(home: str) -> int:
         time.sleep(0.01)
     print("The daemon has stopped.")
     return 0
+
+
+def _drain(home: str) -> int:
+    """It waits for as long as turns run. Leaving does not undo it."""
+    if (sock := link.connect_if_running(home, link.Caller("drain"))) is None:
+        print(f"No daemon is running in {home}.")
+        return 0
+    total = 0
+    with closing(sock), Progress("Handing threads over as their turns end") as progress:
+        sock.settimeout(link.PATIENCE)
+        while left := _threads_left(sock):
+            total = max(total, left)
+            progress.update(done=total - left, total=total)
+            time.sleep(0.1)
+    print("This node runs no more threads. It passes its clients' work to the others until it is stopped.")
+    return 0
+
+
+def _threads_left(sock: _socket.socket) -> int:
+    try:
+        sock.sendall(b"drain\n")
+        word, _, count = link.read_line(sock).partition(b" ")
+    except TimeoutError:
+        raise link.no_answer(link.PATIENCE) from None
+    except OSError:
+        word = count = b""
+    if word != b"#left":
+        raise DaemonError("The daemon stopped before it had handed over every thread. Other nodes will take the rest.")
+    return int(count)
 
 
 def _details(home: str) -> str:

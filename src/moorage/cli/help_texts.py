@@ -38,7 +38,8 @@ _DETAILS = {
   start   start it if need be, and keep it up when idle
   stop    interrupt its turns, and end it and its servers
   status  exit with 0 if it is running, else with 3
-  run     run it in the foreground, for a service manager""",
+  run     run it in the foreground, for a service manager
+  drain   on Postgres: hand each thread to another node when its turn ends""",
     "completion": "It completes commands, flags, paths, servers, profiles and threads, and never starts the daemon.",
 }
 EXAMPLES = {

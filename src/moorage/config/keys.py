@@ -17,7 +17,8 @@ def key_set(ours: str, foreign: str, likeness: float) -> Keys:
 
 
 TOP = key_set(
-    """editor_tools_approval_mode hub_idle_timeout_sec max_connections max_loaded_threads max_server_processes
+    """store node_name node_lease_sec
+    editor_tools_approval_mode hub_idle_timeout_sec max_connections max_loaded_threads max_server_processes
     approval_policy daemon_idle_timeout_sec developer_instructions features instructions mcp_servers model
     model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles
     project_doc_max_bytes sandbox_mode sandbox_workspace_write thread_unload_delay_secs builtin_tools

@@ -10,8 +10,9 @@ Besides the front's own frames, the daemon sends control lines, which start with
     #bye                                            the daemon is stopping on purpose
     #link URL                                       for the purpose `web`, the reply to the client's next line
     #hub URL TOKEN | #refused MESSAGE               the same for `stay`, whose next line is `hub` or `new-token`
+    #left COUNT | #refused MESSAGE                  the same for `drain`: how many threads are still to be handed over
 
-Versions differ on either side of an upgrade, so all up to `#ready` must stay as it is.
+Versions differ on either side of an upgrade, so all up to `#ready`, and `#left`, must stay as it is.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ INTRODUCTION_SECONDS = 30
 class Introduction(msgspec.Struct):
     version: str
     purpose: str = ""
-    """The name of a front, or one of: look, stay, stop, web."""
+    """The name of a front, or one of: drain, look, stay, stop, web."""
     may_restart: bool = False
     is_urgent: bool = False
     """It is let in though the daemon is full."""
@@ -73,7 +74,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self._session: Session | McpSession | HubSession | Editor | None = None
         self._lender: ClientContext | None = None
-        self._has_lent_to_hub = False
+        self._has_lent_to_hub = self._is_draining = False
         self._unsent: list[bytes] = []
         self._is_closed = False
         self._pid, uid = _peer(sock)
@@ -143,6 +144,8 @@ class Connection:
             self._session.peer.receive(line)
         elif self._lender and self._service.link_for:
             self.send(b"#link " + self._service.link_for(self._lender).encode())
+        elif self._is_draining and self._service.node:
+            self.send(b"#left %d" % self._service.node.drain())
         elif self._has_lent_to_hub and self._service.hub_address:
             try:
                 self.send(b"#hub " + self._service.hub_address(line == b"new-token").encode())
@@ -166,6 +169,11 @@ class Connection:
         service = self._service
         if client.purpose == "stop":
             service.stop_wanted.set()
+        elif client.purpose == "drain":
+            if not service.node:
+                self.refuse("Only a node on Postgres can hand its threads over. Run `moorage daemon stop` instead.")
+                return
+            self._is_draining = True
         elif client.version != __version__ and client.purpose != "look" and not self._meet_other_version(client):
             return
         elif not client.is_urgent and client.purpose != "look" and (why_not := service.admit(self)):

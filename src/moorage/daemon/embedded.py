@@ -11,7 +11,7 @@ from pathlib import Path
 import uvloop
 
 from moorage.daemon.log import log_to_file
-from moorage.daemon.service import Service
+from moorage.daemon.service import Service, open_service
 
 _CLOSE_SECONDS = 30
 
@@ -23,7 +23,7 @@ def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
 
     async def run() -> None:
         try:
-            service = Service(Path(home))
+            service = await open_service(Path(home))
         except Exception as error:
             started.set_exception(error)
             return

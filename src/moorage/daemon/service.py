@@ -1,10 +1,15 @@
 """A running moorage: its store, pool and host, and the clients connected to it."""
 
+from __future__ import annotations
+
 import asyncio
+import os
 import socket
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from moorage.config.node import node_settings
 from moorage.daemon.connection import Connection
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
@@ -17,27 +22,29 @@ from moorage.runtime.metrics import Metrics
 from moorage.runtime.streams import OUT_OF_DESCRIPTORS
 from moorage.store.sqlite import SqliteStore
 
+if TYPE_CHECKING:
+    from moorage.host.cluster.host import ClusterHost
+    from moorage.store.postgres.store import PostgresStore
+
 SPARE_CONNECTIONS = 64
+_RUN = "run"
 _FEW = 8
 _FAREWELL_SECONDS = 1
 
 
 class Service:
-    def __init__(self, home: Path, on_client_gone: Callable[[], None] = lambda: None) -> None:
-        run_directory = home / "run"
-        try:
-            run_directory.mkdir(mode=0o700, exist_ok=True)
-            store = SqliteStore(home, run_directory)
-        except OSError as error:
-            raise DaemonError(
-                f"Cannot write to {home}: {error.strerror}. Make it writable, with room on its disk."
-            ) from None
-        spawner = Spawner(home, run_directory)
-        http, self.metrics = Http(), Metrics()
-        self._means = means = Means(home, store, spawner, http, self.metrics)
-        self._services = Services(means, store, run_directory)
-        self._on_client_gone = on_client_gone
-        self.host = Host(self._services)
+    def __init__(self, home: Path, local: SqliteStore, shared: PostgresStore | None) -> None:
+        """The pool is this machine's own, so its catalogs stay in `local` even where the threads are shared."""
+        self.metrics, self._local = Metrics(), local
+        self._means = means = Means(home, local, Spawner(home, home / _RUN), Http(), self.metrics)
+        self._services = Services(means, shared or local, home / _RUN)
+        self.node: ClusterHost | None = None
+        if shared:
+            from moorage.host.cluster.host import ClusterHost
+
+            self.node = ClusterHost(self._services, shared, absent_client)
+        self.host = self.node or Host(self._services)
+        self.on_client_gone: Callable[[], None] = lambda: None
         self.connections: set[Connection] = set()
         self.newcomers: dict[Connection, None] = {}
         """Those that do not count towards the limit, the oldest first: not yet introduced, or let in past it."""
@@ -77,7 +84,7 @@ class Service:
     def forget(self, connection: Connection) -> None:
         self.connections.discard(connection)
         self.newcomers.pop(connection, None)
-        self._on_client_gone()
+        self.on_client_gone()
 
     async def close(self) -> None:
         """Turns end first, while their clients can still hear of it."""
@@ -87,3 +94,28 @@ class Service:
         await self._services.pool.close()
         await self._means.close()
         await self._services.store.close()
+        if self.node:
+            await self._local.close()
+
+
+async def open_service(home: Path) -> Service:
+    settings = node_settings(home)
+    try:
+        (home / _RUN).mkdir(mode=0o700, exist_ok=True)
+        local = SqliteStore(home, home / _RUN)
+    except OSError as error:
+        raise DaemonError(
+            f"Cannot write to {home}: {error.strerror}. Make it writable, with room on its disk."
+        ) from None
+    if settings is None:
+        return Service(home, local, None)
+    from moorage.store.postgres.store import PostgresStore
+
+    shared = PostgresStore(settings, local.owner.name)
+    await shared.open(local.owner.departed)
+    return Service(home, local, shared)
+
+
+def absent_client() -> ClientContext:
+    """For work that no local client stands behind."""
+    return ClientContext(cwd="/", env=dict(os.environ), is_absent=True)

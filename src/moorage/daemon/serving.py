@@ -17,8 +17,8 @@ from moorage import __version__
 from moorage import home as files
 from moorage.daemon.log import log_to_file
 from moorage.daemon.refusal import starting
-from moorage.daemon.service import Service
-from moorage.daemon.web import Web, absent_client
+from moorage.daemon.service import Service, absent_client, open_service
+from moorage.daemon.web import Web
 from moorage.domain.errors import ConfigError, MoorageError
 from moorage.domain.settings import ClientContext
 from moorage.runtime.tasks import Tasks
@@ -34,11 +34,10 @@ log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, home: Path, lock_fd: int, listener: socket.socket, *, stays: bool) -> None:
+    def __init__(self, home: Path, service: Service, lock_fd: int, listener: socket.socket, *, stays: bool) -> None:
         self._home, self._lock_fd, self._listener = home, lock_fd, listener
         self._loop = asyncio.get_running_loop()
-        with starting(home, listener):
-            self._service = Service(home, self._restart_idle_clock)
+        self._service, service.on_client_gone = service, self._restart_idle_clock
         self._service.stays_when_idle = stays
         self._web = Web(self._service.host, self._service.metrics, self._service.limits, self._restart_idle_clock)
         self._service.link_for = self._web.link_for
@@ -135,7 +134,10 @@ def serve(lock_fd: int, listener_fd: int, mode: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES) if hard > 0 else OPEN_FILES), hard))
 
     async def run() -> None:
-        await Daemon(home, lock_fd, socket.socket(fileno=listener_fd), stays=mode == "foreground").run()
+        listener = socket.socket(fileno=listener_fd)
+        with starting(home, listener):
+            service = await open_service(home)
+        await Daemon(home, service, lock_fd, listener, stays=mode == "foreground").run()
 
     try:
         uvloop.run(run())

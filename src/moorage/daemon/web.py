@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from moorage.config.load import Limits
 from moorage.daemon.hub_access import HubAccess
 from moorage.daemon.passes import Passes
+from moorage.daemon.service import absent_client
 from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
 from moorage.runtime.metrics import Metrics
@@ -148,8 +149,3 @@ class Web:
         finally:
             self.viewers.discard(viewer)
             self._on_viewer_gone()
-
-
-def absent_client() -> ClientContext:
-    """For work that no local client stands behind."""
-    return ClientContext(cwd="/", env=dict(os.environ), is_absent=True)

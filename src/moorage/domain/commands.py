@@ -1,4 +1,7 @@
-"""Requests to change a thread, and the one function that says which events they cause."""
+"""Requests to change a thread, and the one function that says which events they cause.
+
+They pass between the nodes of a cluster: add fields with defaults, and rename neither one nor a class.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, assert_never
@@ -20,27 +23,27 @@ LONGEST_NAME = 500
 NEVER_APPROVED = "Not run: the turn ended while it was waiting for approval."
 
 
-class ChangeSettings(Struct, frozen=True):
+class ChangeSettings(Struct, frozen=True, tag=True):
     settings: ThreadSettings
 
 
-class Rename(Struct, frozen=True):
+class Rename(Struct, frozen=True, tag=True):
     name: str
 
 
-class Archive(Struct, frozen=True):
+class Archive(Struct, frozen=True, tag=True):
     is_archived: bool
 
 
-class Revert(Struct, frozen=True):
+class Revert(Struct, frozen=True, tag=True):
     first_turn_id: str
 
 
-class AddContext(Struct, frozen=True):
+class AddContext(Struct, frozen=True, tag=True):
     items: tuple[AddedItem, ...]
 
 
-class StartTurn(Struct, frozen=True):
+class StartTurn(Struct, frozen=True, tag=True):
     """Starts a turn, or joins the one that is running. New settings hold from the next turn that starts."""
 
     turn_id: str
@@ -49,46 +52,46 @@ class StartTurn(Struct, frozen=True):
     output_schema: dict[str, Any] | None = None
 
 
-class Steer(Struct, frozen=True):
+class Steer(Struct, frozen=True, tag=True):
     """Joins that turn, and is refused if it is not running."""
 
     turn_id: str
     message: UserMessage
 
 
-class StartNext(Struct, frozen=True):
+class StartNext(Struct, frozen=True, tag=True):
     """Starts the turn of the input that has waited longest, unless a turn is running."""
 
     settings: ThreadSettings
 
 
-class UseEditorServers(Struct, frozen=True):
+class UseEditorServers(Struct, frozen=True, tag=True):
     digest: str | None
     names: tuple[str, ...]
 
 
-class FreezeTools(Struct, frozen=True):
+class FreezeTools(Struct, frozen=True, tag=True):
     tools: dict[str, dict[str, Any]]
 
 
-class Mutate(Struct, frozen=True):
+class Mutate(Struct, frozen=True, tag=True):
     fence: Fence
     change: "Command | None"
     """None where the effect lies outside the thread's log."""
 
 
-class StartCompaction(Struct, frozen=True):
+class StartCompaction(Struct, frozen=True, tag=True):
     turn_id: str
     focus: str | None = None
 
 
-class StartReview(Struct, frozen=True):
+class StartReview(Struct, frozen=True, tag=True):
     turn_id: str
     subject: str
     message: UserMessage
 
 
-class StartCommand(Struct, frozen=True):
+class StartCommand(Struct, frozen=True, tag=True):
     """Begins a command of the user's, in the running turn or else in one of its own."""
 
     turn_id: str
@@ -97,38 +100,38 @@ class StartCommand(Struct, frozen=True):
     seconds: float
 
 
-class TakeInput(Struct, frozen=True):
+class TakeInput(Struct, frozen=True, tag=True):
     turn_id: str
 
 
-class BeginItem(Struct, frozen=True):
+class BeginItem(Struct, frozen=True, tag=True):
     turn_id: str
     item: Item
 
 
-class FinishItems(Struct, frozen=True):
+class FinishItems(Struct, frozen=True, tag=True):
     """Completes items, beginning those that were not begun."""
 
     turn_id: str
     items: Sequence[Item]
 
 
-class ReportUsage(Struct, frozen=True):
+class ReportUsage(Struct, frozen=True, tag=True):
     turn_id: str
     usage: e.Usage
     window: int | None = None
 
 
-class Ask(Struct, frozen=True):
+class Ask(Struct, frozen=True, tag=True):
     question: e.Question
 
 
-class Resolve(Struct, frozen=True):
+class Resolve(Struct, frozen=True, tag=True):
     question_id: int
     answer: e.Answer
 
 
-class EndTurn(Struct, frozen=True):
+class EndTurn(Struct, frozen=True, tag=True):
     """Does nothing if the turn has ended, or would complete with unseen input or a user's command running."""
 
     turn_id: str
@@ -137,7 +140,7 @@ class EndTurn(Struct, frozen=True):
     streamed: Mapping[str, str] = {}
 
 
-class Recover(Struct, frozen=True):
+class Recover(Struct, frozen=True, tag=True):
     """Closes whatever the last owner left open."""
 
 

@@ -1,6 +1,6 @@
 """Events are committed facts; signals are live news that is never stored.
 
-Events are stored: add fields with defaults, and never rename one or a tag.
+Events are stored, and signals pass between nodes: add fields with defaults, and never rename one or a tag.
 """
 
 from typing import Any, Literal
@@ -238,7 +238,7 @@ class Record(Struct, frozen=True, gc=False):
     event: Event
 
 
-class Delta(Struct, frozen=True):
+class Delta(Struct, frozen=True, tag=True):
     """A piece of an open item."""
 
     turn_id: str
@@ -247,20 +247,20 @@ class Delta(Struct, frozen=True):
     text: str
 
 
-class TurnDiff(Struct, frozen=True):
+class TurnDiff(Struct, frozen=True, tag=True):
     """All that the turn's patches have changed so far, as git would show it."""
 
     turn_id: str
     diff: str
 
 
-class Progress(Struct, frozen=True):
+class Progress(Struct, frozen=True, tag=True):
     turn_id: str
     item_id: str
     message: str
 
 
-class Notice(Struct, frozen=True):
+class Notice(Struct, frozen=True, tag=True):
     message: str
 
 
@@ -271,18 +271,18 @@ class CutOff(Notice, frozen=True):
     is_for_length: bool
 
 
-class Retrying(Struct, frozen=True):
+class Retrying(Struct, frozen=True, tag=True):
     turn_id: str
     message: str
 
 
-class ServerChanged(Struct, frozen=True):
+class ServerChanged(Struct, frozen=True, tag=True):
     name: str
     phase: ServerPhase
     error: str | None = None
 
 
-class ServerSaid(Struct, frozen=True):
+class ServerSaid(Struct, frozen=True, tag=True):
     """A server's notification that the holder asked for."""
 
     name: str
@@ -290,11 +290,11 @@ class ServerSaid(Struct, frozen=True):
     params: dict[str, Any]
 
 
-class StatusChanged(Struct, frozen=True):
+class StatusChanged(Struct, frozen=True, tag=True):
     status: Status
 
 
-class LogLost(Struct, frozen=True):
+class LogLost(Struct, frozen=True, tag=True):
     """The end of a turn could not be stored, so the thread is being unloaded."""
 
     turn_id: str

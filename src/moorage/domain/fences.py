@@ -16,7 +16,7 @@ QUEUE_TOO_LARGE = (
 )
 
 
-class Admit(Struct, frozen=True):
+class Admit(Struct, frozen=True, tag=True):
     """Queues an input for a turn of its own, which will have the admission's id."""
 
     admission_id: str
@@ -25,7 +25,7 @@ class Admit(Struct, frozen=True):
     message: UserMessage
 
 
-class Withdraw(Struct, frozen=True):
+class Withdraw(Struct, frozen=True, tag=True):
     admission_id: str
 
 

@@ -8,12 +8,20 @@ from moorage.host.viewer import Viewer
 from moorage.runtime.tasks import settle
 
 ANSWER_SECONDS = 3600
+_LEFT = "The client left before it answered"
 
 
 class ClientCalls:
     def __init__(self) -> None:
         self._runners: list[Viewer] = []
         self._pending: dict[str, tuple[Viewer, asyncio.Future[ClientResult]]] = {}
+
+    @property
+    def has_runners(self) -> bool:
+        return bool(self._runners)
+
+    def has(self, viewer: Viewer) -> bool:
+        return viewer in self._runners
 
     def volunteer(self, viewer: Viewer, *, goes_first: bool) -> None:
         self._runners.insert(0 if goes_first else len(self._runners), viewer)
@@ -22,12 +30,19 @@ class ClientCalls:
         self._runners = [each for each in self._runners if each is not viewer]
         for runner, result in self._pending.values():
             if runner is viewer:
-                settle(result, _unknown("The client left before it answered"))
+                settle(result, _unknown(_LEFT))
 
-    def assign(self, item_id: str) -> None:
+    def assign(self, item_id: str) -> asyncio.Future[ClientResult] | None:
         """Called as the call is committed, and so before any viewer shows it."""
-        if self._runners:
-            self._pending[item_id] = self._runners[0], asyncio.get_running_loop().create_future()
+        if not self._runners:
+            return None
+        self._pending[item_id] = self._runners[0], asyncio.get_running_loop().create_future()
+        return self._pending[item_id][1]
+
+    def answer(self, item_id: str, result: ClientResult | None) -> None:
+        """For a client of another node; None if it has left."""
+        if item_id in self._pending:
+            settle(self._pending[item_id][1], result or _unknown(_LEFT))
 
     def due_from(self, viewer: Viewer, item_id: str) -> asyncio.Future[ClientResult] | None:
         runner, result = self._pending.get(item_id, (None, None))

@@ -51,6 +51,8 @@ class Host(Residence):
         self.started_ms = now_ms()
         self.listeners: set[Callable[[str, Rename | Archive | None], None]] = set()
         """Told when a thread has been amended, or with None, deleted."""
+        self.onlookers: set[Callable[[str, e.Status], None]] = set()
+        """Told of the status of threads that are loaded only on other nodes."""
 
     @property
     def home(self) -> str:
@@ -63,6 +65,13 @@ class Host(Residence):
     @property
     def is_working(self) -> bool:
         return bool(self._in_transit or self._errands) or any(thread.state.active for thread in self._threads.values())
+
+    def status_of(self, thread_id: str) -> e.Status:
+        return thread.state.status if (thread := self.find(thread_id)) else "not_loaded"
+
+    def statuses(self) -> dict[str, e.Status]:
+        """Of every loaded thread."""
+        return {key: thread.state.status for key, thread in self._threads.items()}
 
     async def start_thread(
         self,
@@ -159,7 +168,7 @@ class Host(Residence):
         if not await self._services.store.is_owned(thread_id):
             for event in decide(state, Recover()):  # shown as it will be once it is loaded
                 apply(state, e.Record(state.seq + 1, state.updated_ms, event))
-        return state, "not_loaded"
+        return state, self.status_of(thread_id)
 
     async def read_log_end(self, thread_id: str) -> tuple[ThreadState, int]:
         """The state with nothing closed for show, and how far the log goes."""
@@ -175,7 +184,7 @@ class Host(Residence):
 
     async def list_threads(self, query: Query) -> list[tuple[Summary, e.Status]]:
         summaries = await self._services.store.list_threads(query)
-        return [(each, found.state.status if (found := self.find(each.id)) else "not_loaded") for each in summaries]
+        return [(each, self.status_of(each.id)) for each in summaries]
 
     async def offers(self, client: ClientContext, only: str | None) -> list[Offer]:
         from moorage.host import visits

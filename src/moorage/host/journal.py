@@ -55,8 +55,11 @@ class Journal:
     def attach(self, after: int | None) -> Viewer:
         """A viewer of what follows `after`, or else the state as it is until the caller next awaits."""
         viewer = Viewer(self, self.state.seq if after is None else max(0, min(after, self.state.seq)))
+        return self.add(viewer, with_streamed=after is None)
+
+    def add(self, viewer: Viewer, *, with_streamed: bool) -> Viewer:
         self.viewers.add(viewer)
-        if after is None and self.state.active:
+        if with_streamed and self.state.active:
             for item_id, (kind, parts) in self._streamed.items():
                 viewer.push(Delta(self.state.active.id, item_id, kind, "".join(parts)))
         return viewer
@@ -76,7 +79,7 @@ class Journal:
                 # The sender wakes before any viewer does, so a reply goes out ahead of its notifications.
                 settle(done, events := decided)
                 for record in records:
-                    self._apply_and_publish(record)
+                    self.apply_and_publish(record)
             except Exception as error:
                 settle(done, error)
                 if not isinstance(error, MoorageError):
@@ -84,7 +87,7 @@ class Journal:
             self._mailbox.popleft()
             self._on_commit(command, events)
 
-    def _apply_and_publish(self, record: Record) -> None:
+    def apply_and_publish(self, record: Record) -> None:
         before = self.state.status
         apply(self.state, record)
         if isinstance(record.event, ItemCompleted):

@@ -71,7 +71,7 @@ class Residence:
     ) -> Thread:
         """A loaded thread keeps the environment and configuration that it was loaded with, if it has any."""
         if thread := await self._settled(thread_id):
-            _check_not_archived(thread.state, even_archived)
+            check_not_archived(thread.state, even_archived)
             if thread.client.is_absent and not client.is_absent:
                 thread.hand_back(self.config(client), client)
             thread.wake_queue()
@@ -139,7 +139,7 @@ class Residence:
         epoch = await self._services.store.claim(thread_id)
         try:
             state = await stored.load(self._services.store, thread_id)
-            _check_not_archived(state, even_archived)
+            check_not_archived(state, even_archived)
             kept = state.settings
             if not kept.model:  # it was made before any model was configured
                 kept = replace(kept, model=config.defaults.model, provider=config.defaults.provider)
@@ -165,11 +165,7 @@ class Residence:
         own: Callable[[Thread], Coroutine[Any, Any, None]],
         workspace: str | None = None,
     ) -> Thread:
-        from moorage.host.thread import Thread  # a daemon that only serves the hub does without
-
-        thread = Thread(
-            self._services, log, state, config, client, lambda it: self._tell(it, it.state.status), self._unload
-        )
+        thread = self._new_thread(log, state, config, client)
         self._opening += 1
         try:
             self._make_room()
@@ -187,8 +183,16 @@ class Residence:
         thread.open()
         return thread
 
-    def _make_room(self) -> None:
-        while (count := len(self._threads) + self._opening) > 1 and count > (
+    def _new_thread(self, log: Log, state: ThreadState, config: Config, client: ClientContext) -> Thread:
+        from moorage.host.thread import Thread  # a daemon that only serves the hub does without
+
+        return Thread(self._services, log, state, config, client, self._status_changed, self._unload)
+
+    def _status_changed(self, thread: Thread) -> None:
+        self._tell(thread, thread.state.status)
+
+    def _make_room(self, more: int = 0) -> None:
+        while (count := len(self._threads) + self._opening + more) > 1 and count > (
             limit := self._services.limits().max_loaded_threads
         ):
             if (spare := next((each for each in self._threads.values() if each.awaits_unloading), None)) is None:
@@ -245,6 +249,6 @@ class Residence:
             watcher(thread, status)
 
 
-def _check_not_archived(state: ThreadState, is_allowed: bool) -> None:
+def check_not_archived(state: ThreadState, is_allowed: bool) -> None:
     if state.is_archived and not is_allowed:
         raise InvalidInputError(f"session {state.id} is archived. Unarchive it first, with thread/unarchive")

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from moorage.domain.commands import Command, decide
-from moorage.domain.errors import NotFoundError, StoreError
+from moorage.domain.errors import StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import ThreadState, apply_all, fold, summarise
 from moorage.host.services import Services
-from moorage.store.base import Store
+from moorage.store.base import Store, no_such_thread
 
 _PAGE = 1000
 
 
 async def read(store: Store, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
     if not (records := await store.read(thread_id, after, limit)):
-        raise NotFoundError(f"no rollout found for thread id {thread_id}; thread/list gives the stored ones")
+        raise no_such_thread(thread_id)
     return records
 
 

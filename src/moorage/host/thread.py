@@ -27,7 +27,7 @@ from moorage.host.forwarding import forward
 from moorage.host.inbox import Inbox
 from moorage.host.journal import Journal
 from moorage.host.questions import Questions
-from moorage.host.selection import Selection
+from moorage.host.selection import Offer, Selection
 from moorage.host.services import Services
 from moorage.host.tally import tally
 from moorage.host.thread_servers import ThreadServers
@@ -61,7 +61,7 @@ class Thread:
         self.journal = Journal(log, state, self._committed)
         self.client_calls = ClientCalls()
         self._settle_in(config, client)
-        self._inbox = Inbox(self.journal, lambda: self._turns.settings_for_queue(), self.tell)
+        self._inbox = self._new_inbox()
         self.is_borrowed = client.is_absent
         """It was loaded again for a viewer after a restart, and waits for the client whose thread it was."""
         self._rightful: tuple[Config, ClientContext] | None = None
@@ -82,6 +82,10 @@ class Thread:
         """Not while its first viewer is still to attach."""
         return self._was_needed and self._unload_timer is not None
 
+    @property
+    def viewer_count(self) -> int:
+        return len(self.journal.viewers)
+
     def open(self) -> None:
         """Called once the thread is stored and owned. Its first viewer gets a moment to attach."""
         self._is_open = True
@@ -101,7 +105,7 @@ class Thread:
         self._turns.close()
         await self._tasks.close()
         await self.journal.settled()
-        if checkpoints.is_due(self.state):
+        if self.journal.epoch and checkpoints.is_due(self.state):
             await checkpoints.save(self._services.store, self.id, checkpoints.taken(self.state))
         for viewer in self.journal.viewers:
             viewer.close()
@@ -119,9 +123,11 @@ class Thread:
             self.wake_queue()
 
     def attach(self, after: int | None = None) -> Viewer:
-        viewer = self.journal.attach(after)
+        return self._welcome(self.journal.attach(after))
+
+    def _welcome(self, viewer: Viewer) -> Viewer:
         self._review()
-        for change in self.servers.news():
+        for change in self.server_news():
             viewer.push(change)
         for notice in self._unseen:
             viewer.push(notice)
@@ -213,6 +219,12 @@ class Thread:
             self.servers.follow(self.state.settings.cwd)
         return self.servers
 
+    def server_news(self) -> list[e.ServerChanged]:
+        return self.servers.news()
+
+    async def offers(self, only: str | None) -> list[Offer]:
+        return await self.current_servers().offers(only)
+
     def reload_servers(self) -> None:
         try:
             config = Config(self._services.home, self.client)
@@ -244,6 +256,9 @@ class Thread:
 
     async def _ready_for_turn(self) -> None:
         await self.turn_closed()  # or a message would join a turn that will never read it
+        self._expect_open()
+
+    def _expect_open(self) -> None:
         if not self._is_open:
             raise InvalidInputError(f"thread not found: {self.id}; it was closed, so resume it first")
 
@@ -253,6 +268,9 @@ class Thread:
         self.config, self.client, self.sharing_on = config, client, config.sharing
         self.servers = ThreadServers(self._services, self.state, config, client, self)
         self._turns = Turns(self._services, config, client, self.journal, self.servers, self.client_calls)
+
+    def _new_inbox(self) -> Inbox:
+        return Inbox(self.journal, lambda: self._turns.settings_for_queue(), self.tell)
 
     def _changed(self, change: SettingsChange, client_cwd: str) -> ThreadSettings:
         return settings.changed(self.state.settings, change, self.config, client_cwd)
@@ -283,10 +301,13 @@ class Thread:
             if isinstance(event, e.TurnEnded | e.InputAdmitted):
                 self._try_queue()
             tally(self._services.metrics, self.state, event)
+        self._review_status()
+        self._review()
+
+    def _review_status(self) -> None:
         if self._is_open and self._status != self.state.status:
             self._status = self.state.status
             self._on_status(self)
-        self._review()
 
     def _save_checkpoint(self) -> None:
         if self._is_open and checkpoints.is_due(self.state):
@@ -323,14 +344,17 @@ class Thread:
     def _end_turn(self, turn_id: str, outcome: e.Outcome, error: str | None) -> None:
         def check(ended: asyncio.Future[list[e.Event]]) -> None:
             if failure := ended.exception():
-                self.journal.publish(e.LogLost(turn_id, str(failure)))
-                self._forget_turn()
-                self._unload(self)
+                self._lose_log(turn_id, failure)
 
         if self.state.active and self.state.active.id == turn_id:
             self._closing_turn = self._closing_turn or asyncio.Event()
             self._turns.cut_short(turn_id, is_interrupt=outcome == "interrupted")
             self.journal.submit(c.EndTurn(turn_id, outcome, error, self.journal.streamed())).add_done_callback(check)
+
+    def _lose_log(self, turn_id: str, failure: BaseException) -> None:
+        self.journal.publish(e.LogLost(turn_id, str(failure)))
+        self._forget_turn()
+        self._unload(self)
 
     def _forget_turn(self) -> None:
         if self._closing_turn:

@@ -5,9 +5,11 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from moorage.domain.errors import NotFoundError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.state import Summary
 
+DELETIONS_KEPT_MS = 30 * 24 * 3600 * 1000
 FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemeral")
 """The columns that hold a thread's summary."""
 
@@ -15,6 +17,10 @@ FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemer
 def searchable(name: str | None, preview: str) -> str:
     """What a search looks through. It is stored, so that the database need not fold every thread's text each time."""
     return f"{name or ''}\n{preview}".casefold()
+
+
+def no_such_thread(thread_id: str) -> NotFoundError:
+    return NotFoundError(f"no rollout found for thread id {thread_id}; thread/list gives the stored ones")
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -52,7 +58,7 @@ class Log(Protocol):
 
 class Store(Log, Protocol):
     secret: bytes
-    """Keys the digests that stand for servers, whose definitions are never stored."""
+    """Keys the digests that stand for requests and an editor's servers, which are never stored."""
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         """Stores a new thread, owned by this process. Returns the owner's epoch."""
@@ -80,9 +86,5 @@ class Store(Log, Protocol):
     async def has_forks(self, thread_id: str) -> bool: ...
 
     async def list_threads(self, query: Query) -> list[Summary]: ...
-
-    async def load_catalog(self, key: str) -> bytes | None: ...
-
-    async def save_catalog(self, key: str, body: bytes) -> None: ...
 
     async def close(self) -> None: ...

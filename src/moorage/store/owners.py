@@ -12,8 +12,11 @@ class Owner:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.name = f"{os.getpid()}-{os.urandom(6).hex()}"
+        self.departed: list[str] = []
+        """The names of owners that were killed in this home."""
         for path in directory.glob(f"{_PREFIX}*"):
-            if not self.is_alive(path.name.removeprefix(_PREFIX)):
+            if not self.is_alive(name := path.name.removeprefix(_PREFIX)):
+                self.departed.append(name)
                 path.unlink(missing_ok=True)
         # It gets its name only once it is locked, or another process could take it for a leftover.
         unnamed = directory / f".{self.name}"

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
+from moorage.domain.errors import OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
 from moorage.store import schema
-from moorage.store.base import FIELDS, Deletion, Query, searchable
+from moorage.store.base import DELETIONS_KEPT_MS, FIELDS, Deletion, Query, no_such_thread, searchable
 from moorage.store.inspection import inspect
 from moorage.store.owners import Owner
 from moorage.store.worker import Worker, connect, damaged, store_error
@@ -24,7 +24,6 @@ FILE_NAME = "threads.db"
 MOST_CATALOGS = 2000
 MOST_CATALOG_BYTES = 64 << 20
 CATALOGS_KEPT_MS = 90 * 24 * 3600 * 1000
-DELETIONS_KEPT_MS = 30 * 24 * 3600 * 1000
 
 _COLUMNS = (*FIELDS, "searchable")
 _INSERT = (
@@ -46,7 +45,7 @@ class SqliteStore:
             self.secret = schema.prepare(writing, path)
         except sqlite3.Error as error:
             raise store_error(path, error) from None
-        self._owner = Owner(run_directory)
+        self.owner = Owner(run_directory)
         self._writer = Worker(path, writing, writes=True)
         self._readers: list[Worker] = []
 
@@ -70,7 +69,7 @@ class SqliteStore:
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         def job(database: sqlite3.Connection) -> int:
             schema.version_of(database, self._path)  # a newer moorage may have come by since this one started
-            database.execute(_INSERT, {**_row(summary), "seq": records[-1].seq, "owner": self._owner.name})
+            database.execute(_INSERT, {**_row(summary), "seq": records[-1].seq, "owner": self.owner.name})
             _insert_events(database, summary.id, records)
             return 1
 
@@ -81,15 +80,15 @@ class SqliteStore:
             schema.version_of(database, self._path)
             row = database.execute("SELECT owner, epoch FROM threads WHERE id = ?", (thread_id,)).fetchone()
             if row is None:
-                raise NotFoundError(f"no rollout found for thread id {thread_id}; thread/list gives the stored ones")
+                raise no_such_thread(thread_id)
             owner, epoch = row[0], int(row[1]) + 1
-            if owner and owner != self._owner.name and self._owner.is_alive(owner):
+            if owner and owner != self.owner.name and self.owner.is_alive(owner):
                 raise OwnedElsewhereError(
                     f"thread {thread_id} is loaded in another moorage process (pid {owner.partition('-')[0]}). "
                     "Close it there and wait for it to unload, or fork it."
                 )
             database.execute(
-                "UPDATE threads SET owner = ?, epoch = ? WHERE id = ?", (self._owner.name, epoch, thread_id)
+                "UPDATE threads SET owner = ?, epoch = ? WHERE id = ?", (self.owner.name, epoch, thread_id)
             )
             return epoch
 
@@ -102,7 +101,7 @@ class SqliteStore:
     async def is_owned(self, thread_id: str) -> bool:
         statement = "SELECT owner FROM threads WHERE id = ? AND owner IS NOT NULL"
         row = await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone())
-        return bool(row and self._owner.is_alive(row[0]))
+        return bool(row and self.owner.is_alive(row[0]))
 
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
         def job(database: sqlite3.Connection) -> None:
@@ -208,7 +207,7 @@ class SqliteStore:
         for reader in self._readers:
             await reader.close()
         await self._writer.close()
-        self._owner.close()
+        self.owner.close()
 
 
 def _row(summary: Summary) -> dict[str, Any]:

@@ -72,7 +72,7 @@ class Asking:
 
     @property
     def _is_alone(self) -> bool:
-        return len(self._thread.journal.viewers) == 1
+        return self._thread.viewer_count == 1
 
     def _pass_over(self, question: e.Elicitation) -> None:
         cannot = f"MCP server '{question.server}' has a question that this editor cannot show"

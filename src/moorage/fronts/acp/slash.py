@@ -92,7 +92,7 @@ async def _rename(session: Session, name: str) -> str:
 async def _status(session: Session, _: str) -> str:
     thread = session.thread
     state, settings, window = thread.state, thread.state.settings, thread.config.context_window
-    phases = dict.fromkeys(thread.servers.leases, "idle") | {each.name: each.phase for each in thread.servers.news()}
+    phases = dict.fromkeys(thread.servers.leases, "idle") | {each.name: each.phase for each in thread.server_news()}
     lines = {
         "Thread": f"{state.id} (`moorage attach {state.id}` opens it in a terminal)",
         "Workspace": settings.cwd,
@@ -101,7 +101,7 @@ async def _status(session: Session, _: str) -> str:
         "Context": f"{state.context_tokens:,}{f' of {window:,}' if window else ''} tokens",
         "Used": f"{state.usage.input:,} tokens in, {state.usage.output:,} out",
         "MCP servers": ", ".join(f"{name} ({phase})" for name, phase in phases.items()) or "none",
-        "Viewers": len(thread.journal.viewers),
+        "Viewers": thread.viewer_count,
     }
     return "\n".join(f"- {name}: {value}" for name, value in lines.items())
 

@@ -26,7 +26,7 @@ async def thread_read(session: Session, params: wire.ThreadRead) -> JsonObject:
     if not params.include_turns:
         return {"thread": render.thread(summarise(state), status)}
     whole = await rendered_ahead(state, render.whole_turn)
-    status = status if status == "not_loaded" else state.status
+    status = session.host.status_of(state.id)
     return {"thread": render.thread(summarise(state), status, map(whole, state.turns.values()))}
 
 

@@ -45,7 +45,7 @@ async def request(session: Session, params: wire.McpRequest) -> Any:
 
 async def status_list(session: Session, params: wire.ServerStatusList) -> JsonObject:
     if params.thread_id:
-        offers = await session.loaded(params.thread_id).current_servers().offers(params.server_name)
+        offers = await session.loaded(params.thread_id).offers(params.server_name)
     else:
         offers = await session.host.offers(session.context(None), params.server_name)
     rest = [offer for offer in offers if offer.name > (params.cursor or "")]

@@ -55,12 +55,14 @@ class Session:
         self.is_experimental = bool(greeting.capabilities and greeting.capabilities.experimental_api)
         self.host.greeters.add(self._thread_started)
         self.host.listeners.add(self._thread_amended)
+        self.host.onlookers.add(self._tell_status)
         self._keep_handshake()
 
     def close(self) -> None:
         self.host.watchers.discard(self._status_changed)
         self.host.greeters.discard(self._thread_started)
         self.host.listeners.discard(self._thread_amended)
+        self.host.onlookers.discard(self._tell_status)
         self.peer.fail(ConnectionError("the client has gone"))
         self._restoring.cancel()
         for turn_id, thread in self._ends_with_client.items():
@@ -226,7 +228,10 @@ class Session:
             if subscription := self.subscriptions.get(thread.id):
                 subscription.show_rest()
             self.unsubscribe(thread.id)
-            self.notify(*render.status_changed(thread.id, status))
+            self._tell_status(thread.id, status)
             self.notify("thread/closed", {"threadId": thread.id})
         elif thread.id not in self.subscriptions:
-            self.notify(*render.status_changed(thread.id, status))
+            self._tell_status(thread.id, status)
+
+    def _tell_status(self, thread_id: str, status: e.Status) -> None:
+        self.notify(*render.status_changed(thread_id, status))

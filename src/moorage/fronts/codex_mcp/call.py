@@ -114,7 +114,7 @@ class Call:
 
     async def _begin(self, thread: Thread, viewer: Viewer) -> None:
         if isinstance(self.order, tools.Start):
-            self._emit(render.opening(thread.state, thread.servers.news()), "")
+            self._emit(render.opening(thread.state, thread.server_news()), "")
             self._emit(({"type": "warning", "message": valid_text(each)} for each in thread.config.warnings), "")
         await _until_idle(thread, viewer)
         self._thread = thread
@@ -173,7 +173,7 @@ class Call:
 
     def _is_ours(self, thread: Thread, question: e.Question) -> bool:
         """A server that asks outside any turn would hold this one up, if there is nobody else to answer it."""
-        return question.turn_id == self._turn_id or (question.turn_id is None and len(thread.journal.viewers) == 1)
+        return question.turn_id == self._turn_id or (question.turn_id is None and thread.viewer_count == 1)
 
     def _emit(self, messages: Iterable[JsonObject], event_id: str) -> None:
         for message in messages:

@@ -85,7 +85,7 @@ async def list_sessions(session: Session, params: wire.List) -> JsonObject:
         cwds=[os.path.normpath(parse.directory(params.cwd, session.client))] if params.cwd else (),
         search=params.search or "",
         ids=_waiting_ids(session) if params.waiting else None,
-        empty_ids=session.host.loaded_ids(),
+        empty_ids=list(session.host.statuses()),
     )
     found = await session.host.list_threads(query)
     last = found[size - 1][0] if len(found) > size else None
@@ -96,8 +96,7 @@ async def list_sessions(session: Session, params: wire.List) -> JsonObject:
 
 
 def _waiting_ids(session: Session) -> list[str]:
-    threads = map(session.host.find, session.host.loaded_ids())
-    return [each.id for each in threads if each and each.state.status.startswith("waiting")]
+    return [key for key, status in session.host.statuses().items() if status.startswith("waiting")]
 
 
 async def submit(session: Session, params: wire.Submit) -> JsonObject:

@@ -34,11 +34,13 @@ class Session:
         host.watchers.add(self._status_changed)
         host.greeters.add(self._thread_started)
         host.listeners.add(self._thread_amended)
+        host.onlookers.add(self._tell_status)
 
     def close(self) -> None:
         self.host.watchers.discard(self._status_changed)
         self.host.greeters.discard(self._thread_started)
         self.host.listeners.discard(self._thread_amended)
+        self.host.onlookers.discard(self._tell_status)
         self.peer.fail(ConnectionError("the viewer has gone"))
         for subscription in list(self.subscriptions.values()):
             subscription.close()
@@ -89,13 +91,15 @@ class Session:
         """The gateway sends no requests."""
 
     def _status_changed(self, thread: Thread, status: e.Status) -> None:
-        self.peer.notify("sessions.changed", {"session_id": thread.id, "status": status})
+        self._tell_status(thread.id, status)
 
     def _thread_started(self, thread: Thread) -> None:
         self._status_changed(thread, thread.state.status)
 
     def _thread_amended(self, thread_id: str, _: Rename | Archive | None) -> None:
-        status = thread.state.status if (thread := self.host.find(thread_id)) else "not_loaded"
+        self._tell_status(thread_id, self.host.status_of(thread_id))
+
+    def _tell_status(self, thread_id: str, status: e.Status) -> None:
         self.peer.notify("sessions.changed", {"session_id": thread_id, "status": status})
 
 

@@ -1,0 +1,1 @@
+"""Internal. Threads that any node serves, and that one node at a time runs."""

@@ -1,0 +1,304 @@
+"""The host of a node: it loads a thread as its owner where it can, and else as a mirror."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from moorage.config.load import Config
+from moorage.domain import events as e
+from moorage.domain.commands import Archive, Mutate, Rename
+from moorage.domain.errors import InvalidInputError, NotFoundError, OwnedElsewhereError
+from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.state import ThreadState
+from moorage.host import stored
+from moorage.host.cluster import messages as m
+from moorage.host.cluster.peers import OwnerGoneError, Peers
+from moorage.host.cluster.statuses import Statuses
+from moorage.host.cluster.survey import Survey
+from moorage.host.cluster.thread import SharedThread
+from moorage.host.host import Host
+from moorage.host.residence import check_not_archived
+from moorage.host.services import Services
+from moorage.host.thread import Thread
+from moorage.store.base import Log
+from moorage.store.postgres.store import PostgresStore
+from moorage.wire.codec import decode_own
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.05
+_SPARE_SECONDS = 10
+
+
+class ClusterHost(Host):
+    def __init__(self, services: Services, store: PostgresStore, nobody: Callable[[], ClientContext]) -> None:
+        """`store` is open. `nobody` gives the client for a thread that is taken over with none."""
+        super().__init__(services)
+        self._store, self.lease, self._peers = store, store.lease, Peers(store)
+        self._statuses = Statuses(self._peers, self._tell_of_elsewhere)
+        self._survey = Survey(self, self._peers, nobody)
+        self._lease_id = self.lease.id
+        self.lease.on_change, store.bus.on_message, store.bus.on_connected = (
+            self._lease_changed,
+            self._hear,
+            self._greet,
+        )
+        self.greeters.add(lambda thread: self._announce_status(thread, thread.state.status))
+        self._lease_changed()
+        self._survey.tasks.start(self._survey.run())
+
+    def shared_threads(self) -> list[SharedThread]:
+        return [each for each in self._threads.values() if isinstance(each, SharedThread)]
+
+    def status_of(self, thread_id: str) -> e.Status:
+        elsewhere = self._statuses.elsewhere.get(thread_id)
+        return elsewhere[1] if elsewhere and not self.find(thread_id) else super().status_of(thread_id)
+
+    def statuses(self) -> dict[str, e.Status]:
+        return {key: status for key, (_, status) in self._statuses.elsewhere.items()} | super().statuses()
+
+    def known_nodes(self) -> set[str]:
+        followers = {node for thread in self.shared_threads() for node in thread.followers}
+        return followers | self._peers.called_nodes() | {node for node, _ in self._statuses.elsewhere.values()}
+
+    def forget_nodes(self, nodes: set[str]) -> None:
+        self._peers.give_up_on(nodes)
+        for node in nodes:
+            self._statuses.forget(node)
+            for thread in self.shared_threads():
+                thread.note_interest(node, None)
+
+    def drain(self) -> int:
+        """From now on each thread is handed over between turns. Returns how many are still to go."""
+        self.lease.is_draining = True
+        for thread in self.shared_threads():
+            thread.review()
+        return len(self._in_transit) + sum(each.is_owner or each.is_changing for each in self.shared_threads())
+
+    async def carry_on(self, client: ClientContext) -> None:
+        """The survey does this all the time."""
+
+    async def take_over(self, client: ClientContext, thread_id: str) -> Thread:
+        return await self._settled(thread_id) or await self._begin_transit(
+            thread_id, self._load_as_owner(client, thread_id, SettingsChange(), even_archived=True)
+        )
+
+    async def amend(self, thread_id: str, command: Rename | Archive) -> tuple[ThreadState, e.Status]:
+        await self._at_owner(thread_id, m.Amend(command), partial(super().amend, thread_id, command))
+        return await self.read_thread(thread_id)
+
+    async def mutate_stored(self, thread_id: str, command: Mutate) -> ThreadState | None:
+        with suppress(OwnedElsewhereError):
+            return await super().mutate_stored(thread_id, command)
+        return None
+
+    async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
+        await self._at_owner(thread_id, m.Delete(receipt), partial(super().delete_thread, thread_id, receipt))
+
+    def announce(self, thread_id: str, change: Rename | Archive | None) -> None:
+        super().announce(thread_id, change)
+        self._peers.send(None, m.Amended(thread_id, change))
+
+    async def close(self) -> None:
+        self.lease.is_draining = True
+        await self._survey.tasks.close()
+        await super().close()
+        await self._peers.close()
+
+    def _shared(self, thread_id: str) -> SharedThread | None:
+        return thread if isinstance(thread := self.find(thread_id), SharedThread) else None
+
+    def _new_thread(
+        self, log: Log, state: ThreadState, config: Config, client: ClientContext, *, is_owner: bool = True
+    ) -> Thread:
+        if state.is_ephemeral:
+            return super()._new_thread(log, state, config, client)
+        parts = (self._services, log, state, config, client, self._status_changed, self._unload)
+        return SharedThread(*parts, peers=self._peers, is_owner=is_owner)
+
+    async def _load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
+        place = await self._store.place(thread_id)
+        has_workspace = os.path.isdir(os.path.join(client.cwd, change.cwd) if change.cwd else place.cwd)
+        if place.owner in (None, self.lease.id) and has_workspace and not self.lease.is_draining:
+            with suppress(OwnedElsewhereError):
+                return await self._load_as_owner(client, thread_id, change, even_archived)
+        state = await stored.load(self._store, thread_id)
+        check_not_archived(state, even_archived)
+        thread = self._new_thread(self._store, state, self.config(client), client, is_owner=False)
+        assert isinstance(thread, SharedThread)
+        self._make_room(1)
+        self._threads[thread_id] = thread
+        thread.open()
+        thread.observe(place)
+        self._peers.survey_soon()
+        self._tell(thread, state.status)
+        await thread.change_settings(change, client.cwd)
+        return thread
+
+    async def _load_as_owner(
+        self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool
+    ) -> Thread:
+        thread = await super()._load(client, thread_id, change, even_archived)
+        self._peers.send(None, m.Moved(thread_id))
+        return thread
+
+    async def _open(self, *arguments: Any) -> Thread:
+        held = self.lease.id
+        thread = await super()._open(*arguments)
+        if isinstance(thread, SharedThread) and held != self.lease.id:  # it was lost while servers were starting
+            thread.step_down()
+        return thread
+
+    async def _unloaded(self, thread_id: str) -> None:
+        """For archiving and deleting, which close the thread on every node."""
+        if isinstance(thread := await self._settled(thread_id), SharedThread):
+            for follower in thread.followers.values():
+                follower.closes_mirror = True
+        await super()._unloaded(thread_id)
+
+    async def _at_owner(self, thread_id: str, order: m.Amend | m.Delete, here: Callable[[], Awaitable[object]]) -> None:
+        loop = asyncio.get_running_loop()
+        give_up, may_be_done = loop.time() + self.lease.seconds + _SPARE_SECONDS, False
+        while True:
+            try:
+                is_local = (found := self.find(thread_id)) and found.state.is_ephemeral
+                owner = None if is_local else (await self._store.place(thread_id)).owner
+                if owner is None or owner == self.lease.id:
+                    await here()
+                    return
+                await self._peers.call(owner, thread_id, order)
+                if thread := self._shared(thread_id):
+                    await thread.mirror.settled()
+                return
+            except NotFoundError:
+                if may_be_done and isinstance(order, m.Delete):
+                    return
+                raise
+            except (OwnedElsewhereError, OwnerGoneError) as error:
+                may_be_done |= isinstance(error, OwnerGoneError)
+                if loop.time() > give_up:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _tell(self, thread: Thread, status: e.Status) -> None:
+        super()._tell(thread, status)
+        self._announce_status(thread, status)
+        if status == "not_loaded" and isinstance(thread, SharedThread) and thread.is_owner:
+            self._peers.send(None, m.Moved(thread.id))
+
+    def _announce_status(self, thread: Thread, status: e.Status) -> None:
+        if isinstance(thread, SharedThread):
+            self._statuses.announce(thread.id, status if thread.is_owner else "not_loaded")
+
+    def _tell_of_elsewhere(self, thread_id: str, status: e.Status) -> None:
+        if not self.find(thread_id):
+            for onlooker in self.onlookers:
+                onlooker(thread_id, status)
+
+    def _lease_changed(self) -> None:
+        if self.lease.id:
+            self._services.spawner.end_commands_at(self.lease.deadline)
+        if self.lease.id != self._lease_id:
+            self._lease_id = self.lease.id
+            self._store.bus.review()
+            self._peers.give_up_on(self._peers.called_nodes())
+            for thread in self.shared_threads():
+                thread.step_down()
+            self._peers.survey_soon()
+
+    def _greet(self) -> None:
+        self._peers.send(None, m.Hello())
+        self._begin_afresh(None)
+
+    def _begin_afresh(self, node: str | None) -> None:
+        """After a gap in the line to that node, or to all."""
+        for each in {node} if node else self.known_nodes():
+            self._statuses.forget(each)
+        threads = self.shared_threads()
+        self._peers.send(node, m.Statuses({each.id: each.state.status for each in threads if each.is_owner}))
+        for thread in threads:
+            if thread.mirror.owner and node in (None, thread.mirror.owner):
+                thread.mirror.follow(thread.mirror.owner)
+        self._peers.repeat_calls(node)
+        self._peers.survey_soon()
+
+    def _hear(self, node: str, data: bytes) -> None:
+        try:
+            message: m.Message = decode_own(data, m.Message)  # type: ignore[arg-type]
+        except ValueError:
+            log.warning("another node said what this version cannot read; upgrade this one")
+            return
+        match message:
+            case m.Updates() if thread := self._shared(message.thread_id):
+                thread.mirror.receive(message)
+            case m.Updates():
+                for entry in message.entries:
+                    if isinstance(entry, m.Reply):
+                        self._peers.settle(entry)
+            case m.Call():
+                work = partial(self._serve, node, message)
+                self._peers.serve(node, message, work, partial(self._reply, node, message.thread_id))
+            case m.Follow():
+                self._survey.tasks.start(self._note_interest(node, message))
+            case m.CallProgress():
+                self._peers.progress(message)
+            case m.Statuses():
+                self._statuses.hear(node, message.statuses)
+            case m.Amended():
+                super().announce(message.thread_id, message.change)
+                self._peers.survey_soon()
+            case m.Moved() if thread := self._shared(message.thread_id):
+                thread.leave_to(message.heir)
+                self._peers.survey_soon()
+            case m.Wanted() if not self.is_closing:
+                self._survey.take(message.thread_id, message.cwd)
+            case m.Hello():
+                self._begin_afresh(node)
+
+    async def _owned(self, thread_id: str) -> SharedThread | None:
+        """The store names this node as the owner a moment before it is ready."""
+        thread = self._shared(thread_id) or await self._settled(thread_id)
+        if isinstance(thread, SharedThread) and not thread.is_owner:
+            await thread.role_settled()
+        return thread if isinstance(thread, SharedThread) and thread.is_owner else None
+
+    async def _note_interest(self, node: str, follow: m.Follow) -> None:
+        if thread := await self._owned(follow.thread_id):
+            thread.note_interest(node, follow.interest)
+        elif follow.interest:
+            self._peers.send(node, m.Updates(follow.thread_id, follow.interest.round, [], 0, is_last=True))
+
+    async def _serve(self, node: str, call: m.Call, order: m.Order) -> Any:
+        thread = await self._owned(call.thread_id)
+        moved = OwnedElsewhereError(f"thread {call.thread_id} has moved to another node. Try again.")
+        if thread is None:
+            raise moved
+        if isinstance(order, m.Amend):
+            await super().amend(call.thread_id, order.command)
+            return None
+        if isinstance(order, m.Delete):
+            return await super().delete_thread(call.thread_id, order.receipt)
+        if node not in thread.followers:
+            raise moved
+
+        def on_progress(message: str) -> None:
+            self._peers.send(node, m.CallProgress(call.id, message))
+
+        try:
+            return await thread.carry_out(order, on_progress if getattr(order, "wants_progress", False) else None)
+        except InvalidInputError:
+            if self.find(thread.id) is thread:
+                raise
+            raise moved from None
+
+    def _reply(self, node: str, thread_id: str, reply: m.Reply) -> None:
+        thread = self._shared(thread_id)
+        if thread and (follower := thread.followers.get(node)):
+            follower.push(reply)
+        else:
+            seq = [m.Committed(thread.state.seq)] if thread else []
+            self._peers.send(node, m.Updates(thread_id, 0, [*seq, reply], 0))

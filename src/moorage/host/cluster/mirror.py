@@ -1,0 +1,142 @@
+"""Keeping a thread that runs elsewhere level with its log, with the owner's signals in their place."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Protocol
+
+from moorage.domain import events as e
+from moorage.domain.errors import StoreError
+from moorage.host.cluster import messages as m
+from moorage.host.cluster.peers import Peers
+from moorage.host.journal import Journal
+from moorage.runtime.tasks import Tasks
+
+_MOST_BATCHES = 4096
+_PAGE = 2000
+_rounds = count(1)
+
+
+class Mirrored(Protocol):
+    journal: Journal
+    is_owner: bool
+
+    def mirrored(self, event: e.Event) -> None: ...
+
+    def run_client_call(self, item_id: str) -> None: ...
+
+    def tell(self, news: e.ServerNews) -> None: ...
+
+    def unload(self) -> None: ...
+
+
+class Mirror:
+    def __init__(self, thread: Mirrored, peers: Peers, interest: Callable[[int], m.Interest]) -> None:
+        self._thread, self._journal, self._peers, self._interest = thread, thread.journal, peers, interest
+        self.owner: str | None = None
+        self.other_viewers = 0
+        self.servers: dict[str, e.ServerChanged] = {}
+        self.is_broken = False
+        self.turnstile = asyncio.Lock()
+        """Held by whoever brings the journal up to date."""
+        self._round = 0
+        self._declared: m.Interest | None = None
+        self._inbox: deque[m.Updates] = deque()
+        self._tasks = Tasks()
+        self._worker: asyncio.Task[None] | None = None
+
+    def follow(self, owner: str | None) -> None:
+        """Afresh, also if the owner is the same."""
+        if self.owner and self.owner != owner:
+            self._peers.send(self.owner, m.Follow(self._journal.state.id, None))
+        self.owner, self._round, self._declared, self.is_broken = owner, next(_rounds), None, False
+        self.other_viewers, self.servers = 0, {}
+        self.declare()
+
+    def declare(self) -> None:
+        if self.owner and (interest := self._interest(self._round)) != self._declared:
+            self._declared = interest
+            self._peers.send(self.owner, m.Follow(self._journal.state.id, interest))
+
+    def receive(self, updates: m.Updates) -> None:
+        if len(self._inbox) >= _MOST_BATCHES:
+            self._break()
+        self._inbox.append(updates)
+        if self._worker is None or self._worker.done():
+            self._worker = self._tasks.start(self._work())
+
+    async def catch_up(self) -> None:
+        """For the holder of the turnstile. Raises StoreError."""
+        while records := await self._journal.read(self._journal.state.seq, _PAGE):
+            self._apply(deque(records), records[-1].seq)
+            if len(records) < _PAGE:
+                return
+
+    async def settled(self) -> None:
+        """Waits for the updates received so far."""
+        await self._tasks.wait(self._peers.lease.seconds)
+
+    def close(self) -> None:
+        self._tasks.cancel()
+        self.follow(None)
+
+    async def _work(self) -> None:
+        while self._inbox:
+            async with self.turnstile:
+                batches, state = list(self._inbox), self._journal.state
+                marks = [each.seq for batch in batches for each in batch.entries if isinstance(each, m.Committed)]
+                self._inbox.clear()
+                try:
+                    missing = 0 if self._thread.is_owner else max(marks, default=0) - state.seq
+                    records = deque(await self._journal.read(state.seq, missing) if missing > 0 else ())
+                except StoreError:
+                    self._break()
+                    continue
+                for batch in batches:
+                    self._show(batch, records)
+                    if len(batches) > 1:
+                        await asyncio.sleep(0)  # whoever got a reply goes first
+
+    def _break(self) -> None:
+        """The next survey begins a new round, and asks again for the replies that are dropped here."""
+        self._inbox.clear()
+        self.is_broken, self._round = True, next(_rounds)
+
+    def _show(self, batch: m.Updates, records: deque[e.Record]) -> None:
+        for entry in batch.entries:  # the sender wakes before any viewer does, as on the owner
+            if isinstance(entry, m.Reply):
+                self._peers.settle(entry)
+        is_current = batch.round == self._round and not self._thread.is_owner
+        for entry in batch.entries:
+            if isinstance(entry, m.Committed):
+                self._apply(records, entry.seq)
+            elif is_current and isinstance(entry, m.Due):
+                self._thread.run_client_call(entry.item_id)
+            elif is_current and not isinstance(entry, m.Reply | m.Due):
+                self._signal(entry, batch.is_first)
+        if is_current:
+            self.other_viewers = batch.viewers
+        if is_current and batch.is_last:
+            self.is_broken = True
+            self._peers.survey_soon()
+        if batch.is_closed and not self._thread.is_owner:
+            self._thread.unload()
+
+    def _apply(self, records: deque[e.Record], last: int) -> None:
+        while records and records[0].seq <= last:
+            self._journal.apply_and_publish(record := records.popleft())
+            self._thread.mirrored(record.event)
+
+    def _signal(self, signal: e.Signal, is_first: bool) -> None:
+        if isinstance(signal, e.Delta):
+            # A round begins with all that the item has had so far, of which viewers may have seen the start.
+            seen = self._journal.streamed().get(signal.item_id, "") if is_first else ""
+            if signal.item_id in self._journal.state.open_items and (rest := signal.text[len(seen) :]):
+                self._journal.publish(e.Delta(signal.turn_id, signal.item_id, signal.kind, rest))
+        elif isinstance(signal, e.ServerNews):
+            if isinstance(signal, e.ServerChanged):
+                self.servers[signal.name] = signal
+            self._thread.tell(signal)
+        else:
+            self._journal.publish(signal)

@@ -1,0 +1,123 @@
+"""The other nodes: calls to them, and their calls to this one."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from moorage.domain.errors import InvalidInputError, MoorageError, StoreError
+from moorage.host.cluster import messages as m
+from moorage.pool.lease import OnProgress
+from moorage.rpc.peer import MAX_REQUESTS_IN_FLIGHT
+from moorage.runtime.tasks import Tasks, settle
+from moorage.store.postgres.store import PostgresStore
+from moorage.wire.codec import decode_own, encode
+from moorage.wire.jsonrpc import RpcError
+
+log = logging.getLogger(__name__)
+
+
+class OwnerGoneError(StoreError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The node that ran this thread was lost before it answered. "
+            "The request may or may not have taken effect, so look before you repeat it."
+        )
+
+
+class _Pending(NamedTuple):
+    node: str
+    call: m.Call
+    result: asyncio.Future[Raw]
+    on_progress: OnProgress | None
+
+
+class Peers:
+    """A call ends with its reply, or with the lease of either node."""
+
+    def __init__(self, store: PostgresStore) -> None:
+        self.store, self.lease = store, store.lease
+        self.survey_soon: Callable[[], None] = lambda: None
+        self._ids = count(1)
+        self._pending: dict[int, _Pending] = {}
+        self._serving = Tasks()
+        self._served: dict[tuple[str, int], tuple[float, m.Reply] | None] = {}
+
+    def send(self, node: str | None, message: m.Message) -> None:
+        self.store.bus.send(node, encode(message))
+
+    def call(
+        self, node: str, thread_id: str, order: m.Order, on_progress: OnProgress | None = None
+    ) -> asyncio.Future[Raw]:
+        call = m.Call(next(self._ids), thread_id, Raw(encode(order)))
+        result: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
+        self._pending[call.id] = _Pending(node, call, result, on_progress)
+        result.add_done_callback(lambda _: self._pending.pop(call.id))
+        self.send(node, call)
+        return result
+
+    def settle(self, reply: m.Reply) -> None:
+        if pending := self._pending.get(reply.call_id):
+            settle(pending.result, reply.failure.error() if reply.failure else reply.result)
+
+    def progress(self, news: m.CallProgress) -> None:
+        if (pending := self._pending.get(news.call_id)) and pending.on_progress:
+            pending.on_progress(news.message)
+
+    def repeat_calls(self, node: str | None) -> None:
+        for each in self._pending.values():
+            if node in (None, each.node):
+                self.send(each.node, each.call)
+
+    def called_nodes(self) -> set[str]:
+        return {each.node for each in self._pending.values()}
+
+    def give_up_on(self, nodes: set[str]) -> None:
+        for each in self._pending.values():
+            if each.node in nodes:
+                settle(each.result, OwnerGoneError())
+
+    def serve(
+        self, node: str, call: m.Call, work: Callable[[m.Order], Awaitable[Any]], send: Callable[[m.Reply], None]
+    ) -> None:
+        async def run() -> None:
+            reply = await self._reply(call, work)
+            self._served[node, call.id] = time.monotonic(), reply
+            send(reply)
+
+        if (node, call.id) not in self._served:
+            self._served[node, call.id] = None
+            self._serving.start(run())
+        elif done := self._served[node, call.id]:
+            send(done[1])
+
+    def forget_old_replies(self) -> None:
+        """A node that has not asked again by then has lost its lease."""
+        oldest = time.monotonic() - 3 * self.lease.seconds
+        self._served = {key: done for key, done in self._served.items() if not done or done[0] > oldest}
+
+    async def close(self) -> None:
+        self.give_up_on(self.called_nodes())
+        await self._serving.close()
+
+    async def _reply(self, call: m.Call, work: Callable[[m.Order], Awaitable[Any]]) -> m.Reply:
+        failure: MoorageError | RpcError
+        try:
+            if len(self._serving) > MAX_REQUESTS_IN_FLIGHT:
+                raise InvalidInputError(f"Node {self.lease.name} has too many requests of other nodes. Retry later.")
+            try:
+                order: m.Order = decode_own(call.order, m.Order)  # type: ignore[arg-type]
+            except ValueError:
+                raise InvalidInputError(f"Node {self.lease.name} is too old for this request. Upgrade it.") from None
+            return m.Reply(call.id, Raw(encode(await work(order))))
+        except (MoorageError, RpcError) as error:
+            failure = error
+        except Exception as error:
+            log.exception("another node's request failed")
+            name = type(error).__name__
+            failure = MoorageError(f"Internal error ({name}); daemon.log on node {self.lease.name} has the details")
+        return m.Reply(call.id, failure=m.Failure.of(failure))

@@ -1,0 +1,98 @@
+"""Finding out who runs what, every second and whenever a thread has moved, and taking over what nobody runs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
+from moorage.domain.settings import ClientContext
+from moorage.host.cluster.peers import Peers
+from moorage.runtime.tasks import Tasks
+from moorage.store.postgres.store import Place
+
+if TYPE_CHECKING:
+    from moorage.host.cluster.host import ClusterHost
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 1.0
+_SHORTEST_PAUSE = 0.01
+_MOST_AT_ONCE = 16
+_RETRY_SECONDS = 300
+
+
+class Survey:
+    def __init__(self, host: ClusterHost, peers: Peers, nobody: Callable[[], ClientContext]) -> None:
+        self._host, self._peers, self._nobody = host, peers, nobody
+        self._is_wanted = asyncio.Event()
+        self._seen: dict[str, float] = {}
+        """Since when each stranded thread has been so."""
+        self._tried: dict[tuple[str, int], float] = {}
+        """By a thread's id and the length of its log. Input that waits for a client would else be taken without end."""
+        self._taking: set[str] = set()
+        self._failed: dict[str, float] = {}
+        self._room = asyncio.Semaphore(_MOST_AT_ONCE)
+        self.tasks = Tasks()
+        peers.survey_soon = self._is_wanted.set
+
+    async def run(self) -> None:
+        while True:
+            self._is_wanted.clear()
+            with suppress(StoreError):  # the lease reports it
+                if self._peers.lease.id:
+                    await self._look()
+            await asyncio.sleep(_SHORTEST_PAUSE)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._pause):
+                    await self._is_wanted.wait()
+
+    def take(self, thread_id: str, cwd: str) -> None:
+        """Loads it, unless this node cannot run it. One that it mirrors takes itself."""
+        is_free = not (self._peers.lease.is_draining or self._host.find(thread_id) or thread_id in self._taking)
+        if is_free and thread_id not in self._failed and os.path.isdir(cwd):
+            self._taking.add(thread_id)
+            self.tasks.start(self._take(thread_id))
+
+    @property
+    def _pause(self) -> float:
+        return min(_LONGEST_PAUSE, self._peers.lease.seconds / 10)
+
+    async def _look(self) -> None:
+        store, host = self._peers.store, self._host
+        # Noted first, since a node that joins during the query would pass for dead.
+        known, mirrors = host.known_nodes(), [each for each in host.shared_threads() if not each.is_owner]
+        host.forget_nodes(known - await store.living_nodes())
+        places = {each.id: each for each in await store.places([each.id for each in mirrors])}
+        for thread in mirrors:
+            thread.observe(places[thread.id]) if thread.id in places else thread.unload()
+        self._review_stranded(await store.stranded())
+        self._peers.forget_old_replies()
+
+    def _review_stranded(self, stranded: list[Place]) -> None:
+        """A node that mirrors a thread gets a moment to take it first, since it may have a client's environment."""
+        now, seen, self._seen = asyncio.get_running_loop().time(), self._seen, {}
+        self._failed = {key: until for key, until in self._failed.items() if until > now}
+        self._tried = {key: until for key, until in self._tried.items() if until > now}
+        for each in stranded:
+            since = self._seen[each.id] = seen.get(each.id, now)
+            if now - since >= self._pause / 2 and (each.id, each.seq) not in self._tried:
+                self.take(each.id, each.cwd)
+
+    async def _take(self, thread_id: str) -> None:
+        time = asyncio.get_running_loop().time
+        try:
+            async with self._room:
+                thread = await self._host.take_over(self._nobody(), thread_id)
+            self._tried[thread_id, thread.state.seq] = time() + _RETRY_SECONDS
+        except OwnedElsewhereError:
+            pass
+        except MoorageError as error:
+            log.warning("thread %s was not taken over: %s", thread_id, error)
+            self._failed[thread_id] = time() + (self._pause if isinstance(error, StoreError) else _RETRY_SECONDS)
+        finally:
+            self._taking.discard(thread_id)

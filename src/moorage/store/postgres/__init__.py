@@ -1,0 +1,1 @@
+"""Internal. The store that several machines share. Only this package imports asyncpg."""

@@ -1,0 +1,102 @@
+"""The Postgres format. A released version is never edited: add a step to MIGRATIONS.
+
+Nodes of the version before go on working during a rolling upgrade, so a step only adds.
+Text that comes from users is `bytea`, since `text` holds no NUL and depends on the database's encoding.
+"""
+
+import os
+
+from moorage.domain.errors import StoreError
+from moorage.store.postgres.database import Connection, Database
+
+MIGRATIONS = (
+    """
+    CREATE TABLE moorage_nodes (
+        id text PRIMARY KEY,
+        process text NOT NULL,
+        name text NOT NULL,
+        version text NOT NULL,
+        address text,
+        is_draining boolean NOT NULL,
+        started_at timestamptz NOT NULL DEFAULT now(),
+        expires_at timestamptz NOT NULL
+    );
+    CREATE TABLE moorage_threads (
+        id text COLLATE "C" PRIMARY KEY,
+        seq bigint NOT NULL,
+        epoch bigint NOT NULL,
+        owner text,
+        is_active boolean NOT NULL,
+        summary bytea NOT NULL,
+        cwd bytea NOT NULL,
+        provider bytea NOT NULL,
+        source bytea NOT NULL,
+        searchable bytea NOT NULL,
+        forked_from text,
+        created_ms bigint NOT NULL,
+        updated_ms bigint NOT NULL,
+        has_turns boolean NOT NULL,
+        is_named boolean NOT NULL,
+        is_archived boolean NOT NULL,
+        has_waiting boolean NOT NULL
+    );
+    CREATE INDEX ON moorage_threads (is_archived, created_ms, id);
+    CREATE INDEX ON moorage_threads (is_archived, updated_ms, id);
+    CREATE INDEX ON moorage_threads (forked_from) WHERE forked_from IS NOT NULL;
+    CREATE INDEX ON moorage_threads (owner) WHERE is_active OR has_waiting;
+    CREATE TABLE moorage_events (
+        thread text COLLATE "C" NOT NULL,
+        seq bigint NOT NULL,
+        at_ms bigint NOT NULL,
+        body bytea NOT NULL,
+        PRIMARY KEY (thread, seq)
+    );
+    CREATE TABLE moorage_checkpoints (
+        thread text COLLATE "C" PRIMARY KEY REFERENCES moorage_threads ON DELETE CASCADE,
+        version text NOT NULL,
+        body bytea NOT NULL
+    );
+    CREATE TABLE moorage_deletions (thread text PRIMARY KEY, deleted_ms bigint NOT NULL, receipt bytea NOT NULL);
+    CREATE INDEX ON moorage_deletions (deleted_ms)
+    """,
+)
+VERSION = len(MIGRATIONS)
+_LOCK = int.from_bytes(b"moorage")
+_MIGRATION_SECONDS = 600
+
+
+async def prepare(database: Database) -> bytes:
+    """Brings the database to the current version, and returns the store's secret."""
+
+    async def job(connection: Connection) -> bytes:
+        if await _version(connection, database.label) < VERSION:
+            async with connection.transaction(isolation="read_committed"):
+                # Nodes that start together take turns, and one that freezes halfway loses its turn.
+                await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+                await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+                await _migrate(connection, database.label)
+        return bytes(await connection.fetchval("SELECT secret FROM moorage_meta"))
+
+    return await database.run(job, _MIGRATION_SECONDS)
+
+
+async def _migrate(connection: Connection, label: str) -> None:
+    await connection.execute(
+        "CREATE TABLE IF NOT EXISTS moorage_meta (version integer NOT NULL, secret bytea NOT NULL)"
+    )
+    first_row = "INSERT INTO moorage_meta SELECT 0, $1 WHERE NOT EXISTS (SELECT FROM moorage_meta)"
+    await connection.execute(first_row, os.urandom(32))
+    for migration in MIGRATIONS[await _version(connection, label) :]:
+        await connection.execute(migration)
+    await connection.execute("UPDATE moorage_meta SET version = $1", VERSION)
+
+
+async def _version(connection: Connection, label: str) -> int:
+    exists = await connection.fetchval("SELECT to_regclass('moorage_meta') IS NOT NULL")
+    version: int = (exists and await connection.fetchval("SELECT version FROM moorage_meta")) or 0
+    if version > VERSION:
+        raise StoreError(
+            f"{label} was written by a newer moorage (format {version}; this one reads up to {VERSION}), "
+            "and is left untouched. Upgrade moorage."
+        )
+    return version

@@ -1,0 +1,230 @@
+"""The event log in Postgres. A thread's owner is a node's lease, and every write checks both that and the epoch."""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage.config.node import NodeSettings
+from moorage.domain.errors import OwnedElsewhereError, StoreError
+from moorage.domain.events import Event, Mutated, Record
+from moorage.domain.ids import now_ms
+from moorage.domain.state import Summary
+from moorage.runtime.tasks import Tasks
+from moorage.store.base import DELETIONS_KEPT_MS, Deletion, Query, no_such_thread
+from moorage.store.postgres import rows, schema
+from moorage.store.postgres.bus import Bus
+from moorage.store.postgres.database import Database, UnreachableError
+from moorage.store.postgres.lease import Lease
+from moorage.store.postgres.rows import SUMMARY_COLUMNS, key
+from moorage.wire.codec import encode
+
+_STATEMENT_SECONDS = 60
+_RETRY_SECONDS = 0.1
+_LIVING = "(SELECT id FROM moorage_nodes WHERE expires_at > clock_timestamp())"
+_COLUMNS = ", ".join(SUMMARY_COLUMNS)
+_VALUES = ", ".join(f"${number}" for number in range(8, 8 + len(SUMMARY_COLUMNS)))
+_ADD_EVENTS = """
+    , added AS (
+        INSERT INTO moorage_events SELECT id, each.* FROM thread, unnest($5::bigint[], $6::bigint[], $7::bytea[]) each
+    )
+    SELECT FROM thread
+"""
+_CREATE = f"""
+    WITH thread AS (
+        INSERT INTO moorage_threads (id, owner, epoch, is_active, seq, {_COLUMNS})
+        SELECT $1, $2, $3, coalesce($4, false), ($5::bigint[])[cardinality($5::bigint[])], {_VALUES}
+        WHERE $2 IN {_LIVING}
+        ON CONFLICT DO NOTHING RETURNING id
+    ) {_ADD_EVENTS}
+"""
+_APPEND = f"""
+    WITH thread AS (
+        UPDATE moorage_threads
+        SET is_active = coalesce($4, is_active), seq = seq + cardinality($5::bigint[]), ({_COLUMNS}) = ({_VALUES})
+        WHERE id = $1 AND owner = $2 AND epoch = $3 AND seq + 1 = ($5::bigint[])[1] AND $2 IN {_LIVING}
+        RETURNING id
+    ) {_ADD_EVENTS}
+"""
+_CLAIM = f"""
+    UPDATE moorage_threads SET owner = $2, epoch = epoch + 1
+    WHERE id = $1 AND $2 IN {_LIVING} AND (owner IS NULL OR owner = $2 OR owner NOT IN {_LIVING})
+      AND epoch = (SELECT epoch FROM moorage_threads WHERE id = $1)
+    RETURNING epoch
+"""
+"""The last condition fails if a rival came first, whose lease may be too new for this statement to see."""
+_DELETE = f"""
+    WITH thread AS (DELETE FROM moorage_threads WHERE id = $1 AND owner = $2 AND $2 IN {_LIVING} RETURNING id),
+    events AS (DELETE FROM moorage_events WHERE thread IN (SELECT id FROM thread)),
+    old AS (DELETE FROM moorage_deletions WHERE deleted_ms < $3::bigint - {DELETIONS_KEPT_MS} AND thread <> $1)
+    INSERT INTO moorage_deletions SELECT id, $3, $4 FROM thread
+    ON CONFLICT (thread) DO UPDATE SET deleted_ms = $3, receipt = $4
+    RETURNING true
+"""
+_PLACES = f"SELECT id, CASE WHEN owner IN {_LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_summary = msgspec.json.Decoder(Summary).decode
+
+
+class Place(NamedTuple):
+    id: str
+    owner: str | None
+    """None also if its lease has expired."""
+    cwd: str
+    seq: int
+
+
+class PostgresStore:
+    secret: bytes
+    bus: Bus
+
+    def __init__(self, settings: NodeSettings, process: str) -> None:
+        self._database = Database(settings.url)
+        self.lease = Lease(settings, process)
+        self._tasks = Tasks()
+
+    async def open(self, dead_processes: Sequence[str] = ()) -> None:
+        self.secret = await schema.prepare(self._database)
+        # Channels belong to a database, whose schemas may each hold a store.
+        self.bus = Bus(self._database, self.lease, blake2b(self.secret, digest_size=10).hexdigest())
+        await self.lease.take(dead_processes)
+        self._tasks.start(self.lease.keep())
+        self._tasks.start(self.bus.run())
+
+    async def create(self, summary: Summary, records: Sequence[Record]) -> int:
+        if not await self._write(_CREATE, 1, summary, records):
+            raise StoreError(
+                f"Thread {summary.id} is being made on another node, or this node has lost its lease. Retry."
+            )
+        return 1
+
+    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+        if not await self._write(_APPEND, epoch, summary, records):
+            raise OwnedElsewhereError(f"thread {summary.id} was taken over by another node. Try again.")
+
+    async def claim(self, thread_id: str) -> int:
+        if found := await self._change(_CLAIM, key(thread_id), self.lease.held()):
+            return int(found[0][0])
+        await self.place(thread_id)
+        raise OwnedElsewhereError(f"thread {thread_id} is loaded on another node. Try again.")
+
+    async def release(self, thread_id: str, epoch: int) -> None:
+        if epoch:
+            await self._change("UPDATE moorage_threads SET owner = NULL WHERE id = $1 AND epoch = $2", thread_id, epoch)
+
+    async def is_owned(self, thread_id: str) -> bool:
+        return any(each.owner for each in await self.places([thread_id]))
+
+    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        statement = "SELECT seq, at_ms, body FROM moorage_events WHERE thread = $1 AND seq > $2 ORDER BY seq LIMIT $3"
+        found = await self._fetch(statement, key(thread_id), after, limit or None)
+        try:
+            if found and found[-1][0] != after + len(found):
+                raise ValueError("it is missing")
+            return [Record(seq, at_ms, _decode_event(body)) for seq, at_ms, body in found]
+        except ValueError as error:
+            raise StoreError(
+                f"An event of thread {thread_id} in {self._database.label} cannot be read: {error}. "
+                "Upgrade this node, or restore the database from a backup."
+            ) from None
+
+    async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
+        values = (key(thread_id), self.lease.held(), now_ms(), encode(receipt))
+        if not await self._change(_DELETE, *values) and await self.places([thread_id]):
+            raise OwnedElsewhereError(f"thread {thread_id} was taken over by another node. Try again.")
+
+    async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
+        statement = (
+            "INSERT INTO moorage_checkpoints SELECT id, $2, $3 FROM moorage_threads WHERE id = $1 AND owner = $4 "
+            "ON CONFLICT (thread) DO UPDATE SET version = $2, body = $3"
+        )
+        await self._attempt(statement, (thread_id, version, body, self.lease.held()), self.lease.seconds)
+
+    async def load_checkpoint(self, thread_id: str, version: str) -> bytes | None:
+        statement = "SELECT body FROM moorage_checkpoints WHERE thread = $1 AND version = $2"
+        return next((row[0] for row in await self._fetch(statement, key(thread_id), version)), None)
+
+    async def deletion(self, thread_id: str) -> Deletion | None:
+        found = await self._fetch("SELECT receipt FROM moorage_deletions WHERE thread = $1", key(thread_id))
+        return Deletion(msgspec.json.decode(found[0][0], type=Mutated | None)) if found else None
+
+    async def with_waiting_input(self) -> list[str]:
+        return [
+            row[0] for row in await self._fetch("SELECT id FROM moorage_threads WHERE has_waiting AND NOT is_archived")
+        ]
+
+    async def has_forks(self, thread_id: str) -> bool:
+        return bool(await self._fetch("SELECT 1 FROM moorage_threads WHERE forked_from = $1 LIMIT 1", key(thread_id)))
+
+    async def list_threads(self, query: Query) -> list[Summary]:
+        statement, values = rows.select(query)
+        return [_decode_summary(row[0]) for row in await self._fetch(statement, *values)]
+
+    async def place(self, thread_id: str) -> Place:
+        """Raises NotFoundError."""
+        if not (found := await self.places([thread_id])):
+            raise no_such_thread(thread_id)
+        return found[0]
+
+    async def places(self, thread_ids: Sequence[str]) -> list[Place]:
+        return await self._places("id = ANY($1)", [key(each) for each in thread_ids]) if thread_ids else []
+
+    async def stranded(self) -> list[Place]:
+        """The threads with work to do, and no node to do it."""
+        return await self._places(
+            f"(is_active OR has_waiting) AND NOT is_archived AND (owner IS NULL OR owner NOT IN {_LIVING})"
+        )
+
+    async def living_nodes(self) -> set[str]:
+        return {row[0] for row in await self._fetch(_LIVING)}
+
+    async def close(self) -> None:
+        if self._tasks:
+            await self.bus.flushed(1)
+        await self._tasks.close()
+        await self.lease.give_back()
+        self._database.close()
+
+    async def _places(self, condition: str, *values: object) -> list[Place]:
+        found = await self._fetch(_PLACES + condition, *values)
+        return [Place(thread_id, owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
+
+    async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
+        fence, events = (summary.id, self.lease.held(), epoch), rows.event_columns(records)
+        values = (*fence, rows.leaves_a_turn_open(records), *events, *rows.summary_values(summary))
+        try:
+            found = await self._attempt(statement, values, self.lease.seconds)
+        except UnreachableError:
+            # It may have been written all the same. Only this node writes under that epoch, so the row tells.
+            check = "SELECT 1 FROM moorage_threads WHERE id = $1 AND owner = $2 AND epoch = $3 AND seq = $4"
+            found = await self._change(statement, *values) or await self._change(check, *fence, records[-1].seq)
+        if self.lease.held() != fence[1]:  # it froze meanwhile, and what it has announced must not be run now
+            raise StoreError(f"Node {self.lease.name} lost its lease during this change, which may or may not hold.")
+        return bool(found)
+
+    async def _change(self, statement: str, *values: object) -> list[Any]:
+        """Not knowing whether it took effect costs the lease, after which every thread is read afresh."""
+        self.lease.held()
+        try:
+            return await self._fetch(statement, *values, seconds=self.lease.seconds)
+        except UnreachableError:
+            self.lease.lose("a write could not be confirmed")
+            raise
+
+    async def _fetch(self, statement: str, *values: object, seconds: float = _STATEMENT_SECONDS) -> list[Any]:
+        """Tried again while the lease lasts, so that nobody notices a quick restart of Postgres."""
+        own, give_up = self.lease.id, time.monotonic() + self.lease.seconds
+        while True:
+            try:
+                return await self._attempt(statement, values, seconds)
+            except UnreachableError:
+                await asyncio.sleep(_RETRY_SECONDS)
+                if not own or own != self.lease.id or time.monotonic() > give_up:
+                    raise
+
+    async def _attempt(self, statement: str, values: Sequence[object], seconds: float) -> list[Any]:
+        return await self._database.run(lambda connection: connection.fetch(statement, *values), seconds)
