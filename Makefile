@@ -37,6 +37,11 @@ interop: .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
 
+.PHONY: bench-cluster
+
+bench-cluster: .venv/.dev .interop/.postgres
+	@PYTHONPATH=tests $(BIN)/python benchmarks/cluster.py
+
 fuzz: .venv/.fuzz
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run --seconds $(or $(SECONDS),30) $(TARGETS)
 
