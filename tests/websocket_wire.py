@@ -40,11 +40,13 @@ class Listening:
 
 
 class WebSocket:
-    def __init__(self, url, path, headers):
+    def __init__(self, url, path, headers, tls=None):
         scheme, _, address = url.partition("://")
         self.sock = socket.socket(socket.AF_UNIX if scheme == "unix" else socket.AF_INET)
         self.sock.settimeout(PATIENCE)
         self.sock.connect(address if scheme == "unix" else ("127.0.0.1", int(address.rpartition(":")[2])))
+        if tls:
+            self.sock = tls.wrap_socket(self.sock, server_hostname="localhost")
         upgrade = {"Host": "localhost", "Connection": "Upgrade", "Upgrade": "websocket"}
         upgrade |= {"Sec-WebSocket-Version": 13, "Sec-WebSocket-Key": "A" * 22 + "=="}
         lines = [f"GET {path} HTTP/1.1", *(f"{name}: {value}" for name, value in (upgrade | headers).items())]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from moorage.auth import vault
+from moorage.auth.bearer import read_secret
 from moorage.cli.exec_input import read_schema
-from moorage.cli.listener.tokens import _read_secret
 from moorage.config.agents.entries import entries_in, parse_agent_file, read_agent_file
 from moorage.config.agents.places import chosen_places
 from moorage.config.agents.revision import revised
@@ -128,7 +128,7 @@ FORMATS = {
         {"properties": {"café": {"type": "number", "maximum": 1.5}}},
         lambda root: (root / "schema.json").exists() and read_schema(str(root / "schema.json")),
     ),
-    "token": ("token", "abc\n", lambda root: (root / "token").exists() and _read_secret("", str(root / "token"))),
+    "token": ("token", "abc\n", lambda root: (root / "token").exists() and read_secret("", str(root / "token"))),
     "ignore file": ("project/.gitignore", "# mine\ncafé.log\n", lambda root: "café.log" in files(root)),
 }
 

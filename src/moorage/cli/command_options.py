@@ -31,6 +31,7 @@ def add_options(command: str, parser: Parser, add_shared: Callable[[Parser], Non
             add("--list", action="store_true", help="show everything that is trusted")
         case "daemon":
             add("action", choices=("start", "stop", "status", "run", "drain"), help="what to do with it")
+            _add_remote_options(parser)
         case "completion":
             add("shell", choices=("bash", "zsh", "fish"), help="the shell that will read the script")
         case "help":
@@ -56,6 +57,21 @@ def _add_listener_options(server: Parser) -> None:
     add("--ws-issuer", metavar="ISSUER", help="the issuer that a signed token must name")
     add("--ws-audience", metavar="AUDIENCE", help="the audience that a signed token must name")
     add("--ws-max-clock-skew-seconds", metavar="SECONDS", type=int, help="for signed tokens; 30 unless given")
+
+
+def _add_remote_options(daemon: Parser) -> None:
+    add = daemon.add_argument_group("remote clients", "For `run`. --listen needs a token.").add_argument
+    add("--listen", metavar="HOST:PORT", help="also serve this address, such as 0.0.0.0:4500 or [::1]:4500")
+    add("--token-file", metavar="PATH", help="the file that holds the token")
+    add("--token-sha256", metavar="HEX", help="the SHA-256 digest of the token")
+    add("--shared-secret-file", metavar="PATH", help="the file that holds the secret for signed tokens")
+    add("--issuer", metavar="ISSUER", help="the issuer that a signed token must name")
+    add("--audience", metavar="AUDIENCE", help="the audience that a signed token must name")
+    add("--max-clock-skew-seconds", metavar="SECONDS", type=int, help="for signed tokens; 30 unless given")
+    add("--tls-cert", metavar="PATH", help="the certificate and its chain, in PEM")
+    add("--tls-key", metavar="PATH", help="its private key, unless that is in the same file")
+    add("--tls-client-ca", metavar="PATH", help="also require a client certificate that this authority signed")
+    add("--no-tls", action="store_true", default=None, help="allow plain HTTP beyond loopback, as behind a proxy")
 
 
 def _add_hub_options(hub: Parser) -> None:

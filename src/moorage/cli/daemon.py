@@ -10,14 +10,24 @@ from contextlib import closing, suppress
 from moorage import home as files
 from moorage.cli.progress import Progress
 from moorage.client import launch, link
-from moorage.domain.errors import DaemonError
+from moorage.domain.errors import DaemonError, InvalidInputError
 
 NOT_RUNNING = 3
 _STOP_SECONDS = 40
+_FOR_LISTENING = (
+    "listen token_file token_sha256 shared_secret_file issuer audience max_clock_skew_seconds "
+    "tls_cert tls_key tls_client_ca no_tls"
+)
 
 
 def run(options: Namespace) -> int:
     home = files.find_home()
+    if options.listen is not None and options.action == "run":
+        from moorage.cli.daemon_listen import run_listening
+
+        run_listening(home, options)
+    if flag := next((name for name in _FOR_LISTENING.split() if getattr(options, name) is not None), None):
+        raise InvalidInputError(f"--{flag.replace('_', '-')} is only for `moorage daemon run --listen HOST:PORT`.")
     if options.action == "run":
         launch.run_in_foreground(home)
         raise DaemonError(f"A daemon is already running in {home}. Run `moorage daemon stop` first.")
@@ -85,7 +95,8 @@ def _threads_left(sock: _socket.socket) -> int:
 
 def _details(home: str) -> str:
     record = _record(home)
-    return f" (pid {record['pid']}, version {record['version']}, {record['url']})" if record else ""
+    remote = f", listening on {record['listen']}" if "listen" in record else ""
+    return f" (pid {record['pid']}, version {record['version']}, {record['url']}{remote})" if record else ""
 
 
 def _record(home: str) -> dict[str, object]:

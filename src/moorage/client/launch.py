@@ -34,10 +34,10 @@ def start_in_background(home: str) -> bool:
     return True
 
 
-def run_in_foreground(home: str) -> None:
+def run_in_foreground(home: str, *more: str) -> None:
     """Replaces this process, which sheds its environment. Returns only if a daemon has the lock."""
     if (fds := _claim(home)) is not None:
-        _become_daemon(home, fds, "foreground")
+        _become_daemon(home, fds, "foreground", *more)
 
 
 def is_running(home: str) -> bool:
@@ -90,7 +90,8 @@ def _detach(home: str, fds: list[int]) -> None:
         os.closerange(start, end)
 
 
-def _become_daemon(home: str, fds: list[int], mode: str) -> None:
+def _become_daemon(home: str, fds: list[int], *words: str) -> None:
+    """A relay from before an upgrade starts the new daemon, so the words after the mode must stay optional."""
     env = {name: os.environ[name] for name in _KEPT.split() if os.environ.get(name)} | {"MOORAGE_HOME": home}
     env |= files.MALLOC_SETTINGS
     if "PYTHONPATH" in env:
@@ -102,5 +103,5 @@ def _become_daemon(home: str, fds: list[int], mode: str) -> None:
     os.chdir("/")
     code = "from moorage.daemon.main import main; main()"
     os.execve(
-        sys.executable, [sys.executable, "-P", "-Xutf8", "-Xno_debug_ranges", "-c", code, *map(str, fds), mode], env
+        sys.executable, [sys.executable, "-P", "-Xutf8", "-Xno_debug_ranges", "-c", code, *map(str, fds), *words], env
     )

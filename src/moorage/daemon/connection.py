@@ -50,7 +50,7 @@ INTRODUCTION_SECONDS = 30
 class Introduction(msgspec.Struct):
     version: str
     purpose: str = ""
-    """The name of a front, or one of: drain, look, stay, stop, web."""
+    """The name of a front, or one of: drain, give-way, look, stay, stop, web."""
     may_restart: bool = False
     is_urgent: bool = False
     """It is let in though the daemon is full."""
@@ -169,6 +169,11 @@ class Connection:
         service = self._service
         if client.purpose == "stop":
             service.stop_wanted.set()
+        elif client.purpose == "give-way":
+            if not service.give_way:
+                self.refuse("Another `moorage daemon run` is using this home. Run `moorage daemon stop` first.")
+                return
+            service.give_way()
         elif client.purpose == "drain":
             if not service.node:
                 self.refuse("Only a node on Postgres can hand its threads over. Run `moorage daemon stop` instead.")
@@ -208,7 +213,8 @@ class Connection:
     def _meet_other_version(self, client: Introduction) -> bool:
         """Whether it can be served all the same. A hub's relay can, since it only carries MCP."""
         service = self._service
-        if client.may_restart and not service.host.is_working and not any(c.is_client for c in service.connections):
+        is_needed = service.serves_remote_clients or service.host.is_working
+        if client.may_restart and not is_needed and not any(c.is_client for c in service.connections):
             self.send(b"#restart")
             service.stop_wanted.set()
         elif client.purpose == "hub":

@@ -1,44 +1,57 @@
-"""The daemon's end of a viewer's WebSocket."""
+"""The daemon's end of a WebSocket: a viewer's, or a remote app-server client's."""
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from moorage.domain.settings import ClientContext
-from moorage.fronts.gateway.methods import METHODS
-from moorage.fronts.gateway.session import Session
-from moorage.host.host import Host
+from moorage.rpc.channel import Channel
+from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, MAX_BUFFERED, STALL_SECONDS
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 PROTOCOL = "moorage-v1"
 _FAREWELL_SECONDS = 1
+_PING_SECONDS = 20
+"""A load balancer drops a silent connection, and only sending shows that the other machine has gone."""
+
+
+class Session(Protocol):
+    peer: Peer
+
+    def close(self) -> None: ...
 
 
 class ViewerSocket:
     """Sending never waits. A viewer that does not read is not read from either, and at a deadline is dropped."""
 
-    def __init__(self, host: Host, client: ClientContext) -> None:
+    def __init__(self, open_session: Callable[[Channel], Session], *, pings: bool) -> None:
         self._socket = web.WebSocketResponse(
             protocols=(PROTOCOL,), max_msg_size=2 * MAX_FRAME_BYTES, compress=False, timeout=_FAREWELL_SECONDS
         )
-        self._host, self._client = host, client
+        self._open_session, self._ping_seconds = open_session, _PING_SECONDS if pings else None
         self._frames: deque[bytes] = deque()
         self._size = 0
         self._has_frames, self._has_room = asyncio.Event(), asyncio.Event()
-        self._is_leaving = self._has_overflowed = False
+        self._is_leaving = self._has_overflowed = self._has_gone = False
 
     def send(self, frame: bytes) -> None:
         self._has_overflowed |= self._size > MAX_BUFFERED  # for good: a viewer is given up, never left with a gap
-        if not self._has_overflowed:
+        if not (self._has_overflowed or self._has_gone):
             self._frames.append(frame)
             self._size += len(frame)
             self._has_frames.set()
 
+    def keep(self, key: str, frame: bytes | None) -> None:
+        """There is no relay to keep it: the client connects again by itself."""
+
+    keep_with_next = keep
+
     async def drained(self) -> None:
-        while self._size > HIGH_WATER:
+        while self._size > HIGH_WATER and not self._has_gone:
             self._has_room.clear()
             await self._has_room.wait()
 
@@ -48,12 +61,14 @@ class ViewerSocket:
 
     async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
         await self._socket.prepare(request)
-        session = Session(self._host, self._client, self, METHODS)
+        session = self._open_session(self)
         halves = [asyncio.ensure_future(self._read(session)), asyncio.ensure_future(self._write())]
         try:
             await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
         finally:
             session.close()
+            self._has_gone = True
+            self._has_room.set()
             for half in halves:
                 half.cancel()
             await asyncio.wait(halves)
@@ -77,10 +92,18 @@ class ViewerSocket:
         with suppress(ConnectionError, TimeoutError):
             while not self._has_overflowed and (self._frames or not self._is_leaving):
                 if not self._frames:
-                    self._has_frames.clear()
-                    await self._has_frames.wait()
+                    await self._rest()
                     continue
                 async with asyncio.timeout(STALL_SECONDS):
                     await self._socket.send_frame(self._frames[0], WSMsgType.TEXT)
                 self._size -= len(self._frames.popleft())
                 self._has_room.set()
+
+    async def _rest(self) -> None:
+        self._has_frames.clear()
+        try:
+            async with asyncio.timeout(self._ping_seconds):
+                await self._has_frames.wait()
+        except TimeoutError:
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._socket.ping()

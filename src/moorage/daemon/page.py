@@ -18,7 +18,7 @@ _LARGEST_BODY = 1024
 _BODY_SECONDS = 10
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self' ws://{host}; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self' {sockets}; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
@@ -42,8 +42,8 @@ class _Challenge(msgspec.Struct):
 
 async def handle(request: web.BaseRequest, passes: Passes) -> web.Response | None:
     """None for a path that is not the page's. The caller has checked Host and Origin."""
-    if request.path == "/" or request.path.startswith("/static/"):
-        response = _file(request.path.removeprefix("/static").removeprefix("/") or "index.html")
+    if is_file(request):
+        response = _file(request)
     elif request.path == "/page/token":
         given = await _read(request, _Code)
         bought = passes.redeem(given.code) if given else None
@@ -54,8 +54,17 @@ async def handle(request: web.BaseRequest, passes: Passes) -> web.Response | Non
         response = _json({"proof": proof}) if proof else _unknown()
     else:
         return None
-    response.headers.update({**_HEADERS, "Content-Security-Policy": _POLICY.format(host=request.host)})
-    return response
+    return _guarded(response, f"ws://{request.host}")
+
+
+def is_file(request: web.BaseRequest) -> bool:
+    return request.path == "/" or request.path.startswith("/static/")
+
+
+def file_for_remote(request: web.BaseRequest) -> web.Response:
+    """There the page asks for the configured token. A proxy may have taken the TLS off."""
+    response = _file(request, body_tag=b"<body data-remote>")
+    return _guarded(response, f"wss://{request.host}" + ("" if request.secure else f" ws://{request.host}"))
 
 
 def offered_token(request: web.BaseRequest) -> str:
@@ -71,10 +80,17 @@ def _files() -> dict[str, bytes]:
     return {each.name: each.read_bytes() for each in found if each.name.rpartition(".")[2] in _TYPES}
 
 
-def _file(name: str) -> web.Response:
+def _guarded(response: web.Response, sockets: str) -> web.Response:
+    response.headers.update({**_HEADERS, "Content-Security-Policy": _POLICY.format(sockets=sockets)})
+    return response
+
+
+def _file(request: web.BaseRequest, body_tag: bytes = b"<body>") -> web.Response:
+    name = request.path.removeprefix("/static").removeprefix("/") or "index.html"
     if name not in _files():
         return web.Response(status=404, text="The page has no such file.\n")
-    return web.Response(body=_files()[name], content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
+    body = _files()[name].replace(b"<body>", body_tag) if name == "index.html" else _files()[name]
+    return web.Response(body=body, content_type=_TYPES[name.rpartition(".")[2]], charset="utf-8")
 
 
 async def _read(request: web.BaseRequest, shape: type[T]) -> T | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,11 +52,22 @@ class Service:
         self.limits = means.limits
         self.stop_wanted = asyncio.Event()
         self.stays_when_idle = False
+        self.serves_remote_clients = False
+        self.give_way: Callable[[], None] | None = None
+        """Stops it when its turns have ended. Only a daemon that a client started does so."""
         self.link_for: Callable[[ClientContext], str] | None = None
         """Gives a link to the web page, which only a daemon has."""
         self.lend_to_hub: Callable[[ClientContext], None] = lambda _: None
         self.hub_address: Callable[[bool], str] | None = None
         """Gives the URL and the token of the hub over HTTP; a new token, if told to."""
+
+    def why_not_ready(self) -> str | None:
+        """Why a load balancer should send its clients elsewhere."""
+        if self.stop_wanted.is_set():
+            return "stopping"
+        if self.node and self.node.lease.is_draining:
+            return "draining"
+        return "no lease" if self.node and time.monotonic() >= self.node.lease.deadline else None
 
     def accept(self, sock: socket.socket) -> None:
         self.connections.add(connection := Connection(self, sock))

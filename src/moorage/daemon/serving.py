@@ -1,5 +1,7 @@
 """The daemon process. Its starter has taken the lock and bound the socket, so clients queue while Python loads."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import logging
@@ -10,6 +12,7 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -23,10 +26,14 @@ from moorage.domain.errors import ConfigError, MoorageError
 from moorage.domain.settings import ClientContext
 from moorage.runtime.tasks import Tasks
 
+if TYPE_CHECKING:
+    from moorage.daemon.listening import Listening
+
 OPEN_FILES = 16384
 _DEFAULT_IDLE_SECONDS = 600
 _LEAST_IDLE_SECONDS = 0.2
 _STARTER_SECONDS = 5
+_GIVE_WAY_SECONDS = 60
 _RIGHTFUL_CLIENT_SECONDS = 2
 """For a queued input's own client to come back, with its environment."""
 
@@ -39,24 +46,32 @@ class Daemon:
         self._loop = asyncio.get_running_loop()
         self._service, service.on_client_gone = service, self._restart_idle_clock
         self._service.stays_when_idle = stays
-        self._web = Web(self._service.host, self._service.metrics, self._service.limits, self._restart_idle_clock)
+        self._web = Web(service, self._restart_idle_clock)
         self._service.link_for = self._web.link_for
         self._service.lend_to_hub, self._service.hub_address = self._web.lend_to_hub, self._web.hub_address
         self._idle_timer: asyncio.TimerHandle | None = None
+        self._gives_way_at: float | None = None
+        service.give_way = None if stays else self._give_way
 
-    async def run(self) -> None:
+    async def run(self, listening: Listening | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             self._loop.add_signal_handler(number, self._service.stop_wanted.set)
         web, tasks = self._web, Tasks()
         try:
             with starting(self._home, self._listener):
                 url = await web.start()
-                self._write_record({"pid": os.getpid(), "url": url, "token": web.token, "version": __version__})
+                record = {"pid": os.getpid(), "url": url, "token": web.token, "version": __version__}
+                if listening:
+                    web.serve_remote_clients(listening)
+                    record["listen"] = listening.url
+                self._write_record(record)
             self._listener.setblocking(False)
             self._listen()
             self._idle_timer = self._loop.call_later(_STARTER_SECONDS, self._restart_idle_clock)
             tasks.start(self._carry_on())
             log.info("moorage %s is running in %s", __version__, self._home)
+            if listening:
+                log.info("listening on: %s", listening.url)
             await self._service.stop_wanted.wait()
         finally:
             self._loop.remove_reader(self._listener.fileno())
@@ -75,6 +90,19 @@ class Daemon:
     async def _carry_on(self) -> None:
         await asyncio.sleep(_RIGHTFUL_CLIENT_SECONDS)
         await self._service.host.carry_on(absent_client())
+
+    def _give_way(self) -> None:
+        if self._gives_way_at is None:
+            log.info("giving way to `moorage daemon run --listen`")
+            self._gives_way_at = self._loop.time() + _GIVE_WAY_SECONDS
+            self._stop_between_turns(self._gives_way_at)
+
+    def _stop_between_turns(self, deadline: float) -> None:
+        node = self._service.node
+        if ((node and node.drain()) or self._service.host.is_working) and self._loop.time() < deadline:
+            self._loop.call_later(0.1, self._stop_between_turns, deadline)
+        else:
+            self._service.stop_wanted.set()
 
     def _write_record(self, record: dict[str, object]) -> None:
         draft = self._home / f".{files.RECORD}"
@@ -117,8 +145,12 @@ class Daemon:
         return max(config.daemon_idle_timeout, _LEAST_IDLE_SECONDS)
 
 
-def serve(lock_fd: int, listener_fd: int, mode: str) -> None:
-    home = Path(files.find_home())
+def serve(lock_fd: int, listener_fd: int, mode: str, terms_fd: int | None) -> None:
+    home, listening = Path(files.find_home()), None
+    if terms_fd is not None:
+        from moorage.daemon.listening import Listening
+
+        listening = Listening.take_over(terms_fd)
     for fd in (lock_fd, listener_fd):
         os.set_inheritable(fd, False)
     for name in files.MALLOC_SETTINGS:
@@ -137,7 +169,7 @@ def serve(lock_fd: int, listener_fd: int, mode: str) -> None:
         listener = socket.socket(fileno=listener_fd)
         with starting(home, listener):
             service = await open_service(home)
-        await Daemon(home, service, lock_fd, listener, stays=mode == "foreground").run()
+        await Daemon(home, service, lock_fd, listener, stays=mode == "foreground").run(listening)
 
     try:
         uvloop.run(run())

@@ -9,13 +9,10 @@ import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from moorage.config.load import Limits
 from moorage.daemon.hub_access import HubAccess
 from moorage.daemon.passes import Passes
-from moorage.daemon.service import absent_client
+from moorage.daemon.service import Service, absent_client
 from moorage.domain.settings import ClientContext
-from moorage.host.host import Host
-from moorage.runtime.metrics import Metrics
 from moorage.wire.codec import encode
 
 if TYPE_CHECKING:
@@ -23,6 +20,8 @@ if TYPE_CHECKING:
 
     from moorage.daemon.gateway import ViewerSocket
     from moorage.daemon.hub_http import HubEndpoint
+    from moorage.daemon.listening import Listening
+    from moorage.daemon.remote import Remote
     from moorage.daemon.web_server import Server
 
 _FOR_TOOLS = ("/status", "/metrics")
@@ -30,11 +29,9 @@ _FOR_TOOLS = ("/status", "/metrics")
 
 
 class Web:
-    def __init__(
-        self, host: Host, metrics: Metrics, limits: Callable[[], Limits], on_viewer_gone: Callable[[], None]
-    ) -> None:
-        self._host, self._metrics, self._on_viewer_gone = host, metrics, on_viewer_gone
-        self._limits = limits
+    def __init__(self, service: Service, on_viewer_gone: Callable[[], None]) -> None:
+        self._service, self._on_viewer_gone = service, on_viewer_gone
+        self._host = host = service.host
         self.viewers: set[ViewerSocket] = set()
         self._passes = Passes(host.home_directory)
         self._own_names: list[str] = []
@@ -43,6 +40,7 @@ class Web:
         self._server: Server | None = None
         self._hub_access = HubAccess(host.home_directory)
         self._hub: HubEndpoint | None = None
+        self._remote: Remote | None = None
 
     @property
     def is_in_use(self) -> bool:
@@ -76,7 +74,18 @@ class Web:
         self._own_names = [f"127.0.0.1:{port}", f"localhost:{port}"]
         return f"http://{self._own_names[0]}"
 
+    def serve_remote_clients(self, listening: Listening) -> None:
+        """Both addresses have one server, and so one limit. Raises InvalidInputError."""
+        from moorage.daemon.remote import Remote
+
+        self._remote = Remote(self, listening, self._new_protocol, self._limit)
+        self._service.serves_remote_clients = True
+        if self._service.node:
+            self._service.node.lease.address = listening.public_url
+
     async def close(self) -> None:
+        if self._remote:
+            await self._remote.close()
         if self._listener:
             self._listener.close()
         for viewer in self.viewers:
@@ -87,10 +96,13 @@ class Web:
             self._server.pre_shutdown()
             await self._server.shutdown(1)
 
+    def _limit(self) -> int:
+        return self._service.limits().max_connections
+
     def _new_protocol(self) -> asyncio.Protocol:
         from moorage.daemon.web_server import Server
 
-        self._server = self._server or Server(self._handle, lambda: self._limits().max_connections)
+        self._server = self._server or Server(self._handle, self._limit)
         return self._server()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -100,12 +112,17 @@ class Web:
 
         if request.path == "/healthz":
             return web.Response(text="ok\n")
+        if request.path == "/readyz":
+            why_not = self._service.why_not_ready()
+            return web.Response(status=503 if why_not else 200, text=f"{why_not or 'ok'}\n")
+        if self._remote and "{}:{}".format(*request.get_extra_info("sockname") or ("", 0)) != self._own_names[0]:
+            return await self._remote.handle(request)
         # A page elsewhere can reach loopback, and by rebinding its name, pass for the same origin.
         name, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
         if (name not in self._own_names or origin not in (None, f"http://{name}")) and request.path not in _FOR_TOOLS:
             return web.Response(status=403, text="This Host or Origin is foreign. Use the url in daemon.json.\n")
         if request.path == "/mcp" or request.path.startswith("/mcp/"):
-            return await self._serve_hub(request)
+            return await self.serve_hub(request)
         if (response := await page.handle(request, self._passes)) is not None:
             return response
         if request.path == "/gateway" and (
@@ -115,6 +132,11 @@ class Web:
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
             return web.Response(status=401, text="Send `Authorization: Bearer` with the token in daemon.json.\n")
+        return await self.serve_admitted(request)
+
+    async def serve_admitted(self, request: web.BaseRequest) -> web.StreamResponse:
+        from aiohttp import web
+
         if request.path == "/gateway":
             return await self._serve_viewer(request, absent_client())
         if request.path == "/status":
@@ -122,11 +144,11 @@ class Web:
         if request.path == "/metrics":
             from moorage.daemon import metrics
 
-            body = metrics.page(self._metrics, await self._host.status(None))
+            body = metrics.page(self._service.metrics, await self._host.status(None))
             return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
-        return web.Response(status=404, text="There are /healthz, /status, /metrics, /gateway and /mcp.\n")
+        return web.Response(status=404, text="There are /healthz, /readyz, /status, /metrics, /gateway and /mcp.\n")
 
-    async def _serve_hub(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def serve_hub(self, request: web.BaseRequest) -> web.StreamResponse:
         from aiohttp import web
 
         if not self._hub_access.admits(request.headers.get("Authorization", "")):
@@ -139,10 +161,23 @@ class Web:
             self._hub = HubEndpoint(self._host, self._server, lambda: self._hub_access.lender or absent_client())
         return await self._hub.handle(request)
 
+    async def serve_app_server(self, request: web.BaseRequest) -> web.StreamResponse:
+        from moorage.daemon.gateway import ViewerSocket
+        from moorage.fronts.appserver.methods import METHODS
+        from moorage.fronts.appserver.session import Session
+
+        viewer = ViewerSocket(lambda channel: Session(self._host, absent_client(), channel, METHODS), pings=True)
+        return await self._serve_socket(request, viewer)
+
     async def _serve_viewer(self, request: web.BaseRequest, client: ClientContext) -> web.StreamResponse:
         from moorage.daemon.gateway import ViewerSocket
+        from moorage.fronts.gateway.methods import METHODS
+        from moorage.fronts.gateway.session import Session
 
-        viewer = ViewerSocket(self._host, client)
+        viewer = ViewerSocket(lambda outlet: Session(self._host, client, outlet, METHODS), pings=bool(self._remote))
+        return await self._serve_socket(request, viewer)
+
+    async def _serve_socket(self, request: web.BaseRequest, viewer: ViewerSocket) -> web.StreamResponse:
         self.viewers.add(viewer)
         try:
             return await viewer.serve(request)

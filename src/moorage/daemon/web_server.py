@@ -1,21 +1,25 @@
 """aiohttp's server, which by itself takes any number of connections, and tells of a hang-up only at the next write."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from moorage.runtime.streams import OUT_OF_DESCRIPTORS, is_among_the_last
 
 _SPARE_CONNECTIONS = 64
 _FEW = 8
-_ALWAYS_SERVED = ("/healthz", "/status", "/metrics")
+_ALWAYS_SERVED = ("/healthz", "/readyz", "/status", "/metrics")
 
 
 class Server(web.Server):
     def __init__(self, handler: Any, limit: Callable[[], int]) -> None:
-        super().__init__(self._serve, access_log=None)
+        log = logging.getLogger(__name__)
+        log.addFilter(is_own_fault)
+        super().__init__(self._serve, access_log=None, logger=log)
         self._handler, self._limit = handler, limit
         self._busy = 0
         self._idle: dict[Any, None] = {}
@@ -68,6 +72,11 @@ class Server(web.Server):
                 "Close some, or raise max_connections in config.toml"
             )
         return OUT_OF_DESCRIPTORS if _is_among_the_last(request.transport) else None
+
+
+def is_own_fault(record: logging.LogRecord) -> bool:
+    """A request that cannot be parsed gets its 400. aiohttp would also log its text, which may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 def _is_among_the_last(transport: Any) -> bool:

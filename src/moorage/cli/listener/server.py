@@ -8,11 +8,12 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from aiohttp import WSCloseCode, WSMsgType, web
-from aiohttp.http import HttpProcessingError
 
+from moorage.auth.bearer import bearer_token
 from moorage.cli.listener.lines import Opener
 from moorage.cli.listener.tokens import Admits
 from moorage.cli.terminal import remark
+from moorage.daemon.web_server import is_own_fault
 from moorage.domain.errors import DaemonError
 from moorage.runtime.tasks import Tasks
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
@@ -37,7 +38,7 @@ class Listener:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         log = logging.getLogger(__name__)
-        log.addFilter(_is_own_fault)
+        log.addFilter(is_own_fault)
         server = web.Server(self._handle, access_log=None, logger=log)
         runner = web.ServerRunner(server, shutdown_timeout=_CLOSE_SECONDS)
         await runner.setup()
@@ -53,8 +54,8 @@ class Listener:
             return web.Response(status=403, text="A request with an Origin header, as from a web page, is refused.\n")
         if request.path in ("/readyz", "/healthz"):
             return web.Response(text="ok\n")
-        scheme, _, token = request.headers.get("Authorization", "").encode(errors="surrogateescape").partition(b" ")
-        if self._admits and not (scheme.lower() == b"bearer" and token.strip() and self._admits(token.strip())):
+        token = bearer_token(request.headers.get("Authorization", ""))
+        if self._admits and not (token and self._admits(token)):
             text = "Send `Authorization: Bearer` with this listener's token.\n"
             return web.Response(status=401, text=text, headers={"WWW-Authenticate": "Bearer"})
         client = web.WebSocketResponse(max_msg_size=_LARGEST_MESSAGE, compress=False, timeout=_CLOSE_SECONDS)
@@ -121,8 +122,3 @@ async def _pass_out(reader: asyncio.StreamReader, client: web.WebSocketResponse,
                     async with sending:
                         await client.send_frame(frame, WSMsgType.TEXT)
             pending.append(rest)
-
-
-def _is_own_fault(record: logging.LogRecord) -> bool:
-    """A request that cannot be parsed gets its 400. aiohttp would also log its text, which may hold a token."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -9,11 +9,14 @@ const digest = async (text) => hex(await crypto.subtle.digest("SHA-256", bytes(t
 
 let token = recall("token");
 
-/** Only a new link helps. */
+/** On the address of `daemon run --listen` there are no links. The user gives its token, which every node knows. */
+export const isRemote = "remote" in document.body.dataset;
+
+/** Only a new link helps, or another token. */
 export class LockedOut extends Error {}
 
-function post(path, body) {
-  const headers = { "Content-Type": "application/json" };
+function post(path, body, more = {}) {
+  const headers = { "Content-Type": "application/json", ...more };
   const signal = AbortSignal.timeout(PATIENCE_MS);
   return fetch(path, { method: "POST", headers, body: JSON.stringify(body), credentials: "omit", signal });
 }
@@ -21,7 +24,7 @@ function post(path, body) {
 /** Spends the code in the address, if there is one. Returns whether this tab now has a token that it had not. */
 export async function spendCode() {
   const code = /^#code=([\w-]+)/.exec(location.hash)?.[1];
-  if (!code) return false;
+  if (!code || isRemote) return false;
   history.replaceState(null, "", "/#/");
   const response = await post("/page/token", { code }).catch(() => null);
   if (!response?.ok) {
@@ -34,8 +37,27 @@ export async function spendCode() {
   return true;
 }
 
+/** In base64url, since the name of a WebSocket's protocol takes few signs. */
+export function useToken(typed) {
+  const encoded = btoa(String.fromCharCode(...bytes(typed.trim())));
+  token = encoded.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+}
+
+/** A WebSocket that is refused does not say why, so this asks first. The certificate vouches for the server. */
+async function checkedToken() {
+  if (!isSecureContext) throw new LockedOut("This page needs https.");
+  if (!token) throw new LockedOut("This daemon needs its token.");
+  const response = await post("/page/check", {}, { "Moorage-Token": token });
+  if (response.status === 401) throw new LockedOut("That token is wrong, or has expired.");
+  if (response.status === 403) throw new LockedOut(await response.text());
+  if (!response.ok) throw new Error("The daemon is not ready.");
+  keep("token", token);
+  return token;
+}
+
 /** The token, once the server has shown that it knows it. Anybody can take the port of a daemon that has stopped. */
 export async function tokenForProvenDaemon() {
+  if (isRemote) return checkedToken();
   if (!token) throw new LockedOut("This tab has no link to the daemon.");
   const secret = await digest(token);
   const nonce = crypto.randomUUID();

@@ -47,7 +47,8 @@ class Gateway extends EventTarget {
       else this.#lose();
       return;
     }
-    const socket = new WebSocket(`ws://${location.host}/gateway`, ["moorage-v1", `moorage-token.${token}`]);
+    const scheme = location.protocol === "https:" ? "wss" : "ws";
+    const socket = new WebSocket(`${scheme}://${location.host}/gateway`, ["moorage-v1", `moorage-token.${token}`]);
     this.#socket = socket;
     this.#isLeaving = false;
     // Some browsers close the socket before a reload, which is no reason to hide the token.

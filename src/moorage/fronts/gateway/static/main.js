@@ -1,6 +1,6 @@
 // The start of the page, its routes and its keys.
 
-import { hideToken, spendCode } from "./access.js";
+import { hideToken, isRemote, spendCode, useToken } from "./access.js";
 import { byId, fill, h } from "./dom.js";
 import { gateway } from "./gateway.js";
 import { keep, recall } from "./kept.js";
@@ -35,10 +35,21 @@ function lock(reason) {
   byId("link").textContent = "";
   document.body.dataset.view = "locked";
   document.title = "moorage";
-  fill(
-    byId("main"),
-    h("div.locked", { role: "alert" }, h("h1", reason), h("p", "Run ", h("code", "moorage web"), " for a new link.")),
-  );
+  const wayIn = isRemote ? isSecureContext && tokenForm() : h("p", "Run ", h("code", "moorage web"), " for a new link.");
+  fill(byId("main"), h("div.locked", { role: "alert" }, h("h1", reason), wayIn));
+  focusOn(".locked input");
+}
+
+function tokenForm() {
+  const field = h("input", { type: "password", "aria-label": "Token", required: true, maxlength: 4096 });
+  function onsubmit(event) {
+    event.preventDefault();
+    useToken(field.value);
+    isLocked = false;
+    route();
+    gateway.connect();
+  }
+  return h("form", { onsubmit }, field, h("button", "Connect"));
 }
 
 const LETTERS = {
@@ -87,7 +98,9 @@ async function arrive() {
 }
 
 gateway.on("open", () => (byId("link").textContent = ""));
-gateway.on("lost", () => (byId("link").textContent = "Reconnecting to the daemon. If this lasts, run `moorage web`."));
+gateway.on("lost", () => {
+  byId("link").textContent = `Reconnecting to the daemon.${isRemote ? "" : " If this lasts, run `moorage web`."}`;
+});
 gateway.on("locked", lock);
 keepSampling();
 byId("show-keys").addEventListener("click", LETTERS["?"]);
