@@ -47,7 +47,7 @@ def test_every_example_is_a_valid_command_line(monkeypatch):
         ("status", "Did you mean 'daemon status'?"),
         ("'fix the build'", "To give a prompt, use `moorage exec`"),
         ("mcp lst", "Did you mean 'list'?\nSee `moorage mcp --help`."),
-        ("daemon xyz", "The choices are: start, stop, status, run."),
+        ("daemon xyz", "The choices are: start, stop, status, run, drain."),
         ("exec -s readonly hi", "Did you mean 'read-only'?"),
         ("mcp list --jsno=secret", "arguments: --jsno. Did you mean '--json'?\nSee `moorage mcp list --help`."),
         ("help mcp ad", "Did you mean 'add'?"),
