@@ -81,6 +81,7 @@ class Hub(McpClient):
 
 class Acp(User):
     front = "acp"
+    editors_servers = ()
 
     def connect(self, site):
         return Link.to_process(site.start("acp", "-c", f"model_provider={self.provider()}"), self.hear, JSON_RPC)
@@ -112,7 +113,7 @@ class Acp(User):
         self._open = None
 
     def converse(self, site):
-        link, chat, place = self.link, self.chat, {"cwd": str(site.workspace), "mcpServers": []}
+        link, chat, place = self.link, self.chat, {"cwd": str(site.workspace), "mcpServers": self.editors_servers}
         link.forget()
         if chat.thread is None:
             self.opened(link.call("session/new", **place)["sessionId"])

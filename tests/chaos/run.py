@@ -47,16 +47,21 @@ class Run:
         self._seconds = time.monotonic() - began
 
     def figures(self):
+        faults = {
+            "disk": self._disk,
+            "kills": dict(self._kills.most_common()),
+            "other faults": dict(Counter(self._other_faults).most_common()),
+            "errors that name the store": sum("threads.db" in error for error in self.evidence.errors),
+        }
+        return self._work_done() | faults
+
+    def _work_done(self):
         evidence = self.evidence
         kinds = Counter(event["type"] for events in evidence.logs.values() for event in events)
         ends = (each for events in evidence.logs.values() for each in events if each["type"] == "turn_ended")
         return {
             "seed": self._seed,
             "seconds": round(self._seconds),
-            "disk": self._disk,
-            "kills": dict(self._kills.most_common()),
-            "other faults": dict(Counter(self._other_faults).most_common()),
-            "errors that name the store": sum("threads.db" in error for error in evidence.errors),
             "threads": len(evidence.logs),
             "turns": dict(Counter(end["outcome"] for end in ends).most_common()),
             "acknowledged inputs": dict(Counter(front for front, _ in evidence.acknowledged).most_common()),

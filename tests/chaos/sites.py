@@ -18,20 +18,20 @@ from chaos import disk
 
 _ROLES = {"daemon": "moorage.daemon.main", "keeper": "moorage.process.keeper", "relay": "moorage.cli.relay"}
 _ROLES |= {"server": "witness_server.py", "listener": "--listen", "exec": " exec "}
-_SERVER = str(Path(__file__).with_name("witness_server.py"))
+SERVER = str(Path(__file__).with_name("witness_server.py"))
 
 
 class Site:
     command = MOORAGE
 
-    def __init__(self, root, workspace, witness, model_url):
+    def __init__(self, root, workspace, witness, model_url, **more_settings):
         self.root, self.home, self.workspace = root, root / "home", workspace
         self.home.mkdir(parents=True)
         self.disk = disk.under(self)
         self.env = {"PATH": os.environ["PATH"], "HOME": str(root), "MOORAGE_HOME": str(self.home), "LANG": "C.UTF-8"}
         self._stderr = (root / "stderr").open("ab")
         self._listener, self._starting = None, threading.Lock()
-        server = {"command": sys.executable, "args": ["-IS", _SERVER, str(witness)]}
+        server = {"command": sys.executable, "args": ["-IS", SERVER, str(witness)]}
         settings = {
             "model": "scripted",
             "model_provider": f"fake-{APIS[0]}",
@@ -40,6 +40,7 @@ class Site:
             "sandbox_workspace_write": {"exclude_slash_tmp": True},
             "model_providers": {f"fake-{api}": {"base_url": model_url, "wire_api": api} for api in APIS},
             "mcp_servers": {"notes": server, "shared": server | {"args": [*server["args"], "stateless"]}},
+            **more_settings,
         }
         (self.home / "config.toml").write_text("".join(f"{key} = {toml(it)}\n" for key, it in settings.items()))
 

@@ -39,7 +39,7 @@ class User(threading.Thread):
     def run(self):
         while not self.over.is_set():
             try:
-                self._visit(self.random.choice(self._sites))
+                self._visit(self.next_site())
             except GoneError:
                 pass
             except RefusedError as error:
@@ -56,7 +56,7 @@ class User(threading.Thread):
         with self.connect(site) as self.link:
             self.look_anew()
             self.greet()
-            while not self.over.is_set():
+            while self.is_staying():
                 if self.chat.inputs_left <= 0:
                     self.next_chat()
                 try:
@@ -65,6 +65,13 @@ class User(threading.Thread):
                     self.evidence.errors.append(str(error))
                     self.refused()
                 self.over.wait(self.random.uniform(0, self.pause))
+
+    def next_site(self):
+        return self.random.choice(self._sites)
+
+    def is_staying(self):
+        """Asked before each input."""
+        return not self.over.is_set()
 
     def next_chat(self):
         self.chat = Chat(self.random)

@@ -11,6 +11,7 @@ TOOLS = (("notes", "note"), ("notes", "recall"), ("notes", "ask"), ("shared", "e
 WITNESS = "witness"
 _APIS = {"responses": "responses", "completions": "chat", "messages": "anthropic"}
 _ROOM = "ulimit -S -f unlimited"  # a limit that stands in for a full disk is meant for the daemon only
+_GUESTS = count(1)
 _FLOOD = "; yes | head -c 3000000"
 _STRAY = "; (trap '' TERM; sleep 3600 >/dev/null 2>&1 &)"
 
@@ -24,6 +25,10 @@ class Chat:
         self.thread = None
         self.inputs_left = random.randint(2, 9)
         self._inputs = count(1)
+
+    def join(self, thread, nonce):
+        """Makes it a guest's part in another's chat, with numbers of its own for its inputs."""
+        self.thread, self.nonce, self._inputs = thread, nonce, count(100 * next(_GUESTS))
 
     def next_input(self):
         self.inputs_left -= 1

@@ -51,6 +51,9 @@ class Postgres:
         """`immediate` is a crash."""
         self._run("pg_ctl", "stop", "-D", "data", "-w", "-m", mode)
 
+    def dump(self, url):
+        return self._run("pg_dump", "--no-password", url)
+
     def close(self):
         if (self.directory / "data" / "postmaster.pid").exists():
             self.stop("immediate")
@@ -60,6 +63,7 @@ class Postgres:
         command, env = [PROGRAMS / program, *arguments], {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
         done = subprocess.run(command, cwd=self.directory, env=env, capture_output=True, timeout=120, **self._user)
         assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()
 
 
 def query(url, statement, *values):

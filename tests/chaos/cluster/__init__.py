@@ -1,0 +1,1 @@
+"""The fault run of a cluster: three nodes on a real Postgres."""
