@@ -138,7 +138,7 @@ def test_a_frozen_nodes_command_is_ended_and_it_writes_nothing_when_it_wakes(clu
 
 def test_a_quick_restart_of_postgres_goes_unnoticed_and_a_long_one_stops_the_turn(cluster, postgres):
     steady, hasty = cluster.node("a", 40), cluster.node("b", SHORT)
-    here, there = steady.app(), hasty.app()
+    here, there, viewer = steady.app(), hasty.app(), Viewer(hasty)
     kept, lost = here.thread(), there.thread(**TRUSTED)
     going_on, stopped = here.begin_turn(kept, say("whole", hold="one")), there.begin_turn(lost, SLEEPER)
     there.call("thread/resume", threadId=kept)
@@ -149,6 +149,7 @@ def test_a_quick_restart_of_postgres_goes_unnoticed_and_a_long_one_stops_the_tur
         until(lambda: not is_alive(pid))
         with pytest.raises(RefusedError, match="cannot be reached") as refusal:
             there.call("thread/list")
+        assert viewer.refusal("session.list")["reason"] == "storage_unavailable"
     finally:
         postgres.start()
     assert here.end_of(going_on)["status"] == there.end_of(going_on)["status"] == "completed"
@@ -183,6 +184,21 @@ def test_draining_hands_a_thread_over_between_turns(cluster):
         assert viewer.event("message.complete", admission_id=each)["payload"]["outcome"] == "completed"
     fresh = viewer.create("two")
     assert viewer.run(fresh, say("3"))["text"] == "3" and {cluster.owner(thread), cluster.owner(fresh)} == {"b"}
+
+
+def test_a_node_that_stops_tells_its_clients_of_a_turn_that_goes_on_elsewhere(cluster):
+    a, b = cluster.node("a"), cluster.node("b")
+    here, there = a.app(), b.app()
+    thread = here.thread()
+    there.call("thread/resume", threadId=thread)
+    turn = there.begin_turn(thread, say("whole", hold="one"))
+    there.take("item/agentMessage/delta")
+    b.run("daemon", "stop")
+    assert "goes on, on another node" in there.take("warning")["params"]["message"]
+    there.take("thread/closed", threadId=thread)
+    there.call("thread/resume", threadId=thread)
+    cluster.model.release("one")
+    assert there.end_of(turn)["status"] == "completed"
 
 
 def test_a_thread_whose_workspace_no_node_has_is_readable_and_says_why_it_cannot_run(cluster):

@@ -144,7 +144,7 @@ class Subscription:
 
 def _reason(error: MoorageError) -> str:
     reasons = {NotFoundError: "not_found", OwnedElsewhereError: "permission_denied", StoreError: "storage_unavailable"}
-    return reasons.get(type(error), "invalid_params")
+    return next((reason for kind, reason in reasons.items() if isinstance(error, kind)), "invalid_params")
 
 
 def _refusal(reason: str, detail: str, facts: Mapping[str, int] | None = None) -> RpcError:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.05
 _SPARE_SECONDS = 10
+_GOES_ON = "Node {} is stopping. The turn goes on, on another node. Resume the thread to follow it again."
 
 
 class ClusterHost(Host):
@@ -106,6 +107,10 @@ class ClusterHost(Host):
     async def close(self) -> None:
         self.lease.is_draining = True
         await self._survey.tasks.close()
+        for thread in self.shared_threads():
+            if thread.state.active and not thread.is_owner:  # or a client would wait here for the end of that turn
+                thread.tell(e.Notice(_GOES_ON.format(self.lease.name)))
+                self._tell(thread, "not_loaded")
         await super().close()
         await self._peers.close()
 
