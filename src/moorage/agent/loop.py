@@ -10,7 +10,7 @@ from moorage.agent.calls import run_calls
 from moorage.agent.compact import MOST_ATTEMPTS, compact
 from moorage.agent.streaming import Stream
 from moorage.agent.transcript import Transcript
-from moorage.domain.commands import ReportUsage, TakeInput
+from moorage.domain.commands import TakeInput
 from moorage.domain.errors import ContextOverflowError
 from moorage.domain.events import CutOff, Notice
 from moorage.providers.base import ModelRequest, Note, Provider, Reply, Retry
@@ -43,8 +43,6 @@ async def run_turn(agent: Agent) -> None:
         if agent.compact_at_tokens and transcript.state.context_tokens >= agent.compact_at_tokens:
             await _compact(agent, 0)
         reply = await _step(agent)
-        if reply.usage:
-            await transcript.submit(ReportUsage(turn_id, reply.usage, agent.window))
         if reply.cut_off:
             is_for_length = any(word in reply.cut_off.partition(":")[0] for word in ("length", "tokens", "window"))
             transcript.publish(CutOff(f"The model's reply was cut off ({reply.cut_off}).", turn_id, is_for_length))
@@ -82,7 +80,7 @@ async def _step(agent: Agent) -> Reply:
             await _compact(agent, attempts)
             attempts += 1
         else:
-            await stream.finish(reply.said)
+            await stream.finish(reply, agent.window)
             return reply
 
 

@@ -1,7 +1,6 @@
 """Showing a reply as it streams, without repeating anything when it is retried."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from moorage.domain.commands import BeginItem, FinishItems
 from moorage.domain.events import Delta, Retrying
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Item, Reasoning, cut_short
-from moorage.providers.base import Piece, Retry
+from moorage.providers.base import Piece, Reply, Retry
 
 Key = tuple[str, int]
 
@@ -68,18 +67,18 @@ class Stream:
         if text := self._open[key].news(text):
             self._transcript.publish(Delta(self._turn_id, self._open[key].item.id, news.kind, text))
 
-    async def finish(self, said: Sequence[AgentMessage | Reasoning]) -> None:
+    async def finish(self, reply: Reply, window: int | None) -> None:
         """Commits the reply's items. One that the reply streamed but left out keeps what was streamed."""
         await self._drop_earlier()
         counts = Counter[str]()
         items: list[Item] = []
-        for item in said:
+        for item in reply.said:
             kind = "message" if isinstance(item, AgentMessage) else "reasoning"
             opened = self._open.pop((kind, counts[kind]), None)
             counts[kind] += 1
             items.append(replace(item, id=opened.item.id) if opened else item)
         unnamed = [cut_short(each.item, each.this_attempt()) for each in self._open.values()]
-        await self._transcript.submit(FinishItems(self._turn_id, unnamed + items))
+        await self._transcript.submit(FinishItems(self._turn_id, unnamed + items, reply.usage, window))
 
     async def discard(self) -> None:
         self._earlier, self._open = self._open | self._earlier, {}

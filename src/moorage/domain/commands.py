@@ -114,6 +114,9 @@ class FinishItems(Struct, frozen=True, tag=True):
 
     turn_id: str
     items: Sequence[Item]
+    usage: e.Usage | None = None
+    """Of the reply that they come from. It shares their commit, since a turn waits for each."""
+    window: int | None = None
 
 
 class ReportUsage(Struct, frozen=True, tag=True):
@@ -232,7 +235,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return [_begin(state, command.turn_id, command.item)]
         case FinishItems():
             expect_active(state, command.turn_id)
-            return _finish_all(state, command.turn_id, command.items)
+            usage = command.usage and ReportUsage(command.turn_id, command.usage, command.window)
+            return _finish_all(state, command.turn_id, command.items) + (decide(state, usage) if usage else [])
         case ReportUsage():
             expect_active(state, command.turn_id)
             return [e.UsageReported(command.turn_id, command.usage, state.usage + command.usage, command.window)]
