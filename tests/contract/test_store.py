@@ -1,4 +1,4 @@
-"""What every store must do."""
+"""What every store must do. tests/interop/test_postgres_contract.py runs the same cases on Postgres."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -10,15 +10,33 @@ from moorage.domain import events as e
 from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold, summarise
-from moorage.store.base import Query
+from moorage.store.base import Deletion, Query
 from moorage.store.sqlite import SqliteStore
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
 FIRST = e.Record(1, 5, e.ThreadCreated(SETTINGS, "exec"))
+AWKWARD = [
+    "a",
+    "A",
+    "a b",
+    "a!",
+    "a!20",
+    "a?",
+    "a\0",
+    "a\0b",
+    "a%",
+    "a_",
+    "a~",
+    "aé",
+    "a\uffff",
+    "a🦀",
+    "'\"\\",
+    "{1,2}",
+]
 
 
-def summary(thread_id):
-    return summarise(fold(thread_id, [FIRST]))
+def summary(thread_id, **changes):
+    return replace(summarise(fold(thread_id, [FIRST])), **changes)
 
 
 def turn(seq):
@@ -67,12 +85,11 @@ def test_a_write_that_fails_leaves_nothing_and_spoils_no_other(with_two_stores):
     with_two_stores(scenario)
 
 
-def test_processes_share_the_secret_and_the_catalogs(with_two_stores):
+def test_processes_on_sqlite_share_the_catalogs(with_two_stores):
     async def scenario(one, other):
         await one.save_catalog("key", b"old")
         await one.save_catalog("key", b"new")
         assert (await other.load_catalog("key"), await other.load_catalog("none")) == (b"new", None)
-        assert one.secret == other.secret
 
     with_two_stores(scenario)
 
@@ -81,7 +98,7 @@ def test_processes_share_the_secret_and_the_catalogs(with_two_stores):
 def test_pages_are_whole_whether_matches_are_common_or_rare(with_two_stores, monkeypatch, ascending):
     monkeypatch.setattr("moorage.store.sqlite_listing._NEAR", 4)
     stored = [
-        replace(summary(f"t{n:02}"), has_turns=True, updated_ms=n // 3, cwd=f"/{n % 9}", preview="Straße" * (n % 2))
+        summary(f"t{n:02}", has_turns=True, updated_ms=n // 3, cwd=f"/{n % 9}", preview="Straße" * (n % 2))
         for n in range(40)
     ]
 
@@ -107,5 +124,117 @@ def test_a_checkpoint_is_for_one_version_and_goes_with_its_thread(with_two_store
         await one.delete("a", None)
         await one.save_checkpoint("a", "1", b"late")
         assert await other.load_checkpoint("a", "1") is None
+
+    with_two_stores(scenario)
+
+
+def test_processes_share_the_secret(with_two_stores):
+    async def scenario(one, other):
+        assert one.secret == other.secret and len(one.secret) == 32
+
+    with_two_stores(scenario)
+
+
+def test_any_text_is_an_id_of_its_own_in_every_method(with_two_stores):
+    async def scenario(one, other):
+        for text in AWKWARD:
+            assert not await other.is_owned(text) and not await other.has_forks(text) and not await other.read(text)
+            assert await other.deletion(text) is None and await other.load_checkpoint(text, "1") is None
+            with pytest.raises(NotFoundError):
+                await other.claim(text)
+            epoch = await one.create(summary(text), [FIRST])
+            with pytest.raises(StoreError):
+                await other.create(summary(text), [FIRST])
+            named = e.Record(2, -1, e.ThreadNamed(text))
+            await one.append(epoch, summary(text, waiting=2, forked_from=text), [named])
+            await one.save_checkpoint(text, "1", text.encode())
+            assert await other.read(text) == [FIRST, named] and await other.load_checkpoint(text, "1") == text.encode()
+            assert await other.is_owned(text) and await other.has_forks(text)
+            assert await other.with_waiting_input() == [text]
+            await one.release(text, epoch)
+            assert not await other.is_owned(text) and await other.claim(text) > epoch
+            await other.delete(text, receipt := e.Mutated(text, "digest", "delete", 1, 2, {text: text}))
+            assert await one.deletion(text) == Deletion(receipt) and not await one.read(text)
+
+    with_two_stores(scenario)
+
+
+def test_reading_gives_the_part_that_is_asked_for(with_two_stores):
+    records = [FIRST, *(e.Record(n, 2**50 + n, e.ThreadNamed("🦀\0" * (50_000 if n == 3 else n))) for n in range(2, 9))]
+
+    async def scenario(one, other):
+        await one.append(await one.create(summary("a"), records[:4]), summary("a"), records[4:])
+        for after, limit in ((0, None), (0, 1), (2, 3), (7, 5), (8, None), (99, 1)):
+            assert await other.read("a", after, limit) == records[after:][:limit]
+
+    with_two_stores(scenario)
+
+
+def test_a_deletion_is_remembered_and_the_thread_counts_for_nothing(with_two_stores):
+    async def scenario(one, other):
+        epoch = await one.create(kept := summary("a", has_turns=True, waiting=1, forked_from="p"), [FIRST])
+        await one.create(summary("archived", waiting=1, is_archived=True), [FIRST])
+        assert await other.with_waiting_input() == ["a"]
+        await one.delete("a", None)
+        with pytest.raises(OwnedElsewhereError):
+            await one.append(epoch, kept, turn(2))
+        await one.release("a", epoch)
+        assert await other.deletion("a") == Deletion(None)
+        assert not await other.with_waiting_input() and not await other.has_forks("p") and not await other.is_owned("a")
+        assert not await other.list_threads(Query(limit=9))
+
+    with_two_stores(scenario)
+
+
+def test_every_field_of_a_query_selects_what_it_says(with_two_stores):
+    stored = [
+        summary(
+            text,
+            cwd=f"/{text}",
+            provider=AWKWARD[n - 1],
+            source=AWKWARD[n - 2],
+            preview=["Straße", "ΟΔΟΣ", "x\0𐐀", "100%_"][n % 4],
+            name={1: text, 3: ""}.get(n % 5),
+            has_turns=n % 3 > 0,
+            is_archived=n % 7 == 6,
+            created_ms=n // 12,
+            updated_ms=2**41 - n // 3,
+        )
+        for n, text in enumerate(AWKWARD)
+    ]
+    filters = [{}, {"archived": True}, {"ids": []}, {"empty_ids": []}, {"limit": 3}, {"ids": AWKWARD, "search": "ss"}]
+    filters += [{"search": text} for text in ("STRASSE", "οδοσ", "\0", "\0𐐨", "%", "_", "a\0b", "absent")]
+    for text in AWKWARD:
+        filters += [{name: [text, "none"]} for name in ("ids", "excluded_ids", "empty_ids", "providers", "sources")]
+        filters += [{"cwds": [f"/{text}"]}, {"after": (0, text)}, {"after": (0, text), "is_inclusive": True}]
+
+    def expected(query):
+        def place(each):
+            return getattr(each, f"{query.order}_ms"), each.id
+
+        def matches(each):
+            is_shown = query.empty_ids is not None and (each.name is not None or each.id in query.empty_ids)
+            lists = ((each.cwd, query.cwds), (each.provider, query.providers), (each.source, query.sources))
+            if query.after and place(each) != query.after and (place(each) > query.after) != query.ascending:
+                return False
+            return (
+                (place(each) != query.after or query.is_inclusive)
+                and (each.has_turns or is_shown)
+                and each.is_archived == query.archived
+                and (query.ids is None or each.id in query.ids)
+                and each.id not in query.excluded_ids
+                and all(value in allowed for value, allowed in lists if allowed)
+                and query.search.casefold() in f"{each.name or ''}\n{each.preview}".casefold()
+            )
+
+        return sorted(filter(matches, stored), key=place, reverse=not query.ascending)[: query.limit]
+
+    async def scenario(one, other):
+        for each in stored:
+            await one.append(await one.create(summary(each.id), [FIRST]), each, turn(2))
+        for chosen in filters:
+            for order, ascending in (("created", False), ("created", True), ("updated", False)):
+                query = Query(**{"limit": 50, "order": order, "ascending": ascending, **chosen})
+                assert await other.list_threads(query) == expected(query), query
 
     with_two_stores(scenario)

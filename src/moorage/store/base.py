@@ -59,6 +59,8 @@ class Log(Protocol):
 class Store(Log, Protocol):
     secret: bytes
     """Keys the digests that stand for requests and an editor's servers, which are never stored."""
+    node_name: str | None
+    """What this process is called in a cluster. None outside one."""
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
         """Stores a new thread, owned by this process. Returns the owner's epoch."""

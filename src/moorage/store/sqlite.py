@@ -37,6 +37,8 @@ _UPDATE = (
 
 
 class SqliteStore:
+    node_name: str | None = None
+
     def __init__(self, home: Path, run_directory: Path) -> None:
         self._path = path = home / FILE_NAME
         inspect(path)

@@ -1,6 +1,7 @@
 """Finding a page of threads in SQLite."""
 
 import sqlite3
+from collections.abc import Sequence
 from typing import Any
 
 from moorage.store.base import FIELDS, Query
@@ -45,17 +46,24 @@ def _order(query: Query) -> str:
 
 
 def _filters(query: Query) -> tuple[str, list[str]]:
-    among = "IN (SELECT value FROM json_each(?))"
-    conditions: list[tuple[str, object]] = [(f"id NOT {among}", query.excluded_ids)] if query.excluded_ids else []
+    values: list[str] = []
+
+    def among(column: str, texts: Sequence[str]) -> str:
+        if any("\0" in each for each in texts):  # at which SQLite's JSON would cut it short
+            column, texts = f"hex({column})", [each.encode().hex().upper() for each in texts]
+        values.append(encode(texts).decode())
+        return f"{column} IN (SELECT value FROM json_each(?))"
+
+    clauses = [f"NOT {among('id', query.excluded_ids)}"] if query.excluded_ids else []
     for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
         if allowed:
-            conditions.append((f"{name} {among}", allowed))
+            clauses.append(among(name, allowed))
     if query.ids is not None:
-        conditions.append((f"id {among}", query.ids))
-    if query.empty_ids is not None:
-        conditions.append((f"(has_turns OR name IS NOT NULL OR id {among})", query.empty_ids))
-    clauses = [clause for clause, _ in conditions] + ["has_turns"] * (query.empty_ids is None)
-    values = [encode(value).decode() for _, value in conditions]
+        clauses.append(among("id", query.ids))
+    if query.empty_ids is None:
+        clauses.append("has_turns")
+    else:
+        clauses.append(f"(has_turns OR name IS NOT NULL OR {among('id', query.empty_ids)})")
     if query.search:
         clauses.append("instr(searchable, ?)")
         values.append(query.search.casefold())

@@ -41,10 +41,12 @@ class Database:
     async def connect(self, **settings: str) -> Connection:
         """One that the caller keeps. Raises StoreError."""
         try:
+            if _is_misread(self._url):
+                raise ValueError
             return await asyncpg.connect(
                 self._url, timeout=CONNECT_SECONDS, server_settings={"application_name": "moorage", **settings}
             )
-        except ValueError:  # its message may quote the password
+        except (ValueError, OverflowError, IndexError):  # its message may quote the password
             raise StoreError(
                 "The store's URL cannot be used. Write it as postgresql://USER@HOST:PORT/DATABASE, "
                 "with %XX for special characters, and check its parameters."
@@ -77,7 +79,10 @@ class Database:
                 f"The thread store {self.label} cannot be reached: {cause}. Check that Postgres runs there, then retry."
             )
         fixes = {
-            "28": "Check the user and the password.",
+            "28": "Check the user, and the password in the URL or in ~/.pgpass.",
+            "3F": "Create the schema that the search_path names.",
+            "22P05": "Choose a node_name that the database's encoding can hold.",
+            "23505": "Another writer came first. Retry.",
             "3D": "Create that database, or name another.",
             "42501": "Let this user create and use tables there.",
         }
@@ -87,6 +92,14 @@ class Database:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
+
+
+def _is_misread(url: str) -> bool:
+    """With a bare / or @ in its password, a part of that would be taken for a host or a database, and be shown."""
+    place = url.partition("://")[2].partition("?")[0]
+    authority, _, path = place.partition("/")
+    is_cut = "@" in url and "@" not in place and ":" in authority and not path and "=" not in url.rpartition("@")[0]
+    return is_cut or authority.count("@") > 1 or "@" in path or "#" in place or "password=" in path
 
 
 def label_of(url: str) -> str:

@@ -1,5 +1,6 @@
 """Threads as rows of moorage_threads, and the query for a page of them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,12 +23,16 @@ SUMMARY_COLUMNS = (
     "is_archived",
     "has_waiting",
 )
+_NEAR = 2000
+_UNFIT = re.compile(r'[^"-}]')
+_ESCAPE = re.compile(r"[!~]([0-9a-f]{2})")
 
 
 def summary_values(summary: Summary) -> tuple[Any, ...]:
     texts = (summary.cwd, summary.provider, summary.source, searchable(summary.name, summary.preview))
     flags = (summary.has_turns, summary.name is not None, summary.is_archived, bool(summary.waiting))
-    return (encode(summary), *map(_bytes, texts), summary.forked_from, summary.created_ms, summary.updated_ms, *flags)
+    parent = summary.forked_from and key(summary.forked_from)
+    return (encode(summary), *map(_bytes, texts), parent, summary.created_ms, summary.updated_ms, *flags)
 
 
 def event_columns(records: Sequence[Record]) -> tuple[list[int], list[int], list[bytes]]:
@@ -41,11 +46,24 @@ def leaves_a_turn_open(records: Sequence[Record]) -> bool | None:
 
 
 def key(thread_id: str) -> str:
-    """A client may ask for any text, which then names no thread."""
-    return thread_id.encode("ascii", "replace").replace(b"\0", b"?").decode()
+    """Any text as ASCII with no NUL, in the same order. A UUID stays as it is."""
+    if not _UNFIT.search(thread_id):
+        return thread_id
+    raw = thread_id.encode(errors="surrogatepass").decode("latin-1")
+    return _UNFIT.sub(lambda found: f"{'!' if found[0] <= '!' else '~'}{ord(found[0]):02x}", raw)
 
 
-def select(query: Query) -> tuple[str, list[Any]]:
+def id_of(stored: str) -> str:
+    if not _ESCAPE.search(stored):
+        return stored
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), stored).encode("latin-1").decode(errors="surrogatepass")
+
+
+def select(query: Query, *, is_near: bool) -> tuple[str, list[Any]]:
+    """Near, it looks only at the next few threads of the index, and so may give too few. Else it reads the table.
+
+    Postgres cannot tell how rare the matches are, and all of the index takes several times as long as the table.
+    """
     values: list[Any] = []
 
     def value(given: object) -> str:
@@ -53,13 +71,12 @@ def select(query: Query) -> tuple[str, list[Any]]:
         return f"${len(values)}"
 
     def among(ids: Sequence[str]) -> str:
-        return f"id = ANY({value([key(each) for each in ids])})"
+        """A subquery is hashed even in a generic plan, where ANY would search the array for every row."""
+        return f"id IN (SELECT unnest({value([key(each) for each in ids])}::text[]))"
 
     column, direction = f"{query.order}_ms", "ASC" if query.ascending else "DESC"
-    conditions = [
-        "is_archived" if query.archived else "NOT is_archived",
-        "has_turns" if query.empty_ids is None else f"(has_turns OR is_named OR {among(query.empty_ids)})",
-    ]
+    place = "is_archived" if query.archived else "NOT is_archived"
+    conditions = ["has_turns" if query.empty_ids is None else f"(has_turns OR is_named OR {among(query.empty_ids)})"]
     for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
         if allowed:
             conditions.append(f"{name} = ANY({value([_bytes(each) for each in allowed])})")
@@ -71,9 +88,13 @@ def select(query: Query) -> tuple[str, list[Any]]:
         conditions.append(f"position({value(_bytes(query.search.casefold()))} IN searchable) > 0")
     if query.after:
         beyond = f"{'>' if query.ascending else '<'}{'=' * query.is_inclusive}"
-        conditions.append(f"({column}, id) {beyond} ({value(query.after[0])}, {value(key(query.after[1]))})")
-    order = f"ORDER BY {column} {direction}, id {direction} LIMIT {value(query.limit)}"
-    return f"SELECT summary FROM moorage_threads WHERE {' AND '.join(conditions)} {order}", values
+        place += f" AND ({column}, id) {beyond} ({value(query.after[0])}, {value(key(query.after[1]))})"
+    filters, order, limit = " AND ".join(conditions), f"{direction}, id {direction}", value(query.limit)
+    if is_near:
+        near = f"SELECT * FROM moorage_threads WHERE {place} ORDER BY {column} {order} LIMIT {_NEAR}"
+        return f"SELECT summary FROM ({near}) near WHERE {filters} ORDER BY {column} {order} LIMIT {limit}", values
+    by_no_index = f"ORDER BY {column} + 0 {order} LIMIT {limit}"
+    return f"SELECT summary FROM moorage_threads WHERE {place} AND {filters} {by_no_index}", values
 
 
 def _bytes(text: str) -> bytes:

@@ -56,28 +56,37 @@ MIGRATIONS = (
         version text NOT NULL,
         body bytea NOT NULL
     );
-    CREATE TABLE moorage_deletions (thread text PRIMARY KEY, deleted_ms bigint NOT NULL, receipt bytea NOT NULL);
+    CREATE TABLE moorage_deletions (
+        thread text COLLATE "C" PRIMARY KEY,
+        deleted_ms bigint NOT NULL,
+        receipt bytea NOT NULL
+    );
     CREATE INDEX ON moorage_deletions (deleted_ms)
     """,
 )
 VERSION = len(MIGRATIONS)
 _LOCK = int.from_bytes(b"moorage")
 _MIGRATION_SECONDS = 600
+_EXISTS = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'moorage_meta')"
+"""A look-up by name could find another schema's store, and its cache can be stale after the wait for the lock."""
 
 
-async def prepare(database: Database) -> bytes:
-    """Brings the database to the current version, and returns the store's secret."""
+async def prepare(database: Database) -> None:
+    """Brings the database to the current version."""
 
-    async def job(connection: Connection) -> bytes:
-        if await _version(connection, database.label) < VERSION:
+    async def job(connection: Connection) -> None:
+        if await version_of(connection, database.label) < VERSION:
             async with connection.transaction(isolation="read_committed"):
                 # Nodes that start together take turns, and one that freezes halfway loses its turn.
                 await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
                 await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
                 await _migrate(connection, database.label)
-        return bytes(await connection.fetchval("SELECT secret FROM moorage_meta"))
 
-    return await database.run(job, _MIGRATION_SECONDS)
+    await database.run(job, _MIGRATION_SECONDS)
+
+
+async def secret_of(connection: Connection) -> bytes:
+    return bytes(await connection.fetchval("SELECT secret FROM moorage_meta"))
 
 
 async def _migrate(connection: Connection, label: str) -> None:
@@ -86,13 +95,14 @@ async def _migrate(connection: Connection, label: str) -> None:
     )
     first_row = "INSERT INTO moorage_meta SELECT 0, $1 WHERE NOT EXISTS (SELECT FROM moorage_meta)"
     await connection.execute(first_row, os.urandom(32))
-    for migration in MIGRATIONS[await _version(connection, label) :]:
+    for migration in MIGRATIONS[await version_of(connection, label) :]:
         await connection.execute(migration)
     await connection.execute("UPDATE moorage_meta SET version = $1", VERSION)
 
 
-async def _version(connection: Connection, label: str) -> int:
-    exists = await connection.fetchval("SELECT to_regclass('moorage_meta') IS NOT NULL")
+async def version_of(connection: Connection, label: str) -> int:
+    """0 where there is no store. Raises StoreError if it is newer than this moorage."""
+    exists = await connection.fetchval(_EXISTS)
     version: int = (exists and await connection.fetchval("SELECT version FROM moorage_meta")) or 0
     if version > VERSION:
         raise StoreError(

@@ -20,7 +20,7 @@ from moorage.store.postgres import rows, schema
 from moorage.store.postgres.bus import Bus
 from moorage.store.postgres.database import Database, UnreachableError
 from moorage.store.postgres.lease import Lease
-from moorage.store.postgres.rows import SUMMARY_COLUMNS, key
+from moorage.store.postgres.rows import SUMMARY_COLUMNS, id_of, key
 from moorage.wire.codec import encode
 
 _STATEMENT_SECONDS = 60
@@ -85,13 +85,16 @@ class PostgresStore:
     def __init__(self, settings: NodeSettings, process: str) -> None:
         self._database = Database(settings.url)
         self.lease = Lease(settings, process)
+        self.node_name: str | None = settings.name
         self._tasks = Tasks()
 
     async def open(self, dead_processes: Sequence[str] = ()) -> None:
-        self.secret = await schema.prepare(self._database)
+        await schema.prepare(self._database)
+        await self.lease.take(dead_processes)
+        # Only now, since a copy may give its secret to a store that has neither threads nor nodes.
+        self.secret = await self._database.run(schema.secret_of, _STATEMENT_SECONDS)
         # Channels belong to a database, whose schemas may each hold a store.
         self.bus = Bus(self._database, self.lease, blake2b(self.secret, digest_size=10).hexdigest())
-        await self.lease.take(dead_processes)
         self._tasks.start(self.lease.keep())
         self._tasks.start(self.bus.run())
 
@@ -114,7 +117,9 @@ class PostgresStore:
 
     async def release(self, thread_id: str, epoch: int) -> None:
         if epoch:
-            await self._change("UPDATE moorage_threads SET owner = NULL WHERE id = $1 AND epoch = $2", thread_id, epoch)
+            await self._change(
+                "UPDATE moorage_threads SET owner = NULL WHERE id = $1 AND epoch = $2", key(thread_id), epoch
+            )
 
     async def is_owned(self, thread_id: str) -> bool:
         return any(each.owner for each in await self.places([thread_id]))
@@ -142,7 +147,7 @@ class PostgresStore:
             "INSERT INTO moorage_checkpoints SELECT id, $2, $3 FROM moorage_threads WHERE id = $1 AND owner = $4 "
             "ON CONFLICT (thread) DO UPDATE SET version = $2, body = $3"
         )
-        await self._attempt(statement, (thread_id, version, body, self.lease.held()), self.lease.seconds)
+        await self._attempt(statement, (key(thread_id), version, body, self.lease.held()), self.lease.seconds)
 
     async def load_checkpoint(self, thread_id: str, version: str) -> bytes | None:
         statement = "SELECT body FROM moorage_checkpoints WHERE thread = $1 AND version = $2"
@@ -153,16 +158,18 @@ class PostgresStore:
         return Deletion(msgspec.json.decode(found[0][0], type=Mutated | None)) if found else None
 
     async def with_waiting_input(self) -> list[str]:
-        return [
-            row[0] for row in await self._fetch("SELECT id FROM moorage_threads WHERE has_waiting AND NOT is_archived")
-        ]
+        found = await self._fetch("SELECT id FROM moorage_threads WHERE has_waiting AND NOT is_archived")
+        return [id_of(row[0]) for row in found]
 
     async def has_forks(self, thread_id: str) -> bool:
         return bool(await self._fetch("SELECT 1 FROM moorage_threads WHERE forked_from = $1 LIMIT 1", key(thread_id)))
 
     async def list_threads(self, query: Query) -> list[Summary]:
-        statement, values = rows.select(query)
-        return [_decode_summary(row[0]) for row in await self._fetch(statement, *values)]
+        for is_near in (True, False) if query.ids is None else (False,):
+            statement, values = rows.select(query, is_near=is_near)
+            if len(found := await self._fetch(statement, *values)) == query.limit:
+                break
+        return [_decode_summary(row[0]) for row in found]
 
     async def place(self, thread_id: str) -> Place:
         """Raises NotFoundError."""
@@ -191,10 +198,10 @@ class PostgresStore:
 
     async def _places(self, condition: str, *values: object) -> list[Place]:
         found = await self._fetch(_PLACES + condition, *values)
-        return [Place(thread_id, owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
+        return [Place(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
 
     async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
-        fence, events = (summary.id, self.lease.held(), epoch), rows.event_columns(records)
+        fence, events = (key(summary.id), self.lease.held(), epoch), rows.event_columns(records)
         values = (*fence, rows.leaves_a_turn_open(records), *events, *rows.summary_values(summary))
         try:
             found = await self._attempt(statement, values, self.lease.seconds)
