@@ -15,11 +15,13 @@ def add_options(command: str, parser: Parser, add_shared: Callable[[Parser], Non
             _add_hub_options(parser)
         case "rules":
             _add_rules_actions(parser, add_shared)
+        case "store":
+            _add_store_actions(parser, add_shared)
         case "acp":
             add("action", nargs="?", choices=("login",), help="run `moorage login` instead; editors add this word")
         case "web":
             add("--no-open", action="store_true", help="only print the link")
-        case "ps" | "doctor":
+        case "ps" | "doctor" | "nodes":
             add("--json", action="store_true", help="print JSON")
         case "login":
             add("provider", nargs="?", metavar="PROVIDER", help="such as openai; the default is the configured one")
@@ -84,6 +86,14 @@ def _add_hub_options(hub: Parser) -> None:
     add = hub.add_argument_group("for a command after --").add_argument
     add("--name", help="what to call it in `moorage ps` and in logs")
     add("--env", metavar="A,B", action="append", help="pass it only these variables and the standard ones")
+
+
+def _add_store_actions(store: Parser, add_shared: Callable[[Parser], None]) -> None:
+    text = "copy every thread of one store into another"
+    copy = store.add_actions(required=True).add_parser("copy", help=text, description=text)
+    copy.add_argument("source", metavar="FROM", help="a threads.db, a moorage home, a postgresql:// URL, or configured")
+    copy.add_argument("target", metavar="TO", help="likewise; its file or its tables are created if need be")
+    add_shared(copy)
 
 
 def _add_rules_actions(rules: Parser, add_shared: Callable[[Parser], None]) -> None:

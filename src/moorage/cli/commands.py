@@ -22,9 +22,11 @@ GROUPS = {
     },
     "set up and look after": {
         "login": "store a model provider's API key",
-        "doctor": "check the configuration, the model, the sandbox and each server",
+        "doctor": "check the settings, store, model, sandbox and each server",
         "rules": 'show or remove what "always allow" has stored',
         "daemon": "start, stop or ask after the daemon",
+        "nodes": "show the daemons that share a store on Postgres",
+        "store": "copy threads between SQLite and Postgres",
         "completion": "print a completion script for bash, zsh or fish",
         "help": "show the help of a command",
     },

@@ -106,6 +106,8 @@ def _values(line: _Line, argument: Action) -> Words | str:
             return _EXEC_WORDS
         case ["exec"], "prompt", ["resume" | "fork"]:
             return names.threads(archived=False, whole_ids=True)
+        case ["store", "copy"], "source" | "target", _:
+            return "files"
         case _, "agents", _:
             return names.agents()
         case _, "topics", []:

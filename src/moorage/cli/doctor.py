@@ -15,6 +15,7 @@ from pathlib import Path
 from moorage import __version__
 from moorage import home as files
 from moorage.cli.converse import converse
+from moorage.cli.doctor_store import try_store
 from moorage.cli.doctor_trials import Finding, try_model, try_sandbox
 from moorage.cli.mcp_client import withheld_tools
 from moorage.cli.progress import Progress
@@ -58,6 +59,9 @@ def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
     if housing.status == "failed":
         yield Finding("the rest", "skipped", "It needs a home.")
         return
+    progress.update("Checking the store")
+    yield from try_store(home)
+    progress.update("Reaching the daemon")
     with ExitStack() as stack:
         # If the daemon fails, the servers are still tried, in this process.
         for no_daemon in dict.fromkeys((options.no_daemon, True)):

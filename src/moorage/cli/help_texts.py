@@ -40,6 +40,12 @@ _DETAILS = {
   status  exit with 0 if it is running, else with 3
   run     run it in the foreground, for a service manager
   drain   on Postgres: hand each thread to another node when its turn ends""",
+    "nodes": "It reads the database that `store` names in config.toml, and starts no daemon. A node is up, draining, "
+    "or lost once its lease has run out.",
+    "store": "The store holds the threads. It is threads.db in moorage's home, unless config.toml names a database.",
+    "store copy": "Stop the source's daemons first. The source is only read, and the copy can be interrupted and run "
+    "again. The word `configured` stands for the store in config.toml: that, or ~/.pgpass, keeps a password off the "
+    "command line. The exit code is 1 if a thread could not be copied.",
     "completion": "It completes commands, flags, paths, servers, profiles and threads, and never starts the daemon.",
 }
 EXAMPLES = {
@@ -75,6 +81,12 @@ EXAMPLES = {
     "hub": ("moorage hub", "moorage hub git", "moorage hub --name time -- uvx mcp-server-time", "moorage hub --url"),
     "login": ("moorage login anthropic", "printenv OPENAI_API_KEY | moorage login openai"),
     "rules": ("moorage rules list", 'moorage rules remove "git push"'),
+    "store": ("moorage store copy ~/.moorage/threads.db postgresql://moorage@db.example.com/moorage",),
+    "store copy": (
+        "moorage store copy ~/.moorage/threads.db postgresql://moorage@db.example.com/moorage",
+        "moorage store copy ~/.moorage/threads.db configured",
+        "moorage store copy configured backup/threads.db",
+    ),
     "completion": (
         'eval "$(moorage completion bash)"  # in ~/.bashrc',
         'eval "$(moorage completion zsh)"   # in ~/.zshrc, after compinit',

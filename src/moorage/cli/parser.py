@@ -86,10 +86,12 @@ class Parser(ArgumentParser):
         words = [word.partition("=")[0] if word.startswith("--") else word for word in words]
         flags = [flag for each in self.arguments for flag in each.option_strings]
         mistyped = next((word for word in words if word.startswith("--")), "")
-        self.error(f"unrecognized arguments: {' '.join(words)}. {_guess(mistyped, flags, 0.75)}".rstrip())
+        self.error(
+            f"unrecognized arguments: {' '.join(map(_without_password, words))}. {_guess(mistyped, flags, 0.75)}".rstrip()
+        )
 
     def refuse_choice(self, kind: str, word: str, choices: Iterable[str]) -> None:
-        advice = _guess(word, choices, 0.6)
+        advice, word = _guess(word, choices, 0.6), _without_password(word)
         if not advice and kind == "command":
             owner = next((name for name, actions in _actions_of_commands().items() if word in actions), None)
             advice = f"Did you mean '{owner} {word}'?" if owner else "To give a prompt, use `moorage exec` or `chat`."
@@ -102,6 +104,12 @@ class Parser(ArgumentParser):
             self.refuse_choice("command", value, COMMANDS)
         kind = f"{action.option_strings[-1]} value" if action.option_strings else action.dest
         self.refuse_choice(kind, value, action.choices)
+
+
+def _without_password(word: str) -> str:
+    """A misplaced URL may have one, before its host or among its parameters."""
+    scheme, mark, rest = word.partition("://")
+    return f"{scheme}://..." if mark and ("@" in rest or "?" in rest) else word
 
 
 def _usage(action: Action) -> str:

@@ -35,8 +35,9 @@ def _lines(status: Message) -> Iterator[str]:
     if daemon is None:
         yield "No daemon is running. One starts with the first client; what runs under --no-daemon is not shown here."
         return
+    node = f"node {daemon['node']}, " if "node" in daemon else ""
     yield (
-        f"Daemon: pid {daemon['pid']}, {_megabytes(daemon['memory_bytes'])}, "
+        f"Daemon: {node}pid {daemon['pid']}, {_megabytes(daemon['memory_bytes'])}, "
         f"threads loaded: {daemon['threads']}, turns running: {daemon['turns']}\n"
     )
     if not servers:

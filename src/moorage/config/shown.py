@@ -32,6 +32,10 @@ def without_secrets(value: Any, path: KeyPath = ()) -> Any:
         return HIDDEN
     if key == "env_key" or key.endswith("_env_var") or path[-2:-1] == ("env_http_headers",):
         return value if not isinstance(value, str) or _VARIABLE.fullmatch(value) else HIDDEN  # pasted for its name
+    if key == "store" and isinstance(value, str) and "@" in value:  # even a malformed URL has its password hidden
+        scheme = "".join(re.findall(r"^\s*\w+://", value))
+        is_ambiguous = "password=" in value.rpartition("@")[0].lower()
+        value = scheme + (HIDDEN if is_ambiguous else f"{HIDDEN}@{value.rpartition('@')[2]}")
     if key in _PROSE:
         return value
     items = value if isinstance(value, list) else [value]

@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from moorage.host.thread import Thread
 
 
-class DaemonStatus(Struct):
+class DaemonStatus(Struct, omit_defaults=True):
     pid: int
     version: str
     memory_bytes: int | None
     threads: int
     turns: int
+    node: str | None = None
+    """Its name, only in a cluster."""
 
 
 class Status(Struct):
@@ -54,7 +56,9 @@ async def status(services: Services, threads: Collection[Thread], client: Client
     )
     turns = sum(thread.state.active is not None for thread in threads)
     return Status(
-        DaemonStatus(os.getpid(), __version__, tree.own_memory_of(os.getpid()), len(threads), turns),
+        DaemonStatus(
+            os.getpid(), __version__, tree.own_memory_of(os.getpid()), len(threads), turns, services.store.node_name
+        ),
         [replace(row, memory_bytes=size) for row, size in zip(servers, memory, strict=True)],
         [valid_text(warning) for warning in warnings],
         saved,

@@ -20,13 +20,13 @@ _VERSION_AT = 60
 _BYTE_ORDERS = {b"\x37\x7f\x06\x82": "<", b"\x37\x7f\x06\x83": ">"}
 
 
-def inspect(path: Path) -> None:
+def inspect(path: Path, *, only_reads: bool = False) -> None:
     """Raises StoreError, having written nothing, unless SQLite may open it."""
     if not path.exists():
         return
     log = Path(f"{path.resolve()}-wal")
     for each in (path, log, Path(f"{path.resolve()}-shm")):
-        if not os.access(each, os.R_OK | os.W_OK) and each.exists():
+        if not only_reads and not os.access(each, os.R_OK | os.W_OK) and each.exists():
             raise StoreError(f"The thread store {each} cannot be written. Make it and its disk writable, then retry.")
     # Other faults are for the real opening to find: this look ignores the log, which may make them good.
     with suppress(sqlite3.Error), closing(connect(path, immutable=True)) as database:

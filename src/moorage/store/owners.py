@@ -25,14 +25,7 @@ class Owner:
         unnamed.rename(self._path(self.name))
 
     def is_alive(self, name: str) -> bool:
-        try:
-            with self._path(name).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
-        except BlockingIOError:
-            return True
-        return False
+        return _is_locked(self._path(name))
 
     def close(self) -> None:
         with suppress(OSError):
@@ -41,3 +34,19 @@ class Owner:
 
     def _path(self, name: str) -> Path:
         return self._directory / f"{_PREFIX}{name}"
+
+
+def living(directory: Path) -> list[str]:
+    """For one who only looks, and is no owner."""
+    return [path.name.removeprefix(_PREFIX) for path in directory.glob(f"{_PREFIX}*") if _is_locked(path)]
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

@@ -76,6 +76,10 @@ def prepare(database: sqlite3.Connection, path: Path) -> bytes:
             database.execute("COMMIT")
         finally:
             database.rollback()
+    return secret_of(database, path)
+
+
+def secret_of(database: sqlite3.Connection, path: Path) -> bytes:
     match database.execute("SELECT value FROM meta WHERE name = 'secret'").fetchone():
         case (bytes() as secret,) if 0 < len(secret) <= _LONGEST_SECRET:
             return secret

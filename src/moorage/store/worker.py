@@ -20,14 +20,14 @@ _LARGEST_BATCH = 256
 _LONGEST_PATH = 490
 
 
-def connect(path: Path, *, immutable: bool = False) -> sqlite3.Connection:
+def connect(path: Path, *, immutable: bool = False, only_reads: bool = False) -> sqlite3.Connection:
     uri = path.as_uri()
     if len(os.fsencode(path.resolve())) > _LONGEST_PATH:
         from moorage.store.longpath import short_uri  # it needs ctypes, which the daemon otherwise does without
 
         uri = short_uri(path)
-    if immutable:
-        uri += f"{'&' if '?' in uri else '?'}mode=ro&immutable=1"
+    if immutable or only_reads:
+        uri += f"{'&' if '?' in uri else '?'}mode=ro&immutable={int(immutable)}"
     database = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     if not immutable:
         database.execute("PRAGMA synchronous = NORMAL")

@@ -1,0 +1,1 @@
+"""Internal. Copying threads from one store to another, of either kind."""

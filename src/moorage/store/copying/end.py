@@ -1,0 +1,85 @@
+"""What a copy needs of the store at either end. Events pass as they are stored, and are never decoded."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol
+
+from moorage.domain.state import Summary
+
+CHUNK_ROWS = 5000
+CHUNK_BYTES = 4 << 20
+
+EventRow = tuple[str, int, int, bytes]
+"""The thread, the event's number, its time and its body."""
+DeletionRow = tuple[str, int, bytes]
+"""The thread, the time and the receipt."""
+
+
+class Head(NamedTuple):
+    summary: Summary
+    seq: int
+    epoch: int
+    is_owned: bool
+
+
+class Span(NamedTuple):
+    thread: str
+    after: int
+    last: int
+
+
+class Totals(NamedTuple):
+    threads: int
+    events: int
+    owned: int
+
+
+class End(Protocol):
+    """Every method raises StoreError if the store fails. A source shows one moment, until `refresh`."""
+
+    label: str
+    secret: bytes
+
+    async def open_source(self) -> None: ...
+
+    async def open_target(self, secret: bytes) -> None:
+        """Creates it if need be. One that holds nothing, and that no process has open, takes this secret."""
+
+    async def refresh(self) -> None: ...
+
+    async def totals(self) -> Totals: ...
+
+    async def heads(self, after: str, limit: int) -> list[Head]:
+        """In the order of their ids."""
+
+    async def find(self, ids: Sequence[str]) -> dict[str, Head]: ...
+
+    async def deletions(self, after: str, limit: int) -> list[DeletionRow]: ...
+
+    async def deleted(self, ids: Sequence[str]) -> set[str]: ...
+
+    async def counts(self, spans: Sequence[Span]) -> list[int]:
+        """How many events of each it has."""
+
+    async def digests(self, spans: Sequence[Span]) -> list[bytes]:
+        """For each, the SHA-256 of every event's SHA-256, which is of its time in 8 bytes and its body."""
+
+    def events(self, spans: Sequence[Span]) -> AsyncIterator[list[EventRow]]:
+        """In order, and in chunks of bounded size."""
+
+    def transaction(self) -> AbstractAsyncContextManager[None]: ...
+
+    async def hold(self, heads: Sequence[Head]) -> set[str]:
+        """Those that nobody has claimed since they were found. Nobody can until the transaction ends."""
+
+    async def add_events(self, rows: Sequence[EventRow]) -> None: ...
+
+    async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
+        """`open_turns` has the threads whose added events start or end a turn."""
+
+    async def add_deletions(self, rows: Sequence[DeletionRow]) -> None: ...
+
+    async def settle(self) -> None:
+        """After much has been written."""
+
+    async def close(self) -> None: ...
