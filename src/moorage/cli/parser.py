@@ -86,9 +86,8 @@ class Parser(ArgumentParser):
         words = [word.partition("=")[0] if word.startswith("--") else word for word in words]
         flags = [flag for each in self.arguments for flag in each.option_strings]
         mistyped = next((word for word in words if word.startswith("--")), "")
-        self.error(
-            f"unrecognized arguments: {' '.join(map(_without_password, words))}. {_guess(mistyped, flags, 0.75)}".rstrip()
-        )
+        shown = " ".join(map(_without_password, words))
+        self.error(f"unrecognized arguments: {shown}. {_guess(mistyped, flags, 0.75)}".rstrip())
 
     def refuse_choice(self, kind: str, word: str, choices: Iterable[str]) -> None:
         advice, word = _guess(word, choices, 0.6), _without_password(word)
