@@ -36,6 +36,8 @@ class Survey:
         """By a thread's id and the length of its log. Input that waits for a client would else be taken without end."""
         self._taking: set[str] = set()
         self._failed: dict[str, float] = {}
+        self._looked_at = self._next_expiry = 0.0
+        """The latter is that of any node's lease, unless it is renewed."""
         self._room = asyncio.Semaphore(_MOST_AT_ONCE)
         self.tasks = Tasks()
         peers.survey_soon = self._is_wanted.set
@@ -43,12 +45,13 @@ class Survey:
     async def run(self) -> None:
         while True:
             self._is_wanted.clear()
+            self._looked_at = asyncio.get_running_loop().time()
             with suppress(StoreError):  # the lease reports it
                 if self._peers.lease.id:
                     await self._look()
             await asyncio.sleep(_SHORTEST_PAUSE)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._pause):
+                async with asyncio.timeout_at(self._next_look()):
                     await self._is_wanted.wait()
 
     def take(self, thread_id: str, cwd: str) -> None:
@@ -62,8 +65,16 @@ class Survey:
     def _pause(self) -> float:
         return min(_LONGEST_PAUSE, self._peers.lease.seconds / 10)
 
+    def _next_look(self) -> float:
+        """Sooner than usual if a lease runs out, or the moment that mirrors get does."""
+        now = asyncio.get_running_loop().time()
+        dues = (self._next_expiry, *(since + self._pause / 2 for since in self._seen.values()))
+        return min((now + self._pause, *(due for due in dues if due > self._looked_at)))
+
     async def _look(self) -> None:
-        store, host = self._peers.store, self._host
+        store, host, time = self._peers.store, self._host, asyncio.get_running_loop().time
+        if self._next_expiry <= self._looked_at:
+            self._next_expiry = await store.seconds_to_next_expiry() + time()
         # Noted first, since a node that joins during the query would pass for dead.
         known, mirrors = host.known_nodes(), [each for each in host.shared_threads() if not each.is_owner]
         host.forget_nodes(known - await store.living_nodes())

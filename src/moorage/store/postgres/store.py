@@ -180,6 +180,10 @@ class PostgresStore:
     async def places(self, thread_ids: Sequence[str]) -> list[Place]:
         return await self._places("id = ANY($1)", [key(each) for each in thread_ids]) if thread_ids else []
 
+    async def seconds_to_next_expiry(self) -> float:
+        statement = f"SELECT extract(epoch FROM min(expires_at) - now()) FROM moorage_nodes WHERE id IN {_LIVING}"
+        return float((await self._fetch(statement, seconds=self.lease.seconds))[0][0] or 0)
+
     async def stranded(self) -> list[Place]:
         """The threads with work to do, and no node to do it."""
         return await self._places(
