@@ -15,6 +15,7 @@ TOKEN = "a+team/token=="
 def certificate(directory, name):
     """It signs itself, and so is also its own authority."""
     command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+    command += " -addext basicConstraints=critical,CA:FALSE"
     command += f" -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -keyout {name}.key -out {name}.pem"
     subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
     return str(directory / f"{name}.pem"), str(directory / f"{name}.key")

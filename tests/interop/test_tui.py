@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from harness import until
 from interop.conftest import NODE_MODULES, OFFLINE_CODEX
+from remote import TOKEN, Served
 from websocket_wire import Listening
 
 from moorage.testing import call, say, script
@@ -38,12 +39,12 @@ class Terminal:
 
 @pytest.fixture
 def tui(world, model, native_codex):
-    def start(*arguments, token=""):
+    def start(*arguments, token="", shows="scripted", **more):
         (home := world.root / "codex").mkdir()
         (home / "config.toml").write_text(OFFLINE_CODEX)
         env = {"CODEX_HOME": str(home), "HTTPS_PROXY": model.url, "TERM": "xterm-256color", "TOKEN": token}
-        started.append(Terminal(world, world.env | env, [native_codex, "-s", "workspace-write", *arguments]))
-        started[0].wait_for("scripted")
+        started.append(Terminal(world, world.env | env | more, [native_codex, "-s", "workspace-write", *arguments]))
+        started[0].wait_for(shows)
         return started[0]
 
     started = []
@@ -73,6 +74,17 @@ def test_a_turn_over_the_unix_socket(world, model, tui):
     terminal.submit(script(say("All", " done.")))
     terminal.wait_for("All done.")
     assert "reasoning" not in model.requests[0]
+
+
+def test_a_turn_on_the_daemons_own_address_over_tls(world, tui):
+    served = Served(world).wait()
+    remote = ("--remote", f"wss://localhost:{served.port}", "--remote-auth-token-env", "TOKEN", "-C", world.workspace)
+    terminal = tui(*remote, token=TOKEN, shows="Trust this", SSL_CERT_FILE=served.certificate, NO_PROXY="localhost")
+    terminal.tmux("send-keys", "Enter")
+    terminal.wait_for("scripted")
+    terminal.submit(script(call("exec_command", {"cmd": "touch made"}), say("All", " done.")))
+    terminal.wait_for("All done.")
+    assert (world.workspace / "made").exists()
 
 
 def test_slash_commands(world, tap, tui):
