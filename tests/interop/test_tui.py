@@ -80,7 +80,8 @@ def test_a_turn_on_the_daemons_own_address_over_tls(world, tui):
     served = Served(world).wait()
     remote = ("--remote", f"wss://localhost:{served.port}", "--remote-auth-token-env", "TOKEN", "-C", world.workspace)
     terminal = tui(*remote, token=TOKEN, shows="Trust this", SSL_CERT_FILE=served.certificate, NO_PROXY="localhost")
-    terminal.tmux("send-keys", "Enter")
+    # Codex drops keys that come as the question appears.
+    until(lambda: terminal.tmux("send-keys", "Enter") or "Trust this" not in terminal.tmux("capture-pane", "-p"))
     terminal.wait_for("scripted")
     terminal.submit(script(call("exec_command", {"cmd": "touch made"}), say("All", " done.")))
     terminal.wait_for("All done.")

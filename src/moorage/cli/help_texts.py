@@ -38,7 +38,7 @@ _DETAILS = {
   start   start it if need be, and keep it up when idle
   stop    interrupt its turns, and end it and its servers
   status  exit with 0 if it is running, else with 3
-  run     run it in the foreground, for a service manager; --listen serves other machines
+  run     run it in the foreground, for a service manager or remote clients
   drain   on Postgres: hand each thread to another node when its turn ends""",
     "nodes": "It reads the database that `store` names in config.toml, and starts no daemon. A node is up, draining, "
     "or lost once its lease has run out.",
