@@ -109,6 +109,18 @@ def test_the_readmes_line_for_uv_works(place, monkeypatch, world, repository):
     use(place / "bin" / "moorage", world, monkeypatch)
 
 
+def test_postgres_needs_its_extra_and_nothing_more(place, monkeypatch, world, repository, postgres):
+    run(UV, "venv", "--python", python("3.13"), place, cwd=world.root)
+    monkeypatch.setattr(harness, "MOORAGE", str(place / "bin" / "moorage"))
+    world.configure(f'store = "{postgres.new_database()}"')
+    run(UV, "pip", "install", "--python", place, ".", cwd=repository)
+    assert 'pip install ".[postgres]"' in world.run("exec", "hi").stderr
+    run(UV, "pip", "install", "--python", place, ".[postgres]", cwd=repository)
+    assert world.run("exec", script(say("Done."))).stdout == "Done.\n"
+    assert [each["state"] for each in json.loads(world.run("nodes", "--json").stdout)["nodes"]] == ["up"]
+    assert world.run("daemon", "stop").returncode == 0
+
+
 def test_a_read_only_installation_works_and_doctor_misses_its_bytecode(place, monkeypatch, world, dist):
     run(UV, "venv", "--python", python("3.11"), place, cwd=world.root)
     run(UV, "pip", "install", "--no-compile-bytecode", "--python", place, dist[1], cwd=world.root)

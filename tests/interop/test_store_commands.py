@@ -136,6 +136,16 @@ def test_nodes_shows_each_state_and_joins_nothing(cluster):
     assert PASSWORD not in str([shown, [each.cmdline() for each in a.processes()]])
 
 
+def test_nodes_talk_through_a_database_whose_encoding_is_not_utf_8(cluster, postgres):
+    cluster.url = postgres.new_database("TEMPLATE template0 ENCODING 'LATIN1'")
+    here, there = cluster.node("é").app(), cluster.node("b").app()
+    thread = here.thread()
+    there.call("thread/resume", threadId=thread)
+    there.turn(thread, say("🦀", "\0語"))
+    assert "".join(each["delta"] for each in there.all("item/agentMessage/delta")) == "🦀\0語"
+    assert "Choose a node_name" in cluster.node("語").run("daemon", "start").stderr
+
+
 @pytest.mark.parametrize("fault", ["asyncpg", "password", "database", "down", "port", "slash", "scheme", "toml"])
 def test_a_first_mistake_is_named_on_every_path_without_the_password(world, postgres, source, fault):
     good, env = postgres.url("postgres"), {}
