@@ -27,6 +27,8 @@ def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
         except Exception as error:
             started.set_exception(error)
             return
+        if service.node:
+            service.node.keep_to_own_clients()
         started.set_result((asyncio.get_running_loop(), service))
         await service.stop_wanted.wait()
         await service.close()

@@ -299,6 +299,8 @@ def _start(state: ThreadState, command: StartTurn) -> list[e.Event]:
             e.TurnStarted(command.turn_id, command.output_schema),
             *_finish(state, command.turn_id, command.message),
         ]
+    if command.message.id in state.item_ids or command.message.id in state.queued:  # or the turn could never end
+        raise InvalidInputError(f"item {command.message.id} is already in this thread")
     if len(state.queued) >= MAX_QUEUED_INPUTS:
         raise InvalidInputError(
             f"{MAX_QUEUED_INPUTS} inputs are already waiting for this turn; let it catch up, or interrupt it"

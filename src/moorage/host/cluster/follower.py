@@ -30,6 +30,7 @@ class Follower(Viewer):
         self._client_calls, self._peers, self._node, self._count_viewers = client_calls, peers, node, count_viewers
         self.interest = interest
         self.closes_mirror = False
+        self.has_left = asyncio.Event()
         self._entries: list[m.Committed | m.Due | m.Reply | e.Signal] = [m.Committed(journal.state.seq)]
         self._calls: list[str] = []
         self._is_first = True
@@ -71,4 +72,6 @@ class Follower(Viewer):
         self._peers.send(self._node, updates)
 
     def close(self) -> None:
-        self.flush(is_last=True)
+        if not self._closed:
+            self._closed = True
+            self.flush(is_last=True)

@@ -1,22 +1,21 @@
 """The host of a node: it loads a thread as its owner where it can, and else as a mirror."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Mutate, Rename
-from moorage.domain.errors import InvalidInputError, NotFoundError, OwnedElsewhereError
+from moorage.domain.errors import MoorageError, NotFoundError, OwnedElsewhereError
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import ThreadState
 from moorage.host import stored
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import OwnerGoneError, Peers
+from moorage.host.cluster.reception import Reception
 from moorage.host.cluster.statuses import Statuses
 from moorage.host.cluster.survey import Survey
 from moorage.host.cluster.thread import SharedThread
@@ -26,9 +25,6 @@ from moorage.host.services import Services
 from moorage.host.thread import Thread
 from moorage.store.base import Log
 from moorage.store.postgres.store import PostgresStore
-from moorage.wire.codec import decode_own
-
-log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.05
 _SPARE_SECONDS = 10
@@ -42,15 +38,20 @@ class ClusterHost(Host):
         self._store, self.lease, self._peers = store, store.lease, Peers(store)
         self._statuses = Statuses(self._peers, self._tell_of_elsewhere)
         self._survey = Survey(self, self._peers, nobody)
+        self.closing: dict[str, SharedThread] = {}
+        """Those that are being unloaded, whose followers are still to hear the end."""
         self._lease_id = self.lease.id
-        self.lease.on_change, store.bus.on_message, store.bus.on_connected = (
-            self._lease_changed,
-            self._hear,
-            self._greet,
-        )
+        self.lease.on_change = self._lease_changed
+        reception = Reception(self, self._peers, self._statuses, self._survey)
+        store.bus.on_message, store.bus.on_connected = reception.hear, reception.greet
         self.greeters.add(lambda thread: self._announce_status(thread, thread.state.status))
         self._lease_changed()
         self._survey.tasks.start(self._survey.run())
+
+    @property
+    def is_working(self) -> bool:
+        """Also for the clients of other nodes, since no other may have their threads' workspace."""
+        return super().is_working or any(each.followers for each in self.shared_threads())
 
     def shared_threads(self) -> list[SharedThread]:
         return [each for each in self._threads.values() if isinstance(each, SharedThread)]
@@ -78,10 +79,32 @@ class ClusterHost(Host):
         self.lease.is_draining = True
         for thread in self.shared_threads():
             thread.review()
-        return len(self._in_transit) + sum(each.is_owner or each.is_changing for each in self.shared_threads())
+        ephemeral = sum(each.state.is_ephemeral and bool(each.state.active) for each in self._threads.values())
+        shared = sum(each.is_owner or each.is_changing for each in self.shared_threads())
+        return len(self._in_transit) + ephemeral + shared
 
     async def carry_on(self, client: ClientContext) -> None:
-        """The survey does this all the time."""
+        """From now on, and for every node's threads."""
+        self._survey.takes_stranded = True
+        self._peers.survey_soon()
+
+    def keep_to_own_clients(self) -> None:
+        """For a process that ends with its client, and would take other people's turns with it."""
+        self._survey.takes_threads = False
+
+    async def resume_thread(
+        self, client: ClientContext, thread_id: str, change: SettingsChange, *, even_archived: bool = False
+    ) -> Thread:
+        await self._level(thread_id)
+        return await super().resume_thread(client, thread_id, change, even_archived=even_archived)
+
+    async def read_thread(self, thread_id: str) -> tuple[ThreadState, e.Status]:
+        await self._level(thread_id)
+        return await super().read_thread(thread_id)
+
+    async def read_log_end(self, thread_id: str) -> tuple[ThreadState, int]:
+        await self._level(thread_id)
+        return await super().read_log_end(thread_id)
 
     async def take_over(self, client: ClientContext, thread_id: str) -> Thread:
         return await self._settled(thread_id) or await self._begin_transit(
@@ -104,6 +127,19 @@ class ClusterHost(Host):
         super().announce(thread_id, change)
         self._peers.send(None, m.Amended(thread_id, change))
 
+    async def owned(self, thread_id: str) -> SharedThread | None:
+        """The store names this node as the owner a moment before it is ready."""
+        thread = self.shared(thread_id) or await self._settled(thread_id)
+        if isinstance(thread, SharedThread) and not thread.is_owner:
+            await thread.role_settled()
+        elif thread is None:  # if the store does name this node, no other could ever take the thread
+            with suppress(MoorageError):
+                await asyncio.shield(self._begin_transit(thread_id, self._store.disown(thread_id)))
+        return thread if isinstance(thread, SharedThread) and thread.is_owner else None
+
+    def shared(self, thread_id: str) -> SharedThread | None:
+        return thread if isinstance(thread := self.find(thread_id), SharedThread) else None
+
     async def close(self) -> None:
         self.lease.is_draining = True
         await self._survey.tasks.close()
@@ -114,8 +150,11 @@ class ClusterHost(Host):
         await super().close()
         await self._peers.close()
 
-    def _shared(self, thread_id: str) -> SharedThread | None:
-        return thread if isinstance(thread := self.find(thread_id), SharedThread) else None
+    async def _level(self, thread_id: str) -> None:
+        """What one node has acknowledged, every node shows. Without the store, a mirror shows what it has."""
+        if (thread := self.shared(thread_id)) and not thread.is_owner and self.lease.id:
+            with suppress(MoorageError):
+                await thread.mirror.level_with((await self._store.place(thread_id)).seq)
 
     def _new_thread(
         self, log: Log, state: ThreadState, config: Config, client: ClientContext, *, is_owner: bool = True
@@ -147,16 +186,17 @@ class ClusterHost(Host):
     async def _load_as_owner(
         self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool
     ) -> Thread:
+        held = self.lease.id
         thread = await super()._load(client, thread_id, change, even_archived)
+        if isinstance(thread, SharedThread) and held != self.lease.id:  # it was lost while the thread was loading
+            thread.step_down()
         self._peers.send(None, m.Moved(thread_id))
         return thread
 
-    async def _open(self, *arguments: Any) -> Thread:
-        held = self.lease.id
-        thread = await super()._open(*arguments)
-        if isinstance(thread, SharedThread) and held != self.lease.id:  # it was lost while servers were starting
-            thread.step_down()
-        return thread
+    def _unload(self, thread: Thread) -> None:
+        if isinstance(thread, SharedThread) and self.find(thread.id) is thread:
+            self.closing[thread.id] = thread
+        super()._unload(thread)
 
     async def _unloaded(self, thread_id: str) -> None:
         """For archiving and deleting, which close the thread on every node."""
@@ -176,7 +216,7 @@ class ClusterHost(Host):
                     await here()
                     return
                 await self._peers.call(owner, thread_id, order)
-                if thread := self._shared(thread_id):
+                if thread := self.shared(thread_id):
                     await thread.mirror.settled()
                 return
             except NotFoundError:
@@ -192,7 +232,7 @@ class ClusterHost(Host):
     def _tell(self, thread: Thread, status: e.Status) -> None:
         super()._tell(thread, status)
         self._announce_status(thread, status)
-        if status == "not_loaded" and isinstance(thread, SharedThread) and thread.is_owner:
+        if status == "not_loaded" and (closed := self.closing.pop(thread.id, None)) and closed.is_owner:
             self._peers.send(None, m.Moved(thread.id))
 
     def _announce_status(self, thread: Thread, status: e.Status) -> None:
@@ -213,97 +253,5 @@ class ClusterHost(Host):
             self._peers.give_up_on(self._peers.called_nodes())
             for thread in self.shared_threads():
                 thread.step_down()
+            self._survey.forget_tries()
             self._peers.survey_soon()
-
-    def _greet(self) -> None:
-        self._peers.send(None, m.Hello())
-        self._begin_afresh(None)
-
-    def _begin_afresh(self, node: str | None) -> None:
-        """After a gap in the line to that node, or to all."""
-        for each in {node} if node else self.known_nodes():
-            self._statuses.forget(each)
-        threads = self.shared_threads()
-        self._peers.send(node, m.Statuses({each.id: each.state.status for each in threads if each.is_owner}))
-        for thread in threads:
-            if thread.mirror.owner and node in (None, thread.mirror.owner):
-                thread.mirror.follow(thread.mirror.owner)
-        self._peers.repeat_calls(node)
-        self._peers.survey_soon()
-
-    def _hear(self, node: str, data: bytes) -> None:
-        try:
-            message: m.Message = decode_own(data, m.Message)  # type: ignore[arg-type]
-        except ValueError:
-            log.warning("another node said what this version cannot read; upgrade this one")
-            return
-        match message:
-            case m.Updates() if thread := self._shared(message.thread_id):
-                thread.mirror.receive(message)
-            case m.Updates():
-                for entry in message.entries:
-                    if isinstance(entry, m.Reply):
-                        self._peers.settle(entry)
-            case m.Call():
-                work = partial(self._serve, node, message)
-                self._peers.serve(node, message, work, partial(self._reply, node, message.thread_id))
-            case m.Follow():
-                self._survey.tasks.start(self._note_interest(node, message))
-            case m.CallProgress():
-                self._peers.progress(message)
-            case m.Statuses():
-                self._statuses.hear(node, message.statuses)
-            case m.Amended():
-                super().announce(message.thread_id, message.change)
-                self._peers.survey_soon()
-            case m.Moved() if thread := self._shared(message.thread_id):
-                thread.leave_to(message.heir)
-                self._peers.survey_soon()
-            case m.Wanted() if not self.is_closing:
-                self._survey.take(message.thread_id, message.cwd)
-            case m.Hello():
-                self._begin_afresh(node)
-
-    async def _owned(self, thread_id: str) -> SharedThread | None:
-        """The store names this node as the owner a moment before it is ready."""
-        thread = self._shared(thread_id) or await self._settled(thread_id)
-        if isinstance(thread, SharedThread) and not thread.is_owner:
-            await thread.role_settled()
-        return thread if isinstance(thread, SharedThread) and thread.is_owner else None
-
-    async def _note_interest(self, node: str, follow: m.Follow) -> None:
-        if thread := await self._owned(follow.thread_id):
-            thread.note_interest(node, follow.interest)
-        elif follow.interest:
-            self._peers.send(node, m.Updates(follow.thread_id, follow.interest.round, [], 0, is_last=True))
-
-    async def _serve(self, node: str, call: m.Call, order: m.Order) -> Any:
-        thread = await self._owned(call.thread_id)
-        moved = OwnedElsewhereError(f"thread {call.thread_id} has moved to another node. Try again.")
-        if thread is None:
-            raise moved
-        if isinstance(order, m.Amend):
-            await super().amend(call.thread_id, order.command)
-            return None
-        if isinstance(order, m.Delete):
-            return await super().delete_thread(call.thread_id, order.receipt)
-        if node not in thread.followers:
-            raise moved
-
-        def on_progress(message: str) -> None:
-            self._peers.send(node, m.CallProgress(call.id, message))
-
-        try:
-            return await thread.carry_out(order, on_progress if getattr(order, "wants_progress", False) else None)
-        except InvalidInputError:
-            if self.find(thread.id) is thread:
-                raise
-            raise moved from None
-
-    def _reply(self, node: str, thread_id: str, reply: m.Reply) -> None:
-        thread = self._shared(thread_id)
-        if thread and (follower := thread.followers.get(node)):
-            follower.push(reply)
-        else:
-            seq = [m.Committed(thread.state.seq)] if thread else []
-            self._peers.send(node, m.Updates(thread_id, 0, [*seq, reply], 0))

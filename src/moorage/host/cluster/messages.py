@@ -184,4 +184,10 @@ class Wanted(Struct, tag=True):
     cwd: str
 
 
-Message = Follow | Call | CallProgress | Updates | Hello | Statuses | Amended | Moved | Wanted
+class Coming(Struct, tag=True):
+    """The answer to Wanted: the sender will take the thread, once it has taken those before it."""
+
+    thread_id: str
+
+
+Message = Follow | Call | CallProgress | Updates | Hello | Statuses | Amended | Moved | Wanted | Coming

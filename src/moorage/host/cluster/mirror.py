@@ -3,11 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Protocol
 
 from moorage.domain import events as e
 from moorage.domain.errors import StoreError
+from moorage.domain.items import ClientCall
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
 from moorage.host.journal import Journal
@@ -15,6 +17,7 @@ from moorage.runtime.tasks import Tasks
 
 _MOST_BATCHES = 4096
 _PAGE = 2000
+_LAG_SECONDS = 1.0
 _rounds = count(1)
 
 
@@ -45,6 +48,7 @@ class Mirror:
         self._inbox: deque[m.Updates] = deque()
         self._tasks = Tasks()
         self._worker: asyncio.Task[None] | None = None
+        self._advanced = asyncio.Event()
 
     def follow(self, owner: str | None) -> None:
         """Afresh, also if the owner is the same."""
@@ -53,6 +57,11 @@ class Mirror:
         self.owner, self._round, self._declared, self.is_broken = owner, next(_rounds), None, False
         self.other_viewers, self.servers = 0, {}
         self.declare()
+
+    def follow_afresh(self, owner: str | None) -> None:
+        """Also asks again for the replies that may have been dropped, whichever node owes them."""
+        self.follow(owner)
+        self._peers.repeat_calls(thread_id=self._journal.state.id)
 
     def declare(self) -> None:
         if self.owner and (interest := self._interest(self._round)) != self._declared:
@@ -73,13 +82,31 @@ class Mirror:
             if len(records) < _PAGE:
                 return
 
+    async def level_with(self, seq: int) -> None:
+        """The log has come that far. Its owner should say so, but may have died first. Raises StoreError."""
+        state = self._journal.state
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAG_SECONDS if self.owner else 0):
+                while state.seq < seq:
+                    self._advanced.clear()
+                    await self._advanced.wait()
+        if state.seq < seq:
+            async with self.turnstile:
+                known = set(state.open_items)
+                if not self._thread.is_owner:
+                    await self.catch_up()
+                # Word that a client here is to run it would now come too late. A new round fails the call instead.
+                self.is_broken |= any(
+                    type(state.open_items[key]) is ClientCall for key in state.open_items.keys() - known
+                )
+
     async def settled(self) -> None:
         """Waits for the updates received so far."""
         await self._tasks.wait(self._peers.lease.seconds)
 
     def close(self) -> None:
         self._tasks.cancel()
-        self.follow(None)
+        self.follow_afresh(None)
 
     async def _work(self) -> None:
         while self._inbox:
@@ -125,8 +152,10 @@ class Mirror:
 
     def _apply(self, records: deque[e.Record], last: int) -> None:
         while records and records[0].seq <= last:
-            self._journal.apply_and_publish(record := records.popleft())
-            self._thread.mirrored(record.event)
+            if (record := records.popleft()).seq > self._journal.state.seq:
+                self._journal.apply_and_publish(record)
+                self._thread.mirrored(record.event)
+                self._advanced.set()
 
     def _signal(self, signal: e.Signal, is_first: bool) -> None:
         if isinstance(signal, e.Delta):

@@ -68,9 +68,9 @@ class Peers:
         if (pending := self._pending.get(news.call_id)) and pending.on_progress:
             pending.on_progress(news.message)
 
-    def repeat_calls(self, node: str | None) -> None:
+    def repeat_calls(self, node: str | None = None, thread_id: str | None = None) -> None:
         for each in self._pending.values():
-            if node in (None, each.node):
+            if node in (None, each.node) and thread_id in (None, each.call.thread_id):
                 self.send(each.node, each.call)
 
     def called_nodes(self) -> set[str]:
@@ -93,6 +93,7 @@ class Peers:
             self._served[node, call.id] = None
             self._serving.start(run())
         elif done := self._served[node, call.id]:
+            self._served[node, call.id] = time.monotonic(), done[1]
             send(done[1])
 
     def forget_old_replies(self) -> None:

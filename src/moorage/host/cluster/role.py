@@ -9,7 +9,7 @@ from typing import Any
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
-from moorage.domain.errors import MoorageError, OwnedElsewhereError
+from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError
 from moorage.domain.settings import ClientContext
 from moorage.host import stored
 from moorage.host.cluster import messages as m
@@ -21,6 +21,7 @@ from moorage.store.postgres.store import Place
 
 _HEIRS_SECONDS = 1.0
 _VOLUNTEER_SECONDS = 2.0
+_PARTING_SECONDS = 2.0
 
 
 class ThreadInRole(Thread, ABC):
@@ -34,6 +35,8 @@ class ThreadInRole(Thread, ABC):
         self._has_workspace = os.path.isdir(self.state.settings.cwd)
         self._role_changed = asyncio.Event()
         self._changing: asyncio.Task[None] | None = None
+        self._levelling: asyncio.Task[None] | None = None
+        self._viewers_told = 0
         self._wanted_at: float | None = None
         self._not_before = 0.0
 
@@ -57,33 +60,34 @@ class ThreadInRole(Thread, ABC):
         self._has_workspace = os.path.isdir(place.cwd)
         owner = None if place.owner == self._peers.lease.id else place.owner
         if owner != self.mirror.owner or self.mirror.is_broken:
-            self.mirror.follow(owner)
-            self._peers.repeat_calls(owner or "")
-            self.is_homeless, self._wanted_at = False, None
+            self.mirror.follow_afresh(owner)
+            self.expect_owner()
             self._role_changed.set()
         if owner is None:
             self._changing = self._tasks.start(self._fill_vacancy(place))
+        elif place.seq > self.state.seq and (self._levelling is None or self._levelling.done()):
+            self._levelling = self._tasks.start(self.mirror.level_with(place.seq))
         self.mirror.declare()
+
+    def expect_owner(self) -> None:
+        self.is_homeless, self._wanted_at = False, None
 
     def leave_to(self, heir: str | None) -> None:
         if heir and heir != self._peers.lease.id:
             self._not_before = asyncio.get_running_loop().time() + _HEIRS_SECONDS
 
     def note_interest(self, node: str, interest: m.Interest | None) -> None:
-        follower = self.followers.get(node)
-        if follower and (interest is None or interest.round != follower.interest.round):
-            follower.close()
-            del self.followers[node]
-            self.detach(follower)
-            follower = None
-        if interest and self.is_owner and self._is_open:
-            follower = follower or self._add_follower(node, interest)
-            follower.interest = interest
-            if interest.runs_tools and not self.client_calls.has(follower):
-                self.client_calls.volunteer(follower, goes_first=False)
-            elif not interest.runs_tools:
-                self.client_calls.withdraw(follower)
-            self.review()
+        with self._in_use():  # or it could step down halfway, and keep a follower that it has dropped
+            follower = self.followers.get(node)
+            if follower and (interest is None or interest.round != follower.interest.round):
+                self._drop_follower(node)
+            if interest and self.is_owner and self._is_open:
+                follower = self.followers.get(node) or self._add_follower(node, interest)
+                follower.interest = interest
+                if interest.runs_tools and not self.client_calls.has(follower):
+                    self.client_calls.volunteer(follower, goes_first=False)
+                elif not interest.runs_tools:
+                    self.client_calls.withdraw(follower)
 
     def step_down(self, heir: str | None = None) -> None:
         """Stops its turn and its commands, and writes nothing more."""
@@ -95,14 +99,19 @@ class ThreadInRole(Thread, ABC):
         self._turns.close()
         self.servers.release()
         for node in list(self.followers):
-            self.note_interest(node, None)
+            self._drop_follower(node)
         self.leave_to(heir)
         self._changing = self._tasks.start(self._release(epoch, heir))
+        if self._is_open:
+            self._on_status(self)
 
     def review(self) -> None:
         self._review()
 
     def unload(self) -> None:
+        """It has been archived or deleted on another node."""
+        if self.state.active:
+            self.journal.publish(e.LogLost(self.state.active.id, "The thread was closed on another node."))
         self._unload(self)
 
     def mirrored(self, event: e.Event) -> None:
@@ -115,10 +124,15 @@ class ThreadInRole(Thread, ABC):
     def run_client_call(self, item_id: str) -> None: ...
 
     async def close(self) -> None:
-        self.mirror.close()
         self._is_open = False
         self._role_changed.set()
+        await self.role_settled()  # cut short, it would leave a claim that no other node can take
+        self.mirror.close()
         await super().close()
+        with suppress(TimeoutError):  # they have yet to read the end of a log that may be about to go
+            async with asyncio.timeout(_PARTING_SECONDS):
+                for follower in [each for each in self.followers.values() if each.closes_mirror]:
+                    await follower.has_left.wait()
 
     def hand_back(self, config: Config, client: ClientContext) -> None:
         if self.is_owner:
@@ -134,6 +148,12 @@ class ThreadInRole(Thread, ABC):
         self._welcome(self.journal.add(follower, with_streamed=True))
         follower.flush()
         return follower
+
+    def _drop_follower(self, node: str) -> None:
+        follower = self.followers.pop(node)
+        follower.close()
+        follower.has_left.set()
+        self.detach(follower)
 
     def _merit(self) -> int:
         """Environments and an editor's servers never leave their node, so the thread goes to them."""
@@ -170,6 +190,8 @@ class ThreadInRole(Thread, ABC):
                 if self._is_open and self._merit() and now >= self._not_before:
                     await self._step_up()
                     return
+                if place.owner:  # this very node
+                    await self._peers.store.disown(self.id)
                 if place.seq > self.state.seq:
                     await self.mirror.catch_up()
             if self._merit():
@@ -180,12 +202,12 @@ class ThreadInRole(Thread, ABC):
                 await self._go_homeless()
 
     async def _step_up(self) -> None:
+        held = self._peers.lease.held()
         try:
             epoch = await self._peers.store.claim(self.id)
         except OwnedElsewhereError:
             self._peers.survey_soon()
             return
-        held = self._peers.lease.id
         try:
             await self.mirror.catch_up()
             if not self._is_open or self._peers.lease.held() != held:
@@ -208,7 +230,10 @@ class ThreadInRole(Thread, ABC):
             self._not_before = asyncio.get_running_loop().time() + _HEIRS_SECONDS
             self.step_down()
         else:
-            self.servers.reselect()
+            try:
+                self.servers.reselect()
+            except ConfigError as error:  # each turn fails with it, until it is mended
+                self.tell(e.Notice(str(error)))
             self.wake_queue()
 
     async def _go_homeless(self) -> None:
@@ -221,7 +246,8 @@ class ThreadInRole(Thread, ABC):
     def _why_homeless(self) -> str:
         return (
             f"This thread can be read, but cannot run: no node that takes threads has its workspace, "
-            f"{self.state.settings.cwd}. Start a node that has it, or give the thread another workspace."
+            f"{self.state.settings.cwd}. Start a node that has it, or give the thread another workspace. "
+            "If one has it, its daemon.log says why it could not load the thread."
         )
 
     async def _write_without_running(self, command: c.Command) -> None:
@@ -263,3 +289,7 @@ class ThreadInRole(Thread, ABC):
             asyncio.get_running_loop().call_soon(self.mirror.declare)  # a new viewer may yet offer to run tools
         elif not (self.state.active or self._requests or self.journal.is_writing) and self._is_leaving():
             self.step_down(self._heir())
+        elif self.followers and self._viewers_told != self.viewer_count:
+            self._viewers_told = self.viewer_count
+            for follower in self.followers.values():
+                follower.flush_soon()

@@ -24,11 +24,13 @@ _LONGEST_PAUSE = 1.0
 _SHORTEST_PAUSE = 0.01
 _MOST_AT_ONCE = 16
 _RETRY_SECONDS = 300
+_RETRY_FAILED_SECONDS = 30
 
 
 class Survey:
     def __init__(self, host: ClusterHost, peers: Peers, nobody: Callable[[], ClientContext]) -> None:
         self._host, self._peers, self._nobody = host, peers, nobody
+        self.takes_threads, self.takes_stranded = True, False
         self._is_wanted = asyncio.Event()
         self._seen: dict[str, float] = {}
         """Since when each stranded thread has been so."""
@@ -54,12 +56,17 @@ class Survey:
                 async with asyncio.timeout_at(self._next_look()):
                     await self._is_wanted.wait()
 
-    def take(self, thread_id: str, cwd: str) -> None:
-        """Loads it, unless this node cannot run it. One that it mirrors takes itself."""
+    def take(self, thread_id: str, cwd: str) -> bool:
+        """Whether it is on its way here. One that this node mirrors takes itself."""
         is_free = not (self._peers.lease.is_draining or self._host.find(thread_id) or thread_id in self._taking)
-        if is_free and thread_id not in self._failed and os.path.isdir(cwd):
+        if is_free and self.takes_threads and thread_id not in self._failed and os.path.isdir(cwd):
             self._taking.add(thread_id)
             self.tasks.start(self._take(thread_id))
+        return thread_id in self._taking
+
+    def forget_tries(self) -> None:
+        """Those of a lease that is lost may have been cut short."""
+        self._tried.clear()
 
     @property
     def _pause(self) -> float:
@@ -81,7 +88,7 @@ class Survey:
         places = {each.id: each for each in await store.places([each.id for each in mirrors])}
         for thread in mirrors:
             thread.observe(places[thread.id]) if thread.id in places else thread.unload()
-        self._review_stranded(await store.stranded())
+        self._review_stranded(await store.stranded() if self.takes_stranded else [])
         self._peers.forget_old_replies()
 
     def _review_stranded(self, stranded: list[Place]) -> None:
@@ -98,12 +105,14 @@ class Survey:
         time = asyncio.get_running_loop().time
         try:
             async with self._room:
+                if self._peers.lease.is_draining:
+                    return
                 thread = await self._host.take_over(self._nobody(), thread_id)
             self._tried[thread_id, thread.state.seq] = time() + _RETRY_SECONDS
         except OwnedElsewhereError:
             pass
         except MoorageError as error:
             log.warning("thread %s was not taken over: %s", thread_id, error)
-            self._failed[thread_id] = time() + (self._pause if isinstance(error, StoreError) else _RETRY_SECONDS)
+            self._failed[thread_id] = time() + (self._pause if isinstance(error, StoreError) else _RETRY_FAILED_SECONDS)
         finally:
             self._taking.discard(thread_id)

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from moorage.domain import commands as c
 from moorage.domain import events as e
-from moorage.domain.errors import InvalidInputError, MoorageError, OwnedElsewhereError, StoreError
+from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, OwnedElsewhereError, StoreError
 from moorage.domain.fences import Admit, Withdraw
 from moorage.domain.items import ClientResult
 from moorage.domain.settings import SettingsChange
@@ -25,7 +25,8 @@ from moorage.wire.mcp import JsonObject
 
 _RETRY_SECONDS = 0.1
 _SPARE_SECONDS = 10
-_REPEATABLE = (Admit, Withdraw, c.Mutate, c.Resolve, c.Rename, c.Archive, c.ChangeSettings, c.UseEditorServers)
+_ELSEWHERE = "This thread runs on another node, with that node's configuration and without this client's environment."
+_IDEMPOTENT = (Admit, Withdraw, c.Mutate, c.Resolve, c.Rename, c.Archive, c.ChangeSettings, c.UseEditorServers)
 
 
 class SharedThread(ThreadInRole):
@@ -34,12 +35,20 @@ class SharedThread(ThreadInRole):
         return events
 
     async def start_turn(self, start: c.StartTurn, change: SettingsChange, client_cwd: str) -> str:
-        turn_id: str = await self._pass(m.Start(start, change, client_cwd), str)
-        return turn_id
+        try:
+            return str(await self._pass(m.Start(start, change, client_cwd), str))
+        except InvalidInputError:
+            if not await self._move_workspace(change, client_cwd):
+                raise
+        return await self.start_turn(start, SettingsChange(), client_cwd)
 
     async def change_settings(self, change: SettingsChange, client_cwd: str) -> None:
-        if change != SettingsChange():
-            await self._pass(m.Change(change, client_cwd), object)
+        try:
+            if change != SettingsChange():
+                await self._pass(m.Change(change, client_cwd), object)
+        except InvalidInputError:
+            if not await self._move_workspace(change, client_cwd):
+                raise
 
     async def forward(self, server: str, method: str, params: JsonObject, on_progress: OnProgress | None = None) -> Any:
         return await self._pass(m.Forward(server, method, params, bool(on_progress)), Raw, on_progress)
@@ -62,7 +71,7 @@ class SharedThread(ThreadInRole):
         if self.is_owner:
             super().abandon(turn_id)
         else:
-            self._pass_unheard(m.Abandon(turn_id))
+            self._pass_at_once(m.Abandon(turn_id))
 
     def answer(self, question_id: int, answer: e.Answer) -> None:
         if self.is_owner:
@@ -94,12 +103,22 @@ class SharedThread(ThreadInRole):
         """Raises OwnedElsewhereError if it did nothing, since this node does not own the thread."""
         if not self.is_owner:
             raise OwnedElsewhereError(f"thread {self.id} has moved to another node. Try again.")
+        epoch = self.journal.epoch
+        try:
+            return await self._carry_out(order, on_progress)
+        except MoorageError as error:
+            if isinstance(error, OwnedElsewhereError) and epoch == self.journal.epoch:
+                self.step_down()
+            if turn_id := self._turn_with(_item_of(order)):
+                return turn_id if isinstance(order, m.Start) else []
+            raise
+
+    async def _carry_out(self, order: m.ThreadOrder, on_progress: OnProgress | None) -> Any:
         match order:
             case m.Submit():
                 return await Thread.submit(self, order.command)
             case m.Start():
-                earlier = self._turn_with(order.start.message.id)
-                return earlier or await Thread.start_turn(self, order.start, order.change, order.client_cwd)
+                return await Thread.start_turn(self, order.start, order.change, order.client_cwd)
             case m.Change():
                 await Thread.change_settings(self, order.change, order.client_cwd)
             case m.Abandon():
@@ -114,11 +133,22 @@ class SharedThread(ThreadInRole):
                 self.client_calls.answer(order.item_id, order.result)
         return None
 
-    def _turn_with(self, message_id: str) -> str | None:
-        """An earlier owner may have taken the message, and died before it could say so."""
-        if message_id not in self.state.item_ids:
+    def _turn_with(self, item_id: str | None) -> str | None:
+        """An earlier try may have been taken, and its reply lost with a lease."""
+        if self.state.active and item_id in self.state.queued:
+            return self.state.active.id
+        if item_id not in self.state.item_ids:
             return None
-        return next((turn.id for turn in reversed(self.state.turns.values()) if message_id in turn.items), None)
+        return next((turn.id for turn in reversed(self.state.turns.values()) if item_id in turn.items), None)
+
+    async def _move_workspace(self, change: SettingsChange, client_cwd: str) -> bool:
+        """For a workspace that this node has and the owner lacks. The thread then moves to a node that has it."""
+        if self.is_owner or change.cwd is None:
+            return False
+        if (wanted := self._changed(change, client_cwd)).cwd == self.state.settings.cwd:
+            return False
+        await self.submit(c.ChangeSettings(wanted))
+        return True
 
     async def _pass(self, order: m.ThreadOrder, shape: Any, on_progress: OnProgress | None = None) -> Any:
         """Waits for an owner for as long as a takeover can take."""
@@ -154,14 +184,17 @@ class SharedThread(ThreadInRole):
     async def _ask_owner(self, owner: str, order: m.ThreadOrder, shape: Any, on_progress: OnProgress | None) -> Any:
         with self._in_use():
             self.mirror.declare()
-            return decode_own(await self._peers.call(owner, self.id, order, on_progress), shape)
+            try:
+                result = await self._peers.call(owner, self.id, order, on_progress)
+            except ConfigError as error:
+                raise ConfigError(f"{error} {_ELSEWHERE}") from None
+            if not self._is_open:  # the reply has then come without the state that it speaks of
+                async with self.mirror.turnstile:
+                    await self.mirror.catch_up()
+            return decode_own(result, shape)
 
     async def _carry_out_homeless(self, order: m.ThreadOrder) -> Any:
         """Whatever needs no workspace, such as giving it another."""
-        cwd = self.state.settings.cwd
-        if isinstance(order, m.Start) and self._changed(order.change, order.client_cwd).cwd != cwd:
-            await self._carry_out_homeless(m.Change(order.change, order.client_cwd))
-            raise OwnedElsewhereError("the turn starts once a node has taken the thread")
         if isinstance(order, m.Change):
             order = m.Submit(c.ChangeSettings(self._changed(order.change, order.client_cwd)))
         if isinstance(order, m.Submit):
@@ -170,21 +203,53 @@ class SharedThread(ThreadInRole):
                 if events:
                     await self._write_without_running(order.command)
                 if any(isinstance(each, e.SettingsChanged) for each in events):
-                    self.is_homeless, self._wanted_at = False, None
+                    self.expect_owner()
                 return events
         raise InvalidInputError(self._why_homeless())
 
     def _pass_unheard(self, order: m.ThreadOrder) -> None:
-        async def run() -> None:
-            with suppress(MoorageError):
-                await self._pass(order, object)
+        """For interrupts and answers, which nobody sends twice. They are tried for as long as their turn lasts."""
 
-        if self._is_open and self.mirror.owner and isinstance(order, m.Abandon):
-            # At once, so that it comes before the caller's next order. A turn does not outlast its owner anyway.
-            self._peers.call(self.mirror.owner, self.id, order)
-        elif self._is_open and not isinstance(order, m.Abandon):
+        async def run() -> None:
+            turn = self.state.active
+            while self._is_open:
+                try:
+                    await self._pass(order, object)
+                except StoreError:
+                    if turn and turn is self.state.active:
+                        await asyncio.sleep(self._peers.lease.seconds / 10)
+                        continue
+                return
+
+        if self._is_open:
             self._tasks.start(run())
+
+    def _pass_at_once(self, order: m.Abandon) -> None:
+        """So that it comes before the caller's next order."""
+
+        def check(result: asyncio.Future[Raw]) -> None:
+            if result.exception():
+                self._pass_unheard(order)
+
+        if self._is_open and self.mirror.owner:
+            self._peers.call(self.mirror.owner, self.id, order).add_done_callback(check)
+        else:
+            self._pass_unheard(order)
+
+
+def _item_of(order: m.ThreadOrder) -> str | None:
+    """The id of the item that it adds, which a thread takes only once."""
+    match order:
+        case m.Start(start=start):
+            return start.message.id
+        case m.Submit(command=c.Steer(message=message) | c.StartReview(message=message)):
+            return message.id
+        case m.Submit(command=c.StartCommand(item=item)):
+            return item.id
+    return None
 
 
 def _may_be_repeated(order: m.ThreadOrder) -> bool:
-    return isinstance(order.command, _REPEATABLE) if isinstance(order, m.Submit) else not isinstance(order, m.Forward)
+    if isinstance(order, m.Submit):
+        return isinstance(order.command, _IDEMPOTENT) or bool(_item_of(order))
+    return not isinstance(order, m.Forward)

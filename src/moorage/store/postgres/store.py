@@ -121,6 +121,11 @@ class PostgresStore:
                 "UPDATE moorage_threads SET owner = NULL WHERE id = $1 AND epoch = $2", key(thread_id), epoch
             )
 
+    async def disown(self, thread_id: str) -> None:
+        """For a claim whose release failed, or whose maker left before it learnt the epoch."""
+        statement = "UPDATE moorage_threads SET owner = NULL WHERE id = $1 AND owner = $2"
+        await self._change(statement, key(thread_id), self.lease.held())
+
     async def is_owned(self, thread_id: str) -> bool:
         return any(each.owner for each in await self.places([thread_id]))
 
@@ -191,7 +196,7 @@ class PostgresStore:
         )
 
     async def living_nodes(self) -> set[str]:
-        return {row[0] for row in await self._fetch(_LIVING)}
+        return {row[0] for row in await self._fetch(_LIVING, seconds=self.lease.seconds)}
 
     async def close(self) -> None:
         if self._tasks:
@@ -201,7 +206,7 @@ class PostgresStore:
         self._database.close()
 
     async def _places(self, condition: str, *values: object) -> list[Place]:
-        found = await self._fetch(_PLACES + condition, *values)
+        found = await self._fetch(_PLACES + condition, *values, seconds=self.lease.seconds)
         return [Place(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
 
     async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
