@@ -200,6 +200,15 @@ def test_a_node_that_stops_tells_its_clients_of_a_turn_that_goes_on_elsewhere(cl
     cluster.model.release("one")
     assert there.end_of(turn)["status"] == "completed"
 
+    os.kill(a.daemon()["pid"], signal.SIGSTOP)
+    try:
+        there.begin("turn/start", threadId=thread, input=[{"type": "text", "text": script(say("on its way"))}])
+        there.call("thread/list")
+        b.run("daemon", "stop")
+    finally:
+        os.kill(a.daemon()["pid"], signal.SIGCONT)
+    there.take("thread/closed", threadId=thread)
+
 
 def test_a_thread_whose_workspace_no_node_has_is_readable_and_says_why_it_cannot_run(cluster):
     a, b = cluster.node("a"), cluster.node("b")

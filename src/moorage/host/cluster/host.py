@@ -28,7 +28,7 @@ from moorage.store.postgres.store import PostgresStore
 
 _RETRY_SECONDS = 0.05
 _SPARE_SECONDS = 10
-_GOES_ON = "Node {} is stopping. The turn goes on, on another node. Resume the thread to follow it again."
+_GOES_ON = "Node {} is stopping. This thread goes on, on another node. Resume it to follow it again."
 
 
 class ClusterHost(Host):
@@ -144,7 +144,7 @@ class ClusterHost(Host):
         self.lease.is_draining = True
         await self._survey.tasks.close()
         for thread in self.shared_threads():
-            if thread.state.active and not thread.is_owner:  # or a client would wait here for the end of that turn
+            if not thread.is_owner and thread.stop_mirroring():  # or a client would wait here for the end of a turn
                 thread.tell(e.Notice(_GOES_ON.format(self.lease.name)))
                 self._tell(thread, "not_loaded")
         await super().close()

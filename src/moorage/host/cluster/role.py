@@ -123,6 +123,11 @@ class ThreadInRole(Thread, ABC):
     @abstractmethod
     def run_client_call(self, item_id: str) -> None: ...
 
+    def stop_mirroring(self) -> bool:
+        """Whether a turn is running, or a request that is under way may yet begin one."""
+        self.mirror.close()
+        return bool(self.state.active or self._requests)
+
     async def close(self) -> None:
         self._is_open = False
         self._role_changed.set()
