@@ -23,6 +23,9 @@ interop: chromium .interop/.postgres .venv/.browser .venv/.dev .venv/.demo .inte
 	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
+	$(BIN)/pytest -q -n 3 --dist worksteal -p interop.elsewhere \
+		$(patsubst %,tests/fronts/test_%.py,acp acp_shared approvals codex_turns gateway history threads turns) \
+		$(patsubst %,tests/e2e/test_%.py,exec questions sdk_on_moorage threads_command)
 
 .PHONY: bench bench-growth
 

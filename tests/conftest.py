@@ -51,7 +51,10 @@ def warm_daemons():
 @pytest.fixture
 def world(request, tmp_path, model, warm_daemons):
     is_cold = request.node.get_closest_marker("cold_start") or request.path.parent.name == "interop"
-    world = World(tmp_path.resolve(), model, None if is_cold else warm_daemons)
+    if request.config.pluginmanager.has_plugin("interop.elsewhere"):
+        world = request.getfixturevalue("other_world")
+    else:
+        world = World(tmp_path.resolve(), model, None if is_cold else warm_daemons)
     yield world
     world.close()
 

@@ -123,6 +123,18 @@ def test_a_thread_goes_only_to_a_node_that_has_its_workspace(cluster):
     assert len(blind.history(thread)) == 5
 
 
+def test_an_owner_that_loses_the_workspace_says_so_and_goes_on_once_it_is_back(cluster):
+    app = cluster.node("a").app()
+    (own := cluster.root / "mounted").mkdir()
+    thread = app.thread(cwd=str(own))
+    own.rmdir()
+    with pytest.raises(RefusedError, match=f"no node .* has its workspace, {own}"):
+        app.begin_turn(thread, say("no"))
+    own.mkdir()
+    until(lambda: cluster.owner(thread))
+    app.turn(thread, say("yes"))
+
+
 def test_a_queue_passes_over_nodes_that_cannot_run_it(cluster):
     first, keyless, broken, able = (cluster.node(name, 6) for name in ("first", "keyless", "broken", "able"))
     keyless.configure(provider='env_key = "MODEL_KEY"')

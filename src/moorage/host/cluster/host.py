@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Mutate, Rename
-from moorage.domain.errors import MoorageError, NotFoundError, OwnedElsewhereError
+from moorage.domain.errors import MoorageError, NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import ThreadState
 from moorage.host import stored
@@ -20,7 +20,7 @@ from moorage.host.cluster.statuses import Statuses
 from moorage.host.cluster.survey import Survey
 from moorage.host.cluster.thread import SharedThread
 from moorage.host.host import Host
-from moorage.host.residence import check_not_archived
+from moorage.host.residence import Birth, check_not_archived
 from moorage.host.services import Services
 from moorage.host.thread import Thread
 from moorage.store.base import Log
@@ -44,7 +44,7 @@ class ClusterHost(Host):
         self.lease.on_change = self._lease_changed
         reception = Reception(self, self._peers, self._statuses, self._survey)
         store.bus.on_message, store.bus.on_connected = reception.hear, reception.greet
-        self.greeters.add(lambda thread: self._announce_status(thread, thread.state.status))
+        self.greeters.add(self._announce_role)
         self._lease_changed()
         self._survey.tasks.start(self._survey.run())
 
@@ -162,7 +162,22 @@ class ClusterHost(Host):
         if state.is_ephemeral:
             return super()._new_thread(log, state, config, client)
         parts = (self._services, log, state, config, client, self._status_changed, self._unload)
-        return SharedThread(*parts, peers=self._peers, is_owner=is_owner)
+        return SharedThread(*parts, peers=self._peers, is_owner=is_owner, on_role=self._announce_role)
+
+    async def _create(
+        self,
+        client: ClientContext,
+        config: Config,
+        created: e.ThreadCreated,
+        past: Sequence[e.Record],
+        birth: Birth | None,
+    ) -> Thread:
+        try:
+            return await super()._create(client, config, created, past, birth)
+        except StoreError:
+            if birth and await self._store.places([birth.thread_id]):  # a twin of this request came first, elsewhere
+                return await self.resume_thread(client, birth.thread_id, SettingsChange(), even_archived=True)
+            raise
 
     async def _load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
         place = await self._store.place(thread_id)
@@ -231,13 +246,14 @@ class ClusterHost(Host):
 
     def _tell(self, thread: Thread, status: e.Status) -> None:
         super()._tell(thread, status)
-        self._announce_status(thread, status)
+        if isinstance(thread, SharedThread) and thread.is_owner:
+            self._statuses.announce(thread.id, status)
         if status == "not_loaded" and (closed := self.closing.pop(thread.id, None)) and closed.is_owner:
             self._peers.send(None, m.Moved(thread.id))
 
-    def _announce_status(self, thread: Thread, status: e.Status) -> None:
+    def _announce_role(self, thread: Thread) -> None:
         if isinstance(thread, SharedThread):
-            self._statuses.announce(thread.id, status if thread.is_owner else "not_loaded")
+            self._statuses.announce(thread.id, thread.state.status if thread.is_owner else "not_loaded")
 
     def _tell_of_elsewhere(self, thread_id: str, status: e.Status) -> None:
         if not self.find(thread_id):

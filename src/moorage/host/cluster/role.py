@@ -3,6 +3,7 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -25,8 +26,8 @@ _PARTING_SECONDS = 2.0
 
 
 class ThreadInRole(Thread, ABC):
-    def __init__(self, *arguments: Any, peers: Peers, is_owner: bool) -> None:
-        self._peers, self.is_owner = peers, is_owner
+    def __init__(self, *arguments: Any, peers: Peers, is_owner: bool, on_role: Callable[[Thread], None]) -> None:
+        self._peers, self.is_owner, self._on_role = peers, is_owner, on_role
         self.followers: dict[str, Follower] = {}
         super().__init__(*arguments)
         self.mirror = Mirror(self, peers, self._interest)
@@ -102,8 +103,7 @@ class ThreadInRole(Thread, ABC):
             self._drop_follower(node)
         self.leave_to(heir)
         self._changing = self._tasks.start(self._release(epoch, heir))
-        if self._is_open:
-            self._on_status(self)
+        self._on_role(self)
 
     def review(self) -> None:
         self._review()
@@ -227,7 +227,7 @@ class ThreadInRole(Thread, ABC):
         self.mirror.follow(None)
         self.journal.submit(c.Recover()).add_done_callback(self._recovered)
         self._peers.send(None, m.Moved(self.id))
-        self._on_status(self)
+        self._on_role(self)
         self._role_changed.set()
 
     def _recovered(self, recovery: asyncio.Future[list[e.Event]]) -> None:

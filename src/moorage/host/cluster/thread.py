@@ -1,6 +1,7 @@
 """A thread in a cluster. What is asked of it is carried out here if this node owns it, and else passed to the owner."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -101,6 +102,8 @@ class SharedThread(ThreadInRole):
 
     async def carry_out(self, order: m.ThreadOrder, on_progress: OnProgress | None = None) -> Any:
         """Raises OwnedElsewhereError if it did nothing, since this node does not own the thread."""
+        self._has_workspace = os.path.isdir(self.state.settings.cwd)  # it may have been unmounted
+        self._review()
         if not self.is_owner:
             raise OwnedElsewhereError(f"thread {self.id} has moved to another node. Try again.")
         epoch = self.journal.epoch
