@@ -55,7 +55,8 @@ def test_a_client_of_another_node_runs_steers_approves_and_interrupts(cluster):
     assert [each["name"] for each in there.call("mcpServerStatus/list", threadId=thread)["data"]] == ["one"]
     with pytest.raises(RefusedError, match="has no turn"):
         there.call("thread/revert", threadId=thread, beforeTurnId="none")
-    there.call("turn/start", threadId=thread, input=[{"type": "text", "text": "é" * 500_000}])
+    large = there.call("turn/start", threadId=thread, input=[{"type": "text", "text": "é" * 500_000}])["turn"]["id"]
+    assert there.end_of(large) == here.end_of(large)
     until(lambda: "é" * 500_000 in str(cluster.model.requests[-1]))
     assert cluster.owner(thread) == "a"
 

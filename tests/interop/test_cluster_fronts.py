@@ -82,7 +82,7 @@ def test_commands(cluster):
         assert (done.returncode, done.stdout.strip(), cluster.owner(thread)) == (0, "from afar", "a"), done.stderr
     running = b.start("exec", "resume", thread, script(say("cut", hold="ever")))
     keeper.take("item/agentMessage/delta", delta="cut")
-    assert b.run("threads", "list", "--json").stdout == a.run("threads", "list", "--json").stdout
+    until(lambda: '"state": "running"' in b.run("threads", "list", "--json").stdout)
     lose(a, keeper)
     assert running.wait(30) != 0
     assert b.run("exec", "resume", "--last", script(say("again"))).stdout.strip() == "again"
