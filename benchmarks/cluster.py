@@ -10,6 +10,7 @@ from contextlib import closing
 from statistics import median, quantiles
 
 from clients import App, Viewer
+from cluster_listing import listing
 from interop.postgres import Postgres
 from nodes import ASKING, WORDS, answer, describe, nodes, submit
 from processes import MOORAGE
@@ -111,7 +112,7 @@ async def detour(postgres: Postgres, size: int) -> str:
     return table(["In ms", "On the owner", "p95", "Through another node", "p95", "Added"], rows)
 
 
-SCENARIOS = {"stores": (stores, 200), "detour": (detour, 100), "takeover": (takeover, 3)}
+SCENARIOS = {"stores": (stores, 200), "detour": (detour, 100), "takeover": (takeover, 3), "listing": (listing, 100_000)}
 
 
 async def run(postgres: Postgres, names: list[str], size: int | None, where: str) -> None:
@@ -126,7 +127,7 @@ async def run(postgres: Postgres, names: list[str], size: int | None, where: str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)}; by default all")
-    parser.add_argument("--size", type=int, help="how many turns or takeovers of each kind")
+    parser.add_argument("--size", type=int, help="how many turns or takeovers of each kind, or threads to list")
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(SCENARIOS):
         parser.error(f"there is no scenario {min(unknown)!r}; choose from {', '.join(SCENARIOS)}")

@@ -238,3 +238,28 @@ def test_every_field_of_a_query_selects_what_it_says(with_two_stores):
                 assert await other.list_threads(query) == expected(query), query
 
     with_two_stores(scenario)
+
+
+def test_appends_at_once_each_get_their_own_outcome(with_two_stores):
+    async def scenario(store, _):
+        names = [f"t{n}" for n in range(12)]
+        for name in names:
+            await store.create(summary(name), [FIRST])
+        for seq, broken in ((2, None), (3, "t5")):
+            writes = {name: (2 if name == "t3" else 1, turn(seq) * (1 + (name == broken))) for name in names}
+            outcomes = await asyncio.gather(
+                *(
+                    store.append(epoch, replace(summary(name), has_turns=True, name=f"{name} {seq}"), records)
+                    for name, (epoch, records) in writes.items()
+                ),
+                return_exceptions=True,
+            )
+            failures = {name: type(each) for name, each in zip(names, outcomes, strict=True) if each}
+            assert failures == {"t3": OwnedElsewhereError} | ({broken: StoreError} if broken else {})
+        lengths = dict.fromkeys(names, 3) | {"t3": 1, "t5": 2}
+        for name, length in lengths.items():
+            assert await store.read(name) == [FIRST, *turn(2), *turn(3)][:length]
+        listed = {each.name for each in await store.list_threads(Query(limit=20))}
+        assert listed == {f"{name} {length}" for name, length in lengths.items() if length > 1}
+
+    with_two_stores(scenario)

@@ -1,9 +1,7 @@
-"""Making, upgrading and refusing a store on Postgres, and listing a large one."""
+"""Making, upgrading and refusing a store on Postgres."""
 
 import asyncio
-import time
 
-import asyncpg
 import pytest
 from contract.test_store import FIRST, summary
 from interop.postgres import PASSWORD, query
@@ -81,42 +79,5 @@ def test_a_plain_user_and_each_schema_have_stores_of_their_own(postgres):
                 assert [each.name for each in await store.list_threads(Query(limit=9))] == [str(n)]
                 assert await store.living_nodes() == {store.lease.id}
             assert len({store.secret for store in stores}) == 3
-
-    asyncio.run(scenario())
-
-
-MANY = """
-    INSERT INTO moorage_threads (
-        id, seq, epoch, is_active, summary, cwd, provider, source, searchable, created_ms, updated_ms,
-        has_turns, is_named, is_archived, has_waiting
-    )
-    SELECT md5(n::text)::uuid, 1, 1, false, summary, ('/project/' || n % 50)::bytea, provider, source,
-           (repeat(md5(n::text), 6))::bytea, n, n * 7919 % 100003, true, false, n % 20 = 0, false
-    FROM moorage_threads, generate_series(1, 100000) n
-"""
-
-
-@pytest.mark.parametrize("plans", ["auto", "force_generic_plan"])
-def test_listing_among_100_000_threads_takes_under_200_ms(postgres, plans):
-    url = f"{postgres.new_database()}?plan_cache_mode={plans}"
-    ids = [f"{n:036}" for n in range(1000)]
-    cases = [{}, {"order": "updated"}, {"archived": True}, {"after": (50_000, "x")}, {"ids": ids}, {"empty_ids": ids}]
-    cases += [{"cwds": ["/project/7"]}, {"cwds": ["/none"]}, {"search": "absent"}, {"sources": ["none"]}]
-    cases += [{"search": "absent", "order": "updated", "excluded_ids": ids, "empty_ids": ids}]
-
-    async def scenario():
-        async with opened(url) as (store,):
-            await store.create(summary("a", preview="x" * 200), [FIRST])
-            connection = await asyncpg.connect(url)
-            await connection.execute(f"{MANY}; ANALYZE moorage_threads")
-            await connection.close()
-            for case in cases:
-                times = []
-                for _ in range(9):  # from the sixth, Postgres may use a generic plan
-                    began = time.perf_counter()
-                    await store.list_threads(Query(limit=50, **case))
-                    times.append(time.perf_counter() - began)
-                print(list(case), f"{min(times[:5]) * 1000:.0f} ms, then {min(times[6:]) * 1000:.0f} ms")
-                assert max(min(times[:5]), min(times[6:])) < 0.2, list(case)
 
     asyncio.run(scenario())

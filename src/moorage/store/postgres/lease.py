@@ -17,6 +17,7 @@ from moorage.store.postgres.database import Database
 
 log = logging.getLogger(__name__)
 
+LIVING = "(SELECT id FROM moorage_nodes WHERE expires_at > clock_timestamp())"
 _TRUSTED_SHARE = 0.75
 _RENEWALS = 10
 _JOIN = """

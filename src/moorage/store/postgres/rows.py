@@ -23,6 +23,7 @@ SUMMARY_COLUMNS = (
     "is_archived",
     "has_waiting",
 )
+SUMMARY_TYPES = (*["bytea"] * 5, "text", "bigint", "bigint", *["boolean"] * 4)
 _NEAR = 2000
 _UNFIT = re.compile(r'[^"-}]')
 _ESCAPE = re.compile(r"[!~]([0-9a-f]{2})")

@@ -17,55 +17,31 @@ from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import DELETIONS_KEPT_MS, Deletion, Query, no_such_thread
 from moorage.store.postgres import rows, schema
+from moorage.store.postgres.appending import APPEND, CREATE, Appender, Write
 from moorage.store.postgres.bus import Bus
 from moorage.store.postgres.database import Database, UnreachableError
-from moorage.store.postgres.lease import Lease
-from moorage.store.postgres.rows import SUMMARY_COLUMNS, id_of, key
+from moorage.store.postgres.lease import LIVING, Lease
+from moorage.store.postgres.rows import id_of, key
 from moorage.wire.codec import encode
 
 _STATEMENT_SECONDS = 60
 _RETRY_SECONDS = 0.1
-_LIVING = "(SELECT id FROM moorage_nodes WHERE expires_at > clock_timestamp())"
-_COLUMNS = ", ".join(SUMMARY_COLUMNS)
-_VALUES = ", ".join(f"${number}" for number in range(8, 8 + len(SUMMARY_COLUMNS)))
-_ADD_EVENTS = """
-    , added AS (
-        INSERT INTO moorage_events SELECT id, each.* FROM thread, unnest($5::bigint[], $6::bigint[], $7::bytea[]) each
-    )
-    SELECT FROM thread
-"""
-_CREATE = f"""
-    WITH thread AS (
-        INSERT INTO moorage_threads (id, owner, epoch, is_active, seq, {_COLUMNS})
-        SELECT $1, $2, $3, coalesce($4, false), ($5::bigint[])[cardinality($5::bigint[])], {_VALUES}
-        WHERE $2 IN {_LIVING}
-        ON CONFLICT DO NOTHING RETURNING id
-    ) {_ADD_EVENTS}
-"""
-_APPEND = f"""
-    WITH thread AS (
-        UPDATE moorage_threads
-        SET is_active = coalesce($4, is_active), seq = seq + cardinality($5::bigint[]), ({_COLUMNS}) = ({_VALUES})
-        WHERE id = $1 AND owner = $2 AND epoch = $3 AND seq + 1 = ($5::bigint[])[1] AND $2 IN {_LIVING}
-        RETURNING id
-    ) {_ADD_EVENTS}
-"""
 _CLAIM = f"""
     UPDATE moorage_threads SET owner = $2, epoch = epoch + 1
-    WHERE id = $1 AND $2 IN {_LIVING} AND (owner IS NULL OR owner = $2 OR owner NOT IN {_LIVING})
+    WHERE id = $1 AND $2 IN {LIVING} AND (owner IS NULL OR owner = $2 OR owner NOT IN {LIVING})
       AND epoch = (SELECT epoch FROM moorage_threads WHERE id = $1)
     RETURNING epoch
 """
 """The last condition fails if a rival came first, whose lease may be too new for this statement to see."""
 _DELETE = f"""
-    WITH thread AS (DELETE FROM moorage_threads WHERE id = $1 AND owner = $2 AND $2 IN {_LIVING} RETURNING id),
+    WITH thread AS (DELETE FROM moorage_threads WHERE id = $1 AND owner = $2 AND $2 IN {LIVING} RETURNING id),
     events AS (DELETE FROM moorage_events WHERE thread IN (SELECT id FROM thread)),
     old AS (DELETE FROM moorage_deletions WHERE deleted_ms < $3::bigint - {DELETIONS_KEPT_MS} AND thread <> $1)
     INSERT INTO moorage_deletions SELECT id, $3, $4 FROM thread
     ON CONFLICT (thread) DO UPDATE SET deleted_ms = $3, receipt = $4
     RETURNING true
 """
-_PLACES = f"SELECT id, CASE WHEN owner IN {_LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
+_PLACES = f"SELECT id, CASE WHEN owner IN {LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_summary = msgspec.json.Decoder(Summary).decode
 
@@ -87,6 +63,7 @@ class PostgresStore:
         self.lease = Lease(settings, process)
         self.node_name: str | None = settings.name
         self._tasks = Tasks()
+        self._appender = Appender(self._database, self.lease, self._tasks)
 
     async def open(self, dead_processes: Sequence[str] = ()) -> None:
         await schema.prepare(self._database)
@@ -99,14 +76,14 @@ class PostgresStore:
         self._tasks.start(self.bus.run())
 
     async def create(self, summary: Summary, records: Sequence[Record]) -> int:
-        if not await self._write(_CREATE, 1, summary, records):
+        if not await self._write(CREATE, 1, summary, records):
             raise StoreError(
                 f"Thread {summary.id} is being made on another node, or this node has lost its lease. Retry."
             )
         return 1
 
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
-        if not await self._write(_APPEND, epoch, summary, records):
+        if not await self._write(APPEND, epoch, summary, records):
             raise OwnedElsewhereError(f"thread {summary.id} was taken over by another node. Try again.")
 
     async def claim(self, thread_id: str) -> int:
@@ -186,17 +163,17 @@ class PostgresStore:
         return await self._places("id = ANY($1)", [key(each) for each in thread_ids]) if thread_ids else []
 
     async def seconds_to_next_expiry(self) -> float:
-        statement = f"SELECT extract(epoch FROM min(expires_at) - now()) FROM moorage_nodes WHERE id IN {_LIVING}"
+        statement = f"SELECT extract(epoch FROM min(expires_at) - now()) FROM moorage_nodes WHERE id IN {LIVING}"
         return float((await self._fetch(statement, seconds=self.lease.seconds))[0][0] or 0)
 
     async def stranded(self) -> list[Place]:
         """The threads with work to do, and no node to do it."""
         return await self._places(
-            f"(is_active OR has_waiting) AND NOT is_archived AND (owner IS NULL OR owner NOT IN {_LIVING})"
+            f"(is_active OR has_waiting) AND NOT is_archived AND (owner IS NULL OR owner NOT IN {LIVING})"
         )
 
     async def living_nodes(self) -> set[str]:
-        return {row[0] for row in await self._fetch(_LIVING, seconds=self.lease.seconds)}
+        return {row[0] for row in await self._fetch(LIVING, seconds=self.lease.seconds)}
 
     async def close(self) -> None:
         if self._tasks:
@@ -211,13 +188,19 @@ class PostgresStore:
 
     async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
         fence, events = (key(summary.id), self.lease.held(), epoch), rows.event_columns(records)
-        values = (*fence, rows.leaves_a_turn_open(records), *events, *rows.summary_values(summary))
+        write = Write(*fence, rows.leaves_a_turn_open(records), *events, rows.summary_values(summary))
         try:
-            found = await self._attempt(statement, values, self.lease.seconds)
-        except UnreachableError:
-            # It may have been written all the same. Only this node writes under that epoch, so the row tells.
+            if statement is APPEND:
+                found: object = await self._appender.append(write)
+            else:
+                found = await self._attempt(statement, write.values, self.lease.seconds)
+        except StoreError as error:
+            # Once more, alone. It may have been written all the same.
+            # Only this node writes under that epoch, so the row tells.
             check = "SELECT 1 FROM moorage_threads WHERE id = $1 AND owner = $2 AND epoch = $3 AND seq = $4"
-            found = await self._change(statement, *values) or await self._change(check, *fence, records[-1].seq)
+            found = await self._change(statement, *write.values) or (
+                isinstance(error, UnreachableError) and await self._change(check, *fence, records[-1].seq)
+            )
         if self.lease.held() != fence[1]:  # it froze meanwhile, and what it has announced must not be run now
             raise StoreError(f"Node {self.lease.name} lost its lease during this change, which may or may not hold.")
         return bool(found)
