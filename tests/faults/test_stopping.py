@@ -2,14 +2,14 @@
 
 import asyncio
 
-from moorage.daemon.service import Service
+from moorage.daemon.service import open_service
 from moorage.domain.commands import Archive
 from moorage.domain.settings import ClientContext, SettingsChange
 
 
 def test_a_stop_just_as_a_thread_has_loaded_unloads_it_in_good_order(tmp_path):
     async def scenario():
-        loop, service, stops, faults = asyncio.get_running_loop(), Service(tmp_path), [], []
+        loop, service, stops, faults = asyncio.get_running_loop(), await open_service(tmp_path), [], []
         loop.set_exception_handler(lambda _, fault: faults.append(fault))
         host, client = service.host, ClientContext(cwd=str(tmp_path), env={"HOME": str(tmp_path)})
         thread = await host.start_thread(client, SettingsChange(), "exec")
