@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from shells import AWKWARD, furnish, shell_in
 
+from moorage.cli.completion_words import complete
+
 SHELLS = Path(__file__).parents[2] / ".interop" / "shells" / "bin"
 
 
@@ -17,3 +19,18 @@ def test_a_shell_completes_and_keeps_names_as_text_without_a_daemon(world, shell
         assert enter("ps --cd=my\t")[-1].rstrip("/") == "--cd=my sources"
     assert not (world.workspace / "ran").exists()
     assert [each.name for each in world.home.iterdir()] == ["config.toml"]
+
+
+def test_a_node_completes_the_clusters_threads(cluster, monkeypatch):
+    app, asker = cluster.node("a").app(), cluster.node("b")
+    monkeypatch.setattr("os.environ", asker.env)
+    for thread in (archived := app.thread(), named := app.thread()):
+        app.turn(thread)
+    app.call("thread/archive", threadId=archived)
+    app.call("thread/name/set", threadId=named, name="my notes")
+    assert list(complete(["threads", "archive"], "")) == [named[-8:], "my notes"]
+    assert list(complete(["threads", "unarchive"], "")) == [archived[-8:]]
+    assert list(complete(["threads", "export"], "")) == [named[-8:], "my notes", archived[-8:]]
+    assert [each.name for each in asker.home.iterdir()] == ["config.toml"]
+    (asker.home / "config.toml").write_text(f'store = "{cluster.url}_missing"')
+    assert not complete(["attach"], "")

@@ -1,4 +1,4 @@
-"""The user's own names, for completion. They are read from files: nothing is started, and a fault gives no names."""
+"""The user's own names, for completion. Nothing is started, and a fault gives no names."""
 
 import os
 from contextlib import closing, suppress
@@ -8,6 +8,9 @@ from moorage.domain.errors import MoorageError
 from moorage.home import find_home
 
 _MOST_THREADS = 50
+_POSTGRES_SECONDS = 2
+_Listed = tuple[str, str | None, str]
+"""A thread's id, name and preview."""
 
 
 def servers(profile: str | None, directory: str | None) -> dict[str, str]:
@@ -37,15 +40,12 @@ def profiles() -> dict[str, str]:
 
 def threads(*, archived: bool | None, whole_ids: bool = False) -> dict[str, str]:
     """The ids and names of the latest."""
-    import sqlite3
+    from moorage.config.node import node_settings
 
-    query = (
-        "SELECT id, name, substr(preview, 1, 200) FROM threads "
-        "WHERE has_turns AND is_archived = coalesce(?, is_archived) ORDER BY updated_ms DESC LIMIT ?"
-    )
-    address, found = f"{Path(find_home(), 'threads.db').as_uri()}?mode=ro", {}
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0.5, uri=True)) as database:
-        for thread_id, name, preview in database.execute(query, (archived, _MOST_THREADS)):
+    found = {}
+    with suppress(MoorageError, OSError):
+        node = node_settings(home := Path(find_home()))
+        for thread_id, name, preview in _in_postgres(node.url, archived) if node else _in_sqlite(home, archived):
             found[thread_id if whole_ids else thread_id[-8:]] = name or preview
             if name:
                 found[name] = preview
@@ -56,3 +56,28 @@ def agents() -> dict[str, str]:
     from moorage.config.agents.places import AGENTS
 
     return dict.fromkeys(AGENTS, "")
+
+
+def _in_sqlite(home: Path, archived: bool | None) -> list[_Listed]:
+    import sqlite3
+
+    query = (
+        "SELECT id, name, substr(preview, 1, 200) FROM threads "
+        "WHERE has_turns AND is_archived = coalesce(?, is_archived) ORDER BY updated_ms DESC LIMIT ?"
+    )
+    address = f"{(home / 'threads.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0.5, uri=True)) as database:
+        return database.execute(query, (archived, _MOST_THREADS)).fetchall()
+    return []
+
+
+def _in_postgres(url: str, archived: bool | None) -> list[_Listed]:
+    import asyncio
+
+    from moorage.store.base import Query
+    from moorage.store.postgres.overview import latest_threads
+
+    kinds = (False, True) if archived is None else (archived,)
+    queries = [Query(limit=_MOST_THREADS, order="updated", archived=each) for each in kinds]
+    found = sorted(asyncio.run(latest_threads(url, queries, _POSTGRES_SECONDS)), key=lambda each: -each.updated_ms)
+    return [(each.id, each.name, each.preview) for each in found[:_MOST_THREADS]]

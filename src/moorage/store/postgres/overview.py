@@ -1,9 +1,15 @@
 """A look at a cluster from outside. It joins nothing and creates nothing."""
 
+from collections.abc import Sequence
+from contextlib import closing
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from moorage.store.postgres import schema
+import msgspec
+
+from moorage.domain.state import Summary
+from moorage.store.base import Query
+from moorage.store.postgres import rows, schema
 from moorage.store.postgres.database import Connection, Database
 
 _SECONDS = 20
@@ -48,16 +54,26 @@ class Overview(NamedTuple):
     """Those that are off, and let a crash of the server lose what it had confirmed."""
 
 
+async def latest_threads(url: str, queries: Sequence[Query], seconds: float) -> list[Summary]:
+    """Among the last few thousand only, which the index finds at once. Raises StoreError."""
+
+    async def job(connection: Connection) -> list[Summary]:
+        await schema.version_of(connection, database.label)
+        selects = [rows.select(each, is_near=True) for each in queries]
+        found = [row[0] for statement, values in selects for row in await connection.fetch(statement, *values)]
+        return [msgspec.json.decode(each, type=Summary) for each in found]
+
+    with closing(Database(url)) as database:
+        return await database.run(job, seconds)
+
+
 async def overview(url: str) -> Overview:
     """Raises StoreError."""
-    database = Database(url)
 
     async def job(connection: Connection) -> Overview:
         version = await schema.version_of(connection, database.label)
         nodes = [Node(*row) for row in await connection.fetch(_NODES)] if version else []
         return Overview(database.label, version, nodes, *(await connection.fetch(_SERVER))[0])
 
-    try:
+    with closing(Database(url)) as database:
         return await database.run(job, _SECONDS)
-    finally:
-        database.close()
