@@ -9,6 +9,7 @@ from collections import defaultdict
 from contextlib import closing
 from statistics import median, quantiles
 
+from choices import read_choices
 from clients import App, Viewer
 from cluster_listing import listing
 from interop.postgres import Postgres
@@ -126,16 +127,10 @@ async def run(postgres: Postgres, names: list[str], size: int | None, where: str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)}; by default all")
-    parser.add_argument("--size", type=int, help="how many turns or takeovers of each kind, or threads to list")
-    options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(SCENARIOS):
-        parser.error(f"there is no scenario {min(unknown)!r}; choose from {', '.join(SCENARIOS)}")
-    if options.size is not None and options.size < 2:
-        parser.error("--size must be at least 2")
+    options = read_choices(parser, SCENARIOS, "turns or takeovers of each kind, or threads to list")
     where = machine()
     with closing(Postgres()) as postgres:
-        asyncio.run(run(postgres, options.scenarios or [*SCENARIOS], options.size, f"{where} {describe(postgres)}"))
+        asyncio.run(run(postgres, options.scenarios, options.size, f"{where} {describe(postgres)}"))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from chart import Bar, chart
+from choices import read_choices
 from processes import MOORAGE, NODE_MODULES
 from report import machine, table, verdict
 from scenarios import SCENARIOS, measure
@@ -25,7 +26,7 @@ def find_codex() -> tuple[str, str]:
 async def compare(options: argparse.Namespace) -> None:
     (version, codex), where = find_codex(), machine()
     rows, bars = [], []
-    for name in options.scenarios or SCENARIOS:
+    for name in options.scenarios:
         size = options.size or SCENARIOS[name].size
         ours, theirs = await measure(name, {"moorage": (MOORAGE, size), "Codex": (codex, size)}, options.repeats)
         for figure, value in ours.items():
@@ -38,15 +39,11 @@ async def compare(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)}; by default all")
-    parser.add_argument("--size", type=int, help="how many chats, clients, threads, calls or turns; at least 2")
     parser.add_argument("--repeats", type=int, help="how many runs to take the median of")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios into this SVG file")
-    options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(SCENARIOS):
-        parser.error(f"there is no scenario {min(unknown)!r}; choose from {', '.join(SCENARIOS)}")
-    if (options.size is not None and options.size < 2) or (options.repeats is not None and options.repeats < 1):
-        parser.error("--size must be at least 2, and --repeats at least 1")
+    options = read_choices(parser, SCENARIOS, "chats, clients, threads, calls or turns")
+    if options.repeats is not None and options.repeats < 1:
+        parser.error("--repeats must be at least 1")
     asyncio.run(compare(options))
 
 

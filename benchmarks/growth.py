@@ -6,6 +6,7 @@
 import argparse
 import asyncio
 
+from choices import read_choices
 from idle import idle
 from large_store import listing, resuming
 from processes import MOORAGE
@@ -56,16 +57,9 @@ async def run(names: list[str], size: int | None) -> None:
 
 
 def main() -> None:
-    names = [*SCALED, *OTHERS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(names)}; by default all")
-    parser.add_argument("--size", type=int, help="how many chats, clients, threads, calls, turns, items or seconds")
-    options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(names):
-        parser.error(f"there is no scenario {min(unknown)!r}; choose from {', '.join(names)}")
-    if options.size is not None and options.size < 2:
-        parser.error("--size must be at least 2")
-    asyncio.run(run(options.scenarios or names, options.size))
+    options = read_choices(parser, [*SCALED, *OTHERS], "chats, clients, threads, calls, turns, items or seconds")
+    asyncio.run(run(options.scenarios, options.size))
 
 
 if __name__ == "__main__":
