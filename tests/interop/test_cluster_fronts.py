@@ -43,6 +43,13 @@ def test_mcp_server(cluster):
     client.send(method="notifications/cancelled", params={"requestId": request})
     assert keeper.end_of(turn)["status"] == "interrupted" and cluster.owner(thread) == "a"
 
+    request = begin(say("unseen", hold="the stop"))
+    turn = keeper.take("item/agentMessage/delta", delta="unseen")["params"]["turnId"]
+    b.run("daemon", "stop")
+    assert "goes on, on another node" in client.reply(request)["content"][0]["text"]
+    cluster.model.release("the stop")
+    assert keeper.end_of(turn)["status"] == "completed"
+
     request = begin(run("touch never"))
     client.take("elicitation/create")
     lose(a, keeper)
@@ -97,6 +104,19 @@ def test_a_client_that_leaves_another_node_takes_its_turn_with_it_if_so_configur
         turn = there.begin_turn(thread, say("cut", hold="ever"))
         there.process.stdin.close()
         assert keeper.end_of(turn)["status"] == "interrupted"
+
+
+def test_a_client_that_leaves_another_node_cancels_its_direct_call(cluster):
+    a, b = cluster.node("a"), cluster.node("b")
+    a.configure(one=fake_server(log=a.log))
+    here, there = a.app(), b.app()
+    there.call("thread/resume", threadId=(thread := here.thread()))
+    there.begin_tool(thread, "wait", path=str(cluster.root / "never"))
+    [sent] = until(lambda: a.received("tools/call"))
+    there.process.kill()
+    assert [each["params"]["requestId"] for each in until(lambda: a.received("notifications/cancelled"))] == [
+        sent["id"]
+    ]
 
 
 def test_the_gateway_lists_what_waits_and_repeats_each_request_once_on_another_node(cluster):

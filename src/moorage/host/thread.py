@@ -46,6 +46,9 @@ _TURN_END_SECONDS = 10
 
 
 class Thread:
+    is_owner = True
+    """In a cluster, another node may be the one that runs it."""
+
     def __init__(
         self,
         services: Services,

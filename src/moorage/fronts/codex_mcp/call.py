@@ -38,6 +38,10 @@ _LOST = (
     "Continue the thread with codex-reply."
 )
 _INTERRUPTED = "The turn was interrupted before it had an answer. Continue the thread with codex-reply."
+_GOES_ON = (
+    "This node stopped before the turn had an answer. The turn goes on, on another node, so do not repeat the prompt. "
+    "Once it has ended, continue the thread with codex-reply."
+)
 
 
 class Call:
@@ -138,7 +142,7 @@ class Call:
                 self._emit(sequencer.release() if sequencer.is_holding else (), self._turn_id)
                 continue
             if not batch:
-                return self._failure(_INTERRUPTED)
+                return self._failure(_INTERRUPTED if thread.is_owner else _GOES_ON)
             for update in batch:
                 if result := self._show(thread, update, sequencer, asking):
                     return result

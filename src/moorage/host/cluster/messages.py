@@ -136,6 +136,12 @@ class Call(Struct, tag=True):
     """An Order, read apart so that one of a later version gets an answer."""
 
 
+class Cancel(Struct, tag=True):
+    """Nobody waits for that call any more."""
+
+    call_id: int
+
+
 class CallProgress(Struct, tag=True):
     call_id: int
     message: str
@@ -190,4 +196,4 @@ class Coming(Struct, tag=True):
     thread_id: str
 
 
-Message = Follow | Call | CallProgress | Updates | Hello | Statuses | Amended | Moved | Wanted | Coming
+Message = Follow | Call | Cancel | CallProgress | Updates | Hello | Statuses | Amended | Moved | Wanted | Coming

@@ -45,7 +45,8 @@ class Peers:
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
         self._serving = Tasks()
-        self._served: dict[tuple[str, int], tuple[float, m.Reply] | None] = {}
+        self._running: dict[tuple[str, int], asyncio.Task[None]] = {}
+        self._served: dict[tuple[str, int], tuple[float, m.Reply]] = {}
 
     def send(self, node: str | None, message: m.Message) -> None:
         self.store.bus.send(node, encode(message))
@@ -53,10 +54,15 @@ class Peers:
     def call(
         self, node: str, thread_id: str, order: m.Order, on_progress: OnProgress | None = None
     ) -> asyncio.Future[Raw]:
+        def ended(result: asyncio.Future[Raw]) -> None:
+            del self._pending[call.id]
+            if result.cancelled() and isinstance(order, m.Forward):  # a change to the thread is never cut short
+                self.send(node, m.Cancel(call.id))
+
         call = m.Call(next(self._ids), thread_id, Raw(encode(order)))
         result: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
         self._pending[call.id] = _Pending(node, call, result, on_progress)
-        result.add_done_callback(lambda _: self._pending.pop(call.id))
+        result.add_done_callback(ended)
         self.send(node, call)
         return result
 
@@ -86,20 +92,24 @@ class Peers:
     ) -> None:
         async def run() -> None:
             reply = await self._reply(call, work)
-            self._served[node, call.id] = time.monotonic(), reply
+            self._served[key] = time.monotonic(), reply
             send(reply)
 
-        if (node, call.id) not in self._served:
-            self._served[node, call.id] = None
-            self._serving.start(run())
-        elif done := self._served[node, call.id]:
-            self._served[node, call.id] = time.monotonic(), done[1]
+        if done := self._served.get(key := (node, call.id)):
+            self._served[key] = time.monotonic(), done[1]
             send(done[1])
+        elif key not in self._running:
+            self._running[key] = self._serving.start(run())
+            self._running[key].add_done_callback(lambda _: self._running.pop(key))
+
+    def cancel(self, node: str, call_id: int) -> None:
+        if running := self._running.get((node, call_id)):
+            running.cancel()
 
     def forget_old_replies(self) -> None:
         """A node that has not asked again by then has lost its lease."""
         oldest = time.monotonic() - 3 * self.lease.seconds
-        self._served = {key: done for key, done in self._served.items() if not done or done[0] > oldest}
+        self._served = {key: done for key, done in self._served.items() if done[0] > oldest}
 
     async def close(self) -> None:
         self.give_up_on(self.called_nodes())

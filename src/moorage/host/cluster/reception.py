@@ -67,6 +67,8 @@ class Reception:
                 thread.note_interest(node, None)
             case m.Follow():
                 self._survey.tasks.start(self._note_interest(node, message))
+            case m.Cancel():
+                self._peers.cancel(node, message.call_id)
             case m.CallProgress():
                 self._peers.progress(message)
             case m.Statuses():
