@@ -113,6 +113,7 @@ def test_a_killed_nodes_turn_is_closed_and_its_queue_goes_on(cluster, is_watched
 
     until(lambda: outcome(second) == "completed")
     assert outcome(first) == "interrupted" and sleeper(cluster) == pid and not is_alive(pid)
+    assert f"thread {thread} is taken over" in (b.home / "daemon.log").read_text()
     if is_watched:
         assert there.event("message.complete", admission_id=second)["payload"]["text"] == "next"
 
@@ -135,6 +136,7 @@ def test_a_frozen_nodes_command_is_ended_and_it_writes_nothing_when_it_wakes(clu
     assert [here.end_of(each)["status"] for each in (turn, later)] == ["interrupted", "completed"]
     here.turn(thread, say("again"))
     assert [each["text"] for each in here.items("agentMessage")] == ["later", "again"] and cluster.owner(thread) == "b"
+    assert "has joined again" in (a.home / "daemon.log").read_text()
 
 
 def test_a_quick_restart_of_postgres_goes_unnoticed_and_a_long_one_stops_the_turn(cluster, postgres):

@@ -1,6 +1,7 @@
 """A loaded thread's role on this node: its owner, or a mirror. Viewers stay attached when the role changes."""
 
 import asyncio
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from moorage.host.cluster.mirror import Mirror
 from moorage.host.cluster.peers import Peers
 from moorage.host.thread import Thread
 from moorage.store.postgres.store import Place
+
+log = logging.getLogger(__name__)
 
 _HEIRS_SECONDS = 1.0
 _VOLUNTEER_SECONDS = 2.0
@@ -220,6 +223,7 @@ class ThreadInRole(Thread, ABC):
         except BaseException:
             await asyncio.shield(stored.release(self._peers.store, self.id, epoch))
             raise
+        log.info("thread %s is taken over", self.id)
         self.is_owner, self.is_homeless, self._wanted_at, self.journal.epoch = True, False, None, epoch
         self._has_workspace = os.path.isdir(self.state.settings.cwd)
         self._settle_in(*(self._rightful or (self.config, self.client)))

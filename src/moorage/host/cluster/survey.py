@@ -108,6 +108,7 @@ class Survey:
                 if self._peers.lease.is_draining:
                     return
                 thread = await self._host.take_over(self._nobody(), thread_id)
+            log.info("thread %s is taken over", thread_id)
             self._tried[thread_id, thread.state.seq] = time() + _RETRY_SECONDS
         except OwnedElsewhereError:
             pass

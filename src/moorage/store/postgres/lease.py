@@ -71,7 +71,11 @@ class Lease:
         while True:
             await asyncio.sleep(self.seconds / _RENEWALS / (4 if self.trouble else 1))
             try:
-                await (self.renew() if self.id else self.take())
+                if self.id:
+                    await self.renew()
+                else:
+                    await self.take()
+                    log.warning("this node has joined again, under a new lease")
             except StoreError as error:
                 if not self.trouble:
                     log.warning("%s", error)
