@@ -135,7 +135,7 @@ def test_a_read_only_installation_works_and_doctor_misses_its_bytecode(place, mo
 
 def use(command, world, monkeypatch):
     monkeypatch.setattr(harness, "MOORAGE", str(command))
-    world.configure(one=fake_server())
+    world.configure(one=fake_server(log=world.log))
     takes_a_turn(world)
     assert psutil.Process(world.daemon()["pid"]).cmdline()[0].startswith(str(command.parents[1]))
     serves_its_page(world)
@@ -157,7 +157,7 @@ def takes_a_turn(world):
     ended = world.run("exec", script(*steps))
     assert (ended.returncode, ended.stdout) == (0, "All done.\n"), ended.stderr
     assert "Warning" not in ended.stderr + (world.home / "daemon.log").read_text()
-    assert str(world.servers()[0].pid) in str(outputs(world.model.requests[-1])[0])
+    assert str(world.received("tools/call")[-1]["pid"]) in str(outputs(world.model.requests[-1])[0])
     assert {each.name for each in world.workspace.iterdir()} >= {"inside", "patched"}
     assert not list(world.outside.iterdir())
 
