@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from moorage.domain.settings import ServerDefinition
 from moorage.domain.variables import STANDARD_VARIABLES
 
+_LAUNCH_KEYS = ("command", "args", "env", "env_vars", "cwd")
 _TAKES_A_VALUE = re.compile(r"-[cpCmsa]|--(name|env|config|profile|cd|model|sandbox|ask-for-approval|enable|disable)")
 _WINDOW_VARIABLE = re.compile(
     r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|COLORTERM|COLORFGBG|WINDOWID|WINDOW|STY|TTY|GPG_TTY|SSH_TTY|SECURITYSESSIONID"
@@ -85,3 +86,25 @@ def unwrapped(server: ServerDefinition) -> ServerDefinition:
         server, command=call.command[0], args=call.command[1:], env=passed_on(server.env, call.env), env_vars=env_vars
     )
     return unwrapped(inner)
+
+
+def below_another(entry: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """`entry` as a stronger layer's should find it. That one speaks of the server, not of the hub in front of it."""
+    if (call := _call_in(entry)) is None or ("args" in above and _call_in(entry | above)):
+        return entry
+    if not call.command:
+        is_replaced = "command" in above or "url" in above
+        return {key: value for key, value in entry.items() if key not in _LAUNCH_KEYS} if is_replaced else entry
+    env, env_vars = entry.get("env", {}), entry.get("env_vars", [])
+    if not isinstance(env, dict) or not isinstance(env_vars, list) or "environment_id" in entry:
+        return entry
+    passed = [each for each in env_vars if each != "MOORAGE_HOME"] if call.env is None else [*call.env]
+    program, *args = call.command
+    return entry | {"command": program, "args": args, "env": passed_on(env, call.env), "env_vars": passed}
+
+
+def _call_in(entry: dict[str, Any]) -> HubCall | None:
+    command, args = entry.get("command"), entry.get("args")
+    if not isinstance(command, str) or not isinstance(args, list):
+        return None
+    return hub_call(command.strip(), [str(each).lower() if isinstance(each, bool) else str(each) for each in args])

@@ -14,7 +14,7 @@ from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge
 from moorage.config.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
 from moorage.config.providers import PROVIDER_KEYS, default_model, read_provider, secret_variables
 from moorage.config.repository import repository_servers
-from moorage.config.servers import ServerReader, only_has_rules
+from moorage.config.servers import ServerReader, only_has_rules, with_hubs_unwrapped
 from moorage.config.skill_settings import SkillSwitches, extra_roots
 from moorage.config.strict import strict_complaint
 from moorage.config.table import Table
@@ -64,7 +64,8 @@ class Config:
         """`draft` stands in for moorage's own file."""
         self.path = home / FILE_NAME
         self.warnings: list[str] = []
-        self.layers = layers = read_layers(home, client, self.warnings, draft)
+        self.layers = read_layers(home, client, self.warnings, draft)
+        layers = with_hubs_unwrapped(self.layers)
         self._root = root = Table(merge(layer.values for layer in layers), layers)
         self.warnings += _typos(root)
 

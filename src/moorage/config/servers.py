@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from moorage.config.http_servers import read_login_defaults, with_http
-from moorage.config.hub_entries import unwrapped
+from moorage.config.hub_entries import below_another, unwrapped
 from moorage.config.keys import nearest
+from moorage.config.layers import Layer
 from moorage.config.table import Table
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import Environment, ServerDefinition, ToolApprovalMode
@@ -36,6 +37,22 @@ def valid_name(name: str) -> str:
 
 def unusable(name: str, origin: str, problem: object) -> ServerDefinition:
     return ServerDefinition(name=name, origin=origin, problem=f"MCP server '{name}' is disabled. {problem}")
+
+
+def with_hubs_unwrapped(layers: list[Layer]) -> list[Layer]:
+    """For merging. Where a stronger layer has the same server, an entry that runs the hub is unwrapped first."""
+    above: dict[str, dict[str, Any]] = {}
+    result: list[Layer] = []
+    for layer in reversed(layers):
+        servers, changed = layer.values.get("mcp_servers"), {}
+        for name, entry in servers.items() if isinstance(servers, dict) else ():
+            if isinstance(entry, dict):
+                if name in above:
+                    entry = changed[name] = below_another(entry, above[name])
+                above[name] = entry | above.get(name, {})
+        values = layer.values | {"mcp_servers": layer.values["mcp_servers"] | changed} if changed else layer.values
+        result.append(layer._replace(values=values))
+    return result[::-1]
 
 
 class ServerReader:
