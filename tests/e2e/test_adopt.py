@@ -61,6 +61,14 @@ def test_adopting_and_undoing(world):
     assert world.run("adopt", "--undo", "--yes").returncode == 0 and real.read_bytes() == before
 
 
+def test_undoing_takes_out_only_the_variables_that_adopting_added(world):
+    path = saved(world.root / ".codex/config.toml", '[mcp_servers.a]\ncommand = "x"\n')
+    assert world.run("adopt", "--yes", env={"NO_PROXY": "a"}).returncode == 0
+    path.write_text(path.read_text().replace('["NO_PROXY"]', '["HTTPS_PROXY", "NO_PROXY"]'))
+    assert world.run("adopt", "--undo", "--yes", env={"HTTPS_PROXY": "b"}).returncode == 0
+    assert tomllib.loads(path.read_text())["mcp_servers"]["a"] == {"command": "x", "env_vars": ["HTTPS_PROXY"]}
+
+
 def test_two_adopted_agents_share_one_process(world):
     server = fake_server(versions=["2026-07-28"])
     one_list = {"command": [server["command"], *server["args"]], "environment": server.get("env", {})}

@@ -1,6 +1,7 @@
 """Other agents' files: wrapped, unwrapped and converted, with nothing else in them changed."""
 
 import json
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -144,6 +145,7 @@ def test_undoing_keeps_edits_even_after_the_agent_has_saved_the_file_its_own_way
         ({"env": {"B": "1", "A": "2", "UNSET": None}}, ["--env", "A,B"]),
         ({"env_vars": ["A", {"name": "B"}]}, ["--env", "A,B"]),
         ({"command": "docker", "args": ["run", "-e", "A", "-e", "B=1"]}, ["--env", "A"]),
+        ({"command": "podman", "args": ["run", "--env=A", "-eB", "--env", "C", "--env-file", "D"]}, ["--env", "A,B,C"]),
         ({"command": "bash", "args": ["-c", "x $A ${B} $PWD"]}, ["--env", "A,B"]),
         ({"args": ["${FILLED_BY_THE_AGENT}"]}, ["--env="]),
         ({"envFile": ".env"}, []),
@@ -163,6 +165,7 @@ def test_env_lists_what_the_entry_shows_the_server_to_need(written, options):
         ({"command": "moorage", "args": ["hub", "--search"]}, None),
         ({"command": "x", "sandboxEnabled": True}, "sandbox"),
         ({"command": "x", "environment_id": "box"}, "another machine"),
+        ({"command": "x", "remote": True}, "another machine"),
         ({"command": "cd /a && x"}, "for a shell"),
         ({"command": "x", "args": "y"}, "not a list"),
         ({"command": 5}, "no program"),
@@ -171,6 +174,11 @@ def test_env_lists_what_the_entry_shows_the_server_to_need(written, options):
 def test_some_entries_are_left_alone(written, note):
     launch, said = outcome(**written)
     assert launch is None and (note in said if note else said is None)
+
+
+def test_names_in_other_scripts_stay_valid_and_apart():
+    names = [AgentEntry(("mcpServers", each), {}).name for each in ("高德地图", "百度地图", "--", "- my.files")]
+    assert len(set(names)) == 4 and all(re.fullmatch(r"\w[\w-]*", each, re.A) for each in names)
 
 
 def test_adopting_again_follows_a_new_variable_and_a_moved_moorage():
@@ -257,6 +265,7 @@ def test_importing_unwraps():
         ({"command": "moorage", "args": ["hub"]}, "moorage itself"),
         ({"command": "x", "envFile": ".env"}, "envFile"),
         ({"command": "x", "args": ["${input:a}"]}, "only its agent"),
+        ({"command": "x", "args": ["file://${workspaceFolder}/a"]}, "only an editor"),
         ({"url": "https://a/${API_KEY}"}, "secret or not set"),
     ],
 )

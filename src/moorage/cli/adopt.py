@@ -33,6 +33,8 @@ class _Plan(NamedTuple):
     place: Place
     decide: Callable[[AgentEntry], Outcome]
     shown: Revision
+    standard: tuple[str, ...] | None = None
+    """For a file whose entries may gain these names in `env_vars`."""
 
 
 def run(options: Namespace) -> int:
@@ -81,6 +83,7 @@ def _adopting(place: Place, home: Path) -> _Plan:
     if shared := is_shared(place):
         hub = Hub(("moorage",))  # this machine's paths would mean nothing on another
     plan = _planned(place, lambda entry: wrapped(entry, hub, inherits=not is_toml(place.path)))
+    plan = plan._replace(standard=hub.standard if is_toml(place.path) else None)
     if not shared or not plan.shown.changes:
         return plan
     note = "git tracks this file, and whoever uses it would need moorage on their PATH."
@@ -92,7 +95,7 @@ def _adopting(place: Place, home: Path) -> _Plan:
 
 def _undoing(place: Place, backups: Backups) -> _Plan:
     originals = backups.originals(place.path)
-    return _planned(place, lambda entry: unwrapped(entry, originals.get(entry.path)))
+    return _planned(place, lambda entry: unwrapped(entry, *originals.get(entry.path, ())))
 
 
 def _planned(place: Place, decide: Callable[[AgentEntry], Outcome]) -> _Plan:
@@ -117,7 +120,7 @@ def _write(plan: _Plan, home: Path, backups: Backups) -> bool:
         data = read_agent_file(path)
         revision = revised(path, data, plan.decide)
         if revision.changes == plan.shown.changes:
-            copies.append(backups.keep(path, data))
+            copies.append(backups.keep(path, data, plan.standard))
             if read_agent_file(path) == data:
                 return revision.data
         raise ConfigError(f"{path} has changed since the diff was made, so it is left as it is. Run this again.")

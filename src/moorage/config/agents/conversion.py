@@ -21,6 +21,7 @@ from moorage.domain.secrets import redact, secrets_in
 _GEMINIS = {"includeTools": "enabled_tools", "excludeTools": "disabled_tools"}
 _IMPLIED = {"type", "source", "description"}
 _WHOLE = re.compile(r"(?i:(bearer) +)?\$\{(?:env:)?(\w+)(?::-)?\}")
+_BEGINS_A_URL = re.compile(r"(?:\bfile:/+|://)\$\{(\w+)\}")
 _ASKED = re.compile(r"\$\{(?:input|config|command):[^}]*\}|\{file:[^}]*\}")
 
 
@@ -172,6 +173,10 @@ class _Filler:
     def _now(self, text: str, left: tuple[str, ...] = ()) -> str | None:
         if asked := _ASKED.search(text):
             raise ConfigError(f"It uses {asked[0]}, which only its agent can fill in. Use a variable: ${{NAME}}.")
+        if (in_url := _BEGINS_A_URL.search(text)) and self._known.get(in_url[1]) == ".":
+            raise ConfigError(
+                f"It has a URL with {in_url[1]}, which only an editor can fill in. Write the path instead."
+            )
         used = {name for name in variables_in(text) if name not in self._known and name not in left}
         values = {name: self._env.get(name, "") for name in used}
         if secrets_in(values) or any(redact(value) != value for value in values.values()):

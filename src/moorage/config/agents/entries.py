@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,10 @@ class AgentEntry:
 
     @property
     def name(self) -> str:
-        """What moorage calls the server."""
-        return valid_name(self.path[-1]).lstrip("-") or "server"
+        """What moorage calls the server. Names in other scripts stay apart by a digest."""
+        if re.search(r"[a-zA-Z0-9_]", written := self.path[-1]):
+            return valid_name(written).lstrip("-")
+        return f"server-{blake2b(written.encode(errors='replace'), digest_size=3).hexdigest()}"
 
     @property
     def project(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ HOME_VARIABLE = "MOORAGE_HOME"
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish")
 _CONTAINER_TOOLS = ("docker", "podman", "nerdctl")
+_CONTAINER_VARIABLE = re.compile(r"(?:-e=?|--env=)([A-Za-z_]\w*)")
 _REFERENCE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)\b")
 _PASSED_BY_CODEX = {"CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}
 _WITHHELD = tuple(sorted({*NETWORK_VARIABLES, *MIRROR_VARIABLES} - _PASSED_BY_CODEX))
@@ -61,8 +62,13 @@ def wrapped(entry: AgentEntry, hub: Hub, *, inherits: bool) -> Outcome:
     return Outcome(launch, note if is_open else None)
 
 
-def unwrapped(entry: AgentEntry, original: AgentEntry | None) -> Outcome:
-    """`original` is the entry in a backup. It tells only what the wrapped one cannot, such as an absent `args`."""
+def unwrapped(
+    entry: AgentEntry, original: AgentEntry | None = None, standard: Collection[str] | None = None
+) -> Outcome:
+    """`original` is the entry in a backup. It tells only what the wrapped one cannot, such as an absent `args`.
+
+    `standard` is that of the Hub which wrapped it. Any other name in `env_vars` is the user's.
+    """
     if not entry.is_stdio or entry.fault or not (call := entry.hub) or not call.command:
         return Outcome()
     words, earlier = entry.words[-len(call.command) :], original.launch if original else None
@@ -82,7 +88,8 @@ def unwrapped(entry: AgentEntry, original: AgentEntry | None) -> Outcome:
         if not launch[entry.env_key] and not (earlier or {}).get(entry.env_key):
             _restore(launch, entry.env_key, earlier or {})
     own = [*(call.env or ()), *(_env_vars(original) if original else ())]
-    if (kept := [each for each in _env_vars(entry) if each not in _WITHHELD or each in own]) != _env_vars(entry):
+    added = [name for name in _WITHHELD if name not in own and (standard is None or name in standard)]
+    if (kept := [each for each in _env_vars(entry) if each not in added]) != _env_vars(entry):
         launch["env_vars"] = kept
         if not kept and (earlier or {}).get("env_vars") != []:
             del launch["env_vars"]
@@ -104,6 +111,8 @@ def _reason_to_stay(entry: AgentEntry) -> str | None:
         return "VS Code restarts or debugs its process, which the hub would own. Remove `dev` to adopt it."
     if any(written.get(key, "local") != "local" for key in ("environment_id", "experimental_environment")):
         return "It runs on another machine."
+    if written.get("remote") is True:
+        return "Zed runs it on another machine when a project is there."
     if "PYTHONHOME" in entry.env:
         return "Its PYTHONHOME would keep moorage from starting. Set that with `env` in its command instead."
     return None
@@ -150,8 +159,7 @@ def _inherited_variables(entry: AgentEntry) -> Iterator[str]:
     """Those that the command line shows the server to take from its surroundings."""
     program, *args = map(str, entry.words)
     if os.path.basename(program) in _CONTAINER_TOOLS:
-        for flag, name in pairwise(args):
-            if flag in ("-e", "--env") and name.isidentifier():
-                yield name
+        joined = [f"-e{name}" if flag in ("-e", "--env") else name for flag, name in pairwise(("", *args))]
+        yield from (found[1] for word in joined if (found := _CONTAINER_VARIABLE.fullmatch(word)))
     if os.path.basename(program) in _SHELLS or any("mcp-remote" in word for word in (program, *args)):
         yield from (name for word in args for name in _REFERENCE.findall(word) if name not in ("PWD", "_"))
