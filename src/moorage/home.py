@@ -10,6 +10,7 @@ import sys
 
 from moorage.domain.errors import DaemonError
 
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 SOCKET = "daemon.sock"
 LOCK = "daemon.lock"
 RECORD = "daemon.json"
@@ -92,9 +93,14 @@ def mount_namespace() -> str:
 
 def bare_python(module: str) -> list[str]:
     """The command that runs `module.main` without site packages, in a third of the usual memory and time."""
-    root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    code = f"import sys; sys.path.append({root!a}); from {module} import main; main()"
+    code = f"import sys; sys.path.append({_PACKAGES!a}); from {module} import main; main()"
     return [sys.executable, "-IS", "-Xutf8", "-c", code]
+
+
+def foreign_python_path() -> list[str]:
+    """The directories in PYTHONPATH, unless moorage itself is installed in one of them."""
+    named = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    return [] if _PACKAGES in named else named
 
 
 def library_path() -> dict[str, str]:

@@ -166,6 +166,8 @@ def test_what_an_agent_lends_separates_only_older_servers(world, connect):
     assert seen[0]["pid"] == seen[1]["pid"] != seen[2]["pid"] != plain.use("old__read")["pid"]
     assert len({agent.use("new__read")["pid"] for agent in (plain, *agents)}) == 1
     assert plain.use("old__ask", question="Who?")["answer"] == {"action": "decline"}
+    shown = world.run("ps").stdout
+    assert "The holders of old are kept apart by: roots\n" in shown and "holders of new" not in shown
     agents[0].send(method="notifications/roots/list_changed")
     assert agents[0].use("old__roots", roots[2])["answer"] == roots[2]["roots/list"]
 
@@ -357,6 +359,43 @@ def test_a_wrapped_command_gets_the_variables_that_it_should_and_meets_its_unwra
     assert app.tool(thread)["pid"] == seen["pid"]
     assert any(holder.startswith("agent an-agent") for row in app.servers() for holder in row["holders"])
     app.unload(thread)
+
+
+def test_a_wrapped_server_is_restarted_by_its_name_and_ps_says_why_it_runs_twice(world, connect):
+    server = fake_server(versions=[STATELESS])
+    command = ["--name", "mine", "--", server["command"], *server["args"]]
+    agents = [connect(*command, env=server["env"] | {"KEY": key}) for key in ("hunter22", "other")]
+    before = {agent.use("read")["pid"] for agent in agents}
+    shown = world.run("ps").stdout
+    assert "The holders of mine are kept apart by: $KEY\n" in shown and "hunter22" not in shown
+    assert "(2 of them)" in world.run("mcp", "restart", "mine").stdout
+    assert len(before | {agent.use("read")["pid"] for agent in agents}) == 4
+    assert "No MCP server is named 'yours'" in world.run("mcp", "restart", "yours").stderr
+
+
+def test_a_wrapped_servers_python_path_is_not_moorages(world, connect):
+    world.run("daemon", "stop")
+    for name in ("msgspec", "asyncio"):
+        (world.workspace / f"{name}.py").write_text("raise SystemExit('for another Python')")
+    server = fake_server()
+    env, command = server["env"] | {"PYTHONPATH": str(world.workspace)}, ["--", server["command"], *server["args"]]
+    for flags in ((), ("--no-daemon",)):
+        assert connect(*flags, *command, env=env).use("read", env=True)["env"]["PYTHONPATH"] == str(world.workspace)
+
+
+def test_agents_hear_of_a_server_that_is_added_or_removed(world, connect):
+    world.configure(one=fake_server())
+    whole, searching = connect(), connect("--search")
+    assert "one__read" in whole.names()
+    server = fake_server()
+    variables = [f"--env={name}={value}" for name, value in server["env"].items()]
+    for change in (["add", "two", *variables, "--", server["command"], *server["args"]], ["remove", "one"]):
+        assert world.run("mcp", *change).returncode == 0
+        for agent in (whole, searching):
+            agent.take("notifications/tools/list_changed")
+    assert "tools/list gives" in whole.error("tools/call", name="one__read")["message"]
+    assert "search_tools gives" in searching.error("tools/call", name="call_tool", arguments={"name": "x"})["message"]
+    assert "two__read" in whole.names()
 
 
 def test_a_hub_that_would_contain_itself_is_refused(world, connect):

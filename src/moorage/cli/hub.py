@@ -1,8 +1,11 @@
 """`moorage hub`."""
 
+import sys
+
 from moorage.cli.stdio import serve_stdio
 from moorage.client.link import Caller
 from moorage.domain.errors import InvalidInputError
+from moorage.home import foreign_python_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,5 +29,7 @@ def run(options: "Namespace") -> int:
     names = None if options.env is None else [name.strip() for each in options.env for name in each.split(",")]
     if names and any("=" in name for name in names):
         raise InvalidInputError("--env takes names only, such as --env A,B. Put the values into the entry's env.")
+    if command:  # what the server's entry has put there must not stand in for moorage's own modules
+        sys.path.sort(key=foreign_python_path().__contains__)
     call = [options.name, names, command or [], options.server, options.search]
     return serve_stdio(Caller("hub", options.profile, options.overrides, call), options.no_daemon)

@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import closing
 from urllib.parse import quote
 
+from moorage.cli.mcp_client import check_usable
 from moorage.cli.settings import read_config
 from moorage.client import link
 from moorage.domain.errors import DaemonError, InvalidInputError
@@ -23,6 +24,8 @@ def run(options: Namespace) -> int:
             f"There is no MCP server '{options.server}'; there are: {', '.join(servers) or 'none'}. "
             "For one in a repository's list, add -C DIR."
         )
+    if options.server is not None:
+        check_usable(servers[options.server])
     url, token = _ask(options)
     query = [*(["search"] if options.search else []), *([f"workspace={quote(workspace)}"] if workspace else [])]
     url += f"/{quote(options.server, safe='')}" if options.server else ""

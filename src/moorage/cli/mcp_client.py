@@ -73,11 +73,15 @@ def find_server(options: Namespace) -> ServerDefinition:
     servers = read_config(options).servers
     if (server := servers.get(options.name)) is None:
         raise no_such_server(options.name, servers)
+    check_usable(server)
+    return server
+
+
+def check_usable(server: ServerDefinition) -> None:
     if server.problem:
         raise ConfigError(server.problem)
     if not server.enabled:
         raise ConfigError(f"MCP server '{server.name}' is disabled. Remove `enabled = false` in {server.origin}.")
-    return server
 
 
 def withheld_tools(conversation: Conversation) -> dict[str, dict[str, str]]:

@@ -65,10 +65,13 @@ def tools(options: Namespace) -> int:
 
 
 def restart(options: Namespace) -> int:
-    name = find_server(options).name
-    caller = link.Caller("app-server", options.profile, options.overrides)
+    name, caller = options.name, link.Caller("app-server", options.profile, options.overrides)
     sock = None if options.no_daemon else link.connect_if_running(files.find_home(), caller)
-    count = Conversation(sock, "moorage-mcp").call("moorage/mcp/restart", {"server": name})["restarted"] if sock else 0
+    daemon = Conversation(sock, "moorage-mcp") if sock else None
+    rows = daemon.call("moorage/status", {})["servers"] if daemon else []
+    if not any(each["name"] == name and each["holders"] for each in rows):  # an agent's or editor's is not configured
+        find_server(options)
+    count = daemon.call("moorage/mcp/restart", {"server": name})["restarted"] if daemon else 0
     if count:
         print(
             harmless(

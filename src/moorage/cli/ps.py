@@ -73,6 +73,9 @@ def _savings(saved: Message | None) -> Iterator[str]:
 
 
 def _notes(servers: list[Message]) -> Iterator[str]:
+    for each in servers:
+        if differences := each.get("differs_in"):
+            yield one_line(f"The holders of {each['name']} are kept apart by: {', '.join(differences)}", _WIDTH)
     for purpose in filter(None, dict.fromkeys(each["started_for"] for each in servers)):
         started = [each for each in servers if each["started_for"] == purpose]
         names = map(_named, started)

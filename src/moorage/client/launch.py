@@ -12,8 +12,11 @@ from moorage.domain.errors import DaemonError
 _KEPT = "HOME LANG LC_ALL LC_CTYPE LD_LIBRARY_PATH PATH PYTHONHOME PYTHONPATH PYTHONUSERBASE TMPDIR TZ"
 
 
-def start_in_background(home: str) -> bool:
-    """False if a daemon, or another starter, has the lock. By a double fork, as some clients kill all they started."""
+def start_in_background(home: str, *, is_wrapper: bool = False) -> bool:
+    """False if a daemon, or another starter, has the lock. By a double fork, as some clients kill all they started.
+
+    A wrapper's PYTHONPATH is meant for the server that it wraps, and may be for another Python.
+    """
     if (fds := _claim(home)) is None:
         return False
     try:
@@ -21,6 +24,8 @@ def start_in_background(home: str) -> bool:
             try:
                 os.setsid()
                 if os.fork() == 0:
+                    if is_wrapper and files.foreign_python_path():
+                        del os.environ["PYTHONPATH"]
                     _detach(home, fds)
                     _become_daemon(home, fds, "background")
             finally:

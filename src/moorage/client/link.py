@@ -44,6 +44,10 @@ class Caller:
         self.hub, self.may_restart, self.is_urgent = hub, True, False
         self.purpose, self.profile, self.overrides = purpose, profile, overrides or []
 
+    @property
+    def is_wrapper(self) -> bool:
+        return bool(self.hub and self.hub[2])
+
     def introduction(self, may_restart: bool) -> bytes:
         fields: dict[str, object] = {
             "version": __version__,
@@ -60,14 +64,14 @@ class Caller:
         return bare_json.dumps(fields).encode() + b"\n"
 
 
-def connect(home: str, caller: Caller, start: "Callable[[str], bool]" = launch.start_in_background) -> _socket.socket:
+def connect(home: str, caller: Caller, start: "Callable[[str], bool] | None" = None) -> _socket.socket:
     """Starts a daemon if there is none. Raises DaemonError."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         if sock := _reach(home, caller, starting=True):
             return sock
         logged = _log_size(home)
-        if start(home):
+        if start(home) if start else launch.start_in_background(home, is_wrapper=caller.is_wrapper):
             if sock := _reach(home, caller, starting=True):
                 return sock
             raise DaemonError(f"The daemon could not start. {_log_since(home, logged)}")

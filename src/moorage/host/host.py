@@ -53,6 +53,8 @@ class Host(Residence):
         """Told when a thread has been amended, or with None, deleted."""
         self.onlookers: set[Callable[[str, e.Status], None]] = set()
         """Told of the status of threads that are loaded only on other nodes."""
+        self.reloaders: set[Callable[[], None]] = set()
+        """Told to read their servers' configuration again."""
 
     @property
     def home(self) -> str:
@@ -205,10 +207,12 @@ class Host(Residence):
         return Command(self._services, has_input=has_input, terminal=terminal)
 
     def reload_servers(self) -> None:
-        """Every thread reads its own client's configuration again."""
+        """Every thread, and every client of the hub, reads its own configuration again."""
         self._services.pool.forget_failures()
         for thread in self._threads.values():
             thread.reload_servers()
+        for reload in self.reloaders:
+            reload()
         self._services.pool.renew_outdated()
 
     def restart_server(self, name: str) -> int:

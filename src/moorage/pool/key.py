@@ -1,7 +1,7 @@
 """What a server really receives, and the keys that follow from it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.variables import NETWORK_VARIABLES, standard_variables
 from moorage.process.launcher import launcher_env
 from moorage.wire import mcp
-from moorage.wire.codec import encode
+from moorage.wire.codec import encode, valid_text
 
 _NETWORK_VARIABLES = (*NETWORK_VARIABLES, "CODEX_CA_CERTIFICATE")
 
@@ -88,6 +88,26 @@ def resolve(definition: ServerDefinition, client: ClientContext, workspace: str,
     return Launch(
         definition, argv, env, for_launcher, client_env, workspace, cwd, client.umask, key, local_family, family
     )
+
+
+def differences(launches: Sequence[Launch]) -> list[str]:
+    """What keeps these from one process, for the user. It gives no value, since any may be a secret."""
+    facets = [_facets(each) for each in launches]
+    names = dict.fromkeys(name for each in facets for name in each)
+    return [name for name in names if any(each.get(name) != facets[0].get(name) for each in facets)]
+
+
+def _facets(launch: Launch) -> dict[str, object]:
+    definition, is_local = launch.definition, not launch.definition.url
+    return {
+        "command line": launch.argv,
+        "URL or headers": (definition.url, definition.headers),
+        "directory": launch.cwd if is_local or definition.roots else None,
+        "roots": (definition.roots, definition.lent.get("roots", False)),
+        "sampling": definition.lent.get("sampling"),
+        "share": definition.share,
+        **{f"${valid_text(name)}": value for name, value in sorted(launch.env.items())},
+    }
 
 
 def _expand_home(path: str, env: Mapping[str, str]) -> str:

@@ -1,12 +1,13 @@
 """The pool: it hands out leases, restarts servers, and lists what it holds."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from moorage.domain.errors import ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.pool.group import Group
 from moorage.pool.holder import Holder
-from moorage.pool.key import resolve
+from moorage.pool.key import Launch, differences, resolve
 from moorage.pool.lease import Lease
 from moorage.pool.machine import Phase
 from moorage.pool.means import Means
@@ -77,7 +78,13 @@ class Pool:
     def status(self, configured: Mapping[str, ServerDefinition]) -> list[ServerStatus]:
         """A row for each slot in use, and one for each configured server that has none."""
         slots = [(group, slot) for group in self._groups.values() for slot in group.slots]
-        rows = [row(group, slot) for group, slot in slots if slot.holders or slot.state.phase is not Phase.COLD]
+        slots = [(group, slot) for group, slot in slots if slot.holders or slot.state.phase is not Phase.COLD]
+        rows, namesakes = [row(group, slot) for group, slot in slots], defaultdict[str, list[Launch]](list)
+        for group in dict.fromkeys(group for group, _ in slots):
+            namesakes[group.site.name].append(group.site.launch)
+        apart = {name: differences(launches) for name, launches in namesakes.items()}
+        for each in rows:
+            each.differs_in = apart[each.name]
         for name in configured.keys() - {each.name for each in rows}:
             definition = configured[name]
             if definition.problem or not definition.enabled:

@@ -28,6 +28,7 @@ class ServerStatus(Struct, kw_only=True):
     withheld: dict[str, str] = {}
     agents: list[str] = []
     relay_pids: list[int] = []
+    differs_in: list[str] = []
 
 
 def row(group: Group, slot: Slot) -> ServerStatus:
@@ -35,7 +36,8 @@ def row(group: Group, slot: Slot) -> ServerStatus:
     environment = site.launch.definition.environment
     verdict = group.verdict(sharing_on=not holders or any(holder.sharing_on for holder in holders))
     if slot.is_private and holders and verdict.mode is Mode.COPY_ON_WRITE:
-        verdict = Verdict(Mode.PRIVATE, "copy on write: its thread called a tool that is not read-only")
+        who = "agent" if any(lease.is_agents for lease in slot.holders.values()) else "thread"
+        verdict = Verdict(Mode.PRIVATE, f"copy on write: its {who} called a tool that is not read-only")
     return ServerStatus(
         name=site.name,
         state=slot.state.phase,

@@ -58,6 +58,8 @@ class Session:
         self._holding = host.holding(client, target, self, pid)
         self._hub = Hub(self._holding, lambda capability: self._news.list_changed(capability))
         self._news: News = News(self.peer, self._hub)
+        self._reloaders = host.reloaders
+        self._reloaders.add(self._hub.reload)
         self._errands = Errands(self.tasks)
         self._under_way: list[Request | Errand] = []
         self._roots: asyncio.Task[None] | None = None
@@ -73,6 +75,7 @@ class Session:
         return bool(self._errands)
 
     def close(self) -> None:
+        self._reloaders.discard(self._hub.reload)
         self.peer.close()
         self._errands.close()
         self.tasks.cancel()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.host.hub import shapes
 from moorage.host.hub.holding import FIRST_LISTING_SECONDS, Holding
+from moorage.host.hub.search import SEARCH
 from moorage.host.hub.target import is_single
 from moorage.pool.catalog import SHELVES, Kind
 from moorage.pool.lease import Lease
@@ -62,7 +63,8 @@ class Directory:
         await self.listing(kind, is_stateless=True)
         if owner := self._owners[kind].get(name) or ((server, rest) if server in servers and rest else None):
             return await self._holding.lease(owner[0]), owner[1]
-        raise InvalidInputError(f"Unknown {kind[:-1]}: {name[:200]}. {SHELVES[kind].method} gives those that exist.")
+        lister = SEARCH if kind == "tools" and self._holding.target.search else SHELVES[kind].method
+        raise InvalidInputError(f"Unknown {kind[:-1]}: {name[:200]}. {lister} gives those that exist.")
 
     async def holders_of(self, uri: str) -> list[tuple[Lease, str]]:
         """The servers that may have a resource or a template, the likeliest first."""

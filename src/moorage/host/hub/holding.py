@@ -85,6 +85,10 @@ class Holding:
             self._retire(self.leases.pop(name))
         return servers
 
+    def has_changed(self) -> bool:
+        """Reloads, if it has loaded its servers at all."""
+        return (before := self._servers) is not None and self.reload() != before
+
     async def lease(self, name: str) -> Lease:
         """With its catalog. Only an older server's process depends on what the agent lends, so its era comes first."""
         while True:

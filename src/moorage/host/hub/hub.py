@@ -78,6 +78,12 @@ class Hub:
         unknown = catalogs[0].unknown.get(kind, {}) if self.is_single and catalogs else {}
         return unknown | {kind: entries}
 
+    def reload(self) -> None:
+        if self.holding.has_changed():
+            searched = ["tools"] * self.holding.target.search
+            for capability in dict.fromkeys([*searched, *(SHELVES[kind].capability for kind in self._shown)]):
+                self._on_change(capability)
+
     def compare(self, server: str) -> None:
         """Tells the agent if a server that came late, or has just started, offers other things than it was shown."""
         if lease := self.holding.leases.get(server):
