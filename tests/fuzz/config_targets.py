@@ -1,12 +1,12 @@
 """Commented JSON, TOML as text, front matter, encodings and variables."""
 
 import json
-import tomllib
 from contextlib import suppress
 from copy import deepcopy
 from functools import reduce
 from pathlib import Path
 
+import tomli
 from fuzz.target import NOT_JSON, dice, plain_json, target, text_of
 
 from moorage.config import variables as references
@@ -32,10 +32,10 @@ TOML = (
 
 
 def toml(text):
-    """None if it is not TOML, or has so many keys or levels that tomllib itself is slow."""
+    """None if it is not TOML, or has so many keys or levels that tomli itself is slow."""
     with suppress(ValueError):
         if text.count(".") + text.count("[") + text.count("{") < 60:
-            return tomllib.loads(text)
+            return tomli.loads(text)
     return None
 
 
@@ -105,7 +105,7 @@ def json_edits(data):
 @target(*TOML)
 def toml_edits(data):
     if (document := toml(text := text_of(data))) is not None:
-        check_edit(data, text, document, True, tomllib.loads)
+        check_edit(data, text, document, True, tomli.loads)
 
 
 @target(*TOML, "a\u00a0= \u201cb\u201d # it's\nc = \u2018d\u2019")
@@ -119,7 +119,7 @@ def toml_text(data):
     table[key] = roll.choice((None, "é\n\x7f", [1, {"a": 2}], {"inner": {"a": True}}))
     if table[key] is None:
         del table[key]
-    assert meaning(tomllib.loads(rewritten(text, before, after))) == meaning(after)
+    assert meaning(tomli.loads(rewritten(text, before, after))) == meaning(after)
 
 
 @target(

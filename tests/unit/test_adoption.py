@@ -73,6 +73,15 @@ c = {command="x",args=[]}
 d.command = "x"
 d.env = { A = "1" }
 """,
+    "toml 1.1": """[mcp_servers]
+a = {
+  command = "x\\e", # why
+  env = {
+    A = "1", # last
+  },
+}
+b = { command = "x", args = ["\\x41"], }
+""",
     "toml inline": 'mcp_servers = { a.command = "x", b = { command = "y", args = ["z"] } }\n',
 }
 SAVINGS = {

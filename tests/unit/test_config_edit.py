@@ -1,8 +1,7 @@
 """Editing config.toml changes one server and nothing else."""
 
-import tomllib
-
 import pytest
+import tomli
 
 from moorage.config.edit import change_server
 from moorage.domain.errors import ConfigError
@@ -31,6 +30,7 @@ def test_adding_and_removing_keep_every_other_byte(tmp_path, encoding, line_end)
     ("before", "after"),
     [
         ("[mcp_servers.a]\nx = 1\n", ""),
+        ('k = {\n  x = "\\e", # 1.1\n}\n[mcp_servers.a]\nenv = { A = 1, }\n', 'k = {\n  x = "\\e", # 1.1\n}\n'),
         ("# 1\nk = 1\n\n[mcp_servers.a]\n# a's\nx = 1\n\n# 2\n[t]\n", "# 1\nk = 1\n\n# 2\n[t]\n"),
         ("[mcp_servers.a]\nx = 1\n[mcp_servers.a.env]\ny = 1\n# 2\n[mcp_servers.b]\n", "# 2\n[mcp_servers.b]\n"),
         ("[mcp_servers.a]\n[t]\n[mcp_servers.b]\n[u]\n[mcp_servers.a.env]\ny = 1", "[t]\n[mcp_servers.b]\n[u]\n"),
@@ -43,11 +43,11 @@ def test_adding_and_removing_keep_every_other_byte(tmp_path, encoding, line_end)
     ],
 )
 def test_a_server_is_removed_and_added_however_the_others_are_written(tmp_path, before, after):
-    others = {name: entry for name, entry in tomllib.loads(before)["mcp_servers"].items() if name != "a"}
+    others = {name: entry for name, entry in tomli.loads(before)["mcp_servers"].items() if name != "a"}
     removed = edited(tmp_path, before, "a", None).decode()
     assert removed == after if after is not None else removed.endswith("} # 1\n")
-    assert tomllib.loads(removed).get("mcp_servers", {}) == others
-    assert tomllib.loads(edited(tmp_path, before, "a", ENTRY).decode())["mcp_servers"] == others | {"a": ENTRY}
+    assert tomli.loads(removed).get("mcp_servers", {}) == others
+    assert tomli.loads(edited(tmp_path, before, "a", ENTRY).decode())["mcp_servers"] == others | {"a": ENTRY}
 
 
 def test_a_link_and_its_targets_permissions_are_kept(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from tomlkit.container import Container
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AbstractTable, AoT, Comment, InlineTable, Item, Table, Whitespace
 
+from moorage.config import toml
 from moorage.config.layers import parse_toml, read_file, without_typography
 from moorage.config.rewrite import rewrite
 from moorage.config.text import opened_for_editing
@@ -56,8 +56,8 @@ def canonical(value: object) -> object:
 
 def valid_toml(text: str) -> str:
     try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
+        toml.loads(text)
+    except ValueError:
         return without_typography(text)
     return text
 

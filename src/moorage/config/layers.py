@@ -2,12 +2,12 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from moorage.config import toml
 from moorage.config.text import decode_text
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
@@ -67,8 +67,8 @@ def parse_override(assignment: str) -> tuple[str, Any]:
     """`key=value`, where the value is TOML or else plain text."""
     key, _, text = assignment.partition("=")
     try:
-        return key.strip(), tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
+        return key.strip(), toml.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
         return key.strip(), text.strip().strip("\"'")
 
 
@@ -153,9 +153,9 @@ def parse_toml(path: Path, data: bytes) -> dict[str, Any]:
 def _parse(data: bytes) -> dict[str, Any]:
     text = decode_text(data)
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        return tomllib.loads(without_typography(text))
+        return toml.loads(text)
+    except ValueError:
+        return toml.loads(without_typography(text))
 
 
 def without_typography(text: str) -> str:

@@ -4,10 +4,10 @@ tomlkit moves comments and mistakes dotted keys when a table is written in sever
 """
 
 import re
-import tomllib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from moorage.config import toml
 from moorage.config.edit import canonical, inline, written_key
 from moorage.config.key_paths import KeyPath, value_at
 
@@ -91,7 +91,7 @@ def statements_of(text: str) -> Iterator[Statement]:
 
 def path_of(statement: str) -> KeyPath:
     path: list[str] = []
-    value: Any = tomllib.loads(statement)
+    value: Any = toml.loads(statement)
     while isinstance(value, dict) and value:
         [(key, value)] = value.items()
         path.append(key)

@@ -1,6 +1,5 @@
 """A client's edits to moorage's config.toml: all of them or none, and none that would break it."""
 
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -107,7 +106,7 @@ def _without_nulls(value: Any, path: KeyPath) -> Any:
 
 def _saved(path: Path, data: bytes, before: dict[str, Any], wanted: dict[str, Any]) -> bytes:
     text, save = opened_for_editing(data)
-    with suppress(tomllib.TOMLDecodeError):
+    with suppress(ValueError):
         edited = save(rewritten(valid_toml(text), before, wanted))
         if len(edited) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} would be larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Write less.")
