@@ -151,3 +151,19 @@ def test_importing_loads_only_what_is_used():
     assert sorted(subprocess.check_output(bare, text=True).split()) == ["moorage", "moorage.client"]
     code = "import sys, moorage.client.blocking; print('aiohttp' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_history_that_fits_no_message_is_read_and_resumed_whole(here):
+    here.configure('sandbox_mode = "danger-full-access"', one=fake_server())
+    bulk = call(
+        "mcp__one__reply", {"before": '{"content":[],"bulk":1,"_meta":{"a":"', "size": 22 << 20, "after": '"}}'}
+    )
+    with blocking.AppServer.connect() as app:
+        thread = app.start_thread().result().id
+        turns = [app.start_turn(thread, script(*steps)).result() for steps in ([say("a")], [*[bulk] * 3, say("b")])]
+        with pytest.raises(sdk.SerializationError, match="64 MiB"):
+            app.request("thread/read", {"threadId": thread, "includeTurns": True}).result()
+        for handle in (app.read_thread(thread), app.resume_thread(thread)):
+            assert [(each.id, each.items) for each in handle.result().turns] == [
+                (each.id, each.items) for each in turns
+            ]

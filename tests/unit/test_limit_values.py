@@ -24,6 +24,7 @@ from moorage.wire import codec, jsonrpc, sse
 
 VALUES = {
     "A message": jsonrpc.MAX_FRAME_BYTES,
+    "A reply": peer.MAX_REPLY_BYTES,
     "An event": sse.MAX_EVENT_BYTES,
     "Nesting": codec.MAX_DEPTH,
     "Clients": Limits().max_connections,

@@ -7,9 +7,10 @@ from typing import Any, Literal, Self, TypeVar, Unpack
 
 from moorage.client import results
 from moorage.client.base import CLIENT_INFO, Client, Opening
-from moorage.client.connection import Connection
+from moorage.client.connection import Connection, ReplyTooLongError
 from moorage.client.errors import ServerError
 from moorage.client.handle import Handle
+from moorage.client.history import paged_turns
 from moorage.client.options import (
     ClientOptions,
     Input,
@@ -110,7 +111,9 @@ class AppServer(Client):
     def resume_thread(self, thread_id: str, **options: Unpack[ThreadOptions]) -> Handle[Thread]:
         """Loads a stored thread, or joins a loaded one. From then on `on_approval` is asked for any turn in it."""
         self._turns.ownership.add_thread(checked_id(thread_id))  # now, as its open questions may precede the reply
-        return self._open_thread("thread/resume", options, thread_id=thread_id)
+        check_names(options, ThreadOptions)
+        params = spelled({"thread_id": thread_id, **options}, camel)
+        return self._with_history("thread/resume", params, {"excludeTurns": True}, self._turns.join)
 
     def fork_thread(
         self, thread_id: str, *, last_turn_id: str | None = None, **options: Unpack[ThreadOptions]
@@ -121,7 +124,7 @@ class AppServer(Client):
     def read_thread(self, thread_id: str) -> Handle[Thread]:
         """A thread with its turns, archived or not. It is neither loaded nor joined."""
         params = {"threadId": thread_id, "includeTurns": True}
-        return self._call("thread/read", params, lambda reply: results.thread(member(reply, "thread")))
+        return self._with_history("thread/read", params, {"includeTurns": False}, lambda thread: thread)
 
     def list_threads(
         self,
@@ -224,6 +227,26 @@ class AppServer(Client):
             return read(reply)
 
         return super()._call(method, params, note)
+
+    def _with_history(
+        self, method: str, params: dict[str, Any], without_turns: dict[str, bool], then: Callable[[Thread], Thread]
+    ) -> Handle[Thread]:
+        """For a request that is safe to repeat."""
+        connection = self._connection
+        sent = connection.begin(call := connection.new_call(), method, params)
+
+        async def read() -> Thread:
+            try:
+                reply = await connection.reply(sent)
+            except ReplyTooLongError:
+                reply = await connection.reply(connection.send(method, params | without_turns))
+                if isinstance(thread := member(reply, "thread"), dict):
+                    thread["turns"] = await paged_turns(connection, params["threadId"])
+            self._turns.ownership.note_reply(method, reply)
+            return then(results.thread(member(reply, "thread")))
+
+        connection.run(call, read())
+        return Handle(call)
 
     def _open_thread(self, method: str, options: ThreadOptions, **own: object) -> Handle[Thread]:
         check_names(options, ThreadOptions)

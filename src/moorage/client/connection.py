@@ -24,6 +24,10 @@ T = TypeVar("T")
 _TOO_LONG = f"is longer than the limit of {jsonrpc.MAX_FRAME_BYTES >> 20} MiB"
 
 
+class ReplyTooLongError(SerializationError):
+    """The request was carried out."""
+
+
 class Dialect(Protocol):
     """What the server's own messages mean."""
 
@@ -86,9 +90,11 @@ class Connection:
                 return decode_stored(await sent)
         except TimeoutError:
             raise errors.CallTimeoutError(f"No reply came in {seconds:g} s, which is `request_timeout`.") from None
-        except (jsonrpc.BadFrameError, MalformedError) as error:
-            raise SerializationError(f"The server's reply cannot be read. {error}.") from None
-        except jsonrpc.RpcError as error:
+        except (jsonrpc.RpcError, MalformedError) as error:
+            if isinstance(error, jsonrpc.RpcError) and error.data == jsonrpc.REPLY_TOO_LONG:
+                raise ReplyTooLongError(f"The server's reply cannot be read. {error}.") from None
+            if isinstance(error, jsonrpc.BadFrameError | MalformedError):
+                raise SerializationError(f"The server's reply cannot be read. {error}.") from None
             if error.data == link.DAEMON_LOST:
                 raise errors.TransportError(error.message) from None
             raise errors.RpcError(error.code, error.message, error.data) from None

@@ -14,6 +14,8 @@ from moorage.wire.jsonrpc import BadFrameError, Frame, Framer, RequestId, RpcErr
 
 MAX_REQUESTS_IN_FLIGHT = 4096
 MAX_BYTES_IN_FLIGHT = 512 << 20
+MAX_REPLY_BYTES = 255 << 20
+"""A longer one would count as output that the client leaves unread, and cost it the connection."""
 _SMALL_REQUEST = 4096
 log = logging.getLogger(__name__)
 
@@ -136,7 +138,9 @@ class Peer:
 
     def receive_overlong(self, head: bytes, tail: bytes) -> None:
         message = f"The message is longer than the limit of {jsonrpc.MAX_FRAME_BYTES >> 20} MiB"
-        self.receive_bad_frame(jsonrpc.unreadable(jsonrpc.INVALID_REQUEST, message, head, tail))
+        error = jsonrpc.unreadable(jsonrpc.INVALID_REQUEST, message, head, tail)
+        error.data = jsonrpc.REPLY_TOO_LONG if error.is_reply else None
+        self.receive_bad_frame(error)
 
     def fail(self, failure: Exception) -> None:
         """Ends the conversation: every request, waiting or yet to come, raises `failure`."""
@@ -165,7 +169,13 @@ class Peer:
 
     async def _serve(self, request_id: RequestId, method: str, params: Raw) -> None:
         try:
-            self._send(self._framer.result(request_id, await self._handler.on_request(method, params)))
+            frame = self._framer.result(request_id, await self._handler.on_request(method, params))
+            if len(frame) > MAX_REPLY_BYTES:
+                message = (
+                    f"This was carried out, but its reply is over {MAX_REPLY_BYTES >> 20} MiB; ask for it in pages"
+                )
+                raise RpcError(jsonrpc.INTERNAL_ERROR, message, jsonrpc.REPLY_TOO_LONG)
+            self._send(frame)
         except RpcError as error:
             self.refuse(request_id, error)
         except Exception as error:

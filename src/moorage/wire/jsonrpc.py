@@ -15,6 +15,8 @@ INTERNAL_ERROR = -32603
 OVERLOADED = -32001
 
 MAX_FRAME_BYTES = 64 * 1024 * 1024
+REPLY_TOO_LONG = {"reason": "replyTooLong"}
+"""The data of the error that stands for such a reply."""
 
 RequestId = int | float | str
 
