@@ -97,6 +97,14 @@ def test_high_descriptors_work_and_the_last_ones_are_kept_for_work_in_hand(world
         assert "has stopped" in world.run("daemon", "stop").stdout
 
 
+def test_a_request_that_is_too_long_is_refused_by_the_id_at_its_end(world):
+    app = world.app()
+    app.write(b'{"method":"ping","params":{"a":"%s"},"id":"long"}' % (b"x" * (MAX_FRAME_BYTES + (1 << 20))))
+    with pytest.raises(RefusedError, match="limit of 64 MiB"):
+        app.reply("long")
+    assert app.thread()
+
+
 def test_a_viewer_outlives_a_message_that_is_too_long(world):
     with closing(Viewer(world)) as viewer:
         viewer.write(b'{"id":"long","method":"ping","params":{"a":"%s"}}' % (b"x" * MAX_FRAME_BYTES))

@@ -42,7 +42,6 @@ class Relay:
         sock.setblocking(False)
         self._reconnect = reconnect
         self._from_client, self._from_daemon, self._to_daemon = bytearray(), bytearray(), bytearray()
-        self._skipping = False
         self._in_flight: list[object] = []
         self._last_words: dict[object, bytes] = {}
         self._kept: dict[bytes, bytes] = {}
@@ -81,18 +80,11 @@ class Relay:
             linger = MCP_LINGER if self._is_mcp and not self._is_hub else LINGER
             self._exit_at, self._restart_at, data = time.monotonic() + linger, None, b"\n"
         for line in _whole_lines(self._from_client, data):
-            if self._skipping:
-                self._skipping = False
-            elif line.strip():
+            if line.strip():
                 self._note_request(line)
                 self._to_daemon += line + b"\n"
-        if self._skipping:
-            self._from_client.clear()
-        elif len(self._from_client) > MAX_FRAME_BYTES:
-            # The daemon refuses it, with its id if that stands at the start.
-            self._to_daemon += self._from_client + b"\n"
-            self._from_client.clear()
-            self._skipping = True
+        # The daemon refuses a line that is too long, and needs its two ends to find its id.
+        del self._from_client[MAX_FRAME_BYTES:-_READ]
 
     def _note_request(self, line: bytes) -> None:
         frame = bare_json.loads(line.removeprefix(_BOM).decode(errors="replace"))
