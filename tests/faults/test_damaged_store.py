@@ -12,6 +12,7 @@ from acp_editor import Editor
 from gateway_wire import Viewer
 from harness import RefusedError
 
+from moorage.cli.doctor_store import try_store
 from moorage.domain import events as e
 from moorage.domain.errors import StoreError
 from moorage.domain.settings import Sandbox, ThreadSettings
@@ -125,6 +126,31 @@ def test_a_newer_store_keeps_every_byte_and_gains_no_file(path, has_crashed):
     with pytest.raises(StoreError, match=r"format 999.*Upgrade moorage"):
         with_store(path.parent, read_all)
     assert contents(path.parent) == before
+
+
+def test_a_title_that_is_no_longer_text_hides_no_thread(path):
+    execute(path, "UPDATE threads SET preview = CAST(x'e6697273' AS TEXT)")
+    [listed] = with_store(path.parent, lambda store: store.list_threads(Query(limit=5)))
+    assert listed.preview == "\ufffdirs"
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_nothing_is_acknowledged_once_the_file_is_gone(path, is_replaced):
+    async def create(store):
+        moved = path.rename(path.with_name("moved"))
+        if is_replaced:
+            shutil.copy(moved, path)
+        await store.create(summarise(fold("b", RECORDS)), RECORDS)
+
+    with pytest.raises(StoreError, match="removed or replaced"):
+        with_store(path.parent, create)
+
+
+def test_doctor_finds_a_bad_page_that_no_listing_reads(path):
+    assert [each.status for each in try_store(path.parent)] == ["ok"]
+    overwrite(path, path.stat().st_size // 8192 * 4096, bytes(4096))
+    [finding] = try_store(path.parent)
+    assert finding.status == "failed" and "from a backup" in finding.message
 
 
 def test_a_restored_backup_has_its_threads_and_a_write_ahead_log_again(path):

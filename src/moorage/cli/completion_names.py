@@ -65,7 +65,9 @@ def _in_sqlite(home: Path, archived: bool | None) -> list[_Listed]:
         "SELECT id, name, substr(preview, 1, 200) FROM threads "
         "WHERE has_turns AND is_archived = coalesce(?, is_archived) ORDER BY updated_ms DESC LIMIT ?"
     )
-    address = f"{(home / 'threads.db').as_uri()}?mode=ro"
+    path = (home / "threads.db").resolve()
+    # Without a write-ahead log nobody has it open, and SQLite would make one.
+    address = f"{path.as_uri()}?mode=ro&immutable={int(not Path(f'{path}-wal').exists())}"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0.5, uri=True)) as database:
         return database.execute(query, (archived, _MOST_THREADS)).fetchall()
     return []

@@ -17,17 +17,18 @@ def try_store(home: Path) -> Iterator[Finding]:
         if settings := node_settings(home):
             yield from _postgres(settings.url)
         elif (path := home / FILE_NAME).exists() and path.stat().st_size:
-            yield Finding("store", "ok", f"SQLite, {path}, threads: {asyncio.run(_count_threads(path)):,}")
+            yield Finding("store", "ok", f"SQLite, {path}, threads: {asyncio.run(_checked_count(path)):,}")
         else:
             yield Finding("store", "ok", f"SQLite, {path} does not exist yet")
     except MoorageError as error:
         yield Finding("store", "failed", str(error))
 
 
-async def _count_threads(path: Path) -> int:
+async def _checked_count(path: Path) -> int:
     store = SqliteEnd(path)
     try:
         await store.open_source()
+        store.check()
         return (await store.totals()).threads
     finally:
         await store.close()

@@ -18,6 +18,8 @@ Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
 BUSY_SECONDS = 10
 _LARGEST_BATCH = 256
 _LONGEST_PATH = 490
+_LOG_KEPT_BYTES = 16 << 20
+"""Or the write-ahead log would stay as large as the largest commit, such as a deletion."""
 
 
 def connect(path: Path, *, immutable: bool = False, only_reads: bool = False) -> sqlite3.Connection:
@@ -31,6 +33,7 @@ def connect(path: Path, *, immutable: bool = False, only_reads: bool = False) ->
     database = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     if not immutable:
         database.execute("PRAGMA synchronous = NORMAL")
+        database.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT_BYTES}")
     return database
 
 
@@ -57,6 +60,7 @@ class Worker:
 
     def __init__(self, path: Path, database: sqlite3.Connection, *, writes: bool) -> None:
         self._path, self._database, self._writes = path, database, writes
+        self._file = _inode(path)
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._closed = False
@@ -94,6 +98,11 @@ class Worker:
         return None not in taken
 
     def _outcomes(self, batch: list[Job]) -> list[Any]:
+        if self._writes and _inode(self._path) != self._file:  # SQLite would commit to a file that has no name
+            advice = "Run `moorage daemon stop`; the next client opens what is there then."
+            return [StoreError(f"The thread store {self._path} was removed or replaced while in use. {advice}")] * len(
+                batch
+            )
         try:
             self._database.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
             try:
@@ -102,6 +111,10 @@ class Worker:
             finally:
                 self._database.rollback()
         except Exception as error:
+            if str(error).startswith("Could not decode") and self._database.text_factory is str:
+                # One thread's damaged text must not hide all the others. This way of reading is slower.
+                self._database.text_factory = lambda data: data.decode(errors="replace")
+                return self._outcomes(batch)
             if len(batch) > 1 and not isinstance(error, sqlite3.OperationalError):
                 return [self._outcomes([job])[0] for job in batch]  # one job's fault must not fail the others
             return [store_error(self._path, error)] * len(batch)
@@ -112,6 +125,13 @@ class Worker:
             return job(self._database)
         except MoorageError as refusal:  # a job refuses before it writes
             return refusal
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 def _deliver(batch: list[Job], outcomes: list[Any]) -> None:

@@ -80,6 +80,11 @@ class SqliteEnd:
         statement = f"SELECT count(), total(seq), total(owner {_AMONG}) FROM threads"
         return Totals(*map(int, self._all(statement, living)[0]))
 
+    def check(self) -> None:
+        """Reads every page. Raises StoreError."""
+        if (finding := self._all("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise damaged(self._path, finding.splitlines()[-1])
+
     async def heads(self, after: str, limit: int) -> list[Head]:
         return self._heads("id > ? ORDER BY id LIMIT ?", after, limit)
 
