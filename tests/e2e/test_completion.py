@@ -44,6 +44,11 @@ def test_completion_follows_the_grammar(line, expected):
     assert offered(line) == expected
 
 
+def test_a_file_follows_a_redirection(world):
+    for line in (b"moorage exec < no", b"moorage ps 2>no", b"moorage threads >> "):
+        assert world.run("__complete", "bash", stdin=line).stdout == "files\n"
+
+
 def test_threads_are_completed_from_the_store_and_damaged_files_give_nothing(world, monkeypatch):
     monkeypatch.setattr("os.environ", world.env)
     app = world.app()

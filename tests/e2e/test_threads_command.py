@@ -1,11 +1,12 @@
 """`moorage threads`, and the terminal commands without a terminal."""
 
 import json
+from resource import RLIMIT_FSIZE, setrlimit
 
 from harness import TRUSTED
 from terminal import at_a_terminal
 
-from moorage.testing import call, say
+from moorage.testing import call, say, script
 
 
 def test_threads_are_listed_searched_exported_and_deleted(world):
@@ -44,3 +45,14 @@ def test_threads_are_listed_searched_exported_and_deleted(world):
     assert "No thread has the id" in threads("show", second).stderr
     assert "needs a terminal" in world.run("attach").stderr
     assert world.run().stdout.startswith("usage: moorage")
+
+
+def test_a_failure_is_told_plainly_and_leaves_no_part_of_an_export(world):
+    app = world.app()
+    app.turn(thread := app.thread(), say("long " * 1000))
+    cut = world.run("threads", "export", thread, "-o", "cut.md", preexec_fn=lambda: setrlimit(RLIMIT_FSIZE, (100, 100)))
+    assert "Cannot write cut.md" in cut.stderr and not (world.workspace / "cut.md").exists()
+    assert "to /dev/full: No space" in world.run("exec", "-o", "/dev/full", script(say("hi"))).stderr
+    (world.outside / "threads.db").write_text("garbage" * 1000)
+    refused = world.run("--no-daemon", "threads", env={"MOORAGE_HOME": str(world.outside)})
+    assert refused.stderr.startswith("moorage: The thread store"), refused.stderr

@@ -62,6 +62,7 @@ complete -c moorage -f -k -a '(__moorage_complete)'
 """,
 }
 _LONGEST_LINE = 1 << 20
+_REDIRECTION = re.compile(r"[\d&]?(<|>>?)")
 
 
 def run(options: Namespace) -> int:
@@ -74,7 +75,8 @@ def answer(shell: str) -> int:
     words, quote = split(line)
     while len(words) > 1 and re.match(r"\w+=", words[0]):
         del words[0]
-    found = complete(words[1:-1], words[-1])
+    is_redirected = _REDIRECTION.match(words[-1]) or _REDIRECTION.fullmatch("".join(words[-2:-1]))
+    found = "files" if is_redirected else complete(words[1:-1], words[-1])
     if isinstance(found, str):
         print(found)
         return 0

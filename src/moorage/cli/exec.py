@@ -67,9 +67,10 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
             printer.show("warning", {"message": warning})
         status, last_message = _follow(conversation, opened["thread"]["id"], begun["turn"]["id"], printer, progress)
         if keep and status == "completed":
-            if os.path.isfile(options.output_last_message) and not os.path.sameopenfile(keep.fileno(), 1):
-                keep.truncate(0)
-            keep.write(last_message.encode(errors="replace"))
+            with _naming(options.output_last_message), keep:
+                if os.path.isfile(options.output_last_message) and not os.path.sameopenfile(keep.fileno(), 1):
+                    keep.truncate(0)
+                keep.write(last_message.encode(errors="replace"))
         return status
 
 
@@ -167,7 +168,13 @@ def _showing_typos(conversation: Conversation) -> Iterator[None]:
 
 def _opened(path: str) -> BinaryIO:
     """Before the turn, so that a wrong path costs none. What the file holds stays until there is an answer."""
-    try:
+    with _naming(path):
         return open(path, "ab")
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InvalidInputError(f"Cannot write the last message to {path}: {error.strerror}.") from None

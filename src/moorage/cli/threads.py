@@ -8,6 +8,7 @@ import sys
 import time
 import unicodedata
 from argparse import Namespace
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from moorage.cli.keyboard import choose, forget_keys, is_attended
@@ -138,8 +139,11 @@ def _write(thread: Thread, options: Namespace) -> None:
         print(text, end="")
         return
     try:
-        with open(options.output, "x", encoding="utf-8") as file:
-            file.write(text)
+        with ExitStack() as undo:
+            with open(options.output, "x", encoding="utf-8") as file:
+                undo.callback(os.unlink, options.output)  # a part of it could pass for the whole
+                file.write(text)
+            undo.pop_all()
     except OSError as error:
         raise InvalidInputError(f"Cannot write {options.output}: {error.strerror}. Name another file.") from None
 

@@ -17,6 +17,7 @@ _WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PART_OF_ID = re.compile(r"[0-9a-f-]{4,}")
 _NO_THREAD = re.compile(r"no rollout found for thread id ([^\s;]+)")
 """The app-server's words, which are Codex's and have no code of their own."""
+_OWN_WORDS = re.compile(r"exited with status 1\. Its stderr ends:\nmoorage: (.+)", re.S)
 _PAGE = 500
 
 
@@ -39,7 +40,7 @@ async def reached(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIt
 
 def reason(error: Exception) -> str:
     if not isinstance(error, RpcError):
-        return str(error)
+        return said[1] if (said := _OWN_WORDS.search(str(error))) else str(error)
     if missing := _NO_THREAD.match(error.message):
         return f"Thread {short_id(missing[1])} has been deleted, or never existed. `moorage threads` lists the others."
     return error.message

@@ -93,7 +93,7 @@ def _repaired(data: bytes | str | msgspec.Raw) -> bytes:
 
 def _whole(number: str) -> float:
     """Python refuses to convert more digits, since the time grows with their square."""
-    return int(number) if len(number) <= _MOST_DIGITS else _finite(number)
+    return int(number) if len(number.removeprefix("-")) <= _MOST_DIGITS else _finite(number)
 
 
 def _finite(number: str) -> float:
