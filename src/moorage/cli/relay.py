@@ -96,7 +96,7 @@ class Relay:
 
     def _read_daemon(self, sock: _socket.socket) -> None:
         try:
-            data = sock.recv(4 * _READ)
+            data = sock.recv(4 * _READ if self._from_daemon else _READ)  # a larger buffer costs three system calls
         except BlockingIOError:
             return
         except OSError:

@@ -23,7 +23,7 @@ class _Rules:
 
     @staticmethod
     def parse_int(number: str) -> float:
-        return int(number) if len(number) <= _MOST_DIGITS else _Rules.parse_float(number)
+        return int(number) if len(number.removeprefix("-")) <= _MOST_DIGITS else _Rules.parse_float(number)
 
 
 _scan = _json.make_scanner(_Rules)  # type: ignore[arg-type]

@@ -65,6 +65,8 @@ class Turns:
         self._spill = Spill(services.home, journal.state.lineage)
         self._lessons: dict[tuple[str, str], tuple[ToolTerms, Allowance]] = {}
         self.plugin_paths = config.plugin_paths
+        self._described: tuple[ThreadSettings, JsonObject] | None = None
+        """The sandbox state of those settings. Making it would be a quarter of the daemon's work for a call."""
         self.sessions = Sessions(services.spawner)
         self._client_calls = client_calls
         self._user_commands: list[asyncio.Task[None]] = []
@@ -90,7 +92,9 @@ class Turns:
     def call_meta(self) -> JsonObject:
         """The `_meta` for a call by this thread. The pool takes the sandbox out for a server that did not ask."""
         state = self._journal.state
-        return {"threadId": state.id, SANDBOX_STATE: sandbox_state(state.settings, self._client.env)}
+        if self._described is None or self._described[0] is not state.settings:
+            self._described = state.settings, sandbox_state(state.settings, self._client.env)
+        return {"threadId": state.id, SANDBOX_STATE: self._described[1]}
 
     async def run(self, started: TurnStarted, put: Callable[[Question], Awaitable[Answer]], elicit: Ask) -> None:
         state, finish = self._journal.state, partial(self._finish, started.turn_id)

@@ -162,7 +162,8 @@ class Slot:
             self.stop_waiting(waiter)
 
     def report(self, run: int, report: Report) -> None:
-        self.state = machine.advance(self.state, run, report, self._loop.time(), os.urandom(1)[0] / 256)
+        jitter = os.urandom(1)[0] / 256 if report is Report.FAILED else 0
+        self.state = machine.advance(self.state, run, report, self._loop.time(), jitter)
 
     def inherit_failure(self, earlier: Slot) -> None:
         """Backoff outlasts the leases, or a client that polls would start a broken server again and again."""

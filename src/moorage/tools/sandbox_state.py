@@ -17,7 +17,7 @@ _IF_THERE = {"missing_path_behavior": "skip"}
 
 
 def sandbox_state(settings: ThreadSettings, env: Mapping[str, str]) -> JsonObject:
-    """It looks at no file, so it is cheap enough to make for every call."""
+    """It looks at no file, so it holds for as long as the settings do."""
     return {
         "permissionProfile": _profile(settings, env),
         "codexLinuxSandboxExe": None,
