@@ -88,7 +88,7 @@ def test_high_descriptors_work_and_the_last_ones_are_kept_for_work_in_hand(world
         command = {"command": ["echo", "hi"], "sandboxPolicy": {"type": "dangerFullAccess"}}
         assert app.call("command/exec", **command)["stdout"] == "hi\n"  # the keeper starts only now
 
-        daemon.rlimit(resource.RLIMIT_NOFILE, (daemon.num_fds() + 40, hard))
+        daemon.rlimit(resource.RLIMIT_NOFILE, (daemon.num_fds() + 24, hard))  # it may still close a few
         with pytest.raises(RefusedError, match="out of file descriptors"):
             app.call("command/exec", **command)
         assert "ulimit" in world.run("app-server").stderr
