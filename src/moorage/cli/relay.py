@@ -79,10 +79,12 @@ class Relay:
         if not data:
             linger = MCP_LINGER if self._is_mcp and not self._is_hub else LINGER
             self._exit_at, self._restart_at, data = time.monotonic() + linger, None, b"\n"
-        for line in _whole_lines(self._from_client, data):
-            if line.strip():
-                self._note_request(line)
-                self._to_daemon += line + b"\n"
+        lines = [line for line in _whole_lines(self._from_client, data) if line and not line.isspace()]
+        self._to_daemon += b"\n".join([*lines, b""])
+        if self._sock and lines:  # first, so that the daemon works on them while they are read here
+            self._write_daemon(self._sock)
+        for line in lines:
+            self._note_request(line)
         # The daemon refuses a line that is too long, and needs its two ends to find its id.
         del self._from_client[MAX_FRAME_BYTES:-_READ]
 

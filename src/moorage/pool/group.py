@@ -37,6 +37,8 @@ class Group:
         self.common = Slot(self)
         self.slots = [self.common]
         self._refreshed_for: tuple[str, int] | None = None
+        self._judged: tuple[tuple[object, ...], Verdict] | None = None
+        """Every call needs it. What it takes from the launch is part of the key, and so never changes."""
         self.recalled = self._means.tasks.start(self._recall())
 
     def add(self, lease: Lease) -> None:
@@ -51,17 +53,23 @@ class Group:
 
     def verdict(self, *, sharing_on: bool) -> Verdict:
         # A process from before an upgrade may still speak the older version, and then the stricter rule must hold.
-        catalogs = [live.catalog for slot in (self.common, *self._written_slots()) if (live := slot.live)]
-        catalog = next((each for each in catalogs if not each.greeting.is_stateless), self.catalog)
-        facts = Facts(
-            share=self.site.launch.definition.share,
-            sharing_on=sharing_on,
-            pinned_version=self.site.launch.pinned_version,
-            asks_at_start=self.asks_at_start,
-            version=catalog.greeting.version if catalog else None,
-            known=known_server(catalog),
-        )
-        return judge(facts)
+        catalog = self.catalog
+        for slot in (self.common, *self._written_slots()):
+            if (live := slot.live) and not live.catalog.greeting.is_stateless:
+                catalog = live.catalog
+                break
+        grounds = (sharing_on, self.asks_at_start, catalog and catalog.greeting)
+        if self._judged is None or self._judged[0] != grounds:
+            facts = Facts(
+                share=self.site.launch.definition.share,
+                sharing_on=sharing_on,
+                pinned_version=self.site.launch.pinned_version,
+                asks_at_start=self.asks_at_start,
+                version=catalog.greeting.version if catalog else None,
+                known=known_server(catalog),
+            )
+            self._judged = grounds, judge(facts)
+        return self._judged[1]
 
     def place(self, lease: Lease, *, writes: bool) -> Slot:
         """Moves the lease to where its next request belongs. Its calls under way finish where they are."""
@@ -170,8 +178,9 @@ class Group:
             self._means.tasks.start(lease.refresh())
 
     def _written_slots(self) -> list[Slot]:
-        is_stateless = self.catalog is not None and self.catalog.greeting.is_stateless
-        return [slot for slot in self.slots if slot.is_written] if is_stateless else []
+        if len(self.slots) > 1 and self.catalog and self.catalog.greeting.is_stateless:
+            return [slot for slot in self.slots if slot.is_written]
+        return []
 
     def _replace_common(self, staying: Lease | None = None) -> None:
         """The old process becomes the own one of `staying`, or else stops when its calls have finished."""

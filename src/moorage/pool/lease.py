@@ -148,20 +148,21 @@ class Lease:
         """The server's result as it came. Cancelling tells the server. A call that it took is never repeated."""
         attempt = partial(self._attempt, method, params, meta, caller)
         metrics, began, outcome = self.group.site.means.metrics, time.monotonic(), "error"
+        self._users += 1
         try:
-            with self._in_use():
-                try:
-                    result = await attempt()
-                except (NotTakenError, CutOffError) as error:
-                    if isinstance(error, CutOffError) and (method == "tools/call" or not self.definition.url):
-                        raise
-                    result = await attempt()
+            try:
+                result = await attempt()
+            except (NotTakenError, CutOffError) as error:
+                if isinstance(error, CutOffError) and (method == "tools/call" or not self.definition.url):
+                    raise
+                result = await attempt()
             outcome = "ok"
             return result
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
         finally:
+            self._end_use()
             metrics.calls.since(began, self.definition.name, method, outcome)
 
     async def subscribe(self, uri: str) -> None:
@@ -225,10 +226,13 @@ class Lease:
 
     async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Raw:
         tool, seconds = params["name"] if method == "tools/call" else None, self.definition.tool_timeout_sec
-        self._check_allowed(tool)
+        before, definition = self.slot.live, self.definition
+        catalog = before.catalog if before else self.group.catalog
+        self._check_allowed(tool, catalog)
         self.has_written |= tool is None and method not in _READS
         connection = await self._connect(tool, "a call")
-        self._check_allowed(tool)
+        if connection is not before or connection.catalog is not catalog or self.definition is not definition:
+            self._check_allowed(tool, connection.catalog)
         slot, run = self.slot, self.slot.state.run
         writes = not connection.catalog.is_read_only(tool) if tool is not None else method not in _READS
         slot.note_use(self, writes=writes)
@@ -256,10 +260,9 @@ class Lease:
         slot.report(run, Report.ANSWERED)
         return result
 
-    def _check_allowed(self, tool: str | None) -> None:
+    def _check_allowed(self, tool: str | None, catalog: Catalog | None) -> None:
         if tool is None:
             return
-        name, catalog = self.definition.name, self.catalog
         if not self.definition.allows(tool):
             fix = "see its enabled_tools and disabled_tools"
         elif catalog and is_of_disabled_connector(catalog.tools.get(tool), self.definition):
@@ -268,7 +271,7 @@ class Lease:
             fix = catalog.rejected[tool]
         else:
             return
-        raise InvalidInputError(f"tool '{tool}' is disabled for MCP server '{name}'; {fix}")
+        raise InvalidInputError(f"tool '{tool}' is disabled for MCP server '{self.definition.name}'; {fix}")
 
     def _listed(self, kind: Kind) -> list[JsonObject] | None:
         catalog = self.catalog
@@ -282,9 +285,12 @@ class Lease:
         try:
             yield
         finally:
-            self._users -= 1
-            if self._is_retired:
-                self.retire()
+            self._end_use()
+
+    def _end_use(self) -> None:
+        self._users -= 1
+        if self._is_retired:
+            self.retire()
 
     async def _connect(self, tool: str | None, purpose: str) -> Connection:
         """Asks again after every wait, since a start can change the verdict and what is known of the tool."""

@@ -71,7 +71,7 @@ def advance(state: State, run: int, report: Report, now: float, jitter: float) -
     if run != state.run or phase is None:
         return state
     if report is Report.ANSWERED:
-        return state._replace(failures=0, idle_since=None)
+        return State(phase, run, 0, state.retry_at)
     if report is not Report.FAILED:
         return state._replace(phase=phase)
     first_crash = state.phase is not Phase.STARTING and state.failures == 0

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 _NOBODY = ""
 _EXPIRED_DRAIN_SECONDS = 5
 _SHORTEST_RUN = 1
+_TIMER_SLACK = 0.1
+"""A timer that is due this soon may be the one that has just fired."""
 
 
 class Slot:
@@ -54,6 +56,7 @@ class Slot:
         self._wanted_unasked = False
         self._outlives_holders = False
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = 0.0
         self._review_due = False
 
     @property
@@ -186,10 +189,10 @@ class Slot:
         self.review()
 
     def review_soon(self) -> None:
-        """Later in this round of the loop, so that a caller who was woken gets to send before idleness is judged."""
+        """In the loop's round after the next: a caller who was woken sends first, and a reply is not kept waiting."""
         if not self._review_due:
             self._review_due = True
-            self._loop.call_soon(self.review)
+            self._loop.call_soon(self._loop.call_soon, self.review)
 
     def review(self) -> None:
         self._review_due = False
@@ -217,9 +220,11 @@ class Slot:
         if self.live or not demand.held:
             self._wake(None)
         self._say_goodbyes()
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None if deadline is None else self._loop.call_later(max(deadline - now, 0.001), self.review)
+        if deadline is None or not now + _TIMER_SLACK < self._timer_due <= deadline:  # an early one only looks again
+            if self._timer:
+                self._timer.cancel()
+            self._timer = None if deadline is None else self._loop.call_later(max(deadline - now, 0.001), self.review)
+            self._timer_due = deadline or 0.0
         if self.state.phase is Phase.COLD and not self.holders:
             self.group.forget(self)
 
