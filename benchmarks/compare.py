@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chart import Bar, chart
 from choices import read_choices
-from processes import MOORAGE, NODE_MODULES
+from processes import MOORAGE, NODE_MODULES, compile_moorage
 from report import machine, table, verdict
 from scenarios import SCENARIOS, measure
 
@@ -44,6 +44,7 @@ def main() -> None:
     options = read_choices(parser, SCENARIOS, "chats, clients, threads, calls or turns")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    compile_moorage()
     asyncio.run(compare(options))
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from processes import INTEROP, MOORAGE, NODE_MODULES, PATH, family, kill, megabytes
+from processes import INTEROP, MOORAGE, NODE_MODULES, PATH, compile_moorage, family, kill, megabytes
 
 SERVER = str(NODE_MODULES / ".bin" / "mcp-server-everything")
 PEERS = INTEROP / "hub-peers" / "bin"
@@ -170,6 +170,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 2, 3, 5])
     parser.add_argument("--rounds", type=int, default=100)
     options = parser.parse_args()
+    compile_moorage()
     with ExitStack() as stack:
         contenders = [stack.enter_context(running(name)) for name in SETUPS]
         commands = [SETUPS[each.name](each) for each in contenders]

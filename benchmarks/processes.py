@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +15,11 @@ INTEROP = ROOT / ".interop"
 NODE_MODULES = INTEROP / "node_modules"
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
 PATH = f"{INTEROP / 'conda' / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def compile_moorage() -> None:
+    """As pip does with what it installs, but for an editable checkout. Compiling at import costs time and memory."""
+    subprocess.run([sys.executable, "-m", "compileall", "-q", ROOT / "src"], check=True)
 
 
 def family(started: Iterable[int], moorage_home: Path) -> set[psutil.Process]:
