@@ -18,6 +18,7 @@ Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
 BUSY_SECONDS = 10
 _LARGEST_BATCH = 256
 _LONGEST_PATH = 490
+_NOT_TEXT = "Could not decode to UTF-8"
 _LOG_KEPT_BYTES = 16 << 20
 """Or the write-ahead log would stay as large as the largest commit, such as a deletion."""
 
@@ -46,7 +47,8 @@ def damaged(path: Path, how: object) -> StoreError:
 
 def store_error(path: Path, error: Exception) -> StoreError:
     name = getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):  # the last for a missing table
+    # SQLITE_ERROR is for a missing table.
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")) or str(error).startswith(_NOT_TEXT):
         return damaged(path, error)
     if name.startswith("SQLITE_BUSY"):
         fix = "Another program holds it locked; close that program and retry."
@@ -111,7 +113,7 @@ class Worker:
             finally:
                 self._database.rollback()
         except Exception as error:
-            if str(error).startswith("Could not decode") and self._database.text_factory is str:
+            if str(error).startswith(_NOT_TEXT) and self._database.text_factory is str:
                 # One thread's damaged text must not hide all the others. This way of reading is slower.
                 self._database.text_factory = lambda data: data.decode(errors="replace")
                 return self._outcomes(batch)
