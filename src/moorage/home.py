@@ -97,10 +97,13 @@ def bare_python(module: str) -> list[str]:
     return [sys.executable, "-IS", "-Xutf8", "-c", code]
 
 
+def python_path() -> list[str]:
+    return [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+
+
 def foreign_python_path() -> list[str]:
     """The directories in PYTHONPATH, unless moorage itself is installed in one of them."""
-    named = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-    return [] if _PACKAGES in named else named
+    return [] if _PACKAGES in (named := python_path()) else named
 
 
 def library_path() -> dict[str, str]:

@@ -8,9 +8,8 @@ from typing import Any, Literal, Self, TypeVar, Unpack
 from moorage.client import results
 from moorage.client.base import CLIENT_INFO, Client, Opening
 from moorage.client.connection import Connection, ReplyTooLongError
-from moorage.client.errors import ServerError
 from moorage.client.handle import Handle
-from moorage.client.history import paged_turns
+from moorage.client.history import note_cursor, paged_turns
 from moorage.client.options import (
     ClientOptions,
     Input,
@@ -111,8 +110,7 @@ class AppServer(Client):
     def resume_thread(self, thread_id: str, **options: Unpack[ThreadOptions]) -> Handle[Thread]:
         """Loads a stored thread, or joins a loaded one. From then on `on_approval` is asked for any turn in it."""
         self._turns.ownership.add_thread(checked_id(thread_id))  # now, as its open questions may precede the reply
-        check_names(options, ThreadOptions)
-        params = spelled({"thread_id": thread_id, **options}, camel)
+        params = _thread_params(options, thread_id=thread_id)
         return self._with_history("thread/resume", params, {"excludeTurns": True}, self._turns.join)
 
     def fork_thread(
@@ -156,16 +154,14 @@ class AppServer(Client):
         first = connection.begin(call, "thread/list", params)
 
         async def search() -> str | None:
-            sent, cursors, best = first, set(), list[tuple[int, int, str]]()
+            sent, cursors, best = first, set[str](), list[tuple[int, int, str]]()
             while True:
                 page = results.thread_page(await connection.reply(sent))
                 here = (each for each in page.threads if each.cwd and real(each.cwd) == wanted)
                 best = sorted([*best, *((each.updated_at, each.created_at, each.id) for each in here)])[-1:]
                 if not page.next_cursor:
                     return best[0][2] if best else None
-                if page.next_cursor in cursors:
-                    raise ServerError(f"thread/list gave the cursor {page.next_cursor!r:.100} twice, so it has no end.")
-                cursors.add(page.next_cursor)
+                note_cursor("thread/list", page.next_cursor, cursors)
                 sent = connection.send("thread/list", params | {"cursor": page.next_cursor})
 
         connection.run(call, search())
@@ -249,9 +245,13 @@ class AppServer(Client):
         return Handle(call)
 
     def _open_thread(self, method: str, options: ThreadOptions, **own: object) -> Handle[Thread]:
-        check_names(options, ThreadOptions)
-        params = spelled({**own, **options}, camel)
+        params = _thread_params(options, **own)
         return self._call(method, params, lambda reply: self._turns.join(results.thread(member(reply, "thread"))))
+
+
+def _thread_params(options: ThreadOptions, **own: object) -> dict[str, Any]:
+    check_names(options, ThreadOptions)
+    return spelled({**own, **options}, camel)
 
 
 def _spellings(cwd: PathLike) -> list[str]:

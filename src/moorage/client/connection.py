@@ -21,6 +21,7 @@ from moorage.wire.codec import MalformedError, decode_stored
 
 T = TypeVar("T")
 
+_UNREADABLE = "The server's reply cannot be read. {}."
 _TOO_LONG = f"is longer than the limit of {jsonrpc.MAX_FRAME_BYTES >> 20} MiB"
 
 
@@ -90,11 +91,13 @@ class Connection:
                 return decode_stored(await sent)
         except TimeoutError:
             raise errors.CallTimeoutError(f"No reply came in {seconds:g} s, which is `request_timeout`.") from None
-        except (jsonrpc.RpcError, MalformedError) as error:
-            if isinstance(error, jsonrpc.RpcError) and error.data == jsonrpc.REPLY_TOO_LONG:
-                raise ReplyTooLongError(f"The server's reply cannot be read. {error}.") from None
-            if isinstance(error, jsonrpc.BadFrameError | MalformedError):
-                raise SerializationError(f"The server's reply cannot be read. {error}.") from None
+        except MalformedError as error:
+            raise SerializationError(_UNREADABLE.format(error)) from None
+        except jsonrpc.RpcError as error:
+            if error.data == jsonrpc.REPLY_TOO_LONG:
+                raise ReplyTooLongError(_UNREADABLE.format(error)) from None
+            if isinstance(error, jsonrpc.BadFrameError):
+                raise SerializationError(_UNREADABLE.format(error)) from None
             if error.data == link.DAEMON_LOST:
                 raise errors.TransportError(error.message) from None
             raise errors.RpcError(error.code, error.message, error.data) from None

@@ -21,10 +21,17 @@ async def paged_turns(connection: Connection, thread_id: str) -> list[dict[str, 
     return list(turns.values())
 
 
+def note_cursor(method: str, cursor: str, seen: set[str]) -> None:
+    """Raises ServerError if the listing goes round in a circle."""
+    if cursor in seen:
+        raise ServerError(f"{method} gave the cursor {cursor!r:.100} twice, so it has no end.")
+    seen.add(cursor)
+
+
 async def _all(connection: Connection, method: str, params: dict[str, str]) -> list[dict[str, Any]]:
     """Entries are of any size, so the pages grow until one is too long."""
     entries: list[dict[str, Any]] = []
-    limit, cursor, seen = _FIRST_PAGE, None, set()
+    limit, cursor, seen = _FIRST_PAGE, None, set[str]()
     while True:
         try:
             page = await connection.reply(connection.send(method, {**params, "limit": limit, "cursor": cursor}))
@@ -36,7 +43,5 @@ async def _all(connection: Connection, method: str, params: dict[str, str]) -> l
         entries += objects(page, "data")
         if not (cursor := text_at(page, "nextCursor")):
             return entries
-        if cursor in seen:
-            raise ServerError(f"{method} gave the cursor {cursor!r:.100} twice, so it has no end.")
-        seen.add(cursor)
+        note_cursor(method, cursor, seen)
         limit = min(2 * limit, _LARGEST_PAGE)

@@ -100,9 +100,7 @@ def _become_daemon(home: str, fds: list[int], *words: str) -> None:
     env = {name: os.environ[name] for name in _KEPT.split() if os.environ.get(name)} | {"MOORAGE_HOME": home}
     env |= files.MALLOC_SETTINGS
     if "PYTHONPATH" in env:
-        env["PYTHONPATH"] = os.pathsep.join(
-            os.path.abspath(each) for each in env["PYTHONPATH"].split(os.pathsep) if each
-        )
+        env["PYTHONPATH"] = os.pathsep.join(files.python_path())
     for fd in fds:
         os.set_inheritable(fd, True)
     os.chdir("/")

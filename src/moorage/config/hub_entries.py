@@ -81,11 +81,7 @@ def unwrapped(server: ServerDefinition) -> ServerDefinition:
             "in moorage's config.toml."
         )
         return ServerDefinition(name=server.name, origin=server.origin, problem=problem)
-    env_vars = tuple(name for name in server.env_vars if name != "MOORAGE_HOME") if call.env is None else call.env
-    inner = replace(
-        server, command=call.command[0], args=call.command[1:], env=passed_on(server.env, call.env), env_vars=env_vars
-    )
-    return unwrapped(inner)
+    return unwrapped(replace(server, **_wrapped_launch(call, server.env, server.env_vars)))
 
 
 def below_another(entry: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
@@ -98,9 +94,14 @@ def below_another(entry: dict[str, Any], above: dict[str, Any]) -> dict[str, Any
     env, env_vars = entry.get("env", {}), entry.get("env_vars", [])
     if not isinstance(env, dict) or not isinstance(env_vars, list) or "environment_id" in entry:
         return entry
-    passed = [each for each in env_vars if each != "MOORAGE_HOME"] if call.env is None else [*call.env]
-    program, *args = call.command
-    return entry | {"command": program, "args": args, "env": passed_on(env, call.env), "env_vars": passed}
+    inner = _wrapped_launch(call, env, env_vars)
+    return entry | inner | {key: list(inner[key]) for key in ("args", "env_vars")}  # as a file has them
+
+
+def _wrapped_launch(call: HubCall, env: Mapping[str, Any], env_vars: Sequence[Any]) -> dict[str, Any]:
+    """What the hub would run, given the variables of its own entry."""
+    passed = tuple(each for each in env_vars if each != "MOORAGE_HOME") if call.env is None else call.env
+    return {"command": call.command[0], "args": call.command[1:], "env": passed_on(env, call.env), "env_vars": passed}
 
 
 def _call_in(entry: dict[str, Any]) -> HubCall | None:

@@ -226,13 +226,10 @@ class Lease:
 
     async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Raw:
         tool, seconds = params["name"] if method == "tools/call" else None, self.definition.tool_timeout_sec
-        before, definition = self.slot.live, self.definition
-        catalog = before.catalog if before else self.group.catalog
-        self._check_allowed(tool, catalog)
+        self._check_allowed(tool, self.catalog)
         self.has_written |= tool is None and method not in _READS
         connection = await self._connect(tool, "a call")
-        if connection is not before or connection.catalog is not catalog or self.definition is not definition:
-            self._check_allowed(tool, connection.catalog)
+        self._check_allowed(tool, connection.catalog)
         slot, run = self.slot, self.slot.state.run
         writes = not connection.catalog.is_read_only(tool) if tool is not None else method not in _READS
         slot.note_use(self, writes=writes)

@@ -102,9 +102,8 @@ class Worker:
     def _outcomes(self, batch: list[Job]) -> list[Any]:
         if self._writes and _inode(self._path) != self._file:  # SQLite would commit to a file that has no name
             advice = "Run `moorage daemon stop`; the next client opens what is there then."
-            return [StoreError(f"The thread store {self._path} was removed or replaced while in use. {advice}")] * len(
-                batch
-            )
+            gone = StoreError(f"The thread store {self._path} was removed or replaced while in use. {advice}")
+            return [gone] * len(batch)
         try:
             self._database.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
             try:
