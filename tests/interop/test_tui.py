@@ -1,6 +1,7 @@
 """Codex's terminal interface, as `codex --remote`, in tmux."""
 
 import subprocess
+from contextlib import suppress
 
 import pytest
 from harness import until
@@ -28,12 +29,25 @@ class Terminal:
         except AssertionError:
             pytest.fail(f"{text!r} never appeared on:\n{self.tmux('capture-pane', '-p')}")
 
+    def answer(self, question, key):
+        """Codex drops keys that come as a question appears. One too many would answer the next, hence the pause."""
+
+        def is_taken():
+            self.tmux("send-keys", key)
+            with suppress(AssertionError):
+                return until(lambda: question not in self.tmux("capture-pane", "-p"), patience=3)
+            return False
+
+        self.wait_for(question)
+        until(is_taken)
+
     def submit(self, text):
         """As a paste, since Enter right after fast typing would be taken for part of one."""
         until(lambda: "to interrupt" not in self.tmux("capture-pane", "-p"))
         self.tmux("set-buffer", text)
         self.tmux("paste-buffer", "-p")
-        self.wait_for(text.removeprefix("!")[:20])
+        prompt = "\u203a " if text.startswith("/") else ""  # the welcome screen names such commands too
+        self.wait_for(prompt + text.removeprefix("!")[:20])
         self.tmux("send-keys", "Enter")
 
 
@@ -61,9 +75,8 @@ def test_a_turn_with_approvals_of_a_command_and_a_patch(world, tap, tui):
     terminal.submit(script(*steps))
     terminal.wait_for("run the following command")
     assert not (world.workspace / "made").exists()
-    terminal.tmux("send-keys", "y")
-    terminal.wait_for("make the following edits")
-    terminal.tmux("send-keys", "y")
+    terminal.answer("run the following command", "y")
+    terminal.answer("make the following edits", "y")
     terminal.wait_for("All done.")
     assert (world.workspace / "made").exists() and (world.workspace / "new.txt").read_text() == "hello\n"
     tap.check()
@@ -91,9 +104,10 @@ def test_a_turn_on_the_daemons_own_address_over_tls(world, tui):
 def test_slash_commands(world, tap, tui):
     listener = Listening(world, "ws://127.0.0.1:0")
     terminal = tui("--remote", tap.websocket(listener.url), "--remote-auth-token-env", "TOKEN", token=listener.token)
+    # It asks for skills once its thread is open, and drops a menu that is opened earlier.
+    until(lambda: any(frame.get("method") == "skills/list" for frame in tap.received()))
     terminal.submit("/permissions")
-    terminal.wait_for("4. Read Only")
-    terminal.tmux("send-keys", "4")
+    terminal.answer("4. Read Only", "4")
     terminal.wait_for("Permission selection requested")
     terminal.submit(script(call("exec_command", {"cmd": "touch made"}), say("All", " done.")))
     terminal.wait_for("All done.")
