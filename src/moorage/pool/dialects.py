@@ -47,6 +47,7 @@ class Dialect:
         if not is_stateless:
             return own | offered
         kept = {name: own[name] for name in ("roots",) if name in own}
+        client = mcp.carried(client)
         return kept | client | {"extensions": member(client, "extensions") | own["extensions"]}
 
     async def read(self, method: str, params: JsonObject) -> Raw:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from moorage.domain.events import Answer
 
@@ -17,6 +17,7 @@ LIST_ROOTS = "roots/list"
 
 RESOURCE_NOT_FOUND = -32002
 HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
 
@@ -32,6 +33,14 @@ META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 LEASE_EXTENSION = "codex/connection-lease"
 META_LEASE = "codex/connectionLease"
 SANDBOX_STATE = "codex/sandbox-state-meta"
+
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+_HOP_EXTENSIONS = (
+    LEASE_EXTENSION,
+    TASKS_EXTENSION,
+    "io.modelcontextprotocol/oauth-client-credentials",
+    "io.modelcontextprotocol/enterprise-managed-authorization",
+)
 
 HOST_META = frozenset({META_VERSION, META_CLIENT_INFO, META_CLIENT_CAPABILITIES, META_LEASE, "progressToken"})
 """Keys of a request's `_meta` that only the host may set."""
@@ -54,10 +63,31 @@ class InputRound(Struct, rename="camel"):
     request_state: Any = None
 
 
+class Task(Struct, rename="camel"):
+    """How far a server has come with a call that it runs under the tasks extension."""
+
+    task_id: str = ""
+    status: Any = None
+    status_message: Any = None
+    poll_interval_ms: float | None = None
+    input_requests: Any = None
+    result: Raw = Raw()
+    error: Any = None
+
+
 def member(value: Any, key: str) -> JsonObject:
     """`value[key]` if both are objects, else an empty one: servers send nulls and worse in optional places."""
     found = value.get(key) if isinstance(value, dict) else None
     return found if isinstance(found, dict) else {}
+
+
+def carried(capabilities: JsonObject) -> JsonObject:
+    """Leaves out of a client's or a server's capabilities those that end at the pool: tasks, leases and logins."""
+    kept = {name: value for name, value in capabilities.items() if name != "tasks" and value is not None}
+    for group in ("extensions", "experimental"):
+        if members := member(kept, group):
+            kept[group] = {name: value for name, value in members.items() if name not in _HOP_EXTENSIONS}
+    return kept
 
 
 def own_meta(result: JsonObject) -> JsonObject:

@@ -54,7 +54,7 @@ class Hub:
         if self.is_single:
             ((name, greeting),) = greetings.items()
             info = {"name": name, "version": "0"} | greeting.server_info
-            offered = shapes.capabilities(greeting.capabilities)
+            offered = mcp.carried(greeting.capabilities)
             return Identity(info=info, capabilities=offered, instructions=greeting.instructions, more=greeting.unknown)
         parts = [
             f"## {name} (its tools begin with {name}__)\n{each.instructions}"

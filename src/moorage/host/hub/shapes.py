@@ -1,4 +1,4 @@
-"""A server's lists, capabilities and results, as a client of either era can take them."""
+"""A server's lists and results, as a client of either era can take them."""
 
 import re
 from collections.abc import Mapping
@@ -29,14 +29,6 @@ def alias(server: str, name: str) -> str:
     return _INVALID.sub("_", f"{server}__{name[: room - len(server)]}_{digest}")
 
 
-def capabilities(offered: JsonObject) -> JsonObject:
-    """Less what the pool uses up: it runs tasks to their end, and opens leases."""
-    kept = {name: value for name, value in offered.items() if name != "tasks" and value is not None}
-    if mcp.LEASE_EXTENSION in (extensions := member(kept, "extensions")):
-        kept["extensions"] = {name: value for name, value in extensions.items() if name != mcp.LEASE_EXTENSION}
-    return kept
-
-
 def tool(listed: JsonObject, *, is_stateless: bool) -> JsonObject | None:
     """Clients refuse a whole list for one misshapen tool, so that is mended, or else left out."""
     schema = listed.get("inputSchema")
@@ -50,7 +42,7 @@ def tool(listed: JsonObject, *, is_stateless: bool) -> JsonObject | None:
         shown["outputSchema"] = output if is_stateless else _object_schema(output)
     if hints := shown.get("annotations"):
         shown["annotations"] = _well_typed(hints, {**dict.fromkeys(_HINTS, bool), "title": str})
-    if member(shown, "execution").get("taskSupport") == "required":
+    if member(shown, "execution").get("taskSupport") in ("required", "optional"):
         shown["execution"] = {key: value for key, value in shown["execution"].items() if key != "taskSupport"}
     return shown
 
