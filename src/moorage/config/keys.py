@@ -17,7 +17,7 @@ def key_set(ours: str, foreign: str, likeness: float) -> Keys:
 
 
 TOP = key_set(
-    """store node_name node_lease_sec
+    """store node_name node_lease_sec direct_start
     editor_tools_approval_mode hub_idle_timeout_sec max_connections max_loaded_threads max_server_processes
     approval_policy daemon_idle_timeout_sec developer_instructions features instructions mcp_servers model
     model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles
@@ -38,7 +38,7 @@ SERVER = key_set(
     """args bearer_token_env_var command cwd disabled_tools enabled enabled_tools env env_vars idle_timeout_sec required
     share startup_readiness startup_timeout_ms startup_timeout_sec tool_timeout_sec url
     default_tools_approval_mode tools env_http_headers environment_id http_headers http_headers_helper oauth
-    oauth_resource scopes roots trusted_connectors disabled_connectors""",
+    oauth_resource scopes roots trusted_connectors disabled_connectors scope direct_start""",
     "auth bearer_token name omit_tools_from supports_parallel_tool_calls tool_input_schema_max_bytes",
     0.6,
 )

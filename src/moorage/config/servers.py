@@ -12,14 +12,23 @@ from moorage.config.keys import nearest
 from moorage.config.layers import Layer
 from moorage.config.table import Table
 from moorage.domain.errors import ConfigError
-from moorage.domain.settings import Environment, ServerDefinition, ToolApprovalMode
+from moorage.domain.settings import Environment, Scope, ServerDefinition, Share, ToolApprovalMode
 from moorage.wire import mcp
 
 CONNECTOR_SERVER = "codex_apps"
 
 _APPROVAL_MODES = get_args(ToolApprovalMode)
 _DEFAULTS = ServerDefinition(name="")
-_LENT = ("enabled_tools", "disabled_tools", "tool_approval_modes", "startup_timeout_sec", "tool_timeout_sec", "share")
+POOL_KEYS = ("share", "scope", "direct_start", "idle_timeout_sec")
+"""How the pool runs a server. An entry can set these for a server that an editor or another agent defines."""
+_LENT: tuple[str, ...] = (
+    "enabled_tools",
+    "disabled_tools",
+    "tool_approval_modes",
+    "startup_timeout_sec",
+    "tool_timeout_sec",
+)
+_LENT += POOL_KEYS
 _RULE_KEYS = {"default_tools_approval_mode", "tools", *_LENT}
 
 
@@ -78,7 +87,7 @@ class ServerReader:
             if "url" in entry and entry.rank("url") == entry.rank("command"):
                 raise entry.error("url", "stands beside `command`. Keep one of the two.")
             server = replace(
-                _common(name, entry), origin=origin, required=required, environment=self._environment(entry)
+                self._common(name, entry), origin=origin, required=required, environment=self._environment(entry)
             )
             if transport == "url":
                 return with_http(server, entry, read_login_defaults(self._root), self.env)
@@ -91,12 +100,15 @@ class ServerReader:
         try:
             mode = self._root.choice("editor_tools_approval_mode", _APPROVAL_MODES, "auto")
             entry = self._root.table("mcp_servers").table(server.name)
-            rules, enabled = _common(server.name, entry), entry.flag("enabled", True)
+            rules, enabled = self._common(server.name, entry), entry.flag("enabled", True)
         except ConfigError as error:
             return unusable(server.name, "", error)
         lent = {name: getattr(rules, name) for name in _LENT}
         mode = rules.approval_mode if "default_tools_approval_mode" in entry else mode
         return replace(server, enabled=enabled, approval_mode=mode, **lent)
+
+    def _common(self, name: str, entry: Table) -> ServerDefinition:
+        return _common(name, entry, direct_start=self._root.flag("direct_start", True))
 
     def _environment(self, entry: Table) -> Environment | None:
         name = (entry.text("environment_id") or "").strip() or "local"
@@ -115,7 +127,7 @@ class ServerReader:
         return Environment(name, launcher)
 
 
-def _common(name: str, entry: Table) -> ServerDefinition:
+def _common(name: str, entry: Table, *, direct_start: bool) -> ServerDefinition:
     startup = entry.number("startup_timeout_ms", _DEFAULTS.startup_timeout_sec * 1000, zero_allowed=False) / 1000
     tools = entry.table("tools")
     return ServerDefinition(
@@ -126,7 +138,9 @@ def _common(name: str, entry: Table) -> ServerDefinition:
         idle_timeout_sec=entry.number("idle_timeout_sec", _DEFAULTS.idle_timeout_sec),
         enabled_tools=frozenset(entry.texts("enabled_tools")) if "enabled_tools" in entry else None,
         disabled_tools=frozenset(entry.texts("disabled_tools")),
-        share=entry.choice("share", ("auto", "always", "never"), "auto"),
+        share=entry.choice("share", get_args(Share), "auto"),
+        scope=entry.choice("scope", get_args(Scope), "auto"),
+        direct_start=entry.flag("direct_start", direct_start),
         approval_mode=entry.choice("default_tools_approval_mode", _APPROVAL_MODES, "auto"),
         tool_approval_modes={
             tool: tools.table(tool).choice("approval_mode", _APPROVAL_MODES, "auto")
@@ -154,7 +168,10 @@ def _with_stdio(server: ServerDefinition, entry: Table, client_env: Mapping[str,
     passed = client_env.get(mcp.VERSION_VARIABLE) if mcp.VERSION_VARIABLE in env_vars else None
     if (env.get(mcp.VERSION_VARIABLE, passed) or mcp.STATELESS_VERSION) not in mcp.VERSIONS:
         raise entry.error("env", f"has an unknown {mcp.VERSION_VARIABLE}. Use one of: {', '.join(mcp.VERSIONS)}.")
-    return replace(server, command=command, args=entry.texts("args"), env=env, env_vars=env_vars, cwd=entry.text("cwd"))
+    cwd = entry.text("cwd")
+    if server.scope == "machine" and cwd and not cwd.startswith(("/", "~")):
+        raise entry.error("cwd", 'starts from a workspace, and scope = "machine" has none. Give a full path.')
+    return replace(server, command=command, args=entry.texts("args"), env=env, env_vars=env_vars, cwd=cwd)
 
 
 def _env_vars(entry: Table) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from msgspec import Struct
 ApprovalPolicy = Literal["untrusted", "on-request", "never"]
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 ToolApprovalMode = Literal["auto", "prompt", "writes", "approve"]
-Share = Literal["auto", "always", "never"]
+Share = Literal["auto", "always", "never", "copy-on-write"]
+Scope = Literal["auto", "machine", "workspace"]
 Reviewer = Literal["user", "auto_review", "guardian_subagent"]
 EditPolicy = Literal["ask", "workspace_session", "session"]
 
@@ -137,6 +138,11 @@ class ServerDefinition(Struct, frozen=True, kw_only=True):
     enabled_tools: frozenset[str] | None = None
     disabled_tools: frozenset[str] = frozenset()
     share: Share = "auto"
+    scope: Scope = "auto"
+    direct_start: bool = True
+    """The program behind an npx or uvx line is started without its runner."""
+    is_repositorys: bool = False
+    """It comes from a repository's list that the user has trusted."""
     approval_mode: ToolApprovalMode = "auto"
     tool_approval_modes: dict[str, ToolApprovalMode] = {}
     is_editors: bool = False

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.domain.ids import now_ms
 from moorage.pool import cache
 from moorage.pool.catalog import FRESH_MS, Catalog
-from moorage.pool.known import known_server
+from moorage.pool.known import Known, known_by_command, known_by_name
 from moorage.pool.machine import Phase
 from moorage.pool.sharing import Facts, Mode, Place, Verdict, judge, place
 from moorage.pool.site import Site
@@ -66,7 +66,7 @@ class Group:
                 pinned_version=self.site.launch.pinned_version,
                 asks_at_start=self.asks_at_start,
                 version=catalog.greeting.version if catalog else None,
-                known=known_server(catalog),
+                known=self._known(catalog),
             )
             self._judged = grounds, judge(facts)
         return self._judged[1]
@@ -143,7 +143,7 @@ class Group:
             slot.forgive()
 
     def is_known_to_keep_nothing(self) -> bool:
-        known = known_server(self.catalog)
+        known = self._known(self.catalog)
         return bool(known and known.share == "always")
 
     def forget(self, slot: Slot) -> None:
@@ -176,6 +176,10 @@ class Group:
         elif lease.definition.trusted_connectors:  # connectors come and go with the account
             self.common.start_in_background("refreshing its connectors", outliving_holders=True)
             self._means.tasks.start(lease.refresh())
+
+    def _known(self, catalog: Catalog | None) -> Known | None:
+        by_command = known_by_command(argv)[0] if (argv := self.site.launch.argv) else None
+        return by_command or (known_by_name(catalog.greeting.server_info.get("name")) if catalog else None)
 
     def _written_slots(self) -> list[Slot]:
         if len(self.slots) > 1 and self.catalog and self.catalog.greeting.is_stateless:

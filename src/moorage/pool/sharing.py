@@ -4,6 +4,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from moorage.domain.settings import Share
+from moorage.pool.known import Known
 from moorage.wire import mcp
 
 
@@ -16,13 +17,6 @@ class Mode(StrEnum):
 
 class Verdict(NamedTuple):
     mode: Mode
-    reason: str
-
-
-class Known(NamedTuple):
-    """An entry of known_servers.toml."""
-
-    share: Share
     reason: str
 
 
@@ -70,4 +64,4 @@ def place(mode: Mode, *, writes: bool, has_own: bool, common_is_untouched: bool)
 
 
 def _mode_of(share: Share) -> Mode:
-    return Mode.SHARED if share == "always" else Mode.PRIVATE
+    return {"always": Mode.SHARED, "never": Mode.PRIVATE}.get(share, Mode.COPY_ON_WRITE)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.config.hub_entries import HubCall, passed_on, unwrapped
 from moorage.config.load import Config
-from moorage.config.servers import valid_name
+from moorage.config.servers import POOL_KEYS, valid_name
 from moorage.domain.errors import ConfigError, ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.variables import with_users_path
@@ -62,7 +62,8 @@ def _wrapped(target: Target, home: Path, client: ClientContext) -> tuple[dict[st
         config = Config(home, client)
     except ConfigError:  # a fault in a file that this agent does not use must not cost it its server
         return {server.name: server}, True
-    return {server.name: replace(server, share=config.for_editor(server).share)}, config.sharing
+    rules = config.for_editor(server)
+    return {server.name: replace(server, **{key: getattr(rules, key) for key in POOL_KEYS})}, config.sharing
 
 
 def _name_for(command: tuple[str, ...]) -> str:
