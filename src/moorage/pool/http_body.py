@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from moorage.wire.codec import decode_any
 from moorage.wire.jsonrpc import INTERNAL_ERROR, MAX_FRAME_BYTES, RequestId, RpcError
 from moorage.wire.mcp import UNSUPPORTED_VERSION
+from moorage.wire.retry_after import asked_pause
 from moorage.wire.sse import SseError, SseReader
 
 if TYPE_CHECKING:
@@ -51,11 +53,14 @@ async def refusal(response: ClientResponse, request_id: RequestId | None = None)
     with suppress(ValueError):
         said = decode_any(body)
     error = said.get("error") if isinstance(said, dict) else None
+    seconds = asked_pause(response.headers)
+    wait = f"Try again in {math.ceil(seconds)} s" if seconds else None
     if isinstance(error, dict) and isinstance(error.get("code"), int):
         message, is_answer = str(error.get("message"))[:2000], said.get("id") == request_id
+        message = f"{message.rstrip('.')}. {wait}" if wait else message
         return HttpRefusal(response.status, error["code"], message, error.get("data"), is_answer=is_answer)
     words = excerpt(response, body)
-    parts = (f"HTTP {response.status} {response.reason or ''}".strip(), words, _ADVICE.get(response.status))
+    parts = (f"HTTP {response.status} {response.reason or ''}".strip(), words, wait or _ADVICE.get(response.status))
     return HttpRefusal(response.status, INTERNAL_ERROR, ". ".join(part.rstrip(".") for part in parts if part))
 
 

@@ -177,7 +177,7 @@ class HttpLink(Link):
                 async with await self._get(reader) as response:
                     if response.ok:
                         await self._read_stream(response, reader, reply)
-                    elif response.status < 500 and response.status != 409:  # 409: it has yet to notice the drop
+                    elif response.status < 500 and response.status not in (409, 429):  # 409: it has missed the drop
                         failures = MOST_FAILED_RESUMES
                     failures -= response.ok and reader.retry_seconds is not None  # it asked to be polled
             failures = failures + 1 if reader.last_id == before else 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import random
 import shlex
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
@@ -16,15 +18,20 @@ from moorage.net.tunnel import Tunnel
 from moorage.pool.http_body import says_session_is_unknown
 from moorage.pool.link import CutOffError
 from moorage.pool.site import Site
+from moorage.wire.retry_after import asked_pause
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 CONNECT_SECONDS = 30
 MOST_REDIRECTS = 5
+MOST_PAUSES = 4
+PAUSE_SECONDS = 60
 SESSION_HEADER = "mcp-session-id"
 
+_FIRST_PAUSE = 0.25
 _LONGEST_HEADER = 64 * 1024
+_STARTING = ("server/discover", "initialize", "notifications/initialized", "tools/list")
 _REDIRECTS = (301, 302, 307, 308)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -60,13 +67,44 @@ class Route:
         url: str | None = None,
         silence: float | None = None,
     ) -> ClientResponse:
-        """Raises ServerError. `silence` is for how long the response may say nothing."""
+        """Sends a request, and again after a 429, which says that it was not taken. Raises ServerError.
+
+        `silence` is for how long the response may say nothing.
+        """
+        definition, pauses = self._site.launch.definition, 0
+        is_call = headers.get("mcp-method") not in _STARTING
+        # Less than the timeout, whose message would hide the cause.
+        left = min(PAUSE_SECONDS, (definition.tool_timeout_sec if is_call else definition.startup_timeout_sec) / 2)
+        while True:
+            response = await self._with_credentials(method, url or self.url, headers, body, silence)
+            if response.status != 429 or pauses == MOST_PAUSES:
+                return response
+            seconds = max(asked_pause(response.headers) or 0, _FIRST_PAUSE * 2**pauses)
+            if seconds > left:
+                return response
+            response.close()
+            seconds += random.uniform(0, _FIRST_PAUSE)  # or a burst of calls would come back as one
+            self._site.log.write("moorage", [f"it limits its rate (HTTP 429), so a request waits {seconds:.1f} s"])
+            await asyncio.sleep(seconds)
+            left, pauses = left - seconds, pauses + 1
+
+    def note_session(self, response: ClientResponse) -> None:
+        if session_id := response.headers.get(SESSION_HEADER):
+            self.session = origin(str(response.url)), session_id
+
+    async def close(self) -> None:
+        if self._tunnel:
+            await self._tunnel.close()
+
+    async def _with_credentials(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, silence: float | None
+    ) -> ClientResponse:
         try:
             for is_retry in (False, True):
                 credentials = await self._access.headers()
                 if self._access.identity() != self._identity:
                     raise self._session_over("has had its login changed")
-                response, elsewhere = await self._follow(method, url or self.url, credentials, headers, body, silence)
+                response, elsewhere = await self._follow(method, url, credentials, headers, body, silence)
                 challenge = ", ".join(response.headers.getall("www-authenticate", ()))
                 if response.status != 401 and not (response.status == 403 and (challenge or elsewhere)):
                     return response
@@ -86,14 +124,6 @@ class Route:
         if self._site.launch.definition.headers_helper:
             fix = "Check its http_headers_helper"
         raise NotAllowedError(self._site.describe(f"refused its renewed credentials too ({response.status}). {fix}"))
-
-    def note_session(self, response: ClientResponse) -> None:
-        if session_id := response.headers.get(SESSION_HEADER):
-            self.session = origin(str(response.url)), session_id
-
-    async def close(self) -> None:
-        if self._tunnel:
-            await self._tunnel.close()
 
     async def _follow(
         self,

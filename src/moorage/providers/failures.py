@@ -1,16 +1,14 @@
 """What a provider's error means: try again, ask for less, shorten the history, or give up."""
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Literal
 
 from moorage.domain.errors import ContextOverflowError, ModelError
 from moorage.providers.fields import text_at
 from moorage.wire.codec import encode
 from moorage.wire.mcp import member
+from moorage.wire.retry_after import asked_pause
 
 _TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|string_above_max_length"
@@ -61,7 +59,7 @@ def refusal(message: str, body: Any, status: int, headers: Mapping[str, str]) ->
         return RejectedError(message, words)
     if not _may_pass(status) or _OUT_OF_CREDIT.search(words) or headers.get("x-should-retry") == "false":
         return ModelError(message)
-    return TransientError(message, "request", _asked_pause(headers) or _pause_in(words))
+    return TransientError(message, "request", asked_pause(headers) or _pause_in(words))
 
 
 def breakdown(message: str, body: Any) -> ModelError:
@@ -99,26 +97,6 @@ def _may_pass(status: int) -> bool:
     return status >= 500 or status in _PASSING_STATUSES
 
 
-def _asked_pause(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(ValueError):
-            if 0 <= (seconds := float(headers.get(name, "")) * unit) < math.inf:
-                return seconds
-    if (then := _moment(headers.get("retry-after", ""))) is None:
-        return None
-    # By the server's clock, since ours may be wrong.
-    return max(0, then - (_moment(headers.get("date", "")) or time.time()))
-
-
 def _pause_in(words: str) -> float | None:
     found = _WAIT_IN_WORDS.search(words)
     return float(found[1]) / (1000 if found[2].lower() == "ms" else 1) if found else None
-
-
-def _moment(date: str) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz  # slow to import
-
-    with suppress(ValueError, OverflowError):
-        if parts := parsedate_tz(date):
-            return mktime_tz(parts)
-    return None
