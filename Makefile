@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CONDA_PACKAGES := nodejs=22 openssh tmux $(if $(filter Linux,$(shell uname -s)),'llama.cpp=*=cpu*' bubblewrap,llama.cpp)
+# Written as their READMEs have them, with no versions. The date pins them, and all that they depend on.
+NPX_SERVERS := @playwright/mcp@latest @upstash/context7-mcp @notionhq/notion-mcp-server \
+	@modelcontextprotocol/server-filesystem @modelcontextprotocol/server-sequential-thinking
+UVX_SERVERS := mcp-server-git
+SERVERS_AS_OF := 2026-12-01T00:00:00Z
 
 .PHONY: install demo test lint fuzz interop bench-hub chromium clean
 
@@ -29,7 +34,7 @@ interop: chromium .interop/.postgres .venv/.browser .venv/.dev .venv/.demo .inte
 
 .PHONY: bench bench-growth
 
-bench: .venv/.dev .venv/.demo .interop/.conda .interop/.node
+bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.offline
 	@$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
 
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
@@ -55,7 +60,7 @@ chaos: .venv/.dev
 
 chromium:
 	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { \
-		echo "make interop needs Chromium, for the web page. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \
+		echo "make interop and make bench need Chromium. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \
 		exit 1; }
 
 clean:
@@ -112,6 +117,24 @@ clean:
 .interop/.uv:
 	$(PYTHON) -m venv .interop/uv
 	.interop/uv/bin/pip install -q --disable-pip-version-check uv
+	@touch $@
+
+# Caches of npm and uv. In a home with a copy of offline/home, npx and uvx run from them, with no network.
+.interop/.offline: export PATH := $(CURDIR)/.interop/conda/bin:$(PATH)
+.interop/.offline: OFFLINE = $(realpath .interop)/offline
+.interop/.offline: Makefile | .interop/.conda .interop/.uv
+	rm -rf .interop/offline && mkdir -p .interop/offline/home/.config/uv
+	for each in $(NPX_SERVERS); do \
+		npm exec --yes --ignore-scripts --no-audit --no-update-notifier --prefix "$(OFFLINE)" --cache "$(OFFLINE)/npm" \
+			--before $(SERVERS_AS_OF) --package $$each -- true || exit; done
+	for each in $(UVX_SERVERS); do \
+		.interop/uv/bin/uvx -q --python .interop/uv/bin/python --cache-dir "$(OFFLINE)/uv" \
+			--exclude-newer $(SERVERS_AS_OF) $$each --help >/dev/null || exit; done
+	printf '%s\n' "cache=$(OFFLINE)/npm" "registry=$$(npm config get registry)" before=$(SERVERS_AS_OF) \
+		offline=true update-notifier=false >.interop/offline/home/.npmrc
+	printf '%s\n' "cache-dir = '$(OFFLINE)/uv'" "exclude-newer = '$(SERVERS_AS_OF)'" "offline = true" \
+		>.interop/offline/home/.config/uv/uv.toml
+	echo "$(realpath .interop/uv/bin/python)" >.interop/offline/home/.config/uv/.python-version
 	@touch $@
 
 # A link to an installed interpreter of that version, or else to one from conda-forge.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chart import Bar, chart
 from choices import read_choices
-from processes import MOORAGE, NODE_MODULES, compile_moorage
+from processes import MOORAGE, NODE_MODULES, compile_moorage, leave_the_network
 from report import machine, table, verdict
 from scenarios import SCENARIOS, measure
 
@@ -30,6 +30,9 @@ async def compare(options: argparse.Namespace) -> None:
         size = options.size or SCENARIOS[name].size
         ours, theirs = await measure(name, {"moorage": (MOORAGE, size), "Codex": (codex, size)}, options.repeats)
         for figure, value in ours.items():
+            if figure not in theirs:
+                rows.append([f"`{name}.{figure}`", value, "", "", "", ""])
+                continue
             bars.append(bar := Bar(f"{name}.{figure}", value / theirs[figure], SCENARIOS[name].targets.get(figure)))
             rows.append([f"`{bar.label}`", value, theirs[figure], f"{bar.ratio:.3f}", *verdict(bar.ratio, bar.target)])
     print(f"\n{table(['Figure', 'moorage', f'Codex {version}', 'Ratio', 'Target', 'Holds'], rows)}\n\n{where}")
@@ -44,6 +47,8 @@ def main() -> None:
     options = read_choices(parser, SCENARIOS, "chats, clients, threads, calls or turns")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if "real_desk" in options.scenarios:
+        leave_the_network()
     compile_moorage()
     asyncio.run(compare(options))
 

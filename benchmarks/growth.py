@@ -10,15 +10,15 @@ from choices import read_choices
 from idle import idle
 from large_store import listing, resuming
 from processes import MOORAGE
-from report import machine, table, verdict
-from scenarios import SCENARIOS, Figures, measure
+from report import Figures, machine, table, verdict
+from scenarios import SCENARIOS, measure
 from soak import soak
 from world import fresh_world
 
 FACTOR = 10
 TARGET = 1.5
 SCALED = {
-    "desk": ["next_chat_ms"],
+    "best_case": ["next_chat_ms"],
     "editors": ["next_editor_ms"],
     "threads": ["thread_start_ms", "first_turn_ms"],
     "calls": ["call_ms"],

@@ -14,12 +14,19 @@ ROOT = Path(__file__).resolve().parents[1]
 INTEROP = ROOT / ".interop"
 NODE_MODULES = INTEROP / "node_modules"
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
-PATH = f"{INTEROP / 'conda' / 'bin'}{os.pathsep}{os.environ['PATH']}"
+PATH = os.pathsep.join([str(INTEROP / "conda" / "bin"), str(INTEROP / "uv" / "bin"), os.environ["PATH"]])
 
 
 def compile_moorage() -> None:
     """As pip does with what it installs, but for an editable checkout. Compiling at import costs time and memory."""
     subprocess.run([sys.executable, "-m", "compileall", "-q", ROOT / "src"], check=True)
+
+
+def leave_the_network() -> None:
+    """Starts this program again where only loopback is up, unless that is so already."""
+    if [name for name, interface in psutil.net_if_stats().items() if interface.isup] != ["lo"]:
+        launcher = ROOT / "tests" / "interop" / "only_loopback"
+        os.execv(launcher, [launcher, sys.executable, *sys.orig_argv[1:]])
 
 
 def family(started: Iterable[int], moorage_home: Path) -> set[psutil.Process]:

@@ -12,6 +12,7 @@ from typing import TypeVar
 import psutil
 
 T = TypeVar("T")
+Figures = dict[str, float]
 
 _COUNT_SECONDS = 2
 

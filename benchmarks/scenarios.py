@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from clients import App, Json
 from processes import NODE_MODULES, megabytes
-from report import counted, show_progress
+from real_desk import real_desk
+from report import Figures, counted, show_progress
 from world import World, fresh_world, small_server
-
-Figures = dict[str, float]
 
 ECHO = {"tool": "echo", "arguments": {"message": "hi"}}
 SANDBOXED = {"sandbox": "workspace-write", "approvalPolicy": "never"}
@@ -66,7 +65,7 @@ async def _chats(world: World, workspaces: list[Path], chat: Callable[[App, Path
     return {"memory_mb": megabytes(processes), "processes": len(processes), "next_chat_ms": median(times[1:])}
 
 
-async def desk(world: World, size: int) -> Figures:
+async def best_case(world: World, size: int) -> Figures:
     use_real_servers(world)
     return await _chats(world, [repository(world.workspace)] * size, reading_chat)
 
@@ -178,7 +177,8 @@ class Scenario(NamedTuple):
 SCENARIOS = {
     each.work.__name__: each
     for each in (
-        Scenario(desk, 25, 1, {"memory_mb": 0.18, "next_chat_ms": 0.05}),
+        Scenario(real_desk, 12, 1, {"memory_mb": 0.45, "wall_s": 0.5}),
+        Scenario(best_case, 25, 1, {"memory_mb": 0.18, "next_chat_ms": 0.05}),
         Scenario(editors, 20, 1, {"memory_mb": 0.25}),
         Scenario(threads, 200, 1, {"memory_mb": 0.25, "thread_start_ms": 0.25, "first_turn_ms": 0.15}),
         Scenario(start, 2, 9, {"first_client_ms": 3, "second_client_ms": 0.8}),

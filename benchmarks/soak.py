@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import psutil
 import visits
-from report import show_progress, table
-from scenarios import ECHO, Figures
+from report import Figures, show_progress, table
+from scenarios import ECHO
 from world import World
 
 _SAMPLES = 10

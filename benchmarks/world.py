@@ -45,7 +45,7 @@ def small_server(*arguments: str) -> Json:
 
 class World:
     def __init__(self, program: str, root: Path, model_url: str, http: aiohttp.ClientSession) -> None:
-        self._program, self._model_url, self.http = program, model_url, http
+        self.program, self._model_url, self.http = program, model_url, http
         self.root, self.home, self.workspace = root, root / "home", root / "work"
         self.home.mkdir()
         self.workspace.mkdir()
@@ -67,7 +67,7 @@ class World:
 
     async def connect(self, kind: type[C], *arguments: str) -> C:
         """A client on the stdio of a new process."""
-        process = await self.start(self._program, *arguments)
+        process = await self.start(self.program, *arguments)
 
         async def write(line: str) -> None:
             process.stdin.write(line.encode() + b"\n")
@@ -101,7 +101,7 @@ class World:
         return Viewer((frame.data async for frame in socket), socket.send_str, socket.close)
 
     async def output(self, *arguments: str) -> str:
-        process = await self.start(self._program, *arguments)
+        process = await self.start(self.program, *arguments)
         output, _ = await process.communicate()
         assert process.returncode == 0, f"{arguments} failed"
         return output.decode()
