@@ -44,7 +44,7 @@ def test_their_specification_is_stored_nowhere_and_is_asked_for_again_after_a_re
     session = viewer.create(editor={"mcp_servers": servers})
     assert viewer.run(session, call("mcp__notes__read"))["outcome"] == "completed"
     assert "'broken'" in str(viewer.all("event")) and "'far'" in str(viewer.all("event"))
-    bad = viewer.refusal("session.resume", session_id=session, editor={"mcp_servers": [{"name": "a", "args": SECRET}]})
+    bad = viewer.refusal("session.resume", session_id=session, editor={"mcp_servers": SECRET})
     changed = viewer.refusal("session.resume", session_id=session, editor={"mcp_servers": servers[:1]})
     assert (bad["reason"], changed["reason"]) == ("invalid_params", "acp_mcp_policy_conflict")
     shown = str(viewer.seen) + world.run("ps", "--json").stdout

@@ -188,8 +188,7 @@ def test_a_session_sees_only_its_own_servers_and_their_secrets_go_nowhere(world)
         assert {each.split("__")[1] for each in tool_names(world.model.requests[-1]) if "__" in each} == {name}
     assert [card["status"] for card in editor.cards()] == ["completed"] * 2
     assert "broken" in str(editor.updates("notice"))
-    for bad in ([mine, mine], [mine | {"env": {"TOKEN": secret}}], [mine | {"type": secret}], secret, [secret]):
-        assert editor.error("session/new", cwd=editor.cwd, mcpServers=bad)["code"] == -32602
+    assert editor.error("session/new", cwd=editor.cwd, mcpServers=secret)["code"] == -32602
 
     running = editor.begin_prompt(first, call("mcp__mine__ask", {"question": "Name?"}))
     asked = editor.take("elicitation/create", sessionId=first, mode="form")

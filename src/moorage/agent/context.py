@@ -48,7 +48,8 @@ def preamble(settings: ThreadSettings, docs: Sequence[ProjectDoc], about_servers
         + ("" if settings.reviewer == "user" else " But nobody reviews requests here, so each one will be declined.")
     )
     standing = [f"Instructions from {doc.path}:\n\n{doc.text}" for doc in docs]
-    surroundings = "\n\n".join([*standing, f"The workspace is {settings.cwd}"])
+    folders = [f"These folders belong to it too: {', '.join(settings.folders)}"] if settings.folders else []
+    surroundings = "\n\n".join([*standing, f"The workspace is {settings.cwd}", *folders])
     developer = [
         Note("developer", text) for text in (permissions, settings.developer_instructions, *about_servers) if text
     ]

@@ -63,11 +63,11 @@ class Access:
         if any(refused.get(name) != value for name, value in (self._printed or {}).items()):
             return
         if "authorization" in configured:
-            source = (
-                "what its `http_headers_helper` prints"
-                if "authorization" in (self._printed or {})
-                else "its `bearer_token_env_var` or Authorization header"
-            )
+            source = "its `bearer_token_env_var` or Authorization header"
+            if "authorization" in (self._printed or {}):
+                source = "what its `http_headers_helper` prints"
+            elif self._definition.is_only_editors:
+                source = "its Authorization header in the editor's settings, or remove that to use moorage's login"
             raise AccessError(f"refused the configured token (HTTP {status}). Check {source}")
         challenge = challenge[:_LONGEST_CHALLENGE]
         parameters = {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(challenge)}

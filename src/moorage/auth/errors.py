@@ -3,6 +3,7 @@
 import shlex
 
 from moorage.domain.errors import MoorageError
+from moorage.domain.settings import ServerDefinition
 
 
 class AccessError(MoorageError):
@@ -10,6 +11,14 @@ class AccessError(MoorageError):
 
     def in_full(self, name: str) -> MoorageError:
         return MoorageError(f"MCP server '{name}' {self}.")
+
+
+class LoginNeededError(AccessError):
+    """A login would cure it."""
+
+    def __init__(self, what: str, command: str) -> None:
+        super().__init__(f"{what}. Run `{command}`")
+        self.what = what
 
 
 def no_keyring(cause: str) -> AccessError:
@@ -20,4 +29,8 @@ def no_keyring(cause: str) -> AccessError:
 
 
 def needs_login(name: str, what: str = "needs a login") -> AccessError:
-    return AccessError(f"{what}. Run `moorage mcp login {shlex.quote(name)}`")
+    return LoginNeededError(what, login_command(ServerDefinition(name=name)))
+
+
+def login_command(server: ServerDefinition) -> str:
+    return f"moorage mcp login {shlex.quote(server.name)}" + (" --editor" if server.is_only_editors else "")

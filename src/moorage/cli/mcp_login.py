@@ -1,4 +1,4 @@
-"""`moorage mcp login NAME` and `moorage mcp logout NAME`. They need no daemon: every process reads the same logins."""
+"""`moorage mcp login NAME` and `moorage mcp logout NAME`. Every process reads the same logins."""
 
 import asyncio
 import os
@@ -10,12 +10,14 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from moorage.auth.logins import Logins, PendingLogin
+from moorage.auth.vault import Address, Vault
 from moorage.cli.browser import open_browser
 from moorage.cli.progress import Progress
 from moorage.cli.settings import read_config
 from moorage.cli.terminal import harmless, remark
 from moorage.client import link
-from moorage.client.conversation import Conversation
+from moorage.client.conversation import Conversation, Message
+from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError, MoorageError
 from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.domain.settings import ServerDefinition
@@ -30,17 +32,25 @@ _AROUND_ADDRESS = re.compile(r"[\s\"'<>]|\x1b\[20[01]~")
 
 def login(options: Namespace) -> int:
     home = Path(find_home())
-    servers = _servers(home, options)
-    if options.name not in servers:
-        raise _unknown(options.name, servers)
-    asyncio.run(_log_in(home, servers[options.name], options))
+    config = _config(home, options)
+    server = None if options.editor else config.servers.get(options.name)
+    if server is None or server.command:
+        server = _editors(home, config, options) or server
+    if server is None and options.editor:
+        raise InvalidInputError(
+            f"No editor has given the running daemon an HTTP server named '{options.name}'. "
+            "Open a thread in the editor, and run this again."
+        )
+    if server is None:
+        raise _unknown(options.name, config.servers)
+    asyncio.run(_log_in(home, server, options))
     _tell_daemon(home, options)
     return 0
 
 
 def logout(options: Namespace) -> int:
     home = Path(find_home())
-    asyncio.run(_log_out(home, options.name, _servers(home, options)))
+    asyncio.run(_log_out(home, options.name, _config(home, options).servers))
     _tell_daemon(home, options)
     return 0
 
@@ -81,9 +91,21 @@ async def _log_out(home: Path, name: str, servers: Mapping[str, ServerDefinition
             remark(f"warning: {warning}")
 
 
-def _servers(home: Path, options: Namespace) -> Mapping[str, ServerDefinition]:
+def _config(home: Path, options: Namespace) -> Config:
     prepare_home(str(home))
-    return read_config(options).servers
+    return read_config(options)
+
+
+def _editors(home: Path, config: Config, options: Namespace) -> ServerDefinition | None:
+    """Gives an editor's server of that name, whose URL only the daemon has. One that waits for a login comes first."""
+
+    def waits(server: ServerDefinition) -> bool:
+        record = Vault(home, server.name, Address.of(server)).read()
+        return bool(record.challenge) and (not record.identity or record.ended or bool(record.wanted_scopes))
+
+    urls = _ask_daemon(home, options, "moorage/mcp/editorUrls").get("urls", [])
+    servers = [config.for_editor(ServerDefinition(name=options.name, url=url)) for url in urls]
+    return max(servers, key=waits, default=None)
 
 
 def _unknown(name: str, servers: Mapping[str, ServerDefinition]) -> InvalidInputError:
@@ -128,8 +150,14 @@ def _read_pasted(loop: asyncio.AbstractEventLoop, pending: PendingLogin) -> None
 
 def _tell_daemon(home: Path, options: Namespace) -> None:
     """So that it forgets a failed start at once. It would notice the change at its next request in any case."""
+    _ask_daemon(home, options, "moorage/mcp/restart")
+
+
+def _ask_daemon(home: Path, options: Namespace, method: str) -> Message:
+    """Gives the result of a request about this server, which is empty if no daemon answers."""
     with suppress(MoorageError):
         caller = link.Caller("app-server", options.profile, options.overrides)
         if not options.no_daemon and (sock := link.connect_if_running(str(home), caller)):
             with closing(sock):
-                Conversation(sock, "moorage-mcp-login").call("moorage/mcp/restart", {"server": options.name})
+                return Conversation(sock, "moorage-mcp-login").call(method, {"server": options.name})
+    return {}

@@ -39,6 +39,9 @@ def add_options(_: str, parser: Parser, add_shared: Callable[[Parser], None]) ->
     login = action("login", "log in to an HTTP server with OAuth")
     login.add_argument("--scopes", metavar="A,B", help="what to ask for, in place of the entry's scopes")
     login.add_argument("--no-browser", action="store_true", help="only print the address to open")
+    login.add_argument(
+        "--editor", action="store_true", help="an editor's server, even if one of that name is configured"
+    )
     action("logout", "forget the login to an HTTP server")
 
 

@@ -101,11 +101,12 @@ class ServerReader:
             mode = self._root.choice("editor_tools_approval_mode", _APPROVAL_MODES, "auto")
             entry = self._root.table("mcp_servers").table(server.name)
             rules, enabled = self._common(server.name, entry), entry.flag("enabled", True)
+            oauth = read_login_defaults(self._root) if server.url else server.oauth
         except ConfigError as error:
             return unusable(server.name, "", error)
         lent = {name: getattr(rules, name) for name in _LENT}
         mode = rules.approval_mode if "default_tools_approval_mode" in entry else mode
-        return replace(server, enabled=enabled, approval_mode=mode, **lent)
+        return replace(server, enabled=enabled, approval_mode=mode, oauth=oauth, **lent)
 
     def _common(self, name: str, entry: Table) -> ServerDefinition:
         return _common(name, entry, direct_start=self._root.flag("direct_start", True))

@@ -41,6 +41,10 @@ class ModelError(MoorageError):
     """The model's provider refused the request or could not be reached."""
 
 
+class KeyRefusedError(ModelError):
+    """The provider does not accept the key."""
+
+
 class ContextOverflowError(ModelError):
     """The request does not fit the model's context."""
 

@@ -301,5 +301,11 @@ class LogLost(Struct, frozen=True, tag=True):
     message: str
 
 
+class KeyRefused(Struct, frozen=True, tag=True):
+    """The turn is about to fail, since its provider does not accept the key."""
+
+    turn_id: str
+
+
 ServerNews = Notice | ServerChanged | ServerSaid
-Signal = Delta | Progress | TurnDiff | Retrying | ServerNews | StatusChanged | LogLost
+Signal = Delta | Progress | TurnDiff | Retrying | ServerNews | StatusChanged | LogLost | KeyRefused

@@ -40,6 +40,8 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
     """Who is meant to answer approvals. moorage has only the user, so under any other they are declined."""
     edit_policy: EditPolicy | None = None
     """An editor's rule for patches, in place of what the sandbox and the approval policy say of them."""
+    folders: tuple[str, ...] = ()
+    """The folders that an editor has open beside `cwd`. Under workspace-write they are among the writable roots."""
 
 
 class SettingsChange(Struct, frozen=True, kw_only=True):
@@ -164,6 +166,11 @@ class ServerDefinition(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"ServerDefinition(name={self.name!r})"
+
+    @property
+    def is_only_editors(self) -> bool:
+        """An editor supplied it, and no file gives it credentials."""
+        return self.is_editors and not self.origin
 
     def allows(self, tool: str) -> bool:
         return (self.enabled_tools is None or tool in self.enabled_tools) and tool not in self.disabled_tools

@@ -19,6 +19,16 @@ class EditorSpec(NamedTuple):
     servers: Mapping[str, ServerDefinition]
 
 
+class EditorList(NamedTuple):
+    """What came of one list of servers."""
+
+    spec: EditorSpec | None
+    """None if no server is usable."""
+    entries: list[Any]
+    """The usable ones, as they were given."""
+    warnings: list[str]
+
+
 def change_to(spec: EditorSpec | None) -> UseEditorServers:
     return UseEditorServers(spec.digest, tuple(spec.servers)) if spec else UseEditorServers(None, ())
 
@@ -30,16 +40,22 @@ class EditorSpecs:
         self._secret = secret
         self._specs: dict[str, EditorSpec] = {}
 
-    def read(self, entries: Any) -> EditorSpec | None:
-        """None for an empty list. Raises InvalidInputError."""
-        if not (servers := read_editor_servers(entries)):
-            return None
+    def read(self, entries: Any) -> EditorList:
+        """Raises InvalidInputError for what is no list."""
+        servers, kept, warnings = read_editor_servers(entries)
+        if not servers:
+            return EditorList(None, kept, warnings)
         digest = blake2b(encode(servers), key=self._secret, digest_size=20).hexdigest()
         self._specs[digest] = EditorSpec(digest, servers)
         spec = self.find(digest)
         if len(self._specs) > MOST_REMEMBERED:
             del self._specs[next(iter(self._specs))]
-        return spec
+        return EditorList(spec, kept, warnings)
+
+    def urls_of(self, name: str) -> list[str]:
+        """Gives the URLs of the servers of that name, the latest first."""
+        servers = (spec.servers.get(name) for spec in reversed(self._specs.values()))
+        return list(dict.fromkeys(server.url for server in servers if server and server.url))
 
     def find(self, digest: str | None) -> EditorSpec | None:
         if digest is None or digest not in self._specs:

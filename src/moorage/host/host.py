@@ -35,7 +35,7 @@ from moorage.wire.codec import valid_text
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.host.commands import Command
-    from moorage.host.editor import EditorSpec
+    from moorage.host.editor import EditorList
     from moorage.host.selection import Offer, Selection
     from moorage.host.status import Status
     from moorage.host.thread import Thread
@@ -150,8 +150,11 @@ class Host(Residence):
             msgspec.json.encode(parts, order="sorted"), key=self._services.store.secret, digest_size=16
         ).hexdigest()
 
-    def editor_servers(self, entries: Any) -> EditorSpec | None:
+    def editor_servers(self, entries: Any) -> EditorList:
         return self._services.editor_specs.read(entries)
+
+    def editor_urls(self, name: str) -> list[str]:
+        return self._services.editor_specs.urls_of(name)
 
     def announce(self, thread_id: str, change: Rename | Archive | None) -> None:
         for listener in self.listeners:

@@ -1,9 +1,11 @@
 """A thread's selection of servers, which follows its configuration, its editor and its viewers between turns."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from moorage.config.editor_servers import lacks_program, with_credentials
 from moorage.config.load import Config
+from moorage.domain.events import Notice
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.state import ThreadState
 from moorage.host.selection import Selection
@@ -11,6 +13,10 @@ from moorage.host.services import Services
 from moorage.pool.holder import Holder
 
 _UNPIN_SECONDS = 0.25
+_NO_PROGRAM = (
+    "The command of the editor's MCP server '{}' is not found, so the configured server of that name is used. "
+    "Change that in the editor's settings."
+)
 
 
 class ThreadServers(Selection):
@@ -20,6 +26,8 @@ class ThreadServers(Selection):
         super().__init__(services, self._servers_in, client, holder)
         self._state, self.config = state, config
         self._is_pinned = self._is_overdue = self._is_released = False
+        self._passed_over: dict[str, bool] = {}
+        """The editor's servers that gave way to configured ones, each with whether the user has been told."""
         self._unpinning: asyncio.TimerHandle | None = None
 
     def reselect(self) -> None:
@@ -42,6 +50,13 @@ class ThreadServers(Selection):
         elif not is_in_use and self._is_pinned and not self._unpinning:
             self._unpinning = asyncio.get_running_loop().call_later(_UNPIN_SECONDS, self._set_pinned, False)
 
+    async def prepare_turn(self, tell: Callable[[Notice], None]) -> None:
+        for name, is_told in self._passed_over.items():
+            if not is_told:
+                tell(Notice(_NO_PROGRAM.format(name)))
+                self._passed_over[name] = True
+        await super().prepare_turn(tell)
+
     def release(self) -> None:
         self._is_released = True
         super().release()
@@ -52,9 +67,17 @@ class ThreadServers(Selection):
             self.reselect()
 
     def _servers_in(self, workspace: str) -> Mapping[str, ServerDefinition]:
-        """An editor's server stands in for a configured one of its name."""
+        """An editor's server stands in for a configured one of its name, unless only that one could run."""
         servers = self.config.servers_in(workspace)
         if (spec := self._services.editor_specs.find(self._state.editor_digest)) is None:
             return servers
-        own = {name: self.config.for_editor(server) for name, server in spec.servers.items() if self._is_pinned}
-        return {name: server for name, server in servers.items() if name not in spec.servers} | own
+        chosen = {name: server for name, server in servers.items() if name not in spec.servers}
+        for name, server in spec.servers.items():
+            namesake = servers.get(name)
+            is_sound = namesake and namesake.enabled and not namesake.problem
+            if namesake and is_sound and lacks_program(server, workspace, self._client.env):
+                chosen[name] = namesake
+                self._passed_over.setdefault(name, False)
+            elif self._is_pinned:
+                chosen[name] = with_credentials(self.config.for_editor(server), namesake)
+        return chosen

@@ -15,8 +15,8 @@ from moorage.config.project_docs import read_project_docs
 from moorage.config.skills import briefing, find_skills
 from moorage.domain import review
 from moorage.domain.commands import EndTurn, FinishItems
-from moorage.domain.errors import SandboxError
-from moorage.domain.events import Answer, Notice, Question, TurnStarted
+from moorage.domain.errors import KeyRefusedError, SandboxError
+from moorage.domain.events import Answer, KeyRefused, Notice, Question, TurnStarted
 from moorage.domain.settings import ClientContext, Sandbox, ThreadSettings
 from moorage.host.client_calls import ClientCalls
 from moorage.host.editor import tools_to_freeze
@@ -141,7 +141,11 @@ class Turns:
             window=self._config.context_window or None,
             finish=finish,
         )
-        await (run_compaction(agent, started.focus) if started.compacts else run_turn(agent))
+        try:
+            await (run_compaction(agent, started.focus) if started.compacts else run_turn(agent))
+        except KeyRefusedError:
+            self._journal.publish(KeyRefused(started.turn_id))
+            raise
 
     def user_command(self, turn_id: str, item_id: str, line: str, seconds: float) -> Invocation:
         """The user typed it, so nothing confines it and nobody is asked."""
@@ -217,7 +221,7 @@ class Turns:
         return confine(settings.sandbox, settings.cwd, client.env, home, codex_home(client), spill, self.plugin_paths)
 
     def _in_workspace(self, settings: ThreadSettings, paths: Iterable[str]) -> bool:
-        only = Sandbox("workspace-write", exclude_slash_tmp=True, exclude_tmpdir_env_var=True)
+        only = Sandbox("workspace-write", settings.folders, exclude_slash_tmp=True, exclude_tmpdir_env_var=True)
         home, client = self._services.home, self._client
         confinement = confine(only, settings.cwd, client.env, home, codex_home(client), None, self.plugin_paths)
         return all(map(confinement.may_write, paths))

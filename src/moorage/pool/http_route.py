@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import random
-import shlex
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
 from moorage import __version__
+from moorage.auth.errors import LoginNeededError, login_command
 from moorage.auth.logins import Access, AccessError
 from moorage.domain.errors import ConfigError, ServerError
 from moorage.net.forwarders import TunnelError
@@ -118,9 +118,11 @@ class Route:
                     )
                 if not is_retry or response.status == 403:
                     await self._access.renew(credentials, response.status, challenge)
+        except LoginNeededError as error:
+            raise self._error(f"{error.what}. Run `{login_command(self._site.launch.definition)}`") from None
         except (AccessError, ConfigError) as error:
             raise self._error(str(error).rstrip(".")) from None
-        fix = f"Run `moorage mcp login {shlex.quote(self._site.name)}`"
+        fix = f"Run `{login_command(self._site.launch.definition)}`"
         if self._site.launch.definition.headers_helper:
             fix = "Check its http_headers_helper"
         raise NotAllowedError(self._site.describe(f"refused its renewed credentials too ({response.status}). {fix}"))

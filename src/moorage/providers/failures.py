@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from moorage.domain.errors import ContextOverflowError, ModelError
+from moorage.domain.errors import ContextOverflowError, KeyRefusedError, ModelError
 from moorage.providers.fields import text_at
 from moorage.wire.codec import encode
 from moorage.wire.mcp import member
@@ -31,6 +31,7 @@ _UNSUPPORTED = re.compile(
 )
 _NOT_THE_HISTORY = re.compile(r"tools\[\d|'instructions'")
 _WAIT_IN_WORDS = re.compile(r"try again in (\d{1,6}(?:\.\d+)?) ?(ms|s)", re.I)
+_BAD_KEY = {"401", "authentication_error", "invalid_api_key"}
 _BUSY = (503, 529)
 _PASSING_STATUSES = (408, 409, 429)
 
@@ -52,6 +53,8 @@ class RejectedError(ModelError):
 def refusal(message: str, body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
     """The error for an answer that is no stream. `message` is what the user is told."""
     words = f"{_codes(body)} {error_text(body)}"
+    if status == 401:
+        return KeyRefusedError(message)
     if status == 413 or (_TOO_LONG.search(words) and not _NOT_THE_HISTORY.search(words) and status not in _BUSY):
         return ContextOverflowError(message)
     # llama.cpp gives status 500 to requests that it will never take.
@@ -68,6 +71,8 @@ def breakdown(message: str, body: Any) -> ModelError:
     words = f"{codes} {error_text(body)}"
     if _TOO_LONG.search(words) or "413" in codes.split():
         return ContextOverflowError(message)
+    if _BAD_KEY & {*codes.split()}:
+        return KeyRefusedError(message)
     statuses = [int(code) for code in codes.split() if re.fullmatch(r"[45]\d\d", code)]
     if _OUT_OF_CREDIT.search(words) or _FINAL_CODE.search(codes) or not all(map(_may_pass, statuses)):
         return ModelError(message)

@@ -34,6 +34,7 @@ class Authenticate(Params):
 
 class NewSession(Params):
     cwd: str
+    additional_directories: list[str] | None = None
     mcp_servers: Any = None
     """Secret, and so left to a reader whose errors never quote it."""
 

@@ -39,7 +39,7 @@ class Editor:
         self.abilities = wire.Abilities()
         self.sessions: dict[str, Session] = {}
         self.servers: dict[str, list[Any]] = {}
-        """By session, as the editor gave them. No daemon stores them, so the next one needs them again."""
+        """The editor's usable entries, by session. No daemon stores them, so the next one needs them again."""
         self._is_greeted = False
         self._warned: set[str] = set()
         self._restoring = Tasks()
@@ -161,7 +161,7 @@ class Editor:
             session.follow(place.after)
 
     async def _reopen(self, session_id: str, cwd: str, *, is_loader: bool) -> Session:
-        context, spec = self.context(cwd), self.host.editor_servers(self.servers.get(session_id, []))
+        context, spec = self.context(cwd), self.host.editor_servers(self.servers.get(session_id, [])).spec
         thread = await self.host.resume_thread(context, session_id, SettingsChange())
         if thread.client is context:
             thread.is_borrowed = not is_loader

@@ -4,16 +4,19 @@ import os
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from moorage import __version__
 from moorage.config.load import Config
+from moorage.domain.commands import ChangeSettings
 from moorage.domain.errors import InvalidInputError, NotFoundError
+from moorage.domain.events import Notice
 from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
 from moorage.domain.state import Summary, summarise
 from moorage.fronts.acp import parse, render_settings, render_text, slash
 from moorage.fronts.acp.editor import Editor, Method
 from moorage.fronts.acp.session import Session
+from moorage.host.editor import EditorList
 from moorage.host.host import Query
 from moorage.host.login import missing_login
 from moorage.host.thread import Thread
@@ -30,8 +33,19 @@ _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
     "mcpCapabilities": {"http": True, "sse": True},
-    "sessionCapabilities": {name: dict[str, Any]() for name in ("list", "resume", "fork", "close", "delete")},
+    "sessionCapabilities": {
+        name: dict[str, Any]() for name in ("list", "resume", "fork", "close", "delete", "additionalDirectories")
+    },
 }
+
+
+class _Project(NamedTuple):
+    """What an editor brings to each session that it opens."""
+
+    context: ClientContext
+    folders: tuple[str, ...]
+    servers: EditorList
+    warnings: list[str]
 
 
 async def initialize(editor: Editor, params: wire.Initialize) -> JsonObject:
@@ -54,34 +68,33 @@ async def authenticate(editor: Editor, params: wire.Authenticate) -> JsonObject:
 
 
 async def new(editor: Editor, params: wire.NewSession) -> JsonObject:
-    context, servers = editor.context(parse.directory(params.cwd)), params.mcp_servers or []
-    spec = editor.host.editor_servers(servers)
-    _require_login(editor, context, editor.host.config(context))
-    thread = await editor.host.start_thread(context, SettingsChange(), _SOURCE)
-    if spec:
-        await thread.use_editor_servers(spec)
-    return _created(editor, thread, servers)
+    project = _project(editor, params)
+    _require_login(editor, project.context, editor.host.config(project.context))
+    thread = await editor.host.start_thread(project.context, SettingsChange(), _SOURCE)
+    await _equip(thread, project)
+    return _created(editor, thread, project.servers.entries, project.warnings)
 
 
 async def fork(editor: Editor, params: wire.OpenSession) -> JsonObject:
-    context, servers = editor.context(parse.directory(params.cwd)), params.mcp_servers or []
-    spec = editor.host.editor_servers(servers)
-    thread = await editor.host.fork_thread(context, params.session_id, SettingsChange(cwd=context.cwd), _SOURCE, None)
-    if spec:
-        await thread.use_editor_servers(spec)
-    return _created(editor, thread, servers or editor.servers.get(params.session_id, []))
+    project, parent = _project(editor, params), params.session_id
+    change = SettingsChange(cwd=project.context.cwd)
+    thread = await editor.host.fork_thread(project.context, parent, change, _SOURCE, None)
+    await _equip(thread, project)
+    return _created(editor, thread, project.servers.entries or editor.servers.get(parent, []), project.warnings)
 
 
 async def load(editor: Editor, params: wire.OpenSession) -> JsonObject:
-    session = await _open(editor, params)
+    project = _project(editor, params)
+    session = await _open(editor, params.session_id, project)
     await session.replay()
-    return render_settings.opened(session.thread.state.settings, session.choices)
+    return _opened(session, project.warnings)
 
 
 async def resume(editor: Editor, params: wire.OpenSession) -> JsonObject:
-    session = await _open(editor, params)
+    project = _project(editor, params)
+    session = await _open(editor, params.session_id, project)
     session.follow()
-    return render_settings.opened(session.thread.state.settings, session.choices)
+    return _opened(session, project.warnings)
 
 
 async def list_sessions(editor: Editor, params: wire.ListSessions) -> JsonObject:
@@ -160,21 +173,39 @@ def _require_login(
         raise RpcError(wire.LOGIN_NEEDED, valid_text(why))
 
 
-def _created(editor: Editor, thread: Thread, servers: list[Any]) -> JsonObject:
+def _project(editor: Editor, params: wire.NewSession) -> _Project:
+    context, (folders, warnings) = editor.context(parse.directory(params.cwd)), parse.folders(params)
+    servers = editor.host.editor_servers(params.mcp_servers or [])
+    return _Project(context, folders, servers, [*warnings, *servers.warnings])
+
+
+async def _equip(thread: Thread, project: _Project) -> None:
+    if project.folders or thread.state.settings.folders:
+        await thread.submit(ChangeSettings(parse.with_folders(thread.state.settings, project.folders, thread.config)))
+    if project.servers.spec:
+        await thread.use_editor_servers(project.servers.spec)
+
+
+def _created(editor: Editor, thread: Thread, servers: list[Any], warnings: list[str]) -> JsonObject:
     session = editor.adopt(thread, servers, is_loader=True)
     session.follow()
-    return {"sessionId": thread.id, **render_settings.opened(thread.state.settings, session.choices)}
+    return {"sessionId": thread.id, **_opened(session, warnings)}
 
 
-async def _open(editor: Editor, params: wire.OpenSession) -> Session:
-    context, servers = editor.context(parse.directory(params.cwd)), params.mcp_servers or []
-    spec = editor.host.editor_servers(servers)
-    thread = await editor.host.resume_thread(context, params.session_id, SettingsChange())
+async def _open(editor: Editor, session_id: str, project: _Project) -> Session:
+    context = project.context
+    thread = await editor.host.resume_thread(context, session_id, SettingsChange())
     if os.path.realpath(context.cwd) != os.path.realpath(thread.state.settings.cwd):
         await thread.change_settings(SettingsChange(cwd=context.cwd), context.cwd)
-    if spec:
-        await thread.use_editor_servers(spec)
-    return editor.adopt(thread, servers, is_loader=thread.client is context)
+    await _equip(thread, project)
+    return editor.adopt(thread, project.servers.entries, is_loader=thread.client is context)
+
+
+def _opened(session: Session, warnings: list[str]) -> JsonObject:
+    """Gives the reply that opens a session. The warnings go through its viewer, and so come after that reply."""
+    for warning in warnings:
+        session.thread.tell(Notice(warning))
+    return render_settings.opened(session.thread.state.settings, session.choices)
 
 
 def _info(summary: Summary) -> JsonObject:

@@ -20,6 +20,7 @@ from moorage.wire import acp as wire
 from moorage.wire.mcp import JsonObject, member
 
 _LONGEST_MODEL = 200
+_MOST_FOLDERS = 256
 _CURSOR = re.compile(r"([0-9]{1,15}):([0-9a-f-]{36})")
 
 
@@ -33,10 +34,31 @@ def abilities(given: JsonObject) -> wire.Abilities:
     )
 
 
-def directory(path: str) -> str:
+def directory(path: str, what: str = "`cwd`") -> str:
     if not os.path.isabs(path) or "\0" in path:
-        raise InvalidInputError(f"`cwd` must be an absolute path, and {path[:200]!r} is not. Give the whole path.")
+        raise InvalidInputError(f"{what} must be an absolute path, and {path[:200]!r} is not. Give the whole path.")
     return os.path.normpath(path)
+
+
+def folders(params: wire.NewSession) -> tuple[tuple[str, ...], list[str]]:
+    """Gives the editor's other folders, and a warning for each that is left out."""
+    given = params.additional_directories or []
+    if len(given) > _MOST_FOLDERS:
+        raise InvalidInputError(f"A session takes up to {_MOST_FOLDERS} `additionalDirectories`. Close some folders.")
+    paths = dict.fromkeys(directory(each, "Each of `additionalDirectories`") for each in given)
+    paths.pop(directory(params.cwd), None)
+    found = tuple(each for each in paths if os.path.isdir(each))
+    return found, [f"{each[:500]} is left out, since it is not a directory." for each in paths if each not in found]
+
+
+def with_folders(settings: ThreadSettings, wanted: tuple[str, ...], config: Config) -> ThreadSettings:
+    """Puts these in the place of the editor's earlier folders. Roots from elsewhere stay."""
+    sandbox = settings.sandbox
+    if sandbox.mode == "workspace-write":
+        earlier = set(settings.folders) - set(config.sandbox(sandbox.mode).writable_roots)
+        roots = [*(each for each in sandbox.writable_roots if each not in earlier), *wanted]
+        sandbox = replace(sandbox, writable_roots=tuple(dict.fromkeys(roots)))
+    return replace(settings, folders=wanted, sandbox=sandbox)
 
 
 def cursor(given: str | None) -> tuple[int, str] | None:
@@ -61,7 +83,8 @@ def with_option(
         modes = render_settings.modes(settings, choices)
         approval, mode, edits = modes[_one_of("mode", value, list(modes))].policy
         sandbox = settings.sandbox if settings.sandbox.mode == mode else config.sandbox(mode)
-        return replace(settings, approval=approval, sandbox=sandbox, edit_policy=edits)
+        changed = replace(settings, approval=approval, sandbox=sandbox, edit_policy=edits)
+        return with_folders(changed, settings.folders, config)
     if option == "effort":
         effort = _one_of("effort", value, render_settings.efforts(settings, choices))
         return replace(settings, effort=None if effort == render_settings.NO_EFFORT else effort)

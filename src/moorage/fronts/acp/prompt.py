@@ -4,8 +4,9 @@ import asyncio
 
 from moorage.domain import events as e
 from moorage.runtime.tasks import settle
+from moorage.wire.acp import LOGIN_NEEDED
 from moorage.wire.codec import valid_text
-from moorage.wire.jsonrpc import RequestId
+from moorage.wire.jsonrpc import RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
 LOST = (
@@ -19,16 +20,21 @@ class Prompt:
         self.request_id = request_id
         self.turn_id: str | None = None
         """Known once the thread has taken it."""
-        self.is_cancelled = self._is_cut_off = False
+        self.is_cancelled = self._is_cut_off = self._needs_login = False
         self._usage = e.Usage()
         self.reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
 
-    def follow(self, news: e.UsageReported | e.CutOff | e.TurnEnded | e.LogLost) -> None:
+    def follow(self, news: e.UsageReported | e.CutOff | e.KeyRefused | e.TurnEnded | e.LogLost) -> None:
         match news:
             case e.UsageReported():
                 self._usage, self._is_cut_off = self._usage + news.last, False
             case e.CutOff():
                 self._is_cut_off = news.is_for_length
+            case e.KeyRefused():
+                self._needs_login = True
+            case e.TurnEnded() if self._needs_login and news.error and not self.is_cancelled:
+                advice = "Correct the key where it is set, or store another with `moorage login`."
+                settle(self.reply, RpcError(LOGIN_NEEDED, valid_text(f"{news.error}\n{advice}")))
             case e.TurnEnded():
                 self.end("cancelled" if news.outcome == "interrupted" else "end_turn", news.error)
             case e.LogLost():

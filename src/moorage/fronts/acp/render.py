@@ -81,6 +81,8 @@ class Transcript:
                 pass
             case e.InputAdmitted() | e.InputWithdrawn() | e.EditorServersChanged() | e.ToolsFrozen() | e.Mutated():
                 pass
+            case e.KeyRefused():
+                pass
             case _:
                 assert_never(news)
 

@@ -214,8 +214,9 @@ class Session:
             case e.InputWithdrawn() if prompt := self.prompt_of(news.admission_id):
                 self.transcript.cancelled_turns.discard(news.admission_id)
                 prompt.end("cancelled")
-            case e.CutOff() | e.TurnEnded() | e.UsageReported() | e.LogLost() if prompt := self.prompt_of(news.turn_id):
-                prompt.follow(news)
+            case e.CutOff() | e.KeyRefused() | e.TurnEnded() | e.UsageReported() | e.LogLost():
+                if prompt := self.prompt_of(news.turn_id):
+                    prompt.follow(news)
 
     def _plan_refresh(self) -> None:
         if self._refresh is None and self.transcript.is_behind:

@@ -251,6 +251,8 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[Notification]:
             yield status_changed(state.id, signal.status)
         case e.LogLost():
             yield from _ended(Turn(signal.turn_id, state.turn(signal.turn_id).started_ms, {}, "failed", signal.message))
+        case e.KeyRefused():
+            pass
         case _:
             assert_never(signal)
 

@@ -66,6 +66,10 @@ async def restart(session: Session, params: wire.ServerRef) -> JsonObject:
     return {"restarted": session.host.restart_server(params.server)}
 
 
+async def editor_urls(session: Session, params: wire.ServerRef) -> JsonObject:
+    return {"urls": session.host.editor_urls(params.server)}
+
+
 async def reload(session: Session, _: wire.Params) -> JsonObject:
     session.warn(session.host.config(session.context(None)).warnings)
     session.host.reload_servers()
@@ -102,6 +106,7 @@ METHODS: dict[str, Method] = {
     "config/mcpServer/reload": (wire.Params, reload),
     "moorage/mcp/request": (wire.McpRequest, request),
     "moorage/mcp/check": (wire.ServerRef, check),
+    "moorage/mcp/editorUrls": (wire.ServerRef, editor_urls),
     "moorage/mcp/restart": (wire.ServerRef, restart),
 }
 

@@ -135,7 +135,7 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[JsonObject]:
         case e.LogLost():
             turn = state.turn(signal.turn_id)
             yield from _ended(turn, e.TurnEnded(turn.id, "failed", signal.message), state.updated_ms)
-        case e.Progress() | e.ServerSaid() | e.StatusChanged():
+        case e.Progress() | e.ServerSaid() | e.StatusChanged() | e.KeyRefused():
             pass
         case _:
             assert_never(signal)

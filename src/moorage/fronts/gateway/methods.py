@@ -31,7 +31,8 @@ _CURSOR = re.compile(r"([0-9]{1,15})\|(.{36})")
 
 async def create(session: Session, params: wire.Create) -> JsonObject:
     host, editor = session.host, params.editor or wire.Editor()
-    events = parse.first_events(params.title, host.editor_servers(editor.mcp_servers or []))
+    spec, _, warnings = host.editor_servers(editor.mcp_servers or [])
+    events = parse.first_events(params.title, spec)
     birth = Birth(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
     try:
         thread = await session.load(birth.thread_id)
@@ -44,12 +45,12 @@ async def create(session: Session, params: wire.Create) -> JsonObject:
     if thread.state.request_digest != birth.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
     thread.servers.reselect()
-    return session.subscribe(thread)
+    return session.subscribe(thread, warnings=warnings)
 
 
 async def resume(session: Session, params: wire.Resume) -> JsonObject:
     editor = params.editor or wire.Editor()
-    spec = session.host.editor_servers(editor.mcp_servers or [])
+    spec, _, warnings = session.host.editor_servers(editor.mcp_servers or [])
     thread = await session.load(params.session_id)
     if spec and spec.digest != thread.state.editor_digest:
         raise ConflictError("acp_mcp_policy_conflict", "the session has other MCP servers; change them with editor_mcp")
@@ -57,7 +58,7 @@ async def resume(session: Session, params: wire.Resume) -> JsonObject:
         thread.servers.reselect()
     await thread.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), session.client.cwd)
     messages = None if params.omit_messages else await rendered_ahead(thread.state, render.messages_of)
-    return session.subscribe(await session.host.still_loaded(session.client, thread), messages)
+    return session.subscribe(await session.host.still_loaded(session.client, thread), messages, warnings)
 
 
 async def info(session: Session, params: wire.SessionRef) -> JsonObject:

@@ -80,6 +80,9 @@ async def _carry_out(session: Session, thread: Thread, payload: Any, fence: Fenc
         committed = await thread.submit(c.Mutate(replace(fence, result=result), change))
         if committed and isinstance(change, c.Rename | c.Archive):
             host.announce(thread.id, change)
+        if isinstance(payload, wire.EditorMcp | wire.Branch):
+            for warning in host.editor_servers(payload.mcp_servers or []).warnings:
+                thread.tell(e.Notice(warning))
     receipt = thread.state.mutations[fence.key]
     if isinstance(payload, wire.Branch):
         await _ensure_branch(session, thread, payload, receipt)
@@ -124,7 +127,7 @@ def _change(session: Session, thread: Thread, payload: Any, fence: Fence) -> tup
         case wire.Policy():
             return c.ChangeSettings(replace(settings, edit_policy=payload.policy)), {}
         case wire.EditorMcp():
-            return change_to(session.host.editor_servers(payload.mcp_servers)), {}
+            return change_to(session.host.editor_servers(payload.mcp_servers).spec), {}
         case wire.Compress():
             if payload.preview or payload.partial or payload.keep_last:
                 raise InvalidInputError(
@@ -160,7 +163,7 @@ async def _ensure_branch(session: Session, parent: Thread, payload: wire.Branch,
 
 
 def _first_events(session: Session, payload: wire.Branch) -> list[e.Event]:
-    return parse.first_events(payload.title, session.host.editor_servers(payload.mcp_servers or []))
+    return parse.first_events(payload.title, session.host.editor_servers(payload.mcp_servers or []).spec)
 
 
 def _turn_of(state: ThreadState, message_id: str) -> str:

@@ -128,7 +128,7 @@ def passing(signal: e.Signal) -> Typed | None:
             return "session.notice", {"text": signal.message}
         case e.LogLost():
             return "message.complete", _ending(Turn(signal.turn_id, 0, outcome="failed", error=signal.message), None)
-        case e.ServerChanged() | e.ServerSaid() | e.StatusChanged() | e.TurnDiff():
+        case e.ServerChanged() | e.ServerSaid() | e.StatusChanged() | e.TurnDiff() | e.KeyRefused():
             return None
         case _:
             assert_never(signal)

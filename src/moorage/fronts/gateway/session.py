@@ -1,6 +1,6 @@
 """One viewer's connection to the gateway, and its subscriptions."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -8,6 +8,7 @@ from msgspec import Raw
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Rename
 from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError
+from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import Turn
@@ -49,7 +50,10 @@ class Session:
         return await self.host.resume_thread(self.client, session_id, SettingsChange(), even_archived=True)
 
     def subscribe(
-        self, thread: Thread, messages: Callable[[Turn], list[Raw]] | None = render.messages_of
+        self,
+        thread: Thread,
+        messages: Callable[[Turn], list[Raw]] | None = render.messages_of,
+        warnings: Sequence[str] = (),
     ) -> JsonObject:
         """The snapshot and the subscription are taken together, so that nothing falls between them."""
         subscription = self.subscriptions.get(thread.id)
@@ -60,6 +64,8 @@ class Session:
                 subscription.close()
             subscription = self.subscriptions[thread.id] = Subscription(self, thread)
         snapshot = render.snapshot(thread.state, self.host.started_ms, messages)
+        for warning in warnings:
+            thread.tell(Notice(warning))
         return snapshot | {"subscription_id": subscription.id}
 
     async def on_request(self, method: str, params: Raw) -> Any:
