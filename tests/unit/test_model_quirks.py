@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_wire import APIS, Asker, Canned, Refusal, check_request, chunk, ending, ran, recorded, user
 
-from moorage.domain.errors import ContextOverflowError, ModelError
+from moorage.domain.errors import ContextOverflowError, KeyRefusedError, ModelError
 from moorage.domain.events import Usage
 from moorage.providers.base import Piece
-from moorage.providers.failures import TransientError, refusal
+from moorage.providers.failures import TransientError, breakdown, refusal
 from moorage.testing import call, script
 from moorage.testing.apis.anthropic import Anthropic
 from moorage.testing.apis.base import Point, Take
@@ -230,3 +230,8 @@ def test_nonsense_anywhere_in_a_stream_gives_a_reply_or_a_model_error(canned, ap
             ask(user("Hi."), *recorded(ask()))
 
     check()
+
+
+@pytest.mark.parametrize("error", [{"code": 401}, {"type": "authentication_error"}, {"code": "invalid_api_key"}])
+def test_a_key_can_be_refused_inside_a_stream(error):
+    assert isinstance(breakdown("", {"error": error | {"message": "No."}}), KeyRefusedError)
