@@ -27,10 +27,15 @@ def find_home() -> str:
 
 
 def server_log(home: str, name: str) -> str:
+    return f"{server_folder(home, 'logs', name)}.log"
+
+
+def server_folder(home: str, kind: str, name: str) -> str:
+    """The path of one server below the home's folder `kind`. Any name makes a safe one."""
     plain = "".join(
         each if each.isascii() and (each.isalnum() or each in "-_") else f"%{ord(each):02X}" for each in name
     )
-    return os.path.join(home, "logs", f"{plain[:200]}.log")
+    return os.path.join(home, kind, plain[:200] or "%")
 
 
 def check_owner(home: str) -> None:

@@ -27,7 +27,7 @@ def test_ps_names_the_agents_and_counts_only_copies_that_were_spared(world):
     assert 1_000_000 < saved["memory_bytes"] < one["memory_bytes"] and saved["relay_memory_bytes"] > 1_000_000
     shown = world.run("ps").stdout
     assert f"one (pid {pid}) is held by {label}, 1 thread\n" in shown and "own (pid" not in shown.split("Saved")[0]
-    assert "per holder: 1 process and about" in shown and "1 relay," in shown
+    assert "Saved by sharing: 1 process and about" in shown and "1 relay," in shown
 
     relay.stdin.close()
     agent.reader.join()

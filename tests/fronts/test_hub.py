@@ -158,18 +158,36 @@ def test_everything_crosses(world, connect, era, server_era):
     until(lambda: sent["id"] in [each["params"]["requestId"] for each in world.received("notifications/cancelled")])
 
 
-def test_what_an_agent_lends_separates_only_older_servers(world, connect):
+def test_roots_separate_only_an_older_server_that_has_asked_for_them(world, connect):
     world.configure(old=fake_server(resources=True), new=fake_server(versions=[STATELESS]))
-    plain, agents = connect(), [connect(roots={"listChanged": True}) for _ in range(3)]
-    roots = [{"roots/list": {"roots": [{"uri": f"file:///{name}"}]}} for name in "aab"]
+    plain, agents = connect(), [connect(roots={"listChanged": True}) for _ in range(4)]
+    roots = [roots_of("a"), {"roots/list": {"roots": [{"uri": "file:///%61/", "name": "A"}]}}, *map(roots_of, "bc")]
+    plain.use("old__read")
     seen = [agent.use("old__read", answers) for agent, answers in zip(agents, roots, strict=True)]
-    assert seen[0]["pid"] == seen[1]["pid"] != seen[2]["pid"] != plain.use("old__read")["pid"]
+    assert {each["pid"] for each in seen} == {plain.use("old__read")["pid"]}
     assert len({agent.use("new__read")["pid"] for agent in (plain, *agents)}) == 1
+
+    assert agents[3].use("old__roots", roots[3])["answer"] == roots[3]["roots/list"]
+    pids = [agent.use("old__read")["pid"] for agent in (*agents, plain)]
+    assert pids[0] == pids[1] and len(set(pids)) == 4
     assert plain.use("old__ask", question="Who?")["answer"] == {"action": "decline"}
     shown = world.run("ps").stdout
     assert "The holders of old are kept apart by: roots\n" in shown and "holders of new" not in shown
     agents[0].send(method="notifications/roots/list_changed")
     assert agents[0].use("old__roots", roots[2])["answer"] == roots[2]["roots/list"]
+
+
+@pytest.mark.parametrize("is_listed_first", [False, True])
+def test_a_server_that_wants_roots_at_its_start_gets_each_agents_and_a_client_without_has_none(
+    world, connect, is_listed_first
+):
+    world.configure(one={"command": sys.executable, "args": ["-ISc", ROOTED, f"listed first: {is_listed_first}"]})
+    if is_listed_first:
+        assert connect("one").use("roots")["answer"] is None
+    seen = [connect("one", roots={}).use("roots", roots_of(name)) for name in "aab"]
+    assert [each["answer"] for each in seen] == [roots_of(name)["roots/list"] for name in "aab"]
+    assert seen[0]["pid"] == seen[1]["pid"] != seen[2]["pid"]
+    assert connect("one").use("roots")["answer"] is None
 
 
 def roots_of(name):
@@ -178,7 +196,7 @@ def roots_of(name):
 
 @pytest.mark.parametrize("share", ["auto", "always"])
 def test_a_stateless_agent_is_asked_for_roots_only_when_a_server_wants_them(world, connect, share):
-    world.configure(one=fake_server(resources=True) | {"share": share}, other=fake_server())
+    world.configure(one=fake_server(resources=True, name=share) | {"share": share}, other=fake_server())
     first, second = (connect(era=STATELESS, roots={}) for _ in range(2))
     common = first.use("one__read")["pid"]
     assert second.use("one__read")["pid"] == common
@@ -291,6 +309,7 @@ def test_an_agent_keeps_its_logs_and_is_told_of_state_that_its_new_roots_cost(wo
     agent.use("read", roots[0])
     until(lambda: world.received("logging/setLevel")[-1]["params"]["level"] == "info")
     agent.use("write")
+    agent.use("roots", roots[0])
     agent.send(method="notifications/roots/list_changed")
     agent.send(id=agent.next(lambda m: m.get("method") == "roots/list")["id"], result=roots[1]["roots/list"])
     assert "has been restarted" in agent.call("tools/call", name="read")["content"][-1]["text"]

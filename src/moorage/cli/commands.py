@@ -12,7 +12,7 @@ GROUPS = {
         "mcp": "add, inspect, call and log in to MCP servers",
         "ps": "show what is running, and why",
         "adopt": "send other agents' MCP servers through the shared pool",
-        "trust": "review this repository's own MCP servers, and let them run",
+        "trust": "let this workspace run its MCP servers, and supply code to yours",
     },
     "for editors and other programs to run": {
         "acp": "serve the agent over the Agent Client Protocol, on stdio",

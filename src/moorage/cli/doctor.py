@@ -154,6 +154,8 @@ def _servers(
         for name, reasons in withheld_tools(conversation).items():
             for tool, reason in reasons.items() if name in definitions else ():
                 yield Finding(f"server {name}", "warning", f"'{tool}' is withheld from the model: {reason}. {advice}")
+        for note in conversation.call("moorage/status", {}).get("untrusted", ()):
+            yield Finding("workspace", "warning", note)
     except MoorageError as error:
         yield Finding("daemon", "failed", str(error))
 

@@ -22,7 +22,8 @@ _DETAILS = {
     "ps": "For each MCP server: its process, its memory, who holds it, and whether it is shared. It starts nothing.",
     "adopt": "It rewrites the MCP configuration of Claude Code, Codex, Cursor and others, so that their windows share "
     "servers. It shows a diff, asks, and keeps a backup.",
-    "trust": "Servers that a repository lists run outside the sandbox, so none starts until you accept it.",
+    "trust": "MCP servers run outside the sandbox. So until you accept a workspace, the servers that it lists do not "
+    "start, and it supplies no code to your own.",
     "acp": "Set `moorage acp` as the agent's command in Zed, JetBrains or Neovim.",
     "app-server": "A program that runs `codex app-server` can run this in its place.",
     "mcp-server": "It speaks MCP on stdio, so that another agent can hand work to this one.",

@@ -20,6 +20,7 @@ from moorage.client.conversation import Conversation, Message
 from moorage.domain.errors import MoorageError
 from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.domain.settings import ServerDefinition
+from moorage.pool.runners.programs import forget_programs
 from moorage.process.child import Spawner
 
 __all__ = ["call", "list_servers", "logs", "restart", "tools"]
@@ -71,6 +72,7 @@ def restart(options: Namespace) -> int:
     rows = daemon.call("moorage/status", {})["servers"] if daemon else []
     if not any(each["name"] == name and each["holders"] for each in rows):  # an agent's or editor's is not configured
         find_server(options)
+    forget_programs(Path(files.find_home()), name)  # a daemon does so too, but there may be none
     count = daemon.call("moorage/mcp/restart", {"server": name})["restarted"] if daemon else 0
     if count:
         print(

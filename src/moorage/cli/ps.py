@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
         return 0
     print(harmless("\n".join(_lines(status))))
     errors = {server["last_error"] for server in status["servers"]}
-    for warning in status["warnings"]:
+    for warning in [*status["warnings"], *status.get("untrusted", ())]:
         if warning not in errors:
             remark(f"warning: {warning}")
     return 0
@@ -66,7 +66,7 @@ def _agents(servers: list[Message]) -> Iterator[str]:
 def _savings(saved: Message | None) -> Iterator[str]:
     if saved and saved["processes"]:
         memory = f" and about {_megabytes(saved['memory_bytes'])}" if saved["memory_bytes"] else ""
-        yield f"Saved against one copy per holder: {_counted(saved['processes'], 'process', 'processes')}{memory}"
+        yield f"Saved by sharing: {_counted(saved['processes'], 'process', 'processes')}{memory}"
         if saved["relays"]:
             cost = f", {_megabytes(saved['relay_memory_bytes'])}" if saved["relay_memory_bytes"] else ""
             yield f"Spent on that, besides the daemon: {_counted(saved['relays'], 'relay', 'relays')}{cost}"
@@ -76,6 +76,12 @@ def _notes(servers: list[Message]) -> Iterator[str]:
     for each in servers:
         if differences := each.get("differs_in"):
             yield one_line(f"The holders of {each['name']} are kept apart by: {', '.join(differences)}", _WIDTH)
+    for each in servers:
+        if each.get("runs"):
+            yield one_line(f"{each['name']} is configured as: {each['command']}", _WIDTH)
+            yield one_line(f"{each['name']} runs directly as: {each['runs']}", _WIDTH)
+    if everywhere := dict.fromkeys(each["name"] for each in servers if each.get("scope") == "machine"):
+        yield f"Serving all workspaces: {', '.join(everywhere)}"
     for purpose in filter(None, dict.fromkeys(each["started_for"] for each in servers)):
         started = [each for each in servers if each["started_for"] == purpose]
         names = map(_named, started)

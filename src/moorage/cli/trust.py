@@ -1,4 +1,4 @@
-"""`moorage trust`: reviewing a repository's own lists of servers, and accepting them."""
+"""`moorage trust`: accepting a workspace, after a review of its own lists of servers."""
 
 import json
 import os
@@ -14,14 +14,18 @@ from moorage.cli.settings import read_config
 from moorage.cli.terminal import remark
 from moorage.config.load import Config
 from moorage.config.project_docs import project_root
-from moorage.config.repository import FILES, find_lists, record_of, standing
+from moorage.config.repository import find_lists, record_of, standing
 from moorage.config.server_list import ServerList
-from moorage.config.trust import Trusted, change_trusted, read_trusted
+from moorage.config.trust import Trusted, change_trusted, read_trusted, workspace_record
 from moorage.config.variables import project_variables
 from moorage.domain.settings import ServerDefinition
 from moorage.home import find_home, prepare_home
 
 _STANDINGS = {"new": "not trusted yet", "changed": "changed since you trusted it", "trusted": "already trusted"}
+_CONSEQUENCE = (
+    "Once it is, files in it such as Python modules, node_modules, .npmrc and uv.toml can become part of your own "
+    "MCP servers, which run outside the sandbox."
+)
 
 
 def run(options: Namespace) -> int:
@@ -29,10 +33,10 @@ def run(options: Namespace) -> int:
     if options.revoke:
         return _revoke(home, options)
     config = read_config(options)
-    return _list(home, config) if options.list else _review(home, config, options.yes)
+    return _list(home, config) if options.list else _review(home, config, options)
 
 
-def _review(home: Path, config: Config, is_agreed: bool) -> int:
+def _review(home: Path, config: Config, options: Namespace) -> int:
     here = os.getcwd()
     lists, faults = find_lists(here, config.homes)
     trusted, own = read_trusted(home), config.own_servers_in(here)
@@ -45,17 +49,26 @@ def _review(home: Path, config: Config, is_agreed: bool) -> int:
         show("")
     for problem in faults.values():
         remark(f"moorage: {problem}")
-    if not lists and not faults:
-        show(f"There is nothing to trust: no {' or '.join(FILES)} lists a server for {here}.")
-    if pending := [record for record in records if standing(record, trusted) != "trusted"]:
+    pending = [record for record in records if standing(record, trusted) != "trusted"]
+    if pending:
         show("These servers run as you, outside the sandbox, and so does any file of the repository that they name.")
-        if not is_agreed and not agrees("Trust them?", "nothing was trusted"):
+    if (workspace := workspace_record(here)) not in trusted:
+        show(f"{workspace.directory} is not trusted yet. {_CONSEQUENCE}")
+        pending.append(workspace)
+    elif not pending:
+        show(f"{workspace.directory} is already trusted.")
+    if pending:
+        if not options.yes and not agrees("Trust this?", "nothing was trusted"):
             show("Nothing was trusted.")
             return 1
         prepare_home(str(home))
         paths = {record.path for record in pending}
         change_trusted(home, lambda earlier: [each for each in earlier if each.path not in paths] + pending)
-        show(*(f"Trusted {record.path}. Its servers are there from the next turn on." for record in pending))
+        for record in pending:
+            effect = "Its servers are there" if record.file else "It may supply code to your servers"
+            show(f"Trusted {record.path}. {effect} from the next turn on.")
+        if workspace in pending:
+            reload_servers(options)  # an agent behind the hub has no turns
     return 1 if faults else 0
 
 
@@ -103,11 +116,14 @@ def _revoke(home: Path, options: Namespace) -> int:
 
 
 def _list(home: Path, config: Config) -> int:
-    trusted = sorted(read_trusted(home), key=lambda record: record.path)
+    trusted = sorted(read_trusted(home), key=lambda record: (record.directory, not record.file, record.file))
     for record in trusted:
+        if not record.file:
+            show(f"{'trusted' if os.path.isdir(record.path) else 'gone':7}  {record.path}  (the workspace)")
+            continue
         present = {each.digest for each in map(record_of, find_lists(record.directory, config.homes)[0])}
         state = "trusted" if record.digest in present else "changed" if os.path.exists(record.path) else "gone"
         show(f"{state:7}  {record.path}  ({', '.join(record.servers)})")
     if not trusted:
-        show("Nothing is trusted. Run `moorage trust` in a repository that lists its own servers.")
+        show("Nothing is trusted. Run `moorage trust` in a workspace whose code and servers you trust.")
     return 0

@@ -139,7 +139,8 @@ def _defined(found: ServerList, reader: ServerReader) -> Iterator[tuple[str, Ser
         # In any other directory, a relative path would name another file than the one that was accepted.
         cwd = server.cwd or (None if server.environment or server.url else str(found.directory))
         modes = {tool: _no_looser(mode) for tool, mode in server.tool_approval_modes.items()}
-        yield name, replace(server, cwd=cwd, approval_mode=_no_looser(server.approval_mode), tool_approval_modes=modes)
+        mode = _no_looser(server.approval_mode)
+        yield name, replace(server, cwd=cwd, approval_mode=mode, tool_approval_modes=modes, is_repositorys=True)
 
 
 def _no_looser(mode: ToolApprovalMode) -> ToolApprovalMode:

@@ -1,5 +1,6 @@
-"""The record of which repositories' server lists the user has accepted."""
+"""The record of which workspaces, and which of their server lists, the user has accepted."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,16 +8,20 @@ import msgspec
 
 from moorage.config.guarded import anything, read_guarded
 from moorage.config.jsonc import saved_json
+from moorage.config.project_docs import project_root
 from moorage.config.rewrite import rewrite
 from moorage.domain.errors import ConfigError
-from moorage.wire.codec import decode, encode
+from moorage.wire.codec import decode, encode, valid_text
 
 FILE_NAME = "trust.json"
 _MOST_BYTES = 16 << 20
 
 
 class Trusted(msgspec.Struct, frozen=True):
-    """One list, as it was accepted. It is stored: add fields with defaults, and never rename one."""
+    """One list as it was accepted, or with no file a workspace.
+
+    It is stored: add fields with defaults, and never rename one.
+    """
 
     directory: str
     file: str
@@ -26,6 +31,28 @@ class Trusted(msgspec.Struct, frozen=True):
     @property
     def path(self) -> Path:
         return Path(self.directory, self.file)
+
+
+def workspace_record(directory: str) -> Trusted:
+    """The record that trusts `directory`, and with it the whole repository that it lies in."""
+    return Trusted(valid_text(str(project_root(Path(os.path.realpath(directory))))), "", "workspace")
+
+
+def is_workspace_trusted(home: Path, directory: str) -> bool:
+    """A record that cannot be read trusts nothing."""
+    try:
+        return bool(trusted := read_trusted(home)) and workspace_record(directory) in trusted
+    except ConfigError:
+        return False
+
+
+def trust_stamp(home: Path) -> tuple[int, int] | None:
+    """Changes whenever the record does."""
+    try:
+        status = os.stat(f"{home}/{FILE_NAME}")
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def read_trusted(home: Path) -> list[Trusted]:

@@ -1,4 +1,4 @@
-"""What sharing saves against one copy of a server for each holder, and what the relays cost."""
+"""What sharing saves against the copies that holders would have started themselves, and what the relays cost."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ class Savings(Struct):
 
 def savings(servers: Sequence[ServerStatus]) -> Savings:
     """Only what runs is counted, since nothing tells what a server that is not running would take."""
-    spared = {row.pid: len(row.holders) - 1 for row in servers if row.pid and len(row.holders) > 1}
+    spared = {row.pid: row.copies_spared for row in servers if row.pid and row.copies_spared}
     relays = {pid for row in servers for pid in row.relay_pids}
     return Savings(
         processes=sum(spared.values()),

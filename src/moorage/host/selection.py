@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -46,12 +47,15 @@ class Selection:
         self._source = source
         self._servers: Mapping[str, ServerDefinition] = {}
         self._workspace = ""
+        self._stamp: tuple[object, ...] = ()
         self._retired: list[Lease] = []
         self.leases: dict[str, Lease] = {}
 
     def move_to(self, workspace: str) -> None:
         """Makes the leases equal to the servers of that workspace. Calls on one that is replaced may finish."""
-        servers, has_moved = self._source(workspace), workspace != self._workspace
+        servers = self._source(workspace)
+        stamp = self._services.pool.stamp_of(workspace) if servers else ()
+        has_moved, self._stamp = stamp != self._stamp, stamp
         before, self._servers, self._workspace = self._servers, servers, workspace
         if servers == before and not has_moved:
             return
@@ -69,7 +73,7 @@ class Selection:
 
     def follow(self, workspace: str) -> None:
         """The same, but it reads no file unless the workspace has changed."""
-        if workspace != self._workspace:
+        if workspace != self._workspace or (self._stamp and self._stamp != self._services.pool.stamp_of(workspace)):
             self.move_to(workspace)
 
     def release(self) -> None:
@@ -154,9 +158,15 @@ class Selection:
     def _take(self, definition: ServerDefinition, held: Lease | None) -> Lease:
         lease = self._services.pool.lease(definition, self._client, self._workspace, self._holder, held)
         if held and held is not lease:
-            lease.take_over_wishes(held)
+            lease.follow(held)
+        elif not held:
+            lease.restarts.earlier_use = partial(self._earlier_use, definition.name)
         self.leases[definition.name] = lease
         return lease
+
+    def _earlier_use(self, server: str) -> int | None:
+        """When the holder was last active before it had this selection, if it had called that server by then."""
+        return None
 
     async def _prepare(self, lease: Lease, tell: Callable[[Notice], None]) -> None:
         began = time.monotonic()

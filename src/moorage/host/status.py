@@ -16,6 +16,7 @@ from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
 from moorage.host.savings import Savings, savings
 from moorage.host.services import Services
+from moorage.pool.scope import trust_note
 from moorage.pool.status import ServerStatus
 from moorage.process import tree
 from moorage.wire.codec import valid_text
@@ -41,6 +42,8 @@ class Status(Struct):
     servers: list[ServerStatus]
     warnings: list[str]
     saved: Savings
+    untrusted: list[str] = []
+    """A sentence for each server that would run other code if its workspace were trusted."""
 
 
 async def status(services: Services, threads: Collection[Thread], client: ClientContext | None) -> Status:
@@ -50,9 +53,14 @@ async def status(services: Services, threads: Collection[Thread], client: Client
         warnings = config.warnings if config else []
     except ConfigError as error:
         config, warnings = None, [str(error)]
-    servers = services.pool.status(config.servers if config else {})
-    memory, saved = await asyncio.to_thread(
-        lambda: ([row.pid and tree.memory_of(row.pid) for row in servers], savings(servers))
+    configured = config.servers if config else {}
+    servers, launches = services.pool.status(configured), services.pool.launches(configured, client)
+    memory, saved, notes = await asyncio.to_thread(
+        lambda: (
+            [row.pid and tree.memory_of(row.pid) for row in servers],
+            savings(servers),
+            [trust_note(launch, services.home) for launch in launches],
+        )
     )
     turns = sum(thread.state.active is not None for thread in threads)
     return Status(
@@ -62,4 +70,5 @@ async def status(services: Services, threads: Collection[Thread], client: Client
         [replace(row, memory_bytes=size) for row, size in zip(servers, memory, strict=True)],
         [valid_text(warning) for warning in warnings],
         saved,
+        [note for note in dict.fromkeys(notes) if note],
     )

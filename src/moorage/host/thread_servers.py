@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from moorage.config.editor_servers import lacks_program, with_credentials
 from moorage.config.load import Config
 from moorage.domain.events import Notice
+from moorage.domain.ids import now_ms
+from moorage.domain.items import McpCall
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.state import ThreadState
 from moorage.host.selection import Selection
@@ -25,6 +27,7 @@ class ThreadServers(Selection):
     ) -> None:
         super().__init__(services, self._servers_in, client, holder)
         self._state, self.config = state, config
+        self._loaded_ms, self._last_active_ms = now_ms(), state.updated_ms
         self._is_pinned = self._is_overdue = self._is_released = False
         self._passed_over: dict[str, bool] = {}
         """The editor's servers that gave way to configured ones, each with whether the user has been told."""
@@ -60,6 +63,11 @@ class ThreadServers(Selection):
     def release(self) -> None:
         self._is_released = True
         super().release()
+
+    def _earlier_use(self, server: str) -> int | None:
+        turns = (turn for turn in self._state.turns.values() if turn.started_ms < self._loaded_ms)
+        items = (item for turn in turns for item in turn.items.values())
+        return self._last_active_ms if any(isinstance(it, McpCall) and it.server == server for it in items) else None
 
     def _set_pinned(self, is_pinned: bool) -> None:
         self._is_pinned, self._unpinning = is_pinned, None

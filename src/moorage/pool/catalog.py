@@ -68,6 +68,8 @@ class Catalog(Struct, frozen=True, kw_only=True):
     probed_ms: int
     asks_at_start: bool = False
     asks_for_roots: bool = False
+    was_offered_roots: bool = False
+    """Until it has been, nobody knows whether it would ask."""
     lists: dict[Kind, list[JsonObject]] = {}
     """The other kinds, as far as they have been listed."""
     unknown: dict[Kind, JsonObject] = {}

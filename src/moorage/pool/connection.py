@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from msgspec import Raw
 
 from moorage.domain.errors import ServerError
-from moorage.domain.ids import now_ms
+from moorage.domain.ids import new_id, now_ms
 from moorage.pool.calls import Call, Calls
 from moorage.pool.catalog import FRESH_MS, Catalog
 from moorage.pool.dialects import Dialect, greet
@@ -16,6 +16,8 @@ from moorage.pool.holder import not_offered
 from moorage.pool.link import CAUSE, Link
 from moorage.pool.listing import Listing
 from moorage.pool.process import ServerProcess
+from moorage.pool.runners.command import Command
+from moorage.pool.runners.starter import Starter
 from moorage.pool.site import Site
 from moorage.pool.subscriptions import Subscriptions
 from moorage.runtime.deadline import Deadline
@@ -47,8 +49,13 @@ class Connection:
     subscriptions: Subscriptions
     """These three are set by a successful start."""
 
-    def __init__(self, site: Site, berth: Berth) -> None:
-        self.site, self._berth = site, berth
+    def __init__(self, site: Site, berth: Berth, *, offers_roots: bool) -> None:
+        """With `offers_roots`, an older server may ask for roots that its definition does not give."""
+        self.site, self._berth, self.offers_roots = site, berth, offers_roots
+        self.started_ms = now_ms()
+        self.id = new_id()
+        self._command = Command(site.launch.argv, site.launch.env, site.launch.cwd)
+        self._preparing: asyncio.Task[None] | None = None
         self._link: Link | None = None
         self._tasks = Tasks()
         self._ending: ServerError | None = None
@@ -56,7 +63,7 @@ class Connection:
         self._is_greeted = False
         self._roots_asked = asyncio.Event()
         self.lacks_roots = False
-        """It asked for an agent's roots when they could not be had."""
+        """It asked for an agent's roots when they could not be had, or they have changed since."""
         self.calls = Calls()
         self.opened: dict[str, asyncio.Future[Raw]] = {}
         """The leases that the server has been told of, each with its reply."""
@@ -76,24 +83,19 @@ class Connection:
 
     async def start(self, remembered: Catalog | None, *, keeps_lists: bool) -> None:
         """With `keeps_lists` only tools are listed, since a call is waiting. Raises ServerError."""
-        launch, stamp = self.site.launch, self.site.stamp()
-        patience = launch.definition.startup_timeout_sec
-        known = remembered if remembered and remembered.stamp == stamp else None
-        if known and now_ms() - known.probed_ms >= FRESH_MS:
-            known = None
-        known_older = bool(known and not known.greeting.is_stateless)
+        patience = self.site.launch.definition.startup_timeout_sec
         late = f"timed out after {patience:g} s while starting. If it is only slow, raise startup_timeout_sec"
         self._starting = Deadline(patience, lambda: self.end(late))
         try:
-            self.dialect = await greet(
-                self._new_link, pinned=launch.pinned_version, known_older=known_older, patience=patience
-            )
+            stamp, known = await self._greet(remembered)
             catalog = Catalog(
                 greeting=self.dialect.greeting,
                 tools={},
                 stamp=stamp,
                 listed_ms=now_ms(),
                 probed_ms=known.probed_ms if known else now_ms(),
+                was_offered_roots=self.offers_roots
+                or bool(remembered and remembered.stamp == stamp and remembered.was_offered_roots),
                 lists=known.lists if known and keeps_lists else {},
                 unknown=known.unknown if known and keeps_lists else {},
             )
@@ -101,7 +103,7 @@ class Connection:
             self.subscriptions = Subscriptions(self.dialect, self.listing, self._tasks)
             self._is_greeted = True
             await self.listing.fill()
-            if (self.roots() or self.site.launch.defers_roots) and not self.dialect.greeting.is_stateless:
+            if (self.roots() or self._defers_roots) and not self.dialect.greeting.is_stateless:
                 await self._let_roots_take_effect()
         except ValueError as error:
             raise self.link.error(f"sent a reply that cannot be read: {error}") from None
@@ -114,6 +116,8 @@ class Connection:
             self._ending = self._link.error(why) if self._link else ServerError(self.site.describe(why))
             if self._link:
                 self._link.end(self._ending)
+            if self._preparing:
+                self._preparing.cancel()
 
     async def wait_gone(self) -> None:
         if self._link:
@@ -165,7 +169,7 @@ class Connection:
         if method == mcp.LIST_ROOTS and (roots := self.roots()):
             self._roots_asked.set()
             return roots
-        if method == mcp.LIST_ROOTS and self.site.launch.defers_roots:
+        if method == mcp.LIST_ROOTS and self._defers_roots:
             self._roots_asked.set()
             return await self._berth.route_question(method, {}, self._cause())
         if method != mcp.ELICIT and not (method == mcp.SAMPLE and "sampling" in self.site.launch.definition.lent):
@@ -225,6 +229,46 @@ class Connection:
         if self._starting is None and self._ending is None:
             self._berth.on_session_over(why)
 
+    @property
+    def _defers_roots(self) -> bool:
+        return self.offers_roots or self.site.launch.defers_roots
+
+    async def _greet(self, remembered: Catalog | None) -> tuple[str, Catalog | None]:
+        """Starts the server and greets it. Returns its stamp, and `remembered` if that still tells its era."""
+        launch = self.site.launch
+        starter = None if self.site.access or launch.definition.environment else Starter(launch, self.site.means)
+        while True:
+            if starter:
+                await self._prepare(starter)
+            stamp = self.site.stamp()
+            is_current = remembered and remembered.stamp == stamp and now_ms() - remembered.probed_ms < FRESH_MS
+            known = remembered if is_current else None
+            try:
+                self.dialect = await greet(
+                    self._new_link,
+                    pinned=launch.pinned_version,
+                    known_older=bool(known and not known.greeting.is_stateless),
+                    patience=launch.definition.startup_timeout_sec,
+                )
+            except ServerError:
+                if self._ending or not (starter and starter.gives_up_on_program()):
+                    raise
+                self.site.log.write("moorage", ["its remembered program did not start, so its line is run as written"])
+                continue
+            if starter:
+                starter.started()
+            return stamp, known
+
+    async def _prepare(self, starter: Starter) -> None:
+        """Finding the program may take a download, which the end of the connection does not wait for."""
+        self.site.starter = starter
+        if self._ending is None:
+            self._preparing = self._tasks.start(starter.prepare())
+            await asyncio.wait([self._preparing])
+            if not self._preparing.cancelled():
+                self._preparing.result()
+        self._command = starter.command
+
     async def _let_roots_take_effect(self) -> None:
         """A server asks just after the handshake, and never says when it has applied the answer."""
         with suppress(TimeoutError, RpcError):
@@ -254,7 +298,8 @@ class Connection:
 
             self._link = HttpLink(self.site, self.site.access, self)
         else:
-            self._link = ServerProcess(self.site, self)
+            self._link = ServerProcess(self.site, self._command, self)
+        self._link.offers_roots = self.offers_roots
         return self._link
 
     async def _open_lease(self, call: Call) -> None:

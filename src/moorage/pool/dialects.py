@@ -138,7 +138,8 @@ def _supported(error: RpcError) -> list[Any]:
 
 def _initialize(link: Link, version: str | None = None) -> asyncio.Future[Raw]:
     version = version or mcp.HANDSHAKE_VERSIONS[0]
-    params = {"protocolVersion": version, "capabilities": _capabilities(link), "clientInfo": _CLIENT_INFO}
+    offered: JsonObject = {"roots": {}} if link.offers_roots else {}
+    params = {"protocolVersion": version, "capabilities": _capabilities(link) | offered, "clientInfo": _CLIENT_INFO}
     return link.request("initialize", params)
 
 

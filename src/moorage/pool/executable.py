@@ -1,12 +1,18 @@
 """Finding a server's program, and noticing when it has changed."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 
 from moorage.pool.key import Launch
+from moorage.pool.runners.lines import PYTHON
 
-_SCRIPTS = (".cjs", ".jar", ".js", ".mjs", ".php", ".py", ".rb", ".sh", ".ts")
+SCRIPTS = (".cjs", ".jar", ".js", ".mjs", ".php", ".py", ".rb", ".sh", ".ts")
+
+_WRAPPERS = ("sh", "bash", "dash", "zsh", "env", "nice", "timeout")
+_INTERPRETER = re.compile(rb"#! ?\S*/env +(?:-S +)?(\S+)")
 
 
 def find(command: str, env: Mapping[str, str], cwd: str) -> str | None:
@@ -14,6 +20,19 @@ def find(command: str, env: Mapping[str, str], cwd: str) -> str | None:
     directories = [""] if "/" in command else env.get("PATH", os.defpath).split(os.pathsep)
     paths = (os.path.join(cwd, directory, command) for directory in directories)
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+
+
+def identity(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> list[str]:
+    """The programs that PATH chooses for a command: its own, its interpreter, and those that a wrapper is given."""
+    names = [argv[0]]
+    if os.path.basename(argv[0]) in _WRAPPERS:
+        names += (word for word in " ".join(argv[1:]).split() if re.fullmatch(r"\w[\w.-]*", word))
+    programs = [path for name in names if (path := find(name, env, cwd))]
+    for program in list(programs):
+        with suppress(OSError), open(program, "rb", buffering=0) as file:
+            if (line := _INTERPRETER.match(file.read(200))) and (path := find(os.fsdecode(line[1]), env, cwd)):
+                programs.append(path)
+    return [_real(program) for program in programs]
 
 
 def why_not_found(launch: Launch) -> str:
@@ -25,11 +44,24 @@ def why_not_found(launch: Launch) -> str:
     return "its command was not found. Install it, or give its full path as `command`"
 
 
-def stamp(launch: Launch) -> str:
-    """Changes with the program, or with a script among its arguments. Other files there are usually its data."""
-    scripts = [os.path.join(launch.cwd, argument) for argument in launch.argv[1:] if argument.endswith(_SCRIPTS)]
-    marks = [_mark(path) for path in (find(launch.argv[0], launch.env, launch.cwd) or "", *scripts)]
-    return blake2b(repr(marks).encode(), digest_size=12).hexdigest()
+def stamp(launch: Launch, program: str | None = None) -> str:
+    """Changes with the program, or with a script among its arguments. Other files there are usually its data.
+
+    `program` is the one behind the launch's runner.
+    """
+    scripts = [os.path.join(launch.cwd, argument) for argument in launch.argv[1:] if argument.endswith(SCRIPTS)]
+    return marks([program or find(launch.argv[0], launch.env, launch.cwd) or "", *scripts])
+
+
+def marks(paths: Iterable[str]) -> str:
+    """A digest that changes when one of the files does."""
+    return blake2b(repr([_mark(path) for path in paths]).encode(), digest_size=12).hexdigest()
+
+
+def _real(program: str) -> str:
+    """The link to a Python is not followed, since its place selects a virtual environment."""
+    directory, name = os.path.split(program)
+    return os.path.join(os.path.realpath(directory), name) if PYTHON.fullmatch(name) else os.path.realpath(program)
 
 
 def _mark(path: str) -> tuple[int, int, int] | None:

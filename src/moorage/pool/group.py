@@ -32,9 +32,11 @@ class Group:
         """From another workspace. It answers for a server's status, but no model is offered its tools."""
         self.asks_at_start = False
         self.asks_for_roots = False
-        """Noted only where the launch defers them."""
+        """Noted only where the server was offered them without being given them."""
         self.last_error: str | None = None
         self.common = Slot(self)
+        self._unwritten: Slot | None = None
+        """Where agents read once threads have written to the common process."""
         self.slots = [self.common]
         self._refreshed_for: tuple[str, int] | None = None
         self._judged: tuple[tuple[object, ...], Verdict] | None = None
@@ -51,14 +53,14 @@ class Group:
         del self.leases[lease.id]
         lease.slot.leave(lease)
 
-    def verdict(self, *, sharing_on: bool) -> Verdict:
+    def verdict(self, *, sharing_on: bool, is_for_agent: bool) -> Verdict:
         # A process from before an upgrade may still speak the older version, and then the stricter rule must hold.
         catalog = self.catalog
         for slot in (self.common, *self._written_slots()):
             if (live := slot.live) and not live.catalog.greeting.is_stateless:
                 catalog = live.catalog
                 break
-        grounds = (sharing_on, self.asks_at_start, catalog and catalog.greeting)
+        grounds = (sharing_on, is_for_agent, self.asks_at_start, catalog and catalog.greeting)
         if self._judged is None or self._judged[0] != grounds:
             facts = Facts(
                 share=self.site.launch.definition.share,
@@ -67,21 +69,31 @@ class Group:
                 asks_at_start=self.asks_at_start,
                 version=catalog.greeting.version if catalog else None,
                 known=self._known(catalog),
+                has_leases=bool(catalog and catalog.greeting.has_leases),
+                is_for_agent=is_for_agent,
             )
             self._judged = grounds, judge(facts)
         return self._judged[1]
 
+    def mode_for(self, lease: Lease) -> Mode:
+        return self.verdict(sharing_on=lease.holder.sharing_on, is_for_agent=lease.is_agents).mode
+
     def place(self, lease: Lease, *, writes: bool) -> Slot:
         """Moves the lease to where its next request belongs. Its calls under way finish where they are."""
-        mode = self.verdict(sharing_on=lease.holder.sharing_on).mode
-        has_own = lease.slot is not self.common
-        is_free = not has_own and mode is not Mode.SHARED and self.common.is_untouched_but_for(lease)
+        mode, has_own = self.mode_for(lease), lease.slot.is_private
+        if not has_own and self._is_wrong_about_roots(lease):
+            self._replace(self.common)
+        shared = self.common
+        if mode is Mode.COPY_ON_WRITE and not has_own and shared.is_written_by_another(lease):
+            shared = self._unwritten = self._unwritten or self._new_slot(private=False)
+        is_free = not has_own and mode is not Mode.SHARED and shared.is_untouched_but_for(lease)
         match where := place(mode, writes=writes, has_own=has_own, common_is_untouched=is_free):
             case Place.COMMON:
                 lease.state_lost |= has_own and lease.slot.holds_state and lease.slot.is_written
-                self._move(lease, self.common)
+                self._move(lease, shared)
             case Place.TAKE_OVER_COMMON:
-                self._replace_common(staying=lease)
+                self._move(lease, shared)
+                self._replace(shared, staying=lease)
             case Place.NEW_OWN:
                 self._move(lease, self._new_slot(private=True))
             case Place.OWN:
@@ -89,6 +101,12 @@ class Group:
             case _:
                 assert_never(where)
         return lease.slot
+
+    @property
+    def may_offer_roots(self) -> bool:
+        """Whether leases with any roots, or none, still meet here, since the server has never asked for them."""
+        definition = self.site.launch.definition
+        return not (self.asks_for_roots or definition.roots or "roots" in definition.lent)
 
     def slot_for_listing(self, lease: Lease) -> Slot:
         """One start lists for everyone, unless each has to answer the server's questions."""
@@ -98,8 +116,8 @@ class Group:
         """An answer changes a process as a write does, even in a call that is marked read-only."""
         slot.note_use(lease, writes=True)
         lease.has_written = True
-        if slot is self.common and self.verdict(sharing_on=lease.holder.sharing_on).mode is not Mode.SHARED:
-            self._replace_common(staying=lease)
+        if not slot.is_private and self.mode_for(lease) is not Mode.SHARED:
+            self._replace(slot, staying=lease)
 
     def note_wish_for_roots(self) -> None:
         if not self.asks_for_roots:
@@ -146,16 +164,23 @@ class Group:
         known = self._known(self.catalog)
         return bool(known and known.share == "always")
 
+    def may_stop_after_writes(self) -> bool:
+        """The user's word beats the known list."""
+        share = self.site.launch.definition.share
+        return share == "always" or (share == "auto" and self.is_known_to_keep_nothing())
+
     def forget(self, slot: Slot) -> None:
         if slot is not self.common and slot in self.slots:
             self.slots.remove(slot)
+        if slot is self._unwritten:
+            self._unwritten = None
         if not self.leases and all(each.state.phase is Phase.COLD for each in self.slots):
             self._on_empty(self)
 
     async def _recall(self) -> None:
         self.catalog, self.borrowed = await cache.recall(self._means.store, self.site.launch, self.site.stamp())
         self.asks_at_start = bool(self.catalog and self.catalog.asks_at_start)
-        self.asks_for_roots = bool(self.catalog and self.catalog.asks_for_roots)
+        self.asks_for_roots = any(each and each.asks_for_roots for each in (self.catalog, self.borrowed))
         for lease in list(self.leases.values()):
             self._prefetch(lease)
 
@@ -166,12 +191,14 @@ class Group:
             if self.borrowed is None:
                 self.slot_for_listing(lease).start_in_background("listing its tools")
             return
+        if self.common.live:  # otherwise the next start sees to it
+            self.site.keep_program_fresh()
         occasion = (self.site.stamp(), self.catalog.listed_ms)
         is_stale = occasion[0] != self.catalog.stamp or now_ms() - self.catalog.listed_ms > FRESH_MS
         if is_stale and occasion != self._refreshed_for and not self.common.holds_state:
             self._refreshed_for = occasion
             if self.common.live:
-                self._replace_common()
+                self._replace(self.common)
             self.common.start_in_background("refreshing an old catalog", outliving_holders=True)
         elif lease.definition.trusted_connectors:  # connectors come and go with the account
             self.common.start_in_background("refreshing its connectors", outliving_holders=True)
@@ -186,9 +213,21 @@ class Group:
             return [slot for slot in self.slots if slot.is_written]
         return []
 
-    def _replace_common(self, staying: Lease | None = None) -> None:
-        """The old process becomes the own one of `staying`, or else stops when its calls have finished."""
-        old, self.common = self.common, self._new_slot(private=False)
+    def _is_wrong_about_roots(self, lease: Lease) -> bool:
+        """Whether the common process would never ask this agent for its roots, or would ask a holder that has none."""
+        if not (lease.has_roots or self.asks_for_roots) or not (live := self.common.live):
+            return False
+        is_wrong = self.asks_for_roots if live.offers_roots else lease.has_roots and self.may_offer_roots
+        return is_wrong and not live.catalog.greeting.is_stateless and not self.common.holds_state
+
+    def _replace(self, old: Slot, staying: Lease | None = None) -> None:
+        """A shared process becomes the own one of `staying`, or else stops when its calls have finished."""
+        if staying is None:
+            old.note_state_lost()
+        if old is self.common:
+            self.common = self._new_slot(private=False)
+        else:
+            self._unwritten = None
         old.is_private = True
         for lease in list(old.holders.values()):
             if lease is not staying:

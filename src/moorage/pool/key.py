@@ -3,16 +3,37 @@
 import os
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from msgspec import Struct
 
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.variables import NETWORK_VARIABLES, standard_variables
+from moorage.pool.runners.command import Command
 from moorage.process.launcher import launcher_env
 from moorage.wire import mcp
 from moorage.wire.codec import encode, valid_text
 
 _NETWORK_VARIABLES = (*NETWORK_VARIABLES, "CODEX_CA_CERTIFICATE")
+_PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
+"""Claude Code gives it to every server. So does the pool, or Claude Code could share with no other client."""
+
+
+class Placement(NamedTuple):
+    """What `scope.placement` has found on disk."""
+
+    directory: str | None = None
+    """Where the server runs if it is machine-wide."""
+    path: str = ""
+    """The PATH that it gets there."""
+    marks: tuple[object, ...] = ()
+    """What must be equal, beside the definition, for two leases to meet."""
+    takes_code: bool = False
+    """Its directory has files for its runner, and may supply them."""
+
+
+_NOTHING_FOUND = Placement()
 
 
 class Launch(Struct, frozen=True):
@@ -35,6 +56,8 @@ class Launch(Struct, frozen=True):
     """The same without the standard variables, which do not change what a server offers."""
     family: str
     """And without the workspace, which rarely does."""
+    is_machine_wide: bool
+    takes_code: bool
 
     def __repr__(self) -> str:
         return f"Launch(name={self.name!r})"
@@ -42,6 +65,11 @@ class Launch(Struct, frozen=True):
     @property
     def name(self) -> str:
         return self.definition.name
+
+    @property
+    def is_in_workspace(self) -> bool:
+        """It is a process on this machine, and belongs to one workspace."""
+        return not (self.is_machine_wide or self.definition.url or self.definition.environment)
 
     @property
     def defers_roots(self) -> bool:
@@ -53,11 +81,22 @@ class Launch(Struct, frozen=True):
         return self.env.get(mcp.VERSION_VARIABLE) or None
 
 
-def resolve(definition: ServerDefinition, client: ClientContext, workspace: str, secret: bytes) -> Launch:
-    client_env, environment = client.env, definition.environment
-    standard = standard_variables(client_env)
-    chosen = {name: client_env[name] for name in definition.env_vars if name in client_env} | definition.env
-    for_launcher = standard | launcher_env(client_env) if environment else {}
+def local_command(definition: ServerDefinition, client: ClientContext, workspace: str) -> Command:
+    """The entry's command as it would run in the workspace."""
+    argv = (_expand_home(definition.command, client.env), *definition.args)
+    cwd = os.path.normpath(os.path.join(workspace, _expand_home(definition.cwd or "", client.env)))
+    return Command(argv, standard_variables(client.env) | _chosen(definition, client), cwd)
+
+
+def resolve(
+    definition: ServerDefinition,
+    client: ClientContext,
+    workspace: str,
+    secret: bytes,
+    placement: Placement = _NOTHING_FOUND,
+) -> Launch:
+    client_env, environment, chosen = client.env, definition.environment, _chosen(definition, client)
+    for_launcher = standard_variables(client_env) | launcher_env(client_env) if environment else {}
     argv: tuple[str, ...]
     identity: tuple[object, ...]
     if definition.url:
@@ -72,21 +111,40 @@ def resolve(definition: ServerDefinition, client: ClientContext, workspace: str,
         argv, env, cwd = (definition.command, *definition.args), chosen, workspace
         identity, surroundings = (definition.name, "stdio", argv), for_launcher | chosen
         place = definition.cwd if definition.cwd and definition.cwd.startswith(("/", "~")) else workspace
+        place = "" if definition.scope == "machine" else place
         identity += (definition.cwd,)
+    elif placement.directory:
+        argv, env, _ = local_command(definition, client, workspace)
+        cwd = place = placement.directory
+        identity, surroundings = (definition.name, "stdio", argv), env | {"PATH": ""}
+        env["PATH"] = placement.path
     else:
-        argv, env = (_expand_home(definition.command, client_env), *definition.args), standard | chosen
-        cwd = place = os.path.normpath(os.path.join(workspace, _expand_home(definition.cwd or "", client_env)))
-        identity, surroundings = (definition.name, "stdio", argv), env
+        argv, env, cwd = local_command(definition, client, workspace)
+        if not definition.cwd:
+            told = client_env.get(_PROJECT_VARIABLE) if workspace == client.cwd else None
+            env.setdefault(_PROJECT_VARIABLE, told or workspace)
+        identity, surroundings, place = (definition.name, "stdio", argv), env, cwd
     if environment or definition.roots or definition.trusted_connectors:
         identity += (environment, definition.roots, definition.trusted_connectors)
     identity += ("an editor's",) * definition.is_editors  # which is never shown, so it must not pass for another
-    identity += (encode(definition.lent),) if definition.lent else ()
-    where = (place, workspace) if definition.roots else place
-    key = _digest(secret, "key", *identity, sorted(surroundings.items()), where, definition.share)
+    identity += (encode(definition.lent | _root_uris(definition)),) if definition.lent else ()
+    where = (place, workspace) if definition.roots or definition.scope == "workspace" else place
+    rules = (definition.share, definition.direct_start, placement.marks)
     family = _digest(secret, "family", *identity, sorted(chosen.items()), definition.cwd)
-    local_family = _digest(secret, family, where)
     return Launch(
-        definition, argv, env, for_launcher, client_env, workspace, cwd, client.umask, key, local_family, family
+        definition=definition,
+        argv=argv,
+        env=env,
+        launcher_env=for_launcher,
+        client_env=client_env,
+        workspace=workspace,
+        cwd=cwd,
+        umask=client.umask,
+        key=_digest(secret, "key", *identity, sorted(surroundings.items()), where, *rules),
+        local_family=_digest(secret, family, where),
+        family=family,
+        is_machine_wide=bool(placement.directory),
+        takes_code=placement.takes_code,
     )
 
 
@@ -99,15 +157,27 @@ def differences(launches: Sequence[Launch]) -> list[str]:
 
 def _facets(launch: Launch) -> dict[str, object]:
     definition, is_local = launch.definition, not launch.definition.url
+    implied = [_PROJECT_VARIABLE] * (launch.env.get(_PROJECT_VARIABLE) == launch.cwd)
     return {
         "command line": launch.argv,
         "URL or headers": (definition.url, definition.headers),
         "directory": launch.cwd if is_local or definition.roots else None,
-        "roots": (definition.roots, definition.lent.get("roots", False)),
+        "roots": (definition.roots, _root_uris(definition)),
         "sampling": definition.lent.get("sampling"),
         "share": definition.share,
-        **{f"${valid_text(name)}": value for name, value in sorted(launch.env.items())},
+        **{f"${valid_text(name)}": value for name, value in sorted(launch.env.items()) if name not in implied},
     }
+
+
+def _chosen(definition: ServerDefinition, client: ClientContext) -> dict[str, str]:
+    return {name: client.env[name] for name in definition.env_vars if name in client.env} | definition.env
+
+
+def _root_uris(definition: ServerDefinition) -> dict[str, object]:
+    """The roots that an agent has lent, without what agents write differently: names, escapes and a last slash."""
+    if not (roots := definition.lent.get("roots")):
+        return {"roots": roots} if "roots" in definition.lent else {}
+    return {"roots": [unquote(str(each.get("uri") if isinstance(each, dict) else each)).rstrip("/") for each in roots]}
 
 
 def _expand_home(path: str, env: Mapping[str, str]) -> str:

@@ -10,16 +10,17 @@ from msgspec import Raw
 
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.domain.ids import new_id
-from moorage.domain.settings import ServerDefinition
 from moorage.pool.calls import Call
 from moorage.pool.catalog import Catalog, Kind, is_of_disabled_connector
 from moorage.pool.connection import Connection
 from moorage.pool.exchange import RefusedError, exchange, subject
 from moorage.pool.group import Group
 from moorage.pool.holder import Ask, Caller, Holder, by_asking
+from moorage.pool.key import Launch
 from moorage.pool.link import CutOffError, NotTakenError
 from moorage.pool.listing import ANNOUNCED_RELIST_WAIT, RELIST_WAIT
 from moorage.pool.machine import Report
+from moorage.pool.restarts import Restarts
 from moorage.pool.slot import Slot
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
@@ -36,15 +37,18 @@ class Lease:
 
     slot: Slot
 
-    def __init__(self, group: Group, definition: ServerDefinition, holder: Holder) -> None:
+    def __init__(self, group: Group, launch: Launch, holder: Holder) -> None:
         self.id = new_id()
-        self.definition, self.holder, self.group = definition, holder, group
-        self.serve = holder.serving(definition.name)
+        self.launch, self.definition, self.holder, self.group = launch, launch.definition, holder, group
+        self.serve = holder.serving(launch.name)
         """For a request of the server's that cannot be traced to one call."""
         self.is_agents = False
         """Its holder is an MCP client, which hears all that the server would have told it."""
         self.relay_pid: int | None = None
+        self.has_roots = False
+        """Its holder would give roots to a server that asked."""
         self.has_written = False
+        self.restarts = Restarts(launch.name)
         self.state_lost = False
         """Set when a process dies that held this lease's state. Whoever tells the model clears it."""
         self.was_waited_for = False
@@ -157,7 +161,9 @@ class Lease:
                     raise
                 result = await attempt()
             outcome = "ok"
-            return result
+            return self.restarts.annotated(result) if method == "tools/call" else result
+        except ServerError as error:
+            raise self.restarts.explained(error) from None
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
@@ -188,7 +194,10 @@ class Lease:
         self.log_level = level
         self.slot.wishes_changed()
 
-    def take_over_wishes(self, earlier: "Lease") -> None:
+    def follow(self, earlier: "Lease") -> None:
+        """Takes the place of the holder's earlier lease on this server, whose process it leaves."""
+        self.restarts = earlier.restarts
+        self.state_lost = earlier.state_lost or (earlier.has_written and earlier.slot.holds_state)
         self.subscriptions, self.log_level = set(earlier.subscriptions), earlier.log_level
         self.slot.wishes_changed()
 
@@ -233,6 +242,7 @@ class Lease:
         slot, run = self.slot, self.slot.state.run
         writes = not connection.catalog.is_read_only(tool) if tool is not None else method not in _READS
         slot.note_use(self, writes=writes)
+        self.restarts.note_call(connection)
 
         def expire() -> None:
             late = f"timed out after {seconds:g} s on {subject(method, params)}, which may still take effect"

@@ -35,6 +35,8 @@ class Link(ABC):
     def __init__(self, site: Site) -> None:
         self.site = site
         self.is_open = True
+        self.offers_roots = False
+        """An older server is told that its client has roots, though the definition gives none."""
         self.ended: asyncio.Future[ServerError] = asyncio.get_running_loop().create_future()
 
     @property

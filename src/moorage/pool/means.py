@@ -15,6 +15,7 @@ from moorage.runtime.tasks import Tasks
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
+    from moorage.pool.runners.programs import Programs
 
 
 class Means:
@@ -24,6 +25,7 @@ class Means:
         self.limits = OwnLimits(home)
         self.quota = Quota(lambda: self.limits().max_server_processes)
         self._logins: Logins | None = None
+        self._programs: Programs | None = None
 
     @property
     def logins(self) -> Logins:
@@ -33,7 +35,17 @@ class Means:
             self._logins = Logins(self.home, self.spawner)
         return self._logins
 
+    @property
+    def programs(self) -> Programs:
+        if self._programs is None:
+            from moorage.pool.runners.programs import Programs  # only servers behind npx or uvx need it
+
+            self._programs = Programs(self.spawner)
+        return self._programs
+
     async def close(self) -> None:
+        if self._programs:
+            await self._programs.close()
         if self._logins:
             await self._logins.close()
         await self.spawner.close()

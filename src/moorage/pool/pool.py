@@ -1,8 +1,9 @@
 """The pool: it hands out leases, restarts servers, and lists what it holds."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from moorage.config.trust import trust_stamp
 from moorage.domain.errors import ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.pool.group import Group
@@ -11,6 +12,7 @@ from moorage.pool.key import Launch, differences, resolve
 from moorage.pool.lease import Lease
 from moorage.pool.machine import Phase
 from moorage.pool.means import Means
+from moorage.pool.scope import directory_identity, placement
 from moorage.pool.site import Site
 from moorage.pool.status import ServerStatus, row
 
@@ -38,7 +40,8 @@ class Pool:
         """
         if definition.problem:
             raise ServerError(definition.problem)
-        launch = resolve(definition, client, workspace, self._means.store.secret)
+        place = placement(definition, client, workspace, self._means.home)
+        launch = resolve(definition, client, workspace, self._means.store.secret, place)
         group = self._groups.get(launch.key)
         if group is None:
             group = self._groups[launch.key] = Group(Site(launch, self._means), self._drop)
@@ -46,15 +49,20 @@ class Pool:
                 group.common.inherit_failure(earlier.common)
         group.site.launch = launch  # its timeouts are outside the key, and the latest apply
         if held and held.group is group:
-            held.definition = definition
+            held.launch, held.definition = launch, definition
             return held
-        lease = Lease(group, definition, holder)
+        lease = Lease(group, launch, holder)
         group.add(lease)
         return lease
+
+    def stamp_of(self, workspace: str) -> tuple[object, ...]:
+        """Changes when the same definitions may need other leases there: the directory is new, or trust has changed."""
+        return workspace, directory_identity(workspace), trust_stamp(self._means.home)
 
     def restart(self, name: str) -> int:
         """Every process or session of that name. Returns how many were running."""
         self.forget_failures(name)
+        self._means.programs.forget(self._means.home, name)
         groups = [group for group in self._groups.values() if group.site.name == name]
         return sum(group.restart(RESTART_DRAIN_SECONDS) for group in groups)
 
@@ -94,6 +102,15 @@ class Pool:
                 last = next((each for each in reversed(self._dropped.values()) if each.site.name == name), None)
                 rows.append(row(last, last.common) if last else ServerStatus(name=name, state=Phase.COLD))
         return sorted(rows, key=lambda each: each.name)
+
+    def launches(self, configured: Mapping[str, ServerDefinition], client: ClientContext | None) -> Collection[Launch]:
+        """One for each server and workspace that is in use, and for each of the client's configured servers."""
+        launches = [lease.launch for group in self._groups.values() for lease in group.leases.values()]
+        for each in configured.values():
+            if client and each.enabled and not each.problem:
+                place = placement(each, client, client.cwd, self._means.home)
+                launches.append(resolve(each, client, client.cwd, self._means.store.secret, place))
+        return {(each.key, each.workspace): each for each in launches}.values()
 
     async def close(self) -> None:
         for group in list(self._groups.values()):

@@ -7,6 +7,7 @@ from moorage.domain.errors import ServerError
 from moorage.pool import executable
 from moorage.pool.link import CutOffError, Link
 from moorage.pool.logbook import LONGEST_LINE
+from moorage.pool.runners.command import Command
 from moorage.pool.sieve import Sieve
 from moorage.pool.site import Site
 from moorage.process.child import Program, SpawnError, describe_exit
@@ -25,10 +26,10 @@ _WAIT_FOR_EXIT_CODE = 1.0
 
 
 class ServerProcess(Link):
-    def __init__(self, site: Site, handler: Handler) -> None:
+    def __init__(self, site: Site, command: Command, handler: Handler) -> None:
         """Raises ServerError if there is nothing to run."""
         super().__init__(site)
-        program, self._passage = _program(site)
+        program, self._passage = _program(site, command)
         try:
             (its_in, stdin), (stdout, its_out), (stderr, its_err) = _three_pipes()
         except OSError as error:
@@ -137,18 +138,19 @@ class ServerProcess(Link):
             self.end(CutOffError(str(self.error(how))))
 
 
-def _program(site: Site) -> tuple[Program, Passage | None]:
+def _program(site: Site, command: Command) -> tuple[Program, Passage | None]:
     launch, way = site.launch, None
-    argv, env, environment = launch.argv, launch.env, launch.definition.environment
+    (argv, env, cwd), environment = command, launch.definition.environment
     if environment:
-        way = passage(environment.launcher, argv, env, launch.definition.cwd, launch.workspace)
+        workspace = "~" if launch.definition.scope == "machine" else launch.workspace
+        way = passage(environment.launcher, argv, env, launch.definition.cwd, workspace)
         argv, env = way.argv, launch.launcher_env
-    if not os.path.isdir(launch.cwd):
+    if not os.path.isdir(cwd):
         raise ServerError(site.describe("cannot start: its directory does not exist. Create it, or set `cwd`"))
-    if (path := executable.find(argv[0], env, launch.cwd)) is None:
+    if (path := executable.find(argv[0], env, cwd)) is None:
         missing = f"the launcher {argv[0]} was not found. Install it, or give its full path in `launcher`"
         raise ServerError(site.describe(f"cannot start: {missing if way else executable.why_not_found(launch)}"))
-    return Program(path, argv, env, launch.cwd, launch.umask), way
+    return Program(path, argv, env, cwd, launch.umask), way
 
 
 def _three_pipes() -> list[tuple[int, int]]:

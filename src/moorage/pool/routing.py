@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from moorage.domain.events import Notice, ServerSaid
@@ -46,12 +46,18 @@ async def ask(slot: Slot, connection: Connection, method: str, params: JsonObjec
 
 async def ask_for_roots(slot: Slot, connection: Connection, cause: Call | None) -> JsonObject:
     """Where agents with any roots meet. A process that is told one's roots takes no other's call from then on."""
-    slot.group.note_wish_for_roots()
+    group = slot.group
+    group.note_wish_for_roots()
+    if not connection.calls and slot.is_private and slot.live:
+        with suppress(RpcError):
+            return await ask(slot, connection, mcp.LIST_ROOTS, {}, cause)
     if not connection.calls:
         connection.lacks_roots = True
+        if connection.offers_roots:  # the holders that stay have no roots, and get a process that knows of none
+            slot.drain("asked for roots", None)
         return {"roots": []}  # an error might end a server that is starting
-    if not slot.is_private and slot.group.verdict(sharing_on=True).mode is Mode.SHARED:  # an answer leaves it shared
-        slot.drain("was told one agent's roots", None)
+    if not slot.is_private and group.verdict(sharing_on=True, is_for_agent=True).mode is Mode.SHARED:
+        slot.drain("was told one agent's roots", None)  # an answer would leave it shared
     try:
         return await ask(slot, connection, mcp.LIST_ROOTS, {}, cause)
     except RpcError:

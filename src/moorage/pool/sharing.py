@@ -27,6 +27,8 @@ class Facts(NamedTuple):
     asks_at_start: bool = False
     version: str | None = None
     known: Known | None = None
+    has_leases: bool = False
+    is_for_agent: bool = False
 
 
 class Place(Enum):
@@ -49,9 +51,13 @@ def judge(facts: Facts) -> Verdict:
         return Verdict(_mode_of(facts.known.share), f"known server: {facts.known.reason}")
     if facts.version is None:
         return Verdict(Mode.UNDECIDED, "it has not yet said which MCP version it speaks")
-    if facts.version == mcp.STATELESS_VERSION:
-        return Verdict(Mode.SHARED, f"it speaks MCP {facts.version}, which is stateless")
-    return Verdict(Mode.COPY_ON_WRITE, f"it speaks MCP {facts.version}, so a thread that writes gets its own process")
+    if facts.version != mcp.STATELESS_VERSION:
+        return Verdict(
+            Mode.COPY_ON_WRITE, f"it speaks MCP {facts.version}, so a thread that writes gets its own process"
+        )
+    if facts.is_for_agent and not facts.has_leases:  # the agent had its own copy, and the version promises nothing
+        return Verdict(Mode.COPY_ON_WRITE, "it may keep state, so an agent that writes gets its own process")
+    return Verdict(Mode.SHARED, f"it speaks MCP {facts.version}, a stateless protocol")
 
 
 def place(mode: Mode, *, writes: bool, has_own: bool, common_is_untouched: bool) -> Place:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from moorage.domain.errors import ServerError
-from moorage.domain.events import ServerChanged, ServerPhase
+from moorage.domain.events import Notice, ServerChanged, ServerPhase
 from moorage.pool import machine, routing
 from moorage.pool.calls import Call
 from moorage.pool.connection import Connection
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 _NOBODY = ""
 _EXPIRED_DRAIN_SECONDS = 5
 _SHORTEST_RUN = 1
+UNUSED_SECONDS = 5
+"""How long a process that has only been listed waits for a first call."""
 _TIMER_SLACK = 0.1
 """A timer that is due this soon may be the one that has just fired."""
 
@@ -49,6 +51,7 @@ class Slot:
         self._next_purpose = ""
         self._stop_reason = "was stopped"
         self._wishes_changed = self._is_subscribed = False
+        self._has_served = False
         self._users: set[str] = set()
         self._writers: set[str] = set()
         self._leaving: set[str] = set()
@@ -81,11 +84,14 @@ class Slot:
             return False
         if self.connection.opened:
             return True
-        if self.connection.catalog.greeting.is_stateless:
-            return self.is_private and self.is_written
         if self.is_private:  # where a server with wrong annotations is put, so any call may have left state
             return bool(self._users)
-        return self.is_written and bool(self._users) and not self.group.is_known_to_keep_nothing()
+        return self.is_written and not self.group.may_stop_after_writes()
+
+    @property
+    def users(self) -> list[Lease]:
+        """The holders that have made a call in the current run."""
+        return [lease for lease in self.holders.values() if lease.id in self._users]
 
     @property
     def is_leaving(self) -> bool:
@@ -103,7 +109,17 @@ class Slot:
         suspects = self.connection.calls.suspects(self._loop.time()) if self.connection else set()
         return (self._users | self._writers | suspects) <= {lease.id}
 
+    def is_written_by_another(self, lease: Lease) -> bool:
+        return not self._writers <= {lease.id}
+
+    def note_state_lost(self) -> None:
+        """Called as the process is given up. `share = "always"` lets a server stop, but its users are still told."""
+        if self.holds_state or (self.is_written and not self.group.is_known_to_keep_nothing()):
+            for lease in self.users:
+                lease.state_lost = True
+
     def note_use(self, lease: Lease, *, writes: bool) -> None:
+        self._has_served = True
         self._users.add(lease.id)
         if writes and len(self._writers) < 2:  # more would tell nothing, and a shared process outlives any number
             self._writers.add(lease.id)
@@ -179,7 +195,7 @@ class Slot:
     def drain(self, why: str, seconds: float | None) -> None:
         """New calls wait for the next run. Those in hand fail with `why` if they take longer than `seconds`."""
         if self.state.phase in (Phase.STARTING, Phase.READY, Phase.DRAINING):
-            self._note_state_lost()
+            self.note_state_lost()
             self._stop_reason = why
             self.state = machine.drain(self.state, None if seconds is None else self._loop.time() + seconds)
             self.review()
@@ -207,15 +223,17 @@ class Slot:
             wanted=self._wanted_unasked or is_awaited or self._is_subscribed,
             busy=bool(connection and connection.calls),
             holds_state=self.holds_state or self.group.site.launch.definition.is_editors,
-            idle_timeout=self.group.site.launch.definition.idle_timeout_sec,
+            idle_timeout=self._idle_timeout(),
         )
         self.state, action, deadline = machine.plan(self.state, demand, now)
         if action is Action.START:
             self.started_for = self._next_purpose if self._wanted_unasked or is_awaited else "a subscription"
             self._wanted_unasked, self._stop_reason = False, "was stopped"
-            self.connection = Connection(self.group.site, self)
+            offers_roots = self.group.may_offer_roots and any(lease.has_roots for lease in self.holders.values())
+            self.connection = Connection(self.group.site, self, offers_roots=offers_roots)
             self.group.site.means.tasks.start(self._run(self.connection, self.state.run))
         elif action is Action.STOP and connection:
+            self.note_state_lost()
             connection.end(self._stop_reason)
         if self.live or not demand.held:
             self._wake(None)
@@ -292,7 +310,7 @@ class Slot:
         site.log.write("moorage", [f"{f'process {connection.pid}' if connection.pid else 'the connection'} has ended"])
         if site.access and self._is_subscribed and not self._waiters:  # or sessions that expire at once would spin
             await asyncio.sleep(began + _SHORTEST_RUN - time.monotonic())
-        self.connection = None
+        self.connection, self._has_served = None, False
         self._users.clear()
         self._writers.clear()
         self.report(run, Report.GONE)
@@ -308,14 +326,18 @@ class Slot:
         finally:
             self._outlives_holders = False
         site.means.metrics.starts.since(began, site.name, "ok")
-        group.learn(connection.catalog)
+        if not (connection.offers_roots and group.asks_for_roots):  # what it listed is not for holders without roots
+            group.learn(connection.catalog)
         self.report(run, Report.STARTED)
         self._announce("ready")
+        if site.starter and site.starter.note:
+            for lease in list(self.holders.values()):
+                lease.holder.tell(Notice(site.starter.note))
         self._wishes_changed = True
         self.review()
 
     def _fail(self, run: int, error: str) -> None:
-        self._note_state_lost()
+        self.note_state_lost()
         self.has_failed_to_start = self.state.phase is Phase.STARTING
         if self.has_failed_to_start:
             self._wake(ServerError(error))
@@ -325,10 +347,10 @@ class Slot:
         self._announce("failed", error)
         self.review()
 
-    def _note_state_lost(self) -> None:
-        if self.holds_state:
-            for lease_id in self._users & self.holders.keys():
-                self.holders[lease_id].state_lost = True
+    def _idle_timeout(self) -> float:
+        definition = self.group.site.launch.definition
+        is_wanted = self._has_served or (definition.required and definition.startup_readiness == "connection")
+        return definition.idle_timeout_sec if is_wanted else min(definition.idle_timeout_sec, UNUSED_SECONDS)
 
     def _announce(self, phase: ServerPhase, error: str | None = None) -> None:
         change = ServerChanged(self.group.site.name, phase, error)

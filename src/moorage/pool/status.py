@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from moorage.pool.group import Group
+from moorage.pool.key import Launch
 from moorage.pool.sharing import Mode, Verdict
 from moorage.pool.slot import Slot
 from moorage.wire.codec import valid_text
@@ -29,12 +30,19 @@ class ServerStatus(Struct, kw_only=True):
     agents: list[str] = []
     relay_pids: list[int] = []
     differs_in: list[str] = []
+    runs: str | None = None
+    """What runs in place of `command`, where that is an npx or uvx line."""
+    scope: str | None = None
+    copies_spared: int = 0
 
 
 def row(group: Group, slot: Slot) -> ServerStatus:
     site, holders = group.site, [lease.holder for lease in slot.holders.values()]
     environment = site.launch.definition.environment
-    verdict = group.verdict(sharing_on=not holders or any(holder.sharing_on for holder in holders))
+    verdict = group.verdict(
+        sharing_on=not holders or any(holder.sharing_on for holder in holders),
+        is_for_agent=bool(holders) and all(lease.is_agents for lease in slot.holders.values()),
+    )
     if slot.is_private and holders and verdict.mode is Mode.COPY_ON_WRITE:
         who = "agent" if any(lease.is_agents for lease in slot.holders.values()) else "thread"
         verdict = Verdict(Mode.PRIVATE, f"copy on write: its {who} called a tool that is not read-only")
@@ -47,7 +55,7 @@ def row(group: Group, slot: Slot) -> ServerStatus:
         reason=verdict.reason,
         last_error=slot.last_error or (None if slot.is_private else group.last_error),
         command=site.command_line,
-        cwd=None if site.access else valid_text(site.launch.cwd),
+        cwd=None if site.access else valid_text(site.directory),
         url=site.url,
         environment=environment.name if environment else None,
         log=valid_text(site.log.path),
@@ -55,7 +63,28 @@ def row(group: Group, slot: Slot) -> ServerStatus:
         withheld=_withheld(group, slot),
         agents=[lease.holder.label for lease in slot.holders.values() if lease.is_agents],
         relay_pids=[lease.relay_pid for lease in slot.holders.values() if lease.relay_pid],
+        runs=site.direct_line,
+        scope=None if site.access else "machine" if _is_machine_wide(site.launch) else "workspace",
+        copies_spared=_copies_spared(slot),
     )
+
+
+def _is_machine_wide(launch: Launch) -> bool:
+    return launch.is_machine_wide or launch.definition.scope == "machine"
+
+
+def _copies_spared(slot: Slot) -> int:
+    """How many more processes its holders would have started without the pool.
+
+    An agent starts each of its servers. A thread of Codex's starts one when it calls it, and shares one that speaks
+    2026-07-28 with the other threads of its workspace.
+    """
+    if not (live := slot.live) or not live.pid:
+        return 0
+    agents = sum(lease.is_agents for lease in slot.holders.values())
+    is_stateless = live.catalog.greeting.is_stateless
+    threads = {each.launch.workspace if is_stateless else each.id for each in slot.users if not each.is_agents}
+    return max(agents + len(threads) - 1, 0)
 
 
 def _withheld(group: Group, slot: Slot) -> dict[str, str]:

@@ -63,8 +63,8 @@ class McpTool:
     async def _run(self, item: McpCall, arguments: Arguments) -> McpCall:
         await self._obtain_consent(item, arguments)
         item = await finished(item, self._place, lambda: self._call(item, arguments))
-        if self.lease.state_lost:
-            self.lease.state_lost = False
+        is_news, self.lease.state_lost = self.lease.state_lost, False
+        if is_news and self.lease.restarts.note not in item.output:
             item = replace(item, output=STATE_LOST.format(item.server) + item.output)
         return item
 

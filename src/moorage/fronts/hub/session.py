@@ -27,7 +27,7 @@ R = TypeVar("R")
 
 ROOTS_SECONDS = 3
 """How long a request waits for a client's roots. A later answer counts from then on."""
-_RESUBSCRIBE, _RESTORE_LEVEL = "moorage/subscribe", "moorage/logLevel"
+_RESUBSCRIBE, _RESTORE_LEVEL, _RECALL_USE = "moorage/subscribe", "moorage/logLevel", "moorage/used"
 _LOG = "notifications/message"
 
 
@@ -45,6 +45,7 @@ class Session:
             "notifications/roots/list_changed": lambda _: self._ask_for_roots(),
             _RESUBSCRIBE: self._resubscribe,
             _RESTORE_LEVEL: lambda params: self._holding.set_log_level(_level(params.get("level"))),
+            _RECALL_USE: lambda params: self._holding.recall_use(str(params.get("server")), bool(params.get("state"))),
         }
         self.peer = McpServer(
             channel,
@@ -111,8 +112,13 @@ class Session:
         else:
             self._news.other(news.method, news.params)
 
+    def remember_use(self, server: str, holds_state: bool) -> None:
+        frame = encode({"method": _RECALL_USE, "params": {"server": server, "state": holds_state}})
+        self._channel.keep(f"used-{server}", frame)
+
     async def _identify(self, request: Request) -> Identity:
         self._is_greeting = True
+        self._holding.has_roots |= mcp.can_serve(request.capabilities, mcp.LIST_ROOTS, {})
         try:
             return await self._hub.identity()
         except ServerError:
@@ -198,6 +204,7 @@ class Session:
     async def _prepare(self, request: Request | None) -> None:
         """Learns what the client can lend to an older server, which decides the process that it gets."""
         capabilities = request.capabilities if request else self.peer.capabilities or {}
+        self._holding.has_roots |= mcp.can_serve(capabilities, mcp.LIST_ROOTS, {})
         if isinstance(sampling := capabilities.get("sampling"), dict):
             self._holding.lend_sampling(sampling)
         if self._roots is None:

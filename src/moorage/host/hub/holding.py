@@ -34,6 +34,9 @@ class Agent(Protocol):
 
     def hear(self, news: ServerNews) -> None: ...
 
+    def remember_use(self, server: str, holds_state: bool) -> None:
+        """Has `Holding.recall_use` called with the same in the next daemon, if this one goes."""
+
 
 class Holding:
     def __init__(
@@ -44,11 +47,15 @@ class Holding:
         self.sharing_on = True
         self.lent: JsonObject = {}
         """The agent's roots and sampling capability, as far as they are known. Roots not yet asked for are None."""
+        self.has_roots = False
         self.log_level: str | None = None
         self.leases: dict[str, Lease] = {}
         self._servers: dict[str, ServerDefinition] | None = None
         self._chosen: dict[str, ServerDefinition] = {}
         """The entry from which each lease was last taken."""
+        self._used: dict[str, bool] = {}
+        """The servers that the agent has called, and whether each then held its state."""
+        self._stamp: tuple[object, ...] = ()
         self._retired: list[Lease] = []
         self._waited_for: set[str] = set()
         self._tasks = Tasks()
@@ -70,6 +77,8 @@ class Holding:
 
     def reload(self) -> dict[str, ServerDefinition]:
         """Once it has servers, a file that is being edited does not take them away."""
+        if (stamp := self._services.pool.stamp_of(self._client.cwd)) != self._stamp:
+            self._stamp, self._chosen = stamp, {}
         if self._servers is not None and self.target.command:
             return self._servers
         try:
@@ -91,22 +100,25 @@ class Holding:
 
     async def lease(self, name: str) -> Lease:
         """With its catalog. Only an older server's process depends on what the agent lends, so its era comes first."""
+        has_offered = False
         while True:
             lease = self.leases.get(name)
             catalog = lease.catalog if lease else None
             # Never back to a plain lease: two catalogs that disagree about the era would make this go round.
             is_older = catalog and not catalog.greeting.is_stateless
             lent = self._lent_to(lease) if lease and (lease.definition.lent or is_older) else {}
-            if not lease or lease.definition.lent != lent or self._chosen[name] is not self.servers.get(name):
-                lease = self._take(name, lent)
-            elif catalog:
+            if not lease or lease.definition.lent != lent or self._chosen.get(name) is not self.servers.get(name):
+                lease, catalog = self._take(name, lent), None
+            lease.has_roots = self.has_roots
+            if catalog and (has_offered or not _awaits_offer(lease)):
                 return lease
             try:
-                await lease.wait_for_catalog()
+                has_offered = bool(catalog)
+                await (lease.wait_until_running("offering it roots") if catalog else lease.wait_for_catalog())
             except ServerError:
-                if self.leases.get(name) is lease and lease.definition.lent == self._lent_to(lease):
+                if self.leases.get(name) is lease and lease.definition.lent == self.lent:
                     raise
-                self._take(name, self._lent_to(lease))  # it may need roots to start
+                self._take(name, self.lent)  # it may need roots to start
 
     async def at_hand(self, on_late: Callable[[str], None]) -> dict[str, Lease]:
         """The leases that have a catalog soon. `on_late` is given the name of each that gets one afterwards."""
@@ -125,8 +137,12 @@ class Holding:
         return {name: lease for name in self.servers if (lease := self.leases.get(name)) and lease.catalog}
 
     def lend_roots(self, result: JsonObject) -> None:
-        roots = result.get("roots")
-        self._lend("roots", roots if isinstance(roots, list) else [])
+        roots = found if isinstance(found := result.get("roots"), list) else []
+        if self.lent.get("roots") not in (None, roots):
+            for lease in self.leases.values():
+                if lease.slot.is_private and lease.slot.connection and lease.group.asks_for_roots:
+                    lease.slot.connection.lacks_roots = True
+        self._lend("roots", roots)
 
     def defer_roots(self) -> None:
         """For an agent that can only be asked within a call, at the cost of a round."""
@@ -141,9 +157,18 @@ class Holding:
         """The lease for a call, which is another if the server turns out to use the roots that were deferred."""
         if not _needs_roots(lease) or not can_serve(caller.capabilities or {}, LIST_ROOTS, {}):
             return lease
-        if self.lent["roots"] is None:
+        if self.lent.get("roots") is None:
             self.lend_roots(await caller.serve(LIST_ROOTS, {}))
         return await self.lease(lease.definition.name)
+
+    def note_use(self, lease: Lease) -> None:
+        name, holds_state = lease.definition.name, lease.slot.holds_state
+        if self._used.get(name) != holds_state:
+            self._used[name] = holds_state
+            self._agent.remember_use(name, holds_state)
+
+    def recall_use(self, server: str, holds_state: bool) -> None:
+        self._used[server] = holds_state
 
     def set_log_level(self, level: str) -> None:
         self.log_level = level
@@ -165,9 +190,10 @@ class Holding:
         self.lent = dict(sorted((self.lent | {name: value}).items()))  # it is part of the sharing key
 
     def _lent_to(self, lease: Lease) -> JsonObject:
-        """Roots that one server wanted do not cost the agent its state in the others."""
-        stays = lease.group.site.launch.defers_roots and not _needs_roots(lease)
-        return self.lent | {"roots": None} if stays else self.lent
+        """Roots go only to a server that has asked for them, and do not cost the agent its state in the others."""
+        if "roots" in lease.definition.lent or _needs_roots(lease):
+            return self.lent
+        return {name: value for name, value in self.lent.items() if name != "roots"}
 
     async def _try(self, name: str) -> bool:
         with suppress(MoorageError):
@@ -184,15 +210,16 @@ class Holding:
             raise InvalidInputError(f"MCP server '{name}' is no longer configured.")
         held, entry = self.leases.get(name), self.servers[name]
         lease = self._services.pool.lease(replace(entry, lent=lent), self._client, self._client.cwd, self, held)
-        lease.is_agents = True
+        lease.is_agents, lease.has_roots = True, self.has_roots
         self.leases[name], self._chosen[name] = lease, entry
         lease.relay_pid = self._pid
         if held and held is not lease:
-            lease.take_over_wishes(held)
-            lease.state_lost = held.state_lost or (held.has_written and held.slot.holds_state)
+            lease.follow(held)
             self._retire(held)
         elif not held:
             lease.log_level = self.log_level
+            if name in self._used:
+                lease.restarts.earlier_use, lease.state_lost = lambda: 0, self._used[name]
             lease.slot.wishes_changed()
         return lease
 
@@ -209,8 +236,15 @@ class Holding:
             )
 
 
+def _awaits_offer(lease: Lease) -> bool:
+    """Whether an older server has yet to show if it asks for roots. One that asks at its start must not be called."""
+    catalog = lease.catalog
+    is_untried = catalog and not (catalog.greeting.is_stateless or catalog.was_offered_roots)
+    return bool(lease.has_roots and is_untried and lease.group.may_offer_roots)
+
+
 def _needs_roots(lease: Lease) -> bool:
     """A process that holds the agent's state is kept, and asks within calls, unless it has gone without an answer."""
     slot = lease.slot
     can_stay = slot.is_private and slot.holds_state and slot.connection and not slot.connection.lacks_roots
-    return lease.group.asks_for_roots and not can_stay
+    return (lease.group.asks_for_roots or lease.launch.defers_roots) and not can_stay

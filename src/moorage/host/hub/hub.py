@@ -35,7 +35,6 @@ OWN_IDENTITY = Identity(
     instructions=None,
 )
 _POOLS_OWN = ("codex/connection/", "tasks/", "moorage/", "subscriptions/")
-_STATE_LOST = "MCP server '{}' has been restarted, so what earlier calls left in its memory is gone."
 
 
 class Hub:
@@ -151,8 +150,8 @@ class Hub:
         plain = {key: value for key, value in params.items() if key != "task"}
         result = await self._send(lease, "tools/call", plain | {"name": own}, caller)
         if lease.state_lost and isinstance(content := decode_any(result.get("content", b"null")), list):
-            lease.state_lost = False
-            result["content"] = [*content, {"type": "text", "text": _STATE_LOST.format(lease.definition.name)}]
+            lease.state_lost, note = False, {"type": "text", "text": lease.restarts.note}
+            result["content"] = content if note in content else [*content, note]
         return result
 
     async def _read(self, lease: Lease, uri: str, params: JsonObject, caller: Caller) -> JsonObject:
@@ -178,6 +177,7 @@ class Hub:
         rest = {key: value for key, value in params.items() if key != "_meta"}
         meta = {key: value for key, value in member(params, "_meta").items() if key != mcp.META_LOG_LEVEL}
         raw = await lease.send(method, rest, meta, caller)
+        self.holding.note_use(lease)
         is_stateless = bool(lease.catalog and lease.catalog.greeting.is_stateless)
         return shapes.result(raw, from_stateless=is_stateless, to_stateless=caller.is_stateless)
 
