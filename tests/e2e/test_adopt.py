@@ -1,12 +1,16 @@
 """`moorage adopt` and `moorage mcp import`, on files in a scratch home."""
 
+import hashlib
 import json
 import os
 import select
+import socket
 import subprocess
 import tomllib
 
+import pytest
 from harness import PATIENCE, App
+from oauth_wire import Service, begin_login, consent, query, visit
 
 from moorage.testing import fake_server
 
@@ -120,3 +124,68 @@ def test_importing(world):
     assert tomllib.loads(config.read_text())["mcp_servers"] == servers
     assert "is there already" in world.run("mcp", "import", "--force").stdout
     assert tomllib.loads(config.read_text())["mcp_servers"] == servers | {"taken": {"command": "zeds"}}
+
+
+def imported(world):
+    return tomllib.loads((world.home / "config.toml").read_text())["mcp_servers"]
+
+
+def test_an_imported_server_keeps_what_any_agent_forbids(world):
+    world.configure()
+    server = {key: value for key, value in fake_server().items() if key in ("command", "args", "env")}
+    saved(world.root / ".cursor/mcp.json", {"mcpServers": {"one": server}})
+    assert "cannot see what you switched off" in world.run("mcp", "import").stdout
+    assert world.run("mcp", "call", "one", "read").returncode == 0
+
+    saved(world.root / ".claude.json", {"mcpServers": {"one": server}})
+    rules = saved(world.root / ".claude/settings.json", "{ oops")
+    failed = world.run("mcp", "import", "--force")
+    assert failed.returncode == 1 and f"{rules} is not valid JSON" in failed.stderr
+    saved(rules, {"permissions": {"deny": ["mcp__one__read"]}})
+    servers = {"one": server | {"excludeTools": ["write"]}, "off": {"command": "x"}}
+    saved(world.root / ".qwen/settings.json", {"mcpServers": servers, "mcp": {"excluded": ["off"]}})
+    said = world.run("mcp", "import").stdout
+    assert "fewer limits" in said and "enabled = false, because of `mcp.excluded`" in said
+    assert str(rules) in world.run("mcp", "import", "--force").stdout
+    wanted = {"one": server | {"disabled_tools": ["read", "write"]}, "off": {"command": "x", "enabled": False}}
+    assert imported(world) == wanted
+    assert "disabled_tools" in world.run("mcp", "call", "one", "read").stderr
+    assert world.run("mcp", "import", "--force").stdout.count("is there already") == 4 and imported(world) == wanted
+
+
+def test_an_entry_laid_over_codexs_keeps_codexs_limits(world):
+    saved(world.root / ".codex/config.toml", '[mcp_servers.db]\ncommand = "a"\ndisabled_tools = ["drop"]\n')
+    saved(world.root / ".gemini/settings.json", {"mcpServers": {"db": {"command": "b", "excludeTools": ["write"]}}})
+    assert world.run("mcp", "import", "gemini", "--force").returncode == 0
+    assert imported(world) == {"db": {"command": "b", "disabled_tools": ["write", "drop"]}}
+
+
+def test_adopting_spares_a_server_that_a_rule_knows_by_its_command(world):
+    path = saved(world.root / ".claude.json", {"mcpServers": {"a": {"command": "true"}}})
+    rules = saved(world.root / ".claude/settings.json", {"allowedMcpServers": [{"serverCommand": ["true"]}]})
+    qwens, before = saved(world.workspace / ".qwen/settings.json"), path.read_text()
+    done = world.run("adopt", "--yes")
+    assert done.returncode == 0 and f"'a' is left as it is. A rule in {rules}" in done.stderr
+    assert path.read_text() == before and '"hub"' in qwens.read_text() and "approve" in done.stderr
+
+
+@pytest.mark.parametrize("is_imported", [True, False], ids=["imported", "in a list that was trusted earlier"])
+def test_claude_codes_client_logs_in_at_the_address_that_it_was_registered_with(world, is_imported):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    service = Service()
+    servers = {"one": {"type": "http", "url": service.url, "oauth": {"clientId": "mine", "callbackPort": port}}}
+    world.configure('mcp_oauth_credentials_store = "file"')
+    path = saved(world.root / ".claude.json" if is_imported else world.workspace / ".mcp.json", {"mcpServers": servers})
+    try:
+        if is_imported:
+            world.run("mcp", "import")
+        else:
+            digest = hashlib.sha256(json.dumps([str(path), servers]).encode()).hexdigest()
+            saved(world.home / "trust.json", [{"directory": str(path.parent), "file": path.name, "digest": digest}])
+        process, url = begin_login(world)
+        assert query(url)["redirect_uri"] == f"http://localhost:{port}/callback"
+        visit(consent(url))
+        assert "Logged in to 'one'" in process.communicate(timeout=PATIENCE)[0]
+    finally:
+        service.close()

@@ -156,6 +156,7 @@ def test_undoing_keeps_edits_even_after_the_agent_has_saved_the_file_its_own_way
         ({"command": "docker", "args": ["run", "-e", "A", "-e", "B=1"]}, ["--env", "A"]),
         ({"command": "podman", "args": ["run", "--env=A", "-eB", "--env", "C", "--env-file", "D"]}, ["--env", "A,B,C"]),
         ({"command": "bash", "args": ["-c", "x $A ${B} $PWD"]}, ["--env", "A,B"]),
+        ({"command": "sh", "args": ["-c", "x $my_token ${env:A} ${workspaceFolder} $1"]}, ["--env", "my_token"]),
         ({"args": ["${FILLED_BY_THE_AGENT}"]}, ["--env="]),
         ({"envFile": ".env"}, []),
     ],
@@ -220,11 +221,14 @@ def test_every_agents_files_are_found(tmp_path, monkeypatch):
         ".cursor/mcp.json": "cursor",
         ".config/Code/User/profiles/1/mcp.json": "vscode",
         ".gemini/settings.json": "gemini",
+        ".qwen/settings.json": "qwen",
+        "work/.qwen/settings.json": "qwen",
         ".config/zed/settings.json": "zed",
+        ".config/opencode/config.json": "opencode",
         ".config/opencode/opencode.jsonc": "opencode",
     }
     for name in files:
-        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     env = {"HOME": str(tmp_path), "CLAUDE_CONFIG_DIR": str(tmp_path / "claude")}
     found = chosen_places([], [], env, tmp_path / "work")
@@ -250,6 +254,61 @@ def test_importing_translates_variables():
     assert convert(gemini, "gemini", Path("/p")) == wanted
     remote = {"type": "http", "url": "https://a", "headers": {"Authorization": "Bearer ${T}", "X": "${env:X}"}}
     assert convert(remote) == {"url": "https://a", "bearer_token_env_var": "T", "env_http_headers": {"X": "X"}}
+
+
+@pytest.mark.parametrize("agent", ["gemini", "qwen"])
+def test_importing_reads_variables_and_tools_as_gemini_does(agent):
+    env = {"my_token": "$my_token", "WHERE": "$my_place/a"}
+    written = {"command": "x", "args": ["?$top=5", "$1"], "env": env, "includeTools": ["read(a)", "list"]}
+    assert convert(written, agent, my_place="/p") == {
+        "command": "x",
+        "args": ["?$top=5", "$1"],
+        "env": {"WHERE": "/p/a"},
+        "env_vars": ["my_token"],
+        "enabled_tools": ["read", "list"],
+    }
+    entry = convert({"command": "echo", "args": ["--key=$my_token"]}, agent)
+    printed = subprocess.run([entry["command"], *entry["args"]], env={"my_token": "t"}, capture_output=True).stdout
+    assert printed == b"--key=t\n" and entry["env_vars"] == ["my_token"]
+    remote = {"httpUrl": "https://a", "url": "https://old", "headers": {"Authorization": "Bearer $gh"}}
+    assert convert(remote, agent) == {"url": "https://a", "bearer_token_env_var": "gh"}
+
+
+@pytest.mark.parametrize("key", ["includeTools", "tools", "enabled_tools"])
+def test_importing_keeps_an_empty_list_of_tools(key):
+    assert convert({"command": "x", key: []}, "gemini") == {"command": "x", "enabled_tools": []}
+
+
+@pytest.mark.parametrize(
+    ("agent", "login", "address"),
+    [
+        ("claude-code", {"clientId": "c", "callbackPort": 3118}, "http://localhost:3118/callback"),
+        (None, {"clientId": "c", "callbackPort": 3118}, "http://localhost:3118/callback"),
+        ("opencode", {"clientId": "c"}, "http://127.0.0.1:19876/mcp/oauth/callback"),
+        ("opencode", {"client_id": "c", "callback_port": 9}, "http://127.0.0.1:9/mcp/oauth/callback"),
+        (
+            "opencode",
+            {"clientId": "c", "callbackPort": 9, "redirectUri": "http://localhost:8/x"},
+            "http://localhost:8/x",
+        ),
+        ("gemini", {"clientId": "c", "enabled": True}, "http://localhost/oauth/callback"),
+        ("gemini", {"clientId": "c", "redirectUri": "http://localhost:7/back"}, "http://localhost:7/back"),
+        ("qwen", {"clientId": "c"}, "http://localhost:7777/oauth/callback"),
+        ("cursor", {"CLIENT_ID": "c"}, "http://localhost:8787/callback"),
+        ("vscode", {"clientId": "c"}, "http://127.0.0.1:33418/"),
+        ("claude-code", {"callbackPort": 3118}, None),
+    ],
+)
+def test_an_imported_client_keeps_the_address_that_it_was_registered_with(agent, login, address):
+    assert convert({"url": "https://a", "oauth": login}, agent)["oauth"].get("callback_url") == address
+
+
+def test_importing_keeps_a_logins_scopes_and_secret_and_names_what_it_drops():
+    login = {"scope": "read write", "clientSecret": "{env:SECRET}", "tokenUrl": "https://a/t"}
+    source = AgentEntry(("mcp", "a"), {"type": "remote", "url": "https://a", "oauth": login})
+    entry, notes = converted(source, Place(JSON, "opencode"), {})
+    assert entry == {"url": "https://a", "oauth": {"client_secret_env_var": "SECRET"}, "scopes": ["read", "write"]}
+    assert notes == ["moorage has no use for its oauth.tokenUrl."]
 
 
 def test_importing_leaves_a_secret_for_a_shell_to_fill_in():

@@ -317,7 +317,9 @@ def test_entries_written_for_other_clients_work(place):
     bridge, copilot, cursor, few = place.trusted({"mcpServers": entries}, A="1").values()
     assert (bridge.args, bridge.env) == (("Key:${HEADER}", "a/b"), {"HEADER": "Bearer 1"})
     assert (copilot.command, copilot.enabled_tools, few.enabled_tools) == ("a", None, {"read"})
-    assert cursor.oauth == OAuthOptions(client_id="me", client_secret="1", scopes=("r",))
+    assert cursor.oauth == OAuthOptions(
+        client_id="me", client_secret="1", scopes=("r",), callback_url="http://localhost/callback", callback_port=8787
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from moorage.config.agents.backups import Backups
 from moorage.config.agents.entries import AgentEntry, is_toml, read_agent_file
 from moorage.config.agents.places import Place, chosen_places, distinct, is_shared
 from moorage.config.agents.revision import Revision, revised
-from moorage.config.agents.wrapping import Hub, Outcome, unwrapped, wrapped
+from moorage.config.agents.rules.rulebook import Rulebook
+from moorage.config.agents.wrapping import Hub, Outcome, unwrapped, within_rules, wrapped
 from moorage.config.rewrite import rewrite
 from moorage.domain.errors import ConfigError
 from moorage.domain.variables import standard_variables
@@ -82,7 +83,17 @@ def _adopting(place: Place, home: Path) -> _Plan:
     hub = hub._replace(standard=tuple(standard_variables(os.environ)))
     if shared := is_shared(place):
         hub = Hub(("moorage",))  # this machine's paths would mean nothing on another
-    plan = _planned(place, lambda entry: wrapped(entry, hub, inherits=not is_toml(place.path)))
+    rules = Rulebook(place, os.environ, Path.cwd())
+
+    def decide(entry: AgentEntry) -> Outcome:
+        try:
+            return within_rules(entry, wrapped(entry, hub, inherits=not is_toml(place.path)), rules)
+        except ConfigError as error:
+            raise ConfigError(f"{error} That file may have rules for the servers in {place.path}.") from None
+
+    plan = _planned(place, decide)
+    if place.agent == "qwen" and place.project and plan.shown.changes:
+        plan.shown.notes.append("Qwen Code will ask you again to approve the servers that change.")
     plan = plan._replace(standard=hub.standard if is_toml(place.path) else None)
     if not shared or not plan.shown.changes:
         return plan

@@ -20,7 +20,7 @@ def _add_sources(parser: ArgumentParser) -> None:
         "agents",
         nargs="*",
         metavar="AGENT",
-        help="claude-code, claude-desktop, codex, cursor, vscode, gemini, zed or opencode; the default is all",
+        help="claude-code, claude-desktop, codex, cursor, vscode, gemini, qwen, zed or opencode; the default is all",
     )
     parser.add_argument(
         "--file", action="append", default=[], metavar="PATH", help="an agent's configuration file; may be repeated"

@@ -13,7 +13,8 @@ _DETAILS = {
     "threads delete": "It asks first. To put a thread away and keep it, archive it.",
     "mcp": "All threads share one pool of servers, and each starts when it is first needed.",
     "mcp add": "A server is a command that speaks MCP on stdio, or a URL. The file keeps its comments and layout.",
-    "mcp import": "The other agents' files are only read. `moorage adopt` makes those agents use the pool.",
+    "mcp import": "The other agents' files are only read. What an agent forbids stays forbidden in the copy. "
+    "`moorage adopt` makes those agents use the pool.",
     "mcp list": "It starts nothing. `moorage ps` shows which are running.",
     "mcp tools": "Its resources and prompts are shown too. The server is started if need be.",
     "mcp call": "Each KEY=VALUE gets the type that the tool's schema gives it. No approval is asked for. The exit code "

@@ -1,10 +1,7 @@
 """A list of servers that somebody other than the user wrote: a repository's or a plugin's."""
 
 import os
-import re
-import shlex
 from collections.abc import Container, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +13,7 @@ from moorage.config.guarded import MayRead, read_guarded
 from moorage.config.jsonc import JsoncError, parse_jsonc
 from moorage.config.keys import JSON_NAMES
 from moorage.config.layers import Layer, merge
+from moorage.config.respelling import HTTP_TYPES, respelled
 from moorage.config.servers import ServerReader, unusable, valid_name
 from moorage.config.table import Table
 from moorage.config.text import decode_text
@@ -29,13 +27,6 @@ MOST_SERVERS = 100
 _LONGEST_NAME = 100
 
 _SECTIONS = ("mcpServers", "servers", "mcp_servers")
-_SPELLINGS = {written: key for key, written in JSON_NAMES.items()} | {
-    "serverUrl": "url",
-    "httpUrl": "url",
-    "CLIENT_ID": "client_id",
-    "CLIENT_SECRET": "client_secret",
-}
-_HTTP_TYPES = ("http", "sse", "streamable-http", "streamablehttp", "streamable_http", "remote")
 _PATHS = ("command", "args", "env", "cwd")
 _EXPANDED = (*_PATHS, "url", "http_headers", "oauth")
 
@@ -96,7 +87,7 @@ class ServerList(Struct, frozen=True):
 
     def _expanded(self, name: str, entry: dict[str, Any], values: Mapping[str, str]) -> dict[str, Any]:
         where = f"{self.path}: {name}"
-        if entry.get("type", "stdio") not in ("stdio", "local", *_HTTP_TYPES):
+        if entry.get("type", "stdio") not in ("stdio", "local", *HTTP_TYPES):
             raise ConfigError(f"{where}.type must be one of: stdio, http, sse.")
         if "envFile" in entry:
             raise ConfigError(f'{where}.envFile is not read. Export its variables, and write "env": {{"A": "${{A}}"}}.')
@@ -128,12 +119,15 @@ def read_small(path: Path, may_read: MayRead, whereabouts: str) -> bytes | None:
     return data
 
 
-def parse_object(path: Path, data: bytes) -> dict[str, Any]:
+def parse_json(path: Path, data: bytes) -> Any:
     try:
-        document = parse_jsonc(decode_text(data))
+        return parse_jsonc(decode_text(data))
     except JsoncError as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(document, dict | None):
+
+
+def parse_object(path: Path, data: bytes) -> dict[str, Any]:
+    if not isinstance(document := parse_json(path, data), dict | None):
         raise ConfigError(f"{path} must hold one JSON object. Put {{ }} around it.")
     return document or {}
 
@@ -162,47 +156,6 @@ def _is_entry(value: object) -> bool:
     return isinstance(value, dict) and any(
         isinstance(value.get(key), str | list) for key in ("command", "url", "serverUrl", "httpUrl")
     )
-
-
-def respelled(written: dict[str, Any]) -> dict[str, Any]:
-    entry = _renamed(written)
-    for key in ("env", "http_headers"):
-        if isinstance(entry.get(key), dict):
-            entry[key] = {name: value for name, value in entry[key].items() if value is not None}
-    if isinstance(entry.get("tools"), list) and "*" not in (tools := entry.pop("tools")):  # Copilot's
-        entry.setdefault("enabled_tools", tools)
-    if isinstance(entry.get("oauth"), bool):
-        del entry["oauth"]
-    if "oauth" not in entry and isinstance(entry.get("auth"), dict):  # Cursor's
-        entry["oauth"] = entry.pop("auth")
-    if isinstance(entry.get("oauth"), dict):
-        entry["oauth"] = _renamed(entry["oauth"])
-        if secret := re.fullmatch(r"\$\{(?:env:)?(\w+)\}", str(entry["oauth"].get("client_secret"))):
-            entry["oauth"]["client_secret_env_var"] = secret[1]
-            del entry["oauth"]["client_secret"]
-        if scopes := entry["oauth"].pop("scopes", None):
-            entry["scopes"] = [scopes] if isinstance(scopes, str) else scopes
-    if str(entry.pop("disabled", False)).lower() == "true":
-        entry["enabled"] = False
-    if "type" in entry:
-        entry["type"] = str(entry["type"]).strip().lower()
-        if "url" in entry and "command" in entry:
-            del entry["command" if entry["type"] in _HTTP_TYPES else "url"]
-    if not entry.get("args") and (words := _words(entry.get("command"))):
-        entry["command"], entry["args"] = words[0], words[1:]
-    return entry
-
-
-def _renamed(table: dict[str, Any]) -> dict[str, Any]:
-    return {_SPELLINGS.get(key, key): value for key, value in table.items() if value not in (None, "")}
-
-
-def _words(command: object) -> list[Any]:
-    """Some clients take a whole command line as `command`. A path may have spaces of its own, so it is left whole."""
-    if isinstance(command, str) and re.fullmatch(r"[\w.+-]{1,99} .{1,4000}", command):
-        with suppress(ValueError):
-            return shlex.split(command)
-    return command if isinstance(command, list) else []
 
 
 def _expand_all(value: Any, values: Mapping[str, str], left: Container[str], may_be_path: bool) -> Any:

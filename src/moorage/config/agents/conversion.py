@@ -13,14 +13,15 @@ from moorage.config.agents.entries import AgentEntry, is_toml
 from moorage.config.agents.places import Place
 from moorage.config.agents.wrapping import HOME_VARIABLE
 from moorage.config.edit import Entry
-from moorage.config.server_list import respelled
+from moorage.config.respelling import respelled
 from moorage.config.variables import UnsetError, expand, project_variables, shell_word, variables_in, with_home
 from moorage.domain.errors import ConfigError
 from moorage.domain.secrets import redact, secrets_in
 
-_GEMINIS = {"includeTools": "enabled_tools", "excludeTools": "disabled_tools"}
 _IMPLIED = {"type", "source", "description"}
 _WHOLE = re.compile(r"(?i:(bearer) +)?\$\{(?:env:)?(\w+)(?::-)?\}")
+_BARE = re.compile(r"\$([A-Za-z_]\w*)", re.A)
+_BARE_ALONE = re.compile(r"(?i:bearer +)?\$\w+")
 _BEGINS_A_URL = re.compile(r"(?:\bfile:/+|://)\$\{(\w+)\}")
 _ASKED = re.compile(r"\$\{(?:input|config|command):[^}]*\}|\{file:[^}]*\}")
 
@@ -41,21 +42,36 @@ def converted(source: AgentEntry, place: Place, env: Mapping[str, str]) -> Conve
         raise ConfigError(
             "VS Code runs it in a sandbox, and moorage would not. Use `moorage mcp add` if you mean that."
         )
-    entry = respelled({_GEMINIS.get(key, key): value for key, value in entry.items()})
+    entry = respelled(_mapped(entry, lambda text: _standard(text, place, env)), place.agent)
     dropped = sorted(entry.keys() - keys.SERVER.ours - _IMPLIED)
-    entry = _mapped({key: entry[key] for key in entry if key in keys.SERVER.ours}, lambda text: _standard(text, place))
+    entry = {key: entry[key] for key in entry if key in keys.SERVER.ours}
+    if isinstance(login := entry.get("oauth"), dict):
+        known = keys.OAUTH.ours | keys.OAUTH.foreign
+        dropped += sorted(f"oauth.{key}" for key in login.keys() - known - {"enabled"})
+        entry["oauth"] = _with_whole_redirect({key: login[key] for key in login if key in known})
     filler = _Filler(env, Path(source.project) if source.project else place.project, entry)
     entry = filler.stdio(entry) if source.is_stdio else filler.http(entry)
     notes = [f"moorage has no use for its {', '.join(dropped)}."] * bool(dropped) + filler.notes()
-    return Converted({key: value for key, value in entry.items() if value not in ([], {})}, notes)
+    # An empty list of enabled tools means none, where no list means all.
+    kept = {key: value for key, value in entry.items() if value not in ([], {}) or key == "enabled_tools"}
+    return Converted(kept, notes)
+
+
+def _with_whole_redirect(login: Entry) -> Entry:
+    """Puts the port into the address, which then reads as it was registered."""
+    found = re.fullmatch(r"(http://(?:localhost|127\.0\.0\.1))(/.*)", str(login.get("callback_url")))
+    if not found or not isinstance(port := login.get("callback_port"), int) or not 0 < port < 1 << 16:
+        return login
+    return {key: login[key] for key in login if key != "callback_port"} | {
+        "callback_url": f"{found[1]}:{port}{found[2]}"
+    }
 
 
 def _unwrapped(source: AgentEntry) -> Entry:
     if source.fault:
         raise ConfigError(source.fault)
-    words, env, call = source.words, source.env, source.hub
+    words, env, call = source.inner_words, source.env, source.hub
     if call and call.command:
-        words = words[-len(call.command) :]
         env = {name: env[name] for name in env if name != HOME_VARIABLE or name in (call.env or ())}
     elif source.runs_moorage:
         raise ConfigError("It runs moorage itself.")
@@ -74,10 +90,17 @@ def _unwrapped(source: AgentEntry) -> Entry:
     return {key: value for key, value in launch.items() if value} | rest
 
 
-def _standard(text: str, place: Place) -> str:
-    """With OpenCode's {env:NAME} and Gemini's $NAME as ${NAME}."""
+def _standard(text: str, place: Place, env: Mapping[str, str]) -> str:
+    """Returns `text` with OpenCode's {env:NAME}, and Gemini's and Qwen's $name, as ${NAME}."""
+
+    def braced(found: re.Match[str]) -> str:
+        # They leave a word alone that names no variable, as in ?$top=5. What looks like one may be set later.
+        name = found[1]
+        is_variable = name in env or name.isupper() or _BARE_ALONE.fullmatch(text) or secrets_in({name: "?" * 32})
+        return f"${{{name}}}" if is_variable else found[0]
+
     text = re.sub(r"(?<!\$)\{env:(\w+)\}", r"${\1}", text).replace("${/}", os.sep)
-    return re.sub(r"\$([A-Z_][A-Z0-9_]*)\b", r"${\1}", text) if place.agent == "gemini" else text
+    return _BARE.sub(braced, text) if place.agent in ("gemini", "qwen") else text
 
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:

@@ -27,7 +27,7 @@ _SECTIONS: tuple[KeyPath, ...] = (
     ("mcp", "servers"),  # OpenCode 2, and VS Code's settings.json
     ("mcp.servers",),
 )
-_ADDRESSES = ("url", "httpUrl", "serverUrl")
+_ADDRESSES = ("httpUrl", "url", "serverUrl")  # Gemini prefers them in this order
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,18 @@ class AgentEntry:
         """The program and its arguments, with no variable expanded. Only for an entry with no fault."""
         program = self.launch[self.program_key]
         return [*(program if isinstance(program, list) else _split(program)), *(self.launch.get("args") or ())]
+
+    @property
+    def inner_words(self) -> list[Any]:
+        """The server's own command line, also if the hub is in front of it. Empty if there is none to be told."""
+        if not self.is_stdio or self.fault:
+            return []
+        return self.words[-len(call.command) :] if (call := self.hub) and call.command else self.words
+
+    @property
+    def url(self) -> str | None:
+        addresses = (str(self.written[key]) for key in _ADDRESSES if self.written.get(key))
+        return None if self.is_stdio else next(addresses, "")
 
     @property
     def hub(self) -> HubCall | None:

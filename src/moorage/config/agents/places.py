@@ -18,17 +18,25 @@ AGENTS = {
     "cursor": "Cursor",
     "vscode": "VS Code",
     "gemini": "Gemini CLI",
+    "qwen": "Qwen Code",
     "zed": "Zed",
     "opencode": "OpenCode",
 }
-_OTHER_NAMES = {"claude": "claude-code", "code": "vscode", "vs-code": "vscode", "gemini-cli": "gemini"}
+_OTHER_NAMES = {
+    "claude": "claude-code",
+    "code": "vscode",
+    "vs-code": "vscode",
+    "gemini-cli": "gemini",
+    "qwen-code": "qwen",
+}
 _OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
-_IN_A_PROJECT = {
+IN_A_PROJECT = {
     "claude-code": (".mcp.json",),
     "codex": (".codex/config.toml",),
     "cursor": (".cursor/mcp.json",),
     "vscode": (".vscode/mcp.json", ".vscode/settings.json"),
     "gemini": (".gemini/settings.json",),
+    "qwen": (".qwen/settings.json",),
     "zed": (".zed/settings.json",),
     "opencode": (*_OPENCODE_FILES, *(f".opencode/{name}" for name in _OPENCODE_FILES)),
 }
@@ -65,12 +73,12 @@ def _agent_named(written: str) -> str:
 
 def _found(agents: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[Place]:
     """The files that exist: the user's own, then those of the project around `cwd`."""
-    own = _users_files(env, cwd)
+    own = users_files(env, cwd)
     places = [Place(path, agent) for agent in agents for path in own[agent]]
     # The home directory may pass for a project, and its files are still the user's own.
     taken = {path for paths in own.values() for path in paths}
     for project in (cwd, project_root(cwd)):
-        found = [Place(project / name, agent, project) for agent in agents for name in _IN_A_PROJECT.get(agent, ())]
+        found = [Place(project / name, agent, project) for agent in agents for name in IN_A_PROJECT.get(agent, ())]
         places += [place for place in found if place.path not in taken]
     return [place for place in places if os.path.exists(place.path)]
 
@@ -80,10 +88,10 @@ def _place_of(written: str, env: Mapping[str, str], cwd: Path) -> Place:
     path = Path(os.path.normpath(cwd / os.path.expanduser(written)))
     if not os.path.exists(path):
         raise InvalidInputError(f"There is no file {path}. Check the path after --file.")
-    for agent, paths in _users_files(env, cwd).items():
+    for agent, paths in users_files(env, cwd).items():
         if os.path.realpath(path) in map(os.path.realpath, paths):
             return Place(path, agent)
-    for agent, names in _IN_A_PROJECT.items():
+    for agent, names in IN_A_PROJECT.items():
         for name in sorted(names, key=len, reverse=True):
             if str(path).endswith(f"/{name}"):
                 return Place(path, agent, path.parents[name.count("/")])
@@ -96,6 +104,13 @@ def distinct(places: Iterable[Place]) -> list[Place]:
     for place in places:
         first.setdefault(os.path.realpath(place.path), place)
     return list(first.values())
+
+
+def aliases(place: Place, env: Mapping[str, str], cwd: Path) -> list[Place]:
+    """Returns `place`, and the places where other agents find the same file through a link."""
+    real = os.path.realpath(place.path)
+    others = [each for each in _found(list(AGENTS), env, cwd) if os.path.realpath(each.path) == real]
+    return [place, *(each for each in others if each.agent != place.agent)]
 
 
 def is_shared(place: Place) -> bool:
@@ -113,9 +128,11 @@ def is_shared(place: Place) -> bool:
     return bool(listing.stdout)
 
 
-def _users_files(env: Mapping[str, str], cwd: Path) -> dict[str, list[Path]]:
+def users_files(env: Mapping[str, str], cwd: Path) -> dict[str, list[Path]]:
+    """Returns where each agent looks for the user's own servers, weakest first."""
+
     def named(variable: str, default: Path) -> Path:
-        return cwd / env[variable] if env.get(variable) else default
+        return cwd / os.path.expanduser(env[variable]) if env.get(variable) else default
 
     home = named("HOME", Path(os.path.expanduser("~")))
     config = named("XDG_CONFIG_HOME", home / ".config")
@@ -123,7 +140,6 @@ def _users_files(env: Mapping[str, str], cwd: Path) -> dict[str, list[Path]]:
     editors = [apps / name / "User" for name in ("Code", "Code - Insiders", "VSCodium")]
     editors += [home / name / "data/User" for name in (".vscode-server", ".vscode-server-insiders")]
     profiles = [profile for editor in editors for profile in (editor, *sorted(editor.glob("profiles/*")))]
-    opencode = [config / "opencode", named("OPENCODE_CONFIG_DIR", config / "opencode")]
     return {
         "claude-code": [named("CLAUDE_CONFIG_DIR", home) / ".claude.json"],
         "claude-desktop": [apps / "Claude/claude_desktop_config.json"],
@@ -134,9 +150,11 @@ def _users_files(env: Mapping[str, str], cwd: Path) -> dict[str, list[Path]]:
             named("COPILOT_HOME", home / ".copilot") / "mcp-config.json",
         ],
         "gemini": [named("GEMINI_CLI_HOME", home) / ".gemini/settings.json"],
+        "qwen": [named("QWEN_HOME", home / ".qwen") / "settings.json"],
         "zed": [config / "zed/settings.json"],
         "opencode": [
-            *(directory / name for directory in opencode for name in _OPENCODE_FILES),
-            named("OPENCODE_CONFIG", opencode[0] / _OPENCODE_FILES[0]),
+            *(config / "opencode" / name for name in ("config.json", *_OPENCODE_FILES)),
+            *([cwd / env["OPENCODE_CONFIG"]] if env.get("OPENCODE_CONFIG") else []),
+            *(cwd / extra / name for name in _OPENCODE_FILES if (extra := env.get("OPENCODE_CONFIG_DIR"))),
         ],
     }

@@ -4,10 +4,13 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config.agents.entries import AgentEntry
+from moorage.config.agents.rules.rulebook import Rulebook
 from moorage.config.hub_entries import HubCall
+from moorage.config.variables import project_variables
 from moorage.domain.variables import MIRROR_VARIABLES, NETWORK_VARIABLES
 
 HOME_VARIABLE = "MOORAGE_HOME"
@@ -15,7 +18,8 @@ HOME_VARIABLE = "MOORAGE_HOME"
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish")
 _CONTAINER_TOOLS = ("docker", "podman", "nerdctl")
 _CONTAINER_VARIABLE = re.compile(r"(?:-e=?|--env=)([A-Za-z_]\w*)")
-_REFERENCE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)\b")
+_REFERENCE = re.compile(r"\$\{?(?!(?:env|input|config|command):\w)([A-Za-z_]\w*)", re.A)
+_NOT_INHERITED = {"PWD", "_", "userHome", *project_variables(Path())} - {"CLAUDE_PROJECT_DIR"}
 _PASSED_BY_CODEX = {"CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}
 _WITHHELD = tuple(sorted({*NETWORK_VARIABLES, *MIRROR_VARIABLES} - _PASSED_BY_CODEX))
 """Standard variables that Codex passes on only if `env_vars` names them. A server without them cannot be shared."""
@@ -62,6 +66,31 @@ def wrapped(entry: AgentEntry, hub: Hub, *, inherits: bool) -> Outcome:
     return Outcome(launch, note if is_open else None)
 
 
+def within_rules(entry: AgentEntry, outcome: Outcome, rules: Rulebook) -> Outcome:
+    """Returns what `wrapped` gave, unless the agent would then treat the server differently."""
+    if not (inner := entry.inner_words):
+        return outcome
+    if inner != entry.words:  # it goes through the hub already
+        if rules.command_rule(entry, entry.words):
+            return Outcome()
+        if origin := rules.command_rule(entry, inner):
+            note = f"is taken out of the hub again. A rule in {origin} names its command line, which the hub hides."
+            return Outcome(unwrapped(entry).launch, note)
+    elif outcome.launch:
+        if origin := rules.command_rule(entry, inner):
+            return Outcome(
+                note=f"is left as it is. A rule in {origin} names its command line, which the hub would hide."
+            )
+        if cause := rules.sandbox(entry):
+            return Outcome(
+                note=f"is left as it is. Its agent runs it in a sandbox, by {cause}, and the hub is outside."
+            )
+        if origin := rules.completed_in(entry):
+            advice = "Give both the same keys and variables, with `args`, to adopt it."
+            return Outcome(note=f"is left as it is. Its agent merges it with the entry in {origin}. {advice}")
+    return outcome
+
+
 def unwrapped(
     entry: AgentEntry, original: AgentEntry | None = None, standard: Collection[str] | None = None
 ) -> Outcome:
@@ -71,7 +100,7 @@ def unwrapped(
     """
     if not entry.is_stdio or entry.fault or not (call := entry.hub) or not call.command:
         return Outcome()
-    words, earlier = entry.words[-len(call.command) :], original.launch if original else None
+    words, earlier = entry.inner_words, original.launch if original else None
     launch = _with_words(entry, words)
     if (
         original
@@ -162,4 +191,4 @@ def _inherited_variables(entry: AgentEntry) -> Iterator[str]:
         joined = [f"-e{name}" if flag in ("-e", "--env") else name for flag, name in pairwise(("", *args))]
         yield from (found[1] for word in joined if (found := _CONTAINER_VARIABLE.fullmatch(word)))
     if os.path.basename(program) in _SHELLS or any("mcp-remote" in word for word in (program, *args)):
-        yield from (name for word in args for name in _REFERENCE.findall(word) if name not in ("PWD", "_"))
+        yield from (name for word in args for name in _REFERENCE.findall(word) if name not in _NOT_INHERITED)
