@@ -150,3 +150,4 @@ clean:
 	$(PYTHON) -m venv .interop/converter
 	.interop/converter/bin/pip install -q --disable-pip-version-check gguf huggingface_hub numpy
 	.interop/converter/bin/python $< $@
+include tests/interop/differential/install.mk
