@@ -25,7 +25,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 interop: chromium .interop/.postgres .venv/.browser .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
-	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop
+	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop --ignore=tests/interop/agents
+	tests/interop/only_loopback $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop/agents
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
 	$(BIN)/pytest -q -n 3 --dist worksteal -p interop.elsewhere \
@@ -40,7 +41,7 @@ bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py
 
-interop: .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
+interop: .interop/.agents .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
 
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
@@ -78,6 +79,14 @@ clean:
 .interop/.node: tests/interop/package.json
 	mkdir -p .interop && cp $< .interop/
 	cd .interop && npm install --no-audit --no-fund --no-update-notifier
+	@touch $@
+
+# Two of them have a script that links their program into place, and one of those runs it.
+.interop/.agents: tests/interop/agents/package.json | .interop/.conda
+	mkdir -p .interop/agents && cp $< .interop/agents/
+	cd .interop/agents && export PATH="$(CURDIR)/.interop/conda/bin:$$PATH" && \
+	npm install --ignore-scripts --no-audit --no-fund --no-update-notifier && \
+	"$(CURDIR)/tests/interop/only_loopback" npm rebuild --no-update-notifier @anthropic-ai/claude-code opencode-ai
 	@touch $@
 
 # The SDK's tests need a Codex that still has mcp-server. In a folder of its own, it cannot take the other's name.
