@@ -41,7 +41,7 @@ bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py
 
-interop: .interop/.agents .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
+interop: .interop/.agents .interop/.differential .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
 
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
@@ -79,6 +79,10 @@ clean:
 .interop/.node: tests/interop/package.json
 	mkdir -p .interop && cp $< .interop/
 	cd .interop && npm install --no-audit --no-fund --no-update-notifier
+	@touch $@
+
+.interop/.differential: tests/interop/differential/packages.py | .interop/.conda .interop/.uv .venv/.dev
+	$(BIN)/python $<
 	@touch $@
 
 # Two of them have a script that links their program into place, and one of those runs it.
@@ -159,4 +163,3 @@ clean:
 	$(PYTHON) -m venv .interop/converter
 	.interop/converter/bin/pip install -q --disable-pip-version-check gguf huggingface_hub numpy
 	.interop/converter/bin/python $< $@
-include tests/interop/differential/install.mk
