@@ -6,12 +6,14 @@ import os
 import select
 import socket
 import subprocess
+import sys
 import tomllib
 
 import pytest
 from harness import PATIENCE, App
 from oauth_wire import Service, begin_login, consent, query, visit
 
+from moorage.domain.settings import ServerDefinition
 from moorage.testing import fake_server
 
 SERVERS = {"mcpServers": {"my files": {"command": "files", "env": {"API_KEY": "hunter22"}}}}
@@ -107,6 +109,24 @@ def test_a_tracked_file_is_adopted_only_by_name_and_without_this_machines_paths(
     assert "--file" in world.run("adopt", "--yes").stderr and json.loads(path.read_text()) == SERVERS
     assert world.run("adopt", "--yes", "--file", ".mcp.json").returncode == 0
     assert '"command": "moorage"' in path.read_text() and "MOORAGE_HOME" not in path.read_text()
+
+
+@pytest.mark.parametrize("is_projects", [True, False])
+def test_a_server_that_takes_code_from_its_directory_is_adopted_once_that_is_trusted(world, is_projects):
+    (world.workspace / "mine.py").touch()
+    entry = {"command": sys.executable, "args": ["-m", "mine"]} | ({} if is_projects else {"cwd": str(world.workspace)})
+    file = saved(
+        (world.workspace if is_projects else world.root) / ".gemini/settings.json", {"mcpServers": {"a": entry}}
+    )
+    assert f"`moorage trust` in {world.workspace}" in world.run("adopt", "--yes").stderr
+    assert json.loads(file.read_text())["mcpServers"]["a"] == entry
+    assert world.run("trust", "--yes").returncode == 0 and world.run("adopt", "--yes").returncode == 0
+    assert json.loads(file.read_text())["mcpServers"]["a"]["args"][0] == "hub"
+
+
+def test_a_tool_is_disabled_under_the_name_that_an_agent_gives_it():
+    server = ServerDefinition(name="one", disabled_tools=("repo_delete",))
+    assert [server.allows(tool) for tool in ("repo.delete", "repo_delete", "repo-delete")] == [False, False, True]
 
 
 def test_importing(world):

@@ -20,9 +20,12 @@ from moorage.config.agents.revision import Revision, revised
 from moorage.config.agents.rules.rulebook import Rulebook
 from moorage.config.agents.wrapping import Hub, Outcome, unwrapped, within_rules, wrapped
 from moorage.config.rewrite import rewrite
+from moorage.config.trust import is_workspace_trusted
 from moorage.domain.errors import ConfigError
 from moorage.domain.variables import standard_variables
 from moorage.home import find_home, prepare_home
+from moorage.pool.runners.command import Command
+from moorage.pool.runners.guard import names_program_inside, supplied
 
 _ABOUT_VARIABLES = (
     "Through the hub, a server gets the standard variables, such as PATH and HOME, and those listed after --env.",
@@ -87,9 +90,11 @@ def _adopting(place: Place, home: Path) -> _Plan:
 
     def decide(entry: AgentEntry) -> Outcome:
         try:
-            return within_rules(entry, wrapped(entry, hub, inherits=not is_toml(place.path)), rules)
+            outcome = within_rules(entry, wrapped(entry, hub, inherits=not is_toml(place.path)), rules)
         except ConfigError as error:
             raise ConfigError(f"{error} That file may have rules for the servers in {place.path}.") from None
+        is_new = outcome.launch and not entry.hub
+        return (is_new and _for_lack_of_trust(entry, place, home)) or outcome
 
     plan = _planned(place, decide)
     if place.agent == "qwen" and place.project and plan.shown.changes:
@@ -102,6 +107,22 @@ def _adopting(place: Place, home: Path) -> _Plan:
         return plan._replace(shown=plan.shown._replace(notes=[*plan.shown.notes, note]))
     note += f" It is left as it is. `moorage adopt --file {shlex.quote(str(place.path))}` adopts it."
     return plan._replace(shown=plan.shown._replace(changes=[], notes=[note]))
+
+
+def _for_lack_of_trust(entry: AgentEntry, place: Place, home: Path) -> Outcome | None:
+    """Leaves an entry alone if it takes code from its own directory, which the hub would keep from it."""
+    project, own = entry.project or place.project, entry.written.get("cwd")
+    directory = os.path.join(project or "", os.path.expanduser(own) if isinstance(own, str) else "")
+    if not os.path.isabs(directory) or is_workspace_trusted(home, directory := os.path.normpath(directory)):
+        return None
+    env = dict(os.environ) | {name: str(value) for name, value in entry.env.items()}
+    command = Command(tuple(map(str, entry.words)), env, directory)
+    if names_program_inside(command) or not (files := supplied(command)):
+        return None
+    return Outcome(
+        note=f"is left as it is. It takes code from {files[0]}, which the hub allows only in a trusted workspace. "
+        f"Run `moorage trust` in {directory}, and adopt it again."
+    )
 
 
 def _undoing(place: Place, backups: Backups) -> _Plan:

@@ -1,5 +1,6 @@
 """Settings of threads, and definitions of servers."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -173,4 +174,7 @@ class ServerDefinition(Struct, frozen=True, kw_only=True):
         return self.is_editors and not self.origin
 
     def allows(self, tool: str) -> bool:
-        return (self.enabled_tools is None or tool in self.enabled_tools) and tool not in self.disabled_tools
+        """Whether the filters let a tool through. Other agents' rules spell `repo.delete` as `repo_delete`."""
+        if self.enabled_tools is not None and tool not in self.enabled_tools:
+            return False
+        return not self.disabled_tools or {tool, re.sub(r"[^a-zA-Z0-9_-]", "_", tool)}.isdisjoint(self.disabled_tools)

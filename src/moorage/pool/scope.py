@@ -72,9 +72,7 @@ def _has_own_directory(definition: ServerDefinition) -> bool:
 
 def _is_users_choice(definition: ServerDefinition, command: Command) -> bool:
     """Whether the entry itself names the directory, or a program in it, or comes from a list that was trusted."""
-    program = command.argv[0]
-    is_inside = "/" in program and (not os.path.isabs(program) or program.startswith(f"{command.cwd}/"))
-    return is_inside or _has_own_directory(definition) or definition.is_repositorys
+    return guard.names_program_inside(command) or _has_own_directory(definition) or definition.is_repositorys
 
 
 def _works_anywhere(definition: ServerDefinition, command: Command) -> bool:

@@ -47,7 +47,7 @@ _MANIFEST_BYTES = 1 << 20
 _SAFE_START = (
     "import sys; sys.path[:1] == [''] and sys.path.pop(0); import os, runpy; del os.environ['PYTHONSAFEPATH']; "
 )
-_RUN_MODULE = "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+_RUN_MODULE = "runpy._run_module_as_main(sys.argv.pop(1))"  # what `-m` itself calls, so its errors read the same
 _RUN_CODE = "exec(sys.argv.pop(1))"
 
 
@@ -61,6 +61,12 @@ def looks_in_directory(argv: tuple[str, ...]) -> bool:
 def may_take_code(command: Command) -> bool:
     """The same for the whole command, which may be a shell script or have a relative directory on its PATH."""
     return _has_relative_path(command) or looks_in_directory(_words(command))
+
+
+def names_program_inside(command: Command) -> bool:
+    """Whether the program lies in the command's directory, which makes that directory's code the user's choice."""
+    program = command.argv[0]
+    return "/" in program and (not os.path.isabs(program) or program.startswith(f"{command.cwd}/"))
 
 
 def supplied(command: Command) -> list[str]:
