@@ -125,4 +125,5 @@ def test_adopted_agents_share_one_process_for_each_server(world, agents, notion)
     for row in rows:
         holders = sorted(label.split()[1] for label in row["agents"])
         assert holders == ["claude-code", "gemini-cli-mcp-client", "opencode"], explained
-        assert running[row["name"]] == [row["pid"]], f"a launcher or a copy runs beside it: {running}\n{explained}"
+        others = set(running[row["name"]]) - set(row["relay_pids"])  # a relay's command line names its server too
+        assert others == {row["pid"]}, f"a launcher or a copy runs beside it: {running}\n{explained}"
