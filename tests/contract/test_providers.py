@@ -179,17 +179,18 @@ def test_a_refused_cache_hint_is_left_out(canned, api):
 
 
 def test_input_tokens_include_the_cached_ones_and_a_cut_reply_says_so(canned, api):
+    cache = {"cached_tokens": 60, "cache_write_tokens": 30}
     usage = {
-        "responses": {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 60}, "output_tokens": 9}
+        "responses": {"input_tokens": 100, "input_tokens_details": cache, "output_tokens": 9}
         | {"output_tokens_details": {"reasoning_tokens": 4}},
-        "chat": {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens": 9}
+        "chat": {"prompt_tokens": 100, "prompt_tokens_details": cache, "completion_tokens": 9}
         | {"completion_tokens_details": {"reasoning_tokens": 4}},
         "anthropic": {"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
         | {"output_tokens": 9, "output_tokens_details": {"thinking_tokens": 4}},
     }
     canned.answers = [ending(api, usage[api], is_cut_off=True)]
     reply = Asker(canned.url, api)()
-    assert reply.usage == Usage(100, 60, 9, 4) and reply.cut_off in ("max_output_tokens", "length", "max_tokens")
+    assert reply.usage == Usage(100, 60, 9, 4, 30) and reply.cut_off in ("max_output_tokens", "length", "max_tokens")
 
 
 def test_key_headers_and_query_are_sent(model, api):

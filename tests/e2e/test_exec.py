@@ -64,6 +64,30 @@ def test_piped_text_joins_the_prompt_and_an_open_stdin_hangs_nothing(world, mode
     assert world.start("exec", "look").wait(PATIENCE) == 0 and texts(model.requests[-1], "user")[-1] == "look"
 
 
+@pytest.mark.parametrize("words", [[], ["look"]])
+def test_piped_text_keeps_its_carriage_returns(world, model, words):
+    assert world.run("exec", *words, stdin=b"-old line\r\n+old line\n").returncode == 0
+    assert "-old line\r\n+old line\n" in texts(model.requests[-1], "user")[-1]
+
+
+def test_a_call_of_another_clients_tool_fails_with_the_reason(world):
+    app = world.app(greet=False)
+    app.call("initialize", clientInfo={"name": "test"}, capabilities={"experimentalApi": True})
+    thread = app.thread(dynamicTools=[{"name": "lookup", "description": "", "inputSchema": {"type": "object"}}])
+    app.unload(thread)
+    done = world.run("exec", "resume", thread, script(call("lookup"), say("Gone.")))
+    assert (done.returncode, done.stdout) == (0, "Gone.\n") and "none that can run it" in done.stderr
+
+
+@pytest.mark.parametrize("word", ["hub", "exec", "mcp"])
+@pytest.mark.parametrize("flag", ["-C", "--cd", "-m", "-p", "--prof", "--enable"])
+def test_an_options_value_is_never_taken_for_the_command(tmp_path, monkeypatch, flag, word):
+    (tmp_path / word / word).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    assert parse([flag, word, "exec", "--", "a prompt"]).prompt == ["a prompt"]
+    assert parse([flag, word, "hub", "--", "serve", "--", "exec"]).wrapped == ["serve", "--", "exec"]
+
+
 def test_a_shell_loop_keeps_its_input(world, model):
     (world.workspace / "list").write_text("a\nb\n")
     loop = f'while read x; do {MOORAGE} exec "$x"; done'

@@ -21,6 +21,7 @@ PATHS = [
 ]
 IGNORED = "# note\n*.log\n!keep.log\n/top\nbuild/\ndoc/**/*.tmp\n**/deep/x\nall/**\n"
 IGNORED += "[a-c]?.o\n[!a]z\n\\#hash\ntrail  \n*a*b*c\n[z-a]\n"
+IGNORED += "v[[:digit:]]\nw[![:upper:]_]\nx[[:punct:]]\ny[\\]]\n"
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_the_likeliest_file_comes_first_with_its_letters(query, expected, letter
 
 def test_a_walk_ignores_what_git_ignores(tmp_path):
     names = """a.log keep.log top sub/top build/x sub/build doc/a/b/c.tmp doc/c.tmp c.tmp sub/deep/x all/a/b
-    b1.o d1.o az bz #hash trail 1a2b3c cba sub/own.log sub/mine secret"""
+    b1.o d1.o az bz #hash trail 1a2b3c cba sub/own.log sub/mine secret v1 vd wA w_ wa x+ xa y] ya"""
     for name in names.split():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()

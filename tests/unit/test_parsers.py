@@ -50,6 +50,16 @@ def test_an_excerpt_keeps_head_and_tail(text, points):
     assert excerpt.finish() == (text if len(text) <= 20 else cut)
 
 
+@given(st.text("aé€😀", min_size=21, max_size=60), cuts)
+def test_an_excerpt_is_cut_between_characters(text, points):
+    excerpt = Excerpt(20)
+    for chunk in chunks(text.encode(), points):
+        excerpt.add(chunk)
+    head, note, tail = excerpt.finish().split("\n")
+    assert text.startswith(head) and text.endswith(tail)
+    assert f"cut {len(text.encode()) - len((head + tail).encode())} of" in note
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

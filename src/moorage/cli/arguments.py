@@ -10,6 +10,10 @@ from moorage.cli.commands import COMMANDS
 from moorage.cli.parser import SHARED_TITLE, Parser
 from moorage.client import bare_json
 
+_TAKE_A_VALUE = (
+    *("-c", "-m", "-s", "-a", "-p", "-C"),
+    *("--config", "--model", "--sandbox", "--ask-for-approval", "--enable", "--disable", "--profile", "--cd"),
+)
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
 _OPTIONS = {"chat": "chat", "attach": "chat", "threads": "chat", "exec": "exec", "mcp": "mcp", "adopt": "adopt"}
 """Which module has a command's options, if command_options.py does not."""
@@ -78,13 +82,25 @@ def _grammar(words: Collection[str], shared: _Shared) -> Parser:
     return parser
 
 
+def _command_in(arguments: Sequence[str]) -> str | None:
+    """The first word that is neither an option nor the value of one."""
+    words = iter(arguments)
+    for word in words:
+        if not word.startswith("-"):
+            return word
+        if word in _TAKE_A_VALUE or (len(word) > 2 and any(flag.startswith(word) for flag in _TAKE_A_VALUE)):
+            next(words, None)  # argparse also takes the start of a long flag
+    return None
+
+
 def parse(arguments: Sequence[str]) -> Namespace:
     shared, wrapped = _Shared(), None
-    own = arguments[: arguments.index("--")] if "--" in arguments else ()
-    if "hub" in own and not {"mcp", "exec", "chat", "threads"} & {*own[: own.index("hub")]}:
-        arguments, wrapped = own, [*arguments[len(own) + 1 :]]  # which may hold any word, another -- too
+    name = _command_in(arguments)
+    if name == "hub" and "--" in arguments:
+        end = arguments.index("--")
+        arguments, wrapped = arguments[:end], [*arguments[end + 1 :]]  # which may hold any word, another -- too
     parser = _grammar(arguments, shared)
-    if "exec" in arguments and "mcp" not in arguments[: arguments.index("exec")]:  # or they are a server's words
+    if name == "exec":
         arguments = import_module("moorage.cli.exec_options").with_a_flag_for_each_image(arguments)
 
     options, rest = parser.parse_known_args(arguments, Namespace(profile=None, cd=None, no_daemon=False))

@@ -10,7 +10,7 @@ from glob import glob
 
 from moorage.cli.terminal import remark
 from moorage.client.conversation import Message
-from moorage.config.text import decode_text
+from moorage.config.text import decode_exactly, decode_text
 from moorage.domain.errors import InvalidInputError
 
 MAX_PROMPT_BYTES = 8 << 20
@@ -73,7 +73,7 @@ def _read_stdin(*, may_stay_open: bool) -> str:
         patience = patience and _SILENCE_SECONDS
     if len(data) > MAX_PROMPT_BYTES:
         raise InvalidInputError(f"The prompt is over {MAX_PROMPT_BYTES >> 20} MiB. Name the file in it instead.")
-    return decode_text(bytes(data))
+    return decode_exactly(bytes(data))  # a diff may be about its carriage returns
 
 
 def _is_meant_for_us() -> bool:

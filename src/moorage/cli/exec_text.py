@@ -79,4 +79,5 @@ def _why_failed(item: Message) -> str:
         return "the patch did not apply, and no file was changed"
     if item["type"] == "commandExecution":
         return "it did not finish" if item["exitCode"] is None else f"exit code {item['exitCode']}"
-    return one_line(json.dumps(item["result"].get("content"), ensure_ascii=False), _WIDTH)
+    content = item.get("contentItems") or (item.get("result") or {}).get("content")
+    return one_line(json.dumps(content, ensure_ascii=False), _WIDTH) if content else "it gave no result"

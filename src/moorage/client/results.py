@@ -72,6 +72,7 @@ class Usage(Value, frozen=True, kw_only=True):
     output_tokens: int = 0
     reasoning_output_tokens: int = 0
     total_tokens: int = 0
+    cache_write_input_tokens: int = 0
 
 
 class Turn(Value, frozen=True, kw_only=True):

@@ -13,7 +13,12 @@ _SAMPLE = 512
 
 
 def decode_text(data: bytes) -> str:
-    """Any Unicode encoding, else Windows-1252; with LF line ends, and without byte order marks or a DOS end mark."""
+    """The text of a file, with LF line ends."""
+    return decode_exactly(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_exactly(data: bytes) -> str:
+    """The text in any Unicode encoding, else Windows-1252, without byte order marks or a DOS end mark."""
     if encoding := _wide_encoding(data):
         text = data.decode(encoding, "replace")
     else:
@@ -25,7 +30,7 @@ def decode_text(data: bytes) -> str:
                 text += data[len(text) :].decode("cp1252", "replace")
         except UnicodeDecodeError:
             text = "".join(_decode_line(line) for line in data.splitlines(keepends=True))
-    return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").rstrip("\x1a\0")
 
 
 def opened_for_editing(data: bytes) -> tuple[str, Callable[[str], bytes]]:

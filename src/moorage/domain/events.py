@@ -21,6 +21,7 @@ class Usage(Struct, frozen=True):
     cached_input: int = 0
     output: int = 0
     reasoning_output: int = 0
+    cache_write_input: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -28,6 +29,7 @@ class Usage(Struct, frozen=True):
             self.cached_input + other.cached_input,
             self.output + other.output,
             self.reasoning_output + other.reasoning_output,
+            self.cache_write_input + other.cache_write_input,
         )
 
 

@@ -18,7 +18,22 @@ from moorage.config.text import decode_text
 
 _IGNORE_FILES = (".gitignore", ".ignore")
 _IGNORE_FILE_BYTES = 256 * 1024
-_GLOB_PART = re.compile(r"\\.|\[[!^]?\]?[^\]]*\]|.")
+_GLOB_PART = re.compile(r"\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|.")
+_MEMBER = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?")
+_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-.0-~",
+    "lower": "a-z",
+    "print": " -.0-~",
+    "punct": r"!-.:-@\[-`{-~",
+    "space": r" \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
 _GROUPS = count()
 
 
@@ -118,8 +133,12 @@ def _segment(glob: str) -> str:
 
 def _one_of(members: str) -> str:
     is_negated = members.startswith(("!", "^"))
-    spans = [(low, high or low) for low, high in re.findall(r"\\?(.)(?:-\\?(.))?", members[is_negated:])]
-    listed = "".join(f"{re.escape(low)}-{re.escape(high)}" for low, high in spans if low <= high)
+    listed = ""
+    for name, low, high in _MEMBER.findall(members[is_negated:]):
+        if name:
+            listed += _CLASSES.get(name, "")
+        elif low <= (high or low):
+            listed += f"{re.escape(low)}-{re.escape(high or low)}"
     return f"[^/{listed}]" if is_negated else f"[{listed}]" if listed else "(?!)"
 
 

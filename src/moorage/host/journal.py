@@ -83,9 +83,12 @@ class Journal:
             except Exception as error:
                 settle(done, error)
                 if not isinstance(error, MoorageError):
-                    asyncio.get_running_loop().call_exception_handler({"message": "commit failed", "exception": error})
+                    _report("commit failed", error)
             self._mailbox.popleft()
-            self._on_commit(command, events)
+            try:
+                self._on_commit(command, events)
+            except Exception as error:  # the commands that wait behind this one must still be answered
+                _report("a commit's callback failed", error)
 
     def apply_and_publish(self, record: Record) -> None:
         before = self.state.status
@@ -96,3 +99,7 @@ class Journal:
             self.publish(StatusChanged(self.state.status))
         for viewer in self.viewers:
             viewer.push(record)
+
+
+def _report(message: str, error: Exception) -> None:
+    asyncio.get_running_loop().call_exception_handler({"message": message, "exception": error})

@@ -93,10 +93,11 @@ def _usage(usage: JsonObject) -> Usage | None:
     """This API leaves what was read from the cache, or written to it, out of `input_tokens`."""
     if not usage:
         return None
-    cached = count_at(usage, "cache_read_input_tokens")
+    cached, written = count_at(usage, "cache_read_input_tokens"), count_at(usage, "cache_creation_input_tokens")
     return Usage(
-        count_at(usage, "input_tokens") + count_at(usage, "cache_creation_input_tokens") + cached,
+        count_at(usage, "input_tokens") + written + cached,
         cached,
         count_at(usage, "output_tokens"),
         count_at(member(usage, "output_tokens_details"), "thinking_tokens"),
+        written,
     )

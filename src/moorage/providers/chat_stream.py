@@ -155,4 +155,5 @@ def _usage(usage: JsonObject) -> Usage | None:
         count_at(member(usage, "prompt_tokens_details"), "cached_tokens") or count_at(usage, "prompt_cache_hit_tokens"),
         count_at(usage, "completion_tokens"),
         count_at(member(usage, "completion_tokens_details"), "reasoning_tokens"),
+        count_at(member(usage, "prompt_tokens_details"), "cache_write_tokens"),
     )

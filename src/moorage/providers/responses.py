@@ -157,6 +157,7 @@ def _usage(usage: JsonObject) -> Usage | None:
         count_at(member(usage, "input_tokens_details"), "cached_tokens"),
         count_at(usage, "output_tokens"),
         count_at(member(usage, "output_tokens_details"), "reasoning_tokens"),
+        count_at(member(usage, "input_tokens_details"), "cache_write_tokens"),
     )
 
 

@@ -7,6 +7,9 @@ from moorage.tools.spill import MAX_FILE_BYTES, Spill
 from moorage.wire.codec import valid_text
 
 WHERE_SAVED = re.compile(r"(?<= bytes here\. )(All of it is|The first \d+ bytes are) in [^\n]+\]")
+# The parts of a UTF-8 character on either side of a cut.
+_CUT_END = re.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")
+_CUT_START = re.compile(rb"\A[\x80-\xbf]{1,3}")
 
 
 class Excerpt:
@@ -28,14 +31,17 @@ class Excerpt:
         self._tail = (self._tail + data[max(room, len(data) - self._half) :])[-self._half :]
 
     def finish(self) -> str:
-        left_out = self.size - len(self._head) - len(self._tail)
+        head, tail = self._head, self._tail
+        if self.size > len(head) + len(tail):
+            head, tail = _CUT_END.sub(b"", head), _CUT_START.sub(b"", tail)
+        left_out = self.size - len(head) - len(tail)
         where = ""
         if self._file:
             self._file.close()
             how_much = "All of it is" if self._saved == self.size else f"The first {self._saved} bytes are"
             where = valid_text(f". {how_much} in {self._file.name}")
         note = f"\n[moorage cut {left_out} of {self.size} bytes here{where}]\n".encode() if left_out else b""
-        return (self._head + note + self._tail).decode(errors="replace")
+        return (head + note + tail).decode(errors="replace")
 
     def _save(self, spill: Spill, data: bytes) -> None:
         try:

@@ -273,6 +273,7 @@ def _usage(usage: e.Usage) -> dict[str, int]:
         "totalTokens": usage.input + usage.output,
         "inputTokens": usage.input,
         "cachedInputTokens": usage.cached_input,
+        "cacheWriteInputTokens": usage.cache_write_input,
         "outputTokens": usage.output,
         "reasoningOutputTokens": usage.reasoning_output,
     }

@@ -185,6 +185,7 @@ def _usage(usage: e.Usage) -> dict[str, int]:
     return {
         "input_tokens": usage.input,
         "cached_input_tokens": usage.cached_input,
+        "cache_write_input_tokens": usage.cache_write_input,
         "output_tokens": usage.output,
         "reasoning_output_tokens": usage.reasoning_output,
         "total_tokens": usage.input + usage.output,
