@@ -1,9 +1,11 @@
 """One live thread, from an editor to the browser to a terminal."""
 
+from contextlib import closing
+
 from acp_editor import PERMISSION, Editor, as_editors, run
+from chat_terminal import Terminal
 from harness import is_alive, outputs, until
 from interop.browser import chromium, enter, expect, press, tab
-from interop.test_chat import Terminal
 
 from moorage.testing import call, fake_server, say, script
 
@@ -31,8 +33,7 @@ def test_a_task_begun_in_an_editor_is_approved_in_the_browser_and_picked_up_in_a
         expect(page.locator(".assistant strong")).to_have_text("out")
         assert (world.outside / "deployed").exists()
 
-        terminal = Terminal(world, "tmux", ("attach", thread), {}, 100)
-        try:
+        with closing(Terminal(world, "attach", thread)) as terminal:
             terminal.wait_for(r"^It is out\.")
             terminal.wait_until_idle()
             terminal.submit(script(call("mcp__notes__write"), say("Noted", " again.")))
@@ -40,6 +41,4 @@ def test_a_task_begun_in_an_editor_is_approved_in_the_browser_and_picked_up_in_a
             expect(page.locator(".assistant").last).to_contain_text("Noted again.")
             assert '"counter":3' in outputs(world.model.requests[-1])[-1].replace(" ", "")
             assert {message["pid"] for message in world.received()} == {server.pid}
-        finally:
-            terminal.tmux("kill-server")
     until(lambda: not is_alive(server.pid))

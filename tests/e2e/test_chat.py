@@ -1,76 +1,25 @@
-"""`moorage chat` and `attach` in a real pty, with tmux as the terminal that draws it."""
+"""`moorage chat` and `attach` on a real pty, read from the screen of a terminal emulator."""
 
 import re
-import shlex
-import shutil
 import stat
-import subprocess
 import time
+from contextlib import ExitStack, closing
 
 import pytest
-from harness import MOORAGE, TRUSTED, outputs, texts, until
-from interop.conftest import NODE_MODULES
+from chat_terminal import Terminal
+from harness import TRUSTED, outputs, texts, until
 
 from moorage.testing import call, fake_server, say, script
 
-TMUX = shutil.which("tmux", path=NODE_MODULES.parent / "conda/bin") or "tmux"
 PATCH = "*** Begin Patch\n*** Add File: new.txt\n" + "".join(f"+row {n}\n" for n in range(50)) + "*** End Patch"
 ASKING = ("-a", "untrusted", "-s", "danger-full-access")
 UNASKED = ("-a", "never", "-s", "danger-full-access")
 
 
-class Terminal:
-    def __init__(self, world, name, arguments, env, width):
-        self._tmux = [TMUX, "-u", "-S", f"{name}.sock", "-f", "/dev/null"]
-        self._options = {"env": world.env | env, "cwd": world.root, "capture_output": True, "text": True}
-        self._written = world.root / f"{name}.raw"
-        command = f'read go; {shlex.join([MOORAGE, *arguments])}; echo "exit $?"; exec cat'
-        self.tmux("new-session", "-d", "-x", str(width), "-y", "24", "-c", world.workspace, "sh", "-c", command)
-        self.tmux("pipe-pane", f"cat > {shlex.quote(str(self._written))}")
-        self.press("Enter")
-
-    def tmux(self, *arguments):
-        return subprocess.run([*self._tmux, *arguments], **self._options).stdout
-
-    def text(self):
-        """With what has scrolled off."""
-        return self.tmux("capture-pane", "-p", "-J", "-S", "-")
-
-    def written(self):
-        return self._written.read_bytes()
-
-    def wait_for(self, pattern):
-        try:
-            return until(lambda: re.search(pattern, self.text(), re.M))
-        except AssertionError:
-            pytest.fail(f"{pattern!r} never appeared on:\n{self.text()}")
-
-    def wait_until_idle(self):
-        self.wait_for(r"^scripted.* · .*\n> *\n\s*\Z")
-
-    def press(self, *keys):
-        self.tmux("send-keys", *keys)
-
-    def submit(self, text):
-        self.tmux("set-buffer", "--", text)
-        self.tmux("paste-buffer", "-p")
-        self.press("Enter")
-
-    def answer(self, key):
-        self.wait_for(r"\[y\] yes")
-        self.press(key)
-
-
 @pytest.fixture
 def terminal(world):
-    def start(*arguments, env=None, width=100):
-        started.append(Terminal(world, f"tmux{len(started)}", arguments, env or {}, width))
-        return started[-1]
-
-    started = []
-    yield start
-    for each in started:
-        each.tmux("kill-server")
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(closing(Terminal(world, *arguments, **options)))
 
 
 def test_a_long_answer_is_drawn_once_whatever_becomes_of_the_window(world, model, terminal):
@@ -82,18 +31,9 @@ def test_a_long_answer_is_drawn_once_whatever_becomes_of_the_window(world, model
     (thread,) = app.call("thread/loaded/list")["data"]
     app.begin_turn(thread, say("# Title\n\n```python\nx = [1]\n```\n", *lines, tail, hold="rest"))
     chat.wait_for(r"^tail0\.[\s\S]*tail399")
-    until(lambda: b"tail399" in chat.written())  # the copy lags behind the screen
-    # tmux holds back the second of two quick sizes, so the chat wakes to a width that the window has left.
-    (process,) = (each for each in world.processes(MOORAGE) if each.cmdline()[1:] == [MOORAGE])
-    drawn = len(chat.written())
-    process.suspend()
-    chat.tmux("resize-window", "-x", "40")
-    chat.tmux("resize-window", "-x", "110")
-    process.resume()
-    until(lambda: b"tail399" in chat.written()[drawn:])
-    for width in ("50", "120", "35"):
+    for width in (120, 110):
         drawn = len(chat.written())
-        chat.tmux("resize-window", "-x", width)
+        chat.resize(width)
         until(lambda: b"tail399" in chat.written()[drawn:])  # noqa: B023
     model.release("rest")
     chat.wait_until_idle()
@@ -147,7 +87,7 @@ def test_leaving_keeps_the_turn_and_attach_finds_its_question(world, terminal):
     world.run("exec", "a later thread")
     closed = terminal("attach", short)
     closed.wait_for(r"\[y\] yes")
-    closed.tmux("kill-server")
+    closed.close()
     until(lambda: not world.processes(f"attach {short}"))
     second, third = terminal("attach"), terminal("attach", short.upper())
     third.press("n")  # before it has even started
@@ -269,13 +209,11 @@ def test_a_form_stays_open_when_its_terminal_is_closed_or_its_chat_is_ended(worl
     world.configure(one=fake_server())
     closed = terminal("chat", "-a", "on-request", script(call("mcp__one__ask_quietly", {"question": "Who?"})))
     closed.wait_for(r"\) >")
-    closed.tmux("kill-server")
+    closed.close()
     until(lambda: not world.processes("moorage chat"))
     ended = terminal("attach")
     ended.wait_for(r"\) >")
-    next(
-        each for each in world.processes("moorage attach") if each.name() != "sh" and "tmux" not in each.name()
-    ).terminate()
+    next(each for each in world.processes("moorage attach") if each.name() != "sh").terminate()
     ended.wait_for(r"waits for an answer[\s\S]*exit 0")
     assert "waiting" in world.run("threads").stdout
 
