@@ -7,7 +7,7 @@ NPX_SERVERS := @playwright/mcp@latest @upstash/context7-mcp @notionhq/notion-mcp
 UVX_SERVERS := mcp-server-git
 SERVERS_AS_OF := 2026-12-01T00:00:00Z
 
-.PHONY: install demo test lint fuzz interop bench-hub chromium clean
+.PHONY: install demo test snapshots lint fuzz interop bench-hub chromium clean
 
 install: .venv/.core
 	@echo "Installed. The command is $(BIN)/moorage"
@@ -17,6 +17,9 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 4 --dist worksteal
+
+snapshots: .venv/.dev
+	MOORAGE_WRITE_SNAPSHOTS=1 $(BIN)/pytest -q tests/contract/test_surface.py tests/contract/test_serialised.py -k snapshot
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

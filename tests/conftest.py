@@ -12,6 +12,7 @@ from warm_daemons import WarmDaemons
 
 from moorage.testing import ScriptedModel
 
+pytest.register_assert_rewrite("snapshots")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start and interrupt.

@@ -12,11 +12,30 @@ from msgspec.structs import replace
 
 from moorage.domain.state import fold
 from moorage.host import checkpoints, stored
+from moorage.store.postgres.schema import VERSION as POSTGRES_VERSION
 from moorage.store.schema import VERSION
 from moorage.store.sqlite import SqliteStore
-from moorage.testing import say
+from moorage.testing import say, script
 
 FORMATS = Path(__file__).with_name("formats")
+SHAPE = """
+    SELECT m.type, m.name, c.name, c.type, c."notnull", c.pk FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c
+    ORDER BY m.name, c.cid
+"""
+
+
+def test_each_format_of_both_stores_has_its_files_and_no_format_is_dropped():
+    marks = {str(n): f"PRAGMA user_version = {n};" for n in range(1, VERSION + 1)}
+    marks |= {f"postgres-{n}": f"INSERT INTO moorage_meta VALUES ({n}," for n in range(1, POSTGRES_VERSION + 1)}
+    assert {path.name for path in FORMATS.glob("*.*")} == {name + end for name in marks for end in (".sql", ".json")}
+    assert [name for name, mark in marks.items() if mark not in (FORMATS / f"{name}.sql").read_text()] == []
+
+
+def test_a_new_store_has_the_tables_of_the_latest_format(world):
+    assert world.run("exec", script(say("Stored."))).returncode == 0
+    with closing(sqlite3.connect(world.home / "threads.db")) as new, closing(sqlite3.connect(":memory:")) as released:
+        released.executescript((FORMATS / f"{VERSION}.sql").read_text())
+        assert new.execute(SHAPE).fetchall() == released.execute(SHAPE).fetchall()
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
