@@ -21,8 +21,8 @@ from world import World, small_server
 from moorage.domain.events import Record, TurnStarted
 from moorage.domain.ids import new_id, now_ms
 from moorage.domain.state import fold, summarise
-from moorage.host import checkpoints
-from moorage.store.sqlite import SqliteStore
+from moorage.host.thread import snapshots
+from moorage.store.sqlite.store import SqliteStore
 
 TARGET_MS = 200
 _HEADINGS = ["Median, ms", "Longest, ms", "Another client's longest wait, ms", "Target, ms", "Holds"]
@@ -87,7 +87,7 @@ async def resuming(world: World, size: int) -> str:
         starts = [place for place, each in enumerate(records) if isinstance(each.event, TurnStarted)]
         last_checkpoint = starts[len(starts) * 10 // 11]  # as old as one can be
         for each in ids[: 2 * _REPEATS]:
-            await checkpoints.save(store, each, checkpoints.taken(fold(each, records[:last_checkpoint])))
+            await snapshots.save(store, each, snapshots.taken(fold(each, records[:last_checkpoint])))
     viewer = await world.viewer()
 
     async def with_turns(thread: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from moorage.cli import daemon as daemon_command
+from moorage.cli.commands.daemon import command as daemon_command
 from moorage.testing import script
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))

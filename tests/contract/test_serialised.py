@@ -16,7 +16,7 @@ from moorage.domain import errors
 from moorage.domain.events import Event
 from moorage.domain.state import Summary, ThreadState
 from moorage.host.cluster import messages
-from moorage.host.selection import Offer
+from moorage.host.servers.leases import Offer
 from moorage.wire.codec import decode_own, encode
 
 SAMPLES = Path(__file__).with_name("formats") / "samples"

@@ -11,7 +11,7 @@ from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold, summarise
 from moorage.store.base import Deletion, Query
-from moorage.store.sqlite import SqliteStore
+from moorage.store.sqlite.store import SqliteStore
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
 FIRST = e.Record(1, 5, e.ThreadCreated(SETTINGS, "exec"))
@@ -96,7 +96,7 @@ def test_processes_on_sqlite_share_the_catalogs(with_two_stores):
 
 @pytest.mark.parametrize("ascending", [False, True])
 def test_pages_are_whole_whether_matches_are_common_or_rare(with_two_stores, monkeypatch, ascending):
-    monkeypatch.setattr("moorage.store.sqlite_listing._NEAR", 4)
+    monkeypatch.setattr("moorage.store.sqlite.listing._NEAR", 4)
     stored = [
         summary(f"t{n:02}", has_turns=True, updated_ms=n // 3, cwd=f"/{n % 9}", preview="Straße" * (n % 2))
         for n in range(40)

@@ -1,8 +1,8 @@
 import pytest
 from shells import furnish, shell_in
 
-from moorage.cli.completion import split
-from moorage.cli.completion_words import complete
+from moorage.cli.commands.completion.command import split
+from moorage.cli.commands.completion.words import complete
 
 
 def offered(line):

@@ -8,9 +8,9 @@ import subprocess
 import pytest
 from harness import MOORAGE, PATIENCE, outputs, texts
 
-from moorage.cli.arguments import parse
-from moorage.cli.exec_input import read_schema
-from moorage.cli.exec_thread import add_overrides
+from moorage.cli.args.grammar import parse
+from moorage.cli.commands.exec.input import read_schema
+from moorage.cli.commands.exec.thread import add_overrides
 from moorage.config.load import Config
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.settings import ClientContext

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 from harness import PATIENCE, World, is_alive, until
 
-from moorage.daemon import hub_http, hub_http_stream
-from moorage.daemon.hub_access import HubAccess
+from moorage.daemon.http.hub import endpoint as hub_http
+from moorage.daemon.http.hub import stream as hub_http_stream
+from moorage.daemon.http.hub.access import HubAccess
 from moorage.testing import ScriptedModel, fake_server
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 

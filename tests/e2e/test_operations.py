@@ -7,7 +7,7 @@ import pytest
 from harness import TRUSTED, RefusedError, is_alive, outputs, tool_names, until, wrapped
 from prometheus_client.parser import text_string_to_metric_families
 
-from moorage.pool.logbook import BYTES_PER_SECOND, FILE_BYTES, Logbook
+from moorage.pool.server.log import BYTES_PER_SECOND, FILE_BYTES, Logbook
 from moorage.testing import call, fake_server, say
 
 

@@ -6,7 +6,7 @@ from subprocess import DEVNULL
 
 from harness import PATIENCE
 
-from moorage.cli import progress
+from moorage.cli.ui import progress
 from moorage.testing import call, fake_server, say, script
 
 ERASE = "\r\x1b[K"

@@ -13,13 +13,13 @@ from harness import until
 
 from moorage.auth.account import Account
 from moorage.auth.logins import Logins
-from moorage.config.agents.backups import NEWEST_KEPT, Backups
+from moorage.config.adopt.backups import NEWEST_KEPT, Backups
 from moorage.domain.ids import now_ms
 from moorage.domain.settings import ServerDefinition
-from moorage.host.tidying import STAMP
-from moorage.pool import logbook
-from moorage.store import sqlite
-from moorage.tools import spill
+from moorage.host.cleanup import STAMP
+from moorage.pool.server import log as logbook
+from moorage.store.sqlite import store as sqlite
+from moorage.tools.output import spill
 
 DAY = 24 * 3600
 

@@ -13,11 +13,11 @@ from harness import PATIENCE, TRUSTED, is_alive, outputs, until
 from remote import TOKEN, Served, certificate
 
 from moorage import home as files
-from moorage.cli import daemon as daemon_command
-from moorage.cli.arguments import parse
-from moorage.cli.daemon_listen import prepare, read_address
+from moorage.cli.args.grammar import parse
+from moorage.cli.commands.daemon import command as daemon_command
+from moorage.cli.commands.daemon.listen import prepare, read_address
 from moorage.client import link
-from moorage.daemon.listening import Listening
+from moorage.daemon.http.listening import Listening
 from moorage.domain.errors import DaemonError, InvalidInputError
 from moorage.testing import call, say
 
@@ -110,7 +110,7 @@ def test_bad_options_name_the_cause_and_the_fix(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("t" * 32)
     (tmp_path / "cut.pem").write_text((tmp_path / "one.pem").read_text()[:300])
     here, good = "--listen 127.0.0.1:0", "--listen 127.0.0.1:0 --token-file token"
-    monkeypatch.setattr("moorage.cli.daemon_listen.ip_address", _as_if_public)
+    monkeypatch.setattr("moorage.cli.commands.daemon.listen.ip_address", _as_if_public)
     with socket.create_server(("127.0.0.1", 0)) as busy:
         cases = {
             here: "openssl rand -hex 32",

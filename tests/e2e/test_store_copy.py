@@ -9,7 +9,7 @@ from copying import FORMATS, add_threads, contents, rename, sql
 from moorage.config.shown import without_secrets
 from moorage.store.copying.copy import Copy
 from moorage.store.copying.sqlite_end import SqliteEnd
-from moorage.store.owners import Owner
+from moorage.store.sqlite.owners import Owner
 
 
 def copy(source, target, on_events=lambda done, total: None):

@@ -12,14 +12,14 @@ from acp_editor import Editor
 from gateway_wire import Viewer
 from harness import RefusedError
 
-from moorage.cli.doctor_store import try_store
+from moorage.cli.commands.doctor.store import try_store
 from moorage.domain import events as e
 from moorage.domain.errors import StoreError
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold, summarise
-from moorage.host import stored
+from moorage.host.thread import stored
 from moorage.store.base import Query
-from moorage.store.sqlite import SqliteStore
+from moorage.store.sqlite.store import SqliteStore
 from moorage.testing import say
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))

@@ -9,14 +9,14 @@ from pathlib import Path
 import tomli
 from fuzz.target import NOT_JSON, dice, plain_json, target, text_of
 
-from moorage.config import variables as references
-from moorage.config.agents.source_text import SourceText
-from moorage.config.front_matter import front_matter as read_front_matter
+from moorage.config.adopt.source_text import SourceText
+from moorage.config.edit.toml_text import rewritten
 from moorage.config.jsonc import JsoncError, parse_jsonc, to_plain_json
 from moorage.config.layers import without_typography
+from moorage.config.servers import variables as references
 from moorage.config.shown import leaves
-from moorage.config.text import decode_text, opened_for_editing
-from moorage.config.toml_text import rewritten
+from moorage.config.skills.front_matter import front_matter as read_front_matter
+from moorage.files.text import decode_text, opened_for_editing
 
 JSON = (
     '// mine\n{"a": {/* "b": 0, */ "url": "http://x/*y*/", "args": ["\\"", 1.10, null, ], // c\n"e": {},},\n}',

@@ -11,9 +11,9 @@ from fuzz.target import NOT_JSON, chunks, dice, plain_json, target, text_of
 from moorage.cli import relay
 from moorage.client import bare_json
 from moorage.domain.errors import ModelError
-from moorage.providers.anthropic import Anthropic
+from moorage.providers.anthropic.request import Anthropic
 from moorage.providers.base import Reply
-from moorage.providers.chat import Chat
+from moorage.providers.chat.request import Chat
 from moorage.providers.responses import Responses
 from moorage.rpc.lines import LineSplitter
 from moorage.wire import jsonrpc

@@ -6,7 +6,7 @@ import pytest
 from harness import World, toml, until
 from interop.postgres import Postgres, query
 
-from moorage.cli import daemon as daemon_command
+from moorage.cli.commands.daemon import command as daemon_command
 
 NEED_THE_OWNER = {
     # They look for a client's environment, overrides or servers, which never leave its node.

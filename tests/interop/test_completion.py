@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from shells import AWKWARD, furnish, shell_in
 
-from moorage.cli.completion_words import complete
+from moorage.cli.commands.completion.words import complete
 
 SHELLS = Path(__file__).parents[2] / ".interop" / "shells" / "bin"
 

@@ -13,7 +13,7 @@ from model_wire import APIS, Asker, user
 
 from moorage.domain.errors import ContextOverflowError
 from moorage.providers.base import ToolSpec
-from moorage.wire.schemas import input_schema
+from moorage.wire.schema.input import input_schema
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parents[1] / ".interop"

@@ -8,8 +8,12 @@ from moorage.domain import events as e
 from moorage.domain.items import AgentMessage, CommandRun, FileChange
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold
-from moorage.fronts.acp import render, render_diffs, render_questions, render_settings, render_text
 from moorage.fronts.acp.prompt import Prompt
+from moorage.fronts.acp.render import diffs as render_diffs
+from moorage.fronts.acp.render import questions as render_questions
+from moorage.fronts.acp.render import settings as render_settings
+from moorage.fronts.acp.render import text as render_text
+from moorage.fronts.acp.render import updates as render
 from moorage.wire.acp import Abilities
 
 SETTINGS = ThreadSettings(cwd="/p", model="m", provider="p", approval="on-request", sandbox=Sandbox("workspace-write"))

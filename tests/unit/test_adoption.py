@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from moorage.cli.adopt_diff import diff_lines
-from moorage.config.agents.conversion import converted
-from moorage.config.agents.entries import AgentEntry, entries_in, parse_agent_file
-from moorage.config.agents.places import Place, chosen_places
-from moorage.config.agents.revision import revised
-from moorage.config.agents.wrapping import Hub, unwrapped, wrapped
+from moorage.cli.commands.adopt.diff import diff_lines
+from moorage.config.adopt.conversion import converted
+from moorage.config.adopt.entries import AgentEntry, entries_in, parse_agent_file
+from moorage.config.adopt.places import Place, chosen_places
+from moorage.config.adopt.revision import revised
+from moorage.config.adopt.wrapping import Hub, unwrapped, wrapped
 from moorage.domain.errors import ConfigError, InvalidInputError
 
 HUB = Hub(("moorage",), "/home/me/.moorage")

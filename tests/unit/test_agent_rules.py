@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from moorage.config.agents.conversion import converted
-from moorage.config.agents.entries import entries_in, parse_agent_file
-from moorage.config.agents.places import chosen_places
-from moorage.config.agents.rules.rulebook import Rulebook
-from moorage.config.agents.wrapping import Hub, within_rules, wrapped
+from moorage.config.adopt.conversion import converted
+from moorage.config.adopt.entries import entries_in, parse_agent_file
+from moorage.config.adopt.places import chosen_places
+from moorage.config.adopt.rules.rulebook import Rulebook
+from moorage.config.adopt.wrapping import Hub, within_rules, wrapped
 from moorage.domain.errors import ConfigError
 
 STDIO, HTTP = {"command": "run", "args": ["it"]}, {"url": "https://db.example.com/mcp?v=1"}

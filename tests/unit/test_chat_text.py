@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Group
 
-from moorage.cli.chat_history import InputHistory
-from moorage.cli.chat_items import diffs
-from moorage.cli.chat_markdown import MarkdownStream, markdown
-from moorage.cli.chat_text import new_console, output_lines
+from moorage.cli.commands.chat.history import InputHistory
+from moorage.cli.ui.items import diffs
+from moorage.cli.ui.markdown import MarkdownStream, markdown
+from moorage.cli.ui.styled import new_console, output_lines
 from moorage.client import Change
 
 PIECES = [

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.tools.readers import only_reads
-from moorage.tools.syntax import MAX_BYTES, MAX_COMMANDS, plain_commands, rule_prefix
+from moorage.shell.read_only import only_reads
+from moorage.shell.syntax import MAX_BYTES, MAX_COMMANDS, plain_commands, rule_prefix
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -64,7 +64,7 @@ def test_size_and_depth():
 
 
 def test_the_parser_loads_on_first_use():
-    code = "import sys, moorage.tools.readers; sys.exit('tree_sitter' in sys.modules)"
+    code = "import sys, moorage.shell.read_only; sys.exit('tree_sitter' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

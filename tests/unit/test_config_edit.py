@@ -3,7 +3,7 @@
 import pytest
 import tomli
 
-from moorage.config.edit import change_server
+from moorage.config.edit.servers import change_server
 from moorage.domain.errors import ConfigError
 
 ENTRY = {"command": "run", "args": ['a "b"\\', "é\n\x1b\x7f"], "env": {"A.B": "1"}}

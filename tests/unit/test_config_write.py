@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
-from moorage.config.key_paths import Edit, key_path
-from moorage.config.toml_text import rewritten
-from moorage.config.write import write_config
+from moorage.config.edit.key_paths import Edit, key_path
+from moorage.config.edit.toml_text import rewritten
+from moorage.config.edit.values import write_config
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
 

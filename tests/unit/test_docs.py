@@ -11,8 +11,8 @@ from moorage.config.load import Config
 from moorage.config.providers import PROVIDER_KEYS
 from moorage.domain.settings import ClientContext
 from moorage.domain.variables import MIRROR_VARIABLES, STANDARD_VARIABLES
-from moorage.fronts.appserver.gate import EXPERIMENTAL_METHODS
-from moorage.fronts.appserver.methods import METHODS
+from moorage.fronts.appserver.experimental import EXPERIMENTAL_METHODS
+from moorage.fronts.appserver.methods.table import METHODS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

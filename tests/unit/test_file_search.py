@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from moorage.host.file_tree import walk
-from moorage.host.fuzzy import best_matches
+from moorage.fronts.appserver.file_search.fuzzy import best_matches
+from moorage.fronts.appserver.file_search.walk import walk
 
 PATHS = [
     "src/",

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from moorage.cli import relay
-from moorage.config.agents.source_text import SourceText
+from moorage.config.adopt.source_text import SourceText
 from moorage.config.jsonc import parse_jsonc
-from moorage.config.text import decode_text
-from moorage.providers.chat_stream import ChatStream
+from moorage.files.text import decode_text
+from moorage.providers.chat.stream import ChatStream
 from moorage.wire.jsonrpc import Framer
 
 

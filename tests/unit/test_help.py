@@ -7,10 +7,10 @@ from itertools import product
 
 import pytest
 
-from moorage.cli import help as help_command
-from moorage.cli.arguments import parse, whole_grammar
-from moorage.cli.help_texts import EXAMPLES
-from moorage.cli.quick import parse_quickly
+from moorage.cli.args.grammar import parse, whole_grammar
+from moorage.cli.args.help_texts import EXAMPLES
+from moorage.cli.args.quick import parse_quickly
+from moorage.cli.commands import help as help_command
 
 
 def every_parser(parser):
@@ -82,8 +82,8 @@ def test_the_quick_reader_agrees_with_the_grammar_or_leaves_the_line_to_it():
 def test_starting_imports_nothing_that_is_only_for_help(line, unwanted):
     code = (
         f"import sys; sys.path += {sys.path!r}; from moorage.cli import main, hub, app_server, acp, mcp_server; "
-        "main.parse_quickly(sys.argv[1:]) or __import__('moorage.cli.arguments').cli.arguments.parse(sys.argv[1:]); "
+        "main.parse_quickly(sys.argv[1:]) or __import__('moorage.cli.args.grammar').cli.args.grammar.parse(sys.argv[1:]); "
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-IS", "-c", code, *line.split()], text=True).split()
-    assert not {*unwanted.split(), "moorage.cli.help_texts"} & {*loaded}
+    assert not {*unwanted.split(), "moorage.cli.args.help_texts"} & {*loaded}

@@ -6,8 +6,8 @@ from moorage.domain.commands import Rename
 from moorage.domain.events import Record, ThreadCreated
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold
-from moorage.host.journal import Journal
-from moorage.host.memory_log import MemoryLog
+from moorage.host.thread.journal import Journal
+from moorage.host.thread.memory_log import MemoryLog
 
 
 def test_a_callback_that_raises_is_reported_and_stalls_no_later_command():

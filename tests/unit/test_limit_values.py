@@ -8,18 +8,20 @@ import pytest
 from msgspec import Struct
 
 from moorage.cli import relay
-from moorage.cli.listener import server as listener
+from moorage.cli.commands.app_server import server as listener
 from moorage.config.load import Limits
-from moorage.daemon import hub_http, hub_http_stream, service
+from moorage.daemon import service
+from moorage.daemon.http.hub import endpoint as hub_http
+from moorage.daemon.http.hub import stream as hub_http_stream
 from moorage.domain import commands, events, fences
 from moorage.domain.errors import MoorageError
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import apply, fold
-from moorage.fronts.appserver.commands import MOST_COMMANDS
+from moorage.fronts.appserver.methods.command_exec import MOST_COMMANDS
 from moorage.rpc import peer
 from moorage.runtime import streams
-from moorage.tools.sessions import MAX_SESSIONS
+from moorage.tools.command.processes import MAX_SESSIONS
 from moorage.wire import codec, jsonrpc, sse
 
 VALUES = {

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from moorage.cli.arguments import parse
-from moorage.cli.listener.sockets import Port, listen_on_port, listening_on_path, read_address
-from moorage.cli.listener.tokens import read_flags
+from moorage.cli.args.grammar import parse
+from moorage.cli.commands.app_server.sockets import Port, listen_on_port, listening_on_path, read_address
+from moorage.cli.commands.app_server.tokens import read_flags
 from moorage.domain.errors import InvalidInputError
 
 SECRET = b"s" * 32

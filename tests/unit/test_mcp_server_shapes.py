@@ -4,8 +4,9 @@ import pytest
 
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import CommandApproval, Elicitation
-from moorage.fronts.codex_mcp import elicitation, render_items, tools
-from moorage.host.intent import intents
+from moorage.fronts.codex_mcp import elicitation, tools
+from moorage.fronts.codex_mcp.render import items as render_items
+from moorage.shell.intent import intents
 
 COMMAND = CommandApproval(id=1, turn_id="t", item_id="i", grants=(), command="sh -c x", cwd="/", unconfined=False)
 FORM = Elicitation(2, "t", "one", {"message": "Name?", "requestedSchema": {"properties": {}, "required": ["name"]}})

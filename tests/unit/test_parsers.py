@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.domain.secrets import redact, secrets_in
-from moorage.pool.sieve import Sieve
+from moorage.pool.transport.stdout_filter import Sieve
 from moorage.rpc.lines import LineSplitter
-from moorage.tools.excerpt import Excerpt
+from moorage.tools.output.excerpt import Excerpt
 from moorage.wire.codec import decode_any
 from moorage.wire.sse import SseReader
 

@@ -8,24 +8,24 @@ import pytest
 
 from moorage.auth import vault
 from moorage.auth.bearer import read_secret
-from moorage.cli.exec_input import read_schema
-from moorage.config.agents.entries import entries_in, parse_agent_file, read_agent_file
-from moorage.config.agents.places import chosen_places
-from moorage.config.agents.revision import revised
-from moorage.config.agents.wrapping import Hub, wrapped
+from moorage.cli.commands.exec.input import read_schema
+from moorage.config.adopt.entries import entries_in, parse_agent_file, read_agent_file
+from moorage.config.adopt.places import chosen_places
+from moorage.config.adopt.revision import revised
+from moorage.config.adopt.wrapping import Hub, wrapped
 from moorage.config.credentials import read_logins
-from moorage.config.guarded import anything
 from moorage.config.load import Config
 from moorage.config.project_docs import read_project_docs
-from moorage.config.repository import find_lists, record_of
 from moorage.config.rules import read_rules
-from moorage.config.skills import find_skills
-from moorage.config.trust import read_trusted
-from moorage.daemon.hub_access import HubAccess
-from moorage.daemon.passes import FILE as PASSES
-from moorage.daemon.passes import Passes
+from moorage.config.servers.repository import find_lists, record_of
+from moorage.config.servers.trust import read_trusted
+from moorage.config.skills.skills import find_skills
+from moorage.daemon.http.hub.access import HubAccess
+from moorage.daemon.http.web_tokens import FILE as PASSES
+from moorage.daemon.http.web_tokens import Passes
 from moorage.domain.settings import ClientContext
-from moorage.host.file_tree import walk
+from moorage.files.guarded import anything
+from moorage.fronts.appserver.file_search.walk import walk
 
 ENTRY = {"command": "run", "args": ["café", "a b"], "env": {"A": "1"}}
 SERVERS = {"mcpServers": {"one": ENTRY}}

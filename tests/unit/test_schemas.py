@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
-from moorage.wire.schema_dialects import Dialect
-from moorage.wire.schemas import MOST_BYTES, input_schema, why_unusable
+from moorage.wire.schema.dialects import Dialect
+from moorage.wire.schema.input import MOST_BYTES, input_schema, why_unusable
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 

@@ -9,8 +9,8 @@ from hashlib import sha256
 import pytest
 
 from moorage.config.load import Config
-from moorage.config.repository import find_lists, record_of
-from moorage.config.trust import change_trusted
+from moorage.config.servers.repository import find_lists, record_of
+from moorage.config.servers.trust import change_trusted
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext, Environment, OAuthOptions
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from moorage.config import skills
-from moorage.config.guarded import anything
 from moorage.config.load import Config
+from moorage.config.skills import skills
 from moorage.domain.settings import ClientContext
+from moorage.files.guarded import anything
 
 MEANING = "Fixes café's bugs: see issue #12"
 CLEAN = f"---\nname: fix\ndescription: {MEANING}\n---\nname: not this\n"

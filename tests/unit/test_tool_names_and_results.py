@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from moorage.domain.settings import ServerDefinition
-from moorage.tools.names import claim, settled
-from moorage.tools.presentation import Connector, presented
-from moorage.tools.ranking import ranked, weighted_terms
-from moorage.tools.results import shown
-from moorage.tools.spill import Spill
+from moorage.tools.mcp.names import claim, settled
+from moorage.tools.mcp.presentation import Connector, presented
+from moorage.tools.mcp.ranking import ranked, weighted_terms
+from moorage.tools.mcp.results import shown
+from moorage.tools.output.spill import Spill
 
 PNG = b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")
 JPEG = b"\xff\xd8\xff\xe0\x00\x04JF\xff\xc0\x00\x0b\x08\x00\x10\x00\x10\x01\x01\x11\x00\xff\xd9"

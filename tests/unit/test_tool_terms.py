@@ -7,7 +7,7 @@ from model_wire import APIS, TOOLS, Asker, Canned, Refusal, check_request, endin
 
 from moorage.domain.errors import ModelError
 from moorage.providers.base import ToolSpec
-from moorage.wire.schemas import input_schema
+from moorage.wire.schema.input import input_schema
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from moorage.domain.events import Notice, Retrying
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Compaction, UserMessage
 from moorage.providers.base import ModelRequest, Note, Piece, Provider, Retry
-from moorage.tools.excerpt import shorten
+from moorage.tools.output.excerpt import shorten
 
 MOST_ATTEMPTS = 2
 """For one step. The second keeps next to nothing."""

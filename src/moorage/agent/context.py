@@ -9,7 +9,7 @@ from moorage.domain.items import AgentMessage, Call, CommandRun, Compaction, Mod
 from moorage.domain.settings import ThreadSettings
 from moorage.domain.state import ThreadState, Turn
 from moorage.providers.base import Note
-from moorage.tools.excerpt import WHERE_SAVED, shorten
+from moorage.tools.output.excerpt import WHERE_SAVED, shorten
 from moorage.wire.codec import valid_text
 
 BASE_INSTRUCTIONS = """\

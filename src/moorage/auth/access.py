@@ -9,7 +9,7 @@ from typing import Literal
 from moorage.auth.account import Account
 from moorage.auth.errors import AccessError, needs_login
 from moorage.auth.header_command import run_header_command
-from moorage.auth.issuer import Caller
+from moorage.auth.oauth.issuer import Caller
 from moorage.process.child import Spawner
 
 AuthStatus = Literal["unsupported", "notLoggedIn", "bearerToken", "oAuth"]

@@ -14,10 +14,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from moorage.auth import keychain
 from moorage.auth.errors import AccessError, needs_login, no_keyring
-from moorage.auth.issuer import Caller, Issuers
-from moorage.auth.orders import Failure, Refresh, Tokens
+from moorage.auth.keychain import keychain
+from moorage.auth.oauth.issuer import Caller, Issuers
+from moorage.auth.oauth.messages import Failure, Refresh, Tokens
 from moorage.auth.vault import Record, Vault
 from moorage.domain.secrets import redact
 from moorage.runtime.tasks import Tasks

@@ -12,8 +12,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from moorage.config.text import decode_text
 from moorage.domain.errors import InvalidInputError
+from moorage.files.text import decode_text
 
 _LARGEST_FILE = 4096
 _SHORTEST_SECRET = 32

@@ -3,7 +3,7 @@
 import re
 
 from moorage.auth.errors import AccessError
-from moorage.auth.issuer import Caller
+from moorage.auth.oauth.issuer import Caller
 from moorage.auth.running import RunError, run
 from moorage.domain.secrets import redact, secrets_in
 from moorage.process.child import Program, Spawner, describe_exit

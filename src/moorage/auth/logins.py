@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from moorage.auth import keychain
 from moorage.auth.access import Access
 from moorage.auth.account import Account
 from moorage.auth.errors import AccessError, no_keyring
-from moorage.auth.issuer import Caller, Issuers
-from moorage.auth.orders import Answer, Finish, Revoke, Start, Started
-from moorage.auth.pending import PendingLogin, listen
+from moorage.auth.keychain import keychain
+from moorage.auth.oauth.issuer import Caller, Issuers
+from moorage.auth.oauth.messages import Answer, Finish, Revoke, Start, Started
+from moorage.auth.oauth.pending import PendingLogin, listen
 from moorage.auth.vault import Address, Record, Vault, addresses
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.settings import ServerDefinition

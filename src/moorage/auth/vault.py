@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from moorage.auth import keychain
 from moorage.auth.errors import AccessError, needs_login
-from moorage.auth.orders import Tokens
+from moorage.auth.keychain import keychain
+from moorage.auth.oauth.messages import Tokens
 from moorage.config.credentials import KeyringEntry
 from moorage.config.jsonc import saved_json
 from moorage.domain.settings import ServerDefinition

@@ -1,1 +1,1 @@
-"""Internal. The `moorage` command: one module per subcommand, imported on use."""
+"""Internal. The `moorage` command. Each part is imported only when it runs."""

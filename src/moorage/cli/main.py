@@ -3,7 +3,7 @@
 import os
 import sys
 
-from moorage.cli.quick import parse_quickly
+from moorage.cli.args.quick import parse_quickly
 from moorage.domain.errors import MoorageError
 
 
@@ -17,11 +17,11 @@ def _fill_closed_stdio() -> None:
 
 def _run(arguments: list[str]) -> int:
     if arguments[:1] == ["__complete"]:  # which the scripts of `moorage completion` run
-        from moorage.cli.completion import answer
+        from moorage.cli.commands.completion.command import answer
 
         return answer(arguments[-1])
     if (options := parse_quickly(arguments)) is None:
-        from moorage.cli.arguments import parse
+        from moorage.cli.args.grammar import parse
 
         options = parse(arguments)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
@@ -30,7 +30,9 @@ def _run(arguments: list[str]) -> int:
         from moorage.cli.settings import read_config
 
         read_config(options).refuse_unknown_keys()
-    code: int = __import__(f"moorage.cli.{options.command.replace('-', '_')}", fromlist=["run"]).run(options)
+    name = f"moorage.cli.commands.{options.command.replace('-', '_')}"
+    module = __import__(name, fromlist=["command"])  # importlib would add to the start of every editor window
+    code: int = getattr(module, "command", module).run(options)
     return code
 
 
@@ -41,7 +43,7 @@ def main() -> None:
         code = _run(sys.argv[1:])
         sys.stdout.flush()
     except MoorageError as error:
-        from moorage.cli.terminal import remark
+        from moorage.cli.ui.terminal import remark
 
         remark(f"moorage: {error}")
         code = 1

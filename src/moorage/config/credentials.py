@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.jsonc import saved_json
-from moorage.config.rewrite import rewrite
 from moorage.domain.errors import ConfigError
+from moorage.files.atomic import rewrite
 from moorage.wire.codec import decode, encode
 
 FILE_NAME = "credentials.json"

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from moorage.config.text import decode_text
+from moorage.files.text import decode_text
 from moorage.wire.codec import valid_text
 
 _STRING = r'"[^"\\]*(?:\\(?s:.)[^"\\]*)*"?'  # line breaks too, since the parser is told to allow them

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config import toml
-from moorage.config.text import decode_text
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
+from moorage.files.text import decode_text
 
 FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 4 << 20

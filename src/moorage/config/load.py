@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from moorage.config import keys
 from moorage.config.command_env import command_env
 from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge, read_layers
-from moorage.config.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
 from moorage.config.providers import PROVIDER_KEYS, default_model, read_provider, secret_variables
-from moorage.config.repository import repository_servers
-from moorage.config.servers import ServerReader, only_has_rules, with_hubs_unwrapped
-from moorage.config.skill_settings import SkillSwitches, extra_roots
+from moorage.config.servers.entries import ServerReader, only_has_rules, with_hubs_unwrapped
+from moorage.config.servers.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
+from moorage.config.servers.repository import repository_servers
+from moorage.config.skills.settings import SkillSwitches, extra_roots
 from moorage.config.strict import strict_complaint
 from moorage.config.table import Table
 from moorage.domain.errors import ConfigError

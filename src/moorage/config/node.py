@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from moorage.config.layers import FILE_NAME, Layer, parse_toml, read_file
 from moorage.config.table import Table
-from moorage.config.text import decode_text
 from moorage.domain.errors import ConfigError
+from moorage.files.text import decode_text
 
 SCHEMES = ("postgresql://", "postgres://")
 DEFAULT_LEASE_SECONDS = 10

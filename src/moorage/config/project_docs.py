@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.config.guarded import MayRead, anything, read_guarded
-from moorage.config.text import decode_text
+from moorage.files.guarded import MayRead, anything, read_guarded
+from moorage.files.text import decode_text
 
 NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 _WIDEST_CHARACTER = 4

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from moorage.config.jsonc import saved_json
-from moorage.config.rewrite import rewrite
 from moorage.domain.errors import ConfigError
+from moorage.files.atomic import rewrite
 from moorage.wire.codec import decode, encode
 
 FILE_NAME = "rules.json"

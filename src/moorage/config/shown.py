@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from moorage.config.key_paths import KeyPath
+from moorage.config.edit.key_paths import KeyPath
 from moorage.domain.secrets import HIDDEN, redact, secrets_in
 
 _SECRET_TABLES = frozenset({"env", "headers", "http_headers", "query_params", "set"})

@@ -29,8 +29,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from moorage import __version__
-from moorage.config.hub_entries import HubCall
 from moorage.config.layers import parse_override
+from moorage.config.servers.hub_entries import HubCall
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 from moorage.home import mount_namespace
@@ -196,7 +196,7 @@ class Connection:
         elif client.purpose in ("app-server", "mcp-server", "acp"):
             context = client.context()
             if client.purpose == "app-server":
-                from moorage.fronts.appserver.methods import METHODS
+                from moorage.fronts.appserver.methods.table import METHODS
                 from moorage.fronts.appserver.session import Session
 
                 self._session = Session(service.host, context, self, METHODS)

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from moorage.daemon.deferring import defer
+from moorage.daemon.lazy_imports import defer
 
 
 def main() -> None:

@@ -17,11 +17,11 @@ from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
 from moorage.host.services import Services
 from moorage.net.http import Http
-from moorage.pool.means import Means
+from moorage.pool.context import Means
 from moorage.process.child import Spawner
 from moorage.runtime.metrics import Metrics
 from moorage.runtime.streams import OUT_OF_DESCRIPTORS
-from moorage.store.sqlite import SqliteStore
+from moorage.store.sqlite.store import SqliteStore
 
 if TYPE_CHECKING:
     from moorage.host.cluster.host import ClusterHost

@@ -18,16 +18,16 @@ import uvloop
 
 from moorage import __version__
 from moorage import home as files
+from moorage.daemon.http.app import Web
 from moorage.daemon.log import log_to_file
 from moorage.daemon.refusal import starting
 from moorage.daemon.service import Service, absent_client, open_service
-from moorage.daemon.web import Web
 from moorage.domain.errors import ConfigError, MoorageError
 from moorage.domain.settings import ClientContext
 from moorage.runtime.tasks import Tasks
 
 if TYPE_CHECKING:
-    from moorage.daemon.listening import Listening
+    from moorage.daemon.http.listening import Listening
 
 OPEN_FILES = 16384
 _DEFAULT_IDLE_SECONDS = 600
@@ -148,7 +148,7 @@ class Daemon:
 def serve(lock_fd: int, listener_fd: int, mode: str, terms_fd: int | None) -> None:
     home, listening = Path(files.find_home()), None
     if terms_fd is not None:
-        from moorage.daemon.listening import Listening
+        from moorage.daemon.http.listening import Listening
 
         listening = Listening.take_over(terms_fd)
     for fd in (lock_fd, listener_fd):

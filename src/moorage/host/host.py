@@ -21,11 +21,11 @@ from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply, fold
-from moorage.host import settings, stored
-from moorage.host.hub.holding import Agent, Holding
+from moorage.host.hub.leases import Agent, Holding
 from moorage.host.hub.target import Target
-from moorage.host.residence import Birth, Residence
+from moorage.host.registry import Birth, Residence
 from moorage.host.services import Services
+from moorage.host.thread import settings, stored
 from moorage.pool.holder import Holder
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Deletion
@@ -34,11 +34,11 @@ from moorage.wire.codec import valid_text
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
-    from moorage.host.commands import Command
-    from moorage.host.editor import EditorList
-    from moorage.host.selection import Offer, Selection
+    from moorage.host.client_command import Command
+    from moorage.host.servers.editor import EditorList
+    from moorage.host.servers.leases import Offer, Selection
     from moorage.host.status import Status
-    from moorage.host.thread import Thread
+    from moorage.host.thread.thread import Thread
 
 T = TypeVar("T")
 
@@ -192,20 +192,20 @@ class Host(Residence):
         return [(each, self.status_of(each.id)) for each in summaries]
 
     async def offers(self, client: ClientContext, only: str | None) -> list[Offer]:
-        from moorage.host import visits
+        from moorage.host.servers import client_leases
 
-        return await visits.offers(self._services, client, only)
+        return await client_leases.offers(self._services, client, only)
 
     def visit(self, client: ClientContext, holder: Holder) -> Selection:
-        from moorage.host import visits
+        from moorage.host.servers import client_leases
 
-        return visits.visit(self._services, client, holder)
+        return client_leases.visit(self._services, client, holder)
 
     def holding(self, client: ClientContext, target: Target, agent: Agent, pid: int | None) -> Holding:
         return Holding(self._services, client, target, agent, pid)
 
     def command(self, *, has_input: bool, terminal: tuple[int, int] | None) -> Command:
-        from moorage.host.commands import Command
+        from moorage.host.client_command import Command
 
         return Command(self._services, has_input=has_input, terminal=terminal)
 

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from moorage.pool.means import Means
+from moorage.pool.context import Means
 from moorage.pool.pool import Pool
 from moorage.store.base import Store
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
-    from moorage.host.editor import EditorSpecs
+    from moorage.host.servers.editor import EditorSpecs
     from moorage.sandbox.detect import Backends
 
 
@@ -34,6 +34,6 @@ class Services:
 
     @cached_property
     def editor_specs(self) -> EditorSpecs:
-        from moorage.host.editor import EditorSpecs
+        from moorage.host.servers.editor import EditorSpecs
 
         return EditorSpecs(self.store.secret)

@@ -22,7 +22,7 @@ from moorage.process import tree
 from moorage.wire.codec import valid_text
 
 if TYPE_CHECKING:
-    from moorage.host.thread import Thread
+    from moorage.host.thread.thread import Thread
 
 
 class DaemonStatus(Struct, omit_defaults=True):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, assert_never
 from msgspec.structs import replace
 
 from moorage.domain.ids import now_ms
-from moorage.pool import cache
-from moorage.pool.catalog import FRESH_MS, Catalog
+from moorage.pool.catalog import cache
+from moorage.pool.catalog.catalog import FRESH_MS, Catalog
 from moorage.pool.known import Known, known_by_command, known_by_name
 from moorage.pool.machine import Phase
+from moorage.pool.server.resolved import Site
 from moorage.pool.sharing import Facts, Mode, Place, Verdict, judge, place
-from moorage.pool.site import Site
 from moorage.pool.slot import Slot
 
 if TYPE_CHECKING:

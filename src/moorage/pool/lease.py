@@ -10,18 +10,18 @@ from msgspec import Raw
 
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.domain.ids import new_id
-from moorage.pool.calls import Call
-from moorage.pool.catalog import Catalog, Kind, is_of_disabled_connector
-from moorage.pool.connection import Connection
-from moorage.pool.exchange import RefusedError, exchange, subject
+from moorage.pool.catalog.catalog import Catalog, Kind, is_of_disabled_connector
+from moorage.pool.catalog.listing import ANNOUNCED_RELIST_WAIT, RELIST_WAIT
 from moorage.pool.group import Group
 from moorage.pool.holder import Ask, Caller, Holder, by_asking
 from moorage.pool.key import Launch
-from moorage.pool.link import CutOffError, NotTakenError
-from moorage.pool.listing import ANNOUNCED_RELIST_WAIT, RELIST_WAIT
 from moorage.pool.machine import Report
 from moorage.pool.restarts import Restarts
+from moorage.pool.server.calls import Call
+from moorage.pool.server.connection import Connection
+from moorage.pool.server.exchange import RefusedError, exchange, subject
 from moorage.pool.slot import Slot
+from moorage.pool.transport.link import CutOffError, NotTakenError
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
 from moorage.wire.mcp import JsonObject, progress_text

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from moorage.config.trust import trust_stamp
+from moorage.config.servers.trust import trust_stamp
 from moorage.domain.errors import ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
+from moorage.pool.context import Means
 from moorage.pool.group import Group
 from moorage.pool.holder import Holder
 from moorage.pool.key import Launch, differences, resolve
 from moorage.pool.lease import Lease
 from moorage.pool.machine import Phase
-from moorage.pool.means import Means
 from moorage.pool.scope import directory_identity, placement
-from moorage.pool.site import Site
+from moorage.pool.server.resolved import Site
 from moorage.pool.status import ServerStatus, row
 
 RESTART_DRAIN_SECONDS = 30

@@ -6,8 +6,8 @@ from contextlib import suppress
 from msgspec import Raw, Struct
 
 from moorage.domain.errors import ServerError
-from moorage.pool.connection import Connection
-from moorage.pool.exchange import RefusedError
+from moorage.pool.server.connection import Connection
+from moorage.pool.server.exchange import RefusedError
 from moorage.wire.codec import decode, decode_any, encode
 from moorage.wire.jsonrpc import RpcError
 

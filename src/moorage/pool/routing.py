@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from moorage.domain.events import Notice, ServerSaid
-from moorage.pool.calls import Call
-from moorage.pool.connection import Connection
-from moorage.pool.exchange import put_question
 from moorage.pool.holder import unanswered
+from moorage.pool.server.calls import Call
+from moorage.pool.server.connection import Connection
+from moorage.pool.server.exchange import put_question
 from moorage.pool.sharing import Mode
 from moorage.wire import mcp
 from moorage.wire.jsonrpc import RpcError

@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.config.trust import is_workspace_trusted
+from moorage.config.servers.trust import is_workspace_trusted
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.home import server_folder
-from moorage.pool import executable
 from moorage.pool.key import Launch, Placement, local_command
 from moorage.pool.known import known_by_command
 from moorage.pool.runners import guard
 from moorage.pool.runners.command import Command, is_relative_path
 from moorage.pool.runners.lines import package_line
+from moorage.pool.server import executable
 from moorage.wire.codec import valid_text
 
 _FILES_NAMED = 3

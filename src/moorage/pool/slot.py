@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from moorage.domain.errors import ServerError
 from moorage.domain.events import Notice, ServerChanged, ServerPhase
 from moorage.pool import machine, routing
-from moorage.pool.calls import Call
-from moorage.pool.connection import Connection
 from moorage.pool.holder import unanswered
 from moorage.pool.machine import Action, Demand, Phase, Report
 from moorage.pool.quota import NoRoomError
+from moorage.pool.server.calls import Call
+from moorage.pool.server.connection import Connection
 from moorage.runtime.tasks import settle
 from moorage.wire import mcp
 from moorage.wire.mcp import JsonObject

@@ -88,7 +88,7 @@ def _copies_spared(slot: Slot) -> int:
 
 
 def _withheld(group: Group, slot: Slot) -> dict[str, str]:
-    from moorage.wire.schemas import why_unusable  # a daemon that only serves the hub does without
+    from moorage.wire.schema.input import why_unusable  # a daemon that only serves the hub does without
 
     catalog = slot.live.catalog if slot.live else group.catalog
     reasons = dict(catalog.rejected) if catalog else {}

@@ -8,7 +8,7 @@ from msgspec import Struct
 from moorage.domain.events import Usage
 from moorage.domain.items import AgentMessage, ModelItem, Reasoning
 from moorage.domain.settings import DEFAULT_EFFORT
-from moorage.wire.schemas import InputSchema
+from moorage.wire.schema.input import InputSchema
 
 
 class ToolSpec(Struct, frozen=True):

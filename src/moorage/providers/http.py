@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from moorage import __version__
-from moorage.auth import keychain
+from moorage.auth.keychain import keychain
 from moorage.config.credentials import Login
 from moorage.domain.errors import ConfigError, ModelError
 from moorage.domain.provider import ProviderDefinition

@@ -4,9 +4,9 @@ import binascii
 import re
 from contextlib import suppress
 
-from moorage.config.images import MAX_BYTES, MAX_SIDE
 from moorage.domain.items import Image, Text
 from moorage.domain.provider import is_address
+from moorage.files.images import MAX_BYTES, MAX_SIDE
 
 MOST_ENCODED_BYTES = 5 * 1024 * 1024
 

@@ -12,9 +12,9 @@ from moorage.domain.errors import ConfigError
 from moorage.domain.provider import ProviderDefinition, WireApi, is_address
 from moorage.net.http import Http
 from moorage.providers.adapter import Adapter
-from moorage.providers.anthropic import Anthropic
+from moorage.providers.anthropic.request import Anthropic
 from moorage.providers.base import Provider
-from moorage.providers.chat import Chat
+from moorage.providers.chat.request import Chat
 from moorage.providers.http import Endpoint
 from moorage.providers.responses import Responses
 from moorage.providers.retry import Retrying

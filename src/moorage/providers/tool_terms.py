@@ -10,7 +10,7 @@ from moorage.domain.items import Call, ModelItem
 from moorage.domain.provider import WireApi
 from moorage.providers.base import ModelRequest, Note, ToolRequest, ToolSpec
 from moorage.providers.fields import json_text, object_in
-from moorage.wire.schema_dialects import Dialect, key_aliases, with_keys
+from moorage.wire.schema.dialects import Dialect, key_aliases, with_keys
 
 _MOST_IN_CHAT = 128
 _SHORT_DESCRIPTION = 1024

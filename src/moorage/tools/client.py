@@ -11,9 +11,9 @@ from moorage.domain.settings import ClientTool
 from moorage.providers.base import ToolSpec
 from moorage.providers.images import fit_to_send
 from moorage.tools.base import Arguments, Invocation, Origin, Tool
-from moorage.tools.excerpt import shorten
-from moorage.tools.workplace import Workplace
-from moorage.wire.schemas import input_schema
+from moorage.tools.context import Workplace
+from moorage.tools.output.excerpt import shorten
+from moorage.wire.schema.input import input_schema
 
 Fetch = Callable[[str], Awaitable[ClientResult]]
 """Gives the result of the call with that id. Raises InvalidInputError."""

@@ -7,20 +7,20 @@ from moorage.domain.state import CHARACTERS_PER_TOKEN
 from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.providers.tool_terms import ToolTerms
-from moorage.tools import briefing
 from moorage.tools.base import Tool
-from moorage.tools.entries import Entries, entries_of
-from moorage.tools.mcp import McpTool
-from moorage.tools.names import settled
-from moorage.tools.patching import ApplyPatch
-from moorage.tools.planning import UpdatePlan
-from moorage.tools.resources import resource_tools
-from moorage.tools.runner import Runner
-from moorage.tools.search import MOST_KEPT, SearchTools
-from moorage.tools.sessions import Sessions
-from moorage.tools.shell import ExecCommand, ShellCommand, WriteStdin
-from moorage.tools.viewing import ViewImage
-from moorage.tools.workplace import Workplace
+from moorage.tools.builtin.apply_patch import ApplyPatch
+from moorage.tools.builtin.exec_command import ExecCommand, ShellCommand, WriteStdin
+from moorage.tools.builtin.mcp_resources import resource_tools
+from moorage.tools.builtin.update_plan import UpdatePlan
+from moorage.tools.builtin.view_image import ViewImage
+from moorage.tools.command.processes import Sessions
+from moorage.tools.command.runner import Runner
+from moorage.tools.context import Workplace
+from moorage.tools.mcp import briefing
+from moorage.tools.mcp.names import settled
+from moorage.tools.mcp.prepared import Entries, entries_of
+from moorage.tools.mcp.search import MOST_KEPT, SearchTools
+from moorage.tools.mcp.tool import McpTool
 
 ASSUMED_WINDOW = 128_000
 _FOUND_SHARE = 0.2

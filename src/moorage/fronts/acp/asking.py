@@ -10,7 +10,8 @@ from msgspec import Raw
 
 from moorage.domain import events as e
 from moorage.domain.ids import new_question_id
-from moorage.fronts.acp import render_items, render_questions
+from moorage.fronts.acp.render import items as render_items
+from moorage.fronts.acp.render import questions as render_questions
 from moorage.wire import acp as wire
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import RpcError

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
 from moorage.domain.settings import ClientContext, SettingsChange
-from moorage.fronts.acp import prompt, render
+from moorage.fronts.acp import prompt
+from moorage.fronts.acp.render import updates as render
 from moorage.fronts.acp.session import REATTACH, Session
 from moorage.host.host import Host
-from moorage.host.thread import Thread
+from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import RelayedChannel
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks

@@ -13,13 +13,15 @@ from moorage.domain.errors import InvalidInputError, NotFoundError
 from moorage.domain.events import Notice
 from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
 from moorage.domain.state import Summary, summarise
-from moorage.fronts.acp import parse, render_settings, render_text, slash
+from moorage.fronts.acp import parse, slash
 from moorage.fronts.acp.editor import Editor, Method
+from moorage.fronts.acp.render import settings as render_settings
+from moorage.fronts.acp.render import text as render_text
 from moorage.fronts.acp.session import Session
-from moorage.host.editor import EditorList
 from moorage.host.host import Query
 from moorage.host.login import missing_login
-from moorage.host.thread import Thread
+from moorage.host.servers.editor import EditorList
+from moorage.host.thread.thread import Thread
 from moorage.wire import acp as wire
 from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import RpcError

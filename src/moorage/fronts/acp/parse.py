@@ -8,14 +8,14 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from moorage.config.images import image_of
 from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.settings import ThreadSettings
-from moorage.fronts.acp import render_settings
-from moorage.fronts.acp.render_text import fenced
+from moorage.files.images import image_of
+from moorage.fronts.acp.render import settings as render_settings
+from moorage.fronts.acp.render.text import fenced
 from moorage.wire import acp as wire
 from moorage.wire.mcp import JsonObject, member
 

@@ -13,11 +13,13 @@ from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings
 from moorage.domain.errors import MoorageError, StoreError
 from moorage.domain.items import UserMessage
-from moorage.fronts.acp import parse, render, render_settings, slash
+from moorage.fronts.acp import parse, slash
 from moorage.fronts.acp.asking import Asking
 from moorage.fronts.acp.prompt import Prompt
-from moorage.host.thread import Thread
-from moorage.host.viewer import Viewer
+from moorage.fronts.acp.render import settings as render_settings
+from moorage.fronts.acp.render import updates as render
+from moorage.host.thread.thread import Thread
+from moorage.host.thread.viewer import Viewer
 from moorage.wire import acp as wire
 from moorage.wire.codec import encode
 from moorage.wire.jsonrpc import RequestId

@@ -12,8 +12,9 @@ from moorage.domain.commands import Rename, StartCompaction, StartReview
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
-from moorage.fronts.acp import render, render_settings
 from moorage.fronts.acp.prompt import Prompt
+from moorage.fronts.acp.render import settings as render_settings
+from moorage.fronts.acp.render import updates as render
 
 if TYPE_CHECKING:
     from moorage.fronts.acp.session import Session

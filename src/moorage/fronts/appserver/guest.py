@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from moorage.domain import events as e
 from moorage.domain.ids import new_question_id
-from moorage.fronts.appserver import parse, render
-from moorage.host.questions import ANSWER_SECONDS
-from moorage.host.visits import Serve, by_asking
+from moorage.fronts.appserver.parse import params as parse
+from moorage.fronts.appserver.render import events as render
+from moorage.host.servers.client_leases import Serve, by_asking
+from moorage.host.thread.questions import ANSWER_SECONDS
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject
 

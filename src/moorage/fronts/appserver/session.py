@@ -13,12 +13,14 @@ from moorage.domain.commands import Archive, Rename
 from moorage.domain.errors import ConfigError, MoorageError, ServerError, StoreError
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import summarise
-from moorage.fronts.appserver import gate, parse, render
+from moorage.fronts.appserver import experimental
 from moorage.fronts.appserver.guest import Guest
+from moorage.fronts.appserver.parse import params as parse
+from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.subscription import REATTACH, Subscription
 from moorage.host.host import Host
-from moorage.host.selection import Selection
-from moorage.host.thread import Thread
+from moorage.host.servers.leases import Selection
+from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Channel
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
@@ -157,9 +159,9 @@ class Session:
         if self.greeting is None and method != "initialize":
             raise RpcError(INVALID_REQUEST, "Not initialized")
         if method not in self._methods:
-            raise gate.unsupported(method)
+            raise experimental.unsupported(method)
         if not self.is_experimental:
-            gate.check_stable(method, params)
+            experimental.check_stable(method, params)
         shape, handle = self._methods[method]
         try:
             given = decode(params, shape)

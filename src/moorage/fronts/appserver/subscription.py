@@ -12,8 +12,10 @@ from moorage.domain import events as e
 from moorage.domain.errors import StoreError
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import ClientCall, ClientResult, Text
-from moorage.fronts.appserver import parse, parse_items, render
-from moorage.host.thread import Thread
+from moorage.fronts.appserver.parse import items as parse_items
+from moorage.fronts.appserver.parse import params as parse
+from moorage.fronts.appserver.render import events as render
+from moorage.host.thread.thread import Thread
 from moorage.runtime.tasks import settle
 from moorage.wire import appserver as wire
 from moorage.wire.codec import encode

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from moorage.domain import events as e
 from moorage.fronts.codex_mcp import elicitation
-from moorage.host.thread import Thread
+from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import CANCELLED, Request
 from moorage.rpc.peer import Peer
 from moorage.wire.codec import decode_any

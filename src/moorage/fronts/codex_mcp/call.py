@@ -14,11 +14,12 @@ from moorage.domain.errors import InvalidInputError, MoorageError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import SettingsChange
-from moorage.fronts.codex_mcp import render, tools
+from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.asking import Asking
+from moorage.fronts.codex_mcp.render import events as render
 from moorage.fronts.codex_mcp.sequence import Sequencer
-from moorage.host.thread import Thread
-from moorage.host.viewer import Update, Viewer
+from moorage.host.thread.thread import Thread
+from moorage.host.thread.viewer import Update, Viewer
 from moorage.rpc.mcp_server import Request
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject, member

@@ -5,7 +5,8 @@ from typing import Any, assert_never
 from moorage.domain import events as e
 from moorage.domain.command_line import without_shell, words_of
 from moorage.domain.state import ThreadState
-from moorage.fronts.codex_mcp import render, render_items
+from moorage.fronts.codex_mcp.render import events as render
+from moorage.fronts.codex_mcp.render import items as render_items
 from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject, member
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.domain import events as e
 from moorage.domain.items import CommandRun, PatchRun
 from moorage.domain.state import ThreadState
-from moorage.fronts.codex_mcp import render
+from moorage.fronts.codex_mcp.render import events as render
 from moorage.wire.mcp import JsonObject
 
 

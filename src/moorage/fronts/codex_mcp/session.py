@@ -13,7 +13,7 @@ from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.call import Call
 from moorage.host.host import Host
-from moorage.host.thread import Thread
+from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import Identity, McpServer, RelayedChannel, Request
 from moorage.runtime.tasks import Tasks
 from moorage.wire.codec import encode

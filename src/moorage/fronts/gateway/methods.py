@@ -10,14 +10,15 @@ from moorage.domain.commands import Resolve
 from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundError
 from moorage.domain.fences import expect_generation
 from moorage.domain.settings import SettingsChange
-from moorage.fronts.gateway import parse, pool, render
+from moorage.fronts.gateway import parse, pool
 from moorage.fronts.gateway.mutations import mutate
-from moorage.fronts.gateway.render_items import CHOICES, choices
+from moorage.fronts.gateway.render import events as render
+from moorage.fronts.gateway.render.items import CHOICES, choices
 from moorage.fronts.gateway.session import Method, Session
-from moorage.host.history import rendered_ahead
 from moorage.host.host import Query
-from moorage.host.residence import Birth
-from moorage.host.thread import Thread
+from moorage.host.registry import Birth
+from moorage.host.thread.history import rendered_ahead
+from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
 from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject

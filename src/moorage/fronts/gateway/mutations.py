@@ -13,12 +13,12 @@ from moorage.domain.ids import new_id
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import ThreadState
 from moorage.fronts.gateway import parse
-from moorage.fronts.gateway.render import end_id
+from moorage.fronts.gateway.render.events import end_id
 from moorage.fronts.gateway.session import Session
-from moorage.host.editor import change_to
-from moorage.host.residence import Birth
-from moorage.host.settings import workspace
-from moorage.host.thread import Thread
+from moorage.host.registry import Birth
+from moorage.host.servers.editor import change_to
+from moorage.host.thread.settings import workspace
+from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
 from moorage.wire.mcp import JsonObject
 

@@ -3,7 +3,6 @@
 import os
 from base64 import b64decode
 
-from moorage.config.images import image_of, read_image
 from moorage.domain import events as e
 from moorage.domain.commands import checked_name
 from moorage.domain.errors import InvalidInputError
@@ -11,7 +10,8 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.provider import is_address
 from moorage.domain.settings import ClientContext
-from moorage.host.editor import EditorSpec
+from moorage.files.images import image_of, read_image
+from moorage.host.servers.editor import EditorSpec
 from moorage.wire import gateway as wire
 
 _CODEX_SOURCES = ("cli", "vscode", "exec", "appServer")

@@ -12,9 +12,9 @@ from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import Turn
-from moorage.fronts.gateway import render
+from moorage.fronts.gateway.render import events as render
 from moorage.host.host import Host
-from moorage.host.thread import Thread
+from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Outlet
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks

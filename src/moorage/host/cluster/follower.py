@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from moorage.domain import events as e
 from moorage.domain.items import ClientCall
-from moorage.host.client_calls import ClientCalls
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
-from moorage.host.journal import Journal
-from moorage.host.viewer import Update, Viewer
+from moorage.host.thread.client_calls import ClientCalls
+from moorage.host.thread.journal import Journal
+from moorage.host.thread.viewer import Update, Viewer
 
 _BACKLOG_FOR_DELTAS = 8 << 20
 

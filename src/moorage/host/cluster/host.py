@@ -12,17 +12,17 @@ from moorage.domain.commands import Archive, Mutate, Rename
 from moorage.domain.errors import MoorageError, NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import ThreadState
-from moorage.host import stored
 from moorage.host.cluster import messages as m
+from moorage.host.cluster.handler import Reception
 from moorage.host.cluster.peers import OwnerGoneError, Peers
-from moorage.host.cluster.reception import Reception
+from moorage.host.cluster.poller import Survey
 from moorage.host.cluster.statuses import Statuses
-from moorage.host.cluster.survey import Survey
 from moorage.host.cluster.thread import SharedThread
 from moorage.host.host import Host
-from moorage.host.residence import Birth, check_not_archived
+from moorage.host.registry import Birth, check_not_archived
 from moorage.host.services import Services
-from moorage.host.thread import Thread
+from moorage.host.thread import stored
+from moorage.host.thread.thread import Thread
 from moorage.store.base import Log
 from moorage.store.postgres.store import PostgresStore
 

@@ -12,7 +12,7 @@ from moorage.domain.errors import StoreError
 from moorage.domain.items import ClientCall
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
-from moorage.host.journal import Journal
+from moorage.host.thread.journal import Journal
 from moorage.runtime.tasks import Tasks
 
 _MOST_BATCHES = 4096

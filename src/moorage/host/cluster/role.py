@@ -13,12 +13,12 @@ from moorage.domain import commands as c
 from moorage.domain import events as e
 from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError
 from moorage.domain.settings import ClientContext
-from moorage.host import stored
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.follower import Follower
 from moorage.host.cluster.mirror import Mirror
 from moorage.host.cluster.peers import Peers
-from moorage.host.thread import Thread
+from moorage.host.thread import stored
+from moorage.host.thread.thread import Thread
 from moorage.store.postgres.store import Place
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,8 @@ from moorage.domain.settings import SettingsChange
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import OwnerGoneError
 from moorage.host.cluster.role import ThreadInRole
-from moorage.host.selection import Offer, Selection
-from moorage.host.thread import Thread
+from moorage.host.servers.leases import Offer, Selection
+from moorage.host.thread.thread import Thread
 from moorage.pool.lease import OnProgress
 from moorage.wire.codec import decode_own
 from moorage.wire.mcp import JsonObject

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.host.hub import shapes
-from moorage.host.hub.holding import FIRST_LISTING_SECONDS, Holding
+from moorage.host.hub.leases import FIRST_LISTING_SECONDS, Holding
 from moorage.host.hub.search import SEARCH
 from moorage.host.hub.target import is_single
-from moorage.pool.catalog import SHELVES, Kind
+from moorage.pool.catalog.catalog import SHELVES, Kind
 from moorage.pool.lease import Lease
-from moorage.tools.presentation import presented
+from moorage.tools.mcp.presentation import presented
 from moorage.wire import mcp
 from moorage.wire.mcp import JsonObject
 

@@ -7,13 +7,13 @@ from moorage import __version__
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.host.hub import search, shapes
 from moorage.host.hub.directory import Directory
-from moorage.host.hub.holding import Holding
+from moorage.host.hub.leases import Holding
 from moorage.host.hub.target import is_single
-from moorage.pool.catalog import SHELVES, Kind
-from moorage.pool.exchange import RefusedError
+from moorage.pool.catalog.catalog import SHELVES, Kind
 from moorage.pool.holder import Caller as Caller
 from moorage.pool.holder import unanswered as unanswered
 from moorage.pool.lease import Lease
+from moorage.pool.server.exchange import RefusedError
 from moorage.rpc.mcp_server import Identity
 from moorage.wire import mcp
 from moorage.wire.codec import decode_any

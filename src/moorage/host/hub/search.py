@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Iterable
 
 from moorage.domain.errors import InvalidInputError
-from moorage.tools.presentation import description_of
+from moorage.tools.mcp.presentation import description_of
 from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject, member
 
@@ -16,7 +16,7 @@ SEARCH, CALL = "search_tools", "call_tool"
 
 def stand_ins(servers: Iterable[str]) -> list[JsonObject]:
     from moorage.tools.base import field, schema
-    from moorage.tools.search import DEFAULT_RESULTS, MOST_RESULTS
+    from moorage.tools.mcp.search import DEFAULT_RESULTS, MOST_RESULTS
 
     return [
         {
@@ -47,7 +47,7 @@ def stand_ins(servers: Iterable[str]) -> list[JsonObject]:
 
 
 async def search(tools: list[JsonObject], arguments: JsonObject) -> JsonObject:
-    from moorage.tools.search import DEFAULT_RESULTS, MOST_RESULTS
+    from moorage.tools.mcp.search import DEFAULT_RESULTS, MOST_RESULTS
 
     query, limit = arguments.get("query"), arguments.get("limit") or DEFAULT_RESULTS
     if not isinstance(query, str) or not isinstance(limit, int):
@@ -58,7 +58,7 @@ async def search(tools: list[JsonObject], arguments: JsonObject) -> JsonObject:
 
 
 def _matches(tools: dict[str, JsonObject], query: str) -> list[JsonObject]:
-    from moorage.tools.ranking import ranked, weighted_terms
+    from moorage.tools.mcp.ranking import ranked, weighted_terms
 
     if query in tools:
         return [tools[query]]

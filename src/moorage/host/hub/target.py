@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.config.hub_entries import HubCall, passed_on, unwrapped
 from moorage.config.load import Config
-from moorage.config.servers import POOL_KEYS, valid_name
+from moorage.config.servers.entries import POOL_KEYS, valid_name
+from moorage.config.servers.hub_entries import HubCall, passed_on, unwrapped
 from moorage.domain.errors import ConfigError, ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.variables import with_users_path

@@ -14,9 +14,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from moorage.pool import executable
 from moorage.pool.runners.command import Command, anchored, runner_folder, through_stand_in
 from moorage.pool.runners.lines import PackageLine, package_line, python_line
+from moorage.pool.server import executable
 
 _NPM = "node_modules .npmrc package.json"
 _RUNNERS = {

@@ -16,15 +16,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.rewrite import rewrite
 from moorage.domain.errors import ConfigError
 from moorage.domain.ids import now_ms
 from moorage.domain.secrets import redact
+from moorage.files.atomic import rewrite
 from moorage.home import server_folder
-from moorage.pool import executable
 from moorage.pool.key import Launch
 from moorage.pool.runners.command import STAND_IN, Command, anchored, runner_folder, through_stand_in
 from moorage.pool.runners.lines import PackageLine
+from moorage.pool.server import executable
 from moorage.process.child import Program, Spawner
 from moorage.runtime.streams import Reader
 from moorage.runtime.tasks import Tasks

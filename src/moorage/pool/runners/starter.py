@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from moorage.home import server_folder
-from moorage.pool import executable, scope
+from moorage.pool import scope
+from moorage.pool.context import Means
 from moorage.pool.key import Launch
-from moorage.pool.means import Means
 from moorage.pool.runners import guard
 from moorage.pool.runners.command import Command
 from moorage.pool.runners.lines import package_line
+from moorage.pool.server import executable
 
 if TYPE_CHECKING:
     from moorage.pool.runners.programs import Package

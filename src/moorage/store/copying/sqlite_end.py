@@ -12,11 +12,11 @@ import msgspec
 
 from moorage.domain.errors import StoreError
 from moorage.domain.state import Summary
-from moorage.store import owners, schema
 from moorage.store.base import FIELDS, searchable
 from moorage.store.copying.end import CHUNK_BYTES, CHUNK_ROWS, DeletionRow, EventRow, Head, Span, Totals
-from moorage.store.inspection import inspect
-from moorage.store.worker import connect, damaged, store_error
+from moorage.store.sqlite import owners, schema
+from moorage.store.sqlite.inspection import inspect
+from moorage.store.sqlite.worker import connect, damaged, store_error
 from moorage.wire.codec import encode
 
 _ADDED_IN_FORMAT_2 = ("name", "is_archived", "waiting")

@@ -1,4 +1,4 @@
-// The page's token. daemon/page.py has the other half.
+// The page's token. daemon/http/page.py has the other half.
 
 import { keep, recall } from "./kept.js";
 

@@ -1,0 +1,134 @@
+"""argparse, with short usage lines, examples and suggestions. The long texts load only when help is shown."""
+
+import os
+from argparse import SUPPRESS, Action, ArgumentParser, HelpFormatter, _SubParsersAction
+from collections.abc import Iterable
+
+from moorage.cli.args.summaries import COMMANDS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SHARED_TITLE = "options of every command"
+_WIDEST = 100
+
+
+class _Formatter(HelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # One is made for every argument, and without a width it would import shutil.
+        try:
+            columns = os.get_terminal_size().columns or 80
+        except OSError:
+            columns = 80
+        super().__init__(prog, max_help_position=28, width=max(40, min(columns, _WIDEST)) - 1)
+
+    def add_usage(self, usage: str | None, actions: Iterable[Action], groups: "Any", prefix: str | None = None) -> None:
+        if usage is None:
+            usage = " ".join(["%(prog)s [OPTIONS]", *(_usage(each) for each in actions if not each.option_strings)])
+        super().add_usage(usage, (), (), prefix)
+
+    def _format_action_invocation(self, action: Action) -> str:
+        if not action.option_strings or action.nargs == 0:
+            return super()._format_action_invocation(action)
+        return f"{', '.join(action.option_strings)} {self._format_args(action, action.dest.upper())}"
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        from textwrap import wrap
+
+        return wrap(text, width, break_on_hyphens=False, break_long_words=False)
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """Indented lines are examples or tables, and stay as they are."""
+        parts = (
+            [line] if line[:1] in " " else self._split_lines(line, width - len(indent)) for line in text.split("\n")
+        )
+        return "\n".join(indent + line for part in parts for line in part)
+
+
+class Parser(ArgumentParser):
+    def __init__(self, **options: "Any") -> None:
+        super().__init__(formatter_class=_Formatter, add_help=False, **options)
+        self._positionals.title = "arguments"
+        self.add_argument("-h", "--help", action="help", help="show this help")
+
+    @property
+    def arguments(self) -> list[Action]:
+        """Those that its help shows."""
+        return [each for each in self._actions if each.help != SUPPRESS]
+
+    @property
+    def below(self) -> "dict[str, Parser]":
+        """Its commands or actions."""
+        return next((each.choices for each in self._actions if isinstance(each, _SubParsersAction)), {})
+
+    def add_actions(self, *, required: bool) -> "_SubParsersAction[Parser]":
+        return self.add_subparsers(title="actions", dest="action", metavar="ACTION", required=required, prog=self.prog)
+
+    def format_help(self) -> str:
+        from moorage.cli.args.help_texts import describe
+
+        summary = self.description
+        self.description, self.epilog = describe(self.prog, summary or "")
+        self._action_groups.sort(key=lambda group: {"actions": -1, SHARED_TITLE: 1}.get(group.title or "", 0))
+        try:
+            return super().format_help()
+        finally:
+            self.description = summary
+
+    def error(self, message: str) -> "Any":
+        from moorage.cli.ui.terminal import harmless
+
+        self.exit(2, f"{self.format_usage()}{self.prog}: error: {harmless(message)}\nSee `{self.prog} --help`.\n")
+
+    def refuse_words(self, words: list[str]) -> None:
+        """A value after = is left out, since it may be a secret."""
+        words = [word.partition("=")[0] if word.startswith("--") else word for word in words]
+        flags = [flag for each in self.arguments for flag in each.option_strings]
+        mistyped = next((word for word in words if word.startswith("--")), "")
+        shown = " ".join(map(_without_password, words))
+        self.error(f"unrecognized arguments: {shown}. {_guess(mistyped, flags, 0.75)}".rstrip())
+
+    def refuse_choice(self, kind: str, word: str, choices: Iterable[str]) -> None:
+        advice, word = _guess(word, choices, 0.6), _without_password(word)
+        if not advice and kind == "command":
+            owner = next((name for name, actions in _actions_of_commands().items() if word in actions), None)
+            advice = f"Did you mean '{owner} {word}'?" if owner else "To give a prompt, use `moorage exec` or `chat`."
+        self.error(f"There is no {kind} {word[:100]!r}. {advice or 'The choices are: ' + ', '.join(choices) + '.'}")
+
+    def _check_value(self, action: Action, value: "Any") -> None:
+        if action.choices is None or value in action.choices:
+            return
+        if action.dest == "command":  # of which only those that were named have been built
+            self.refuse_choice("command", value, COMMANDS)
+        kind = f"{action.option_strings[-1]} value" if action.option_strings else action.dest
+        self.refuse_choice(kind, value, action.choices)
+
+
+def _without_password(word: str) -> str:
+    """A misplaced URL may have one, before its host or among its parameters."""
+    scheme, mark, rest = word.partition("://")
+    return f"{scheme}://..." if mark and ("@" in rest or "?" in rest) else word
+
+
+def _usage(action: Action) -> str:
+    name = str(action.metavar or "|".join(action.choices or ()))
+    if isinstance(action, _SubParsersAction):
+        return f"{name} ..." if action.required else f"[{name} ...]"
+    return {"?": f"[{name}]", "*": f"[{name} ...]", "+": f"{name} ..."}.get(str(action.nargs), name)
+
+
+def _guess(word: str, choices: Iterable[str], likeness: float) -> str:
+    from difflib import get_close_matches
+
+    guesses = get_close_matches(word[:100].lower(), list(choices), 1, likeness)
+    return f"Did you mean '{guesses[0]}'?" if guesses else ""
+
+
+def _actions_of_commands() -> dict[str, list[str]]:
+    from moorage.cli.args.grammar import whole_grammar
+
+    return {
+        name: [word for each in command.arguments if each.dest == "action" for word in each.choices or ()]
+        for name, command in whole_grammar().below.items()
+    }

@@ -1,0 +1,1 @@
+"""`moorage adopt`: sending other agents' MCP servers through the pool."""

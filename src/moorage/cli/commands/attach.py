@@ -1,0 +1,39 @@
+"""`moorage attach`: a chat in a thread that exists, whichever client began it."""
+
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+from moorage.cli.commands.chat.command import converse
+from moorage.cli.commands.exec.thread import named_settings
+from moorage.cli.connect.threads import find, latest_here
+from moorage.cli.ui.terminal import remark
+from moorage.client import AppServer, Thread
+
+_FIELDS = {"model": "model", "approval_policy": "approvalPolicy", "sandbox_mode": "sandbox"}
+
+
+def run(options: Namespace) -> int:
+    return converse(options, partial(_resume, options))
+
+
+async def _resume(options: Namespace, server: AppServer) -> Thread:
+    if options.thread is None:
+        thread, is_archived = await latest_here(server), False
+    else:
+        thread, is_archived = await find(server, options.thread)
+    if is_archived:
+        await server.request("thread/unarchive", {"threadId": thread.id})
+        remark("The thread was archived, and is no longer.")
+    return await server.resume_thread(thread.id, extra=_changes(options))
+
+
+def _changes(options: Namespace) -> dict[str, Any]:
+    """A thread keeps its settings, but for those that this command names. Null takes the configured value."""
+    if not (options.overrides or options.profile):
+        return {}
+    from moorage.cli.settings import read_config  # slow to import
+
+    named = named_settings(read_config(options), options.profile)
+    changes = {field: named.pop(key) for key, field in _FIELDS.items() if key in named}
+    return changes | ({"config": dict.fromkeys(named)} if named else {})

@@ -1,0 +1,1 @@
+"""`moorage chat`: a conversation with the agent in this terminal."""

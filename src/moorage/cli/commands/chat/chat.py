@@ -1,0 +1,209 @@
+"""A chat from its first frame to its last: what is typed goes to the thread, and its events to the screen."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+from rich.console import Console
+from rich.text import Text
+
+from moorage import home as files
+from moorage.cli.commands.chat.questions import Questions
+from moorage.cli.commands.chat.screen import Screen
+from moorage.cli.commands.chat.slash import ACTIONS, COMMAND, SUMMARIES, columns
+from moorage.cli.commands.chat.thread import OpenThread
+from moorage.cli.connect.threads import reason, short_id
+from moorage.cli.ui.items import Block
+from moorage.cli.ui.styled import failure, note, plain, warning
+from moorage.cli.ui.terminal import one_line
+from moorage.client import AppServer, ClientError, Event, EventsMissed, Thread
+from moorage.domain.errors import InvalidInputError, MoorageError
+from moorage.runtime.tasks import Tasks
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_TICK_SECONDS = 0.2
+_MOST_UNSENT = 64
+_LAST_SEND_SECONDS = 5
+_WORDLESS = ("new", "compact", "status", "quit", "exit")
+
+
+class Chat:
+    def __init__(
+        self, server: AppServer, screen: Screen, questions: Questions, thread: Thread, *, has_daemon: bool
+    ) -> None:
+        self._server, self._screen, self._questions, self._has_daemon = server, screen, questions, has_daemon
+        self._thread = OpenThread(server, screen, questions, thread)
+        self._typed: asyncio.Queue[str] = asyncio.Queue(_MOST_UNSENT)
+        self._errands = Tasks()
+        self._wants_interrupt = False
+        screen.listener = self
+
+    async def run(self, prompt: str) -> None:
+        await self._thread.change()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, self.interrupt)  # Ctrl-C is a signal only while a form is open
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            loop.add_signal_handler(number, self._leave)
+        if prompt:
+            self._typed.put_nowait(f" {prompt}")
+        workers = [asyncio.create_task(each) for each in (self._listen(), self._obey(), self._tick())]
+        for worker in workers:
+            worker.add_done_callback(lambda _: self._leave())
+        try:
+            await self._screen.run()
+            self._questions.end()
+            for worker in workers:
+                if worker.done():
+                    worker.result()
+            with suppress(TimeoutError):  # what was typed just before leaving
+                await asyncio.wait_for(self._typed.join(), _LAST_SEND_SECONDS)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await self._errands.close()
+            self._thread.leave(turn_goes_on=self._has_daemon, is_asking=self._questions.is_open)
+            self._screen.print_waiting()
+
+    def submit(self, text: str) -> None:
+        if text.rstrip().lower() in ("/quit", "/exit"):
+            self._screen.leave()
+        elif self._typed.full():
+            self._thread.transcript.print([failure("moorage has not taken the earlier messages yet. Try again soon.")])
+        else:
+            self._typed.put_nowait(text)
+
+    def interrupt(self) -> bool:
+        transcript = self._thread.transcript
+        if transcript.turn_id:
+            self._errands.start(self._quietly(self._server.interrupt_turn(self._thread.id, transcript.turn_id)))
+        else:
+            self._wants_interrupt = bool(transcript.steers)  # the turn is about to begin
+        return bool(transcript.turn_id or transcript.steers)
+
+    def complete(self, draft: str) -> str:
+        names = [usage.split()[0] + " " for usage in _fitting(draft)]
+        return os.path.commonprefix(names) if names else draft  # noqa: RUF071 - these are no paths
+
+    def advance(self, console: Console) -> None:
+        self._thread.transcript.advance(console)
+
+    def moving(self, draft: str) -> Block:
+        if fitting := _fitting(draft):
+            return [Text(), *columns((usage, SUMMARIES[usage]) for usage in fitting)]
+        return self._thread.transcript.moving()
+
+    def status(self) -> Text:
+        thread, transcript = self._thread, self._thread.transcript
+        if self._questions.is_open:
+            return Text("A question waits for a pause in your typing", "yellow")
+        if transcript.turn_id:
+            spinner = _SPINNER[int(time.monotonic() / _TICK_SECONDS) % len(_SPINNER)]
+            return Text.assemble((f"{spinner} {transcript.activity()}", "cyan"), (" · Ctrl-C interrupts", "dim"))
+        facts = [thread.model, thread.sandbox, thread.name or "/help"]
+        if (usage := transcript.usage) and usage["modelContextWindow"]:
+            facts.insert(2, f"{usage['last']['totalTokens'] / usage['modelContextWindow']:.0%} of context")
+        return plain(one_line(" · ".join(facts), 300), "dim")
+
+    def _leave(self) -> None:
+        self._questions.end()  # an open form would keep the terminal
+        self._screen.leave()
+
+    async def _listen(self) -> None:
+        async for event in self._server.events():
+            if event.thread_id in (None, self._thread.id):
+                self._thread.transcript.hear(event)
+                self._hear(event)
+                self._screen.refresh()
+
+    def _hear(self, event: Event) -> None:
+        thread, transcript = self._thread, self._thread.transcript
+        if isinstance(event, EventsMissed):
+            transcript.print([warning("The terminal fell behind. `moorage threads show` has what it missed.")])
+        elif event.kind == "turn/started":
+            self._errands.start(self._quietly(thread.change()))
+            if self._wants_interrupt:
+                self._wants_interrupt = False
+                self.interrupt()
+        elif event.kind == "thread/name/updated":
+            thread.name = event.raw["threadName"]
+            transcript.print([note(f"The thread is now named {thread.name}.")])
+        elif event.kind == "thread/closed":
+            thread.is_closed, transcript.turn_id = True, None
+        elif event.kind == "thread/archived":
+            back = f"moorage threads unarchive {short_id(thread.id)}"
+            transcript.print([warning(f"This thread was archived. `{back}` brings it back, and /new starts another.")])
+        elif event.kind == "thread/deleted":
+            transcript.print([warning("This thread was deleted. /new starts another.")])
+
+    async def _obey(self) -> None:
+        """One line at a time, so that a message follows the command that was typed before it."""
+        while True:
+            text = await self._typed.get()
+            try:
+                await self._carry_out(text)
+            except (ClientError, MoorageError) as error:
+                self._wants_interrupt = False
+                self._thread.transcript.print([failure(reason(error))])
+                if not COMMAND.fullmatch(text):
+                    self._screen.give_back(text)
+            self._typed.task_done()
+            self._screen.refresh()
+
+    async def _carry_out(self, text: str) -> None:
+        if text.startswith("!"):
+            await self._thread.request("thread/shellCommand", command=text[1:].strip())
+        elif not (command := COMMAND.fullmatch(text)):
+            await self._thread.send(text.removeprefix(" ").rstrip())
+        elif (name := command[1].lower()) in _WORDLESS and (command[2] or "").strip():
+            raise InvalidInputError(f"/{name} takes nothing after it. Begin with a space to send that as a message.")
+        elif name == "new":
+            await self._start_another()
+        elif name in ACTIONS:
+            self._thread.transcript.print(await ACTIONS[name](self._thread, (command[2] or "").strip()))
+        else:
+            raise InvalidInputError(f"There is no command /{name[:50]}. See /help, or begin with a space to send it.")
+
+    async def _start_another(self) -> None:
+        """With the directory, model and permissions of this one."""
+        old = self._thread
+        if self._questions.is_open:
+            raise InvalidInputError("A question is waiting. Answer it first, or interrupt the turn.")
+        kept = {key: old.settings[key] for key in ("model", "modelProvider", "approvalPolicy", "cwd")}
+        started = await self._server.start_thread(extra=kept | {"sandbox": old.sandbox})
+        old.leave(turn_goes_on=True)
+        self._thread = OpenThread(self._server, self._screen, self._questions, started)
+        self._thread.settings, self._thread.next_effort = old.settings, old.effort
+        await self._server.request("thread/unsubscribe", {"threadId": old.id})
+        await self._thread.change()
+
+    async def _tick(self) -> None:
+        """Turns the spinner. After `moorage daemon stop`, it also joins the next daemon, without starting one."""
+        known = _daemon_started()
+        while True:
+            await asyncio.sleep(_TICK_SECONDS if self._thread.transcript.turn_id else 2 * _TICK_SECONDS)
+            if self._thread.transcript.turn_id:
+                self._screen.refresh()
+            if self._has_daemon and (started := _daemon_started()) not in (None, known):
+                known = started
+                self._errands.start(self._quietly(self._server.request("thread/loaded/list")))
+
+    async def _quietly(self, call: Awaitable[object]) -> None:
+        """For what may come too late, as when the turn has ended. A lost connection is for `_listen` to report."""
+        with suppress(ClientError):
+            await call
+        self._screen.refresh()
+
+
+def _daemon_started() -> int | None:
+    try:
+        return os.stat(os.path.join(files.find_home(), files.RECORD)).st_mtime_ns
+    except OSError:
+        return None
+
+
+def _fitting(draft: str) -> list[str]:
+    """The commands that the input may become."""
+    return [usage for usage in SUMMARIES if draft.startswith("/") and f"{usage.split()[0]} ".startswith(draft)]

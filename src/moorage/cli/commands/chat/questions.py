@@ -1,0 +1,113 @@
+"""Approvals and servers' forms in a chat, one at a time. The SDK cancels one that is answered elsewhere."""
+
+import asyncio
+import json
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from rich.text import Text
+
+from moorage.cli.commands.chat.screen import Screen
+from moorage.cli.commands.chat.transcript import Transcript
+from moorage.cli.ui.approvals import choices
+from moorage.cli.ui.forms import answer_server
+from moorage.cli.ui.items import Block, diffs
+from moorage.cli.ui.keyboard import forget_keys
+from moorage.cli.ui.styled import Hanging, marked, note, plain
+from moorage.cli.ui.terminal import one_line
+from moorage.client import Approval, Decision, RpcError
+from moorage.wire.jsonrpc import METHOD_NOT_FOUND
+
+_DECISIONS: dict[str, Decision] = {
+    "y": "accept",
+    "t": "accept_for_session",
+    "a": "accept_always",
+    "n": "decline",
+    "c": "cancel",
+}
+
+
+class Questions:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._floor = asyncio.Lock()
+        self._is_followed = asyncio.Event()
+        self._transcript: Transcript
+        self._is_over = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._floor.locked()
+
+    def follow(self, transcript: Transcript) -> None:
+        """Questions wait for this, so that they come after the history."""
+        self._transcript = transcript
+        self._is_followed.set()
+
+    def end(self) -> None:
+        self._is_over = True
+
+    async def approve(self, approval: Approval) -> Decision:
+        await self._is_followed.wait()
+        async with self._floor:
+            await asyncio.sleep(0)  # for the events that came with it
+            transcript = self._transcript
+            transcript.print(_described(approval, transcript.cwd))
+            if approval.changes:
+                transcript.shown_in_full.add(approval.item_id)
+            offered = {key: one_line(text, 200) for key, text in choices(approval.raw).items()}
+            try:
+                key = await self._screen.choose(offered)
+            except asyncio.CancelledError:
+                if not self._is_over:
+                    self._screen.print([note("  It was answered elsewhere, or withdrawn.")])
+                raise
+            self._screen.print([note(f"  You answered: {offered[key]}.")])
+            return _DECISIONS[key]
+
+    async def serve(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        if method != "mcpServer/elicitation/request":
+            raise RpcError(METHOD_NOT_FOUND, f"moorage chat does not handle {method[:100]}")
+        await self._is_followed.wait()
+        async with self._floor:
+            await self._screen.pause_in_typing()
+            self._screen.print([Text()])
+            reply = None
+            with suppress(OSError):
+                async with self._screen.lent():
+                    reply = await self._fill_in(dict(params))
+            if reply is None or self._is_over or not os.isatty(0):
+                return await asyncio.Future()  # leaving is no answer; closing the client cancels this
+            return reply
+
+    async def _fill_in(self, params: dict[str, Any]) -> Mapping[str, Any]:
+        is_moot = threading.Event()
+        form = asyncio.ensure_future(
+            asyncio.to_thread(answer_server, params, lambda: is_moot.is_set() or self._is_over)
+        )
+        try:
+            return await asyncio.shield(form)
+        except asyncio.CancelledError:
+            is_moot.set()
+            await asyncio.wait([form], timeout=1)  # or it would take keys that are meant for the input
+            forget_keys()  # half a field is no message
+            raise
+
+
+def _described(approval: Approval, cwd: str) -> Block:
+    """In full: nobody should approve what they were shown only part of."""
+    bar = Text("  │ ", "yellow")
+    body: Block
+    if approval.subject == "command":
+        command = plain((approval.command or "").replace("\r", "\\r"), "bold")
+        question, body = f"Run this in {approval.cwd}?", [Hanging(bar, command, bar)]
+    elif approval.subject == "patch":
+        question, body = "Make these changes?", diffs(approval.changes, cwd, None)
+    else:
+        arguments = json.dumps(approval.arguments, ensure_ascii=False, indent=2)
+        return [marked("? ", approval.reason or "", "bold yellow", "bold"), Hanging(bar, plain(arguments), bar)]
+    reason = [marked("  ", approval.reason)] if approval.reason else []
+    return [marked("? ", question, "bold yellow", "bold"), *body, *reason]

@@ -1,0 +1,248 @@
+"""The terminal of a chat: the transcript scrolls by, and below it are what still moves and the input."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Protocol
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.application import in_terminal
+from prompt_toolkit.application.current import set_app
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from rich.console import Console, Group
+from rich.text import Text
+
+from moorage.cli.commands.chat.history import InputHistory
+from moorage.cli.commands.chat.output import ScrollingOutput
+from moorage.cli.ui.items import Block
+from moorage.cli.ui.styled import marked, new_console, plain
+from moorage.home import find_home
+from moorage.runtime.tasks import settle
+
+_PAUSE_SECONDS = 1.0
+"""Keys that follow one another more closely than this are part of a text, and no answer."""
+_REACTION_SECONDS = 0.25
+"""A key that comes sooner after a question was on its way before it."""
+_MOST_MOVING_ROWS = 14
+
+
+class Listener(Protocol):
+    def submit(self, text: str) -> None: ...
+
+    def interrupt(self) -> bool:
+        """False if there is nothing to interrupt."""
+
+    def complete(self, draft: str) -> str: ...
+
+    def advance(self, console: Console) -> None:
+        """The last chance to print before a frame."""
+
+    def moving(self, draft: str) -> Block: ...
+
+    def status(self) -> Text: ...
+
+
+class Screen:
+    listener: Listener
+
+    def __init__(self) -> None:
+        self._console, self._output = new_console(is_styled=True), ScrollingOutput()
+        self._session: PromptSession[str] = PromptSession(
+            self._above_input,
+            multiline=True,
+            prompt_continuation="  ",
+            history=InputHistory(find_home()),
+            key_bindings=self._bindings(),
+            enable_open_in_editor=True,
+            enable_suspend=True,
+            tempfile_suffix=".md",
+            erase_when_done=True,
+            reserve_space_for_menu=0,
+            output=self._output,
+        )
+        self._app, self._input = self._session.app, self._session.default_buffer
+        self._app.min_redraw_interval = 1 / 30
+        self._app.key_processor.after_key_press += self._note_key
+        for buffer in (self._input, self._session.search_buffer):
+            buffer.on_text_changed += self._note_writing
+            buffer.on_cursor_position_changed += self._note_writing
+        self._input.accept_handler = self._accept
+        self._app.before_render += self._advance
+        self._output.serve(self._app)
+        self._was_drawn = asyncio.Event()
+        self._app.after_render += lambda _: self._was_drawn.set()
+        self._last_key = 0.0
+        self._choices: Mapping[str, str] = {}
+        self._answer: asyncio.Future[str] | None = None
+        self._deaf_until = 0.0
+        self._hint = ""
+        self._is_leaving = False
+
+    async def run(self) -> None:
+        """Until the person leaves."""
+        try:
+            with suppress(EOFError):
+                if not self._is_leaving:
+                    await self._session.prompt_async(handle_sigint=False, set_exception_handler=False)
+        finally:
+            self._output.print_waiting()
+
+    def leave(self) -> None:
+        self._is_leaving = True
+        if self._app.is_running and not self._app.is_done:
+            self._app.exit(result="")
+
+    def print(self, block: Block) -> None:
+        self._output.print(self._drawn(block, self._output.get_size().columns, crop=False))
+        self.refresh()
+
+    def print_waiting(self) -> None:
+        """For after the last frame."""
+        self._output.print_waiting()
+
+    def refresh(self) -> None:
+        self._app.invalidate()
+
+    def give_back(self, text: str) -> None:
+        """What could not be sent returns to the input."""
+        self._input.document = Document("\n".join(filter(None, [text, self._input.text])))
+        self.refresh()
+
+    async def choose(self, choices: Mapping[str, str]) -> str:
+        """One of the keys, pressed after the choices were shown."""
+        self._output.print("\a")
+        await self.pause_in_typing()
+        self._choices, self._answer = choices, asyncio.get_running_loop().create_future()
+        self._deaf_until = 0
+        self.refresh()
+        try:
+            return await self._answer
+        finally:
+            self._choices, self._answer = {}, None
+            self.refresh()
+
+    async def pause_in_typing(self) -> None:
+        """Counted from when what was printed is on the screen, which at the start or under an editor is not at once."""
+        self._was_drawn.clear()
+        self.refresh()
+        await self._was_drawn.wait()
+        await asyncio.sleep(_REACTION_SECONDS)
+        while (left := self._last_key + _PAUSE_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+
+    @asynccontextmanager
+    async def lent(self) -> AsyncIterator[None]:
+        """The terminal as it is without a chat, for what reads whole lines."""
+        with set_app(self._app):
+            async with in_terminal():
+                self._output.print_waiting()
+                yield
+
+    def _advance(self, _: object) -> None:
+        self._console.size = (self._output.get_size().columns, 25)
+        self.listener.advance(self._console)
+
+    def _drawn(self, block: Block, width: int, *, crop: bool) -> str:
+        self._console.size = (width, 25)
+        with self._console.capture() as capture:
+            self._console.print(Group(*block), crop=crop)
+        return capture.get()
+
+    def _above_input(self) -> ANSI:
+        rows, columns = self._output.get_size()
+        width = max(columns - 1, 1)
+        if self._choices:
+            keys = (Text.assemble((f"[{key}] ", "bold yellow"), plain(text)) for key, text in self._choices.items())
+            block: Block = [Text(), *_packed(list(keys), width)]
+        else:
+            status = Text(self._hint, "dim") if self._hint else self.listener.status()
+            status.truncate(width, overflow="ellipsis")
+            block = [*self.listener.moving(self._input.text), Text(), status]
+        # What has scrolled off the screen cannot be erased, so this part must never come near its height.
+        most = max(rows - 2, 1) if self._choices else max(min(_MOST_MOVING_ROWS, rows // 2), 1)
+        lines = self._drawn(block, width, crop=True).split("\n")[:-1][-most:]
+        return ANSI("\n".join([*lines, "\x1b[1;36m> \x1b[0m"]))
+
+    def _accept(self, _: object) -> bool:
+        self.listener.submit(self._input.text)
+        return False
+
+    def _note_key(self, _: object) -> None:
+        if not self._choices:
+            self._last_key = time.monotonic()
+
+    def _note_writing(self, _: object) -> None:
+        """Somebody who is writing may not have looked up at a question."""
+        self._deaf_until = time.monotonic() + _PAUSE_SECONDS
+
+    def _bindings(self) -> KeyBindings:
+        keys, is_asking = KeyBindings(), Condition(lambda: bool(self._choices))
+        is_typing = ~is_asking & ~is_searching
+
+        @keys.add("enter", filter=is_typing)
+        def send(_: KeyPressEvent) -> None:
+            if self._input.document.text_before_cursor.endswith("\\"):
+                self._input.delete_before_cursor()
+                self._input.insert_text("\n")
+            elif self._input.text.strip():
+                self._input.validate_and_handle()
+
+        @keys.add("escape", "enter", filter=is_typing)
+        def new_line(_: KeyPressEvent) -> None:
+            self._input.insert_text("\n")
+
+        @keys.add("tab", filter=is_typing)
+        def complete(_: KeyPressEvent) -> None:
+            if (completed := self.listener.complete(self._input.text)) != self._input.text:
+                self._input.document = Document(completed)
+
+        @keys.add("c-c", filter=~is_searching)
+        def interrupt(_: KeyPressEvent) -> None:
+            if self.listener.interrupt():
+                return
+            if self._input.text:
+                self._input.reset(append_to_history=True)
+            else:
+                self._hint = "Nothing is running. Ctrl-D leaves."
+                asyncio.get_running_loop().call_later(2, self._drop_hint)
+
+        @keys.add("c-d", filter=is_asking | Condition(lambda: not self._input.text))
+        def leave(_: KeyPressEvent) -> None:
+            if self._input.text.strip():
+                self.print([Text(), marked("Not sent: ", self._input.text, "dim")])
+                self._input.reset(append_to_history=True)
+            self.leave()
+
+        @keys.add("enter", filter=is_asking)
+        @keys.add(Keys.BracketedPaste, filter=is_asking)
+        @keys.add(Keys.Any, filter=is_asking)
+        def answer(event: KeyPressEvent) -> None:
+            key, now = event.key_sequence[0].key, time.monotonic()
+            if self._answer and key.lower() in self._choices and now >= self._deaf_until:
+                settle(self._answer, key.lower())
+            elif key == Keys.BracketedPaste:
+                event.current_buffer.insert_text(event.data.replace("\r\n", "\n").replace("\r", "\n"))
+            elif len(key) == 1:
+                event.current_buffer.insert_text(key)
+
+        return keys
+
+    def _drop_hint(self) -> None:
+        self._hint = ""
+        self.refresh()
+
+
+def _packed(choices: list[Text], width: int) -> list[Text]:
+    """As many on each line as fit."""
+    lines = [choices[0]]
+    for choice in choices[1:]:
+        if lines[-1].cell_len + 2 + choice.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], "  ", choice)
+        else:
+            lines.append(choice)
+    return lines

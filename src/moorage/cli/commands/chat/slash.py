@@ -1,0 +1,126 @@
+"""The slash commands that act on a chat's thread."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+
+from rich.text import Text
+
+from moorage.cli.commands.chat.thread import SANDBOXES, OpenThread
+from moorage.cli.connect.threads import from_home
+from moorage.cli.ui.items import Block
+from moorage.cli.ui.styled import Hanging, note, plain
+from moorage.domain.errors import InvalidInputError
+
+COMMAND = re.compile(r"/([A-Za-z]+)(?:\s+(.*))?", re.S)
+"""A path such as /etc/hosts is no command."""
+SUMMARIES = {
+    "/help": "show the commands and keys",
+    "/new": "start another thread",
+    "/model [NAME [EFFORT]]": "show or change the model",
+    "/permissions [MODE…]": "show or change the sandbox and approvals",
+    "/compact": "summarise the thread, to make room",
+    "/review [WHAT]": "review uncommitted changes, `base BRANCH`, `commit SHA`, or as told",
+    "/rename NAME": "name the thread",
+    "/status": "show the thread's settings and tokens",
+    "/quit": "leave; a running turn goes on",
+}
+_KEYS = {
+    "!COMMAND": "run it yourself, outside the sandbox; the model sees the output",
+    "Enter": "send; during a turn, this steers it",
+    "Alt-Enter, \\ Enter": "begin a new line",
+    "Up, Down, Ctrl-R": "go through or search what you typed before",
+    "Ctrl-X Ctrl-E": "write in $EDITOR",
+    "Ctrl-C": "interrupt the turn, or else clear the input",
+    "Ctrl-D": "leave; a running turn goes on",
+}
+_POLICIES = ("untrusted", "on-request", "never")
+
+
+def columns(rows: Iterable[tuple[str, str]], width: int = 24) -> Block:
+    return [Hanging(Text(name.ljust(width), "cyan"), plain(text)) for name, text in rows]
+
+
+async def _help(thread: OpenThread, _: str) -> Block:
+    return columns((SUMMARIES | _KEYS).items())
+
+
+async def _model(thread: OpenThread, words: str) -> Block:
+    if len(given := words.split()) > 2:
+        raise InvalidInputError("/model takes a name and perhaps an effort, as in /model gpt-5.5 high.")
+    await thread.change(model=given[0] if given else None)
+    if given:
+        thread.next_effort = given[1] if len(given) == 2 else thread.next_effort
+        return [note(f"From the next turn, the model is {thread.model}.")]
+    listed = await thread.server.request("model/list", {"modelProvider": thread.settings["modelProvider"]})
+    names = ", ".join(each["model"] for each in listed["data"]) or "none"
+    return [note(f"The model is {thread.model}. Configured: {names}. /model NAME takes any that the provider has.")]
+
+
+async def _permissions(thread: OpenThread, words: str) -> Block:
+    modes = f"sandboxes: {', '.join(SANDBOXES.values())}; approvals: {', '.join(_POLICIES)}"
+    change = {}
+    for word in words.lower().split():
+        if word not in (*_POLICIES, *SANDBOXES.values()):
+            raise InvalidInputError(f"There is no mode {word[:50]!r}. The {modes}.")
+        change["approvalPolicy" if word in _POLICIES else "sandbox"] = word
+    await thread.change(**change)
+    now = f"the sandbox is {thread.sandbox}, and approvals are {thread.settings['approvalPolicy']}"
+    return [note(f"From the next turn, {now}." if change else f"Now {now}. /permissions takes these {modes}.")]
+
+
+async def _compact(thread: OpenThread, _: str) -> Block:
+    await thread.request("thread/compact/start")
+    return []
+
+
+async def _review(thread: OpenThread, words: str) -> Block:
+    match words.split():
+        case []:
+            target = {"type": "uncommittedChanges"}
+        case ["base", branch]:
+            target = {"type": "baseBranch", "branch": branch}
+        case ["commit", sha]:
+            target = {"type": "commit", "sha": sha}
+        case _:
+            target = {"type": "custom", "instructions": words}
+    await thread.request("review/start", target=target)
+    return []
+
+
+async def _rename(thread: OpenThread, name: str) -> Block:
+    if not name:
+        raise InvalidInputError("/rename takes the new name, as in /rename flaky test.")
+    await thread.request("thread/name/set", name=name)
+    thread.name = name
+    return []
+
+
+async def _status(thread: OpenThread, _: str) -> Block:
+    await thread.change()
+    servers = (await thread.server.request("moorage/status"))["servers"]
+    rows = {
+        "Thread": thread.id,
+        "Name": thread.name,
+        "Directory": from_home(thread.settings["cwd"]),
+        "Model": f"{thread.model} ({thread.settings['modelProvider']})",
+        "Sandbox": thread.sandbox,
+        "Approvals": thread.settings["approvalPolicy"],
+        "Servers": ", ".join(f"{each['name']} ({each['state']})" for each in servers if thread.id in each["holders"]),
+    }
+    if usage := thread.transcript.usage:
+        rows["Tokens"] = "{inputTokens:,} in ({cachedInputTokens:,} cached), {outputTokens:,} out".format_map(
+            usage["total"]
+        )
+    return columns(((name, text) for name, text in rows.items() if text), 11)
+
+
+ACTIONS: dict[str, Callable[[OpenThread, str], Awaitable[Block]]] = {
+    "help": _help,
+    "model": _model,
+    "permissions": _permissions,
+    "approvals": _permissions,
+    "compact": _compact,
+    "review": _review,
+    "rename": _rename,
+    "status": _status,
+}

@@ -1,0 +1,77 @@
+"""The thread that a chat is in: opening it, sending to it, and leaving it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from moorage.cli.commands.chat.questions import Questions
+from moorage.cli.commands.chat.screen import Screen
+from moorage.cli.commands.chat.transcript import Transcript
+from moorage.cli.connect.threads import from_home, short_id, title
+from moorage.cli.ui.styled import marked, note
+from moorage.cli.ui.terminal import one_line
+from moorage.client import AppServer, ClientError, Thread
+from moorage.domain.ids import new_id
+
+SANDBOXES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
+
+
+class OpenThread:
+    def __init__(self, server: AppServer, screen: Screen, questions: Questions, thread: Thread) -> None:
+        self.server, self.id, self.name = server, thread.id, thread.name
+        self.transcript = Transcript(thread, screen.print)
+        self.settings: Mapping[str, Any] = {}
+        """As the reply to thread/resume has them."""
+        self.next_effort: str | None = None
+        """Only a turn can change it."""
+        self.is_closed = False
+        name = one_line(title(thread), 50) if thread.turns or thread.name else "New thread"
+        heading = f"{name} · {short_id(thread.id)} · {from_home(thread.cwd)}"
+        self.transcript.print([marked("moorage ", heading, "bold", "dim")])
+        self.transcript.replay(thread)
+        questions.follow(self.transcript)
+
+    @property
+    def sandbox(self) -> str:
+        return SANDBOXES[self.settings["sandbox"]["type"]]
+
+    @property
+    def effort(self) -> str | None:
+        return self.next_effort or self.settings["reasoningEffort"]
+
+    @property
+    def model(self) -> str:
+        return " ".join(filter(None, [self.settings["model"] or "no model", self.effort]))
+
+    async def request(self, method: str, **params: object) -> Any:
+        if self.is_closed:
+            await self.change()
+        return await self.server.request(method, {"threadId": self.id, **params})
+
+    async def change(self, **settings: object) -> None:
+        """With none, it finds out what other clients have changed."""
+        params = {"threadId": self.id, "excludeTurns": True, **settings}
+        self.settings, self.is_closed = await self.server.request("thread/resume", params), False
+        self.transcript.cwd = self.settings["cwd"]
+
+    async def send(self, text: str) -> None:
+        """It begins a turn, or joins the one that is running."""
+        message_id = new_id()
+        self.transcript.steers[message_id] = text
+        try:
+            parts = [{"type": "text", "text": text}]
+            await self.request("turn/start", input=parts, clientUserMessageId=message_id, effort=self.next_effort)
+        except ClientError:
+            self.transcript.steers.pop(message_id, None)
+            raise
+        self.next_effort = None
+
+    def leave(self, *, turn_goes_on: bool, is_asking: bool = False) -> None:
+        if self.is_closed or (self.transcript.is_empty and not self.transcript.steers):
+            return
+        if not (self.transcript.turn_id or self.transcript.steers):
+            news = "To continue"
+        elif not turn_goes_on:
+            news = "Without a daemon, the turn ends here. To continue"
+        else:
+            news = f"The turn {'waits for an answer' if is_asking else 'goes on'}. To come back"
+        self.transcript.print([note(f"{news}: moorage attach {short_id(self.id)}")])

@@ -1,0 +1,172 @@
+"""One thread's events, divided into what is final and what is still moving."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from moorage.cli.connect.threads import short_id
+from moorage.cli.ui import items
+from moorage.cli.ui.items import Block
+from moorage.cli.ui.markdown import MarkdownStream
+from moorage.cli.ui.styled import clipped, note, output_lines, plain, warning
+from moorage.cli.ui.terminal import one_line
+from moorage.client import (
+    AgentMessage,
+    Event,
+    Item,
+    ItemCompleted,
+    ItemStarted,
+    OutputDelta,
+    ReasoningDelta,
+    TextDelta,
+    Thread,
+    UserMessage,
+)
+
+_REPLAYED_TURNS = 5
+_REPLAYED_ITEMS = 60
+_LIVE_LINES = 3
+_LIVE_CHARACTERS = 4000
+_ACTIVITIES = {"reasoning": "Thinking", "contextCompaction": "Summarising"}
+_CALLS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall")
+
+
+class _Message:
+    def __init__(self) -> None:
+        self.stream, self.has_printed = MarkdownStream(), False
+        self.heard = self.unread = ""
+
+    def read(self) -> Block:
+        text, self.unread = self.unread, ""
+        self.heard += text
+        return self.stream.feed(text)
+
+
+class Transcript:
+    def __init__(self, thread: Thread, write: Callable[[Block], None]) -> None:
+        self._write, self.cwd = write, thread.cwd
+        self.turn_id: str | None = None
+        self.is_empty = not thread.turns
+        self.usage: Mapping[str, Any] | None = None
+        self.shown_in_full: set[str | None] = set()
+        """The patches whose diffs were part of a question."""
+        self.steers: dict[str, str] = {}
+        """What was sent from here and has not reached the model, by the id that it was sent with."""
+        self._began = 0.0
+        self._open: dict[str, Item] = {}
+        self._tails: dict[str, str] = {}
+        self._messages: dict[str, _Message] = {}
+        """Those that were heard from their start. Any other is printed once it is whole."""
+
+    def replay(self, thread: Thread) -> None:
+        recent = thread.turns[-_REPLAYED_TURNS:]
+        skipped = max(0, sum(len(turn.items) for turn in recent) - _REPLAYED_ITEMS)
+        if skipped or len(recent) < len(thread.turns):
+            self.print([note(f"… `moorage threads show {short_id(thread.id)}` has what came before.")])
+        for turn in recent:
+            if is_running := turn.status == "inProgress":
+                self._begin(turn.raw)
+            for number, item in enumerate(turn.items):
+                is_unwritten = isinstance(item, AgentMessage) and not item.text
+                if is_running and (is_unwritten or item.raw.get("status") == "inProgress"):
+                    self._open[item.id] = item
+                elif number >= skipped:
+                    self.print(items.finished(item, self.cwd))
+            if skipped <= len(turn.items):
+                self.print(items.ending(turn.raw))
+            skipped = max(0, skipped - len(turn.items))
+
+    def print(self, block: Block) -> None:
+        if block:
+            self._write([Text(), *block])
+
+    def hear(self, event: Event) -> None:
+        match event:
+            case TextDelta() if message := self._messages.get(event.item_id):
+                message.unread += event.text
+            case TextDelta() | OutputDelta() | ReasoningDelta():
+                self._tails[event.item_id] = (self._tails.get(event.item_id, "") + event.text)[-_LIVE_CHARACTERS:]
+            case ItemStarted(item=item):
+                self._open[item.id] = item
+                if isinstance(item, AgentMessage):
+                    self._messages[item.id] = _Message()
+            case ItemCompleted(item=item):
+                self._complete(item)
+            case Event(kind="item/mcpToolCall/progress", raw=raw):
+                self._tails[raw["itemId"]] = raw["message"][-_LIVE_CHARACTERS:]
+            case Event(kind="turn/started", raw=raw):
+                self._begin(raw["turn"])
+            case Event(kind="turn/completed", raw=raw):
+                self._end(raw["turn"])
+            case Event(kind="turn/plan/updated", raw=raw):
+                self.print(items.plan(raw["explanation"], raw["plan"]))
+            case Event(kind="thread/tokenUsage/updated", raw=raw):
+                self.usage = raw["tokenUsage"]
+            case Event(kind="error", raw={"willRetry": True} as raw):
+                self.print([warning(raw["error"]["message"])])
+            case Event(kind="warning", raw=raw):
+                self.print([warning(raw["message"])])
+            case Event(kind="configWarning", raw=raw):
+                self.print([warning(raw["summary"])])
+            case Event(kind="thread/reverted"):
+                self.print([note("Another client took back the last turns.")])
+
+    def advance(self, console: Console) -> None:
+        """Once for each frame and not for each delta, so that no model is too fast to keep up with."""
+        for message in self._messages.values():
+            if message.unread:
+                self._continue(message, message.read() + message.stream.overflow(console))
+
+    def moving(self) -> Block:
+        block: Block = []
+        for item_id, item in self._open.items():
+            if message := self._messages.get(item_id):
+                pending = message.stream.pending()
+                block += pending if message.has_printed or not pending else [Text(), *pending]
+                continue
+            lines = output_lines(self._tails.get(item_id, ""))[-_LIVE_LINES:]
+            shown: Block = [items.heading(item)] if item.type in _CALLS else []
+            shown += [clipped(plain(f"  {line}", "dim")) for line in lines]
+            block += [Text(), *shown] if shown else []
+        return block + [clipped(plain(f"> {one_line(text, 200)} (sent)", "dim")) for text in self.steers.values()]
+
+    def activity(self) -> str:
+        doing = next((_ACTIVITIES[each.type] for each in self._open.values() if each.type in _ACTIVITIES), "Working")
+        minutes, seconds = divmod(max(0, int(time.time() - self._began)), 60)
+        return f"{doing} {minutes}m {seconds:02}s" if minutes else f"{doing} {seconds}s"
+
+    def _begin(self, turn: Mapping[str, Any]) -> None:
+        self.turn_id, self._began, self.is_empty = turn["id"], turn["startedAt"], False
+
+    def _end(self, turn: Mapping[str, Any]) -> None:
+        for message in self._messages.values():
+            self._continue(message, message.read() + message.stream.finish())
+        self.turn_id = None
+        for each in (self._open, self._tails, self._messages, self.shown_in_full):
+            each.clear()
+        self.print(items.ending(turn))
+
+    def _complete(self, item: Item) -> None:
+        self._open.pop(item.id, None)
+        self._tails.pop(item.id, None)
+        if isinstance(item, UserMessage):
+            self.steers.pop(item.raw.get("clientId") or "", None)
+        if isinstance(item, AgentMessage) and (message := self._messages.pop(item.id, None)):
+            heard = message.heard + message.unread
+            message.unread += item.text[len(heard) :] if item.text.startswith(heard) else ""
+            self._continue(message, message.read() + message.stream.finish())
+            if item.text.startswith(heard):
+                return
+            self.print([note("Parts of that were missed. In full:" if item.text else "That reply broke off.")])
+        if item.id in self.shown_in_full:
+            self.print(items.finished(item, self.cwd, diff_lines=0))
+        else:
+            self.print(items.finished(item, self.cwd))
+
+    def _continue(self, message: _Message, block: Block) -> None:
+        if block:
+            (self._write if message.has_printed else self.print)(block)
+            message.has_printed = True

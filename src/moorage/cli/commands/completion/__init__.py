@@ -1,0 +1,1 @@
+"""`moorage completion`: tab completion for bash, zsh and fish."""

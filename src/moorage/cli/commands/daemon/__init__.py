@@ -1,0 +1,1 @@
+"""`moorage daemon`: starting, stopping and asking after the daemon."""

@@ -1,0 +1,1 @@
+"""`moorage doctor`: trying each part of the setup."""

@@ -1,0 +1,181 @@
+"""`moorage doctor`: tries each part for real, and says how to fix what it finds."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.util import cache_from_source
+from pathlib import Path
+
+from moorage import __version__
+from moorage import home as files
+from moorage.cli.commands.doctor.store import try_store
+from moorage.cli.commands.doctor.trials import Finding, try_model, try_sandbox
+from moorage.cli.commands.mcp.client import withheld_tools
+from moorage.cli.connect.conversation import converse
+from moorage.cli.settings import read_config
+from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.terminal import harmless
+from moorage.client.conversation import Conversation, Message
+from moorage.config.load import Config
+from moorage.domain.errors import MoorageError
+from moorage.domain.settings import ServerDefinition
+
+_LEAST_FREE_BYTES = 100 << 20
+_CREDENTIALS = {"oAuth": ", logged in", "bearerToken": ", with a configured token"}
+
+
+def run(options: Namespace) -> int:
+    findings = []
+    with Progress("Reaching the daemon") as progress:
+        for finding in _examine(options, progress):
+            findings.append(finding)
+            if not options.json:
+                message = finding.message.replace("\n", "\n" + " " * 9)
+                print(harmless(f"{finding.status:<8} {finding.subject}: {message}"), flush=True)
+    failed, warned = (sum(each.status == status for each in findings) for status in ("failed", "warning"))
+    if options.json:
+        print(json.dumps({"ok": not failed, "checks": [each._asdict() for each in findings]}, indent=2))
+    else:
+        print(f"\n{failed} failed, {_counted(warned, 'warning')}." if failed or warned else "\nAll is well.")
+    return 1 if failed else 0
+
+
+def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
+    home, config, conversation = Path(files.find_home()), None, None
+    yield (housing := _home(home))
+    yield from _bytecode()
+    try:
+        config = read_config(options)
+    except MoorageError as error:
+        yield Finding("configuration", "failed", str(error))
+    else:
+        yield from _configuration(config)
+    if housing.status == "failed":
+        yield Finding("the rest", "skipped", "It needs a home.")
+        return
+    progress.update("Checking the store")
+    yield from try_store(home)
+    progress.update("Reaching the daemon")
+    with ExitStack() as stack:
+        # If the daemon fails, the servers are still tried, in this process.
+        for no_daemon in dict.fromkeys((options.no_daemon, True)):
+            try:
+                conversation = stack.enter_context(converse(options, "moorage-doctor", no_daemon=no_daemon))
+                yield _daemon(conversation.call("moorage/status", {})["daemon"])
+                break
+            except MoorageError as error:
+                conversation = None
+                yield Finding("daemon", "failed", str(error))
+        servers = list(config.servers.values()) if config else []
+        checks = _begin_checks(conversation, servers) if conversation else {}
+        progress.update("Waiting for the model")
+        yield try_model(config, home) if config else Finding("model", "skipped", "It needs the configuration.")
+        progress.update("Trying the sandbox")
+        yield from try_sandbox(config, home)
+        if not (config and conversation):
+            yield Finding("servers", "skipped", f"They need {'a daemon' if config else 'the configuration'}.")
+        elif servers:
+            yield from _servers(conversation, servers, checks, progress)
+        else:
+            yield Finding("servers", "ok", "None is configured. `moorage mcp add` adds one.")
+
+
+def _home(home: Path) -> Finding:
+    try:
+        files.prepare_home(str(home))
+    except MoorageError as error:
+        return Finding("home", "failed", str(error))
+    if not os.access(home, os.W_OK):
+        return Finding("home", "failed", f"{home} cannot be written. Set MOORAGE_HOME to a writable directory.")
+    if (free := shutil.disk_usage(home).free) < _LEAST_FREE_BYTES:
+        return Finding("home", "warning", f"The disk of {home} has {free >> 20} MiB left. Make room for the threads.")
+    return Finding("home", "ok", str(home))
+
+
+def _bytecode() -> Iterator[Finding]:
+    """uv installs none, and Python cannot add it later to a place that is read-only."""
+    if not os.path.exists(cache_from_source(__file__)) and not os.access(os.path.dirname(__file__), os.W_OK):
+        command = shlex.join([sys.executable, "-m", "compileall", "-q", sysconfig.get_path("purelib")])
+        advice = f"Install it with uv's --compile-bytecode, or have its owner run: {command}"
+        yield Finding(
+            "installation", "warning", f"It is read-only and has no bytecode, so every start is slow. {advice}"
+        )
+
+
+def _configuration(config: Config) -> Iterator[Finding]:
+    problems = {server.problem for server in config.servers.values()}
+    warnings = [warning for warning in config.warnings if warning not in problems]
+    yield from (Finding("configuration", "warning", warning) for warning in warnings)
+    if not warnings:
+        yield Finding("configuration", "ok", f"{config.path}{'' if config.path.exists() else ' does not exist yet'}")
+
+
+def _daemon(daemon: Message) -> Finding:
+    if daemon["pid"] == os.getpid():
+        return Finding("daemon", "skipped", f"moorage {__version__} runs inside this command.")
+    return Finding("daemon", "ok", f"moorage {daemon['version']}, pid {daemon['pid']}")
+
+
+def _begin_checks(conversation: Conversation, servers: list[ServerDefinition]) -> dict[int, str]:
+    names = [server.name for server in servers if server.enabled and not server.problem]
+    return {conversation.begin("moorage/mcp/check", {"server": name}): name for name in names}
+
+
+def _servers(
+    conversation: Conversation, servers: list[ServerDefinition], checks: dict[int, str], progress: Progress
+) -> Iterator[Finding]:
+    problems: dict[str, list[str]] = {}
+    for server in servers:
+        if server.problem:
+            problems.setdefault(server.problem, []).append(server.name)
+        elif not server.enabled:
+            yield Finding(f"server {server.name}", "skipped", f"It has `enabled = false` in {server.origin}.")
+    for problem, names in problems.items():
+        # Leaving a repository untrusted is a choice, and no fault.
+        yield Finding(f"server {', '.join(names)}", "warning" if "`moorage trust`" in problem else "failed", problem)
+    definitions, total = {server.name: server for server in servers}, len(checks)
+    try:
+        while checks:
+            progress.update(
+                f"Checking servers, now {next(iter(checks.values()))}", done=total - len(checks), total=total
+            )
+            message = conversation.receive()
+            if "method" not in message:
+                yield from _checked(definitions[checks.pop(message["id"])], message)
+            elif "id" in message:
+                conversation.send({"id": message["id"], "result": {"action": "decline"}})
+        advice = "Update the server, or add the tool to its `disabled_tools`."
+        for name, reasons in withheld_tools(conversation).items():
+            for tool, reason in reasons.items() if name in definitions else ():
+                yield Finding(f"server {name}", "warning", f"'{tool}' is withheld from the model: {reason}. {advice}")
+        for note in conversation.call("moorage/status", {}).get("untrusted", ()):
+            yield Finding("workspace", "warning", note)
+    except MoorageError as error:
+        yield Finding("daemon", "failed", str(error))
+
+
+def _checked(server: ServerDefinition, reply: Message) -> Iterator[Finding]:
+    subject, entry = f"server {server.name}", reply.get("result") or {}
+    if error := reply["error"]["message"] if "error" in reply else entry["toolsError"]:
+        yield Finding(subject, "failed", error)
+        return
+    tools, info = entry["tools"], entry["serverInfo"] or {}
+    maker = f"{info.get('name', server.name)} {info.get('version', '')}".strip()
+    where = f", in {server.environment.name}" if server.environment else ""
+    credentials = _CREDENTIALS.get(entry["authStatus"], "")
+    yield Finding(subject, "ok", f"{_counted(len(tools), 'tool')} from {maker}{where}{credentials}")
+    if entry["authStatus"] == "notLoggedIn":
+        advice = f"Run `moorage mcp login {server.name}`."
+        yield Finding(subject, "warning", f"It lists its tools without a login, and may want one for calls. {advice}")
+    for name in sorted((server.enabled_tools or frozenset()) - server.disabled_tools - tools.keys()):
+        yield Finding(subject, "warning", f"It has no tool '{name}'. Correct its `enabled_tools` in {server.origin}.")
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'' if count == 1 else 's'}"

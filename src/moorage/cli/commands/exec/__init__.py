@@ -1,0 +1,1 @@
+"""`moorage exec`: one turn, for scripts."""

@@ -1,0 +1,180 @@
+"""`moorage exec`: one turn, from the command line to the exit code."""
+
+import os
+import signal
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import BinaryIO
+
+from moorage.cli.commands.exec.input import read_prompt, read_schema
+from moorage.cli.commands.exec.json_output import JsonPrinter
+from moorage.cli.commands.exec.text_output import TextPrinter
+from moorage.cli.commands.exec.thread import Choice, add_overrides, choose_thread, names_a_thread, open_thread
+from moorage.cli.connect.in_process import in_process
+from moorage.cli.connect.reach import reach_daemon
+from moorage.cli.ui.approvals import answer
+from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.terminal import remark
+from moorage.client.conversation import Conversation, Message
+from moorage.client.link import Caller
+from moorage.domain.errors import DaemonError, InvalidInputError, MoorageError
+
+Printer = JsonPrinter | TextPrinter
+
+
+def run(options: Namespace) -> int:
+    if key := os.environ.pop("CODEX_API_KEY", None):  # how Codex's SDK passes one
+        os.environ["OPENAI_API_KEY"] = key
+    add_overrides(options)
+    printer = JsonPrinter() if options.json else TextPrinter()
+    try:
+        status = _run_turn(options, printer)
+    except KeyboardInterrupt:
+        status = "interrupted"
+    finally:
+        printer.end_line()
+    if status == "interrupted" and not options.json:
+        return 128 + signal.SIGINT
+    return 0 if status == "completed" else 1
+
+
+def _run_turn(options: Namespace, printer: Printer) -> str:
+    """How it ended. What can be checked without the daemon is checked first."""
+    target, is_named = _review_target(options), names_a_thread(options)
+    prompt = None if target or is_named else read_prompt(options.prompt, adds_stdin=True)
+    schema = read_schema(options.output_schema) if options.output_schema else None
+    with ExitStack() as stack:
+        keep = options.output_last_message and stack.enter_context(_opened(options.output_last_message))
+        conversation = stack.enter_context(_connected(options))
+        choice = choose_thread(conversation, options) if is_named else Choice("thread/start", None, options.prompt)
+        if is_named:
+            prompt = read_prompt(choice.words, adds_stdin=choice.words is options.prompt)
+        progress = stack.enter_context(Progress("Opening the thread"))
+        with _showing_typos(conversation):
+            opened, policy = open_thread(conversation, choice, options)
+            params = {"threadId": opened["thread"]["id"]}
+            if target:
+                begun = conversation.call("review/start", params | {"target": target})
+            else:
+                images = [{"type": "localImage", "path": path} for path in options.image]
+                params |= {"input": [*images, {"type": "text", "text": prompt}], "outputSchema": schema}
+                params |= {} if policy == opened["sandbox"] else {"sandboxPolicy": policy}
+                begun = conversation.call("turn/start", params)
+        printer.begin(opened["thread"])
+        for warning in filter(None, [choice.warning, *_unhonoured(options, policy)]):
+            printer.show("warning", {"message": warning})
+        status, last_message = _follow(conversation, opened["thread"]["id"], begun["turn"]["id"], printer, progress)
+        if keep and status == "completed":
+            with _naming(options.output_last_message), keep:
+                if os.path.isfile(options.output_last_message) and not os.path.sameopenfile(keep.fileno(), 1):
+                    keep.truncate(0)
+                keep.write(last_message.encode(errors="replace"))
+        return status
+
+
+def _follow(
+    conversation: Conversation, thread_id: str, turn_id: str, printer: Printer, progress: Progress
+) -> tuple[str, str]:
+    """How the turn ended, and its last message."""
+    open_items: dict[str, Message] = {}
+    last_message = ""
+    starting: set[str] = set()
+    while True:
+        progress.update(_awaited(open_items, starting))
+        try:
+            message = conversation.receive()
+        except DaemonError as error:
+            printer.show("turn/completed", {"turn": {"status": "failed", "error": {"message": str(error)}}})
+            raise
+        method, params = message.get("method", ""), message.get("params", {})
+        if params.get("threadId", thread_id) != thread_id:
+            continue
+        if method and "id" in message:
+            printer.end_line()
+            result = answer(method, params, open_items, partial(conversation.is_moot, message["id"]))
+            conversation.send({"id": message["id"], "result": result})
+        elif method == "item/started":
+            open_items[params["item"]["id"]] = params["item"]
+        elif method == "item/completed":
+            open_items.pop(params["item"]["id"], None)
+            last_message = params["item"]["text"] if params["item"]["type"] == "agentMessage" else last_message
+        elif method == "mcpServer/startupStatus/updated":
+            (starting.add if params["status"] == "starting" else starting.discard)(params["name"])
+        elif method == "turn/completed" and params["turn"]["id"] != turn_id:
+            continue
+        printer.show(method, params)
+        if method == "turn/completed":
+            return params["turn"]["status"], last_message
+
+
+def _awaited(open_items: dict[str, Message], starting: set[str]) -> str:
+    for item in open_items.values():
+        if item["type"] == "mcpToolCall":
+            return f"Waiting for {item['server']}.{item['tool']}"
+        if item["type"] == "commandExecution":
+            return "Working, with a command running"
+    return f"Working, with MCP servers starting: {', '.join(sorted(starting))}" if starting else "Waiting for the model"
+
+
+def _review_target(options: Namespace) -> Message | None:
+    """Without one of these flags, `review` is the first word of a prompt."""
+    if options.uncommitted:
+        target = {"type": "uncommittedChanges"}
+    elif options.base is not None:
+        target = {"type": "baseBranch", "branch": options.base}
+    elif options.commit is not None:
+        target = {"type": "commit", "sha": options.commit, "title": options.title}
+    else:
+        return None
+    if options.prompt != ["review"] or options.image or options.output_schema or options.add_dir:
+        raise InvalidInputError(
+            "--uncommitted, --base and --commit go with `moorage exec review`, which takes no prompt, image, schema "
+            "or --add-dir."
+        )
+    return target
+
+
+def _unhonoured(options: Namespace, policy: Message) -> Iterator[str]:
+    if options.add_dir and policy["type"] == "readOnly":
+        yield "--add-dir has no effect in the read-only sandbox. Add -s workspace-write."
+    if any(each.partition("=")[0].strip() == "web_search" and "disabled" not in each for each in options.overrides):
+        yield "moorage has no web search of its own, so web_search has no effect. Add an MCP server that searches."
+
+
+@contextmanager
+def _connected(options: Namespace) -> Iterator[Conversation]:
+    # The daemon interrupts the turn when the socket closes, which covers every way for this command to end. It also
+    # unloads the thread, or the next `exec resume` would get this command's environment in place of its own.
+    overrides = ["thread_unload_delay_secs=0", *options.overrides, 'on_disconnect="interrupt"']
+    caller = Caller("app-server", options.profile, overrides)
+    with ExitStack() as stack:
+        sock = reach_daemon(caller, options.no_daemon) or stack.enter_context(in_process(caller))
+        yield Conversation(sock, "moorage-exec")
+
+
+@contextmanager
+def _showing_typos(conversation: Conversation) -> Iterator[None]:
+    """One that was warned of may be the cause of a failure."""
+    try:
+        yield
+    except MoorageError as error:
+        for message in conversation.unread:
+            if message.get("method") == "configWarning" and message["params"]["summary"] not in str(error):
+                remark(f"warning: {message['params']['summary']}")
+        raise
+
+
+def _opened(path: str) -> BinaryIO:
+    """Before the turn, so that a wrong path costs none. What the file holds stays until there is an answer."""
+    with _naming(path):
+        return open(path, "ab")
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write the last message to {path}: {error.strerror}.") from None

@@ -1,0 +1,96 @@
+"""The output of `moorage exec --json`: Codex's event lines."""
+
+import json
+from itertools import count
+
+from moorage.cli.ui.terminal import remark
+from moorage.client.conversation import Message
+
+_STATUSES = {"inProgress": "in_progress", "completed": "completed"}
+_USAGE = {
+    "input_tokens": "inputTokens",
+    "cached_input_tokens": "cachedInputTokens",
+    "cache_write_input_tokens": "cacheWriteInputTokens",
+    "output_tokens": "outputTokens",
+    "reasoning_output_tokens": "reasoningOutputTokens",
+}
+
+
+class JsonPrinter:
+    def __init__(self) -> None:
+        self._new_ids = (f"item_{number}" for number in count())
+        self._ids: dict[str, str] = {}
+        self._plan: Message | None = None
+        self._usage: Message = {}
+
+    def begin(self, thread: Message) -> None:
+        _emit("thread.started", thread_id=thread["id"])
+
+    def show(self, method: str, params: Message) -> None:
+        match method, params:
+            case "turn/started", _:
+                _emit("turn.started")
+            case "item/started", {"item": item} if shown := _call(item):
+                self._ids[item["id"]] = next(self._new_ids)
+                _emit("item.started", item={"id": self._ids[item["id"]], **shown})
+            case "item/completed", {"item": item} if shown := _call(item) or _text(item):
+                _emit("item.completed", item={"id": self._ids.pop(item["id"], None) or next(self._new_ids), **shown})
+            case "turn/plan/updated", {"plan": steps}:
+                kind, plan_id = ("item.updated", self._plan["id"]) if self._plan else ("item.started", None)
+                items = [{"text": step["step"], "completed": step["status"] == "completed"} for step in steps]
+                self._plan = {"id": plan_id or next(self._new_ids), "type": "todo_list", "items": items}
+                _emit(kind, item=self._plan)
+            case "thread/tokenUsage/updated", {"tokenUsage": {"total": total}}:
+                self._usage = total
+            case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
+                _emit("item.completed", item={"id": next(self._new_ids), "type": "error", "message": text})
+            case "error", {"error": {"message": text}}:
+                _emit("error", message=text)
+            case "turn/completed", {"turn": turn}:
+                self._end(turn)
+
+    def end_line(self) -> None:
+        """Every line is written whole."""
+
+    def _end(self, turn: Message) -> None:
+        if self._plan:
+            _emit("item.completed", item=self._plan)
+        if turn["status"] == "completed":
+            _emit("turn.completed", usage={name: self._usage.get(field, 0) for name, field in _USAGE.items()})
+        elif turn["status"] == "failed":
+            _emit("turn.failed", error={"message": turn["error"]["message"]})
+        else:
+            remark("moorage: The turn was interrupted.")
+
+
+def _call(item: Message) -> Message | None:
+    shown: Message
+    match item["type"]:
+        case "commandExecution":
+            shown = {"type": "command_execution", "command": item["command"]}
+            shown |= {"aggregated_output": item["aggregatedOutput"] or "", "exit_code": item["exitCode"]}
+        case "fileChange":
+            changes = [{"path": change["path"], "kind": change["kind"]["type"]} for change in item["changes"]]
+            shown = {"type": "file_change", "changes": changes}
+        case "mcpToolCall":
+            shown = {"type": "mcp_tool_call", **{name: item[name] for name in ("server", "tool", "arguments")}}
+            shown |= {"result": item["result"] and _result(item["result"]), "error": item["error"]}
+        case _:
+            return None
+    return shown | {"status": _STATUSES.get(item["status"], "failed")}
+
+
+def _result(result: Message) -> Message:
+    meta = {"_meta": result["_meta"]} if result.get("_meta") else {}
+    return {"content": result.get("content", []), **meta, "structured_content": result.get("structuredContent")}
+
+
+def _text(item: Message) -> Message | None:
+    if item["type"] == "reasoning" and (text := "\n".join(item["summary"])).strip():
+        return {"type": "reasoning", "text": text}
+    return {"type": "agent_message", "text": item["text"]} if item["type"] == "agentMessage" else None
+
+
+def _emit(kind: str, **fields: object) -> None:
+    """In ASCII, so that no terminal obeys a character of it and no reader takes one for a line end."""
+    print(json.dumps({"type": kind, **fields}, separators=(",", ":")), flush=True)

@@ -1,0 +1,83 @@
+"""The plain output of `moorage exec`: the answer goes to stdout, and all else to stderr."""
+
+import json
+import sys
+
+from moorage.cli.ui.terminal import harmless, one_line, remark
+from moorage.client.conversation import Message
+
+_MARKS = {"pending": "[ ]", "inProgress": "[>]", "completed": "[x]"}
+_WIDTH = 160
+
+
+class TextPrinter:
+    def __init__(self) -> None:
+        self._shown: dict[str, list[str]] = {}
+        self._mid_line = False
+
+    def begin(self, thread: Message) -> None:
+        if not thread["ephemeral"]:
+            remark(f"session id: {thread['id']}")  # in Codex's words, which scripts look for
+
+    def show(self, method: str, params: Message) -> None:
+        match method, params:
+            case "item/agentMessage/delta", {"itemId": item_id, "delta": text}:
+                self._shown.setdefault(item_id, []).append(text)
+                self._say(text)
+            case "item/completed", {"item": {"type": "agentMessage", "id": item_id, "text": text}}:
+                shown = "".join(self._shown.pop(item_id, []))
+                if not text.startswith(shown):  # a retry said something else
+                    self.end_line()
+                self._say(text.removeprefix(shown))
+                self.end_line()
+            case "item/started", {"item": {"type": "mcpToolCall"} as item}:
+                arguments = json.dumps(item["arguments"], ensure_ascii=False)
+                self._remark(one_line(f"> {item['server']}.{item['tool']} {arguments}", _WIDTH))
+            case "item/started", {"item": {"type": "commandExecution", "source": "agent", "commandActions": [action]}}:
+                self._remark(one_line(f"$ {action['command']}", _WIDTH))
+            case "item/completed", {"item": {"status": "failed"} as item}:
+                self._remark(f"  failed: {_why_failed(item)}")
+            case "item/mcpToolCall/progress", {"message": text}:
+                self._remark("  " + one_line(text, _WIDTH))
+            case "item/started", {"item": {"type": "fileChange", "changes": changes}}:
+                for change in changes:
+                    self._remark(f"* {change['kind']['type']} {change['path']}")
+            case "item/started", {"item": {"type": "imageView", "path": path}}:
+                self._remark(f"> view {path}")
+            case "item/started", {"item": {"type": "contextCompaction"}}:
+                self._remark("Summarising the thread so far, to make room.")
+            case "item/completed", {"item": {"status": "declined"}}:
+                self._remark("  not run")
+            case "turn/plan/updated", {"plan": steps}:
+                self._remark("\n".join(f"{_MARKS[step['status']]} {step['step']}" for step in steps))
+            case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
+                self._remark(f"warning: {text}")
+            case "error", {"error": {"message": text}, "willRetry": will_retry}:
+                self._remark(f"{'warning' if will_retry else 'moorage'}: {text}")
+            case "turn/completed", {"turn": {"status": "interrupted"}}:
+                self._remark("moorage: The turn was interrupted.")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            self._say("\n")
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._mid_line = not text.endswith("\n")
+            print(harmless(text), end="", flush=True)
+
+    def _remark(self, text: str) -> None:
+        if sys.stdout.isatty():
+            self.end_line()
+        remark(text)
+
+
+def _why_failed(item: Message) -> str:
+    if item.get("error"):
+        return str(item["error"]["message"])
+    if item["type"] == "fileChange":
+        return "the patch did not apply, and no file was changed"
+    if item["type"] == "commandExecution":
+        return "it did not finish" if item["exitCode"] is None else f"exit code {item['exitCode']}"
+    content = item.get("contentItems") or (item.get("result") or {}).get("content")
+    return one_line(json.dumps(content, ensure_ascii=False), _WIDTH) if content else "it gave no result"

@@ -1,0 +1,1 @@
+"""`moorage hub`: the pool as an MCP server for another agent."""

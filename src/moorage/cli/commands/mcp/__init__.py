@@ -1,0 +1,1 @@
+"""`moorage mcp`: adding, inspecting, calling and logging in to MCP servers."""

@@ -1,0 +1,1 @@
+"""`moorage threads`: listing, searching, exporting and deleting threads."""

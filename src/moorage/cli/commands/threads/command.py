@@ -1,0 +1,189 @@
+"""`moorage threads`: listing, searching, showing, exporting, archiving and deleting threads."""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+import time
+import unicodedata
+from argparse import Namespace
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from moorage.cli.commands.threads.export import as_markdown, messages
+from moorage.cli.connect.threads import find, from_home, listed, reached, reason, short_id, state, title
+from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
+from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.terminal import harmless, one_line, remark, table
+from moorage.client import AppServer, ClientError, Thread
+from moorage.domain.errors import InvalidInputError
+
+_READ_AT_ONCE = 8
+_AGES = ((86400, "d"), (3600, "h"), (60, "m"))
+
+
+class _Row(NamedTuple):
+    thread: Thread
+    is_archived: bool
+    excerpt: str | None = None
+
+    @property
+    def state(self) -> str:
+        return "archived" if self.is_archived else state(self.thread)
+
+
+def run(options: Namespace) -> int:
+    """Reading is apart from printing and asking, so that a slow pager holds nothing open and Ctrl-C works."""
+    if options.action in ("show", "export"):
+        with Progress("Reading the thread"):
+            thread = asyncio.run(_read(options))
+        _write(thread, options)
+    elif options.action in ("archive", "unarchive", "delete"):
+        return _put_away(options)
+    else:
+        with Progress("Listing threads") as progress:
+            rows = asyncio.run(_rows(options, progress))
+        _print_rows(rows, options)
+    return 0
+
+
+async def _rows(options: Namespace, progress: Progress) -> list[_Row]:
+    """One more than the limit, if there are more."""
+    is_search, cwd = options.action == "search", os.getcwd() if options.here else None
+    words = [_folded(word) for word in options.words if word.strip()] if is_search else []
+    if is_search and not words:
+        raise InvalidInputError("There is nothing to search for. Give at least one word.")
+    shelves = (True,) if options.archived else (False, True) if is_search else (False,)
+    async with reached(options) as server:
+        rows = [_Row(each, shelf) for shelf in shelves async for each in listed(server, archived=shelf, cwd=cwd)]
+        rows.sort(key=lambda row: -row.thread.updated_at)
+        if not is_search:
+            return rows
+        found: list[_Row] = []
+        for start in range(0, len(rows), _READ_AT_ONCE):
+            progress.update("Searching threads", done=start, total=len(rows))
+            batch = (_matched(server, row, words) for row in rows[start : start + _READ_AT_ONCE])
+            found += filter(None, await asyncio.gather(*batch))
+            if 0 < options.limit < len(found):
+                break
+        return found
+
+
+async def _matched(server: AppServer, row: _Row, words: list[str]) -> _Row | None:
+    try:
+        texts = [*messages(await server.read_thread(row.thread.id)), row.thread.name or ""]
+    except ClientError as error:
+        remark(f"warning: Thread {short_id(row.thread.id)} was not searched: {reason(error)}")
+        return None
+    folded = [_folded(text) for text in texts]
+    if not all(any(word in text for text in folded) for word in words):
+        return None
+    best = max(range(len(texts)), key=lambda index: sum(word in folded[index] for word in words))
+    place = min(folded[best].find(word) for word in words if word in folded[best])
+    pieces = texts[best].split()  # folding may change lengths, but not the number of words
+    start = max(0, folded[best].count(" ", 0, place) - 4)
+    return row._replace(excerpt=("..." if start else "") + one_line(" ".join(pieces[start : start + 60]), 200))
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def _print_rows(found: list[_Row], options: Namespace) -> None:
+    rows = found[: options.limit or None]
+    if options.json:
+        print(json.dumps([_as_json(row) for row in rows], indent=2))
+    elif not rows:
+        remark("No thread has those words." if options.action == "search" else "There are no such threads.")
+    else:
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
+        cells = [("ID", "STATE", "UPDATED", "DIRECTORY", "TITLE"), *(_cells(row, width // 4) for row in rows)]
+        heading, *lines = table([each if width >= 70 else (*each[:3], each[4]) for each in cells]).split("\n")
+        print(heading)
+        for row, line in zip(rows, lines, strict=True):
+            print(line if len(line) <= width else line[: width - 3] + "...")
+            if row.excerpt:
+                print(" " * 10 + one_line(row.excerpt, max(width - 10, 20)))
+    if len(rows) < len(found):
+        remark(f"These are the latest {len(rows)}. -n 0 gives all.")
+
+
+def _cells(row: _Row, widest_path: int) -> tuple[str, ...]:
+    seconds, path = time.time() - row.thread.updated_at, from_home(row.thread.cwd)
+    age = next((f"{seconds // size:.0f}{unit} ago" for size, unit in _AGES if seconds >= size), "just now")
+    path = path if len(path) <= widest_path else "..." + path[3 - widest_path :]
+    return short_id(row.thread.id), row.state, age, path, title(row.thread)
+
+
+def _as_json(row: _Row) -> dict[str, object]:
+    names = ("id", "name", "preview", "cwd", "created_at", "updated_at")
+    fields = {name: getattr(row.thread, name) for name in names} | {
+        "model": row.thread.raw["model"],
+        "state": row.state,
+    }
+    return fields | ({"excerpt": row.excerpt} if row.excerpt else {})
+
+
+async def _read(options: Namespace) -> Thread:
+    async with reached(options) as server:
+        return await server.read_thread((await find(server, options.thread))[0].id)
+
+
+def _write(thread: Thread, options: Namespace) -> None:
+    if options.action == "show" and not options.json:
+        _show(thread)
+        return
+    text = json.dumps(thread.raw, indent=2) + "\n" if options.json else harmless(as_markdown(thread))
+    if not getattr(options, "output", None):
+        print(text, end="")
+        return
+    try:
+        with ExitStack() as undo:
+            with open(options.output, "x", encoding="utf-8") as file:
+                undo.callback(os.unlink, options.output)  # a part of it could pass for the whole
+                file.write(text)
+            undo.pop_all()
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write {options.output}: {error.strerror}. Name another file.") from None
+
+
+def _show(thread: Thread) -> None:
+    from rich.console import Group  # slow to import, and no other action needs it
+
+    from moorage.cli.ui.items import history
+    from moorage.cli.ui.styled import marked, new_console
+
+    console = new_console(is_styled=sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
+    console.print(marked("", title(thread), style="bold"), crop=False)
+    console.print(marked("", f"{thread.id} · {from_home(thread.cwd)}", style="dim"), crop=False)
+    for block in history(thread.turns, thread.cwd):
+        console.print(Group("", *block), crop=False)
+
+
+def _put_away(options: Namespace) -> int:
+    async def look_up() -> list[_Row]:
+        async with reached(options) as server:
+            rows = [_Row(*await find(server, given)) for given in options.threads]
+            return list({row.thread.id: row for row in rows}.values())
+
+    async def carry_out(progress: Progress) -> None:
+        async with reached(options) as server:
+            for done, row in enumerate(rows):
+                progress.update(done=done, total=len(rows))
+                if options.action == "delete" or row.is_archived != (options.action == "archive"):
+                    await server.request(f"thread/{options.action}", {"threadId": row.thread.id})
+                print(f"{options.action.capitalize()}d {short_id(row.thread.id)}: {one_line(title(row.thread), 60)}")
+
+    with Progress("Finding the threads"):
+        rows = asyncio.run(look_up())
+    if options.action == "delete" and not options.yes:
+        if not is_attended():
+            raise InvalidInputError("There is no terminal to ask on, so nothing was deleted. Add --yes.")
+        remark(table([(short_id(row.thread.id), row.state, one_line(title(row.thread), 60)) for row in rows]))
+        forget_keys()
+        if choose({"y": "delete for good", "n": "keep"}, lambda: False) != "y":
+            return 1
+    with Progress(f"{options.action.capitalize().removesuffix('e')}ing threads") as progress:
+        asyncio.run(carry_out(progress))
+    return 0

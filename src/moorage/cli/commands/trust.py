@@ -1,0 +1,129 @@
+"""`moorage trust`: accepting a workspace, after a review of its own lists of servers."""
+
+import json
+import os
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from moorage.cli.connect.reload import reload_servers
+from moorage.cli.settings import read_config
+from moorage.cli.ui.confirm import agrees, show
+from moorage.cli.ui.terminal import remark
+from moorage.config.load import Config
+from moorage.config.project_docs import project_root
+from moorage.config.servers.repository import find_lists, record_of, standing
+from moorage.config.servers.server_list import ServerList
+from moorage.config.servers.trust import Trusted, change_trusted, read_trusted, workspace_record
+from moorage.config.servers.variables import project_variables
+from moorage.domain.settings import ServerDefinition
+from moorage.home import find_home, prepare_home
+
+_STANDINGS = {"new": "not trusted yet", "changed": "changed since you trusted it", "trusted": "already trusted"}
+_CONSEQUENCE = (
+    "Once it is, files in it such as Python modules, node_modules, .npmrc and uv.toml can become part of your own "
+    "MCP servers, which run outside the sandbox."
+)
+
+
+def run(options: Namespace) -> int:
+    home = Path(find_home())
+    if options.revoke:
+        return _revoke(home, options)
+    config = read_config(options)
+    return _list(home, config) if options.list else _review(home, config, options)
+
+
+def _review(home: Path, config: Config, options: Namespace) -> int:
+    here = os.getcwd()
+    lists, faults = find_lists(here, config.homes)
+    trusted, own = read_trusted(home), config.own_servers_in(here)
+    # What is recorded comes from the same reading as what is shown, whatever happens to the files meanwhile.
+    records = [record_of(found) for found in lists]
+    for found, record in zip(lists, records, strict=True):
+        show(f"{found.path} ({_STANDINGS[standing(record, trusted)]})")
+        for name, entry in found.entries().items():
+            show("", f"  {name}", *(f"    {line}" for line in _describe(found, entry, own.get(name))))
+        show("")
+    for problem in faults.values():
+        remark(f"moorage: {problem}")
+    pending = [record for record in records if standing(record, trusted) != "trusted"]
+    if pending:
+        show("These servers run as you, outside the sandbox, and so does any file of the repository that they name.")
+    if (workspace := workspace_record(here)) not in trusted:
+        show(f"{workspace.directory} is not trusted yet. {_CONSEQUENCE}")
+        pending.append(workspace)
+    elif not pending:
+        show(f"{workspace.directory} is already trusted.")
+    if pending:
+        if not options.yes and not agrees("Trust this?", "nothing was trusted"):
+            show("Nothing was trusted.")
+            return 1
+        prepare_home(str(home))
+        paths = {record.path for record in pending}
+        change_trusted(home, lambda earlier: [each for each in earlier if each.path not in paths] + pending)
+        for record in pending:
+            effect = "Its servers are there" if record.file else "It may supply code to your servers"
+            show(f"Trusted {record.path}. {effect} from the next turn on.")
+        if workspace in pending:
+            reload_servers(options)  # an agent behind the hub has no turns
+    return 1 if faults else 0
+
+
+def _describe(found: ServerList, entry: Any, own: ServerDefinition | None) -> Iterator[str]:
+    """Every key is shown, in full: nobody should accept what they were shown only part of."""
+    if own:
+        yield f"not used: the server of this name in {own.origin} takes its place"
+    if not isinstance(entry, dict):
+        yield "not used: it is not an entry"
+        return
+    rest = {key: value for key, value in entry.items() if key != "type"}
+    if isinstance(rest.get("command"), str) and isinstance(rest.get("args", []), list):
+        yield f"runs: {shlex.join(map(_text, [rest.pop('command'), *rest.pop('args', [])]))}"
+        yield f"in: {found.directory / _text(rest.pop('cwd', ''))}"
+    if "url" in rest:
+        yield f"connects to: {_text(rest.pop('url'))}"
+    if "http_headers_helper" in rest:
+        yield f"runs for its headers: {_text(rest.pop('http_headers_helper'))}"
+        yield f"that runs in {found.directory}, and gets all of your variables"
+    for key, label, sign in (("env", "sets", "="), ("http_headers", "sends", ": ")):
+        if isinstance(rest.get(key), Mapping):
+            yield from (f"{label}: {name}{sign}{_text(value)}" for name, value in rest.pop(key).items())
+    yield from (f"{key}: {_text(value)}" for key, value in rest.items())
+    if variables := sorted(found.variables(entry) - set(project_variables(found.directory) if found.is_json else ())):
+        named = (name if name in os.environ else f"{name} (not set here)" for name in variables)
+        yield f"gets your variables: {', '.join(named)}"
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _revoke(home: Path, options: Namespace) -> int:
+    root = project_root(Path.cwd())
+
+    def is_here(record: Trusted) -> bool:
+        directory = Path(record.directory)
+        return directory.is_relative_to(root) and (project_root(directory) == root or not os.path.exists(directory))
+
+    if revoked := list(filter(is_here, read_trusted(home))):
+        change_trusted(home, lambda records: [record for record in records if not is_here(record)])
+        reload_servers(options)  # or an idle thread would keep them running until its next turn
+    show(*[f"{record.path} is no longer trusted." for record in revoked] or [f"Nothing in {root} is trusted."])
+    return 0
+
+
+def _list(home: Path, config: Config) -> int:
+    trusted = sorted(read_trusted(home), key=lambda record: (record.directory, not record.file, record.file))
+    for record in trusted:
+        if not record.file:
+            show(f"{'trusted' if os.path.isdir(record.path) else 'gone':7}  {record.path}  (the workspace)")
+            continue
+        present = {each.digest for each in map(record_of, find_lists(record.directory, config.homes)[0])}
+        state = "trusted" if record.digest in present else "changed" if os.path.exists(record.path) else "gone"
+        show(f"{state:7}  {record.path}  ({', '.join(record.servers)})")
+    if not trusted:
+        show("Nothing is trusted. Run `moorage trust` in a workspace whose code and servers you trust.")
+    return 0

@@ -1,0 +1,114 @@
+"""Reaching moorage through the SDK, and finding the thread that a person means."""
+
+import os
+import re
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Unpack
+
+from moorage import __version__
+from moorage.cli.ui.terminal import one_line
+from moorage.client import AppServer, ClientError, ClientInfo, ClientOptions, RpcError, Thread
+from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
+from moorage.wire.jsonrpc import INVALID_REQUEST
+
+_WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PART_OF_ID = re.compile(r"[0-9a-f-]{4,}")
+_NO_THREAD = re.compile(r"no rollout found for thread id ([^\s;]+)")
+"""The app-server's words, which are Codex's and have no code of their own."""
+_OWN_WORDS = re.compile(r"exited with status 1\. Its stderr ends:\nmoorage: (.+)", re.S)
+_PAGE = 500
+
+
+@asynccontextmanager
+async def reached(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIterator[AppServer]:
+    """Through `moorage app-server`, which takes the shared options and outlives a daemon. Turns outlive it."""
+    arguments = [f"--config={each}" for each in (*options.overrides, 'on_disconnect="continue"')]
+    arguments += [f"--profile={options.profile}"] if options.profile else []
+    arguments += ["--no-daemon"] if options.no_daemon else []
+    given["client_info"] = ClientInfo(f"moorage-{options.command}", __version__)
+    try:
+        server = await AppServer.spawn(args=arguments, **given)
+        try:
+            yield server
+        finally:
+            await server.close(interrupt=False)
+    except ClientError as error:
+        raise MoorageError(reason(error)) from None
+
+
+def reason(error: Exception) -> str:
+    if not isinstance(error, RpcError):
+        return said[1] if (said := _OWN_WORDS.search(str(error))) else str(error)
+    if missing := _NO_THREAD.match(error.message):
+        return f"Thread {short_id(missing[1])} has been deleted, or never existed. `moorage threads` lists the others."
+    return error.message
+
+
+def short_id(thread_id: str) -> str:
+    """The end, which is random. A UUIDv7 begins with the time, so threads of one minute begin alike."""
+    return thread_id[-8:]
+
+
+def title(thread: Thread) -> str:
+    return one_line(thread.name or thread.preview, 200) or "(empty)"
+
+
+def state(thread: Thread) -> str:
+    if thread.status == "active":
+        return "waiting" if thread.raw["status"].get("activeFlags") else "running"
+    return "failed" if thread.status == "systemError" else "idle"
+
+
+def from_home(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
+
+
+async def listed(server: AppServer, *, archived: bool = False, cwd: str | None = None) -> AsyncIterator[Thread]:
+    """The latest first."""
+    cursor = None
+    while True:
+        page = await server.list_threads(cwd=cwd, archived=archived, sort_key="updated_at", limit=_PAGE, cursor=cursor)
+        for thread in page.threads:
+            yield thread
+        if not (cursor := page.next_cursor):
+            return
+
+
+async def latest_here(server: AppServer) -> Thread:
+    threads = [each async for each in listed(server, cwd=os.getcwd())]
+    if not threads:
+        raise NotFoundError("This directory has no thread. `moorage chat` starts one, and `moorage threads` lists all.")
+    return min(threads, key=lambda each: (state(each) != "waiting", state(each) != "running"))
+
+
+async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
+    """The thread, and whether it is archived. What could mean several threads means none."""
+    wanted = " ".join(given.split())
+    folded = wanted.casefold()
+    known = [(each, archived) for archived in (False, True) async for each in listed(server, archived=archived)]
+    found = [each for each in known if _fits(each[0].id, folded)]
+    if not _WHOLE_ID.fullmatch(folded):
+        named = [each for each in known if each[0].name and each[0].name.casefold() == folded]
+        named = [each for each in named if each[0].name == wanted] or named
+        found += [each for each in named if each not in found]
+    if not found:  # a thread is not listed before its first turn
+        loaded = (await server.request("thread/loaded/list"))["data"]
+        ids = [folded] if _WHOLE_ID.fullmatch(folded) else [each for each in loaded if _fits(each, folded)]
+        try:
+            found = [(await server.read_thread(each), False) for each in ids]
+        except RpcError as error:
+            if error.code != INVALID_REQUEST:
+                raise
+    if not found:
+        raise NotFoundError(f"No thread has the id or name {wanted[:100]!r}. `moorage threads` lists them.")
+    if len(found) > 1:
+        rows = "".join(f"\n  {short_id(each.id)}  {one_line(title(each), 60)}" for each, _ in found[:10])
+        raise InvalidInputError(f"{wanted[:100]!r} fits {len(found)} threads. Give the id of one, such as:{rows}")
+    return found[0]
+
+
+def _fits(thread_id: str, part: str) -> bool:
+    return bool(_PART_OF_ID.fullmatch(part)) and (thread_id.endswith(part) or thread_id.startswith(part))

@@ -1,0 +1,138 @@
+"""How each piece of a turn looks, live and in history alike."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from moorage.cli.commands.threads.export import command_line, result_text
+from moorage.cli.ui.markdown import markdown
+from moorage.cli.ui.styled import Hanging, clipped, failure, marked, note, output_lines, plain
+from moorage.cli.ui.terminal import one_line, with_returns_shown
+from moorage.client import AgentMessage, Change, CommandExecution, FileChange, Item, McpToolCall, Turn, UserMessage
+
+Block = list[RenderableType]
+
+_OUTPUT_LINES = 5
+_OWN_OUTPUT_LINES = 200
+_DIFF_LINES = 40
+_LONGEST_MESSAGE = 4000
+_WIDEST = 1000
+_VERBS = {"add": "Add", "update": "Edit", "delete": "Delete"}
+_SIGNS = {"add": "+", "update": "", "delete": "-"}
+_LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r"})
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_STEPS = {"completed": ("[x] ", "dim"), "inProgress": ("[>] ", "bold"), "pending": ("[ ] ", "")}
+
+
+def finished(item: Item, cwd: str, *, diff_lines: int = _DIFF_LINES) -> Block:
+    match item:
+        case UserMessage():
+            images = ["[image]" for part in item.raw["content"] if part["type"] != "text"]
+            said = marked("> ", "\n".join(filter(None, [item.text[:_LONGEST_MESSAGE], *images])), "bold cyan", "bold")
+            more = len(item.text) - _LONGEST_MESSAGE
+            return [said, note(f"  … {more:,} more characters")] if more > 0 else [said]
+        case AgentMessage():
+            return markdown(item.text)
+        case CommandExecution():
+            most = _OWN_OUTPUT_LINES if item.raw.get("source") == "userShell" else _OUTPUT_LINES
+            printed = [] if item.status == "declined" else output(item.output or "", most)
+            return [marked("$ ", _first_lines(command_line(item)), "bold magenta"), *printed, *_outcome(item)]
+        case FileChange():
+            return [*diffs(item.changes, cwd, diff_lines), *_outcome(item)]
+        case McpToolCall():
+            return [heading(item), *output(result_text(item), _OUTPUT_LINES), *_outcome(item)]
+    match item.type:
+        case "reasoning":
+            thought = " ".join(item.raw.get("summary") or ()).replace("**", "")
+            return [marked("", one_line(thought, 300), style="dim italic")] if thought.strip() else []
+        case "contextCompaction":
+            return [note("The thread so far was summarised, to make room.")]
+        case "enteredReviewMode":
+            return [note(f"Review: {item.raw['review']}")]
+        case "exitedReviewMode":
+            return []  # the findings come as a message too
+    return [heading(item), *_outcome(item)]
+
+
+def heading(item: Item) -> Text:
+    """One line for a call."""
+    mark, raw = "* ", item.raw
+    if isinstance(item, CommandExecution):
+        mark, text = "$ ", command_line(item)
+    elif isinstance(item, FileChange):
+        text = ", ".join(f"{_VERBS[each.kind]} {os.path.basename(each.path)}" for each in item.changes)
+    elif "tool" in raw:
+        name = ".".join(filter(None, [raw.get("server") or raw.get("namespace"), raw["tool"]]))
+        text = f"{name} {json.dumps(raw.get('arguments'), ensure_ascii=False)}"
+    else:
+        text = f"View {raw['path']}" if item.type == "imageView" else item.type
+    return clipped(Text.assemble((mark, "bold magenta"), plain(one_line(text, _WIDEST))))
+
+
+def output(text: str, most: int) -> Block:
+    """Its end, which is where a program says how it went."""
+    lines = output_lines(text)
+    shown = lines if len(lines) <= most + 1 else [f"… {len(lines) - most} earlier lines", *lines[-most:]]
+    if most > _OUTPUT_LINES:
+        return [marked("  ", line[: 10 * _WIDEST]) for line in shown]
+    return [clipped(plain(f"  {line[:_WIDEST]}", "dim")) for line in shown]
+
+
+def diffs(changes: Iterable[Change], cwd: str, most: int | None) -> Block:
+    """With `most` lines of each file, or with None in full."""
+    block: Block = []
+    for change in changes:
+        # A carriage return by itself ends a line in many languages, so it could hide code behind a comment.
+        diff = with_returns_shown(change.diff)
+        lines = [_SIGNS[change.kind] + each for each in diff.removesuffix("\n").split("\n") if diff]
+        added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
+        paths = (each.removeprefix(f"{cwd}/").translate(_LINE_ENDS) for each in (change.path, change.move_path) if each)
+        name = plain(f"{_VERBS[change.kind]} {' → '.join(paths)}", "bold")
+        counts = Text.assemble(name, (f" +{added}", "green"), (f" -{removed}", "red"))
+        block.append(Hanging(Text("* ", "bold magenta"), counts))
+        for line in lines[:most]:
+            style = _DIFF_STYLES.get(line[:1], "")
+            body = plain(line[1:] if most is None else line[1:_WIDEST], style)
+            block.append(Hanging(plain(f"  {line[:1]}", style), body))
+        if most and len(lines) > most:
+            block.append(note(f"  … {len(lines) - most} more lines"))
+    return block
+
+
+def plan(explanation: str | None, steps: Sequence[Mapping[str, Any]]) -> Block:
+    block: Block = [marked("* ", f"Plan: {explanation}" if explanation else "Plan", "bold magenta", "bold")]
+    for step in steps:
+        mark, style = _STEPS[step["status"]]
+        block.append(marked(f"  {mark}", step["step"], style, style))
+    return block
+
+
+def ending(turn: Mapping[str, Any]) -> Block:
+    if turn.get("error"):
+        return [failure(turn["error"]["message"])]
+    return [marked("", "The turn was interrupted.", style="yellow")] if turn["status"] == "interrupted" else []
+
+
+def history(turns: Iterable[Turn], cwd: str) -> Iterable[Block]:
+    for turn in turns:
+        yield from filter(None, [*(finished(each, cwd) for each in turn.items), ending(turn.raw)])
+
+
+def _first_lines(command: str) -> str:
+    lines = command[:_WIDEST].replace("\r", "\\r").split("\n")
+    return "\n".join(lines[:_OUTPUT_LINES]) + (" …" if len(lines) > _OUTPUT_LINES or len(command) > _WIDEST else "")
+
+
+def _outcome(item: Item) -> Block:
+    status, raw = item.raw.get("status"), item.raw
+    if status == "declined":
+        return [marked("  ", "declined", style="yellow")]
+    if status == "failed":
+        why = f"exit code {raw['exitCode']}" if raw.get("exitCode") else (raw.get("error") or {}).get("message")
+        return [marked("  ", one_line(why or "failed", _WIDEST), style="red")]
+    is_running = status == "inProgress" or (raw.get("processId") and raw.get("exitCode") is None)
+    return [note("  still running")] if is_running else []

@@ -1,0 +1,44 @@
+"""Reading answers from the person at the terminal."""
+
+import os
+import select
+import sys
+import termios
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from moorage.cli.ui.terminal import remark
+
+_GLANCE_SECONDS = 0.2
+
+
+def is_attended() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def forget_keys() -> None:
+    """Keys pressed before a question are no answer to it."""
+    with suppress(termios.error):
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def read_line(prompt: str, is_moot: Callable[[], bool]) -> str | None:
+    """None at the end of input, or once the answer is no longer wanted."""
+    remark(prompt, end=" > ")
+    while not select.select([0], [], [], _GLANCE_SECONDS)[0]:
+        if is_moot():
+            remark("It was answered elsewhere, or withdrawn.")
+            return None
+    if not (line := os.read(0, 4096)):
+        remark("")
+        return None
+    return line.decode(errors="replace").rstrip("\r\n")
+
+
+def choose(choices: Mapping[str, str], is_moot: Callable[[], bool]) -> str:
+    """One of the keys, among which "n" is what no answer means."""
+    prompt = "  ".join(f"[{key}] {meaning}" for key, meaning in choices.items())
+    while (line := read_line(prompt, is_moot)) is not None:
+        if (choice := {"yes": "y", "no": "n"}.get(word := line.strip().lower(), word)) in choices:
+            return choice
+    return "n"

@@ -1,0 +1,1 @@
+"""Changing moorage's config.toml, while its comments and layout stay."""

@@ -1,0 +1,71 @@
+"""The record of which workspaces, and which of their server lists, the user has accepted."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from moorage.config.jsonc import saved_json
+from moorage.config.project_docs import project_root
+from moorage.domain.errors import ConfigError
+from moorage.files.atomic import rewrite
+from moorage.files.guarded import anything, read_guarded
+from moorage.wire.codec import decode, encode, valid_text
+
+FILE_NAME = "trust.json"
+_MOST_BYTES = 16 << 20
+
+
+class Trusted(msgspec.Struct, frozen=True):
+    """One list as it was accepted, or with no file a workspace.
+
+    It is stored: add fields with defaults, and never rename one.
+    """
+
+    directory: str
+    file: str
+    digest: str
+    servers: tuple[str, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        return Path(self.directory, self.file)
+
+
+def workspace_record(directory: str) -> Trusted:
+    """The record that trusts `directory`, and with it the whole repository that it lies in."""
+    return Trusted(valid_text(str(project_root(Path(os.path.realpath(directory))))), "", "workspace")
+
+
+def is_workspace_trusted(home: Path, directory: str) -> bool:
+    """A record that cannot be read trusts nothing."""
+    try:
+        return bool(trusted := read_trusted(home)) and workspace_record(directory) in trusted
+    except ConfigError:
+        return False
+
+
+def trust_stamp(home: Path) -> tuple[int, int] | None:
+    """Changes whenever the record does."""
+    try:
+        status = os.stat(f"{home}/{FILE_NAME}")
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def read_trusted(home: Path) -> list[Trusted]:
+    path = home / FILE_NAME
+    try:
+        return decode(saved_json(read_guarded(path, _MOST_BYTES, anything)) or "[]", list[Trusted])
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not as moorage wrote it"
+        raise ConfigError(f"{path} cannot be read: {cause}. Delete it, and run `moorage trust` again.") from None
+
+
+def change_trusted(home: Path, change: Callable[[list[Trusted]], list[Trusted]]) -> None:
+    """Blocks. A file that cannot be read is never rewritten."""
+    rewrite(home / FILE_NAME, lambda: msgspec.json.format(encode(change(read_trusted(home)))) + b"\n")

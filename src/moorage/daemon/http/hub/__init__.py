@@ -1,0 +1,1 @@
+"""The hub over streamable HTTP."""

@@ -1,0 +1,221 @@
+"""The hub over streamable HTTP, at `/mcp` and `/mcp/NAME`, in both eras."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from aiohttp import web
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from moorage.daemon.http.hub import checks
+from moorage.daemon.http.hub.checks import SESSION, RefusalError
+from moorage.daemon.http.hub.client import FRAMER, Address, Client
+from moorage.daemon.http.hub.stream import is_reply
+from moorage.daemon.http.server import Server
+from moorage.domain.errors import MoorageError
+from moorage.domain.settings import ClientContext
+from moorage.host.host import Host
+from moorage.host.hub.target import Target
+from moorage.rpc.mcp_server import CANCELLED
+from moorage.wire import jsonrpc, mcp
+from moorage.wire.codec import decode, encode
+from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, MAX_FRAME_BYTES, BadFrameError, Frame, RequestId
+from moorage.wire.mcp import JsonObject, member
+
+MOST_CLIENTS = 128
+BODY_SECONDS = 30
+
+Key = str | tuple[Address, str]
+"""A session's id, or all that tells stateless clients apart: their URL and the name that they give."""
+
+
+class HubEndpoint:
+    def __init__(self, host: Host, server: Server, lender: Callable[[], ClientContext]) -> None:
+        self._host, self._server, self._lender = host, server, lender
+        self._clients: dict[Key, Client] = {}
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._clients)
+
+    def close(self, why: str) -> None:
+        for client in list(self._clients.values()):
+            client.close(why)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """For a request whose origin and token have been checked."""
+        request_id: RequestId | None = None
+        try:
+            address = _address(request)
+            if request.method != "POST":
+                return await self._serve_bodiless(request, address)
+            frame = jsonrpc.parse(body := await _body(request))
+            request_id = None if frame.method is UNSET else frame.id
+            params = _params(frame)
+            if checks.is_stateless(request.headers, frame.method, params):
+                return await self._serve_stateless(request, address, frame, params)
+            return await self._serve_in_session(request, address, frame, params, body)
+        except BadFrameError as error:
+            return _refusal(400, FRAMER.error(None if error.is_reply else error.request_id, error))
+        except RefusalError as error:
+            return _refusal(error.status, FRAMER.error(request_id, error))
+
+    async def _serve_bodiless(self, request: web.BaseRequest, address: Address) -> web.StreamResponse:
+        if request.method not in ("GET", "DELETE") or SESSION not in request.headers:
+            raise RefusalError(405, f"Use POST. GET and DELETE are for a session, and need its {SESSION}.")
+        client = self._session(request, address)
+        if request.method == "DELETE":
+            client.close("The client has ended the session.")
+            return web.Response()
+        with client.listening() as stream, self._server.watching(request, stream.abandon):
+            return await stream.pour(request, {})
+
+    async def _serve_in_session(
+        self, request: web.BaseRequest, address: Address, frame: Frame, params: JsonObject, body: bytes
+    ) -> web.StreamResponse:
+        """A hang-up cancels nothing here: the work goes on until it is cancelled, or the session ends."""
+        headers = {}
+        if frame.method == "initialize" and frame.id is not None:
+            headers[SESSION] = os.urandom(24).hex()
+            client = self._admit(headers[SESSION], request, address)
+        else:
+            client = self._session(request, address)
+        if frame.method is UNSET or frame.id is None:
+            client.touch()
+            client.session.peer.receive(body)
+            if frame.method == CANCELLED:
+                client.end_call(params.get("requestId"))
+            return web.Response(status=202)
+        with client.calling(frame.id) as stream, self._server.watching(request, stream.abandon):
+
+            def send(line: bytes) -> None:
+                (stream if stream.is_open else client).send(line)
+                if SESSION in headers and checks.is_error(line):
+                    del headers[SESSION]
+                    client.close("The handshake has failed.")
+
+            client.session.peer.receive(body, send)
+            return await stream.answer(request, headers, lambda _: 200)
+
+    async def _serve_stateless(
+        self, request: web.BaseRequest, address: Address, frame: Frame, params: JsonObject
+    ) -> web.StreamResponse:
+        if (method := frame.method) is UNSET:
+            raise RefusalError(400, f"MCP {mcp.STATELESS_VERSION} takes no replies. Answer by `inputResponses`.")
+        if frame.id is None:  # even a cancellation: its id could be another client's
+            return web.Response(status=202)
+        checks.check_stateless(request.headers, method, params)
+        client = self._stateless_client(request, address, member(member(params, "_meta"), mcp.META_CLIENT_INFO))
+        if method == "tools/call" and (tool := client.marked_tools.get(str(params.get("name")))):
+            checks.check_repeated(request.headers, method, params, tool)
+        # Clients that look alike choose the same ids. This one occurs nowhere but as the id, or a subscription's.
+        own_id = os.urandom(16).hex()
+        own, given = encode(own_id), encode(frame.id)
+        with client.calling(frame.id) as stream, self._server.watching(request, stream.abandon):
+
+            def send(line: bytes) -> None:
+                if method == "tools/list" and is_reply(line):
+                    client.marked_tools = checks.marked_tools(line)
+                stream.send(line.replace(own, given))
+
+            client.session.peer.receive(FRAMER.request(own_id, method, frame.params), send)
+            try:
+                return await stream.answer(request, {}, checks.stateless_status)
+            finally:
+                client.session.peer.receive(FRAMER.notification(CANCELLED, {"requestId": own_id}))
+
+    def _session(self, request: web.BaseRequest, address: Address) -> Client:
+        checks.check_session_version(request.headers)
+        if (session_id := request.headers.get(SESSION)) is None:
+            raise RefusalError(400, f"{SESSION} is missing. Begin with initialize, and send the id that it gives.")
+        client = self._clients.get(session_id)
+        if client is None or client.address.target != address.target:
+            raise RefusalError(404, "This session has ended or expired, or the daemon restarted. Send initialize.")
+        return client
+
+    def _stateless_client(self, request: web.BaseRequest, address: Address, info: JsonObject) -> Client:
+        key = address, str(info.get("name", ""))[:200]
+        client = self._clients.get(key)
+        if client and client.context.is_absent and not self._lender().is_absent and not client.is_busy:
+            client.close("An environment has been lent.")  # it cannot reconnect to get that, as a session can
+        return self._clients.get(key) or self._admit(key, request, address)
+
+    def _admit(self, key: Key, request: web.BaseRequest, address: Address) -> Client:
+        if _comes_from_this_process(request):
+            why = "This URL is moorage's own hub, which would contain itself"
+            raise RefusalError(409, f"{why}. Give the entry enabled = false in moorage's config.toml.")
+        lender = self._lender()
+        workspace = address.workspace or lender.env.get("HOME") or "/"
+        if not os.path.isabs(workspace) or not os.path.isdir(workspace):
+            raise RefusalError(400, f"{workspace[:500]} is no directory. Put ?workspace=ABSOLUTE_PATH into the URL.")
+        context = replace(lender, cwd=os.path.realpath(workspace))
+        try:
+            idle_seconds = self._host.config(context).hub_idle_timeout
+        except MoorageError as error:
+            raise RefusalError(500, str(error), INTERNAL_ERROR) from None
+        if len(self._clients) >= MOST_CLIENTS:
+            if not (silent := [each for each in self._clients.values() if not each.is_connected]):
+                raise RefusalError(503, f"{MOST_CLIENTS} clients are connected. Close some.", jsonrpc.OVERLOADED)
+            min(silent, key=lambda each: each.last_seen).close("The session has made room for a newer one.")
+
+        def forget() -> None:
+            del self._clients[key]
+
+        self._clients[key] = Client(self._host, context, address, idle_seconds, forget)
+        return self._clients[key]
+
+
+def _address(request: web.BaseRequest) -> Address:
+    name, query = request.path.removeprefix("/mcp").strip("/") or None, request.query
+    if name and "search" in query:
+        raise RefusalError(400, "?search is for the hub of all servers. Use /mcp?search, or leave it out.")
+    return Address(Target(server=name, search="search" in query), query.get("workspace"), query.get("client", ""))
+
+
+async def _body(request: web.BaseRequest) -> bytes:
+    if request.content_type != "application/json":
+        raise RefusalError(415, "The body must be JSON. Send `Content-Type: application/json`.")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            async for chunk in request.content.iter_any():
+                body += chunk
+                if len(body) > MAX_FRAME_BYTES:
+                    raise RefusalError(413, f"The message is over {MAX_FRAME_BYTES >> 20} MiB. Send less.")
+    except (TimeoutError, ConnectionError, web.RequestPayloadError):
+        raise RefusalError(408, f"The whole body did not arrive in {BODY_SECONDS} s. Send it again.") from None
+    return bytes(body)
+
+
+def _params(frame: Frame) -> JsonObject:
+    try:
+        return decode(frame.params, JsonObject)
+    except ValueError as error:
+        raise RefusalError(400, f"Invalid params: {error}", INVALID_PARAMS) from None
+
+
+def _refusal(status: int, frame: bytes) -> web.Response:
+    headers = {"Allow": "POST, GET, DELETE"} if status == 405 else {}
+    return web.Response(status=status, body=frame, headers=headers, content_type="application/json")
+
+
+def _comes_from_this_process(request: web.BaseRequest) -> bool:
+    """moorage reads other agents' lists, so its own URL can be among its servers, under any name and spelling."""
+    if not request.transport:
+        return False
+    ends = request.transport.get_extra_info("peername"), request.transport.get_extra_info("sockname")
+    with suppress(OSError):
+        for name in os.listdir("/dev/fd"):
+            with suppress(OSError):
+                sock = socket.socket(fileno=int(name))
+                try:
+                    if (sock.getsockname(), sock.getpeername()) == ends:
+                        return True
+                finally:
+                    sock.detach()
+    return False

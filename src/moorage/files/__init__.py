@@ -1,0 +1,1 @@
+"""Internal. Reading and writing files safely."""

@@ -1,0 +1,66 @@
+"""A thread's questions as requests to an editor."""
+
+import shlex
+from typing import assert_never
+
+from moorage.domain import events as e
+from moorage.domain.command_line import without_shell
+from moorage.fronts.acp.render import text
+from moorage.wire.codec import encode
+from moorage.wire.mcp import JsonObject, member
+
+
+def options(asked: e.Approval) -> dict[e.Action, tuple[str, str]]:
+    """The name and kind of each. Its id is the action that it stands for."""
+    offered: dict[e.Action, tuple[str, str]] = {"accept": ("Allow", "allow_once")}
+    if asked.grants:
+        offered["accept_for_thread"] = ("Allow for this thread", "allow_always")
+    if isinstance(asked, e.CommandApproval) and asked.prefix:
+        offered["accept_always"] = (text.title(f"Always allow {shlex.join(asked.prefix)}"), "allow_always")
+    elif isinstance(asked, e.ToolApproval):
+        offered["accept_always"] = ("Always allow in this project", "allow_always")
+    return offered | {"decline": ("Deny", "reject_once")}
+
+
+def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
+    """A title may be cut short, so the content has all that is being approved."""
+    details = [text.prose(asked.reason)] if asked.reason else []
+    match asked:
+        case e.CommandApproval():
+            where = f"In {asked.cwd}{', outside the sandbox' if asked.unconfined else ''}:"
+            details += [text.prose(where), text.fenced(text.visible(without_shell(asked.command)), "sh")]
+        case e.ToolApproval():
+            details.append(text.fenced(text.visible(encode(asked.arguments).decode()), "json"))
+        case e.PatchApproval():
+            pass
+        case _:
+            assert_never(asked)
+    content = card["content"] + ([text.content("\n\n".join(details))] if details else [])
+    offered = [{"optionId": action, "name": name, "kind": kind} for action, (name, kind) in options(asked).items()]
+    return {"toolCall": card | {"content": content}, "options": offered}
+
+
+def mode(asked: e.Elicitation) -> str:
+    return "url" if asked.params.get("mode") == "url" else "form"
+
+
+def elicitation(asked: e.Elicitation) -> JsonObject:
+    """Only the protocol's own fields are passed on, and the message says who is asking."""
+    message = text.visible(f"MCP server '{asked.server}' asks: {asked.params.get('message') or ''}")
+    common = {"mode": mode(asked), "message": message}
+    if mode(asked) == "url":
+        return common | {"url": str(asked.params.get("url")), "elicitationId": str(asked.id)}
+    schema = member(asked.params, "requestedSchema")
+    fields = {name: _field(each) for name, each in member(schema, "properties").items() if isinstance(each, dict)}
+    required = {"required": schema["required"]} if isinstance(schema.get("required"), list) else {}
+    return common | {"requestedSchema": {"type": "object", "properties": fields, **required}}
+
+
+def _field(schema: JsonObject) -> JsonObject:
+    """ACP has only MCP's newer way to give the titles of a choice."""
+    values, names = schema.get("enum"), schema.get("enumNames")
+    if not (isinstance(values, list) and isinstance(names, list) and len(values) == len(names)):
+        return {"type": "string"} | schema
+    rest = {key: value for key, value in schema.items() if key not in ("enum", "enumNames")}
+    titled = [{"const": value, "title": name} for value, name in zip(values, names, strict=True)]
+    return {"type": "string", **rest, "oneOf": titled}

@@ -1,0 +1,240 @@
+"""A thread as `session/update`s. History and live events take the same path, so they look the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import assert_never
+
+from moorage.domain import events as e
+from moorage.domain import items as i
+from moorage.domain.ids import new_id
+from moorage.domain.state import ThreadState
+from moorage.fronts.acp.render import items as render_items
+from moorage.fronts.acp.render import settings as render_settings
+from moorage.fronts.acp.render import text
+from moorage.wire.acp import Abilities
+from moorage.wire.mcp import JsonObject
+
+Updates = Iterator[JsonObject]
+Happening = e.Event | e.Signal
+
+_COMPARED = 100
+_CHUNKS = {"message": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
+
+
+@dataclass(slots=True)
+class _Card:
+    is_terminal: bool
+    is_pending: bool = True
+    printed: str = ""
+    """Its end only. A terminal is sent each piece, but other content is replaced whole."""
+    is_stale: bool = False
+
+
+@dataclass(slots=True)
+class Transcript:
+    """What one editor has been shown of the open items, and from that, what it is shown next."""
+
+    state: ThreadState
+    abilities: Abilities
+    choices: render_settings.Choices
+    own_messages: set[str] = field(default_factory=set)
+    """The editor shows these by itself."""
+    cancelled_turns: set[str] = field(default_factory=set)
+    _said: dict[str, list[str]] = field(default_factory=dict)
+    _cards: dict[str, _Card] = field(default_factory=dict)
+    _title: str = ""
+
+    def updates(self, news: Happening) -> Updates:
+        match news:
+            case e.ItemStarted():
+                yield from self._begun(news.item)
+            case e.ItemCompleted():
+                yield from self._ended(news.item)
+            case e.Delta(kind="output"):
+                yield from self._printed(news.item_id, news.text)
+            case e.Delta():
+                self._said.setdefault(news.item_id, []).append(news.text)
+                yield _chunk(_CHUNKS[news.kind], news.item_id, text.block(news.text))
+            case e.Progress():
+                if card := self._cards.get(news.item_id):
+                    card.printed, card.is_stale = news.message, True
+            case e.UsageReported():
+                yield usage(news.last.input + news.last.output, news.window)
+            case e.SettingsChanged():
+                yield from render_settings.updates(news.settings, self.choices)
+            case e.ThreadNamed():
+                yield from self.retitled()
+            case e.TurnEnded():
+                yield from self._turn_ended(news)
+            case e.TurnsReverted():
+                yield note("Another client has taken back the latest turns. Open the thread again to see what is left.")
+            case e.LogLost():
+                yield note(news.message)
+            case e.Notice() | e.Retrying():
+                yield self.notice(news.message)
+            case e.QuestionAsked(question=asked):
+                if isinstance(asked, e.Approval) and (card := self._cards.get(asked.item_id)) and not card.is_pending:
+                    card.is_pending = True
+                    yield _card_update(asked.item_id, status="pending")
+            case e.ThreadCreated() | e.ThreadArchived() | e.ContextAdded() | e.TurnStarted() | e.InputQueued():
+                pass
+            case e.QuestionResolved() | e.TurnDiff() | e.ServerChanged() | e.ServerSaid() | e.StatusChanged():
+                pass
+            case e.InputAdmitted() | e.InputWithdrawn() | e.EditorServersChanged() | e.ToolsFrozen() | e.Mutated():
+                pass
+            case e.KeyRefused():
+                pass
+            case _:
+                assert_never(news)
+
+    @property
+    def is_behind(self) -> bool:
+        return any(card.is_stale or (card.is_pending and not self._is_asking) for card in self._cards.values())
+
+    def caught_up(self) -> Updates:
+        """What is sent at intervals: output so far, and that a call which nobody was asked about is running."""
+        for item_id, card in self._cards.items():
+            if card.is_stale:
+                card.is_stale = card.is_pending = False
+                yield _card_update(item_id, status="in_progress", content=text.output(card.printed))
+            elif card.is_pending and not self._is_asking:
+                card.is_pending = False
+                yield _card_update(item_id, status="in_progress")
+
+    def notice(self, message: str) -> JsonObject:
+        if not self.abilities.shows_notices:
+            return note(message)
+        whole = {"description": text.visible(message)} if text.title(message) != message else {}
+        return {"sessionUpdate": "notice", "severity": "warning", "title": text.title(message), **whole}
+
+    def retitled(self) -> Updates:
+        if (title := text.title(self.state.name or self.state.preview)) != self._title:
+            self._title = title
+            yield {"sessionUpdate": "session_info_update", "title": title}
+
+    def card(self, item: render_items.Carded) -> JsonObject:
+        return render_items.card(item, self.state.settings.cwd, has_terminals=self.abilities.shows_terminals)
+
+    @property
+    def _is_asking(self) -> bool:
+        """Then a call that has not been asked about may only be waiting for its own question."""
+        return any(isinstance(each, e.Approval) for each in self.state.questions.values())
+
+    def _begun(self, item: i.Item) -> Updates:
+        if isinstance(item, render_items.Carded):
+            card = self._cards[item.id] = _Card(self._is_terminal(item))
+            shown = {"sessionUpdate": "tool_call", **self.card(item)}
+            if card.is_terminal and isinstance(item, i.CommandRun):
+                shown["_meta"] = {"terminal_info": {"terminal_id": item.id, "cwd": item.cwd}}
+            yield shown
+
+    def _ended(self, item: i.Item) -> Updates:
+        match item:
+            case i.UserMessage():
+                if item.id not in self.own_messages and not item.is_developers:
+                    for part in item.content:
+                        shown = text.block(part.text) if isinstance(part, i.Text) else render_items.image(part)
+                        yield _chunk("user_message_chunk", item.id, shown)
+                self.own_messages.discard(item.id)
+                yield from self.retitled()
+            case i.AgentMessage():
+                yield from self._rest("message", item.id, item.text)
+            case i.Reasoning():
+                yield from self._rest("reasoning", item.id, "\n\n".join(item.summary))
+            case i.PlanUpdate():
+                if item.status == "completed":
+                    entries = [
+                        {"content": each.step, "priority": "medium", "status": each.status} for each in item.steps
+                    ]
+                    yield {"sessionUpdate": "plan", "entries": entries}
+            case i.CommandRun() | i.PatchRun() | i.McpCall() | i.ClientCall() | i.ImageView() | i.ToolSearch():
+                yield from self._card_ended(item)
+            case i.Compaction():
+                yield from self._card_ended(item)
+            case i.RefusedCall() | i.ReviewMark():  # a review's findings are its last message
+                pass
+            case _:
+                assert_never(item)
+
+    def _rest(self, kind: str, item_id: str, whole: str) -> Updates:
+        """All of it in a replay; else what a slow editor has missed."""
+        said = "".join(self._said.pop(item_id, ()))
+        if whole.startswith(said) and whole != said:
+            yield _chunk(_CHUNKS[kind], item_id, text.block(whole[len(said) :]))
+
+    def _printed(self, item_id: str, printed: str) -> Updates:
+        if card := self._cards.get(item_id):
+            card.printed = (card.printed + printed)[-text.LONGEST_OUTPUT - 1 :]
+            if card.is_terminal:
+                card.is_pending = False
+                yield _card_update(item_id, status="in_progress", _meta=_terminal_output(item_id, printed))
+            else:
+                card.is_stale = True
+
+    def _card_ended(self, item: render_items.Carded) -> Updates:
+        card = self._cards.pop(item.id, None)
+        shown = render_items.ending(item, has_terminals=self.abilities.shows_terminals)
+        if isinstance(item, i.CommandRun) and self._is_terminal(item):
+            if missed := _missed(item.printed, card.printed if card else ""):
+                yield _card_update(item.id, _meta=_terminal_output(item.id, missed))
+            shown["_meta"] = {"terminal_exit": {"terminal_id": item.id, "exit_code": item.exit_code, "signal": None}}
+        yield {"sessionUpdate": "tool_call_update", **shown}
+
+    def _turn_ended(self, ended: e.TurnEnded) -> Updates:
+        if ended.outcome == "failed":
+            yield note(f"The turn failed. {ended.error or ''}", f"{ended.turn_id}-end")
+        elif ended.outcome == "interrupted" and ended.turn_id not in self.cancelled_turns:
+            yield note("The turn was interrupted.", f"{ended.turn_id}-end")
+        self.cancelled_turns.discard(ended.turn_id)
+
+    def _is_terminal(self, item: i.Item) -> bool:
+        return self.abilities.shows_terminals and render_items.runs_in_terminal(item)
+
+
+def history(state: ThreadState) -> list[Happening]:
+    """Events that would bring an editor to this state."""
+    events: list[Happening] = []
+    for turn in state.turns.values():
+        for item in turn.items.values():
+            events.append(e.ItemStarted(turn.id, item))
+            if item.id not in state.open_items:
+                events.append(e.ItemCompleted(turn.id, item))
+        if turn.outcome:
+            events.append(e.TurnEnded(turn.id, turn.outcome, turn.error))
+    return events
+
+
+def under_way(state: ThreadState) -> list[Happening]:
+    """For an editor that gets no history, the beginnings of what it will see end."""
+    return [e.ItemStarted(state.active.id, item) for item in state.open_items.values()] if state.active else []
+
+
+def note(message: str, message_id: str | None = None) -> JsonObject:
+    """moorage's own words. The blank lines are for editors that join one message to the next."""
+    return _chunk("agent_message_chunk", message_id or new_id(), text.block(f"\n\n{text.prose(message).strip()}\n\n"))
+
+
+def usage(tokens: int, window: int | None) -> JsonObject:
+    """The protocol wants a size even where none is known."""
+    return {"sessionUpdate": "usage_update", "used": tokens, "size": window or 0}
+
+
+def _missed(printed: str, streamed: str) -> str:
+    """Only the start of a long output is streamed, but its end is what says how the command fared."""
+    printed, streamed = printed.replace("\r", ""), streamed.replace("\r", "")
+    if printed.startswith(streamed):
+        return printed[len(streamed) :]
+    has_the_end = streamed.endswith(printed[-_COMPARED:]) or printed.endswith(streamed)
+    return "" if has_the_end else f"\n[…]\n{printed[-text.LONGEST_OUTPUT :]}"
+
+
+def _chunk(kind: str, message_id: str, content: JsonObject) -> JsonObject:
+    return {"sessionUpdate": kind, "messageId": message_id, "content": content}
+
+
+def _card_update(item_id: str, **fields: object) -> JsonObject:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": item_id, **fields}
+
+
+def _terminal_output(item_id: str, printed: str) -> JsonObject:
+    return {"terminal_output": {"terminal_id": item_id, "data": text.without_controls(printed)}}

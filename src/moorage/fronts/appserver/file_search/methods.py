@@ -1,0 +1,100 @@
+"""The app-server's search for files by a few letters of their paths."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from threading import Event
+from typing import Annotated
+from weakref import WeakKeyDictionary
+
+from msgspec import Meta
+
+from moorage.fronts.appserver.file_search.fuzzy import best_matches, rank
+from moorage.fronts.appserver.file_search.walk import walk
+from moorage.fronts.appserver.session import Method, Session
+from moorage.host.thread.settings import workspace
+from moorage.wire.appserver import Id, Params
+from moorage.wire.codec import valid_text
+from moorage.wire.mcp import JsonObject
+
+MOST_RESULTS, MOST_ENTRIES = 50, 500_000
+WALK_SECONDS = 10
+SLOW_SECONDS, FRESH_SECONDS = 0.1, 3
+"""A listing that was slow to make serves the next keystrokes too."""
+
+
+class Search(Params):
+    query: Annotated[str, Meta(max_length=256)]
+    roots: Annotated[list[str], Meta(max_length=32)]
+    cancellation_token: Id | None = None
+
+
+class _Searches:
+    """One client's. They take turns, so that a fast typist cannot occupy the daemon's worker threads."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._stops: dict[str | None, Event] = {}
+        self._listings: dict[str, list[str]] = {}
+
+    async def run(self, params: Search, roots: Mapping[str, str], env: Mapping[str, str]) -> list[JsonObject]:
+        token, stop = params.cancellation_token, Event()
+        if token is not None and token in self._stops:
+            self._stops[token].set()
+        self._stops[token] = stop
+        try:
+            async with self._turn:
+                listings = {root: await self._listing(path, env, stop) for root, path in roots.items()}
+                found = await asyncio.to_thread(_results, params.query, listings, stop)
+                return [] if stop.is_set() else found
+        finally:
+            stop.set()
+            if self._stops.get(token) is stop:
+                del self._stops[token]
+
+    async def _listing(self, root: str, env: Mapping[str, str], stop: Event) -> list[str]:
+        """A search that is superseded finishes its walk for its successor; one whose client has left does not."""
+        if root in self._listings or stop.is_set():
+            return self._listings.get(root, [])
+        began, has_left = time.monotonic(), Event()
+        try:
+            listing = await asyncio.to_thread(
+                walk, root, env, MOST_ENTRIES, lambda: has_left.is_set() or time.monotonic() > began + WALK_SECONDS
+            )
+        finally:
+            has_left.set()
+        if time.monotonic() > began + SLOW_SECONDS:
+            self._listings[root] = listing
+            asyncio.get_running_loop().call_later(FRESH_SECONDS, self._listings.pop, root)
+        return listing
+
+
+_searches: WeakKeyDictionary[Session, _Searches] = WeakKeyDictionary()
+
+
+async def search(session: Session, params: Search) -> JsonObject:
+    roots = {root: workspace(session.client.cwd, root) for root in params.roots} if params.query.strip() else {}
+    return {"files": await _searches.setdefault(session, _Searches()).run(params, roots, session.client.env)}
+
+
+METHODS: dict[str, Method] = {"fuzzyFileSearch": (Search, search)}
+
+
+def _results(query: str, listings: Mapping[str, list[str]], stop: Event) -> list[JsonObject]:
+    found = [
+        (each, root)
+        for root, paths in listings.items()
+        for each in best_matches(query, paths, MOST_RESULTS, stop.is_set)
+    ]
+    return [
+        {
+            "root": root,
+            "path": (path := valid_text(match.path.rstrip("/"))),
+            "file_name": os.path.basename(path),
+            "match_type": "directory" if match.path.endswith("/") else "file",
+            "score": match.score,
+            "indices": match.indices,
+        }
+        for match, root in sorted(found, key=lambda each: rank(each[0]))[:MOST_RESULTS]
+    ]

@@ -1,0 +1,135 @@
+"""The app-server's requests about what a client may choose from: models, providers, features and permissions."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from moorage.config.load import SHARING_FEATURE
+from moorage.config.models import named_models
+from moorage.config.shown import without_secrets
+from moorage.domain.errors import ConfigError
+from moorage.domain.provider import ProviderDefinition
+from moorage.domain.settings import DEFAULT_EFFORT
+from moorage.fronts.appserver.methods.config import current_config
+from moorage.fronts.appserver.methods.paging import numbered_page
+from moorage.fronts.appserver.session import Method, Session
+from moorage.wire.appserver import Id, Page, Params
+from moorage.wire.mcp import JsonObject
+
+_PERMISSION_PROFILES = {
+    ":read-only": "Commands may read files, and change none.",
+    ":workspace": "Commands may change files in the workspace.",
+    ":danger-full-access": "Commands run without a sandbox.",
+}
+
+
+class ModelList(Page):
+    model_provider: str | None = None
+
+
+class FeatureList(Page):
+    thread_id: Id | None = None
+
+
+class HooksList(Params):
+    cwds: list[str] | None = None
+
+
+async def account_read(session: Session, _: Params) -> JsonObject:
+    """moorage takes each provider's key from the environment or its own store, and has no account to show."""
+    return {"account": None, "requiresOpenaiAuth": False}
+
+
+async def model_list(session: Session, params: ModelList) -> JsonObject:
+    config = await current_config(session)
+    provider = params.model_provider or config.defaults.provider
+    if provider != config.defaults.provider:
+        config.provider(provider)
+    efforts: dict[str, list[str]] = {}
+    for model, effort in named_models(config, provider):
+        efforts.setdefault(model, []).extend([effort] if effort else [])
+    return numbered_page([_model(*each, is_default=index == 0) for index, each in enumerate(efforts.items())], params)
+
+
+async def provider_list(session: Session, _: Params) -> JsonObject:
+    """The default one, and each usable one that the configuration has an entry for."""
+    config, found = await current_config(session), []
+    named = {
+        name
+        for layer in config.layers
+        if isinstance(entries := layer.values.get("model_providers"), dict)
+        for name in entries
+    }
+    for name in sorted({config.defaults.provider, *named}):
+        with suppress(ConfigError):
+            found.append(_provider(config.provider(name), session.client.env))
+    return {"data": found, "defaultProviderId": config.defaults.provider, "canChangeDefault": False}
+
+
+async def feature_list(session: Session, params: FeatureList) -> JsonObject:
+    thread = session.loaded(params.thread_id) if params.thread_id else None
+    sharing = {
+        "name": SHARING_FEATURE,
+        "stage": "stable",
+        "displayName": "Shared MCP servers",
+        "description": "Threads share the processes of MCP servers.",
+        "announcement": None,
+        "enabled": thread.sharing_on if thread else (await current_config(session)).sharing,
+        "defaultEnabled": True,
+    }
+    return numbered_page([sharing], params)
+
+
+async def permission_profiles(session: Session, params: Page) -> JsonObject:
+    profiles = [{"id": name, "description": text, "allowed": True} for name, text in _PERMISSION_PROFILES.items()]
+    return numbered_page(profiles, params)
+
+
+async def provider_capabilities(session: Session, _: Params) -> JsonObject:
+    return {"imageGeneration": False, "webSearch": False}
+
+
+async def hooks_list(session: Session, params: HooksList) -> JsonObject:
+    """moorage runs no hooks."""
+    cwds = params.cwds or [session.client.cwd]
+    return {"data": [{"cwd": cwd, "hooks": [], "warnings": [], "errors": []} for cwd in cwds]}
+
+
+METHODS: dict[str, Method] = {
+    "account/read": (Params, account_read),
+    "model/list": (ModelList, model_list),
+    "modelProvider/list": (Params, provider_list),
+    "modelProvider/capabilities/read": (Params, provider_capabilities),
+    "experimentalFeature/list": (FeatureList, feature_list),
+    "permissionProfile/list": (Page, permission_profiles),
+    "hooks/list": (HooksList, hooks_list),
+}
+
+
+def _provider(provider: ProviderDefinition, env: Mapping[str, str]) -> JsonObject:
+    """Each is a gateway to the client, since "openai" would have it offer a ChatGPT login."""
+    keyless = {"mode": "externallyConfigured" if provider.has_key_header else "none"}
+    variable = without_secrets(provider.env_key, ("env_key",))
+    auth = {"mode": "environmentVariable", "envKey": variable} if variable else keyless
+    return {
+        "id": provider.id,
+        "name": provider.id,
+        "baseUrl": without_secrets(env.get(provider.env_base_url or "") or provider.base_url),
+        "canEdit": False,
+        "settings": {"type": "customGateway", "auth": auth},
+    }
+
+
+def _model(name: str, efforts: list[str], *, is_default: bool) -> JsonObject:
+    """With no `upgrade`, since the TUI would write that model into the configuration."""
+    efforts = efforts or [DEFAULT_EFFORT]
+    return {
+        "id": name,
+        "model": name,
+        "displayName": name,
+        "description": "Named in your configuration.",
+        "hidden": False,
+        "isDefault": is_default,
+        "defaultReasoningEffort": efforts[0],
+        "supportedReasoningEfforts": [{"reasoningEffort": each, "description": ""} for each in dict.fromkeys(efforts)],
+        "inputModalities": ["text", "image"],
+    }

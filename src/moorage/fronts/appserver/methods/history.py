@@ -1,0 +1,161 @@
+"""The app-server's requests that list, read and put away threads."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from moorage.domain.commands import AddContext, Archive, Rename, Revert
+from moorage.domain.errors import InvalidInputError
+from moorage.domain.state import Summary, ThreadState, summarise
+from moorage.fronts.appserver.methods import paging
+from moorage.fronts.appserver.parse import params as parse
+from moorage.fronts.appserver.parse.items import added_context
+from moorage.fronts.appserver.render import events as render
+from moorage.fronts.appserver.render.items import is_shown, item
+from moorage.fronts.appserver.session import Method, Session
+from moorage.host.host import Query
+from moorage.host.thread.history import rendered_ahead
+from moorage.wire import appserver as wire
+from moorage.wire.mcp import JsonObject
+
+_CURSOR = re.compile(r"(=?)([0-9]{1,15})\|(.{36})")
+_INTERACTIVE_SOURCES = ("cli", "vscode")
+
+
+async def thread_read(session: Session, params: wire.ThreadRead) -> JsonObject:
+    state, status = await session.host.read_thread(parse.thread_id(params.thread_id))
+    if not params.include_turns:
+        return {"thread": render.thread(summarise(state), status)}
+    whole = await rendered_ahead(state, render.whole_turn)
+    status = session.host.status_of(state.id)
+    return {"thread": render.thread(summarise(state), status, map(whole, state.turns.values()))}
+
+
+async def thread_list(session: Session, params: wire.ThreadList) -> JsonObject:
+    query = _query(params, session.client.cwd)
+    # moorage has no sections, projects or sub-agents, so nothing is in one.
+    groups = (params.section_id, params.project_id, params.parent_thread_id, params.ancestor_thread_id)
+    is_empty = any(groups) or params.attached_to_thread_id
+    found = [] if is_empty else await session.host.list_threads(replace(query, limit=query.limit + 1))
+    page = found[: query.limit]
+
+    def cursor(summary: Summary) -> str:
+        return f"{summary.updated_ms if query.order == 'updated' else summary.created_ms}|{summary.id}"
+
+    return {
+        "data": [render.thread(*each) for each in page],
+        "nextCursor": cursor(page[-1][0]) if len(found) > len(page) else None,
+        "backwardsCursor": paging.cursor_from(cursor(page[0][0])) if page else None,
+    }
+
+
+async def loaded_list(session: Session, params: wire.Page) -> JsonObject:
+    after = params.cursor and parse.thread_id(params.cursor, "cursor")
+    rest = sorted(each for each in session.host.loaded_ids() if each > (after or ""))
+    page = rest[: params.limit or None]
+    return {"data": page, "nextCursor": page[-1] if len(rest) > len(page) else None}
+
+
+async def turns_list(session: Session, params: wire.TurnsList) -> JsonObject:
+    state, _ = await session.host.read_thread(parse.thread_id(params.thread_id))
+    return turns_page(state, params)
+
+
+async def items_list(session: Session, params: wire.ItemsList) -> JsonObject:
+    state, _ = await session.host.read_thread(parse.thread_id(params.thread_id))
+    cursor = params.cursor
+    if isinstance(cursor, wire.ItemAnchor):
+        if not params.turn_id:
+            raise InvalidInputError("invalid cursor: an item anchor needs the turnId of its turn")
+        cursor = cursor.item_id
+    turns = [turn for turn in state.turns.values() if params.turn_id in (None, "", turn.id)]
+    entries = [(each.id, (turn.id, each)) for turn in turns for each in turn.items.values() if is_shown(each)]
+    size, descending = paging.page_size(params.limit), params.sort_direction == "desc"
+    return paging.page(entries, cursor, size, descending, lambda each: {"turnId": each[0], "item": item(each[1])})
+
+
+async def name_set(session: Session, params: wire.ThreadName) -> JsonObject:
+    await session.host.amend(parse.thread_id(params.thread_id), Rename(params.name))
+    return {}
+
+
+async def archive(session: Session, params: wire.ThreadRef) -> JsonObject:
+    await session.host.amend(parse.thread_id(params.thread_id), Archive(True))
+    return {}
+
+
+async def unarchive(session: Session, params: wire.ThreadRef) -> JsonObject:
+    state, status = await session.host.amend(parse.thread_id(params.thread_id), Archive(False))
+    return {"thread": render.thread(summarise(state), status)}
+
+
+async def delete(session: Session, params: wire.ThreadRef) -> JsonObject:
+    await session.host.delete_thread(parse.thread_id(params.thread_id))
+    return {}
+
+
+async def revert(session: Session, params: wire.ThreadRevert) -> JsonObject:
+    thread = session.loaded(params.thread_id)
+    await thread.submit(Revert(params.before_turn_id))
+    return {"thread": render.thread(summarise(thread.state), thread.state.status), **ends(thread.state)}
+
+
+async def inject_items(session: Session, params: wire.InjectItems) -> JsonObject:
+    await session.loaded(params.thread_id).submit(AddContext(added_context(params.items)))
+    return {}
+
+
+def turns_page(state: ThreadState, params: wire.TurnsPage) -> JsonObject:
+    size, descending, view = paging.page_size(params.limit), params.sort_direction != "asc", params.items_view
+    entries = list(state.turns.items())
+    return paging.page(
+        entries, params.cursor, size, descending, lambda turn: render.viewed_turn(turn, view or "summary")
+    )
+
+
+def ends(state: ThreadState) -> JsonObject:
+    """The cursors from which a client reads the thread backwards, as it is now."""
+    items = (each for turn in reversed(state.turns.values()) for each in reversed(turn.items.values()))
+    return {
+        "turnsBackwardsCursor": paging.cursor_from(next(reversed(state.turns), None)),
+        "itemsBackwardsCursor": paging.cursor_from(next((each.id for each in items if is_shown(each)), None)),
+    }
+
+
+METHODS: dict[str, Method] = {
+    "thread/read": (wire.ThreadRead, thread_read),
+    "thread/list": (wire.ThreadList, thread_list),
+    "thread/loaded/list": (wire.Page, loaded_list),
+    "thread/turns/list": (wire.TurnsList, turns_list),
+    "thread/items/list": (wire.ItemsList, items_list),
+    "thread/name/set": (wire.ThreadName, name_set),
+    "thread/archive": (wire.ThreadRef, archive),
+    "thread/unarchive": (wire.ThreadRef, unarchive),
+    "thread/delete": (wire.ThreadRef, delete),
+    "thread/revert": (wire.ThreadRevert, revert),
+    "thread/inject_items": (wire.InjectItems, inject_items),
+}
+
+
+def _query(params: wire.ThreadList, client_cwd: str) -> Query:
+    after = _CURSOR.fullmatch(params.cursor or "")
+    if params.cursor and not after:
+        raise InvalidInputError(f"invalid cursor: {params.cursor[:100]}; pass the nextCursor of the page before")
+    if params.originators:
+        raise InvalidInputError("originators is not supported, as in a local Codex; filter by sourceKinds")
+    cwds, ids = [params.cwd] if isinstance(params.cwd, str) else params.cwd or [], params.included_thread_ids
+    return Query(
+        limit=paging.page_size(params.limit),
+        order="updated" if params.sort_key in ("updated_at", "recency_at") else "created",
+        ascending=params.sort_direction == "asc",
+        after=(int(after[2]), after[3]) if after else None,
+        is_inclusive=bool(after and after[1]),
+        archived=bool(params.archived),
+        cwds=[os.path.normpath(os.path.join(client_cwd, cwd)) for cwd in cwds],
+        providers=params.model_providers or (),
+        sources=() if params.source_kinds is None else params.source_kinds or _INTERACTIVE_SOURCES,
+        ids=None if ids is None else [parse.thread_id(each) for each in ids],
+        excluded_ids=[parse.thread_id(each) for each in params.excluded_thread_ids or ()],
+        search=params.search_term or "",
+    )

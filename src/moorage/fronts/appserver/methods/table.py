@@ -1,0 +1,222 @@
+"""The app-server's requests, as calls of the host."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from msgspec import Raw
+
+from moorage import __version__
+from moorage.config.load import SHARING_FEATURE
+from moorage.domain.commands import StartCompaction, StartReview, StartTurn
+from moorage.domain.errors import InvalidInputError
+from moorage.domain.ids import new_id
+from moorage.domain.items import Text, UserMessage
+from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.state import Turn
+from moorage.fronts.appserver.file_search import methods as file_search
+from moorage.fronts.appserver.methods import choices, command_exec, files, history, servers, skills
+from moorage.fronts.appserver.methods import config as configuration
+from moorage.fronts.appserver.parse import items as parse_items
+from moorage.fronts.appserver.parse import params as parse
+from moorage.fronts.appserver.render import events as render
+from moorage.fronts.appserver.session import Method, Session
+from moorage.host.status import Status
+from moorage.host.thread.history import rendered_ahead
+from moorage.host.thread.thread import Thread
+from moorage.wire import appserver as wire
+from moorage.wire.jsonrpc import INVALID_REQUEST, RpcError
+from moorage.wire.mcp import JsonObject
+
+EXEC_CLIENT = "moorage-exec"
+CODEX_VERSION = "0.177.3"
+"""Whose protocol this is. Clients read it from `userAgent`, and hold back features from earlier versions."""
+USER_COMMAND_SECONDS = 3600
+
+
+async def initialize(session: Session, params: wire.Initialize) -> JsonObject:
+    if session.greeting:
+        raise InvalidInputError("Already initialized")
+    session.begin(params)
+    session.warn_of_config()
+    system = os.uname()
+    return {
+        "userAgent": f"moorage/{CODEX_VERSION} ({system.sysname}; {system.machine}) (moorage; {__version__})",
+        "codexHome": session.host.home,
+        "platformFamily": "unix",
+        "platformOs": "macos" if sys.platform == "darwin" else sys.platform,
+    }
+
+
+async def thread_start(session: Session, params: wire.ThreadOptions) -> JsonObject:
+    client, change = session.context(params.config), parse.thread_change(params)
+    tools, ephemeral = parse_items.client_tools(params.dynamic_tools or []), bool(params.ephemeral)
+    thread = await session.host.start_thread(client, change, _source(session), tools=tools, ephemeral=ephemeral)
+    return _opened(session, client, thread, params, None)
+
+
+async def thread_resume(session: Session, params: wire.ThreadResume) -> JsonObject:
+    client, change = session.context(params.config), parse.thread_change(params)
+    change = _with_config(session, client, change, params)
+    thread = await session.host.resume_thread(client, parse.thread_id(params.thread_id), change)
+    whole = None if params.exclude_turns else await rendered_ahead(thread.state, render.whole_turn)
+    thread = await session.host.still_loaded(client, thread)
+    opened = _opened(session, client, thread, params, whole)
+    first_page = params.initial_turns_page and history.turns_page(thread.state, params.initial_turns_page)
+    return opened | history.ends(thread.state) | {"initialTurnsPage": first_page}
+
+
+async def thread_fork(session: Session, params: wire.ThreadFork) -> JsonObject:
+    client, change = session.context(params.config), parse.thread_change(params)
+    thread = await session.host.fork_thread(
+        client,
+        parse.thread_id(params.thread_id),
+        _with_config(session, client, change, params),
+        _source(session),
+        params.last_turn_id,
+        before_turn_id=params.before_turn_id,
+        ephemeral=bool(params.ephemeral),
+    )
+    return _opened(session, client, thread, params, None if params.exclude_turns else render.whole_turn)
+
+
+async def thread_unsubscribe(session: Session, params: wire.ThreadRef) -> JsonObject:
+    thread_id = parse.thread_id(params.thread_id)
+    if session.host.find(thread_id) is None:
+        return {"status": "notLoaded"}
+    return {"status": "unsubscribed" if session.unsubscribe(thread_id) else "notSubscribed"}
+
+
+async def settings_update(session: Session, params: wire.SettingsUpdate) -> JsonObject:
+    thread = session.loaded(params.thread_id)
+    await thread.change_settings(parse.turn_change(params), session.client.cwd)
+    # Codex's terminal interface holds back input until it hears that the profile it asked for is active.
+    profile = {"activePermissionProfile": {"id": params.permissions} if params.permissions else None}
+    settings = render.settings(thread.state) | profile
+    session.notify("thread/settings/updated", {"threadId": thread.id, "threadSettings": settings})
+    return {}
+
+
+async def turn_start(session: Session, params: wire.TurnStart) -> JsonObject:
+    thread, turn_id, change = session.loaded(params.thread_id), new_id(), parse.turn_change(params)
+    message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
+    await _check_takes_input(thread)
+    with session.beginning(thread, turn_id):
+        taken_by = await thread.start_turn(
+            StartTurn(turn_id, message, None, params.output_schema), change, session.client.cwd
+        )
+    if params.output_schema and taken_by != turn_id:
+        ignored = "The input joined the running turn, so its outputSchema has no effect. Send it when that has ended."
+        session.notify("warning", {"threadId": thread.id, "message": ignored})
+    return {"turn": render.begun_turn(thread.state.turn(taken_by))}
+
+
+async def turn_steer(session: Session, params: wire.TurnSteer) -> JsonObject:
+    thread = session.loaded(params.thread_id)
+    message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
+    await _check_takes_input(thread)
+    await thread.steer(params.expected_turn_id, message)
+    return {"turnId": params.expected_turn_id}
+
+
+async def thread_compact(session: Session, params: wire.ThreadRef) -> JsonObject:
+    await session.loaded(params.thread_id).submit(StartCompaction(new_id()))
+    return {}
+
+
+async def review_start(session: Session, params: wire.ReviewStart) -> JsonObject:
+    thread, turn_id, (subject, request) = session.loaded(params.thread_id), new_id(), parse.review_of(params.target)
+    if params.delivery == "detached":  # earlier versions of Codex had it, and their clients still ask
+        thread = await session.host.fork_thread(thread.client, thread.id, SettingsChange(), _source(session), None)
+    with session.beginning(thread, turn_id):
+        await thread.submit(StartReview(turn_id, subject, UserMessage(new_id(), (Text(request),))))
+    return {"turn": render.begun_turn(thread.state.turn(turn_id)), "reviewThreadId": thread.id}
+
+
+async def shell_command(session: Session, params: wire.ShellCommand) -> JsonObject:
+    thread, turn_id = session.loaded(params.thread_id), new_id()
+    if not params.command.strip() or "\0" in params.command:
+        raise InvalidInputError("command must not be empty, nor have a NUL in it")
+    seconds = USER_COMMAND_SECONDS if params.timeout_ms is None else params.timeout_ms / 1000
+    with session.beginning(thread, turn_id):
+        await thread.run_command(turn_id, params.command, seconds)
+    return {}
+
+
+async def turn_interrupt(session: Session, params: wire.TurnInterrupt) -> JsonObject:
+    session.loaded(params.thread_id).interrupt(params.turn_id)
+    return {}
+
+
+async def set_enablement(session: Session, params: wire.Enablement) -> JsonObject:
+    """Echoes what was applied. The other features are Codex's own."""
+    if SHARING_FEATURE not in params.enablement:
+        return {"enablement": {}}
+    session.switch_sharing(params.enablement[SHARING_FEATURE])
+    return {"enablement": {SHARING_FEATURE: params.enablement[SHARING_FEATURE]}}
+
+
+async def status(session: Session, _: wire.Params) -> Status:
+    return await session.host.status(session.context(None))
+
+
+METHODS: dict[str, Method] = {
+    "initialize": (wire.Initialize, initialize),
+    "thread/start": (wire.ThreadOptions, thread_start),
+    "thread/resume": (wire.ThreadResume, thread_resume),
+    "thread/fork": (wire.ThreadFork, thread_fork),
+    **history.METHODS,
+    "thread/shellCommand": (wire.ShellCommand, shell_command),
+    "review/start": (wire.ReviewStart, review_start),
+    "thread/unsubscribe": (wire.ThreadRef, thread_unsubscribe),
+    "thread/settings/update": (wire.SettingsUpdate, settings_update),
+    "turn/start": (wire.TurnStart, turn_start),
+    "thread/compact/start": (wire.ThreadRef, thread_compact),
+    "turn/steer": (wire.TurnSteer, turn_steer),
+    "turn/interrupt": (wire.TurnInterrupt, turn_interrupt),
+    **servers.METHODS,
+    **configuration.METHODS,
+    **command_exec.METHODS,
+    **file_search.METHODS,
+    **files.METHODS,
+    **choices.METHODS,
+    **skills.METHODS,
+    "experimentalFeature/enablement/set": (wire.Enablement, set_enablement),
+    "moorage/status": (wire.Params, status),
+}
+
+
+async def _check_takes_input(thread: Thread) -> None:
+    """The reviewer would answer it in place of its findings. On this error, Codex's clients send it afterwards."""
+    if thread.state.active and thread.state.active.reviews:
+        await thread.turn_closed()
+    if thread.state.active and thread.state.active.reviews:
+        message = "cannot steer a review turn; send this when it has ended, or interrupt it"
+        why = {"activeTurnNotSteerable": {"turnKind": "review"}}
+        raise RpcError(INVALID_REQUEST, message, {"message": message, "codexErrorInfo": why})
+
+
+def _with_config(
+    session: Session, client: ClientContext, change: SettingsChange, params: wire.ThreadOptions
+) -> SettingsChange:
+    """A stored thread ignores the files' settings, but not those in the request's own `config`."""
+    return session.host.config(client).change_for(params.config, change) if params.config else change
+
+
+def _source(session: Session) -> str:
+    return "exec" if session.greeting and session.greeting.client_info.name == EXEC_CLIENT else "vscode"
+
+
+def _opened(
+    session: Session,
+    client: ClientContext,
+    thread: Thread,
+    params: wire.ThreadOptions,
+    whole: Callable[[Turn], Raw] | None,
+) -> JsonObject:
+    """The snapshot and the subscription are taken together, so that nothing falls between them."""
+    if whole or thread.id not in session.subscriptions:
+        session.subscribe(thread, params.config, is_loader=thread.client is client)
+    if params.config and thread.client.overrides != client.overrides:
+        session.warn([f"Thread {thread.id} was already loaded, so it keeps the servers and providers that it has."])
+    return render.opened_thread(thread.state, map(whole, thread.state.turns.values()) if whole else ())

@@ -1,0 +1,1 @@
+"""Turning requests in Codex's shapes into the domain's values."""

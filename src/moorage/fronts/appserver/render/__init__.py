@@ -1,0 +1,1 @@
+"""Turning threads and their events into Codex's shapes. No I/O."""

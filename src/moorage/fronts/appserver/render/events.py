@@ -1,0 +1,293 @@
+"""Threads, items and events in Codex's shapes, for live use and replay alike."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, assert_never
+
+from msgspec import Raw
+
+from moorage import __version__
+from moorage.domain import events as e
+from moorage.domain import items as i
+from moorage.domain.commands import Archive, Rename
+from moorage.domain.settings import Sandbox
+from moorage.domain.state import Summary, ThreadState, Turn, summarise
+from moorage.fronts.appserver.render.items import command_actions, item
+from moorage.wire.codec import decode_stored, encode
+from moorage.wire.mcp import JsonObject, member
+
+Notification = tuple[str, JsonObject]
+
+_APPROVAL_KIND = "codex_approval_kind"
+_STATUSES: dict[e.Status, JsonObject] = {
+    "not_loaded": {"type": "notLoaded"},
+    "idle": {"type": "idle"},
+    "failed": {"type": "systemError"},
+    "active": {"type": "active", "activeFlags": []},
+    "waiting": {"type": "active", "activeFlags": ["waitingOnUserInput"]},
+    "waiting_for_approval": {"type": "active", "activeFlags": ["waitingOnApproval"]},
+}
+_DELTA_METHODS = {
+    "message": "item/agentMessage/delta",
+    "reasoning": "item/reasoning/summaryTextDelta",
+    "output": "item/commandExecution/outputDelta",
+}
+
+
+def thread(summary: Summary, status: e.Status, turns: Iterable[Raw] = ()) -> JsonObject:
+    return {
+        "id": summary.id,
+        "sessionId": summary.id,
+        "forkedFromId": summary.forked_from,
+        "preview": summary.preview,
+        "ephemeral": summary.is_ephemeral,
+        "historyMode": "paginated",
+        "projectId": None,
+        "model": summary.model,
+        "modelProvider": summary.provider,
+        "createdAt": summary.created_ms // 1000,
+        "updatedAt": summary.updated_ms // 1000,
+        "recencyAt": summary.updated_ms // 1000,
+        "status": _STATUSES[status],
+        "cwd": summary.cwd,
+        "cliVersion": __version__,
+        "source": summary.source,
+        "name": summary.name,
+        "turns": list(turns),
+    }
+
+
+def opened_thread(state: ThreadState, turns: Iterable[Raw]) -> JsonObject:
+    settings = state.settings
+    return {
+        "thread": thread(summarise(state), state.status, turns),
+        "model": settings.model,
+        "modelProvider": settings.provider,
+        "cwd": settings.cwd,
+        "approvalPolicy": settings.approval,
+        "approvalsReviewer": settings.reviewer,
+        "sandbox": _sandbox(settings.sandbox),
+        "reasoningEffort": settings.effort,
+    }
+
+
+def settings(state: ThreadState) -> JsonObject:
+    now = state.settings
+    return {
+        "model": now.model,
+        "modelProvider": now.provider,
+        "cwd": now.cwd,
+        "approvalPolicy": now.approval,
+        "approvalsReviewer": now.reviewer,
+        "sandboxPolicy": _sandbox(now.sandbox),
+        "effort": now.effort,
+        "collaborationMode": {"mode": "default", "settings": {"model": now.model, "reasoning_effort": now.effort}},
+    }
+
+
+def status_changed(thread_id: str, status: e.Status) -> Notification:
+    return "thread/status/changed", {"threadId": thread_id, "status": _STATUSES[status]}
+
+
+def turn(shown: Turn, items: Iterable[i.Item], view: str) -> JsonObject:
+    ended = shown.ended_ms
+    return {
+        "id": shown.id,
+        "items": [rendered for each in items if (rendered := item(each))],
+        "itemsView": view,
+        "status": shown.outcome or "inProgress",
+        "error": _error(shown.error) if shown.error else None,
+        "startedAt": shown.started_ms // 1000,
+        "completedAt": ended and ended // 1000,
+        "durationMs": ended and ended - shown.started_ms,
+    }
+
+
+def whole_turn(shown: Turn) -> Raw:
+    return Raw(encode(turn(shown, shown.items.values(), "full")))
+
+
+def viewed_turn(shown: Turn, view: str) -> JsonObject:
+    """A summary has what was asked first and what was answered last."""
+    items = [] if view == "notLoaded" else list(shown.items.values())
+    if view == "summary":
+        asked = [each for each in items if isinstance(each, i.UserMessage)]
+        items = [*asked[:1], *[each for each in items if isinstance(each, i.AgentMessage)][-1:]]
+    return turn(shown, items, view)
+
+
+def amended(thread_id: str, change: Rename | Archive | None) -> Notification:
+    if isinstance(change, Rename):
+        return "thread/name/updated", {"threadId": thread_id, "threadName": " ".join(change.name.split())}
+    kind = "deleted" if change is None else "archived" if change.is_archived else "unarchived"
+    return f"thread/{kind}", {"threadId": thread_id}
+
+
+def client_call(thread_id: str, turn_id: str, call: i.ClientCall) -> Notification:
+    where = {"threadId": thread_id, "turnId": turn_id, "callId": call.id}
+    return "item/tool/call", where | {
+        "namespace": call.namespace,
+        "tool": call.tool,
+        "arguments": decode_stored(call.arguments),
+    }
+
+
+def begun_turn(begun: Turn) -> JsonObject:
+    return turn(Turn(begun.id, begun.started_ms), (), "notLoaded")
+
+
+def question(state: ThreadState, asked: e.Question) -> Notification:
+    """The request that puts a question to the client. It is the same for every viewer, whenever it comes."""
+    where = {"threadId": state.id, "turnId": asked.turn_id}
+    match asked:
+        case e.Elicitation():
+            return elicitation(state.id, asked)
+        case e.ToolApproval():
+            meta: JsonObject = {_APPROVAL_KIND: "mcp_tool_call", "persist": ["session", "always"]}
+            meta |= {"tool_name": asked.tool, "tool_params": asked.arguments}
+            message = f"May the model call {asked.tool} of MCP server '{asked.server}'?"
+            return _elicitation(asked.server, {"message": message, "_meta": meta}, where)
+        case e.PatchApproval():
+            return "item/fileChange/requestApproval", where | _about(state, asked) | {"grantRoot": None}
+        case e.CommandApproval():
+            always = [{"acceptWithExecpolicyAmendment": {"execpolicy_amendment": asked.prefix}}] if asked.prefix else []
+            return "item/commandExecution/requestApproval", where | _about(state, asked) | {
+                "command": asked.command,
+                "cwd": asked.cwd,
+                "commandActions": command_actions(asked.command),
+                "proposedExecpolicyAmendment": asked.prefix,
+                "availableDecisions": ["accept", "acceptForSession", *always, "decline", "cancel"],
+            }
+        case _:
+            assert_never(asked)
+
+
+def elicitation(thread_id: str, asked: e.Elicitation) -> Notification:
+    # A server must not be able to dress its question up as one of moorage's approvals.
+    meta = {key: value for key, value in member(asked.params, "_meta").items() if key != _APPROVAL_KIND}
+    since_2026 = {"elicitationId": str(asked.id)} if asked.params.get("mode") == "url" else {}
+    where = {"threadId": thread_id, "turnId": asked.turn_id}
+    return _elicitation(asked.server, since_2026 | asked.params | {"_meta": meta or None}, where)
+
+
+def server_said(server: str, method: str, params: JsonObject) -> Notification:
+    return "moorage/mcp/notification", {"server": server, "method": method, "params": params}
+
+
+def notifications(state: ThreadState, update: e.Record | e.Signal) -> Iterator[Notification]:
+    for method, params in _record(state, update) if isinstance(update, e.Record) else _signal(state, update):
+        yield method, {"threadId": state.id, **params}
+
+
+def _about(state: ThreadState, asked: e.Approval) -> JsonObject:
+    return {"itemId": asked.item_id, "reason": asked.reason, "startedAtMs": state.asked_ms[asked.id]}
+
+
+def _elicitation(server: str, params: JsonObject, where: JsonObject) -> Notification:
+    defaults: JsonObject = {"mode": "form", "message": "", "_meta": None}
+    if params.get("mode") != "url":
+        defaults["requestedSchema"] = {"type": "object", "properties": {}}
+    given = {key: value for key, value in params.items() if value is not None}
+    return "mcpServer/elicitation/request", defaults | given | where | {"serverName": server}
+
+
+def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
+    match event := record.event:
+        case e.TurnStarted():
+            yield "turn/started", {"turn": begun_turn(state.turn(event.turn_id))}
+        case e.ItemStarted():
+            if shown := item(event.item):
+                yield "item/started", {"turnId": event.turn_id, "startedAtMs": record.at_ms, "item": shown}
+            if isinstance(event.item, i.Reasoning):
+                part = {"turnId": event.turn_id, "itemId": event.item.id, "summaryIndex": 0}
+                yield "item/reasoning/summaryPartAdded", part
+        case e.ItemCompleted(item=i.PlanUpdate() as plan):
+            steps = [{"step": each.step, "status": each.status.replace("_p", "P")} for each in plan.steps]
+            yield "turn/plan/updated", {"turnId": event.turn_id, "explanation": plan.explanation, "plan": steps}
+        case e.ItemCompleted():
+            if shown := item(event.item):
+                yield "item/completed", {"turnId": event.turn_id, "completedAtMs": record.at_ms, "item": shown}
+        case e.UsageReported():
+            usage = {"total": _usage(event.total), "last": _usage(event.last), "modelContextWindow": event.window}
+            yield "thread/tokenUsage/updated", {"turnId": event.turn_id, "tokenUsage": usage}
+        case e.QuestionResolved():
+            yield "serverRequest/resolved", {"requestId": event.question_id}
+        case e.TurnEnded():
+            yield from _ended(state.turn(event.turn_id))
+        case e.TurnsReverted():
+            yield "thread/reverted", {}
+        case e.ThreadNamed() | e.ThreadArchived():
+            pass  # every client hears of these, subscribed or not
+        case e.EditorServersChanged() | e.ToolsFrozen() | e.InputAdmitted() | e.InputWithdrawn() | e.Mutated():
+            pass
+        case e.ThreadCreated() | e.SettingsChanged() | e.ContextAdded() | e.InputQueued() | e.QuestionAsked():
+            pass
+        case _:
+            assert_never(event)
+
+
+def _signal(state: ThreadState, signal: e.Signal) -> Iterator[Notification]:
+    match signal:
+        case e.Delta():
+            extra = {"summaryIndex": 0} if signal.kind == "reasoning" else {}
+            where = {"turnId": signal.turn_id, "itemId": signal.item_id}
+            yield _DELTA_METHODS[signal.kind], {**where, "delta": signal.text, **extra}
+        case e.Progress():
+            where = {"turnId": signal.turn_id, "itemId": signal.item_id}
+            yield "item/mcpToolCall/progress", {**where, "message": signal.message}
+        case e.TurnDiff():
+            yield "turn/diff/updated", {"turnId": signal.turn_id, "diff": signal.diff}
+        case e.Notice():
+            yield "warning", {"message": signal.message}
+        case e.Retrying():
+            yield "error", {"turnId": signal.turn_id, "error": _error(signal.message), "willRetry": True}
+        case e.ServerChanged():
+            yield (
+                "mcpServer/startupStatus/updated",
+                {"name": signal.name, "status": signal.phase, "error": signal.error},
+            )
+        case e.ServerSaid():
+            yield server_said(signal.name, signal.method, signal.params)
+        case e.StatusChanged():
+            yield status_changed(state.id, signal.status)
+        case e.LogLost():
+            yield from _ended(Turn(signal.turn_id, state.turn(signal.turn_id).started_ms, {}, "failed", signal.message))
+        case e.KeyRefused():
+            pass
+        case _:
+            assert_never(signal)
+
+
+def _ended(ended: Turn) -> Iterator[Notification]:
+    if ended.error:
+        yield "error", {"turnId": ended.id, "error": _error(ended.error), "willRetry": False}
+    answers = [each for each in ended.items.values() if isinstance(each, i.AgentMessage)]
+    yield "turn/completed", {"turn": turn(ended, answers[-1:], "summary")}
+
+
+def _error(message: str) -> JsonObject:
+    return {"message": message, "codexErrorInfo": "other"}
+
+
+def _usage(usage: e.Usage) -> dict[str, int]:
+    return {
+        "totalTokens": usage.input + usage.output,
+        "inputTokens": usage.input,
+        "cachedInputTokens": usage.cached_input,
+        "cacheWriteInputTokens": usage.cache_write_input,
+        "outputTokens": usage.output,
+        "reasoningOutputTokens": usage.reasoning_output,
+    }
+
+
+def _sandbox(sandbox: Sandbox) -> dict[str, Any]:
+    if sandbox.mode == "danger-full-access":
+        return {"type": "dangerFullAccess"}
+    if sandbox.mode == "read-only":
+        return {"type": "readOnly", "networkAccess": sandbox.network_access}
+    return {
+        "type": "workspaceWrite",
+        "writableRoots": sandbox.writable_roots,
+        "networkAccess": sandbox.network_access,
+        "excludeSlashTmp": sandbox.exclude_slash_tmp,
+        "excludeTmpdirEnvVar": sandbox.exclude_tmpdir_env_var,
+    }

@@ -1,0 +1,1 @@
+"""Turning threads and their events into the gateway's shapes. No I/O."""

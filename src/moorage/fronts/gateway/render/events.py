@@ -1,0 +1,248 @@
+"""Threads and their events in the gateway's shapes, for live use and catching up alike."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import assert_never
+
+from msgspec import Raw
+from msgspec.structs import asdict
+
+from moorage.domain import events as e
+from moorage.domain import items as i
+from moorage.domain.errors import NotFoundError
+from moorage.domain.state import Summary, ThreadState, Turn, summarise
+from moorage.fronts.gateway.render.items import CHOICES, message, prompt
+from moorage.wire.codec import encode
+from moorage.wire.mcp import JsonObject
+
+STRIDE = 1_000_000
+"""A record's last event is numbered by its place in the log times this, which leaves room for what is not stored."""
+
+Typed = tuple[str, JsonObject]
+
+_DELTAS = {"message": ("message.delta", "message_id"), "reasoning": ("reasoning.delta", "message_id")}
+_CHOSEN = {action: choice for choice, action in CHOICES.items()}
+
+
+def replay_epoch(state: ThreadState) -> str:
+    return str(state.created_ms)
+
+
+def info(summary: Summary, status: e.Status) -> JsonObject:
+    return {
+        "session_id": summary.id,
+        "title": summary.name,
+        "preview": summary.preview,
+        "cwd": summary.cwd,
+        "model": summary.model,
+        "provider": summary.provider,
+        "source": summary.source,
+        "archived": summary.is_archived,
+        "created_at": summary.created_ms // 1000,
+        "updated_at": summary.updated_ms // 1000,
+        "status": status,
+    }
+
+
+def snapshot(state: ThreadState, authority_epoch: int, messages: Callable[[Turn], list[Raw]] | None) -> JsonObject:
+    settings = state.settings
+    return {
+        "session_id": state.id,
+        "messages": [each for turn in state.turns.values() for each in messages(turn)] if messages else [],
+        "running": state.active is not None,
+        "admission_id": state.active.id if state.active else None,
+        "pending": [receipt(state, each, authority_epoch) | {"text": it.text} for each, it in state.waiting.items()],
+        "prompts": [prompt(state, question, state.generation) for question in state.questions.values()],
+        "revision": state.revision,
+        "execution_generation": state.generation,
+        "authority_epoch": authority_epoch,
+        "replay_epoch": replay_epoch(state),
+        "last_sequence": state.seq * STRIDE,
+        "info": info(summarise(state), state.status)
+        | {
+            "effort": settings.effort,
+            "approval_policy": settings.approval,
+            "sandbox": settings.sandbox.mode,
+            "edit_approval_policy": settings.edit_policy,
+            "mcp_servers": state.editor_names,
+            "usage": state.usage,
+        },
+    }
+
+
+def receipt(state: ThreadState, admission_id: str, authority_epoch: int, *, with_result: bool = False) -> JsonObject:
+    turn = state.turns.get(admission_id) or state.reverted.get(admission_id)
+    if turn is None and admission_id not in state.admissions:
+        raise NotFoundError(f"this session has no input {admission_id}")
+    is_queued = admission_id in state.waiting
+    outcome = turn.outcome if turn else None if is_queued else "cancelled"
+    shown = {
+        "admission_id": admission_id,
+        "ref": {"session_id": state.id},
+        "sequence": list(state.admissions).index(admission_id) + 1 if admission_id in state.admissions else None,
+        "status": "queued" if is_queued else "terminal" if outcome else "started",
+        "outcome": outcome,
+        "authority_epoch": authority_epoch,
+        "execution_generation": turn.generation if turn else None,
+    }
+    if with_result and turn and outcome:
+        return shown | {"result": _ending(turn, _last_words(turn)), "usage": turn.usage}
+    return shown
+
+
+def stored(state: ThreadState, record: e.Record, authority_epoch: int) -> list[JsonObject]:
+    generation = bisect_right(state.generation_seqs, record.seq)
+    typed, event = list(_typed(state, record.event, generation)), record.event
+    admission_id = getattr(event.question if isinstance(event, e.QuestionAsked) else event, "turn_id", None)
+    admission_id = event.admission_id if isinstance(event, e.InputAdmitted | e.InputWithdrawn) else admission_id
+    return [
+        envelope(state, each, seq, generation, admission_id, authority_epoch)
+        for seq, each in enumerate(typed, record.seq * STRIDE - len(typed) + 1)
+    ]
+
+
+def envelope(
+    state: ThreadState, typed: Typed, seq: int, generation: int, admission_id: str | None, authority_epoch: int
+) -> JsonObject:
+    return {
+        "type": typed[0],
+        "session_id": state.id,
+        "seq": seq,
+        "payload": typed[1],
+        "admission_id": admission_id,
+        "execution_generation": generation,
+        "replay_epoch": replay_epoch(state),
+        "authority_epoch": authority_epoch,
+    }
+
+
+def passing(signal: e.Signal) -> Typed | None:
+    match signal:
+        case e.Delta():
+            kind, key = _DELTAS.get(signal.kind, ("tool.output", "tool_call_id"))
+            return kind, {key: signal.item_id, "text": signal.text}
+        case e.Progress():
+            return "tool.progress", {"tool_call_id": signal.item_id, "text": signal.message}
+        case e.Notice() | e.Retrying():
+            return "session.notice", {"text": signal.message}
+        case e.LogLost():
+            return "message.complete", _ending(Turn(signal.turn_id, 0, outcome="failed", error=signal.message), None)
+        case e.ServerChanged() | e.ServerSaid() | e.StatusChanged() | e.TurnDiff() | e.KeyRefused():
+            return None
+        case _:
+            assert_never(signal)
+
+
+def end_id(turn: Turn) -> str:
+    """Of the notice that a failed or interrupted turn ends with."""
+    return f"{turn.id}-end"
+
+
+def messages_of(turn: Turn) -> list[Raw]:
+    return [Raw(encode(each)) for each in _messages(turn)]
+
+
+def _messages(turn: Turn) -> Iterator[JsonObject]:
+    for item in turn.items.values():
+        if shown := message(item):
+            yield {"id": item.id, "admission_id": turn.id, **shown}
+    if turn.outcome in ("failed", "interrupted"):
+        text = turn.error or "The turn was interrupted."
+        yield {"id": end_id(turn), "admission_id": turn.id, "role": "notice", "text": text}
+
+
+def _typed(state: ThreadState, event: e.Event, generation: int) -> Iterator[Typed]:
+    match event:
+        case e.InputAdmitted():
+            yield "prompt.queued", {"admission_id": event.admission_id, "text": event.message.text}
+        case e.InputWithdrawn():
+            yield "message.complete", _ending(Turn(event.admission_id, 0, outcome="interrupted"), None)
+        case e.TurnStarted():
+            yield "message.start", {"admission_id": event.turn_id}
+        case e.ItemStarted():
+            if _ends_a_reply(event.item):
+                yield from map(_interim, _said_before(state.turn(event.turn_id), event.item.id))
+            if (shown := message(event.item)) and shown["role"] == "tool":
+                yield "tool.start", shown
+        case e.ItemCompleted():
+            yield from _completed(event.turn_id, event.item)
+        case e.UsageReported():
+            context = {"context_tokens": event.last.input + event.last.output, "context_window": event.window}
+            yield "session.usage", asdict(event.total) | context
+        case e.QuestionAsked():
+            asked = prompt(state, event.question, generation)
+            yield f"{asked['kind']}.request", asked
+        case e.QuestionResolved():
+            kind = "approval" if state.was_approval[event.question_id] else "clarify"
+            yield (
+                f"{kind}.settled",
+                {"prompt_id": str(event.question_id), "choice": _CHOSEN.get(event.action, "cancelled")},
+            )
+        case e.TurnEnded():
+            turn = state.turn(event.turn_id)
+            yield from map(_interim, _said_before(turn, None)[:-1])
+            yield "message.complete", _ending(turn, _last_words(turn))
+        case e.ToolsFrozen():
+            if event.changed:
+                yield "session.tools_changed", {"mcp_servers": event.changed, "execution_generation": generation}
+        case e.SettingsChanged() | e.ThreadNamed() | e.ThreadArchived() | e.TurnsReverted() | e.EditorServersChanged():
+            yield "session.updated", {"operation": _OPERATIONS[type(event)]}
+        case e.ThreadCreated() | e.InputQueued() | e.ContextAdded() | e.Mutated():
+            pass
+        case _:
+            assert_never(event)
+
+
+_OPERATIONS: dict[type, str] = {
+    e.SettingsChanged: "settings",
+    e.ThreadNamed: "rename",
+    e.ThreadArchived: "archive",
+    e.TurnsReverted: "rewind",
+    e.EditorServersChanged: "editor_mcp",
+}
+
+
+def _completed(turn_id: str, item: i.Item) -> Iterator[Typed]:
+    shown = message(item) or {}
+    match shown.get("role"):
+        case "user":
+            yield "message.user", {"message_id": item.id, "text": shown["text"], "images": shown["images"]}
+        case "reasoning":
+            yield "reasoning.complete", {"message_id": item.id, "text": shown["text"]}
+        case "plan":
+            yield "todo.updated", {"message_id": item.id, "todos": shown["todos"]}
+        case "notice":
+            yield "session.marker", {"id": item.id, "admission_id": turn_id, **shown}
+        case "tool":
+            yield "tool.complete", shown
+
+
+def _ends_a_reply(item: i.Item) -> bool:
+    """Only what follows a message shows that it was not the turn's last. A user's command can come at any moment."""
+    is_users_command = isinstance(item, i.CommandRun) and item.by_user
+    return not (is_users_command or isinstance(item, i.AgentMessage | i.Reasoning | i.ReviewMark))
+
+
+def _said_before(turn: Turn, item_id: str | None) -> list[i.AgentMessage]:
+    earlier = list(takewhile(lambda item: item.id != item_id, turn.items.values()))
+    reply = takewhile(lambda item: not _ends_a_reply(item), reversed(earlier))
+    return [item for item in reply if isinstance(item, i.AgentMessage)][::-1]
+
+
+def _last_words(turn: Turn) -> i.AgentMessage | None:
+    return next((item for item in reversed(turn.items.values()) if isinstance(item, i.AgentMessage)), None)
+
+
+def _interim(said: i.AgentMessage) -> Typed:
+    return "message.interim", {"message_id": said.id, "text": said.text}
+
+
+def _ending(turn: Turn, said: i.AgentMessage | None) -> JsonObject:
+    return {
+        "admission_id": turn.id,
+        "outcome": "cancelled" if turn.outcome == "interrupted" else turn.outcome,
+        "error": turn.error,
+        "message_id": said.id if said else None,
+        "text": said.text if said else "",
+    }

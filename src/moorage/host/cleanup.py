@@ -1,0 +1,37 @@
+"""Deleting what has grown old in the home. It follows a thread's unloading, so an idle daemon never wakes for it."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from moorage.host.services import Services
+from moorage.pool.server import log as logbook
+from moorage.tools.output import spill
+
+STAMP = ".tidied"
+_EVERY_SECONDS = 24 * 3600
+_DRAFTS = (".*-*", "seccomp.????????")
+"""In run/: an owner's lock and a sandbox's filter, whose process was killed before it gave them their names."""
+
+
+async def tidy_if_due(services: Services) -> None:
+    stamp = services.home / STAMP
+    with suppress(OSError):
+        if not stamp.exists() or _is_old(stamp):
+            stamp.touch(0o600)
+            await asyncio.to_thread(_tidy_files, services.home)
+
+
+def _tidy_files(home: Path) -> None:
+    spill.prune(home / spill.DIRECTORY)
+    logbook.prune(str(home / "logs"))
+    for pattern in _DRAFTS:
+        for path in (home / "run").glob(pattern):
+            with suppress(OSError):
+                if _is_old(path):
+                    path.unlink()
+
+
+def _is_old(path: Path) -> bool:
+    return abs(time.time() - path.stat().st_mtime) > _EVERY_SECONDS

@@ -1,0 +1,1 @@
+"""The leases on MCP servers that a thread or a client holds."""

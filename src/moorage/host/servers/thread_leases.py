@@ -1,0 +1,91 @@
+"""A thread's selection of servers, which follows its configuration, its editor and its viewers between turns."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from moorage.config.load import Config
+from moorage.config.servers.editor import lacks_program, with_credentials
+from moorage.domain.events import Notice
+from moorage.domain.ids import now_ms
+from moorage.domain.items import McpCall
+from moorage.domain.settings import ClientContext, ServerDefinition
+from moorage.domain.state import ThreadState
+from moorage.host.servers.leases import Selection
+from moorage.host.services import Services
+from moorage.pool.holder import Holder
+
+_UNPIN_SECONDS = 0.25
+_NO_PROGRAM = (
+    "The command of the editor's MCP server '{}' is not found, so the configured server of that name is used. "
+    "Change that in the editor's settings."
+)
+
+
+class ThreadServers(Selection):
+    def __init__(
+        self, services: Services, state: ThreadState, config: Config, client: ClientContext, holder: Holder
+    ) -> None:
+        super().__init__(services, self._servers_in, client, holder)
+        self._state, self.config = state, config
+        self._loaded_ms, self._last_active_ms = now_ms(), state.updated_ms
+        self._is_pinned = self._is_overdue = self._is_released = False
+        self._passed_over: dict[str, bool] = {}
+        """The editor's servers that gave way to configured ones, each with whether the user has been told."""
+        self._unpinning: asyncio.TimerHandle | None = None
+
+    def reselect(self) -> None:
+        """A running turn keeps its tools until it ends."""
+        self._is_overdue = bool(self._state.active)
+        if not (self._is_overdue or self._is_released):
+            self.move_to(self._state.settings.cwd)
+
+    def turn_ended(self) -> None:
+        if self._is_overdue:
+            self.reselect()
+
+    def pin(self, is_in_use: bool) -> None:
+        """An editor's servers run while the thread is in use, and outlast the moment between two turns or viewers."""
+        if is_in_use and self._unpinning:
+            self._unpinning.cancel()
+            self._unpinning = None
+        elif is_in_use and not self._is_pinned:
+            self._set_pinned(True)
+        elif not is_in_use and self._is_pinned and not self._unpinning:
+            self._unpinning = asyncio.get_running_loop().call_later(_UNPIN_SECONDS, self._set_pinned, False)
+
+    async def prepare_turn(self, tell: Callable[[Notice], None]) -> None:
+        for name, is_told in self._passed_over.items():
+            if not is_told:
+                tell(Notice(_NO_PROGRAM.format(name)))
+                self._passed_over[name] = True
+        await super().prepare_turn(tell)
+
+    def release(self) -> None:
+        self._is_released = True
+        super().release()
+
+    def _earlier_use(self, server: str) -> int | None:
+        turns = (turn for turn in self._state.turns.values() if turn.started_ms < self._loaded_ms)
+        items = (item for turn in turns for item in turn.items.values())
+        return self._last_active_ms if any(isinstance(it, McpCall) and it.server == server for it in items) else None
+
+    def _set_pinned(self, is_pinned: bool) -> None:
+        self._is_pinned, self._unpinning = is_pinned, None
+        if self._state.editor_digest:
+            self.reselect()
+
+    def _servers_in(self, workspace: str) -> Mapping[str, ServerDefinition]:
+        """An editor's server stands in for a configured one of its name, unless only that one could run."""
+        servers = self.config.servers_in(workspace)
+        if (spec := self._services.editor_specs.find(self._state.editor_digest)) is None:
+            return servers
+        chosen = {name: server for name, server in servers.items() if name not in spec.servers}
+        for name, server in spec.servers.items():
+            namesake = servers.get(name)
+            is_sound = namesake and namesake.enabled and not namesake.problem
+            if namesake and is_sound and lacks_program(server, workspace, self._client.env):
+                chosen[name] = namesake
+                self._passed_over.setdefault(name, False)
+            elif self._is_pinned:
+                chosen[name] = with_credentials(self.config.for_editor(server), namesake)
+        return chosen

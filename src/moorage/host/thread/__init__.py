@@ -1,0 +1,1 @@
+"""One thread: its log, its viewers, and the engine that runs its turns."""

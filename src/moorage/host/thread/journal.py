@@ -1,0 +1,105 @@
+"""The only writer of a loaded thread's log. Every event takes one path: append, apply, publish."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Literal
+
+from moorage.domain.commands import Command, decide
+from moorage.domain.errors import MoorageError
+from moorage.domain.events import Delta, Event, ItemCompleted, Record, Signal, StatusChanged
+from moorage.domain.ids import now_ms
+from moorage.domain.state import ThreadState, apply, summarise
+from moorage.host.thread.viewer import Viewer
+from moorage.runtime.tasks import Tasks, settle
+from moorage.store.base import Log
+
+
+class Journal:
+    def __init__(self, store: Log, state: ThreadState, on_commit: Callable[[Command, list[Event]], None]) -> None:
+        self._store, self._on_commit = store, on_commit
+        self.state = state
+        self.epoch = 0
+        self.viewers: set[Viewer] = set()
+        self._streamed: dict[str, tuple[Literal["message", "reasoning", "output"], list[str]]] = {}
+        self._mailbox: deque[tuple[Command, asyncio.Future[list[Event]]]] = deque()
+        self._tasks = Tasks()
+        self._worker: asyncio.Task[None] | None = None
+
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._mailbox)
+
+    def submit(self, command: Command) -> asyncio.Future[list[Event]]:
+        """The command is carried out even if its sender leaves. Senders wait, which bounds the mailbox."""
+        done: asyncio.Future[list[Event]] = asyncio.get_running_loop().create_future()
+        self._mailbox.append((command, done))
+        if self._worker is None or self._worker.done():  # it may itself be the sender, having just committed
+            self._worker = self._tasks.start(self._work())
+        return done
+
+    async def settled(self) -> None:
+        """Waits for the commands submitted so far."""
+        await self._tasks.wait(60)
+
+    def publish(self, signal: Signal) -> None:
+        if isinstance(signal, Delta):
+            self._streamed.setdefault(signal.item_id, (signal.kind, []))[1].append(signal.text)
+        for viewer in self.viewers:
+            viewer.push(signal)
+
+    def streamed(self) -> dict[str, str]:
+        """What has been shown so far of each open item."""
+        return {item_id: "".join(parts) for item_id, (_, parts) in self._streamed.items()}
+
+    def attach(self, after: int | None) -> Viewer:
+        """A viewer of what follows `after`, or else the state as it is until the caller next awaits."""
+        viewer = Viewer(self, self.state.seq if after is None else max(0, min(after, self.state.seq)))
+        return self.add(viewer, with_streamed=after is None)
+
+    def add(self, viewer: Viewer, *, with_streamed: bool) -> Viewer:
+        self.viewers.add(viewer)
+        if with_streamed and self.state.active:
+            for item_id, (kind, parts) in self._streamed.items():
+                viewer.push(Delta(self.state.active.id, item_id, kind, "".join(parts)))
+        return viewer
+
+    async def read(self, after: int, limit: int | None) -> list[Record]:
+        return await self._store.read(self.state.id, after, limit)
+
+    async def _work(self) -> None:
+        while self._mailbox:
+            command, done = self._mailbox[0]
+            events: list[Event] = []
+            try:
+                decided, at_ms = decide(self.state, command), now_ms()
+                records = [Record(seq, at_ms, event) for seq, event in enumerate(decided, self.state.seq + 1)]
+                if records:
+                    await self._store.append(self.epoch, summarise(self.state, records), records)
+                # The sender wakes before any viewer does, so a reply goes out ahead of its notifications.
+                settle(done, events := decided)
+                for record in records:
+                    self.apply_and_publish(record)
+            except Exception as error:
+                settle(done, error)
+                if not isinstance(error, MoorageError):
+                    _report("commit failed", error)
+            self._mailbox.popleft()
+            try:
+                self._on_commit(command, events)
+            except Exception as error:  # the commands that wait behind this one must still be answered
+                _report("a commit's callback failed", error)
+
+    def apply_and_publish(self, record: Record) -> None:
+        before = self.state.status
+        apply(self.state, record)
+        if isinstance(record.event, ItemCompleted):
+            self._streamed.pop(record.event.item.id, None)
+        if self.state.status != before:
+            self.publish(StatusChanged(self.state.status))
+        for viewer in self.viewers:
+            viewer.push(record)
+
+
+def _report(message: str, error: Exception) -> None:
+    asyncio.get_running_loop().call_exception_handler({"message": message, "exception": error})

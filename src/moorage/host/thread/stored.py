@@ -1,0 +1,83 @@
+"""Working on a stored thread without loading it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from moorage.domain.commands import Command, decide
+from moorage.domain.errors import StoreError
+from moorage.domain.events import Mutated, Record
+from moorage.domain.ids import now_ms
+from moorage.domain.state import ThreadState, apply_all, fold, summarise
+from moorage.host.services import Services
+from moorage.store.base import Store, no_such_thread
+
+_PAGE = 1000
+
+
+async def read(store: Store, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+    if not (records := await store.read(thread_id, after, limit)):
+        raise no_such_thread(thread_id)
+    return records
+
+
+async def load(store: Store, thread_id: str) -> ThreadState:
+    """Page by page, so that a long thread neither holds up other clients nor lies in memory twice."""
+    from moorage.host.thread import snapshots  # a daemon that only serves the hub does without
+
+    with folding(thread_id):
+        state = await snapshots.restore(store, thread_id) or fold(thread_id, await read(store, thread_id, 0, 1))
+        while True:
+            apply_all(state, page := await store.read(thread_id, state.seq, _PAGE))
+            if len(page) < _PAGE:
+                break
+    return state
+
+
+@contextmanager
+def folding(thread_id: str) -> Iterator[None]:
+    """A damaged event can still be well formed, and then names a turn or an item that never was."""
+    try:
+        yield
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
+        raise StoreError(
+            f"The events of thread {thread_id} in the thread store do not fit together ({error!r:.200}). "
+            "Restore the store from a backup, or delete the thread."
+        ) from None
+
+
+async def amend(store: Store, thread_id: str, *commands: Command) -> ThreadState:
+    epoch = await store.claim(thread_id)
+    try:
+        state = await load(store, thread_id)
+        for each in commands:
+            records = [Record(seq, now_ms(), event) for seq, event in enumerate(decide(state, each), state.seq + 1)]
+            if records:
+                await store.append(epoch, summarise(state, records), records)
+            apply_all(state, records)
+    finally:
+        await release(store, thread_id, epoch)
+    return state
+
+
+async def delete(services: Services, thread_id: str, receipt: Mutated | None) -> None:
+    """It need not be readable."""
+    epoch = await services.store.claim(thread_id)
+    try:
+        await services.store.delete(thread_id, receipt)
+    finally:
+        await release(services.store, thread_id, epoch)
+    await discard_spill(services, thread_id)
+
+
+async def discard_spill(services: Services, thread_id: str) -> None:
+    """A fork's history names its ancestors' files, which then stay until they are old."""
+    from moorage.tools.output.spill import Spill
+
+    with suppress(StoreError):
+        if not await services.store.has_forks(thread_id):
+            Spill(services.home, thread_id).discard()
+
+
+async def release(store: Store, thread_id: str, epoch: int) -> None:
+    with suppress(StoreError):  # the claim then lapses with this process
+        await store.release(thread_id, epoch)

@@ -1,0 +1,91 @@
+"""One subscription to one thread."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from moorage.domain.events import Delta, Record, Signal, StatusChanged, TurnEnded
+
+if TYPE_CHECKING:
+    from moorage.host.thread.journal import Journal
+
+Update = Record | Signal
+
+MAX_BUFFERED = 2 << 20
+_ENTRY_SIZE = 200  # a record's items belong to the thread's state, so holding one costs next to nothing
+_MERGE_FROM = 256
+_MERGE_UP_TO = 16 * 1024
+_CATCH_UP_BATCH = 128
+
+
+class Viewer:
+    """Publishing never waits for it. If it falls behind, it reads the log: events are never lost, deltas may be."""
+
+    def __init__(self, journal: Journal, after: int) -> None:
+        self._journal = journal
+        self.cursor = after
+        self._buffer: list[Update] = []
+        self._size = 0
+        self._behind = after < journal.state.seq
+        self._gapped: set[str] = set()
+        self._closed = False
+        self._news = asyncio.Event()
+
+    def push(self, update: Update) -> None:
+        if self._behind or (isinstance(update, Record) and update.seq <= self.cursor):
+            return
+        if isinstance(update, Delta):
+            if update.item_id not in self._gapped:
+                self._push_delta(update)
+        else:
+            self._buffer.append(update)
+            self._size += _ENTRY_SIZE
+        if self._size > MAX_BUFFERED:
+            self._buffer, self._size, self._behind = [], 0, True
+        self._news.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._news.set()
+
+    async def next_batch(self) -> list[Update]:
+        """Empty once the viewer is closed and has had everything. Raises StoreError."""
+        while not (self._buffer or self._behind or self._closed):
+            self._news.clear()
+            await self._news.wait()
+        if self._behind:
+            return await self._catch_up()
+        batch, self._buffer, self._size = self._buffer, [], 0
+        self.cursor = next((each.seq for each in reversed(batch) if isinstance(each, Record)), self.cursor)
+        return batch
+
+    def rest(self) -> list[Update]:
+        """What is left to show of a thread that has been unloaded. Its log may be gone, so that is not read."""
+        state = self._journal.state
+        last = next(reversed(state.turns.values()), None)
+        if self._behind and last and last.outcome:
+            return [Record(state.seq, state.updated_ms, TurnEnded(last.id, last.outcome, last.error))]
+        return self._buffer
+
+    def _push_delta(self, delta: Delta) -> None:
+        last = self._buffer[-1] if len(self._buffer) >= _MERGE_FROM else None
+        if isinstance(last, Delta) and last.item_id == delta.item_id and len(last.text) < _MERGE_UP_TO:
+            self._buffer[-1] = replace(last, text=last.text + delta.text)
+        else:
+            self._buffer.append(delta)
+            self._size += _ENTRY_SIZE
+        self._size += len(delta.text)
+
+    async def _catch_up(self) -> list[Update]:
+        state = self._journal.state
+        # Only as far as the state has come: the store can be a commit ahead of it.
+        count = min(state.seq - self.cursor, _CATCH_UP_BATCH)
+        records = await self._journal.read(self.cursor, count) if count else []
+        self.cursor += count
+        if self.cursor < state.seq:
+            return list(records)
+        self._behind, self._gapped = False, set(state.open_items)
+        return [*records, StatusChanged(state.status)]

@@ -1,0 +1,1 @@
+"""What a server offers: listing it, and keeping the lists on disk."""

@@ -1,0 +1,1 @@
+"""One running MCP server: its connection, its calls and its log."""

@@ -1,0 +1,197 @@
+"""HTTP requests to one server: its credentials, its session, and which redirects they may follow."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import urljoin, urlsplit
+
+from moorage import __version__
+from moorage.auth.errors import LoginNeededError, login_command
+from moorage.auth.logins import Access, AccessError
+from moorage.domain.errors import ConfigError, ServerError
+from moorage.net.forwarders import TunnelError
+from moorage.net.network import proxy_for, trust_for
+from moorage.net.tunnel import Tunnel
+from moorage.pool.server.resolved import Site
+from moorage.pool.transport.http.body import says_session_is_unknown
+from moorage.pool.transport.link import CutOffError
+from moorage.wire.retry_after import asked_pause
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+CONNECT_SECONDS = 30
+MOST_REDIRECTS = 5
+MOST_PAUSES = 4
+PAUSE_SECONDS = 60
+SESSION_HEADER = "mcp-session-id"
+
+_FIRST_PAUSE = 0.25
+_LONGEST_HEADER = 64 * 1024
+_STARTING = ("server/discover", "initialize", "notifications/initialized", "tools/list")
+_REDIRECTS = (301, 302, 307, 308)
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+Origin = tuple[str, str | None, int | None]
+
+
+class NotAllowedError(ServerError):
+    """Even credentials that are new were refused."""
+
+
+def origin(url: str) -> Origin:
+    """Raises ValueError."""
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+
+
+class Route:
+    def __init__(self, site: Site, access: Access, session_over: Callable[[str], ServerError]) -> None:
+        self._site, self._access, self._session_over = site, access, session_over
+        self._identity = access.identity()
+        launch, environment = site.launch, site.launch.definition.environment
+        self.url = launch.definition.url or ""
+        self._tunnel = environment and Tunnel(site.means.spawner, environment.launcher, launch.launcher_env, launch.cwd)
+        self.session: tuple[Origin, str] | None = None
+        """Its id goes only to the origin that issued it."""
+
+    async def send(
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        url: str | None = None,
+        silence: float | None = None,
+    ) -> ClientResponse:
+        """Sends a request, and again after a 429, which says that it was not taken. Raises ServerError.
+
+        `silence` is for how long the response may say nothing.
+        """
+        definition, pauses = self._site.launch.definition, 0
+        is_call = headers.get("mcp-method") not in _STARTING
+        # Less than the timeout, whose message would hide the cause.
+        left = min(PAUSE_SECONDS, (definition.tool_timeout_sec if is_call else definition.startup_timeout_sec) / 2)
+        while True:
+            response = await self._with_credentials(method, url or self.url, headers, body, silence)
+            if response.status != 429 or pauses == MOST_PAUSES:
+                return response
+            seconds = max(asked_pause(response.headers) or 0, _FIRST_PAUSE * 2**pauses)
+            if seconds > left:
+                return response
+            response.close()
+            seconds += random.uniform(0, _FIRST_PAUSE)  # or a burst of calls would come back as one
+            self._site.log.write("moorage", [f"it limits its rate (HTTP 429), so a request waits {seconds:.1f} s"])
+            await asyncio.sleep(seconds)
+            left, pauses = left - seconds, pauses + 1
+
+    def note_session(self, response: ClientResponse) -> None:
+        if session_id := response.headers.get(SESSION_HEADER):
+            self.session = origin(str(response.url)), session_id
+
+    async def close(self) -> None:
+        if self._tunnel:
+            await self._tunnel.close()
+
+    async def _with_credentials(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, silence: float | None
+    ) -> ClientResponse:
+        try:
+            for is_retry in (False, True):
+                credentials = await self._access.headers()
+                if self._access.identity() != self._identity:
+                    raise self._session_over("has had its login changed")
+                response, elsewhere = await self._follow(method, url, credentials, headers, body, silence)
+                challenge = ", ".join(response.headers.getall("www-authenticate", ()))
+                if response.status != 401 and not (response.status == 403 and (challenge or elsewhere)):
+                    return response
+                async with response:
+                    if self.session and not challenge and await says_session_is_unknown(response):
+                        raise self._session_over(f"has forgotten its session (HTTP {response.status})")
+                if elsewhere:
+                    raise self._error(
+                        f"redirects to {self._site.shown(elsewhere)}, which wants credentials, and those never follow "
+                        "a redirect to another origin. If you trust that address, make it the server's url"
+                    )
+                if not is_retry or response.status == 403:
+                    await self._access.renew(credentials, response.status, challenge)
+        except LoginNeededError as error:
+            raise self._error(f"{error.what}. Run `{login_command(self._site.launch.definition)}`") from None
+        except (AccessError, ConfigError) as error:
+            raise self._error(str(error).rstrip(".")) from None
+        fix = f"Run `{login_command(self._site.launch.definition)}`"
+        if self._site.launch.definition.headers_helper:
+            fix = "Check its http_headers_helper"
+        raise NotAllowedError(self._site.describe(f"refused its renewed credentials too ({response.status}). {fix}"))
+
+    async def _follow(
+        self,
+        method: str,
+        url: str,
+        credentials: Mapping[str, str],
+        headers: Mapping[str, str],
+        body: bytes | None,
+        silence: float | None,
+    ) -> tuple[ClientResponse, str | None]:
+        """With the response comes its address, if the way there left the server's origin."""
+        has_left = False
+        try:
+            for _ in range(MOST_REDIRECTS + 1):
+                here = origin(url)
+                has_left |= here != origin(self.url)
+                sent = {"user-agent": f"moorage/{__version__}", **({} if has_left else credentials), **headers}
+                if self.session and self.session[0] == here:
+                    sent[SESSION_HEADER] = self.session[1]
+                response = await self._send_once(method, url, sent, body, silence)
+                if response.status not in _REDIRECTS or "location" not in response.headers:
+                    return response, url if has_left else None
+                response.close()
+                url = urljoin(url, response.headers["location"])
+                if origin(url)[0] not in ("https", here[0]):
+                    raise self._error(f"redirects to {self._site.shown(url)}, which is not HTTPS. Correct its url")
+        except ValueError:
+            raise self._error("has a url, redirect, proxy or header that cannot be used. Check its entry") from None
+        raise self._error(f"redirects more than {MOST_REDIRECTS} times. Correct its url")
+
+    async def _send_once(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, silence: float | None
+    ) -> ClientResponse:
+        session, env = await (self._tunnel or self._site.means.http).session(), self._site.launch.client_env
+        import aiohttp
+
+        try:
+            return await session.request(
+                method,
+                url,
+                data=None if body is None else aiohttp.BytesPayload(body, content_type="application/json"),
+                headers=headers,
+                allow_redirects=False,
+                proxy=None if self._tunnel else proxy_for(url, env),
+                ssl=(url.startswith("https:") and trust_for(env)) or True,
+                timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=silence),
+                max_line_size=_LONGEST_HEADER,
+                max_field_size=_LONGEST_HEADER,
+            )
+        except aiohttp.ClientConnectorCertificateError as error:
+            fix = "Name its CA in SSL_CERT_FILE"
+            raise self._error(f"has a certificate that is not trusted: {error.certificate_error}. {fix}") from None
+        except aiohttp.InvalidURL:
+            raise ValueError from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise self._error(f"cannot be reached: the proxy answered {error.status}. Check HTTPS_PROXY") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            cause = (getattr(error, "strerror", None) and error) or f"no connection in {CONNECT_SECONDS} s"
+            raise self._error(f"cannot be reached: {cause}. Check its url, and that it is running") from None
+        except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error.__cause__, TunnelError):
+                raise self._error(str(error)) from None
+            # Some of aiohttp's errors quote the whole URL.
+            cause = "its answer is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else str(error)
+            what = f"broke off the connection ({cause[:1000]}), so the request may or may not have taken effect"
+            raise CutOffError(self._site.describe(what)) from None
+
+    def _error(self, what: str) -> ServerError:
+        return ServerError(self._site.describe(what))

@@ -1,0 +1,164 @@
+"""One server process with its three pipes, here or behind an environment's launcher."""
+
+import asyncio
+import os
+
+from moorage.domain.errors import ServerError
+from moorage.pool.runners.command import Command
+from moorage.pool.server import executable
+from moorage.pool.server.log import LONGEST_LINE
+from moorage.pool.server.resolved import Site
+from moorage.pool.transport.link import CutOffError, Link
+from moorage.pool.transport.stdout_filter import Sieve
+from moorage.process.child import Program, SpawnError, describe_exit
+from moorage.process.launcher import NO_INPUT, Passage, passage
+from moorage.rpc.lines import LineSplitter
+from moorage.rpc.peer import Handler, Peer
+from moorage.runtime.streams import Reader, Writer
+from moorage.wire.jsonrpc import Frame
+
+_STDERR_BYTES = 8192
+_FLOOD_BYTES = 16 * 1024
+_FLOOD_LINES = 100
+_FLOOD_REST = 0.005
+_EXIT_GRACE = 0.5
+_WAIT_FOR_EXIT_CODE = 1.0
+
+
+class ServerProcess(Link):
+    def __init__(self, site: Site, command: Command, handler: Handler) -> None:
+        """Raises ServerError if there is nothing to run."""
+        super().__init__(site)
+        program, self._passage = _program(site, command)
+        try:
+            (its_in, stdin), (stdout, its_out), (stderr, its_err) = _three_pipes()
+        except OSError as error:
+            raise ServerError(site.describe(f"cannot start: {error.strerror}")) from None
+        self._loop = asyncio.get_running_loop()
+        self._stderr_tail = self._unfinished_line = b""
+        self._noise: list[bytes] = []
+        self._held: list[bytes] = []
+        self._sieve = Sieve()
+        self._lines = LineSplitter(self._on_line, lambda head, tail: self.peer.receive_overlong(head, tail))
+        # A server that is busy with a long call reads nothing, so only the calls' own deadlines apply.
+        self._stdin = Writer(stdin, self._on_pipe_closed, stall_seconds=None)
+        self._stdout = Reader(stdout, self._on_stdout, self._on_pipe_closed)
+        self._stderr = Reader(stderr, self._on_stderr)
+        self.peer = Peer(self._send, handler, states_version=True)
+        self._child = site.means.spawner.spawn(program, (its_in, its_out, its_err))
+        self._child.exited.add_done_callback(self._on_exit)
+        if self._passage:
+            self._stdin.write(self._passage.script)
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid
+
+    def error(self, what: str, *, with_stderr: bool = True) -> ServerError:
+        self._stderr.read_what_is_left()
+        return ServerError(self.site.describe(what, self._stderr_tail if with_stderr else b""))
+
+    async def wait_gone(self) -> None:
+        await self._child.wait_gone()
+        self._stderr.read_what_is_left()
+        self._log("stderr", [self._unfinished_line])
+        self._stdout.close()
+        self._stderr.close()
+        await self.peer.wait_closed()
+
+    def _close(self) -> None:
+        """The keeper ends the process if the end of its input does not."""
+        self._stdin.close()
+        self._child.end(0 if self._child.exited.done() else _EXIT_GRACE)
+
+    def _on_stdout(self, data: bytes) -> None:
+        began = self._loop.time()
+        self._lines.feed(data)
+        if self._noise:
+            noise, self._noise = self._noise, []
+            self._log("stdout", noise)
+            if len(noise) > _FLOOD_LINES:
+                self._stdout.rest(_FLOOD_REST + 10 * (self._loop.time() - began))
+
+    def _on_line(self, line: bytes) -> None:
+        if self._passage and line.rstrip().endswith(self._passage.ready.rstrip()):
+            self._passage, held, self._held = None, self._held, []
+            self._stdin.write(b"".join(held))
+        elif self._passage and self._passage.is_echo(line):
+            return
+        elif isinstance(found := self._sieve.sift(line), Frame):
+            self.peer.receive_frame(found)
+        elif found:
+            self.peer.receive_bad_frame(found)
+        else:
+            self._noise.append(line)
+
+    def _send(self, frame: bytes) -> None:
+        self._sieve.note_sent(frame)
+        if self._passage:
+            self._held.append(frame + b"\n")
+        else:
+            self._stdin.write(frame + b"\n")
+
+    def _on_stderr(self, data: bytes) -> None:
+        tail = self._stderr_tail + data
+        if len(tail) > _STDERR_BYTES:
+            tail = tail[-_STDERR_BYTES:]
+            tail = tail.partition(b"\n")[2] or tail  # half a secret would not be recognised as one
+        self._stderr_tail = tail
+        *lines, rest = (self._unfinished_line + data).split(b"\n")
+        self._unfinished_line = rest[: 4 * LONGEST_LINE + 4]  # enough to be left out as too long, in any script
+        self._log("stderr", lines)
+        if len(data) > _FLOOD_BYTES:
+            self._stderr.rest(_FLOOD_REST)
+
+    def _log(self, pipe: str, lines: list[bytes]) -> None:
+        if text := b"\n".join(filter(None, lines)).decode(errors="replace"):
+            self.site.log.write(f"{self.pid or '-'} {pipe}", text.split("\n"))
+
+    def _on_pipe_closed(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._loop.call_later(_WAIT_FOR_EXIT_CODE, self._ended_by_itself, "closed its pipes without exiting")
+
+    def _on_exit(self, exited: asyncio.Future[int]) -> None:
+        failure = self._child.launched.exception()
+        if isinstance(failure, SpawnError):
+            self.end(self.error(f"cannot start: {failure}"))
+            return
+        self._stdout.read_what_is_left()
+        how = describe_exit(exited.result())
+        if self._passage:
+            advice = "" if exited.result() else f". {NO_INPUT}"
+            self.end(self.error(f"cannot start in its environment: the launcher ended with {how}{advice}"))
+        self._ended_by_itself(f"ended with {how}")
+
+    def _ended_by_itself(self, how: str) -> None:
+        if not self.ended.done():
+            self.end(CutOffError(str(self.error(how))))
+
+
+def _program(site: Site, command: Command) -> tuple[Program, Passage | None]:
+    launch, way = site.launch, None
+    (argv, env, cwd), environment = command, launch.definition.environment
+    if environment:
+        workspace = "~" if launch.definition.scope == "machine" else launch.workspace
+        way = passage(environment.launcher, argv, env, launch.definition.cwd, workspace)
+        argv, env = way.argv, launch.launcher_env
+    if not os.path.isdir(cwd):
+        raise ServerError(site.describe("cannot start: its directory does not exist. Create it, or set `cwd`"))
+    if (path := executable.find(argv[0], env, cwd)) is None:
+        missing = f"the launcher {argv[0]} was not found. Install it, or give its full path in `launcher`"
+        raise ServerError(site.describe(f"cannot start: {missing if way else executable.why_not_found(launch)}"))
+    return Program(path, argv, env, cwd, launch.umask), way
+
+
+def _three_pipes() -> list[tuple[int, int]]:
+    pipes: list[tuple[int, int]] = []
+    try:
+        pipes.extend(os.pipe() for _ in range(3))
+    except OSError:
+        for fd in (fd for pipe in pipes for fd in pipe):
+            os.close(fd)
+        raise
+    return pipes

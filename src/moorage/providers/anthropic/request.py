@@ -1,0 +1,152 @@
+"""Anthropic's Messages API: its requests."""
+
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from moorage.domain.errors import ContextOverflowError
+from moorage.domain.items import Call, Image, Reasoning, Text
+from moorage.providers.adapter import Adapter, parameters_of
+from moorage.providers.anthropic.stream import AnthropicStream
+from moorage.providers.base import Listener, ModelRequest, Reply, ToolSpec
+from moorage.providers.fields import object_in
+from moorage.providers.history import Answer, Exchange, Prompt, system_text
+from moorage.wire.mcp import JsonObject
+
+DEFAULT_MAX_TOKENS = 32_000
+
+_CACHE = {"type": "ephemeral"}
+_THINKING = ("thinking", "redacted_thinking")
+_LEAST_BUDGET = 1024
+_BUDGETS = {"minimal": _LEAST_BUDGET, "low": 4096, "medium": 10_000, "high": 20_000}
+_BUDGETED_MODEL = re.compile(r"claude-(3|4-|\w+-4(-[015](?!\d)|[-@]\d{8}|$))")
+
+
+class Anthropic(Adapter):
+    FALLBACKS: ClassVar[Mapping[str, str]] = {
+        "no_cache_control": r"cache_control",
+        "budget": r"adaptive.{0,40}not supported|not support.{0,40}(adaptive|effort)|tag 'adaptive'",
+        "no_thinking": r"start with a thinking block|expected `thinking`|thinking\.type\.disabled",
+    }
+
+    def _path(self) -> str:
+        """The vendor's own clients take the address without its version."""
+        return "/messages" if self._definition.base_url.endswith("/v1") else "/v1/messages"
+
+    def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject:
+        system, exchanges = system_text(request.instructions, exchanges)
+        limit = self._definition.max_output_tokens or DEFAULT_MAX_TOKENS
+        messages = _messages(exchanges)
+        body: JsonObject = {"model": request.model, "max_tokens": limit, "stream": True, "messages": messages}
+        if system:
+            body["system"] = [{"type": "text", "text": system}]
+        if request.tools:
+            body["tools"] = [_tool(tool) for tool in request.tools]
+        elif used := sorted({call.name for each in exchanges if isinstance(each, Answer) for call in each.calls}):
+            # Some hosts refuse calls in a history unless the request declares tools.
+            body["tools"] = [_tool(ToolSpec(name, "Not available now.", {})) for name in used]
+            body["tool_choice"] = {"type": "none"}
+        body |= self._thinking(request, messages, limit)
+        if request.output_schema is not None:
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": request.output_schema}
+        if "no_cache_control" not in self._fallbacks:
+            _mark_for_caching(body)
+        return body
+
+    def _thinking(self, request: ModelRequest, messages: list[JsonObject], limit: int) -> JsonObject:
+        """The members that ask for the effort. Where thinking has to be off, it is taken out of `messages` too."""
+        effort = request.asked_effort
+        if not effort:
+            return {}
+        if "no_thinking" not in self._fallbacks:
+            if effort == "none":
+                _remove_thinking(messages)
+                return {"thinking": {"type": "disabled"}}
+            if "budget" not in self._fallbacks and not _BUDGETED_MODEL.search(request.model):
+                return {
+                    "thinking": {"type": "adaptive", "display": "summarized"},
+                    "output_config": {"effort": "low" if effort == "minimal" else effort},
+                }
+            budget = min(_BUDGETS.get(effort, limit), limit * 3 // 4)
+            if budget >= _LEAST_BUDGET and _turn_may_think(messages):
+                return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+        _remove_thinking(messages)
+        return {}
+
+    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
+        stream = AnthropicStream()
+        async for event in events:
+            if event.get("type") == "message_stop":
+                break
+            for piece in stream.take(event):
+                await listen(piece)
+        else:
+            if not stream.stop_reason:
+                return None
+        if stream.stop_reason == "model_context_window_exceeded":
+            raise ContextOverflowError(self._endpoint.describe("ran out of context in the middle of its reply."))
+        return stream.reply(origin)
+
+
+def _tool(tool: ToolSpec) -> JsonObject:
+    return {"name": tool.name, "description": tool.description, "input_schema": parameters_of(tool)}
+
+
+def _messages(exchanges: Sequence[Exchange]) -> list[JsonObject]:
+    messages: list[JsonObject] = []
+    for exchange in exchanges:
+        for role, blocks in _sides(exchange):
+            if messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += blocks
+            else:
+                messages.append({"role": role, "content": blocks})
+    return messages
+
+
+def _sides(exchange: Exchange) -> Iterator[tuple[str, list[JsonObject]]]:
+    if isinstance(exchange, Prompt):
+        yield "user", [_block(part) for part in exchange.parts]
+        return
+    said = [
+        object_in(each.encrypted) if isinstance(each, Reasoning) else _block(Text(each.text)) for each in exchange.said
+    ]
+    uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": object_in(c.arguments)} for c in exchange.calls]
+    yield "assistant", said + uses
+    if exchange.calls:
+        yield "user", [_result(call) for call in exchange.calls]
+
+
+def _block(part: Text | Image) -> JsonObject:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if not part.url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": part.url}}
+    media_type, _, data = part.url.removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _result(call: Call) -> JsonObject:
+    text = call.output if call.output.strip() else "[no output]"  # blank text is refused
+    content = [_block(Text(text)), *map(_block, call.images)] if call.images else text
+    return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": call.status == "failed"}
+
+
+def _turn_may_think(messages: list[JsonObject]) -> bool:
+    """With a budget, a run of tool calls has to have begun with thinking, which another model's did not."""
+    index = len(messages) - 1
+    while messages[index]["content"][0]["type"] == "tool_result":
+        index -= 2
+    return index == len(messages) - 1 or messages[index + 1]["content"][0].get("type") in _THINKING
+
+
+def _remove_thinking(messages: list[JsonObject]) -> None:
+    for message in messages:
+        message["content"] = [block for block in message["content"] if block.get("type") not in _THINKING]
+
+
+def _mark_for_caching(body: JsonObject) -> None:
+    """The four marks allowed: the tools, the system prompt, the end of the request before, and the end of this one."""
+    prompts = [message["content"] for message in body["messages"] if message["role"] == "user"]
+    for blocks in (body.get("tools"), body.get("system"), *prompts[-2:]):
+        if blocks:
+            blocks[-1]["cache_control"] = _CACHE

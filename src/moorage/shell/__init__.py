@@ -1,0 +1,1 @@
+"""Internal. Reading shell command lines. Nothing here runs one."""

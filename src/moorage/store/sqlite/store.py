@@ -1,0 +1,221 @@
+"""The default store: one SQLite file, which several processes may share."""
+
+import sqlite3
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from moorage.domain.errors import OwnedElsewhereError, StoreError
+from moorage.domain.events import Mutated, Record
+from moorage.domain.ids import now_ms
+from moorage.domain.state import Summary
+from moorage.store.base import DELETIONS_KEPT_MS, FIELDS, Deletion, Query, no_such_thread, searchable
+from moorage.store.sqlite import schema
+from moorage.store.sqlite.inspection import inspect
+from moorage.store.sqlite.owners import Owner
+from moorage.store.sqlite.worker import Worker, connect, damaged, store_error
+from moorage.wire.codec import encode
+
+FILE_NAME = "threads.db"
+MOST_CATALOGS = 2000
+MOST_CATALOG_BYTES = 64 << 20
+CATALOGS_KEPT_MS = 90 * 24 * 3600 * 1000
+
+_COLUMNS = (*FIELDS, "searchable")
+_INSERT = (
+    f"INSERT INTO threads (seq, epoch, owner, {', '.join(_COLUMNS)}) "
+    f"VALUES (:seq, 1, :owner, {', '.join(f':{name}' for name in _COLUMNS)})"
+)
+_UPDATE = (
+    f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _COLUMNS if name != 'id')} "
+    "WHERE id = :id AND epoch = :epoch AND seq = :expected"
+)
+
+
+class SqliteStore:
+    node_name: str | None = None
+
+    def __init__(self, home: Path, run_directory: Path) -> None:
+        self._path = path = home / FILE_NAME
+        inspect(path)
+        try:
+            writing = connect(path)
+            self.secret = schema.prepare(writing, path)
+        except sqlite3.Error as error:
+            raise store_error(path, error) from None
+        self.owner = Owner(run_directory)
+        self._writer = Worker(path, writing, writes=True)
+        self._readers: list[Worker] = []
+
+    @cached_property
+    def _reader(self) -> Worker:
+        """Apart, so that reading a long thread does not hold up the commits of others."""
+        return self._new_reader()
+
+    @cached_property
+    def _scanner(self) -> Worker:
+        """Apart again, so that a search through all threads holds up no other read."""
+        return self._new_reader()
+
+    def _new_reader(self) -> Worker:
+        try:
+            self._readers.append(Worker(self._path, connect(self._path), writes=False))
+        except sqlite3.Error as error:
+            raise store_error(self._path, error) from None
+        return self._readers[-1]
+
+    async def create(self, summary: Summary, records: Sequence[Record]) -> int:
+        def job(database: sqlite3.Connection) -> int:
+            schema.version_of(database, self._path)  # a newer moorage may have come by since this one started
+            database.execute(_INSERT, {**_row(summary), "seq": records[-1].seq, "owner": self.owner.name})
+            _insert_events(database, summary.id, records)
+            return 1
+
+        return await self._writer.run(job)
+
+    async def claim(self, thread_id: str) -> int:
+        def job(database: sqlite3.Connection) -> int:
+            schema.version_of(database, self._path)
+            row = database.execute("SELECT owner, epoch FROM threads WHERE id = ?", (thread_id,)).fetchone()
+            if row is None:
+                raise no_such_thread(thread_id)
+            owner, epoch = row[0], int(row[1]) + 1
+            if owner and owner != self.owner.name and self.owner.is_alive(owner):
+                raise OwnedElsewhereError(
+                    f"thread {thread_id} is loaded in another moorage process (pid {owner.partition('-')[0]}). "
+                    "Close it there and wait for it to unload, or fork it."
+                )
+            database.execute(
+                "UPDATE threads SET owner = ?, epoch = ? WHERE id = ?", (self.owner.name, epoch, thread_id)
+            )
+            return epoch
+
+        return await self._writer.run(job)
+
+    async def release(self, thread_id: str, epoch: int) -> None:
+        statement = "UPDATE threads SET owner = NULL WHERE id = ? AND epoch = ?"
+        await self._writer.run(lambda database: database.execute(statement, (thread_id, epoch)).rowcount)
+
+    async def is_owned(self, thread_id: str) -> bool:
+        statement = "SELECT owner FROM threads WHERE id = ? AND owner IS NOT NULL"
+        row = await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone())
+        return bool(row and self.owner.is_alive(row[0]))
+
+    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+        def job(database: sqlite3.Connection) -> None:
+            fence = {"seq": records[-1].seq, "expected": records[0].seq - 1, "epoch": epoch}
+            if not database.execute(_UPDATE, _row(summary) | fence).rowcount:
+                raise OwnedElsewhereError(f"thread {summary.id} was taken over by another process. Resume it again.")
+            _insert_events(database, summary.id, records)
+
+        await self._writer.run(job)
+
+    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        from moorage.store.sqlite import reading as sqlite_reading  # a daemon that only serves the hub does without
+
+        def job(database: sqlite3.Connection) -> list[Record]:
+            try:
+                return sqlite_reading.read(database, thread_id, after, limit)
+            except (ValueError, TypeError) as error:
+                raise StoreError(
+                    f"An event of thread {thread_id} in {self._path} cannot be read: {error}. "
+                    "Upgrade moorage, or restore the file from a backup."
+                ) from None
+            except LookupError:
+                raise StoreError(
+                    f"An event of thread {thread_id} is missing from {self._path}. "
+                    "Restore the file from a backup, or delete the thread."
+                ) from None
+
+        return await self._reader.run(job)
+
+    async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
+        def job(database: sqlite3.Connection) -> None:
+            database.execute("PRAGMA secure_delete = ON")  # or its text would stay in the file's free pages
+            database.execute("DELETE FROM events WHERE thread = ?", (thread_id,))
+            database.execute("DELETE FROM checkpoints WHERE thread = ?", (thread_id,))
+            database.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
+            database.execute(
+                "INSERT OR REPLACE INTO deletions VALUES (?, ?, ?)", (thread_id, now_ms(), encode(receipt))
+            )
+            database.execute("DELETE FROM deletions WHERE deleted_ms < ?", (now_ms() - DELETIONS_KEPT_MS,))
+
+        await self._writer.run(job)
+
+    async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
+        def job(database: sqlite3.Connection) -> None:
+            database.execute(
+                "PRAGMA secure_delete = ON"
+            )  # deleting the thread could not reach the one that it replaces
+            statement = "INSERT OR REPLACE INTO checkpoints SELECT id, ?, ? FROM threads WHERE id = ?"
+            database.execute(statement, (version, body, thread_id))
+
+        await self._writer.run(job)
+
+    async def load_checkpoint(self, thread_id: str, version: str) -> bytes | None:
+        statement = "SELECT body FROM checkpoints WHERE thread = ? AND version = ?"
+        row = await self._reader.run(lambda database: database.execute(statement, (thread_id, version)).fetchone())
+        return row[0] if row else None
+
+    async def deletion(self, thread_id: str) -> Deletion | None:
+        statement = "SELECT receipt FROM deletions WHERE thread = ?"
+        row = await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone())
+        return Deletion(msgspec.json.decode(row[0], type=Mutated | None)) if row else None
+
+    async def with_waiting_input(self) -> list[str]:
+        statement = "SELECT id FROM threads WHERE waiting AND NOT is_archived"
+        # Every daemon asks this once, and one that only serves the hub needs no reader otherwise.
+        return await self._writer.run(lambda database: [row[0] for row in database.execute(statement)])
+
+    async def has_forks(self, thread_id: str) -> bool:
+        statement = "SELECT 1 FROM threads WHERE forked_from = ?"
+        return bool(await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone()))
+
+    async def list_threads(self, query: Query) -> list[Summary]:
+        from moorage.store.sqlite import listing as sqlite_listing
+
+        rows = await self._reader.run(lambda database: sqlite_listing.near_page(database, query))
+        if rows is None:
+            rows = await self._scanner.run(lambda database: sqlite_listing.far_page(database, query))
+        try:
+            return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
+        except ValueError as error:
+            raise damaged(self._path, error) from None
+
+    async def load_catalog(self, key: str) -> bytes | None:
+        statement = "SELECT body FROM catalogs WHERE key = ?"
+        # Through the writer, so that it comes after a save that is still queued.
+        row = await self._writer.run(lambda database: database.execute(statement, (key,)).fetchone())
+        return row[0] if row else None
+
+    async def save_catalog(self, key: str, body: bytes) -> None:
+        def job(database: sqlite3.Connection) -> None:
+            database.execute("INSERT OR REPLACE INTO catalogs VALUES (?, ?, ?)", (key, now_ms(), body))
+            database.execute(
+                "DELETE FROM catalogs WHERE key != ? AND rowid IN (SELECT id FROM ("
+                "SELECT id, saved_ms, count() OVER newer AS place, sum(size) OVER newer AS total "
+                "FROM (SELECT rowid AS id, saved_ms, length(body) AS size FROM catalogs LIMIT -1) "
+                "WINDOW newer AS (ORDER BY id DESC)) WHERE place > ? OR total > ? OR saved_ms < ?)",
+                (key, MOST_CATALOGS, MOST_CATALOG_BYTES, now_ms() - CATALOGS_KEPT_MS),
+            )
+
+        await self._writer.run(job)
+
+    async def close(self) -> None:
+        for reader in self._readers:
+            await reader.close()
+        await self._writer.close()
+        self.owner.close()
+
+
+def _row(summary: Summary) -> dict[str, Any]:
+    return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}
+
+
+def _insert_events(database: sqlite3.Connection, thread_id: str, records: Sequence[Record]) -> None:
+    rows = ((thread_id, record.seq, record.at_ms, encode(record.event)) for record in records)
+    database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)

@@ -1,0 +1,96 @@
+"""apply_patch as a tool. The daemon writes the files itself, under the policy that confines commands."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from moorage.domain.errors import InvalidInputError, SandboxError
+from moorage.domain.events import PatchApproval, TurnDiff
+from moorage.domain.ids import new_question_id
+from moorage.domain.items import PatchRun
+from moorage.files.guarded import anything
+from moorage.providers.base import ToolSpec
+from moorage.tools import approval
+from moorage.tools.base import Arguments, Invocation, Origin, field, schema
+from moorage.tools.context import Workplace
+from moorage.tools.gate import grant
+from moorage.tools.patch.format import GUIDE, PatchError, parse
+from moorage.tools.patch.plan import Plan, plan
+from moorage.tools.patch.summary import Summary
+from moorage.wire.codec import valid_text
+
+_NAMED_PATHS = 5
+_FINISH_SECONDS = 8
+
+
+class ApplyPatch:
+    is_offered = True
+    spec = ToolSpec("apply_patch", GUIDE, schema(["input"], input=field("string", "The whole patch.")))
+
+    def __init__(self, place: Workplace) -> None:
+        self._place, self._summary = place, Summary()
+
+    def only_reads(self, arguments: Arguments) -> bool:
+        return False
+
+    async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
+        text = arguments.get("input") or arguments.get("patch")
+        if not isinstance(text, str):
+            raise InvalidInputError("`input` is missing; give the whole patch as a string")
+        return await self.prepare_text(origin, text, self._place.settings.cwd)
+
+    async def prepare_text(self, origin: Origin, text: str, cwd: str) -> Invocation:
+        try:
+            confinement = self._place.confinement()
+        except SandboxError as error:
+            raise InvalidInputError(str(error)) from None
+        may_read = confinement.may_read if confinement else anything
+        try:
+            planned = await asyncio.to_thread(lambda: plan(parse(text), cwd, may_read))
+        except PatchError as error:
+            item = PatchRun(**origin, changes=())
+            failed = _failed(item, error)
+            return Invocation(item, lambda: asyncio.sleep(0, failed))
+        outside = [path for path in planned.targets if confinement and not confinement.may_write(path)]
+        item = PatchRun(**origin, changes=planned.changes)
+        return Invocation(item, lambda: self._run(item, planned, outside))
+
+    async def _run(self, item: PatchRun, planned: Plan, outside: list[str]) -> PatchRun:
+        place, policy = self._place, self._place.settings.approval
+        beyond = valid_text(f"the sandbox does not allow writing {', '.join(outside[:_NAMED_PATHS])}")
+        ruling, edits = approval.for_patch(policy, all_writable=not outside), place.settings.edit_policy
+        if edits:
+            ruling = approval.for_edit(edits, in_workspace=place.in_workspace(planned.targets))
+        question = PatchApproval(
+            id=new_question_id(),
+            turn_id=place.turn_id,
+            item_id=item.id,
+            grants=tuple(
+                grant("file", path) for path in (planned.targets if policy == "untrusted" or edits else outside)
+            ),
+            reason=f"{beyond[0].upper()}{beyond[1:]}." if outside else None,
+        )
+        await place.consent.obtain(ruling, question, beyond)
+        writing = asyncio.get_running_loop().run_in_executor(None, self._write, planned)
+        try:
+            await asyncio.wait([writing])
+        except asyncio.CancelledError:
+            # The writing cannot be stopped halfway, so its true result is recorded before the interrupt takes effect.
+            if not (await asyncio.wait([writing], timeout=_FINISH_SECONDS))[0]:
+                raise
+            if task := asyncio.current_task():
+                task.cancel()
+        try:
+            output, diff = writing.result()
+        except PatchError as error:
+            return _failed(item, error)
+        place.publish(TurnDiff(place.turn_id, diff))
+        return replace(item, status="completed", output=valid_text(output))
+
+    def _write(self, planned: Plan) -> tuple[str, str]:
+        output = planned.apply(umask=self._place.umask)
+        return output, self._summary.add(planned.steps, str(self._place.consent.project))
+
+
+def _failed(item: PatchRun, error: PatchError) -> PatchRun:
+    return replace(item, status="failed", output=valid_text(f"The patch was not applied: {error}"))

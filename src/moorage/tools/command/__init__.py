@@ -1,0 +1,1 @@
+"""Running the shell commands of a thread."""

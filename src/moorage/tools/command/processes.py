@@ -1,0 +1,178 @@
+"""A thread's running commands, with their input and output."""
+
+import asyncio
+import codecs
+import fcntl
+import os
+import random
+import struct
+import termios
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Literal
+
+from moorage.domain.errors import InvalidInputError
+from moorage.domain.settings import Sandbox
+from moorage.process.child import Program, Spawner
+from moorage.runtime.streams import Reader, Writer
+from moorage.tools.output.excerpt import Excerpt
+from moorage.tools.output.spill import MAX_FILE_BYTES
+
+MAX_SESSIONS = 32
+STREAMED_BYTES = 256 * 1024
+INTERRUPT, END_OF_INPUT = "\x03", "\x04"
+
+Input = Literal["none", "pipe", "terminal"]
+
+_ROWS, _COLUMNS = 40, 160
+_FLOOD_REST = 0.002
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Purpose:
+    """What a session was started as, for judging what is typed into it later."""
+
+    turn_id: str
+    command: str
+    shown: str
+    cwd: str
+    sandbox: tuple[Sandbox, str] | None
+    """The policy and the workspace that confine it."""
+    grants: tuple[str, ...]
+
+
+class Session:
+    """It is finished when its shell exits. What that leaves in the background is read and dropped."""
+
+    def __init__(
+        self,
+        ident: int,
+        spawner: Spawner,
+        program: Program,
+        stdin: Input,
+        purpose: Purpose,
+        new_excerpt: Callable[[], Excerpt],
+    ) -> None:
+        self.id, self.purpose, self.stdin, self._new_excerpt = ident, purpose, stdin, new_excerpt
+        self._loop = asyncio.get_running_loop()
+        self._excerpt = new_excerpt()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._watcher: Callable[[str], None] | None = None
+        self._is_finished = self._was_interrupted = False
+        self._timeout: asyncio.TimerHandle | None = None
+        self.timed_out_after: float | None = None
+        self.last_turn_id = purpose.turn_id
+        to_it, from_it, stdio = _open_stdio(stdin)
+        self._writer = None if to_it is None else Writer(to_it, lambda: None, stall_seconds=None)
+        self._reader = Reader(from_it, self._on_data)
+        self.child = spawner.spawn_command(program, stdio)
+        self.child.exited.add_done_callback(self._on_exit)
+        self.child.gone.add_done_callback(self._on_gone)
+
+    def end_after(self, seconds: float) -> None:
+        def expire() -> None:
+            self.timed_out_after = seconds
+            self.child.end()
+
+        self._timeout = self._loop.call_later(seconds, expire)
+
+    def type(self, text: str) -> None:
+        """Without a terminal, moorage does for these two control characters what a terminal would."""
+        if self.stdin != "terminal" and text == INTERRUPT:
+            if self._was_interrupted or not self.child.interrupt():
+                self.child.end()
+            self._was_interrupted = True
+        elif self._writer and self.stdin != "terminal" and text.endswith(END_OF_INPUT):
+            self._writer.write(text[:-1].encode())
+            self._writer.close_when_sent()
+        elif self._writer and text:
+            self._writer.write(text.encode())
+
+    async def watch(self, seconds: float, on_text: Callable[[str], None]) -> str:
+        """What it has printed since the last look, once it has exited or `seconds` have passed. Raises SpawnError."""
+        self._watcher = on_text
+        try:
+            await self.child.wait_launched()
+            await asyncio.wait([self.child.exited], timeout=seconds)
+        finally:
+            self._watcher = None
+        if self.child.exited.done():
+            self._on_exit(None)
+        excerpt, self._excerpt = self._excerpt, self._new_excerpt()
+        return excerpt.finish().replace("\r\n", "\n") if self.stdin == "terminal" else excerpt.finish()
+
+    def discard_output(self) -> None:
+        self._is_finished = True
+        self._excerpt.finish()
+
+    def _on_data(self, data: bytes) -> None:
+        if self._is_finished or self._excerpt.size > MAX_FILE_BYTES:
+            self._reader.rest(_FLOOD_REST)
+        if self._is_finished:
+            return
+        if self._watcher and self._excerpt.size < STREAMED_BYTES and (text := self._decoder.decode(data)):
+            self._watcher(text)
+        self._excerpt.add(data)
+
+    def _on_exit(self, _: object) -> None:
+        self._reader.read_what_is_left()
+        self._is_finished = True
+        if self._timeout:
+            self._timeout.cancel()
+        if self._writer:
+            self._writer.close()
+
+    def _on_gone(self, _: object) -> None:
+        self._on_exit(None)
+        self._reader.close()
+
+
+class Sessions:
+    def __init__(self, spawner: Spawner) -> None:
+        self._spawner = spawner
+        self._ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
+        self._unread: dict[int, Session] = {}
+        self._alive: set[Session] = set()
+
+    def start(self, program: Program, stdin: Input, purpose: Purpose, new_excerpt: Callable[[], Excerpt]) -> Session:
+        """Raises OSError."""
+        if len(self._unread) >= MAX_SESSIONS:
+            if finished := next((each for each in self._unread.values() if each.child.exited.done()), None):
+                self.forget(finished)
+            else:
+                running = ", ".join(map(str, self._unread))
+                raise OSError(f"{MAX_SESSIONS} commands are already running; end one with write_stdin: {running}")
+        session = Session(next(self._ids), self._spawner, program, stdin, purpose, new_excerpt)
+        self._unread[session.id] = session
+        self._alive.add(session)
+        session.child.gone.add_done_callback(lambda _: self._alive.discard(session))
+        return session
+
+    def find(self, ident: int) -> Session:
+        if ident not in self._unread:
+            running = ", ".join(map(str, self._unread)) or "none"
+            raise InvalidInputError(f"session {ident} has ended, or never was; the open sessions are: {running}")
+        return self._unread[ident]
+
+    def forget(self, session: Session) -> None:
+        self._unread.pop(session.id, None)
+        session.discard_output()
+
+    def end(self, turn_id: str | None = None) -> None:
+        """Ends all that the turn started or typed into, or with None everything, background jobs included."""
+        for session in {*self._alive, *self._unread.values()}:
+            if turn_id in (None, session.last_turn_id):
+                session.child.end()
+                self.forget(session)
+
+
+def _open_stdio(stdin: Input) -> tuple[int | None, int, tuple[int, int, int]]:
+    """Our end of its input, our end of its output, and its three descriptors."""
+    if stdin == "terminal":
+        ours, theirs = os.openpty()
+        fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("HHHH", _ROWS, _COLUMNS, 0, 0))
+        return os.dup(ours), ours, (theirs, os.dup(theirs), os.dup(theirs))
+    from_it, its_out = os.pipe()
+    its_in, to_it = os.pipe() if stdin == "pipe" else (os.open(os.devnull, os.O_RDONLY), None)
+    return to_it, from_it, (its_in, its_out, os.dup(its_out))

@@ -1,0 +1,1 @@
+"""MCP servers' tools, as the model sees and calls them."""

@@ -1,0 +1,1 @@
+"""Keeping a tool's output within the model's budget."""

@@ -1,0 +1,1 @@
+"""Repairing a tool's input schema for a model."""
