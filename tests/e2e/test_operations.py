@@ -7,7 +7,7 @@ import pytest
 from harness import TRUSTED, RefusedError, is_alive, outputs, tool_names, until, wrapped
 from prometheus_client.parser import text_string_to_metric_families
 
-from moorage.pool.server.log import BYTES_PER_SECOND, FILE_BYTES, Logbook
+from moorage.pool.server.log import BYTES_PER_SECOND, FILE_BYTES, ServerLog
 from moorage.testing import call, fake_server, say
 
 
@@ -97,7 +97,7 @@ def test_a_failure_names_the_log_which_has_its_output_without_secrets(world):
 def test_a_log_is_rotated_and_a_flood_is_left_out(tmp_path):
     path = tmp_path / "logs" / "one.log"
     for _ in range(3 * FILE_BYTES // BYTES_PER_SECOND):
-        Logbook(str(path), list).write("stderr", ["x" * 1000] * 1000)
+        ServerLog(str(path), list).write("stderr", ["x" * 1000] * 1000)
     assert sorted(each.name for each in path.parent.iterdir()) == ["one.log", "one.log.1"]
     assert all(each.stat().st_size <= FILE_BYTES for each in path.parent.iterdir())
 

@@ -90,7 +90,7 @@ def test_the_oldest_logs_and_spill_files_go_when_there_are_too_many(tmp_path, mo
     spilled = [aged(tmp_path / f"spill/{days}/out.txt", days, b"x" * 10) for days in (1, 2, 3)]
     logs = [aged(tmp_path / f"logs/{days}.log", days) for days in (1, 2, 3)]
     spill.Spill(tmp_path, "other").save(b"new", "txt")
-    logbook.Logbook(str(tmp_path / "logs/new.log"), list).write("stderr", ["hello"])
+    logbook.ServerLog(str(tmp_path / "logs/new.log"), list).write("stderr", ["hello"])
     assert [each.exists() for each in spilled] == [each.exists() for each in logs] == [True, True, False]
 
 

@@ -78,11 +78,14 @@ def test_a_code_buys_one_token_which_lasts_as_long_as_the_daemon_keeps_its_port(
 
 def test_codes_and_tokens_expire_and_a_damaged_file_is_no_obstacle(tmp_path, monkeypatch):
     (tmp_path / web_tokens.FILE).write_bytes(b'{"port": \xff')
-    now, client, door = time.time(), ClientContext(cwd="/lent", env={}), web_tokens.Passes(tmp_path)
+    now, client, door = time.time(), ClientContext(cwd="/lent", env={}), web_tokens.WebTokens(tmp_path)
     door.settle_on(5000)
     late, (token, _) = door.issue_code(client), door.redeem(door.issue_code(client))
     absent = ClientContext(cwd="/", env={}, is_absent=True)
-    assert (door.client_for(token, absent), web_tokens.Passes(tmp_path).client_for(token, absent)) == (client, absent)
+    assert (door.client_for(token, absent), web_tokens.WebTokens(tmp_path).client_for(token, absent)) == (
+        client,
+        absent,
+    )
     monkeypatch.setattr(time, "time", lambda: now + web_tokens.CODE_SECONDS + 60)
     assert not door.has_unused_code and door.redeem(late) is None and door.wanted_port == 5000
     monkeypatch.setattr(time, "time", lambda: now + web_tokens.TOKEN_SECONDS + 60)

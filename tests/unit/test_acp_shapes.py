@@ -22,7 +22,7 @@ NO_NEWLINE = "\\ No newline at end of file\n"
 
 def transcript(**abilities):
     state = fold("t", [e.Record(1, 0, e.ThreadCreated(SETTINGS, "vscode"))])
-    return render.Transcript(state, Abilities(**abilities), render_settings.Choices(SETTINGS, {}))
+    return render.UpdateRenderer(state, Abilities(**abilities), render_settings.Choices(SETTINGS, {}))
 
 
 @pytest.mark.parametrize(

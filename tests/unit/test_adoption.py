@@ -11,13 +11,13 @@ import pytest
 from moorage.cli.commands.adopt.diff import diff_lines
 from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import AgentEntry, entries_in, parse_agent_file
-from moorage.config.adopt.places import Place, chosen_places
+from moorage.config.adopt.places import AgentFile, chosen_places
 from moorage.config.adopt.revision import revised
-from moorage.config.adopt.wrapping import Hub, unwrapped, wrapped
+from moorage.config.adopt.wrapping import HubCommand, unwrapped, wrapped
 from moorage.domain.errors import ConfigError, InvalidInputError
 
-HUB = Hub(("moorage",), "/home/me/.moorage")
-ELSEWHERE = Hub(("moorage",), "/srv/moorage", is_default_home=False)
+HUB = HubCommand(("moorage",), "/home/me/.moorage")
+ELSEWHERE = HubCommand(("moorage",), "/srv/moorage", is_default_home=False)
 JSON, TOML = Path("mcp.json"), Path("config.toml")
 
 LAYOUTS = {
@@ -111,7 +111,9 @@ def outcome(hub=HUB, **written):
 
 
 def convert(written, agent="cursor", project=None, **env):
-    return converted(AgentEntry(("mcpServers", "a"), written), Place(JSON, agent, project), {"HOME": "/h", **env}).entry
+    return converted(
+        AgentEntry(("mcpServers", "a"), written), AgentFile(JSON, agent, project), {"HOME": "/h", **env}
+    ).entry
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
@@ -201,7 +203,7 @@ def test_the_diff_has_no_secret():
     args = ["--token", "hunter22", "postgres://me:hunter33@db/x", "-p", "hunter44", "https://a/?k=hunter55"]
     entry = {"command": "x", "args": args, "env": {"DB_PASSWORD": "hunter44", "PLAIN": "hunter66"}}
     changes = adopt(JSON, json.dumps({"servers": {"a": entry}}).encode(), ELSEWHERE).changes
-    shown = "\n".join(diff_lines(Place(JSON), changes))
+    shown = "\n".join(diff_lines(AgentFile(JSON), changes))
     assert "hunter" not in shown and '"--env", "DB_PASSWORD,PLAIN", "--", "x"' in shown and ELSEWHERE.home in shown
 
 
@@ -306,7 +308,7 @@ def test_an_imported_client_keeps_the_address_that_it_was_registered_with(agent,
 def test_importing_keeps_a_logins_scopes_and_secret_and_names_what_it_drops():
     login = {"scope": "read write", "clientSecret": "{env:SECRET}", "tokenUrl": "https://a/t"}
     source = AgentEntry(("mcp", "a"), {"type": "remote", "url": "https://a", "oauth": login})
-    entry, notes = converted(source, Place(JSON, "opencode"), {})
+    entry, notes = converted(source, AgentFile(JSON, "opencode"), {})
     assert entry == {"url": "https://a", "oauth": {"client_secret_env_var": "SECRET"}, "scopes": ["read", "write"]}
     assert notes == ["moorage has no use for its oauth.tokenUrl."]
 
@@ -324,7 +326,7 @@ def test_importing_leaves_a_secret_for_a_shell_to_fill_in():
 def test_importing_unwraps():
     data = b'[mcp_servers.a]\ncommand = "x"\nargs = ["${A}"]\nenv_vars = ["B"]\nenv.C = "1"\nrequired = true\n'
     [entry] = entries(TOML, adopt(TOML, data, ELSEWHERE).data)
-    assert converted(entry, Place(TOML), {}).entry == tomllib.loads(data.decode())["mcp_servers"]["a"]
+    assert converted(entry, AgentFile(TOML), {}).entry == tomllib.loads(data.decode())["mcp_servers"]["a"]
 
 
 @pytest.mark.parametrize(
@@ -345,7 +347,7 @@ def test_importing_says_what_it_cannot_copy(written, reason):
 @pytest.mark.parametrize("own", ["", "env_vars = []\n", 'env_vars = ["A", "no_proxy"]  # mine\n'])
 def test_codex_is_told_to_pass_the_standard_variables_that_it_would_withhold(own):
     path, before = Path("config.toml"), f'[mcp_servers.a]\ncommand = "x"\n{own}'.encode()
-    hub = Hub(("moorage",), standard=("PATH", "SSL_CERT_FILE", "HTTPS_PROXY", "PIP_INDEX_URL"))
+    hub = HubCommand(("moorage",), standard=("PATH", "SSL_CERT_FILE", "HTTPS_PROXY", "PIP_INDEX_URL"))
 
     def entry_of(data):
         return entries_in(path, parse_agent_file(path, data))[0]

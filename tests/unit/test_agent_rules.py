@@ -8,7 +8,7 @@ from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import entries_in, parse_agent_file
 from moorage.config.adopt.places import chosen_places
 from moorage.config.adopt.rules.rulebook import Rulebook
-from moorage.config.adopt.wrapping import Hub, within_rules, wrapped
+from moorage.config.adopt.wrapping import HubCommand, within_rules, wrapped
 from moorage.domain.errors import ConfigError
 
 STDIO, HTTP = {"command": "run", "args": ["it"]}, {"url": "https://db.example.com/mcp?v=1"}
@@ -65,7 +65,7 @@ class Machine:
 
     def adopted(self, *setup, **more):
         entry, _, rules = self.entry(*setup, **more)
-        return within_rules(entry, wrapped(entry, Hub(("moorage",)), inherits=True), rules)
+        return within_rules(entry, wrapped(entry, HubCommand(("moorage",)), inherits=True), rules)
 
 
 @pytest.fixture

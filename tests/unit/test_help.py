@@ -81,8 +81,10 @@ def test_the_quick_reader_agrees_with_the_grammar_or_leaves_the_line_to_it():
 )
 def test_starting_imports_nothing_that_is_only_for_help(line, unwanted):
     code = (
-        f"import sys; sys.path += {sys.path!r}; from moorage.cli import main, hub, app_server, acp, mcp_server; "
-        "main.parse_quickly(sys.argv[1:]) or __import__('moorage.cli.args.grammar').cli.args.grammar.parse(sys.argv[1:]); "
+        f"import sys; sys.path += {sys.path!r}; from moorage.cli import main; "
+        "from moorage.cli.commands import acp, mcp_server; "
+        "import moorage.cli.commands.hub.command, moorage.cli.commands.app_server.command; "
+        "main.parse_quickly(sys.argv[1:]) or __import__('moorage.cli.args.grammar', fromlist='*').parse(sys.argv[1:]); "
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-IS", "-c", code, *line.split()], text=True).split()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.domain.secrets import redact, secrets_in
-from moorage.pool.transport.stdout_filter import Sieve
+from moorage.pool.transport.stdout_filter import StdoutFilter
 from moorage.rpc.lines import LineSplitter
 from moorage.tools.output.excerpt import Excerpt
 from moorage.wire.codec import decode_any
@@ -97,7 +97,7 @@ REPLY = b'{"jsonrpc":"2.0","id":3,"result":{"structuredContent":{"result":"x"}}}
     ],
 )
 def test_a_servers_messages_are_told_from_its_logging(line, request_id):
-    sieve = Sieve()
+    sieve = StdoutFilter()
     sieve.sift(REPLY)
     sieve.note_sent(b'{"id":3,"result":{},"jsonrpc":"2.0"}')
     assert getattr(sieve.sift(line), "id", None) == request_id

@@ -12,7 +12,7 @@ from moorage.cli.commands.exec.input import read_schema
 from moorage.config.adopt.entries import entries_in, parse_agent_file, read_agent_file
 from moorage.config.adopt.places import chosen_places
 from moorage.config.adopt.revision import revised
-from moorage.config.adopt.wrapping import Hub, wrapped
+from moorage.config.adopt.wrapping import HubCommand, wrapped
 from moorage.config.credentials import read_logins
 from moorage.config.load import Config
 from moorage.config.project_docs import read_project_docs
@@ -22,7 +22,7 @@ from moorage.config.servers.trust import read_trusted
 from moorage.config.skills.skills import find_skills
 from moorage.daemon.http.hub.access import HubAccess
 from moorage.daemon.http.web_tokens import FILE as PASSES
-from moorage.daemon.http.web_tokens import Passes
+from moorage.daemon.http.web_tokens import WebTokens
 from moorage.domain.settings import ClientContext
 from moorage.files.guarded import anything
 from moorage.fronts.appserver.file_search.walk import walk
@@ -58,7 +58,7 @@ def repository(root):
 
 def agents(root):
     """What is found in them, and what they hold once adopted."""
-    found, hub = [], Hub(("moorage",), "/home/me/.moorage")
+    found, hub = [], HubCommand(("moorage",), "/home/me/.moorage")
     for place in chosen_places([], [], {"HOME": str(root), "XDG_CONFIG_HOME": str(root)}, root / "project"):
         data = read_agent_file(place.path)
         adopted = revised(place.path, data, lambda entry: wrapped(entry, hub, inherits=False)).data
@@ -116,7 +116,7 @@ FORMATS = {
     "page's passes": (
         f"home/{PASSES}",
         {"port": 4000, "expiries": {"abc": 9e9 + 0.5}},
-        lambda root: Passes(root / "home").wanted_port,
+        lambda root: WebTokens(root / "home").wanted_port,
     ),
     "server's login": (
         LOGIN,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.agent.transcript import Transcript
+from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, FinishItems
 from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
@@ -33,20 +33,20 @@ class _Call(NamedTuple):
         return bool(self.tool and self.arguments is not None and self.tool.only_reads(self.arguments))
 
 
-async def run_calls(transcript: Transcript, turn_id: str, toolset: Toolset, requests: Sequence[ToolRequest]) -> None:
+async def run_calls(log: ThreadLog, turn_id: str, toolset: Toolset, requests: Sequence[ToolRequest]) -> None:
     calls = [_Call(each, index > 0, _arguments(each), toolset.get(each.name)) for index, each in enumerate(requests)]
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
         neighbours, size = list(group), MOST_AT_ONCE if only_reads else 1
         for start in range(0, len(neighbours), size):
-            begun = [await _begin(transcript, turn_id, toolset, call) for call in neighbours[start : start + size]]
-            await _run_together(transcript, turn_id, [invocation for invocation in begun if invocation])
+            begun = [await _begin(log, turn_id, toolset, call) for call in neighbours[start : start + size]]
+            await _run_together(log, turn_id, [invocation for invocation in begun if invocation])
 
 
-async def _begin(transcript: Transcript, turn_id: str, toolset: Toolset, call: _Call) -> Invocation | None:
+async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _Call) -> Invocation | None:
     request = call.request
     # Local servers reuse ids or leave them out, and some providers refuse for good a history with an invalid
     # name or invalid JSON in it.
-    is_fresh = _USABLE.fullmatch(request.id) and request.id not in transcript.state.item_ids
+    is_fresh = _USABLE.fullmatch(request.id) and request.id not in log.state.item_ids
     origin = Origin(
         id=request.id if is_fresh else f"call_{new_id().replace('-', '')}",
         name=request.name if _USABLE.fullmatch(request.name) else "unknown_tool",
@@ -56,38 +56,38 @@ async def _begin(transcript: Transcript, turn_id: str, toolset: Toolset, call: _
     )
     try:
         if call.tool is None:
-            offered = ", ".join(spec.name for spec in toolset.specs(transcript.state.recent_tools)[:50])
+            offered = ", ".join(spec.name for spec in toolset.specs(log.state.recent_tools)[:50])
             raise InvalidInputError(f"there is no tool named {request.name[:200]!r}; there are: {offered or 'none'}")
         if call.arguments is None:
             raise InvalidInputError(_fault_in(request.arguments))
         invocation = await call.tool.prepare(origin, call.arguments)
     except InvalidInputError as error:
         refused = RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {error}"))
-        await transcript.submit(FinishItems(turn_id, [refused]))
+        await log.submit(FinishItems(turn_id, [refused]))
         return None
-    await transcript.submit(BeginItem(turn_id, invocation.item))
+    await log.submit(BeginItem(turn_id, invocation.item))
     return invocation
 
 
-async def _run_together(transcript: Transcript, turn_id: str, invocations: list[Invocation]) -> None:
+async def _run_together(log: ThreadLog, turn_id: str, invocations: list[Invocation]) -> None:
     if len(invocations) == 1:
-        await _run(transcript, turn_id, invocations[0])
+        await _run(log, turn_id, invocations[0])
         return
     try:
         async with asyncio.TaskGroup() as group:
             for invocation in invocations:
-                group.create_task(_run(transcript, turn_id, invocation))
+                group.create_task(_run(log, turn_id, invocation))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-async def _run(transcript: Transcript, turn_id: str, invocation: Invocation) -> None:
+async def _run(log: ThreadLog, turn_id: str, invocation: Invocation) -> None:
     ends_turn = False
     try:
         item = await invocation.run()
     except DeclinedError as no:
         item, ends_turn = replace(invocation.item, status="declined", output=valid_text(str(no))), no.ends_turn
-    await transcript.submit(FinishItems(turn_id, [item]))
+    await log.submit(FinishItems(turn_id, [item]))
     if ends_turn:
         raise TurnCancelledError
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from moorage.agent import context
-from moorage.agent.transcript import Transcript
+from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, FinishItems, ReportUsage
 from moorage.domain.errors import ContextOverflowError
 from moorage.domain.events import Notice, Retrying
@@ -37,42 +37,42 @@ Entry = Note | UserMessage | AgentMessage | Call
 
 
 async def compact(
-    transcript: Transcript,
+    log: ThreadLog,
     turn_id: str,
     provider: Provider,
     request: ModelRequest,
     attempt: int,
     focus: str | None = None,
 ) -> None:
-    past = [entry for entry in context.history(transcript.state) if isinstance(entry, Entry)]
+    past = [entry for entry in context.history(log.state) if isinstance(entry, Entry)]
     unanswered: list[str] = []
-    this_turn = transcript.state.turns[turn_id].items
+    this_turn = log.state.turns[turn_id].items
     while past and isinstance(last := past[-1], UserMessage) and last.id in this_turn:
         unanswered.insert(0, last.id)
         past.pop()
     if not past:
         return
-    item, task = Compaction(new_id()), transcript.state.settings.compact_prompt or _TASK
+    item, task = Compaction(new_id()), log.state.settings.compact_prompt or _TASK
     task += f"\n\nThe user wants it to dwell on: {focus}" if focus else ""
-    await transcript.submit(BeginItem(turn_id, item))
-    summary, room = await _summarise(transcript, turn_id, provider, request, past, task)
+    await log.submit(BeginItem(turn_id, item))
+    summary, room = await _summarise(log, turn_id, provider, request, past, task)
     # A record of `room` bytes is known to fit. What replaces it has to leave most of that free.
     share = room // (4 if attempt == 0 else 16)
     kept = _latest_messages(past, min(share, _KEPT_MESSAGE_BYTES), this_turn.keys() if attempt == 0 else ())
     summary = shorten(summary, max(share, _SMALLEST_RECORD if attempt else 16 * _SMALLEST_RECORD))
     calls = _latest_calls(past, min(share, _KEPT_CALL_BYTES), this_turn) if attempt == 0 else ()
     done = replace(item, summary=summary, before=kept, after=(*calls, *unanswered))
-    await transcript.submit(FinishItems(turn_id, [done]))
+    await log.submit(FinishItems(turn_id, [done]))
 
 
 async def _summarise(
-    transcript: Transcript, turn_id: str, provider: Provider, request: ModelRequest, past: Sequence[Entry], task: str
+    log: ThreadLog, turn_id: str, provider: Provider, request: ModelRequest, past: Sequence[Entry], task: str
 ) -> tuple[str, int]:
     """The summary, and the size of the record that the model could take."""
 
     async def listen(news: Piece | Retry) -> None:
         if isinstance(news, Retry):
-            transcript.publish(Retrying(turn_id, news.message))
+            log.publish(Retrying(turn_id, news.message))
 
     # An earlier summary stands for far more than its length, so it leads the record.
     earlier = [each for each in past if isinstance(each, Note) and each.text.startswith(context.SUMMARY)]
@@ -90,7 +90,7 @@ async def _summarise(
                 raise
             continue
         if reply.usage:
-            await transcript.submit(ReportUsage(turn_id, reply.usage))
+            await log.submit(ReportUsage(turn_id, reply.usage))
         said = "\n".join(each.text for each in reply.said if isinstance(each, AgentMessage)).strip()
         room = min(room, len(record.encode()))
         if reply.cut_off and room // 2 >= _SMALLEST_RECORD and not was_cut_off:
@@ -98,7 +98,7 @@ async def _summarise(
             continue
         if said and not reply.cut_off:
             return said, room
-        transcript.publish(Notice("The model wrote no whole summary, so an excerpt of the thread stands in for one."))
+        log.publish(Notice("The model wrote no whole summary, so an excerpt of the thread stands in for one."))
         return fit(texts, max(room // 4, _SMALLEST_RECORD)), room
 
 

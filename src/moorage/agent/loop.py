@@ -9,7 +9,7 @@ from moorage.agent import context
 from moorage.agent.calls import run_calls
 from moorage.agent.compact import MOST_ATTEMPTS, compact
 from moorage.agent.streaming import Stream
-from moorage.agent.transcript import Transcript
+from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import TakeInput
 from moorage.domain.errors import ContextOverflowError
 from moorage.domain.events import CutOff, Notice
@@ -19,10 +19,10 @@ from moorage.tools.toolset import Toolset
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Agent:
+class TurnSetup:
     """What is frozen for a turn."""
 
-    transcript: Transcript
+    log: ThreadLog
     turn_id: str
     provider: Provider
     request: ModelRequest
@@ -35,34 +35,34 @@ class Agent:
     """Completes the turn, unless input has come that the model has not seen."""
 
 
-async def run_turn(agent: Agent) -> None:
+async def run_turn(agent: TurnSetup) -> None:
     """If this raises or is cancelled, the thread closes what is open and ends the turn."""
-    transcript, turn_id = agent.transcript, agent.turn_id
+    log, turn_id = agent.log, agent.turn_id
     while True:
-        await transcript.submit(TakeInput(turn_id))
-        if agent.compact_at_tokens and transcript.state.context_tokens >= agent.compact_at_tokens:
+        await log.submit(TakeInput(turn_id))
+        if agent.compact_at_tokens and log.state.context_tokens >= agent.compact_at_tokens:
             await _compact(agent, 0)
         reply = await _step(agent)
         if reply.cut_off:
             is_for_length = any(word in reply.cut_off.partition(":")[0] for word in ("length", "tokens", "window"))
-            transcript.publish(CutOff(f"The model's reply was cut off ({reply.cut_off}).", turn_id, is_for_length))
-        await run_calls(transcript, turn_id, agent.toolset, reply.calls)
+            log.publish(CutOff(f"The model's reply was cut off ({reply.cut_off}).", turn_id, is_for_length))
+        await run_calls(log, turn_id, agent.toolset, reply.calls)
         if not reply.calls and await agent.finish():
             return
 
 
-async def run_compaction(agent: Agent, focus: str | None) -> None:
+async def run_compaction(agent: TurnSetup, focus: str | None) -> None:
     """A turn that the user began just for this. Input that comes meanwhile makes it an ordinary one."""
-    await compact(agent.transcript, agent.turn_id, agent.provider, agent.request, 0, focus)
+    await compact(agent.log, agent.turn_id, agent.provider, agent.request, 0, focus)
     if not await agent.finish():
         await run_turn(agent)
 
 
-async def _step(agent: Agent) -> Reply:
+async def _step(agent: TurnSetup) -> Reply:
     attempts = 0
     while True:
-        stream = Stream(agent.transcript, agent.turn_id)
-        state = agent.transcript.state
+        stream = Stream(agent.log, agent.turn_id)
+        state = agent.log.state
         history = [*agent.preamble, *context.history(state)]
         request = replace(agent.request, history=history, tools=agent.toolset.specs(state.recent_tools))
         try:
@@ -72,7 +72,7 @@ async def _step(agent: Agent) -> Reply:
         except ContextOverflowError as error:
             await stream.discard()
             if attempts and agent.toolset.make_room():
-                agent.transcript.publish(Notice("The MCP tools do not fit the context, so they go behind a search."))
+                agent.log.publish(Notice("The MCP tools do not fit the context, so they go behind a search."))
                 continue
             if attempts == MOST_ATTEMPTS:
                 advice = "Compacting did not help: shorten the message, offer fewer tools, or choose a larger model."
@@ -84,5 +84,5 @@ async def _step(agent: Agent) -> Reply:
             return reply
 
 
-async def _compact(agent: Agent, attempt: int) -> None:
-    await compact(agent.transcript, agent.turn_id, agent.provider, agent.request, attempt)
+async def _compact(agent: TurnSetup, attempt: int) -> None:
+    await compact(agent.log, agent.turn_id, agent.provider, agent.request, attempt)

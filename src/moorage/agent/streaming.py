@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from moorage.agent.transcript import Transcript
+from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, FinishItems
 from moorage.domain.events import Delta, Retrying
 from moorage.domain.ids import new_id
@@ -40,8 +40,8 @@ class Stream:
     Where it says something else, the old items are completed empty, and new ones take their place.
     """
 
-    def __init__(self, transcript: Transcript, turn_id: str) -> None:
-        self._transcript, self._turn_id = transcript, turn_id
+    def __init__(self, log: ThreadLog, turn_id: str) -> None:
+        self._log, self._turn_id = log, turn_id
         self._open: dict[Key, _OpenItem] = {}
         self._earlier: dict[Key, _OpenItem] = {}
         """Begun by a failed attempt, and not yet reached by this one."""
@@ -51,7 +51,7 @@ class Stream:
             self._earlier, self._open = self._open | self._earlier, {}
             for each in self._earlier.values():
                 each.to_repeat = "".join(each.shown)
-            self._transcript.publish(Retrying(self._turn_id, news.message))
+            self._log.publish(Retrying(self._turn_id, news.message))
             return
         key, text = (news.kind, news.index), news.text
         if key not in self._open and key == next(iter(self._earlier), None):
@@ -63,9 +63,9 @@ class Stream:
             await self._drop_earlier()
             item = AgentMessage(new_id()) if news.kind == "message" else Reasoning(new_id())
             self._open[key] = _OpenItem(item)
-            await self._transcript.submit(BeginItem(self._turn_id, item))
+            await self._log.submit(BeginItem(self._turn_id, item))
         if text := self._open[key].news(text):
-            self._transcript.publish(Delta(self._turn_id, self._open[key].item.id, news.kind, text))
+            self._log.publish(Delta(self._turn_id, self._open[key].item.id, news.kind, text))
 
     async def finish(self, reply: Reply, window: int | None) -> None:
         """Commits the reply's items. One that the reply streamed but left out keeps what was streamed."""
@@ -78,7 +78,7 @@ class Stream:
             counts[kind] += 1
             items.append(replace(item, id=opened.item.id) if opened else item)
         unnamed = [cut_short(each.item, each.this_attempt()) for each in self._open.values()]
-        await self._transcript.submit(FinishItems(self._turn_id, unnamed + items, reply.usage, window))
+        await self._log.submit(FinishItems(self._turn_id, unnamed + items, reply.usage, window))
 
     async def discard(self) -> None:
         self._earlier, self._open = self._open | self._earlier, {}
@@ -87,4 +87,4 @@ class Stream:
     async def _drop_earlier(self) -> None:
         if self._earlier:
             items, self._earlier = [each.item for each in self._earlier.values()], {}
-            await self._transcript.submit(FinishItems(self._turn_id, items))
+            await self._log.submit(FinishItems(self._turn_id, items))

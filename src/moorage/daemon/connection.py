@@ -40,9 +40,9 @@ from moorage.runtime.streams import HIGH_WATER, Reader, Writer, is_among_the_las
 if TYPE_CHECKING:
     from moorage.daemon.service import Service
     from moorage.fronts.acp.editor import Editor
-    from moorage.fronts.appserver.session import Session
-    from moorage.fronts.codex_mcp.session import Session as McpSession
-    from moorage.fronts.hub.session import Session as HubSession
+    from moorage.fronts.appserver.session import AppServerConnection
+    from moorage.fronts.codex_mcp.session import McpConnection
+    from moorage.fronts.hub.session import HubConnection
 
 INTRODUCTION_SECONDS = 30
 
@@ -72,7 +72,7 @@ class Connection:
     def __init__(self, service: Service, sock: socket.socket) -> None:
         self._service = service
         self._loop = asyncio.get_running_loop()
-        self._session: Session | McpSession | HubSession | Editor | None = None
+        self._session: AppServerConnection | McpConnection | HubConnection | Editor | None = None
         self._lender: ClientContext | None = None
         self._has_lent_to_hub = self._is_draining = False
         self._unsent: list[bytes] = []
@@ -187,7 +187,7 @@ class Connection:
         elif client.purpose == "hub":
             from moorage.fronts.hub import session as hub
 
-            self._session = hub.Session(service.host, client.context(), self, client.hub, self._pid)
+            self._session = hub.HubConnection(service.host, client.context(), self, client.hub, self._pid)
         elif client.purpose == "stay":
             service.stays_when_idle = self._has_lent_to_hub = True
             service.lend_to_hub(client.context())
@@ -197,9 +197,9 @@ class Connection:
             context = client.context()
             if client.purpose == "app-server":
                 from moorage.fronts.appserver.methods.table import METHODS
-                from moorage.fronts.appserver.session import Session
+                from moorage.fronts.appserver.session import AppServerConnection
 
-                self._session = Session(service.host, context, self, METHODS)
+                self._session = AppServerConnection(service.host, context, self, METHODS)
             elif client.purpose == "acp":
                 from moorage.fronts.acp import editor, methods
 
@@ -207,7 +207,7 @@ class Connection:
             else:
                 from moorage.fronts.codex_mcp import session as codex_mcp
 
-                self._session = codex_mcp.Session(service.host, context, self)
+                self._session = codex_mcp.McpConnection(service.host, context, self)
         self.send(b"#ready")
 
     def _meet_other_version(self, client: Introduction) -> bool:

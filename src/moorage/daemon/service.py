@@ -17,7 +17,7 @@ from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
 from moorage.host.services import Services
 from moorage.net.http import Http
-from moorage.pool.context import Means
+from moorage.pool.context import PoolContext
 from moorage.process.child import Spawner
 from moorage.runtime.metrics import Metrics
 from moorage.runtime.streams import OUT_OF_DESCRIPTORS
@@ -37,7 +37,7 @@ class Service:
     def __init__(self, home: Path, local: SqliteStore, shared: PostgresStore | None) -> None:
         """The pool is this machine's own, so its catalogs stay in `local` even where the threads are shared."""
         self.metrics, self._local = Metrics(), local
-        self._means = means = Means(home, local, Spawner(home, home / _RUN), Http(), self.metrics)
+        self._means = means = PoolContext(home, local, Spawner(home, home / _RUN), Http(), self.metrics)
         self._services = Services(means, shared or local, home / _RUN)
         self.node: ClusterHost | None = None
         if shared:

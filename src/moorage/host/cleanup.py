@@ -15,7 +15,7 @@ _DRAFTS = (".*-*", "seccomp.????????")
 """In run/: an owner's lock and a sandbox's filter, whose process was killed before it gave them their names."""
 
 
-async def tidy_if_due(services: Services) -> None:
+async def clean_up_if_due(services: Services) -> None:
     stamp = services.home / STAMP
     with suppress(OSError):
         if not stamp.exists() or _is_old(stamp):

@@ -31,7 +31,7 @@ _WRITE_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Order:
+class ExecSpec:
     argv: tuple[str, ...]
     cwd: str
     workspace: str
@@ -41,7 +41,7 @@ class Order:
     timeout: float | None
 
 
-class Command:
+class ClientCommand:
     """It takes input from the moment it is made, since a client does not hear when it has started. Close it."""
 
     def __init__(self, services: Services, *, has_input: bool, terminal: tuple[int, int] | None) -> None:
@@ -64,7 +64,7 @@ class Command:
 
     async def run(
         self,
-        order: Order,
+        order: ExecSpec,
         config: Config,
         client: ClientContext,
         on_output: OnOutput,
@@ -127,7 +127,7 @@ class Command:
         self.end()
 
     async def _confined(
-        self, order: Order, config: Config, client: ClientContext, warn: Callable[[list[str]], None]
+        self, order: ExecSpec, config: Config, client: ClientContext, warn: Callable[[list[str]], None]
     ) -> Program:
         given = {**config.command_env, "PWD": order.cwd, **order.env}
         env = {name: value for name, value in given.items() if value is not None}

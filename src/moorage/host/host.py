@@ -21,9 +21,9 @@ from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply, fold
-from moorage.host.hub.leases import Agent, Holding
+from moorage.host.hub.leases import Agent, HubLeases
 from moorage.host.hub.target import Target
-from moorage.host.registry import Birth, Residence
+from moorage.host.registry import IdempotentCreate, ThreadRegistry
 from moorage.host.services import Services
 from moorage.host.thread import settings, stored
 from moorage.pool.holder import Holder
@@ -34,16 +34,16 @@ from moorage.wire.codec import valid_text
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
-    from moorage.host.client_command import Command
+    from moorage.host.client_command import ClientCommand
     from moorage.host.servers.editor import EditorList
-    from moorage.host.servers.leases import Offer, Selection
+    from moorage.host.servers.leases import LeaseSet, Offer
     from moorage.host.status import Status
     from moorage.host.thread.thread import Thread
 
 T = TypeVar("T")
 
 
-class Host(Residence):
+class Host(ThreadRegistry):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._errands = Tasks()
@@ -83,7 +83,7 @@ class Host(Residence):
         *,
         tools: tuple[ClientTool, ...] = (),
         ephemeral: bool = False,
-        birth: Birth | None = None,
+        birth: IdempotentCreate | None = None,
     ) -> Thread:
         config = self.config(client)
         chosen = settings.changed(config.defaults, replace(change, cwd=change.cwd or ""), config, client.cwd)
@@ -101,7 +101,7 @@ class Host(Residence):
         *,
         before_turn_id: str | None = None,
         ephemeral: bool = False,
-        birth: Birth | None = None,
+        birth: IdempotentCreate | None = None,
     ) -> Thread:
         config, records = self.config(client), await self._read(parent_id)
         with stored.folding(parent_id):
@@ -196,18 +196,18 @@ class Host(Residence):
 
         return await client_leases.offers(self._services, client, only)
 
-    def visit(self, client: ClientContext, holder: Holder) -> Selection:
+    def visit(self, client: ClientContext, holder: Holder) -> LeaseSet:
         from moorage.host.servers import client_leases
 
-        return client_leases.visit(self._services, client, holder)
+        return client_leases.client_leases(self._services, client, holder)
 
-    def holding(self, client: ClientContext, target: Target, agent: Agent, pid: int | None) -> Holding:
-        return Holding(self._services, client, target, agent, pid)
+    def holding(self, client: ClientContext, target: Target, agent: Agent, pid: int | None) -> HubLeases:
+        return HubLeases(self._services, client, target, agent, pid)
 
-    def command(self, *, has_input: bool, terminal: tuple[int, int] | None) -> Command:
-        from moorage.host.client_command import Command
+    def command(self, *, has_input: bool, terminal: tuple[int, int] | None) -> ClientCommand:
+        from moorage.host.client_command import ClientCommand
 
-        return Command(self._services, has_input=has_input, terminal=terminal)
+        return ClientCommand(self._services, has_input=has_input, terminal=terminal)
 
     def reload_servers(self) -> None:
         """Every thread, and every client of the hub, reads its own configuration again."""

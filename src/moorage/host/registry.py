@@ -30,7 +30,7 @@ T = TypeVar("T")
 Watcher = Callable[["Thread", e.Status], None]
 
 
-class Birth(NamedTuple):
+class IdempotentCreate(NamedTuple):
     """For a thread whose id follows from the request for it, so that repeating the request makes no second one."""
 
     thread_id: str
@@ -38,7 +38,7 @@ class Birth(NamedTuple):
     events: Sequence[e.Event] = ()
 
 
-class Residence:
+class ThreadRegistry:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._threads: dict[str, Thread] = {}
@@ -114,7 +114,7 @@ class Residence:
         config: Config,
         created: e.ThreadCreated,
         past: Sequence[e.Record],
-        birth: Birth | None,
+        birth: IdempotentCreate | None,
     ) -> Thread:
         if birth:
             if await self._settled(birth.thread_id):  # a twin of this request came first
@@ -203,7 +203,7 @@ class Residence:
             self._unload(spare)
 
     def _unload(self, thread: Thread) -> None:
-        from moorage.host.cleanup import tidy_if_due  # a daemon that only serves the hub does without
+        from moorage.host.cleanup import clean_up_if_due  # a daemon that only serves the hub does without
 
         async def unload() -> None:
             await thread.close()
@@ -212,7 +212,7 @@ class Residence:
             else:
                 await stored.release(self._services.store, thread.id, thread.journal.epoch)
             self._tell(thread, "not_loaded")
-            self._tasks.start(tidy_if_due(self._services))
+            self._tasks.start(clean_up_if_due(self._services))
             if self._lull:
                 self._lull.cancel()
             self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._give_back_memory)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from moorage.pool.context import Means
+from moorage.pool.context import PoolContext
 from moorage.pool.pool import Pool
 from moorage.store.base import Store
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Services:
-    def __init__(self, means: Means, store: Store, run_directory: Path) -> None:
+    def __init__(self, means: PoolContext, store: Store, run_directory: Path) -> None:
         self._means, self._run_directory = means, run_directory
         self.home, self.spawner, self.http, self.metrics = means.home, means.spawner, means.http, means.metrics
         self.store, self.pool, self.limits = store, Pool(means), means.limits

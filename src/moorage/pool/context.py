@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from moorage.pool.runners.programs import Programs
 
 
-class Means:
+class PoolContext:
     def __init__(self, home: Path, store: CatalogStore, spawner: Spawner, http: Http, metrics: Metrics) -> None:
         self.home, self.store, self.spawner, self.http, self.metrics = home, store, spawner, http, metrics
         self.tasks = Tasks()

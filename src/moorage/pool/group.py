@@ -13,8 +13,8 @@ from moorage.pool.catalog import cache
 from moorage.pool.catalog.catalog import FRESH_MS, Catalog
 from moorage.pool.known import Known, known_by_command, known_by_name
 from moorage.pool.machine import Phase
-from moorage.pool.server.resolved import Site
-from moorage.pool.sharing import Facts, Mode, Place, Verdict, judge, place
+from moorage.pool.server.resolved import ResolvedServer
+from moorage.pool.sharing import Destination, Facts, Mode, Verdict, judge, place
 from moorage.pool.slot import Slot
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Group:
-    def __init__(self, site: Site, on_empty: Callable[[Group], None]) -> None:
+    def __init__(self, site: ResolvedServer, on_empty: Callable[[Group], None]) -> None:
         self.site, self._means, self._on_empty = site, site.means, on_empty
         self.leases: dict[str, Lease] = {}
         self.catalog: Catalog | None = None
@@ -88,15 +88,15 @@ class Group:
             shared = self._unwritten = self._unwritten or self._new_slot(private=False)
         is_free = not has_own and mode is not Mode.SHARED and shared.is_untouched_but_for(lease)
         match where := place(mode, writes=writes, has_own=has_own, common_is_untouched=is_free):
-            case Place.COMMON:
+            case Destination.COMMON:
                 lease.state_lost |= has_own and lease.slot.holds_state and lease.slot.is_written
                 self._move(lease, shared)
-            case Place.TAKE_OVER_COMMON:
+            case Destination.TAKE_OVER_COMMON:
                 self._move(lease, shared)
                 self._replace(shared, staying=lease)
-            case Place.NEW_OWN:
+            case Destination.NEW_OWN:
                 self._move(lease, self._new_slot(private=True))
-            case Place.OWN:
+            case Destination.OWN:
                 pass
             case _:
                 assert_never(where)

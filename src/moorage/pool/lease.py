@@ -17,7 +17,7 @@ from moorage.pool.holder import Ask, Caller, Holder, by_asking
 from moorage.pool.key import Launch
 from moorage.pool.machine import Report
 from moorage.pool.restarts import Restarts
-from moorage.pool.server.calls import Call
+from moorage.pool.server.calls import CallInFlight
 from moorage.pool.server.connection import Connection
 from moorage.pool.server.exchange import RefusedError, exchange, subject
 from moorage.pool.slot import Slot
@@ -59,7 +59,7 @@ class Lease:
         self._released: ServerError | None = None
         self._users = 0
         self._is_retired = False
-        self._calls: set[Call] = set()
+        self._calls: set[CallInFlight] = set()
         self._waiters: set[asyncio.Future[None]] = set()
 
     @property
@@ -249,7 +249,7 @@ class Lease:
             # What a shared process has logged may be about another thread's calls.
             call.fail(connection.link.error(f"{late}. To wait longer, raise tool_timeout_sec", with_stderr=is_private))
 
-        call, is_private = Call(self.id, caller, self.log_level), slot.is_private
+        call, is_private = CallInFlight(self.id, caller, self.log_level), slot.is_private
         call.token, call.deadline = connection.link.peer.next_id(), Deadline(seconds, expire)
         connection.calls.add(call)
         self._calls.add(call)

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping
 from moorage.config.servers.trust import trust_stamp
 from moorage.domain.errors import ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
-from moorage.pool.context import Means
+from moorage.pool.context import PoolContext
 from moorage.pool.group import Group
 from moorage.pool.holder import Holder
 from moorage.pool.key import Launch, differences, resolve
 from moorage.pool.lease import Lease
 from moorage.pool.machine import Phase
 from moorage.pool.scope import directory_identity, placement
-from moorage.pool.server.resolved import Site
+from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.status import ServerStatus, row
 
 RESTART_DRAIN_SECONDS = 30
@@ -21,7 +21,7 @@ _REMEMBERED_SERVERS = 64
 
 
 class Pool:
-    def __init__(self, means: Means) -> None:
+    def __init__(self, means: PoolContext) -> None:
         self._means = means
         self._groups: dict[str, Group] = {}
         self._dropped: dict[str, Group] = {}
@@ -44,7 +44,7 @@ class Pool:
         launch = resolve(definition, client, workspace, self._means.store.secret, place)
         group = self._groups.get(launch.key)
         if group is None:
-            group = self._groups[launch.key] = Group(Site(launch, self._means), self._drop)
+            group = self._groups[launch.key] = Group(ResolvedServer(launch, self._means), self._drop)
             if (earlier := self._dropped.pop(launch.key, None)) and earlier.common.has_failed:
                 group.common.inherit_failure(earlier.common)
         group.site.launch = launch  # its timeouts are outside the key, and the latest apply

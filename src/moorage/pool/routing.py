@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from moorage.domain.events import Notice, ServerSaid
 from moorage.pool.holder import unanswered
-from moorage.pool.server.calls import Call
+from moorage.pool.server.calls import CallInFlight
 from moorage.pool.server.connection import Connection
 from moorage.pool.server.exchange import put_question
 from moorage.pool.sharing import Mode
@@ -25,7 +25,9 @@ _UNTRACED = (
 )
 
 
-async def ask(slot: Slot, connection: Connection, method: str, params: JsonObject, cause: Call | None) -> JsonObject:
+async def ask(
+    slot: Slot, connection: Connection, method: str, params: JsonObject, cause: CallInFlight | None
+) -> JsonObject:
     group, name = slot.group, connection.site.name
     suspects = _suspects(slot, connection, params, cause)
     lease = group.leases.get(suspects.pop()) if len(suspects) == 1 else None
@@ -44,7 +46,7 @@ async def ask(slot: Slot, connection: Connection, method: str, params: JsonObjec
         return await lease.serve(method, params)
 
 
-async def ask_for_roots(slot: Slot, connection: Connection, cause: Call | None) -> JsonObject:
+async def ask_for_roots(slot: Slot, connection: Connection, cause: CallInFlight | None) -> JsonObject:
     """Where agents with any roots meet. A process that is told one's roots takes no other's call from then on."""
     group = slot.group
     group.note_wish_for_roots()
@@ -65,7 +67,7 @@ async def ask_for_roots(slot: Slot, connection: Connection, cause: Call | None) 
         raise
 
 
-def tell(slot: Slot, connection: Connection, method: str, params: JsonObject, cause: Call | None) -> None:
+def tell(slot: Slot, connection: Connection, method: str, params: JsonObject, cause: CallInFlight | None) -> None:
     """An update goes to those who subscribed, and a log message to those who want logs, if it is theirs.
 
     Only agents get the rest: that a list has changed, and whatever else can be traced to one of them.
@@ -89,7 +91,7 @@ def tell(slot: Slot, connection: Connection, method: str, params: JsonObject, ca
         lease.holder.tell(ServerSaid(connection.site.name, method, params))
 
 
-def _suspects(slot: Slot, connection: Connection, params: JsonObject, cause: Call | None) -> set[str]:
+def _suspects(slot: Slot, connection: Connection, params: JsonObject, cause: CallInFlight | None) -> set[str]:
     if cause:
         return {cause.lease_id}
     named = member(params, "_meta").get(mcp.META_LEASE)

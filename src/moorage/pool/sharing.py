@@ -31,7 +31,7 @@ class Facts(NamedTuple):
     is_for_agent: bool = False
 
 
-class Place(Enum):
+class Destination(Enum):
     COMMON = auto()
     OWN = auto()
     TAKE_OVER_COMMON = auto()
@@ -60,13 +60,13 @@ def judge(facts: Facts) -> Verdict:
     return Verdict(Mode.SHARED, f"it speaks MCP {facts.version}, a stateless protocol")
 
 
-def place(mode: Mode, *, writes: bool, has_own: bool, common_is_untouched: bool) -> Place:
+def place(mode: Mode, *, writes: bool, has_own: bool, common_is_untouched: bool) -> Destination:
     """`writes` covers this request and the lease's earlier ones; `common_is_untouched` means by other leases."""
     if mode is not Mode.PRIVATE and not (mode is Mode.COPY_ON_WRITE and writes):
-        return Place.COMMON
+        return Destination.COMMON
     if has_own:
-        return Place.OWN
-    return Place.TAKE_OVER_COMMON if common_is_untouched else Place.NEW_OWN
+        return Destination.OWN
+    return Destination.TAKE_OVER_COMMON if common_is_untouched else Destination.NEW_OWN
 
 
 def _mode_of(share: Share) -> Mode:

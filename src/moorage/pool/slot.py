@@ -16,7 +16,7 @@ from moorage.pool import machine, routing
 from moorage.pool.holder import unanswered
 from moorage.pool.machine import Action, Demand, Phase, Report
 from moorage.pool.quota import NoRoomError
-from moorage.pool.server.calls import Call
+from moorage.pool.server.calls import CallInFlight
 from moorage.pool.server.connection import Connection
 from moorage.runtime.tasks import settle
 from moorage.wire import mcp
@@ -246,7 +246,7 @@ class Slot:
         if self.state.phase is Phase.COLD and not self.holders:
             self.group.forget(self)
 
-    async def route_question(self, method: str, params: JsonObject, cause: Call | None) -> JsonObject:
+    async def route_question(self, method: str, params: JsonObject, cause: CallInFlight | None) -> JsonObject:
         assert self.connection
         if method == mcp.LIST_ROOTS:
             return await routing.ask_for_roots(self, self.connection, cause)
@@ -260,7 +260,7 @@ class Slot:
         self.group.note_question(self, only)
         return await only.serve(method, params)
 
-    def route_news(self, method: str, params: JsonObject, cause: Call | None) -> None:
+    def route_news(self, method: str, params: JsonObject, cause: CallInFlight | None) -> None:
         assert self.connection
         routing.tell(self, self.connection, method, params, cause)
 

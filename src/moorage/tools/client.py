@@ -11,7 +11,7 @@ from moorage.domain.settings import ClientTool
 from moorage.providers.base import ToolSpec
 from moorage.providers.images import fit_to_send
 from moorage.tools.base import Arguments, Invocation, Origin, Tool
-from moorage.tools.context import Workplace
+from moorage.tools.context import ToolContext
 from moorage.tools.output.excerpt import shorten
 from moorage.wire.schema.input import input_schema
 
@@ -19,14 +19,14 @@ Fetch = Callable[[str], Awaitable[ClientResult]]
 """Gives the result of the call with that id. Raises InvalidInputError."""
 
 
-def client_tools(declared: Iterable[ClientTool], place: Workplace, fetch: Fetch) -> list[Tool]:
+def client_tools(declared: Iterable[ClientTool], place: ToolContext, fetch: Fetch) -> list[Tool]:
     return [_Declared(each, place, fetch) for each in declared]
 
 
 class _Declared:
     is_offered = True
 
-    def __init__(self, tool: ClientTool, place: Workplace, fetch: Fetch) -> None:
+    def __init__(self, tool: ClientTool, place: ToolContext, fetch: Fetch) -> None:
         self._tool, self._place, self._fetch = tool, place, fetch
         self.spec = ToolSpec(tool.alias, tool.description, input_schema({"inputSchema": tool.schema}).parameters)
 

@@ -8,12 +8,12 @@ from moorage.domain.events import Answer, Signal
 from moorage.domain.settings import ThreadSettings
 from moorage.sandbox.base import Backend
 from moorage.sandbox.policy import Confinement
-from moorage.tools.gate import Consent
+from moorage.tools.gate import Gate
 from moorage.tools.output.spill import Spill
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Workplace:
+class ToolContext:
     thread_id: str
     turn_id: str
     settings: ThreadSettings
@@ -22,7 +22,7 @@ class Workplace:
     umask: int
     output_budget: int
     spill: Spill
-    consent: Consent
+    consent: Gate
     confinement: Callable[[], Confinement | None]
     """Worked out for each call, as the last one may have made a repository. None under full access."""
     in_workspace: Callable[[Iterable[str]], bool]

@@ -28,7 +28,7 @@ def grant(*parts: object) -> str:
     return json.dumps(parts)
 
 
-class Consent:
+class Gate:
     def __init__(
         self,
         home: Path,

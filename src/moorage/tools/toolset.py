@@ -13,12 +13,12 @@ from moorage.tools.builtin.exec_command import ExecCommand, ShellCommand, WriteS
 from moorage.tools.builtin.mcp_resources import resource_tools
 from moorage.tools.builtin.update_plan import UpdatePlan
 from moorage.tools.builtin.view_image import ViewImage
-from moorage.tools.command.processes import Sessions
+from moorage.tools.command.processes import RunningCommands
 from moorage.tools.command.runner import Runner
-from moorage.tools.context import Workplace
+from moorage.tools.context import ToolContext
 from moorage.tools.mcp import briefing
 from moorage.tools.mcp.names import settled
-from moorage.tools.mcp.prepared import Entries, entries_of
+from moorage.tools.mcp.prepared import PreparedTools, prepared_tools
 from moorage.tools.mcp.search import MOST_KEPT, SearchTools
 from moorage.tools.mcp.tool import McpTool
 
@@ -30,7 +30,7 @@ _WORTH_HIDING_BYTES = 4000
 
 
 @dataclass(slots=True)
-class Allowance:
+class ToolBudget:
     """How much of the model's context the servers may take. It lasts as long as the thread's `ToolTerms`."""
 
     window: int
@@ -40,7 +40,7 @@ class Allowance:
         return int((self.window or ASSUMED_WINDOW) * CHARACTERS_PER_TOKEN * share)
 
 
-def builtin_tools(place: Workplace, wanted: Collection[str], sessions: Sessions) -> list[Tool]:
+def builtin_tools(place: ToolContext, wanted: Collection[str], sessions: RunningCommands) -> list[Tool]:
     runner, patches = Runner(place, sessions), ApplyPatch(place)
     own: list[Tool] = [ExecCommand(runner, patches), WriteStdin(runner), patches, UpdatePlan(), ViewImage(place)]
     tools = [tool for tool in own if tool.spec.name in wanted]
@@ -48,16 +48,16 @@ def builtin_tools(place: Workplace, wanted: Collection[str], sessions: Sessions)
 
 
 async def build_toolset(
-    place: Workplace,
+    place: ToolContext,
     own: list[Tool],
     leases: Iterable[Lease],
     terms: ToolTerms,
-    allowance: Allowance,
+    allowance: ToolBudget,
     *,
     offers_resources: bool,
 ) -> "Toolset":
     ordered = sorted(leases, key=lambda lease: lease.definition.name)
-    servers = {lease: await entries_of(lease.definition, lease.tools) for lease in ordered}
+    servers = {lease: await prepared_tools(lease.definition, lease.tools) for lease in ordered}
     toolset = Toolset(place, own, servers, terms, allowance, offers_resources)
     terms.on_refusal = toolset.take_refusals
     toolset.report_withheld()
@@ -69,11 +69,11 @@ class Toolset:
 
     def __init__(
         self,
-        place: Workplace,
+        place: ToolContext,
         own: list[Tool],
-        servers: Mapping[Lease, Entries],
+        servers: Mapping[Lease, PreparedTools],
         terms: ToolTerms,
-        allowance: Allowance,
+        allowance: ToolBudget,
         offers_resources: bool,
     ) -> None:
         self._place, self._servers, self._terms, self._allowance = place, servers, terms, allowance

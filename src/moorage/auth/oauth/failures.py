@@ -4,7 +4,7 @@ from urllib.parse import parse_qs
 
 from mcp.client import oauth
 
-from moorage.auth.oauth.messages import Failure, Finish, Order, Refresh, Revoke
+from moorage.auth.oauth.messages import Failure, Finish, OAuthRequest, Refresh, Revoke
 from moorage.domain.errors import MoorageError
 from moorage.domain.secrets import redact
 from moorage.wire.codec import decode_any
@@ -28,7 +28,7 @@ class DamagedTokensError(Exception):
     """The SDK cannot read what was stored."""
 
 
-def describe(error: Exception, order: Order) -> Failure:
+def describe(error: Exception, order: OAuthRequest) -> Failure:
     if isinstance(error, DamagedTokensError):
         return Failure("ended", "what is stored of it is damaged")
     if not isinstance(error, oauth.OAuthError):
@@ -54,13 +54,13 @@ def describe(error: Exception, order: Order) -> Failure:
     return Failure("unavailable" if isinstance(error, oauth.OAuthUnavailableError) else "other", message)
 
 
-def _tidy(text: str, order: Order) -> str:
+def _tidy(text: str, order: OAuthRequest) -> str:
     """Some issuers quote the request in their errors."""
     printable = "".join(each if each.isprintable() else " " for each in redact(text, _secrets(order)))
     return " ".join(printable.split())[:_LONGEST_QUOTE].rstrip(".")
 
 
-def _secrets(order: Order) -> list[str]:
+def _secrets(order: OAuthRequest) -> list[str]:
     found = [order.options.client_secret, *order.headers.values()]
     if isinstance(step := order.step, Finish):
         pending = decode_any(step.started.document)

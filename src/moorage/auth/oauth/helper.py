@@ -14,7 +14,7 @@ from msgspec import convert
 
 from moorage import __version__
 from moorage.auth.oauth.failures import DamagedTokensError, describe
-from moorage.auth.oauth.messages import Answer, Finish, Order, Refresh, Revoke, Start, Started, Tokens
+from moorage.auth.oauth.messages import Answer, Finish, OAuthRequest, Refresh, Revoke, Start, Started, Tokens
 from moorage.auth.oauth.route import Route
 from moorage.wire.codec import encode
 
@@ -22,7 +22,7 @@ _STEPS = oauth.OAuthSteps()
 
 
 def main() -> None:
-    order = convert(marshal.loads(sys.stdin.buffer.read()), Order)
+    order = convert(marshal.loads(sys.stdin.buffer.read()), OAuthRequest)
     try:
         answer = asyncio.run(_carry_out(order))
     except Exception as error:
@@ -32,7 +32,7 @@ def main() -> None:
     os._exit(0)  # unloading the SDK would keep a call waiting
 
 
-async def _carry_out(order: Order) -> Answer:
+async def _carry_out(order: OAuthRequest) -> Answer:
     match step := order.step:
         case Start():
             return Answer(started=await _start(order, step))
@@ -52,7 +52,7 @@ async def _carry_out(order: Order) -> Answer:
             assert_never(step)
 
 
-async def _start(order: Order, step: Start) -> Started:
+async def _start(order: OAuthRequest, step: Start) -> Started:
     options, earlier, challenge = order.options, None, None
     with suppress(DamagedTokensError):  # a new login is the way out of that
         earlier = _theirs(step.earlier) if step.earlier else None
@@ -85,7 +85,7 @@ async def _start(order: Order, step: Start) -> Started:
     return Started(pending.url, pending.state, pending.model_dump_json())
 
 
-def _context(order: Order, issuer: str | None = None) -> oauth.StepContext:
+def _context(order: OAuthRequest, issuer: str | None = None) -> oauth.StepContext:
     """`issuer` is known after discovery."""
     options, client = order.options, None
     if issuer and options.issuer and not _is_same(issuer, options.issuer):

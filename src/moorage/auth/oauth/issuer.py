@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import to_builtins
 
-from moorage.auth.oauth.messages import Answer, Failure, Order, Step
+from moorage.auth.oauth.messages import Answer, Failure, OAuthRequest, Step
 from moorage.auth.running import RunError, run
 from moorage.domain.settings import ServerDefinition
 from moorage.home import library_path
@@ -41,7 +41,7 @@ class Issuers:
         program = Program(sys.executable, (sys.executable, "-I", "-c", code), library_path(), "/", 0o077)
         server = caller.definition
         launcher = server.environment.launcher if server.environment else ()
-        order = Order(
+        order = OAuthRequest(
             server.url or "",
             server.headers,
             server.oauth,

@@ -52,7 +52,7 @@ class Revoke(Struct, frozen=True, tag=True):
 Step = Start | Finish | Refresh | Revoke
 
 
-class Order(Struct, frozen=True):
+class OAuthRequest(Struct, frozen=True):
     url: str
     headers: dict[str, str]
     options: OAuthOptions

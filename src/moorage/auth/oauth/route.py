@@ -8,7 +8,7 @@ import aiohttp
 import httpx2
 from yarl import URL
 
-from moorage.auth.oauth.messages import Order
+from moorage.auth.oauth.messages import OAuthRequest
 from moorage.net.http import Http
 from moorage.net.network import proxy_for, trust_for
 from moorage.net.tunnel import Tunnel
@@ -18,7 +18,7 @@ from moorage.process.child import Spawner
 class Route(httpx2.AsyncBaseTransport):
     """The SDK makes one for each request, and sets the deadline."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: OAuthRequest) -> None:
         self._order, self._http = order, Http()
         self._spawner: Spawner | None = None
         if order.launcher:

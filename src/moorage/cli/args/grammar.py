@@ -77,9 +77,8 @@ def _grammar(words: Collection[str], shared: _Shared) -> Parser:
     for name, text in COMMANDS.items():
         if name in words:
             shared.add_to(command := commands.add_parser(name, description=text))
-            module = import_module(
-                f"moorage.cli.{f'commands.{_OPTIONS[name]}' if name in _OPTIONS else 'args'}.options"
-            )
+            package = f"commands.{_OPTIONS[name]}" if name in _OPTIONS else "args"
+            module = import_module(f"moorage.cli.{package}.options")
             module.add_options(name, command, shared.add_to)
     return parser
 

@@ -1,6 +1,6 @@
 """The command lines that editors and agents run at every window, read without argparse, which is slow to import.
 
-It knows only their plain forms. Anything else, and so every mistake, is left to the grammar in grammar.py.
+It knows only their plain forms. Anything else, and so every mistake, is left to grammar.py.
 """
 
 from moorage.client import bare_json

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from moorage.config import keys
 from moorage.config.adopt.entries import AgentEntry, is_toml
-from moorage.config.adopt.places import Place
+from moorage.config.adopt.places import AgentFile
 from moorage.config.adopt.wrapping import HOME_VARIABLE
 from moorage.config.edit.servers import Entry
 from moorage.config.servers.respelling import respelled
@@ -31,7 +31,7 @@ class Converted(NamedTuple):
     notes: list[str]
 
 
-def converted(source: AgentEntry, place: Place, env: Mapping[str, str]) -> Converted:
+def converted(source: AgentEntry, place: AgentFile, env: Mapping[str, str]) -> Converted:
     """Raises ConfigError if it cannot be had."""
     entry = _unwrapped(source) if source.is_stdio else dict(source.written)
     if is_toml(place.path):
@@ -90,7 +90,7 @@ def _unwrapped(source: AgentEntry) -> Entry:
     return {key: value for key, value in launch.items() if value} | rest
 
 
-def _standard(text: str, place: Place, env: Mapping[str, str]) -> str:
+def _standard(text: str, place: AgentFile, env: Mapping[str, str]) -> str:
     """Returns `text` with OpenCode's {env:NAME}, and Gemini's and Qwen's $name, as ${NAME}."""
 
     def braced(found: re.Match[str]) -> str:

@@ -43,7 +43,7 @@ IN_A_PROJECT = {
 _GIT_SECONDS = 5
 
 
-class Place(NamedTuple):
+class AgentFile(NamedTuple):
     path: Path
     agent: str | None = None
     project: Path | None = None
@@ -55,7 +55,7 @@ class Place(NamedTuple):
         return f"{self.path} ({AGENTS[self.agent]})" if self.agent else str(self.path)
 
 
-def chosen_places(agents: Sequence[str], files: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[Place]:
+def chosen_places(agents: Sequence[str], files: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
     """Those of every agent, if neither agents nor files are given."""
     names = [_agent_named(each) for each in agents] or ([] if files else list(AGENTS))
     named = [_place_of(each, env, cwd)._replace(is_named=True) for each in files]
@@ -71,49 +71,49 @@ def _agent_named(written: str) -> str:
     raise InvalidInputError(f"There is no agent {written!r}. {advice}")
 
 
-def _found(agents: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[Place]:
+def _found(agents: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
     """The files that exist: the user's own, then those of the project around `cwd`."""
     own = users_files(env, cwd)
-    places = [Place(path, agent) for agent in agents for path in own[agent]]
+    places = [AgentFile(path, agent) for agent in agents for path in own[agent]]
     # The home directory may pass for a project, and its files are still the user's own.
     taken = {path for paths in own.values() for path in paths}
     for project in (cwd, project_root(cwd)):
-        found = [Place(project / name, agent, project) for agent in agents for name in IN_A_PROJECT.get(agent, ())]
+        found = [AgentFile(project / name, agent, project) for agent in agents for name in IN_A_PROJECT.get(agent, ())]
         places += [place for place in found if place.path not in taken]
     return [place for place in places if os.path.exists(place.path)]
 
 
-def _place_of(written: str, env: Mapping[str, str], cwd: Path) -> Place:
+def _place_of(written: str, env: Mapping[str, str], cwd: Path) -> AgentFile:
     """What can be told about a file that the user names."""
     path = Path(os.path.normpath(cwd / os.path.expanduser(written)))
     if not os.path.exists(path):
         raise InvalidInputError(f"There is no file {path}. Check the path after --file.")
     for agent, paths in users_files(env, cwd).items():
         if os.path.realpath(path) in map(os.path.realpath, paths):
-            return Place(path, agent)
+            return AgentFile(path, agent)
     for agent, names in IN_A_PROJECT.items():
         for name in sorted(names, key=len, reverse=True):
             if str(path).endswith(f"/{name}"):
-                return Place(path, agent, path.parents[name.count("/")])
-    return Place(path)
+                return AgentFile(path, agent, path.parents[name.count("/")])
+    return AgentFile(path)
 
 
-def distinct(places: Iterable[Place]) -> list[Place]:
+def distinct(places: Iterable[AgentFile]) -> list[AgentFile]:
     """People link one file into several agents' directories."""
-    first: dict[str, Place] = {}
+    first: dict[str, AgentFile] = {}
     for place in places:
         first.setdefault(os.path.realpath(place.path), place)
     return list(first.values())
 
 
-def aliases(place: Place, env: Mapping[str, str], cwd: Path) -> list[Place]:
+def aliases(place: AgentFile, env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
     """Returns `place`, and the places where other agents find the same file through a link."""
     real = os.path.realpath(place.path)
     others = [each for each in _found(list(AGENTS), env, cwd) if os.path.realpath(each.path) == real]
     return [place, *(each for each in others if each.agent != place.agent)]
 
 
-def is_shared(place: Place) -> bool:
+def is_shared(place: AgentFile) -> bool:
     """Whether it is a project's file that git tracks, and so one that other people's machines read."""
     if place.project is None:
         return False

@@ -25,7 +25,7 @@ _WITHHELD = tuple(sorted({*NETWORK_VARIABLES, *MIRROR_VARIABLES} - _PASSED_BY_CO
 """Standard variables that Codex passes on only if `env_vars` names them. A server without them cannot be shared."""
 
 
-class Hub(NamedTuple):
+class HubCommand(NamedTuple):
     """How an agent reaches moorage."""
 
     program: tuple[str, ...]
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
     note: str | None = None
 
 
-def wrapped(entry: AgentEntry, hub: Hub, *, inherits: bool) -> Outcome:
+def wrapped(entry: AgentEntry, hub: HubCommand, *, inherits: bool) -> Outcome:
     """`inherits` is false for an agent that passes on only the variables that an entry names."""
     if not entry.is_stdio:
         return Outcome()
@@ -147,7 +147,7 @@ def _reason_to_stay(entry: AgentEntry) -> str | None:
     return None
 
 
-def _refreshed(entry: AgentEntry, call: HubCall, hub: Hub) -> dict[str, Any] | None:
+def _refreshed(entry: AgentEntry, call: HubCall, hub: HubCommand) -> dict[str, Any] | None:
     """Since it was wrapped, the entry may have gained a variable, and moorage may have moved."""
     words = entry.words
     end = len(words) - len(call.command) - 1

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from moorage.daemon.http.hub.access import HubAccess
-from moorage.daemon.http.web_tokens import Passes
+from moorage.daemon.http.web_tokens import WebTokens
 from moorage.daemon.service import Service, absent_client
 from moorage.domain.settings import ClientContext
 from moorage.wire.codec import encode
@@ -33,7 +33,7 @@ class Web:
         self._service, self._on_viewer_gone = service, on_viewer_gone
         self._host = host = service.host
         self.viewers: set[ViewerSocket] = set()
-        self._passes = Passes(host.home_directory)
+        self._passes = WebTokens(host.home_directory)
         self._own_names: list[str] = []
         self.token = os.urandom(32).hex()
         self._listener: asyncio.Server | None = None
@@ -164,17 +164,21 @@ class Web:
     async def serve_app_server(self, request: web.BaseRequest) -> web.StreamResponse:
         from moorage.daemon.http.websocket import ViewerSocket
         from moorage.fronts.appserver.methods.table import METHODS
-        from moorage.fronts.appserver.session import Session
+        from moorage.fronts.appserver.session import AppServerConnection
 
-        viewer = ViewerSocket(lambda channel: Session(self._host, absent_client(), channel, METHODS), pings=True)
+        viewer = ViewerSocket(
+            lambda channel: AppServerConnection(self._host, absent_client(), channel, METHODS), pings=True
+        )
         return await self._serve_socket(request, viewer)
 
     async def _serve_viewer(self, request: web.BaseRequest, client: ClientContext) -> web.StreamResponse:
         from moorage.daemon.http.websocket import ViewerSocket
         from moorage.fronts.gateway.methods import METHODS
-        from moorage.fronts.gateway.session import Session
+        from moorage.fronts.gateway.session import GatewayConnection
 
-        viewer = ViewerSocket(lambda outlet: Session(self._host, client, outlet, METHODS), pings=bool(self._remote))
+        viewer = ViewerSocket(
+            lambda outlet: GatewayConnection(self._host, client, outlet, METHODS), pings=bool(self._remote)
+        )
         return await self._serve_socket(request, viewer)
 
     async def _serve_socket(self, request: web.BaseRequest, viewer: ViewerSocket) -> web.StreamResponse:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from moorage.daemon.http.web_tokens import Passes
+from moorage.daemon.http.web_tokens import WebTokens
 from moorage.wire.codec import encode, valid_text
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class _Challenge(msgspec.Struct):
     nonce: str
 
 
-async def handle(request: web.BaseRequest, passes: Passes) -> web.Response | None:
+async def handle(request: web.BaseRequest, passes: WebTokens) -> web.Response | None:
     """None for a path that is not the page's. The caller has checked Host and Origin."""
     if is_file(request):
         response = _file(request)

@@ -26,7 +26,7 @@ class _Stored(msgspec.Struct):
     """By the hash of the token."""
 
 
-class Passes:
+class WebTokens:
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:

@@ -19,7 +19,7 @@ _PING_SECONDS = 20
 """A load balancer drops a silent connection, and only sending shows that the other machine has gone."""
 
 
-class Session(Protocol):
+class FrontConnection(Protocol):
     peer: Peer
 
     def close(self) -> None: ...
@@ -28,7 +28,7 @@ class Session(Protocol):
 class ViewerSocket:
     """Sending never waits. A viewer that does not read is not read from either, and at a deadline is dropped."""
 
-    def __init__(self, open_session: Callable[[Channel], Session], *, pings: bool) -> None:
+    def __init__(self, open_session: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
         self._socket = web.WebSocketResponse(
             protocols=(PROTOCOL,), max_msg_size=2 * MAX_FRAME_BYTES, compress=False, timeout=_FAREWELL_SECONDS
         )
@@ -78,7 +78,7 @@ class ViewerSocket:
             request.transport.abort()
         return self._socket
 
-    async def _read(self, session: Session) -> None:
+    async def _read(self, session: FrontConnection) -> None:
         async for message in self._socket:
             if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                 frame = message.data.encode() if message.type is WSMsgType.TEXT else message.data

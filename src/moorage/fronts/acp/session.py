@@ -47,7 +47,7 @@ class Session:
         providers = {thread.config.defaults.provider, thread.state.settings.provider}
         models = {each: [name for name, _ in named_models(thread.config, each)] for each in providers}
         self.choices = render_settings.Choices(thread.config.defaults, models)
-        self.transcript = render.Transcript(thread.state, editor.abilities, self.choices)
+        self.transcript = render.UpdateRenderer(thread.state, editor.abilities, self.choices)
         self._asking = Asking(self)
         self._in_order = asyncio.Lock()
         """Editors send several settings and a prompt without waiting, and each must build on the one before."""
@@ -67,7 +67,7 @@ class Session:
         """Sends the history, and then follows."""
         async with self._in_order:
             state, viewer = self.thread.state, self._attach(None)
-            self.transcript = render.Transcript(state, self.editor.abilities, self.choices)
+            self.transcript = render.UpdateRenderer(state, self.editor.abilities, self.choices)
             for news in render.history(state):
                 self._show(news)
                 await self.editor.channel.drained()

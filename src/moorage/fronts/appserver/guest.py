@@ -15,11 +15,11 @@ from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject
 
 if TYPE_CHECKING:
-    from moorage.fronts.appserver.session import Session
+    from moorage.fronts.appserver.session import AppServerConnection
 
 
 class Guest:
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, session: AppServerConnection, name: str) -> None:
         self._session = session
         self.label, self.sharing_on = f"client {name[:50]}", True
 

@@ -19,7 +19,7 @@ from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.subscription import REATTACH, Subscription
 from moorage.host.host import Host
-from moorage.host.servers.leases import Selection
+from moorage.host.servers.leases import LeaseSet
 from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Channel
 from moorage.rpc.peer import Peer
@@ -29,13 +29,13 @@ from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
-Method = tuple[type[Any], Callable[["Session", Any], Awaitable[Any]]]
+Method = tuple[type[Any], Callable[["AppServerConnection", Any], Awaitable[Any]]]
 
 _RESTORE = "moorage/restore"
 _RESTORE_SECONDS = 60
 
 
-class Session:
+class AppServerConnection:
     def __init__(self, host: Host, client: ClientContext, channel: Channel, methods: Mapping[str, Method]) -> None:
         self.host, self.client, self.channel, self._methods = host, client, channel, methods
         self.peer = Peer(channel.send, self, states_version=False)
@@ -48,7 +48,7 @@ class Session:
         self._muted: frozenset[str] = frozenset()
         self._warned: set[str] = set()
         self._restoring = Tasks()
-        self._servers: Selection | None = None
+        self._servers: LeaseSet | None = None
 
     def begin(self, greeting: wire.Initialize) -> None:
         self.greeting = greeting
@@ -78,7 +78,7 @@ class Session:
     def loaded(self, thread_id: str) -> Thread:
         return self.host.find(thread_id) or self.host.loaded(parse.thread_id(thread_id))
 
-    def servers(self) -> Selection:
+    def servers(self) -> LeaseSet:
         """Those that this client uses without a thread, as its configuration has them now."""
         assert self.greeting
         self._servers = self._servers or self.host.visit(

@@ -23,14 +23,19 @@ from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject
 
 if TYPE_CHECKING:
-    from moorage.fronts.appserver.session import Session
+    from moorage.fronts.appserver.session import AppServerConnection
 
 REATTACH = "moorage/reattach"
 
 
 class Subscription:
     def __init__(
-        self, session: Session, thread: Thread, overrides: JsonObject | None, is_loader: bool, after: int | None
+        self,
+        session: AppServerConnection,
+        thread: Thread,
+        overrides: JsonObject | None,
+        is_loader: bool,
+        after: int | None,
     ) -> None:
         self._session, self.overrides, self.is_loader = session, overrides, is_loader
         self.thread = thread

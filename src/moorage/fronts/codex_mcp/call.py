@@ -25,7 +25,7 @@ from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject, member
 
 if TYPE_CHECKING:
-    from moorage.fronts.codex_mcp.session import Session
+    from moorage.fronts.codex_mcp.session import McpConnection
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ _GOES_ON = (
 )
 
 
-class Call:
-    def __init__(self, session: Session, order: tools.Start | tools.Reply, request: Request) -> None:
+class TurnCall:
+    def __init__(self, session: McpConnection, order: tools.Start | tools.Reply, request: Request) -> None:
         self._session, self.order, self._request = session, order, request
         self.thread_id = order.thread_id if isinstance(order, tools.Reply) else None
         self._turn_id = new_id()

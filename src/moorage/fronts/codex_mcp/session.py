@@ -11,7 +11,7 @@ from moorage.domain.commands import Archive
 from moorage.domain.errors import InvalidInputError, NotFoundError
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.codex_mcp import tools
-from moorage.fronts.codex_mcp.call import Call
+from moorage.fronts.codex_mcp.call import TurnCall
 from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import Identity, McpServer, RelayedChannel, Request
@@ -33,15 +33,15 @@ _IDENTITY = Identity(
 )
 
 
-class Session:
+class McpConnection:
     def __init__(self, host: Host, client: ClientContext, channel: RelayedChannel) -> None:
         self._host, self._client, self.channel = host, client, channel
         self.tasks = Tasks()
         methods = {"tools/list": self._list_tools, "tools/call": self._call_tool}
         self.peer = McpServer(channel, _IDENTITY, methods, {_REMEMBER: self._recall}, self.tasks)
-        self._parked: dict[str, Call] = {}
+        self._parked: dict[str, TurnCall] = {}
         """By `requestState`."""
-        self._expiries: dict[Call, asyncio.TimerHandle] = {}
+        self._expiries: dict[TurnCall, asyncio.TimerHandle] = {}
         self._setups: dict[str, tools.Setup] = {}
         """By thread, for when it has been unloaded and is continued."""
 
@@ -64,7 +64,7 @@ class Session:
         config = thread.config if thread.client == context else self._host.config(context)
         return thread, config.elicitation_timeout
 
-    def park(self, call: Call) -> str:
+    def park(self, call: TurnCall) -> str:
         """The `requestState` with which the client can take the call up again, once."""
         if len(self._parked) >= MOST_PARKED:
             self._unpark(next(iter(self._parked))).abandon()
@@ -87,7 +87,7 @@ class Session:
             # Between two rounds there is no request to cancel, so going on is how a client gives a question up.
             for state in [state for state, call in self._parked.items() if call.thread_id == order.thread_id]:
                 self._unpark(state).abandon()
-        call = Call(self, order, request)
+        call = TurnCall(self, order, request)
         call.task.add_done_callback(lambda _: self._expire_later(call))
         return await call.attend(request)
 
@@ -105,7 +105,7 @@ class Session:
         await self._host.amend(thread_id, Archive(False))
         return await self._host.resume_thread(context, thread_id, SettingsChange())
 
-    def _claim(self, state: str, order: tools.Start | tools.Reply) -> Call:
+    def _claim(self, state: str, order: tools.Start | tools.Reply) -> TurnCall:
         if state not in self._parked:
             raise RpcError(
                 INVALID_PARAMS,
@@ -116,13 +116,13 @@ class Session:
             raise RpcError(INVALID_PARAMS, "This requestState is of another call. Repeat that call's arguments.")
         return self._unpark(state)
 
-    def _unpark(self, state: str) -> Call:
+    def _unpark(self, state: str) -> TurnCall:
         call = self._parked.pop(state)
         if expiry := self._expiries.pop(call, None):
             expiry.cancel()
         return call
 
-    def _expire_later(self, ended: Call) -> None:
+    def _expire_later(self, ended: TurnCall) -> None:
         if state := next((state for state, call in self._parked.items() if call is ended), None):
             self._expiries[ended] = asyncio.get_running_loop().call_later(_UNCLAIMED_SECONDS, self._unpark, state)
 

@@ -14,9 +14,9 @@ from moorage.fronts.gateway import parse, pool
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices
-from moorage.fronts.gateway.session import Method, Session
+from moorage.fronts.gateway.session import GatewayConnection, Method
 from moorage.host.host import Query
-from moorage.host.registry import Birth
+from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.history import rendered_ahead
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
@@ -30,11 +30,11 @@ _CATCH_UP_BATCH = 256
 _CURSOR = re.compile(r"([0-9]{1,15})\|(.{36})")
 
 
-async def create(session: Session, params: wire.Create) -> JsonObject:
+async def create(session: GatewayConnection, params: wire.Create) -> JsonObject:
     host, editor = session.host, params.editor or wire.Editor()
     spec, _, warnings = host.editor_servers(editor.mcp_servers or [])
     events = parse.first_events(params.title, spec)
-    birth = Birth(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
+    birth = IdempotentCreate(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
     try:
         thread = await session.load(birth.thread_id)
     except NotFoundError:
@@ -49,7 +49,7 @@ async def create(session: Session, params: wire.Create) -> JsonObject:
     return session.subscribe(thread, warnings=warnings)
 
 
-async def resume(session: Session, params: wire.Resume) -> JsonObject:
+async def resume(session: GatewayConnection, params: wire.Resume) -> JsonObject:
     editor = params.editor or wire.Editor()
     spec, _, warnings = session.host.editor_servers(editor.mcp_servers or [])
     thread = await session.load(params.session_id)
@@ -62,20 +62,20 @@ async def resume(session: Session, params: wire.Resume) -> JsonObject:
     return session.subscribe(await session.host.still_loaded(session.client, thread), messages, warnings)
 
 
-async def info(session: Session, params: wire.SessionRef) -> JsonObject:
+async def info(session: GatewayConnection, params: wire.SessionRef) -> JsonObject:
     state, status = await session.host.read_thread(params.session_id)
     shown: JsonObject = render.snapshot(state, session.host.started_ms, None)["info"]
     return shown | {"status": status, "revision": state.revision, "execution_generation": state.generation}
 
 
-async def detach(session: Session, params: wire.Detach) -> JsonObject:
+async def detach(session: GatewayConnection, params: wire.Detach) -> JsonObject:
     subscription = session.subscriptions.get(params.session_id)
     if is_current := bool(subscription and subscription.id == params.subscription_id):
         session.subscriptions[params.session_id].close()
     return {"detached": is_current}
 
 
-async def list_sessions(session: Session, params: wire.List) -> JsonObject:
+async def list_sessions(session: GatewayConnection, params: wire.List) -> JsonObject:
     after, size = _CURSOR.fullmatch(params.cursor or ""), min(params.limit or DEFAULT_PAGE, LARGEST_PAGE)
     if params.cursor and not after:
         raise InvalidInputError("cursor must be the next_cursor of the page before")
@@ -97,11 +97,11 @@ async def list_sessions(session: Session, params: wire.List) -> JsonObject:
     }
 
 
-def _waiting_ids(session: Session) -> list[str]:
+def _waiting_ids(session: GatewayConnection) -> list[str]:
     return [key for key, status in session.host.statuses().items() if status.startswith("waiting")]
 
 
-async def submit(session: Session, params: wire.Submit) -> JsonObject:
+async def submit(session: GatewayConnection, params: wire.Submit) -> JsonObject:
     if (key := params.input_id or params.submission_id) is None:
         raise InvalidInputError("input_id is missing; choose one, so that a retry is safe")
     if params.submission_id not in (None, key):
@@ -116,25 +116,25 @@ async def submit(session: Session, params: wire.Submit) -> JsonObject:
     return render.receipt(thread.state, await thread.admit(key, message, digest), session.host.started_ms)
 
 
-async def receipt(session: Session, params: wire.Receipt) -> JsonObject:
+async def receipt(session: GatewayConnection, params: wire.Receipt) -> JsonObject:
     state, _ = await session.host.read_thread(params.session_id)
     return render.receipt(state, params.admission_id, session.host.started_ms, with_result=bool(params.include_result))
 
 
-async def cancel(session: Session, params: wire.AdmissionRef) -> JsonObject:
+async def cancel(session: GatewayConnection, params: wire.AdmissionRef) -> JsonObject:
     thread = await session.load(params.session_id)
     await thread.withdraw(params.admission_id)
     await thread.turn_closed()
     return render.receipt(thread.state, params.admission_id, session.host.started_ms)
 
 
-async def interrupt(session: Session, params: wire.Interrupt) -> JsonObject:
+async def interrupt(session: GatewayConnection, params: wire.Interrupt) -> JsonObject:
     thread = await session.load(params.session_id)
     thread.interrupt(expect_generation(thread.state, params.execution_generation))
     return {"status": "interrupted"}
 
 
-async def steer(session: Session, params: wire.Steer) -> JsonObject:
+async def steer(session: GatewayConnection, params: wire.Steer) -> JsonObject:
     thread = await session.load(params.session_id)
     turn_id = expect_generation(thread.state, params.execution_generation)
     message = parse.message(params.text, [], thread.state.settings.cwd)
@@ -146,21 +146,21 @@ async def steer(session: Session, params: wire.Steer) -> JsonObject:
     return {"status": "steered"}
 
 
-async def approve(session: Session, params: wire.Approve) -> JsonObject:
+async def approve(session: GatewayConnection, params: wire.Approve) -> JsonObject:
     thread, question = await _asked(session, params)
     if question and (not isinstance(question, e.Approval) or params.choice not in choices(question)):
         raise InvalidInputError("choice must be one of that approval's choices")
     return await _answer(thread, question, e.Answer(CHOICES[params.choice]))
 
 
-async def clarify(session: Session, params: wire.Clarify) -> JsonObject:
+async def clarify(session: GatewayConnection, params: wire.Clarify) -> JsonObject:
     thread, question = await _asked(session, params)
     if isinstance(question, e.Approval):
         raise InvalidInputError("that prompt is an approval; answer it with approval.respond")
     return await _answer(thread, question, e.Answer("decline" if params.answer is None else "accept", params.answer))
 
 
-async def events_since(session: Session, params: wire.Since) -> JsonObject:
+async def events_since(session: GatewayConnection, params: wire.Since) -> JsonObject:
     host, place = session.host, params.last_sequence // render.STRIDE
     state, last = await host.read_log_end(params.session_id)
     epoch, size = render.replay_epoch(state), 0
@@ -181,7 +181,7 @@ async def events_since(session: Session, params: wire.Since) -> JsonObject:
     }
 
 
-async def ping(session: Session, _: wire.Params) -> JsonObject:
+async def ping(session: GatewayConnection, _: wire.Params) -> JsonObject:
     return {}
 
 
@@ -205,7 +205,7 @@ METHODS: dict[str, Method] = {
 }
 
 
-async def _asked(session: Session, params: wire.Approve | wire.Clarify) -> tuple[Thread, e.Question | None]:
+async def _asked(session: GatewayConnection, params: wire.Approve | wire.Clarify) -> tuple[Thread, e.Question | None]:
     """With no question if it has had its answer."""
     thread = await session.load(params.session_id)
     question_id = int(params.prompt_id) if re.fullmatch(r"[0-9]{1,19}", params.prompt_id) else None

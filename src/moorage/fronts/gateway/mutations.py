@@ -14,8 +14,8 @@ from moorage.domain.settings import SettingsChange
 from moorage.domain.state import ThreadState
 from moorage.fronts.gateway import parse
 from moorage.fronts.gateway.render.events import end_id
-from moorage.fronts.gateway.session import Session
-from moorage.host.registry import Birth
+from moorage.fronts.gateway.session import GatewayConnection
+from moorage.host.registry import IdempotentCreate
 from moorage.host.servers.editor import change_to
 from moorage.host.thread.settings import workspace
 from moorage.host.thread.thread import Thread
@@ -37,7 +37,7 @@ _OPERATIONS: dict[str, tuple[type[wire.Params], Literal["nothing", "no_turn", "n
 }
 
 
-async def mutate(session: Session, params: wire.Mutate) -> JsonObject:
+async def mutate(session: GatewayConnection, params: wire.Mutate) -> JsonObject:
     payload, fence = _read(session, params)
     try:
         if result := await _tidy_stored(session, params.session_id, payload, fence):
@@ -51,7 +51,7 @@ async def mutate(session: Session, params: wire.Mutate) -> JsonObject:
     return _result(params.session_id, deletion.receipt)
 
 
-async def _tidy_stored(session: Session, thread_id: str, payload: Any, fence: Fence) -> JsonObject | None:
+async def _tidy_stored(session: GatewayConnection, thread_id: str, payload: Any, fence: Fence) -> JsonObject | None:
     """Renaming, archiving and deleting load no thread, since one whose servers cannot start could not be removed."""
     host, change = session.host, _tidying(payload)
     if not (change or fence.operation == "delete"):
@@ -73,7 +73,7 @@ def _tidying(payload: Any) -> c.Rename | c.Archive | None:
     return c.Archive(payload.archived) if isinstance(payload, wire.Archive) else None
 
 
-async def _carry_out(session: Session, thread: Thread, payload: Any, fence: Fence) -> JsonObject:
+async def _carry_out(session: GatewayConnection, thread: Thread, payload: Any, fence: Fence) -> JsonObject:
     host = session.host
     if not is_repeat(thread.state, fence):
         change, result = _change(session, thread, payload, fence)
@@ -91,7 +91,7 @@ async def _carry_out(session: Session, thread: Thread, payload: Any, fence: Fenc
     return _result(thread.id, receipt)
 
 
-def _read(session: Session, params: wire.Mutate) -> tuple[Any, Fence]:
+def _read(session: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fence]:
     if params.operation not in _OPERATIONS:
         raise InvalidInputError(f"operation must be one of: {', '.join(_OPERATIONS)}")
     shape, needs = _OPERATIONS[params.operation]
@@ -111,7 +111,9 @@ def _read(session: Session, params: wire.Mutate) -> tuple[Any, Fence]:
     )
 
 
-def _change(session: Session, thread: Thread, payload: Any, fence: Fence) -> tuple[c.Command | None, dict[str, str]]:
+def _change(
+    session: GatewayConnection, thread: Thread, payload: Any, fence: Fence
+) -> tuple[c.Command | None, dict[str, str]]:
     state, settings = thread.state, thread.state.settings
     match payload:
         case wire.Rename() | wire.Archive():
@@ -149,20 +151,20 @@ def _change(session: Session, thread: Thread, payload: Any, fence: Fence) -> tup
             return None, {}
 
 
-async def _ensure_branch(session: Session, parent: Thread, payload: wire.Branch, receipt: e.Mutated) -> None:
+async def _ensure_branch(session: GatewayConnection, parent: Thread, payload: wire.Branch, receipt: e.Mutated) -> None:
     host, child = session.host, receipt.result["branched_session_id"]
     try:
         await host.read_thread(child)
     except NotFoundError:
         if not await host.deletion(child):
             birth, last = (
-                Birth(child, receipt.digest, _first_events(session, payload)),
+                IdempotentCreate(child, receipt.digest, _first_events(session, payload)),
                 receipt.result.get("through_admission_id"),
             )
             await host.fork_thread(parent.client, parent.id, SettingsChange(), parent.state.source, last, birth=birth)
 
 
-def _first_events(session: Session, payload: wire.Branch) -> list[e.Event]:
+def _first_events(session: GatewayConnection, payload: wire.Branch) -> list[e.Event]:
     return parse.first_events(payload.title, session.host.editor_servers(payload.mcp_servers or []).spec)
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import asdict
 
 from moorage.domain.state import summarise
-from moorage.fronts.gateway.session import Method, Session
+from moorage.fronts.gateway.session import GatewayConnection, Method
 from moorage.home import server_log
 from moorage.host.host import Host
 from moorage.host.status import Status
@@ -53,7 +53,7 @@ class History:
 _histories: WeakKeyDictionary[Host, History] = WeakKeyDictionary()
 
 
-async def status(session: Session, params: Look) -> JsonObject:
+async def status(session: GatewayConnection, params: Look) -> JsonObject:
     host = session.host
     found, history = await host.status(session.client), _histories.setdefault(host, History())
     history.note(_sizes(found), int(time.time()))
@@ -73,11 +73,11 @@ async def status(session: Session, params: Look) -> JsonObject:
     }
 
 
-async def log(session: Session, params: ServerRef) -> JsonObject:
+async def log(session: GatewayConnection, params: ServerRef) -> JsonObject:
     return {"text": await asyncio.to_thread(_tail, server_log(str(session.host.home_directory), params.server))}
 
 
-async def restart(session: Session, params: ServerRef) -> JsonObject:
+async def restart(session: GatewayConnection, params: ServerRef) -> JsonObject:
     return {"restarted": session.host.restart_server(params.server)}
 
 

@@ -23,10 +23,10 @@ from moorage.wire.codec import decode, valid_text
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
-Method = tuple[type[Any], Callable[["Session", Any], Awaitable[Any]]]
+Method = tuple[type[Any], Callable[["GatewayConnection", Any], Awaitable[Any]]]
 
 
-class Session:
+class GatewayConnection:
     def __init__(self, host: Host, client: ClientContext, outlet: Outlet, methods: Mapping[str, Method]) -> None:
         self.host, self.client, self.outlet, self._methods = host, client, outlet, methods
         self.peer = Peer(outlet.send, self, states_version=True)
@@ -110,7 +110,7 @@ class Session:
 
 
 class Subscription:
-    def __init__(self, session: Session, thread: Thread) -> None:
+    def __init__(self, session: GatewayConnection, thread: Thread) -> None:
         self.id, self._session, self.thread = new_id(), session, thread
         self._viewer = thread.attach()
         self._seq = self._viewer.cursor * render.STRIDE

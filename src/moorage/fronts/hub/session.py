@@ -31,7 +31,7 @@ _RESUBSCRIBE, _RESTORE_LEVEL, _RECALL_USE = "moorage/subscribe", "moorage/logLev
 _LOG = "notifications/message"
 
 
-class Session:
+class HubConnection:
     def __init__(
         self, host: Host, client: ClientContext, channel: RelayedChannel, target: Target, pid: int | None = None
     ) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from moorage.domain.errors import InvalidInputError, OwnedElsewhereError
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
-from moorage.host.cluster.poller import Survey
+from moorage.host.cluster.poller import OwnershipPoller
 from moorage.host.cluster.statuses import Statuses
 from moorage.host.host import Host
 from moorage.wire.codec import decode_own
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Reception:
+class MessageHandler:
     """It calls Host's own methods where the cluster's would pass the matter on again."""
 
-    def __init__(self, host: ClusterHost, peers: Peers, statuses: Statuses, survey: Survey) -> None:
+    def __init__(self, host: ClusterHost, peers: Peers, statuses: Statuses, survey: OwnershipPoller) -> None:
         self._host, self._peers, self._statuses, self._survey = host, peers, statuses, survey
 
     def greet(self) -> None:
@@ -92,7 +92,7 @@ class Reception:
         elif follow.interest:
             self._peers.send(node, m.Updates(follow.thread_id, follow.interest.round, [], 0, is_last=True))
 
-    async def _serve(self, node: str, call: m.Call, order: m.Order) -> Any:
+    async def _serve(self, node: str, call: m.Call, order: m.Request) -> Any:
         thread = await self._host.owned(call.thread_id)
         moved = OwnedElsewhereError(f"thread {call.thread_id} has moved to another node. Try again.")
         if thread is None:

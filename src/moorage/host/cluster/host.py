@@ -13,13 +13,13 @@ from moorage.domain.errors import MoorageError, NotFoundError, OwnedElsewhereErr
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import ThreadState
 from moorage.host.cluster import messages as m
-from moorage.host.cluster.handler import Reception
+from moorage.host.cluster.handler import MessageHandler
 from moorage.host.cluster.peers import OwnerGoneError, Peers
-from moorage.host.cluster.poller import Survey
+from moorage.host.cluster.poller import OwnershipPoller
 from moorage.host.cluster.statuses import Statuses
 from moorage.host.cluster.thread import SharedThread
 from moorage.host.host import Host
-from moorage.host.registry import Birth, check_not_archived
+from moorage.host.registry import IdempotentCreate, check_not_archived
 from moorage.host.services import Services
 from moorage.host.thread import stored
 from moorage.host.thread.thread import Thread
@@ -37,12 +37,12 @@ class ClusterHost(Host):
         super().__init__(services)
         self._store, self.lease, self._peers = store, store.lease, Peers(store)
         self._statuses = Statuses(self._peers, self._tell_of_elsewhere)
-        self._survey = Survey(self, self._peers, nobody)
+        self._survey = OwnershipPoller(self, self._peers, nobody)
         self.closing: dict[str, SharedThread] = {}
         """Those that are being unloaded, whose followers are still to hear the end."""
         self._lease_id = self.lease.id
         self.lease.on_change = self._lease_changed
-        reception = Reception(self, self._peers, self._statuses, self._survey)
+        reception = MessageHandler(self, self._peers, self._statuses, self._survey)
         store.bus.on_message, store.bus.on_connected = reception.hear, reception.greet
         self.greeters.add(self._announce_role)
         self._lease_changed()
@@ -170,7 +170,7 @@ class ClusterHost(Host):
         config: Config,
         created: e.ThreadCreated,
         past: Sequence[e.Record],
-        birth: Birth | None,
+        birth: IdempotentCreate | None,
     ) -> Thread:
         try:
             return await super()._create(client, config, created, past, birth)

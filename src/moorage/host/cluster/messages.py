@@ -63,8 +63,8 @@ class Delete(Struct, tag=True):
     receipt: e.Mutated | None
 
 
-ThreadOrder = Submit | Start | Change | Abandon | AwaitClosing | Forward | ListOffers | ClientAnswer
-Order = ThreadOrder | Amend | Delete
+ThreadRequest = Submit | Start | Change | Abandon | AwaitClosing | Forward | ListOffers | ClientAnswer
+Request = ThreadRequest | Amend | Delete
 
 
 class Interest(Struct, frozen=True):

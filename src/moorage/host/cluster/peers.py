@@ -52,7 +52,7 @@ class Peers:
         self.store.bus.send(node, encode(message))
 
     def call(
-        self, node: str, thread_id: str, order: m.Order, on_progress: OnProgress | None = None
+        self, node: str, thread_id: str, order: m.Request, on_progress: OnProgress | None = None
     ) -> asyncio.Future[Raw]:
         def ended(result: asyncio.Future[Raw]) -> None:
             del self._pending[call.id]
@@ -88,7 +88,7 @@ class Peers:
                 settle(each.result, OwnerGoneError())
 
     def serve(
-        self, node: str, call: m.Call, work: Callable[[m.Order], Awaitable[Any]], send: Callable[[m.Reply], None]
+        self, node: str, call: m.Call, work: Callable[[m.Request], Awaitable[Any]], send: Callable[[m.Reply], None]
     ) -> None:
         async def run() -> None:
             reply = await self._reply(call, work)
@@ -115,13 +115,13 @@ class Peers:
         self.give_up_on(self.called_nodes())
         await self._serving.close()
 
-    async def _reply(self, call: m.Call, work: Callable[[m.Order], Awaitable[Any]]) -> m.Reply:
+    async def _reply(self, call: m.Call, work: Callable[[m.Request], Awaitable[Any]]) -> m.Reply:
         failure: MoorageError | RpcError
         try:
             if len(self._serving) > MAX_REQUESTS_IN_FLIGHT:
                 raise InvalidInputError(f"Node {self.lease.name} has too many requests of other nodes. Retry later.")
             try:
-                order: m.Order = decode_own(call.order, m.Order)  # type: ignore[arg-type]
+                order: m.Request = decode_own(call.order, m.Request)  # type: ignore[arg-type]
             except ValueError:
                 raise InvalidInputError(f"Node {self.lease.name} is too old for this request. Upgrade it.") from None
             return m.Reply(call.id, Raw(encode(await work(order))))

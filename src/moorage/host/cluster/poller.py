@@ -13,7 +13,7 @@ from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import ClientContext
 from moorage.host.cluster.peers import Peers
 from moorage.runtime.tasks import Tasks
-from moorage.store.postgres.store import Place
+from moorage.store.postgres.store import Ownership
 
 if TYPE_CHECKING:
     from moorage.host.cluster.host import ClusterHost
@@ -27,7 +27,7 @@ _RETRY_SECONDS = 300
 _RETRY_FAILED_SECONDS = 30
 
 
-class Survey:
+class OwnershipPoller:
     def __init__(self, host: ClusterHost, peers: Peers, nobody: Callable[[], ClientContext]) -> None:
         self._host, self._peers, self._nobody = host, peers, nobody
         self.takes_threads, self.takes_stranded = True, False
@@ -91,7 +91,7 @@ class Survey:
         self._review_stranded(await store.stranded() if self.takes_stranded else [])
         self._peers.forget_old_replies()
 
-    def _review_stranded(self, stranded: list[Place]) -> None:
+    def _review_stranded(self, stranded: list[Ownership]) -> None:
         """A node that mirrors a thread gets a moment to take it first, since it may have a client's environment."""
         now, seen, self._seen = asyncio.get_running_loop().time(), self._seen, {}
         self._failed = {key: until for key, until in self._failed.items() if until > now}

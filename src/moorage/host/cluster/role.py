@@ -19,7 +19,7 @@ from moorage.host.cluster.mirror import Mirror
 from moorage.host.cluster.peers import Peers
 from moorage.host.thread import stored
 from moorage.host.thread.thread import Thread
-from moorage.store.postgres.store import Place
+from moorage.store.postgres.store import Ownership
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class ThreadInRole(Thread, ABC):
         if self._changing and self.is_changing:
             await asyncio.wait([self._changing], timeout=self._peers.lease.seconds)
 
-    def observe(self, place: Place) -> None:
+    def observe(self, place: Ownership) -> None:
         """Acts on what the store says of a thread that this node mirrors."""
         if self.is_owner or not self._is_open or self.is_changing:
             return
@@ -189,7 +189,7 @@ class ThreadInRole(Thread, ABC):
         self._peers.send(None, m.Moved(self.id, heir))
         self._peers.survey_soon()
 
-    async def _fill_vacancy(self, place: Place) -> None:
+    async def _fill_vacancy(self, place: Ownership) -> None:
         """A failure leaves it to the next survey."""
         now = asyncio.get_running_loop().time()
         await self.mirror.settled()  # the last owner may have closed it

@@ -18,7 +18,7 @@ from moorage.domain.settings import SettingsChange
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import OwnerGoneError
 from moorage.host.cluster.role import ThreadInRole
-from moorage.host.servers.leases import Offer, Selection
+from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.host.thread.thread import Thread
 from moorage.pool.lease import OnProgress
 from moorage.wire.codec import decode_own
@@ -80,7 +80,7 @@ class SharedThread(ThreadInRole):
         else:
             self._pass_unheard(m.Submit(c.Resolve(question_id, answer)))
 
-    def current_servers(self) -> Selection:
+    def current_servers(self) -> LeaseSet:
         if not self.is_owner:
             raise InvalidInputError(
                 "This thread's MCP servers run on another node. Do this there, or without a thread."
@@ -100,7 +100,7 @@ class SharedThread(ThreadInRole):
         else:
             self._pass_unheard(m.ClientAnswer(item_id, None))
 
-    async def carry_out(self, order: m.ThreadOrder, on_progress: OnProgress | None = None) -> Any:
+    async def carry_out(self, order: m.ThreadRequest, on_progress: OnProgress | None = None) -> Any:
         """Raises OwnedElsewhereError if it did nothing, since this node does not own the thread."""
         self._has_workspace = os.path.isdir(self.state.settings.cwd)  # it may have been unmounted
         self._review()
@@ -116,7 +116,7 @@ class SharedThread(ThreadInRole):
                 return turn_id if isinstance(order, m.Start) else []
             raise
 
-    async def _carry_out(self, order: m.ThreadOrder, on_progress: OnProgress | None) -> Any:
+    async def _carry_out(self, order: m.ThreadRequest, on_progress: OnProgress | None) -> Any:
         match order:
             case m.Submit():
                 return await Thread.submit(self, order.command)
@@ -153,7 +153,7 @@ class SharedThread(ThreadInRole):
         await self.submit(c.ChangeSettings(wanted))
         return True
 
-    async def _pass(self, order: m.ThreadOrder, shape: Any, on_progress: OnProgress | None = None) -> Any:
+    async def _pass(self, order: m.ThreadRequest, shape: Any, on_progress: OnProgress | None = None) -> Any:
         """Waits for an owner for as long as a takeover can take."""
         loop, lease = asyncio.get_running_loop(), self._peers.lease
         give_up = loop.time() + lease.seconds + _SPARE_SECONDS
@@ -176,7 +176,7 @@ class SharedThread(ThreadInRole):
         raise StoreError(f"No node has taken thread {self.id} yet. `moorage nodes` shows which are up. Then retry.")
 
     def _way_for(
-        self, order: m.ThreadOrder, shape: Any, on_progress: OnProgress | None
+        self, order: m.ThreadRequest, shape: Any, on_progress: OnProgress | None
     ) -> Callable[[], Awaitable[Any]] | None:
         if self.is_owner:
             return partial(self.carry_out, order, on_progress)
@@ -184,7 +184,7 @@ class SharedThread(ThreadInRole):
             return partial(self._ask_owner, self.mirror.owner, order, shape, on_progress)
         return partial(self._carry_out_homeless, order) if self.is_homeless else None
 
-    async def _ask_owner(self, owner: str, order: m.ThreadOrder, shape: Any, on_progress: OnProgress | None) -> Any:
+    async def _ask_owner(self, owner: str, order: m.ThreadRequest, shape: Any, on_progress: OnProgress | None) -> Any:
         with self._in_use():
             self.mirror.declare()
             try:
@@ -196,7 +196,7 @@ class SharedThread(ThreadInRole):
                     await self.mirror.catch_up()
             return decode_own(result, shape)
 
-    async def _carry_out_homeless(self, order: m.ThreadOrder) -> Any:
+    async def _carry_out_homeless(self, order: m.ThreadRequest) -> Any:
         """Whatever needs no workspace, such as giving it another."""
         if isinstance(order, m.Change):
             order = m.Submit(c.ChangeSettings(self._changed(order.change, order.client_cwd)))
@@ -210,7 +210,7 @@ class SharedThread(ThreadInRole):
                 return events
         raise InvalidInputError(self._why_homeless())
 
-    def _pass_unheard(self, order: m.ThreadOrder) -> None:
+    def _pass_unheard(self, order: m.ThreadRequest) -> None:
         """For interrupts and answers, which nobody sends twice. They are tried for as long as their turn lasts."""
 
         async def run() -> None:
@@ -240,7 +240,7 @@ class SharedThread(ThreadInRole):
             self._pass_unheard(order)
 
 
-def _item_of(order: m.ThreadOrder) -> str | None:
+def _item_of(order: m.ThreadRequest) -> str | None:
     """The id of the item that it adds, which a thread takes only once."""
     match order:
         case m.Start(start=start):
@@ -252,7 +252,7 @@ def _item_of(order: m.ThreadOrder) -> str | None:
     return None
 
 
-def _may_be_repeated(order: m.ThreadOrder) -> bool:
+def _may_be_repeated(order: m.ThreadRequest) -> bool:
     if isinstance(order, m.Submit):
         return isinstance(order.command, _IDEMPOTENT) or bool(_item_of(order))
     return not isinstance(order, m.Forward)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.host.hub import shapes
-from moorage.host.hub.leases import FIRST_LISTING_SECONDS, Holding
+from moorage.host.hub.leases import FIRST_LISTING_SECONDS, HubLeases
 from moorage.host.hub.search import SEARCH
 from moorage.host.hub.target import is_single
 from moorage.pool.catalog.catalog import SHELVES, Kind
@@ -21,7 +21,7 @@ _MISSHAPEN = "its input schema is not that of an object"
 
 
 class Directory:
-    def __init__(self, holding: Holding, on_late: Callable[[str], None]) -> None:
+    def __init__(self, holding: HubLeases, on_late: Callable[[str], None]) -> None:
         self._holding, self._on_late = holding, on_late
         self._is_single = is_single(holding.target)
         self._owners: dict[Kind, dict[str, tuple[str, str]]] = {kind: {} for kind in SHELVES}

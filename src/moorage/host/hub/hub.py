@@ -7,7 +7,7 @@ from moorage import __version__
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.host.hub import search, shapes
 from moorage.host.hub.directory import Directory
-from moorage.host.hub.leases import Holding
+from moorage.host.hub.leases import HubLeases
 from moorage.host.hub.target import is_single
 from moorage.pool.catalog.catalog import SHELVES, Kind
 from moorage.pool.holder import Caller as Caller
@@ -38,7 +38,7 @@ _POOLS_OWN = ("codex/connection/", "tasks/", "moorage/", "subscriptions/")
 
 
 class Hub:
-    def __init__(self, holding: Holding, on_change: Callable[[str], None]) -> None:
+    def __init__(self, holding: HubLeases, on_change: Callable[[str], None]) -> None:
         """`on_change` is given the capability whose list is no longer what the agent was told."""
         self.holding, self._on_change = holding, on_change
         self.is_single = is_single(holding.target)

@@ -38,7 +38,7 @@ class Agent(Protocol):
         """Has `Holding.recall_use` called with the same in the next daemon, if this one goes."""
 
 
-class Holding:
+class HubLeases:
     def __init__(
         self, services: Services, client: ClientContext, target: Target, agent: Agent, pid: int | None
     ) -> None:

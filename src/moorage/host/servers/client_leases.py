@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.settings import ClientContext, ServerDefinition
-from moorage.host.servers.leases import Offer, Selection
+from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.host.services import Services
 from moorage.pool.holder import Holder
 from moorage.pool.holder import Serve as Serve
@@ -13,7 +13,7 @@ from moorage.pool.holder import by_asking as by_asking
 from moorage.wire.mcp import JsonObject
 
 
-def visit(services: Services, client: ClientContext, holder: Holder) -> Selection:
+def client_leases(services: Services, client: ClientContext, holder: Holder) -> LeaseSet:
     """The caller moves it to a workspace, and releases it."""
 
     def servers_in(workspace: str) -> Mapping[str, ServerDefinition]:
@@ -21,12 +21,12 @@ def visit(services: Services, client: ClientContext, holder: Holder) -> Selectio
         holder.sharing_on = config.sharing
         return config.servers_in(workspace)
 
-    return Selection(services, servers_in, client, holder, on_demand=True)
+    return LeaseSet(services, servers_in, client, holder, on_demand=True)
 
 
 async def offers(services: Services, client: ClientContext, only: str | None) -> list[Offer]:
     """What the client's servers offer. Only those with no catalog are started, and only for the listing."""
-    selection = visit(services, client, _Onlooker())
+    selection = client_leases(services, client, _Onlooker())
     try:
         selection.move_to(client.cwd)
         return await selection.offers(only)

@@ -38,7 +38,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     error: str | None = None
 
 
-class Selection:
+class LeaseSet:
     def __init__(
         self, services: Services, source: Servers, client: ClientContext, holder: Holder, *, on_demand: bool = False
     ) -> None:

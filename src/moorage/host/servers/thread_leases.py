@@ -10,7 +10,7 @@ from moorage.domain.ids import now_ms
 from moorage.domain.items import McpCall
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.state import ThreadState
-from moorage.host.servers.leases import Selection
+from moorage.host.servers.leases import LeaseSet
 from moorage.host.services import Services
 from moorage.pool.holder import Holder
 
@@ -21,7 +21,7 @@ _NO_PROGRAM = (
 )
 
 
-class ThreadServers(Selection):
+class ThreadLeases(LeaseSet):
     def __init__(
         self, services: Services, state: ThreadState, config: Config, client: ClientContext, holder: Holder
     ) -> None:

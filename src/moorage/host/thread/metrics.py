@@ -7,7 +7,7 @@ from moorage.domain.state import ThreadState
 from moorage.runtime.metrics import Metrics
 
 
-def tally(metrics: Metrics, state: ThreadState, event: Event) -> None:
+def count_event(metrics: Metrics, state: ThreadState, event: Event) -> None:
     if isinstance(event, UsageReported):
         for kind, tokens in asdict(event.last).items():
             metrics.tokens.add(tokens, kind)

@@ -22,14 +22,14 @@ from moorage.domain.settings import ClientContext, SettingsChange, ThreadSetting
 from moorage.domain.state import ThreadState
 from moorage.host.servers.editor import EditorSpec, change_to
 from moorage.host.servers.forwarding import forward
-from moorage.host.servers.leases import Offer, Selection
-from moorage.host.servers.thread_leases import ThreadServers
+from moorage.host.servers.leases import LeaseSet, Offer
+from moorage.host.servers.thread_leases import ThreadLeases
 from moorage.host.services import Services
 from moorage.host.thread import settings, snapshots
 from moorage.host.thread.client_calls import ClientCalls
 from moorage.host.thread.inbox import Inbox
 from moorage.host.thread.journal import Journal
-from moorage.host.thread.metrics import tally
+from moorage.host.thread.metrics import count_event
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.viewer import Viewer
 from moorage.pool.holder import Serve, by_asking
@@ -217,7 +217,7 @@ class Thread:
         if self._is_open:
             self._questions.answer(question_id, answer)
 
-    def current_servers(self) -> Selection:
+    def current_servers(self) -> LeaseSet:
         if self._is_open and not self.state.active:
             self.servers.follow(self.state.settings.cwd)
         return self.servers
@@ -267,12 +267,12 @@ class Thread:
 
     def _settle_in(self, config: Config, client: ClientContext) -> None:
         from moorage.host.thread.turn_runner import (
-            Turns,  # the whole agent, which a client's greeting need not wait for
+            TurnRunner,  # the whole agent, which a client's greeting need not wait for
         )
 
         self.config, self.client, self.sharing_on = config, client, config.sharing
-        self.servers = ThreadServers(self._services, self.state, config, client, self)
-        self._turns = Turns(self._services, config, client, self.journal, self.servers, self.client_calls)
+        self.servers = ThreadLeases(self._services, self.state, config, client, self)
+        self._turns = TurnRunner(self._services, config, client, self.journal, self.servers, self.client_calls)
 
     def _new_inbox(self) -> Inbox:
         return Inbox(self.journal, lambda: self._turns.settings_for_queue(), self.tell)
@@ -305,7 +305,7 @@ class Thread:
                 self.wake_queue()
             if isinstance(event, e.TurnEnded | e.InputAdmitted):
                 self._try_queue()
-            tally(self._services.metrics, self.state, event)
+            count_event(self._services.metrics, self.state, event)
         self._review_status()
         self._review()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.agent import context
-from moorage.agent.loop import Agent, run_compaction, run_turn
+from moorage.agent.loop import TurnSetup, run_compaction, run_turn
 from moorage.config.layers import codex_home
 from moorage.config.load import Config
 from moorage.config.project_docs import read_project_docs
@@ -19,7 +19,7 @@ from moorage.domain.errors import KeyRefusedError, SandboxError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, TurnStarted
 from moorage.domain.settings import ClientContext, Sandbox, ThreadSettings
 from moorage.host.servers.editor import tools_to_freeze
-from moorage.host.servers.leases import Selection
+from moorage.host.servers.leases import LeaseSet
 from moorage.host.services import Services
 from moorage.host.thread.client_calls import ClientCalls
 from moorage.host.thread.journal import Journal
@@ -31,13 +31,13 @@ from moorage.runtime.tasks import Tasks
 from moorage.sandbox.policy import Confinement, confine
 from moorage.tools.base import Invocation
 from moorage.tools.client import client_tools
-from moorage.tools.command.processes import Sessions
+from moorage.tools.command.processes import RunningCommands
 from moorage.tools.command.runner import Runner
-from moorage.tools.context import Workplace
-from moorage.tools.gate import Consent
+from moorage.tools.context import ToolContext
+from moorage.tools.gate import Gate
 from moorage.tools.mcp.sandbox_state import sandbox_state
 from moorage.tools.output.spill import Spill
-from moorage.tools.toolset import Allowance, build_toolset, builtin_tools
+from moorage.tools.toolset import ToolBudget, build_toolset, builtin_tools
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import SANDBOX_STATE, JsonObject
 
@@ -47,7 +47,7 @@ _NOT_SUPPLIED = (
 )
 
 
-class Turns:
+class TurnRunner:
     """Runs one thread's turns, in the environment of the client that loaded it."""
 
     def __init__(
@@ -56,18 +56,18 @@ class Turns:
         config: Config,
         client: ClientContext,
         journal: Journal,
-        selection: Selection,
+        selection: LeaseSet,
         client_calls: ClientCalls,
     ) -> None:
         self._services, self._config, self._client = services, config, client
         self._journal, self._selection = journal, selection
         self._warned: set[str] = set()
         self._spill = Spill(services.home, journal.state.lineage)
-        self._lessons: dict[tuple[str, str], tuple[ToolTerms, Allowance]] = {}
+        self._lessons: dict[tuple[str, str], tuple[ToolTerms, ToolBudget]] = {}
         self.plugin_paths = config.plugin_paths
         self._described: tuple[ThreadSettings, JsonObject] | None = None
         """The sandbox state of those settings. Making it would be a quarter of the daemon's work for a call."""
-        self.sessions = Sessions(services.spawner)
+        self.sessions = RunningCommands(services.spawner)
         self._client_calls = client_calls
         self._user_commands: list[asyncio.Task[None]] = []
         self._tasks = Tasks()
@@ -130,8 +130,8 @@ class Turns:
             cache_key=state.id,
             output_schema=started.output_schema,
         )
-        agent = Agent(
-            transcript=self._journal,
+        agent = TurnSetup(
+            log=self._journal,
             turn_id=started.turn_id,
             provider=provider,
             request=request,
@@ -180,19 +180,19 @@ class Turns:
             if not self._user_commands:
                 return False
 
-    def _lessons_for(self, settings: ThreadSettings) -> tuple[ToolTerms, Allowance]:
+    def _lessons_for(self, settings: ThreadSettings) -> tuple[ToolTerms, ToolBudget]:
         """What the thread has learnt of how each of its models takes tools."""
         config, key = self._config, (settings.provider, settings.model)
         if key not in self._lessons:
             terms = ToolTerms(config.provider(settings.provider).wire_api, settings.model)
-            self._lessons[key] = terms, Allowance(config.context_window, config.tool_search_share)
+            self._lessons[key] = terms, ToolBudget(config.context_window, config.tool_search_share)
         return self._lessons[key]
 
     def _workplace(
         self, turn_id: str, settings: ThreadSettings, put: Callable[[Question], Awaitable[Answer]], elicit: Ask
-    ) -> Workplace:
+    ) -> ToolContext:
         journal, backends = self._journal, self._services.backends
-        return Workplace(
+        return ToolContext(
             thread_id=journal.state.id,
             turn_id=turn_id,
             settings=settings,
@@ -200,7 +200,7 @@ class Turns:
             umask=self._client.umask,
             output_budget=self._config.output_budget,
             spill=self._spill,
-            consent=Consent(self._services.home, settings, journal.state.grants, put, journal.publish),
+            consent=Gate(self._services.home, settings, journal.state.grants, put, journal.publish),
             confinement=partial(self._confinement, settings),
             in_workspace=partial(self._in_workspace, settings),
             backend=partial(backends.choose, self._config.sandbox_backend, self._client.env),

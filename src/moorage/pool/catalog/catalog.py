@@ -24,18 +24,18 @@ log = logging.getLogger(__name__)
 Kind = Literal["tools", "resources", "resourceTemplates", "prompts"]
 
 
-class Shelf(NamedTuple):
+class ListKind(NamedTuple):
     method: str
     key: str
     """The member that tells its entries apart."""
     capability: str
 
 
-SHELVES: dict[Kind, Shelf] = {
-    "tools": Shelf("tools/list", "name", "tools"),
-    "resources": Shelf("resources/list", "uri", "resources"),
-    "resourceTemplates": Shelf("resources/templates/list", "uriTemplate", "resources"),
-    "prompts": Shelf("prompts/list", "name", "prompts"),
+SHELVES: dict[Kind, ListKind] = {
+    "tools": ListKind("tools/list", "name", "tools"),
+    "resources": ListKind("resources/list", "uri", "resources"),
+    "resourceTemplates": ListKind("resources/templates/list", "uriTemplate", "resources"),
+    "prompts": ListKind("prompts/list", "name", "prompts"),
 }
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from moorage.home import server_folder
 from moorage.pool import scope
-from moorage.pool.context import Means
+from moorage.pool.context import PoolContext
 from moorage.pool.key import Launch
 from moorage.pool.runners import guard
 from moorage.pool.runners.command import Command
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Starter:
     """One start of a server."""
 
-    def __init__(self, launch: Launch, means: Means) -> None:
+    def __init__(self, launch: Launch, means: PoolContext) -> None:
         self._launch, self._means = launch, means
         self._package = package_of(launch, means)
         self.command = Command(launch.argv, launch.env, launch.cwd)
@@ -77,7 +77,7 @@ class Starter:
         )
 
 
-def package_of(launch: Launch, means: Means) -> Package | None:
+def package_of(launch: Launch, means: PoolContext) -> Package | None:
     """The server's npx or uvx line, if its program is to be started directly."""
     definition = launch.definition
     if not definition.direct_start or definition.environment or not (line := package_line(launch.argv)):

@@ -12,7 +12,7 @@ from moorage.wire.jsonrpc import RequestId
 SUSPECT_SECONDS = 300
 
 
-class Call:
+class CallInFlight:
     deadline: Deadline
 
     def __init__(self, lease_id: str, caller: Caller, log_level: str | None) -> None:
@@ -35,30 +35,30 @@ class Call:
             question.cancel()
 
 
-class Calls:
+class CallsInFlight:
     def __init__(self) -> None:
-        self._by_token: dict[int, Call] = {}
+        self._by_token: dict[int, CallInFlight] = {}
         self._abandoned: dict[RequestId, tuple[str, float]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_token)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: CallInFlight) -> None:
         self._by_token[call.token] = call
 
-    def remove(self, call: Call) -> None:
+    def remove(self, call: CallInFlight) -> None:
         del self._by_token[call.token]
 
-    def with_token(self, token: object) -> Call | None:
+    def with_token(self, token: object) -> CallInFlight | None:
         return self._by_token.get(token) if isinstance(token, int) else None
 
-    def with_request(self, request_id: RequestId | None) -> Call | None:
+    def with_request(self, request_id: RequestId | None) -> CallInFlight | None:
         return next((call for call in self._by_token.values() if request_id and call.request_id == request_id), None)
 
-    def with_task(self, task_id: object) -> Call | None:
+    def with_task(self, task_id: object) -> CallInFlight | None:
         return next((call for call in self._by_token.values() if task_id and call.task_id == task_id), None)
 
-    def of(self, lease_id: str) -> list[Call]:
+    def of(self, lease_id: str) -> list[CallInFlight]:
         return [call for call in self._by_token.values() if call.lease_id == lease_id]
 
     def abandon(self, request_id: RequestId, lease_id: str, now: float) -> None:

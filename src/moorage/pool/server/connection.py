@@ -14,9 +14,9 @@ from moorage.pool.catalog.listing import Listing
 from moorage.pool.holder import not_offered
 from moorage.pool.runners.command import Command
 from moorage.pool.runners.starter import Starter
-from moorage.pool.server.calls import Call, Calls
+from moorage.pool.server.calls import CallInFlight, CallsInFlight
 from moorage.pool.server.dialects import Dialect, greet
-from moorage.pool.server.resolved import Site
+from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.server.subscriptions import Subscriptions
 from moorage.pool.transport.link import CAUSE, Link
 from moorage.pool.transport.stdio import ServerProcess
@@ -31,12 +31,12 @@ _ROOTS_ASKED_SECONDS = 0.5
 _ROOTS_APPLIED_SECONDS = 0.1
 
 
-class Berth(Protocol):
+class ConnectionOwner(Protocol):
     """Where a connection's news goes. `cause` is the call that a message belongs to, if the transport says."""
 
-    async def route_question(self, method: str, params: JsonObject, cause: Call | None) -> JsonObject: ...
+    async def route_question(self, method: str, params: JsonObject, cause: CallInFlight | None) -> JsonObject: ...
 
-    def route_news(self, method: str, params: JsonObject, cause: Call | None) -> None: ...
+    def route_news(self, method: str, params: JsonObject, cause: CallInFlight | None) -> None: ...
 
     def on_catalog(self) -> None: ...
 
@@ -49,7 +49,7 @@ class Connection:
     subscriptions: Subscriptions
     """These three are set by a successful start."""
 
-    def __init__(self, site: Site, berth: Berth, *, offers_roots: bool) -> None:
+    def __init__(self, site: ResolvedServer, berth: ConnectionOwner, *, offers_roots: bool) -> None:
         """With `offers_roots`, an older server may ask for roots that its definition does not give."""
         self.site, self._berth, self.offers_roots = site, berth, offers_roots
         self.started_ms = now_ms()
@@ -64,7 +64,7 @@ class Connection:
         self._roots_asked = asyncio.Event()
         self.lacks_roots = False
         """It asked for an agent's roots when they could not be had, or they have changed since."""
-        self.calls = Calls()
+        self.calls = CallsInFlight()
         self.opened: dict[str, asyncio.Future[Raw]] = {}
         """The leases that the server has been told of, each with its reply."""
 
@@ -124,7 +124,7 @@ class Connection:
             await self._link.wait_gone()
         await self._tasks.close()
 
-    async def request(self, call: Call, method: str, params: JsonObject, meta: JsonObject) -> Raw:
+    async def request(self, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Raw:
         """Sends once, whatever happens. Raises RpcError for the server's refusal, else ServerError."""
         if self.dialect.greeting.has_leases:
             await self._open_lease(call)
@@ -276,7 +276,7 @@ class Connection:
             await asyncio.wait_for(self.dialect.request("ping", {}), _ROOTS_ASKED_SECONDS)
             await asyncio.sleep(_ROOTS_APPLIED_SECONDS)
 
-    def _cause(self) -> Call | None:
+    def _cause(self) -> CallInFlight | None:
         return self.calls.with_request(CAUSE.get())
 
     def _log_message(self, fields: JsonObject) -> None:
@@ -302,7 +302,7 @@ class Connection:
         self._link.offers_roots = self.offers_roots
         return self._link
 
-    async def _open_lease(self, call: Call) -> None:
+    async def _open_lease(self, call: CallInFlight) -> None:
         reply = self.opened.get(call.lease_id)
         if reply is None or (reply.done() and reply.exception()):
             reply = self.opened[call.lease_id] = self.housekeeping("codex/connection/open", {"leaseId": call.lease_id})
@@ -316,7 +316,7 @@ class Connection:
         reply.result()
 
 
-def _progress(call: Call | None, fields: JsonObject) -> None:
+def _progress(call: CallInFlight | None, fields: JsonObject) -> None:
     if call:
         call.deadline.extend()
         if call.caller.on_progress:

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from moorage.domain.errors import ServerError
 from moorage.pool.holder import unanswered
-from moorage.pool.server.calls import Call
+from moorage.pool.server.calls import CallInFlight
 from moorage.pool.server.connection import Connection
 from moorage.pool.transport.link import CutOffError, NotTakenError
 from moorage.runtime.deadline import Deadline
@@ -31,7 +31,9 @@ class RefusedError(ServerError):
         self.original = original
 
 
-async def exchange(connection: Connection, call: Call, method: str, params: JsonObject, meta: JsonObject) -> Raw:
+async def exchange(
+    connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject
+) -> Raw:
     """The request goes out again only where the server has said that it did not act, and what it needs first."""
     name, greeting = connection.site.name, connection.catalog.greeting
     meta = {key: value for key, value in meta.items() if key not in mcp.HOST_META}
@@ -87,7 +89,7 @@ def subject(method: str, params: JsonObject) -> str:
     return about if method == "tools/call" else f"{method} {about}".strip()
 
 
-async def put_question(call: Call, method: str, params: JsonObject) -> JsonObject:
+async def put_question(call: CallInFlight, method: str, params: JsonObject) -> JsonObject:
     """The call's clock stands still meanwhile, and the question is withdrawn if the call ends."""
     question: asyncio.Future[Any] = asyncio.ensure_future(call.caller.serve(method, params))
     call.questions.add(question)
@@ -100,7 +102,7 @@ async def put_question(call: Call, method: str, params: JsonObject) -> JsonObjec
         question.cancel()
 
 
-async def _send(connection: Connection, call: Call, method: str, params: JsonObject, meta: JsonObject) -> Raw:
+async def _send(connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Raw:
     """A tool of 2025-11-25 may insist on being run as a task, whose result is asked for separately."""
     catalog = connection.catalog
     tool = catalog.tools.get(params["name"]) if method == "tools/call" else None
@@ -143,7 +145,7 @@ def _with_tasks(connection: Connection, meta: JsonObject) -> JsonObject:
 
 
 async def _run_task(
-    connection: Connection, call: Call, method: str, params: JsonObject, begun: Raw, meta: JsonObject
+    connection: Connection, call: CallInFlight, method: str, params: JsonObject, begun: Raw, meta: JsonObject
 ) -> Raw:
     """Gives the result of a task of 2026-07-28. A task that nobody waits for any longer is cancelled."""
     site, seed, task = connection.site, mcp.Task(), None
@@ -169,7 +171,7 @@ async def _run_task(
     raise _refused(connection, method, params, RpcError(code, message, error_.get("data")))
 
 
-async def _poll(connection: Connection, call: Call, task: mcp.Task, meta: JsonObject) -> mcp.Task:
+async def _poll(connection: Connection, call: CallInFlight, task: mcp.Task, meta: JsonObject) -> mcp.Task:
     """Asks after a task until it has ended, answering each of its questions once. A new status counts as progress."""
     about, loop = {"taskId": task.task_id}, asyncio.get_running_loop()
     answered: set[str] = set()
@@ -204,7 +206,7 @@ async def _poll(connection: Connection, call: Call, task: mcp.Task, meta: JsonOb
             timer.cancel()
 
 
-async def _visits_accepted(call: Call, error: RpcError) -> bool:
+async def _visits_accepted(call: CallInFlight, error: RpcError) -> bool:
     visits = error.data.get("elicitations") if isinstance(error.data, dict) else None
     understands_it = call.caller.capabilities is not None and not call.caller.is_stateless
     if understands_it or not isinstance(visits, list) or not 0 < len(visits) <= MAX_ROUNDS:
@@ -224,7 +226,7 @@ def _requests_of(given: object) -> dict[str, tuple[Any, JsonObject]]:
     }
 
 
-async def _respond(connection: Connection, call: Call, method: Any, params: JsonObject) -> JsonObject:
+async def _respond(connection: Connection, call: CallInFlight, method: Any, params: JsonObject) -> JsonObject:
     asked = f"MCP server '{connection.site.name}' asked for"
     if method == mcp.ELICIT or mcp.can_serve(call.caller.capabilities or {}, method, params):
         try:

@@ -15,7 +15,7 @@ KEEP_SECONDS = 30 * 24 * 3600
 _STAMP_BYTES = 40
 
 
-class Logbook:
+class ServerLog:
     """A flood is left out, and a full disk is no reason for a server to fail."""
 
     def __init__(self, path: str, secrets: Callable[[], list[str]]) -> None:

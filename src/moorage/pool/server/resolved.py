@@ -6,11 +6,11 @@ from functools import cached_property
 
 from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.home import server_log
-from moorage.pool.context import Means
+from moorage.pool.context import PoolContext
 from moorage.pool.key import Launch
 from moorage.pool.runners.starter import Starter, package_of
 from moorage.pool.server import executable
-from moorage.pool.server.log import Logbook
+from moorage.pool.server.log import ServerLog
 from moorage.wire.codec import valid_text
 
 _STDERR_LINES = 15
@@ -18,12 +18,12 @@ _LINE_LENGTH = 400
 _STACK_FRAME = re.compile(r"\s+at \S")
 
 
-class Site:
-    def __init__(self, launch: Launch, means: Means) -> None:
+class ResolvedServer:
+    def __init__(self, launch: Launch, means: PoolContext) -> None:
         self.launch, self.means, self.name = launch, means, launch.name
         definition = launch.definition
         self.access = means.logins.access(definition, launch.client_env, launch.cwd) if definition.url else None
-        self.log = Logbook(server_log(str(means.home), self.name), self.secrets)
+        self.log = ServerLog(server_log(str(means.home), self.name), self.secrets)
         self.starter: Starter | None = None
         """That of the latest start, if the server runs on this machine."""
         self._package = package_of(launch, means)

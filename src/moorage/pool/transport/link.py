@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec import Raw
 
 from moorage.domain.errors import ServerError
-from moorage.pool.server.resolved import Site
+from moorage.pool.server.resolved import ResolvedServer
 from moorage.rpc.peer import Handler, Peer
 from moorage.wire.jsonrpc import RequestId
 from moorage.wire.mcp import JsonObject
@@ -32,7 +32,7 @@ class LinkOwner(Handler, Protocol):
 class Link(ABC):
     peer: Peer
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: ResolvedServer) -> None:
         self.site = site
         self.is_open = True
         self.offers_roots = False

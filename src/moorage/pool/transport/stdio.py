@@ -7,9 +7,9 @@ from moorage.domain.errors import ServerError
 from moorage.pool.runners.command import Command
 from moorage.pool.server import executable
 from moorage.pool.server.log import LONGEST_LINE
-from moorage.pool.server.resolved import Site
+from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.link import CutOffError, Link
-from moorage.pool.transport.stdout_filter import Sieve
+from moorage.pool.transport.stdout_filter import StdoutFilter
 from moorage.process.child import Program, SpawnError, describe_exit
 from moorage.process.launcher import NO_INPUT, Passage, passage
 from moorage.rpc.lines import LineSplitter
@@ -26,7 +26,7 @@ _WAIT_FOR_EXIT_CODE = 1.0
 
 
 class ServerProcess(Link):
-    def __init__(self, site: Site, command: Command, handler: Handler) -> None:
+    def __init__(self, site: ResolvedServer, command: Command, handler: Handler) -> None:
         """Raises ServerError if there is nothing to run."""
         super().__init__(site)
         program, self._passage = _program(site, command)
@@ -38,7 +38,7 @@ class ServerProcess(Link):
         self._stderr_tail = self._unfinished_line = b""
         self._noise: list[bytes] = []
         self._held: list[bytes] = []
-        self._sieve = Sieve()
+        self._sieve = StdoutFilter()
         self._lines = LineSplitter(self._on_line, lambda head, tail: self.peer.receive_overlong(head, tail))
         # A server that is busy with a long call reads nothing, so only the calls' own deadlines apply.
         self._stdin = Writer(stdin, self._on_pipe_closed, stall_seconds=None)
@@ -138,7 +138,7 @@ class ServerProcess(Link):
             self.end(CutOffError(str(self.error(how))))
 
 
-def _program(site: Site, command: Command) -> tuple[Program, Passage | None]:
+def _program(site: ResolvedServer, command: Command) -> tuple[Program, Passage | None]:
     launch, way = site.launch, None
     (argv, env, cwd), environment = command, launch.definition.environment
     if environment:

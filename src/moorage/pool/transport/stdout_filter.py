@@ -11,7 +11,7 @@ _MOST_STARTS = 8
 _ONLY_CLIENTS_SEND = ("initialize", "server/", "tools/", "codex/")
 
 
-class Sieve:
+class StdoutFilter:
     def __init__(self) -> None:
         self._states_version = False
         self._own_replies: deque[bytes] = deque(maxlen=8)

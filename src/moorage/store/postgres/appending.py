@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from moorage.domain.errors import StoreError
 from moorage.runtime.tasks import Tasks, settle
 from moorage.store.postgres.database import Database
-from moorage.store.postgres.lease import LIVING, Lease
+from moorage.store.postgres.lease import LIVING, NodeLease
 from moorage.store.postgres.rows import SUMMARY_COLUMNS, SUMMARY_TYPES
 
 _LARGEST_BATCH = 128
@@ -75,7 +75,7 @@ class Write(NamedTuple):
 class Appender:
     """Its queue is bounded by its callers: each waits for its write."""
 
-    def __init__(self, database: Database, lease: Lease, tasks: Tasks) -> None:
+    def __init__(self, database: Database, lease: NodeLease, tasks: Tasks) -> None:
         self._database, self._lease, self._tasks = database, lease, tasks
         self._waiting: dict[str, tuple[Write, asyncio.Future[bool]]] = {}
         self._is_sending = False

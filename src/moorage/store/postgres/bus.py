@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from moorage.domain.errors import StoreError
 from moorage.store.postgres.database import FAILURES, Connection, Database
-from moorage.store.postgres.lease import Lease
+from moorage.store.postgres.lease import NodeLease
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _SEND = "SELECT count(pg_notify(channel, payload)) FROM unnest($1::text[], $2::t
 
 
 class Bus:
-    def __init__(self, database: Database, lease: Lease, cluster_id: str) -> None:
+    def __init__(self, database: Database, lease: NodeLease, cluster_id: str) -> None:
         self._database, self._lease, self._cluster_id = database, lease, cluster_id
         self.on_message: Callable[[str, bytes], None] = lambda sender, message: None
         self.on_connected: Callable[[], None] = lambda: None

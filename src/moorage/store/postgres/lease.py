@@ -34,7 +34,7 @@ _RENEW = """
 """
 
 
-class Lease:
+class NodeLease:
     def __init__(self, settings: NodeSettings, process: str) -> None:
         self._database = Database(settings.url)  # its own, so that a renewal never queues behind other work
         self._process, self.name, self.seconds = process, settings.name, settings.lease_seconds

@@ -20,7 +20,7 @@ from moorage.store.postgres import rows, schema
 from moorage.store.postgres.appending import APPEND, CREATE, Appender, Write
 from moorage.store.postgres.bus import Bus
 from moorage.store.postgres.database import Database, UnreachableError
-from moorage.store.postgres.lease import LIVING, Lease
+from moorage.store.postgres.lease import LIVING, NodeLease
 from moorage.store.postgres.rows import id_of, key
 from moorage.wire.codec import encode
 
@@ -46,7 +46,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 _decode_summary = msgspec.json.Decoder(Summary).decode
 
 
-class Place(NamedTuple):
+class Ownership(NamedTuple):
     id: str
     owner: str | None
     """None also if its lease has expired."""
@@ -60,7 +60,7 @@ class PostgresStore:
 
     def __init__(self, settings: NodeSettings, process: str) -> None:
         self._database = Database(settings.url)
-        self.lease = Lease(settings, process)
+        self.lease = NodeLease(settings, process)
         self.node_name: str | None = settings.name
         self._tasks = Tasks()
         self._appender = Appender(self._database, self.lease, self._tasks)
@@ -153,20 +153,20 @@ class PostgresStore:
                 break
         return [_decode_summary(row[0]) for row in found]
 
-    async def place(self, thread_id: str) -> Place:
+    async def place(self, thread_id: str) -> Ownership:
         """Raises NotFoundError."""
         if not (found := await self.places([thread_id])):
             raise no_such_thread(thread_id)
         return found[0]
 
-    async def places(self, thread_ids: Sequence[str]) -> list[Place]:
+    async def places(self, thread_ids: Sequence[str]) -> list[Ownership]:
         return await self._places("id = ANY($1)", [key(each) for each in thread_ids]) if thread_ids else []
 
     async def seconds_to_next_expiry(self) -> float:
         statement = f"SELECT extract(epoch FROM min(expires_at) - now()) FROM moorage_nodes WHERE id IN {LIVING}"
         return float((await self._fetch(statement, seconds=self.lease.seconds))[0][0] or 0)
 
-    async def stranded(self) -> list[Place]:
+    async def stranded(self) -> list[Ownership]:
         """The threads with work to do, and no node to do it."""
         return await self._places(
             f"(is_active OR has_waiting) AND NOT is_archived AND (owner IS NULL OR owner NOT IN {LIVING})"
@@ -182,9 +182,9 @@ class PostgresStore:
         await self.lease.give_back()
         self._database.close()
 
-    async def _places(self, condition: str, *values: object) -> list[Place]:
+    async def _places(self, condition: str, *values: object) -> list[Ownership]:
         found = await self._fetch(_PLACES + condition, *values, seconds=self.lease.seconds)
-        return [Place(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
+        return [Ownership(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
 
     async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
         fence, events = (key(summary.id), self.lease.held(), epoch), rows.event_columns(records)

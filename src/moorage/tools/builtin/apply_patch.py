@@ -12,7 +12,7 @@ from moorage.files.guarded import anything
 from moorage.providers.base import ToolSpec
 from moorage.tools import approval
 from moorage.tools.base import Arguments, Invocation, Origin, field, schema
-from moorage.tools.context import Workplace
+from moorage.tools.context import ToolContext
 from moorage.tools.gate import grant
 from moorage.tools.patch.format import GUIDE, PatchError, parse
 from moorage.tools.patch.plan import Plan, plan
@@ -27,7 +27,7 @@ class ApplyPatch:
     is_offered = True
     spec = ToolSpec("apply_patch", GUIDE, schema(["input"], input=field("string", "The whole patch.")))
 
-    def __init__(self, place: Workplace) -> None:
+    def __init__(self, place: ToolContext) -> None:
         self._place, self._summary = place, Summary()
 
     def only_reads(self, arguments: Arguments) -> bool:

@@ -16,8 +16,8 @@ from moorage.providers.base import ToolSpec
 from moorage.tools import approval
 from moorage.tools.base import Arguments, Invocation, Origin, field, schema, typed
 from moorage.tools.builtin.apply_patch import ApplyPatch
-from moorage.tools.command.processes import END_OF_INPUT, INTERRUPT, Input, Session
-from moorage.tools.command.runner import Order, Runner
+from moorage.tools.command.processes import END_OF_INPUT, INTERRUPT, Input, RunningCommand
+from moorage.tools.command.runner import CommandSpec, Runner
 from moorage.tools.gate import grant
 from moorage.tools.patch.format import from_shell
 
@@ -110,7 +110,7 @@ class ExecCommand:
         if "\0" in line + cwd or len(line.encode()) > MAX_COMMAND_BYTES:
             raise InvalidInputError(f"a command can have no NUL, and up to {MAX_COMMAND_BYTES} bytes; use apply_patch")
         timeout_ms, wait_ms = self._times(asked)
-        order = Order(
+        order = CommandSpec(
             line,
             cwd,
             wait_seconds=min(wait_ms, LONGEST_MS) / 1000,
@@ -173,7 +173,7 @@ class WriteStdin:
         seconds = min(default_ms if asked.yield_time_ms is None else asked.yield_time_ms, LONGEST_MS) / 1000
         return Invocation(item, lambda: self._run(item, session, asked.chars, seconds))
 
-    async def _run(self, item: CommandRun, session: Session, chars: str, seconds: float) -> CommandRun:
+    async def _run(self, item: CommandRun, session: RunningCommand, chars: str, seconds: float) -> CommandRun:
         if chars not in ("", INTERRUPT, END_OF_INPUT):
             await self._obtain_consent(item, session, chars)
         if chars:
@@ -181,7 +181,7 @@ class WriteStdin:
         session.type(chars)
         return await self._runner.report(item, session, seconds)
 
-    async def _obtain_consent(self, item: CommandRun, session: Session, chars: str) -> None:
+    async def _obtain_consent(self, item: CommandRun, session: RunningCommand, chars: str) -> None:
         place, purpose = self._runner.place, session.purpose
         policy = place.settings.approval
         beyond = not place.has_full_access and purpose.sandbox != (place.settings.sandbox, place.settings.cwd)

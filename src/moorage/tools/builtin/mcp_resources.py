@@ -12,7 +12,7 @@ from moorage.domain.items import McpCall
 from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
-from moorage.tools.context import Workplace
+from moorage.tools.context import ToolContext
 from moorage.tools.mcp.tool import finished
 from moorage.wire.codec import decode_any, encode
 from moorage.wire.mcp import JsonObject
@@ -33,7 +33,7 @@ class _Read(Struct):
     uri: str
 
 
-def resource_tools(leases: Mapping[str, Lease], place: Workplace) -> list[Tool]:
+def resource_tools(leases: Mapping[str, Lease], place: ToolContext) -> list[Tool]:
     """`leases` are those of the servers that have resources."""
     if not leases:
         return []
@@ -50,7 +50,7 @@ class ListResources:
     def __init__(
         self,
         leases: Mapping[str, Lease],
-        place: Workplace,
+        place: ToolContext,
         kind: Literal["resources", "resourceTemplates"],
         name: str,
         what: str,
@@ -103,7 +103,7 @@ class ListResources:
 class ReadResource:
     is_offered = True
 
-    def __init__(self, leases: Mapping[str, Lease], place: Workplace) -> None:
+    def __init__(self, leases: Mapping[str, Lease], place: ToolContext) -> None:
         self._leases, self._place = leases, place
         parameters = schema(
             ["server", "uri"],

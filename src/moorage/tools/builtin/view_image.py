@@ -12,7 +12,7 @@ from moorage.files.guarded import anything
 from moorage.files.images import read_image
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, field, schema, typed
-from moorage.tools.context import Workplace
+from moorage.tools.context import ToolContext
 
 
 class _View(Struct):
@@ -25,7 +25,7 @@ class ViewImage:
         "view_image", "Shows you a PNG, JPEG, GIF or WebP file.", schema(["path"], path=field("string", "The file."))
     )
 
-    def __init__(self, place: Workplace) -> None:
+    def __init__(self, place: ToolContext) -> None:
         self._place = place
 
     def only_reads(self, arguments: Arguments) -> bool:

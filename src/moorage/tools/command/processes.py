@@ -42,7 +42,7 @@ class Purpose:
     grants: tuple[str, ...]
 
 
-class Session:
+class RunningCommand:
     """It is finished when its shell exits. What that leaves in the background is read and dropped."""
 
     def __init__(
@@ -128,14 +128,16 @@ class Session:
         self._reader.close()
 
 
-class Sessions:
+class RunningCommands:
     def __init__(self, spawner: Spawner) -> None:
         self._spawner = spawner
         self._ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
-        self._unread: dict[int, Session] = {}
-        self._alive: set[Session] = set()
+        self._unread: dict[int, RunningCommand] = {}
+        self._alive: set[RunningCommand] = set()
 
-    def start(self, program: Program, stdin: Input, purpose: Purpose, new_excerpt: Callable[[], Excerpt]) -> Session:
+    def start(
+        self, program: Program, stdin: Input, purpose: Purpose, new_excerpt: Callable[[], Excerpt]
+    ) -> RunningCommand:
         """Raises OSError."""
         if len(self._unread) >= MAX_SESSIONS:
             if finished := next((each for each in self._unread.values() if each.child.exited.done()), None):
@@ -143,19 +145,19 @@ class Sessions:
             else:
                 running = ", ".join(map(str, self._unread))
                 raise OSError(f"{MAX_SESSIONS} commands are already running; end one with write_stdin: {running}")
-        session = Session(next(self._ids), self._spawner, program, stdin, purpose, new_excerpt)
+        session = RunningCommand(next(self._ids), self._spawner, program, stdin, purpose, new_excerpt)
         self._unread[session.id] = session
         self._alive.add(session)
         session.child.gone.add_done_callback(lambda _: self._alive.discard(session))
         return session
 
-    def find(self, ident: int) -> Session:
+    def find(self, ident: int) -> RunningCommand:
         if ident not in self._unread:
             running = ", ".join(map(str, self._unread)) or "none"
             raise InvalidInputError(f"session {ident} has ended, or never was; the open sessions are: {running}")
         return self._unread[ident]
 
-    def forget(self, session: Session) -> None:
+    def forget(self, session: RunningCommand) -> None:
         self._unread.pop(session.id, None)
         session.discard_output()
 

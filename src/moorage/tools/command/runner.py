@@ -18,8 +18,8 @@ from moorage.sandbox.base import shield
 from moorage.shell import read_only, syntax
 from moorage.tools import approval
 from moorage.tools.base import Invocation, Origin
-from moorage.tools.command.processes import Input, Purpose, Session, Sessions
-from moorage.tools.context import Workplace
+from moorage.tools.command.processes import Input, Purpose, RunningCommand, RunningCommands
+from moorage.tools.context import ToolContext
 from moorage.tools.gate import grant
 from moorage.tools.output.excerpt import Excerpt
 
@@ -37,7 +37,7 @@ _HINT = (
 _DYING_SECONDS = 5
 
 
-class Order(NamedTuple):
+class CommandSpec(NamedTuple):
     command: str
     cwd: str
     wait_seconds: float
@@ -49,14 +49,14 @@ class Order(NamedTuple):
 
 
 class Runner:
-    def __init__(self, place: Workplace, sessions: Sessions) -> None:
+    def __init__(self, place: ToolContext, sessions: RunningCommands) -> None:
         self.place, self.sessions = place, sessions
 
     def only_reads(self, command: str, cwd: str) -> bool:
         is_home = cwd == self.place.settings.cwd
         return read_only.only_reads(command if is_home else f"cd {shlex.quote(cwd)} && {command}")
 
-    def prepare(self, origin: Origin, order: Order) -> Invocation:
+    def prepare(self, origin: Origin, order: CommandSpec) -> Invocation:
         argv = (self._shell(), "-c", order.command)
         item = CommandRun(**origin, command=shlex.join(argv), cwd=order.cwd)
         return Invocation(item, lambda: self._run(item, argv, order))
@@ -65,9 +65,9 @@ class Runner:
         """The workplace decides what confines it."""
         argv, cwd = (self._shell(), "-c", line), self.place.settings.cwd
         item = CommandRun(id=item_id, name="", arguments="{}", command=shlex.join(argv), cwd=cwd, by_user=True)
-        return Invocation(item, lambda: self._run(item, argv, Order(line, cwd, seconds, seconds)))
+        return Invocation(item, lambda: self._run(item, argv, CommandSpec(line, cwd, seconds, seconds)))
 
-    async def report(self, item: CommandRun, session: Session, seconds: float) -> CommandRun:
+    async def report(self, item: CommandRun, session: RunningCommand, seconds: float) -> CommandRun:
         place, began = self.place, time.monotonic()
         try:
             printed = await session.watch(
@@ -94,7 +94,7 @@ class Runner:
             output=f"{state}\nOutput:\n{printed}{hint}",
         )
 
-    async def _run(self, item: CommandRun, argv: tuple[str, ...], order: Order) -> CommandRun:
+    async def _run(self, item: CommandRun, argv: tuple[str, ...], order: CommandSpec) -> CommandRun:
         place = self.place
         if not os.path.isdir(order.cwd):
             return _not_started(item, f"{order.cwd} is not a directory")
@@ -148,7 +148,7 @@ class Runner:
         return program._replace(executable=wrapped[0], argv=tuple(wrapped), env=env)
 
     async def _obtain_consent(
-        self, item: CommandRun, order: Order, trouble: str | None
+        self, item: CommandRun, order: CommandSpec, trouble: str | None
     ) -> tuple[tuple[str, ...], bool]:
         place, policy = self.place, self.place.settings.approval
         only_reads = policy == "untrusted" and self.only_reads(order.command, order.cwd)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from moorage.tools.mcp.prepared import Entry
+from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.search import brief
 from moorage.tools.output.excerpt import shorten
 
@@ -26,15 +26,15 @@ def instructions(by_server: Mapping[str, str], room: int) -> str:
     return "\n".join([heading, *blocks]) if blocks else ""
 
 
-def connectors(entries: Mapping[str, Entry]) -> str:
+def connectors(entries: Mapping[str, PreparedTool]) -> str:
     """Said once here, so that no tool's description has to repeat it."""
     listing = sources({name: entry for name, entry in entries.items() if entry.connector})
     return f"These connectors have tools:\n{listing}" if listing else ""
 
 
-def sources(entries: Mapping[str, Entry]) -> str:
+def sources(entries: Mapping[str, PreparedTool]) -> str:
     """A line for each server and connector. The more there are, the less is said of each."""
-    groups = defaultdict[tuple[str, str], list[Entry]](list)
+    groups = defaultdict[tuple[str, str], list[PreparedTool]](list)
     for entry in entries.values():
         groups[entry.claim.server, entry.connector.name if entry.connector else ""].append(entry)
     length = min(300, _LONGEST_LISTING // (len(groups) or 1) - 50)
@@ -46,6 +46,6 @@ def sources(entries: Mapping[str, Entry]) -> str:
     return shorten("\n".join(lines), _LONGEST_LISTING)
 
 
-def _about(members: Iterable[Entry]) -> str:
+def _about(members: Iterable[PreparedTool]) -> str:
     described = (each.connector.description for each in members if each.connector and each.connector.description)
     return next(described, "") or ", ".join(each.claim.tool for each in members if not each.connector)

@@ -15,7 +15,7 @@ _CONNECTOR_AT_MOST = 20
 _INVALID = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-class Claim(NamedTuple):
+class NameRequest(NamedTuple):
     """A tool's wish for a name."""
 
     name: str
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
     is_connectors: bool
 
 
-def claim(server: str, tool: str, connector: Connector | None = None) -> Claim:
+def claim(server: str, tool: str, connector: Connector | None = None) -> NameRequest:
     """`mcp__server__tool` or `mcp__server__connector__tool`, with a digest if that is invalid or long."""
     short, rank = tool, 0
     if connector:
@@ -36,18 +36,18 @@ def claim(server: str, tool: str, connector: Connector | None = None) -> Claim:
     is_spelt_out = not connector or tool.isascii()
     if len(name) > LONGEST or not is_spelt_out or _INVALID.search(name):
         name, rank = _digested(server, short, (server, tool)), rank + 1
-    return Claim(name, rank, server, tool, connector is not None)
+    return NameRequest(name, rank, server, tool, connector is not None)
 
 
-def settled(claims: Iterable[Claim]) -> dict[Claim, str]:
+def settled(claims: Iterable[NameRequest]) -> dict[NameRequest, str]:
     """Distinct names, of which only a connector's look like a connector's."""
     claims = list(claims)
     hosts = {CONNECTOR_SERVER, *(each.server for each in claims if each.is_connectors)}
-    rivals = defaultdict[str, list[Claim]](list)
+    rivals = defaultdict[str, list[NameRequest]](list)
     for each in claims:
         rivals[_without_pose(each.name, each, hosts)].append(each)
-    names: dict[Claim, str] = {}
-    losers: list[Claim] = []
+    names: dict[NameRequest, str] = {}
+    losers: list[NameRequest] = []
     for name, wishes in rivals.items():
         wishes.sort(key=lambda each: each.rank)
         if len(wishes) == 1 or wishes[-1].rank > wishes[-2].rank:
@@ -63,7 +63,7 @@ def settled(claims: Iterable[Claim]) -> dict[Claim, str]:
     return names
 
 
-def _without_pose(name: str, owner: Claim, hosts: set[str]) -> str:
+def _without_pose(name: str, owner: NameRequest, hosts: set[str]) -> str:
     """`hosts` are the servers with connectors. `__` in a server's or a tool's name could spell one of theirs."""
     for host in hosts - {owner.server} if owner.is_connectors else hosts:
         if name.startswith(prefix := f"mcp__{host}__") and "__" in name[len(prefix) :]:

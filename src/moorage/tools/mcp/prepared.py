@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from moorage.domain.settings import ServerDefinition
-from moorage.tools.mcp.names import Claim, claim
+from moorage.tools.mcp.names import NameRequest, claim
 from moorage.tools.mcp.presentation import Connector, connector_of, description_of, presented
 from moorage.tools.mcp.ranking import weighted_terms
 from moorage.tools.output.excerpt import shorten
@@ -21,8 +21,8 @@ _FRAME_BYTES = 70
 
 
 @dataclass(frozen=True)
-class Entry:
-    claim: Claim
+class PreparedTool:
+    claim: NameRequest
     connector: Connector | None
     title: str
     description: str
@@ -44,12 +44,12 @@ class Entry:
         )
 
 
-class Entries(NamedTuple):
-    usable: tuple[Entry, ...]
+class PreparedTools(NamedTuple):
+    usable: tuple[PreparedTool, ...]
     withheld: dict[str, str]
 
 
-async def entries_of(definition: ServerDefinition, tools: dict[str, JsonObject]) -> Entries:
+async def prepared_tools(definition: ServerDefinition, tools: dict[str, JsonObject]) -> PreparedTools:
     """Remembered by content, since a running server is listed anew for each turn."""
     shown_by = (definition.name, definition.trusted_connectors, definition.plugins, definition.connector_plugins)
     try:
@@ -60,13 +60,13 @@ async def entries_of(definition: ServerDefinition, tools: dict[str, JsonObject])
 
 
 @lru_cache(maxsize=64)
-def _remembered(key: bytes) -> Entries:
+def _remembered(key: bytes) -> PreparedTools:
     (name, is_trusted, plugins, claimed), tools = decode_stored(key)
     definition = ServerDefinition(name=name, trusted_connectors=is_trusted, plugins=plugins, connector_plugins=claimed)
     return _prepared(definition, tools)
 
 
-def _prepared(definition: ServerDefinition, tools: dict[str, JsonObject]) -> Entries:
+def _prepared(definition: ServerDefinition, tools: dict[str, JsonObject]) -> PreparedTools:
     usable, withheld = [], {}
     for name, tool in presented(definition, tools).items():
         try:
@@ -77,5 +77,7 @@ def _prepared(definition: ServerDefinition, tools: dict[str, JsonObject]) -> Ent
         connector, hints = connector_of(definition, tool), member(tool, "annotations")
         title = next((each for each in (tool.get("title"), hints.get("title")) if isinstance(each, str)), "")
         description = shorten(description_of(tool), LONGEST_DESCRIPTION)
-        usable.append(Entry(claim(definition.name, name, connector), connector, title, description, schema, hints))
-    return Entries(tuple(usable), withheld)
+        usable.append(
+            PreparedTool(claim(definition.name, name, connector), connector, title, description, schema, hints)
+        )
+    return PreparedTools(tuple(usable), withheld)

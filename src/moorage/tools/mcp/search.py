@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.domain.items import ToolSearch
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, field, schema, typed
-from moorage.tools.mcp.prepared import Entry
+from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.ranking import ranked
 
 DEFAULT_RESULTS, MOST_RESULTS = 5, 20
@@ -35,7 +35,7 @@ class _Search(Struct):
 class SearchTools:
     is_offered = True
 
-    def __init__(self, entries: Mapping[str, Entry], sources: str, room: int, most: int) -> None:
+    def __init__(self, entries: Mapping[str, PreparedTool], sources: str, room: int, most: int) -> None:
         """What has been found may take `room` bytes of a request, and be `most` tools."""
         self._entries, self._room, self._most = entries, room, min(most, MOST_KEPT)
         self.spec = ToolSpec("search_tools", f"{_PURPOSE}\n{sources}", _PARAMETERS)

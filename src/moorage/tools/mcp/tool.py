@@ -14,9 +14,9 @@ from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.tools import approval
 from moorage.tools.base import Arguments, Invocation, Origin
-from moorage.tools.context import Workplace
+from moorage.tools.context import ToolContext
 from moorage.tools.gate import grant
-from moorage.tools.mcp.prepared import Entry
+from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.results import shown
 from moorage.tools.output.excerpt import shorten
 from moorage.wire.codec import decode_any, encode
@@ -30,7 +30,7 @@ STATE_LOST = (
 class McpTool:
     is_offered = True
 
-    def __init__(self, lease: Lease, name: str, entry: Entry, place: Workplace) -> None:
+    def __init__(self, lease: Lease, name: str, entry: PreparedTool, place: ToolContext) -> None:
         self.lease, self.entry, self._place = lease, entry, place
         self._tool, self._hints = entry.claim.tool, entry.hints
         self.spec = ToolSpec(name, entry.description, entry.schema.parameters, entry.schema)
@@ -81,7 +81,7 @@ class McpTool:
         return result
 
 
-async def finished(item: McpCall, place: Workplace, fetch: Callable[[], Awaitable[JsonObject]]) -> McpCall:
+async def finished(item: McpCall, place: ToolContext, fetch: Callable[[], Awaitable[JsonObject]]) -> McpCall:
     """`item` with the result that `fetch` gives, in the shape of a tool's, or with its failure."""
     began = time.monotonic()
     try:

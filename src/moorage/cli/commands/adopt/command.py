@@ -15,10 +15,10 @@ from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import remark
 from moorage.config.adopt.backups import Backups
 from moorage.config.adopt.entries import AgentEntry, is_toml, read_agent_file
-from moorage.config.adopt.places import Place, chosen_places, distinct, is_shared
+from moorage.config.adopt.places import AgentFile, chosen_places, distinct, is_shared
 from moorage.config.adopt.revision import Revision, revised
 from moorage.config.adopt.rules.rulebook import Rulebook
-from moorage.config.adopt.wrapping import Hub, Outcome, unwrapped, within_rules, wrapped
+from moorage.config.adopt.wrapping import HubCommand, Outcome, unwrapped, within_rules, wrapped
 from moorage.config.servers.trust import is_workspace_trusted
 from moorage.domain.errors import ConfigError
 from moorage.domain.variables import standard_variables
@@ -34,7 +34,7 @@ _ABOUT_VARIABLES = (
 
 
 class _Plan(NamedTuple):
-    place: Place
+    place: AgentFile
     decide: Callable[[AgentEntry], Outcome]
     shown: Revision
     standard: tuple[str, ...] | None = None
@@ -46,7 +46,7 @@ def run(options: Namespace) -> int:
     backups = Backups(home)
     places = chosen_places(options.agents, options.file, os.environ, Path.cwd())
     if options.undo and not options.agents and not options.file:
-        places = distinct([*places, *map(Place, backups.files())])
+        places = distinct([*places, *map(AgentFile, backups.files())])
     plans, failures = [], 0
     with Progress("Reading the agents' files") as progress:
         for done, place in enumerate(places):
@@ -81,11 +81,11 @@ def run(options: Namespace) -> int:
     return int(bool(failures) or not all(written))
 
 
-def _adopting(place: Place, home: Path) -> _Plan:
-    hub = Hub(_own_command(), str(home), is_default_home=home == Path(os.path.expanduser("~/.moorage")))
+def _adopting(place: AgentFile, home: Path) -> _Plan:
+    hub = HubCommand(_own_command(), str(home), is_default_home=home == Path(os.path.expanduser("~/.moorage")))
     hub = hub._replace(standard=tuple(standard_variables(os.environ)))
     if shared := is_shared(place):
-        hub = Hub(("moorage",))  # this machine's paths would mean nothing on another
+        hub = HubCommand(("moorage",))  # this machine's paths would mean nothing on another
     rules = Rulebook(place, os.environ, Path.cwd())
 
     def decide(entry: AgentEntry) -> Outcome:
@@ -109,7 +109,7 @@ def _adopting(place: Place, home: Path) -> _Plan:
     return plan._replace(shown=plan.shown._replace(changes=[], notes=[note]))
 
 
-def _for_lack_of_trust(entry: AgentEntry, place: Place, home: Path) -> Outcome | None:
+def _for_lack_of_trust(entry: AgentEntry, place: AgentFile, home: Path) -> Outcome | None:
     """Leaves an entry alone if it takes code from its own directory, which the hub would keep from it."""
     project, own = entry.project or place.project, entry.written.get("cwd")
     directory = os.path.join(project or "", os.path.expanduser(own) if isinstance(own, str) else "")
@@ -125,12 +125,12 @@ def _for_lack_of_trust(entry: AgentEntry, place: Place, home: Path) -> Outcome |
     )
 
 
-def _undoing(place: Place, backups: Backups) -> _Plan:
+def _undoing(place: AgentFile, backups: Backups) -> _Plan:
     originals = backups.originals(place.path)
     return _planned(place, lambda entry: unwrapped(entry, *originals.get(entry.path, ())))
 
 
-def _planned(place: Place, decide: Callable[[AgentEntry], Outcome]) -> _Plan:
+def _planned(place: AgentFile, decide: Callable[[AgentEntry], Outcome]) -> _Plan:
     return _Plan(place, decide, revised(place.path, read_agent_file(place.path), decide))
 
 
@@ -166,7 +166,7 @@ def _write(plan: _Plan, home: Path, backups: Backups) -> bool:
     return True
 
 
-def _why_nothing(places: list[Place], is_undo: bool) -> str:
+def _why_nothing(places: list[AgentFile], is_undo: bool) -> str:
     if not places:
         return "No agent's MCP configuration was found. Give its path with --file."
     state = "no server goes" if is_undo else "no further server can go"

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from moorage.config.adopt.places import Place
+from moorage.config.adopt.places import AgentFile
 from moorage.config.adopt.revision import Change
 from moorage.config.adopt.wrapping import HOME_VARIABLE
 from moorage.config.shown import without_secrets
 from moorage.domain.secrets import redact, secrets_in
 
 
-def diff_lines(place: Place, changes: Sequence[Change]) -> Iterator[str]:
+def diff_lines(place: AgentFile, changes: Sequence[Change]) -> Iterator[str]:
     yield f"--- {place}"
     yield f"+++ {place}"
     for change in changes:

@@ -12,7 +12,7 @@ from moorage.cli.ui.confirm import show
 from moorage.cli.ui.terminal import remark
 from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import AgentEntry, entries_in, parse_agent_file, read_agent_file
-from moorage.config.adopt.places import AGENTS, Place, chosen_places
+from moorage.config.adopt.places import AGENTS, AgentFile, chosen_places
 from moorage.config.adopt.rules.limits import LIMIT_KEYS, Limits
 from moorage.config.adopt.rules.rulebook import Rulebook
 from moorage.config.adopt.rules.settings import Settings
@@ -66,7 +66,7 @@ def import_servers(options: Namespace) -> int:
     return int(bool(failures))
 
 
-def _reason_to_pass_over(place: Place, agents_are_named: bool) -> str | None:
+def _reason_to_pass_over(place: AgentFile, agents_are_named: bool) -> str | None:
     if place.is_named:
         return None
     if place.project:
@@ -81,7 +81,7 @@ class _Importer:
         self._earlier: dict[str, Any] = servers if isinstance(servers, dict) else {}
         self.copied: dict[str, Entry] = {}
 
-    def take(self, place: Place, source: AgentEntry, limits: Limits) -> None:
+    def take(self, place: AgentFile, source: AgentEntry, limits: Limits) -> None:
         name = source.name
         try:
             entry, notes = converted(source, place, os.environ)
@@ -118,7 +118,7 @@ class _Importer:
             raise ConfigError(f"{self.path} has another server '{name}'. Add --force to replace it.")
         return entry
 
-    def _over_codex(self, name: str, entry: Entry, place: Place) -> Entry:
+    def _over_codex(self, name: str, entry: Entry, place: AgentFile) -> Entry:
         """moorage's entry is laid over Codex's of the same name, key by key."""
         codex_file, below = in_codex(name, self.path)
         if below and place.agent != "codex" and not self._options.force:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from moorage.config.adopt.entries import AgentEntry, is_toml
-from moorage.config.adopt.places import Place, aliases
+from moorage.config.adopt.places import AgentFile, aliases
 from moorage.config.adopt.rules import claude, codex, editors, gemini, opencode
 from moorage.config.adopt.rules.limits import Limits
 from moorage.config.adopt.rules.settings import Files, LoneFile, Server, Settings
@@ -34,7 +34,7 @@ _MERGED_WITH = {"codex": codex.other_entries, "opencode": opencode.other_entries
 class Rulebook:
     """Reads settings as they are needed, and raises ConfigError if it cannot. `root` holds the machine's /etc."""
 
-    def __init__(self, place: Place, env: Mapping[str, str], cwd: Path, root: Path = Path("/")) -> None:
+    def __init__(self, place: AgentFile, env: Mapping[str, str], cwd: Path, root: Path = Path("/")) -> None:
         if not place.agent and is_toml(place.path):
             place = place._replace(agent="codex")
         self._files = [(Files if each.agent else LoneFile)(each, env, cwd, root) for each in aliases(place, env, cwd)]
@@ -76,7 +76,7 @@ class Rulebook:
                 yield from others(_server(entry, files.place, entry.words), files)
 
 
-def _server(entry: AgentEntry, place: Place, words: list[object]) -> Server:
+def _server(entry: AgentEntry, place: AgentFile, words: list[object]) -> Server:
     project = Path(entry.project) if entry.project else place.project
     return Server(entry.path[-1], tuple(map(str, words)), entry.url, project)
 

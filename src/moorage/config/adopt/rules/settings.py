@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config.adopt.entries import parse_agent_file, read_agent_file
-from moorage.config.adopt.places import IN_A_PROJECT, Place, users_files
+from moorage.config.adopt.places import IN_A_PROJECT, AgentFile, users_files
 from moorage.config.edit.key_paths import value_at
 from moorage.config.project_docs import project_root
 from moorage.config.servers.server_list import parse_json
@@ -59,7 +59,7 @@ class Server(NamedTuple):
 class Files:
     """The settings around one file of servers. Each is read once, and one that cannot be read raises ConfigError."""
 
-    def __init__(self, place: Place, env: Mapping[str, str], cwd: Path, root: Path) -> None:
+    def __init__(self, place: AgentFile, env: Mapping[str, str], cwd: Path, root: Path) -> None:
         self.place, self.env, self.cwd, self._root = place, env, cwd, root
         self.home = cwd / (env.get("HOME") or os.path.expanduser("~"))
         self.users = users_files(env, cwd)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from moorage.daemon.http.hub.stream import Stream, is_reply
 from moorage.domain.settings import ClientContext
-from moorage.fronts.hub.session import Session
+from moorage.fronts.hub.session import HubConnection
 from moorage.host.host import Host
 from moorage.host.hub.target import Target
 from moorage.wire.jsonrpc import INTERNAL_ERROR, Framer, RequestId, RpcError
@@ -46,7 +46,7 @@ class Client:
         self._is_closed = False
         self.marked_tools: dict[str, JsonObject] = {}
         """Those that it last listed whose arguments are repeated in headers."""
-        self.session = Session(host, context, self, address.target)
+        self.session = HubConnection(host, context, self, address.target)
         self.last_seen = self._loop.time()
         self._expiry = self._loop.call_later(max(idle_seconds, 1), self._expire)
 

@@ -31,7 +31,7 @@ class _Card:
 
 
 @dataclass(slots=True)
-class Transcript:
+class UpdateRenderer:
     """What one editor has been shown of the open items, and from that, what it is shown next."""
 
     state: ThreadState

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from moorage.fronts.appserver.file_search.fuzzy import best_matches, rank
 from moorage.fronts.appserver.file_search.walk import walk
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import Id, Params
 from moorage.wire.codec import valid_text
@@ -70,10 +70,10 @@ class _Searches:
         return listing
 
 
-_searches: WeakKeyDictionary[Session, _Searches] = WeakKeyDictionary()
+_searches: WeakKeyDictionary[AppServerConnection, _Searches] = WeakKeyDictionary()
 
 
-async def search(session: Session, params: Search) -> JsonObject:
+async def search(session: AppServerConnection, params: Search) -> JsonObject:
     roots = {root: workspace(session.client.cwd, root) for root in params.roots} if params.query.strip() else {}
     return {"files": await _searches.setdefault(session, _Searches()).run(params, roots, session.client.env)}
 

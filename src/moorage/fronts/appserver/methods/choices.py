@@ -11,7 +11,7 @@ from moorage.domain.provider import ProviderDefinition
 from moorage.domain.settings import DEFAULT_EFFORT
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.methods.paging import numbered_page
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.wire.appserver import Id, Page, Params
 from moorage.wire.mcp import JsonObject
 
@@ -34,12 +34,12 @@ class HooksList(Params):
     cwds: list[str] | None = None
 
 
-async def account_read(session: Session, _: Params) -> JsonObject:
+async def account_read(session: AppServerConnection, _: Params) -> JsonObject:
     """moorage takes each provider's key from the environment or its own store, and has no account to show."""
     return {"account": None, "requiresOpenaiAuth": False}
 
 
-async def model_list(session: Session, params: ModelList) -> JsonObject:
+async def model_list(session: AppServerConnection, params: ModelList) -> JsonObject:
     config = await current_config(session)
     provider = params.model_provider or config.defaults.provider
     if provider != config.defaults.provider:
@@ -50,7 +50,7 @@ async def model_list(session: Session, params: ModelList) -> JsonObject:
     return numbered_page([_model(*each, is_default=index == 0) for index, each in enumerate(efforts.items())], params)
 
 
-async def provider_list(session: Session, _: Params) -> JsonObject:
+async def provider_list(session: AppServerConnection, _: Params) -> JsonObject:
     """The default one, and each usable one that the configuration has an entry for."""
     config, found = await current_config(session), []
     named = {
@@ -65,7 +65,7 @@ async def provider_list(session: Session, _: Params) -> JsonObject:
     return {"data": found, "defaultProviderId": config.defaults.provider, "canChangeDefault": False}
 
 
-async def feature_list(session: Session, params: FeatureList) -> JsonObject:
+async def feature_list(session: AppServerConnection, params: FeatureList) -> JsonObject:
     thread = session.loaded(params.thread_id) if params.thread_id else None
     sharing = {
         "name": SHARING_FEATURE,
@@ -79,16 +79,16 @@ async def feature_list(session: Session, params: FeatureList) -> JsonObject:
     return numbered_page([sharing], params)
 
 
-async def permission_profiles(session: Session, params: Page) -> JsonObject:
+async def permission_profiles(session: AppServerConnection, params: Page) -> JsonObject:
     profiles = [{"id": name, "description": text, "allowed": True} for name, text in _PERMISSION_PROFILES.items()]
     return numbered_page(profiles, params)
 
 
-async def provider_capabilities(session: Session, _: Params) -> JsonObject:
+async def provider_capabilities(session: AppServerConnection, _: Params) -> JsonObject:
     return {"imageGeneration": False, "webSearch": False}
 
 
-async def hooks_list(session: Session, params: HooksList) -> JsonObject:
+async def hooks_list(session: AppServerConnection, params: HooksList) -> JsonObject:
     """moorage runs no hooks."""
     cwds = params.cwds or [session.client.cwd]
     return {"data": [{"cwd": cwd, "hooks": [], "warnings": [], "errors": []} for cwd in cwds]}

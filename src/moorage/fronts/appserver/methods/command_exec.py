@@ -11,8 +11,8 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.parse import params as parse
-from moorage.fronts.appserver.session import Method, Session
-from moorage.host.client_command import Command, Order, Stream
+from moorage.fronts.appserver.session import AppServerConnection, Method
+from moorage.host.client_command import ClientCommand, ExecSpec, Stream
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import Id, Params, SandboxPolicy
 from moorage.wire.mcp import JsonObject
@@ -64,10 +64,10 @@ class Resize(ProcessRef):
     size: Size
 
 
-_running: WeakKeyDictionary[Session, dict[str, Command]] = WeakKeyDictionary()
+_running: WeakKeyDictionary[AppServerConnection, dict[str, ClientCommand]] = WeakKeyDictionary()
 
 
-async def execute(session: Session, params: Exec) -> JsonObject:
+async def execute(session: AppServerConnection, params: Exec) -> JsonObject:
     """A client that leaves cancels its requests, and that ends the command."""
     _check(params)
     running, name = _running.setdefault(session, {}), params.process_id or new_id()
@@ -92,19 +92,19 @@ async def execute(session: Session, params: Exec) -> JsonObject:
     return {"exitCode": code, **output.kept()}
 
 
-async def write(session: Session, params: Write) -> JsonObject:
+async def write(session: AppServerConnection, params: Write) -> JsonObject:
     if params.delta_base64 is None and not params.close_stdin:
         raise InvalidInputError("command/exec/write needs deltaBase64 or closeStdin.")
     await _find(session, params).write(params.delta_base64 or b"", is_last=bool(params.close_stdin))
     return {}
 
 
-async def resize(session: Session, params: Resize) -> JsonObject:
+async def resize(session: AppServerConnection, params: Resize) -> JsonObject:
     _find(session, params).resize(params.size.rows, params.size.cols)
     return {}
 
 
-async def terminate(session: Session, params: ProcessRef) -> JsonObject:
+async def terminate(session: AppServerConnection, params: ProcessRef) -> JsonObject:
     _find(session, params).end()
     return {}
 
@@ -118,7 +118,7 @@ METHODS: dict[str, Method] = {
 
 
 class _Output:
-    def __init__(self, session: Session, params: Exec) -> None:
+    def __init__(self, session: AppServerConnection, params: Exec) -> None:
         self._session, self._process_id = session, params.process_id
         self._streams = bool(params.tty or params.stream_stdout_stderr)
         cap = DEFAULT_OUTPUT_BYTES if params.output_bytes_cap is None else params.output_bytes_cap
@@ -163,11 +163,11 @@ def _check(params: Exec) -> None:
         raise InvalidInputError("command/exec takes a size only with tty. Set tty, or leave the size out.")
 
 
-def _order(session: Session, config: Config, params: Exec) -> Order:
+def _order(session: AppServerConnection, config: Config, params: Exec) -> ExecSpec:
     cwd = workspace(session.client.cwd, params.cwd or "")
     sandbox = parse.sandbox_of(params.sandbox_policy) if params.sandbox_policy else config.defaults.sandbox
     timeout_ms = DEFAULT_TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
-    return Order(
+    return ExecSpec(
         argv=params.command,
         cwd=cwd,
         # As in Codex, running in a directory does not make it writable, except under a profile.
@@ -178,7 +178,7 @@ def _order(session: Session, config: Config, params: Exec) -> Order:
     )
 
 
-def _find(session: Session, params: ProcessRef) -> Command:
+def _find(session: AppServerConnection, params: ProcessRef) -> ClientCommand:
     if command := _running.get(session, {}).get(params.process_id):
         return command
     raise InvalidInputError(f"no active command/exec for process id {params.process_id!r}; it has ended, or never was")

@@ -14,7 +14,7 @@ from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, merge
 from moorage.config.load import Config
 from moorage.config.shown import leaves, version_of, without_secrets
 from moorage.domain.errors import ConfigError
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.wire.appserver import Params
 from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import INVALID_REQUEST, RpcError
@@ -43,17 +43,17 @@ class BatchWrite(Params):
     reload_user_config: bool | None = None
 
 
-_turns: WeakKeyDictionary[Session, asyncio.Lock] = WeakKeyDictionary()
+_turns: WeakKeyDictionary[AppServerConnection, asyncio.Lock] = WeakKeyDictionary()
 """A client's reads and writes take effect in the order in which it sent them."""
 
 
-async def current_config(session: Session) -> Config:
+async def current_config(session: AppServerConnection) -> Config:
     async with _turns.setdefault(session, asyncio.Lock()):
         return await asyncio.to_thread(session.host.config, session.context(None))
 
 
 async def write_edits(
-    session: Session, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None = None
+    session: AppServerConnection, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None = None
 ) -> str:
     def write() -> str:
         from moorage.config.edit.values import write_config  # tomlkit is slow to import
@@ -64,16 +64,16 @@ async def write_edits(
         return await asyncio.to_thread(write)
 
 
-async def config_read(session: Session, params: ConfigRead) -> JsonObject:
+async def config_read(session: AppServerConnection, params: ConfigRead) -> JsonObject:
     return await asyncio.to_thread(_described, await current_config(session), bool(params.include_layers))
 
 
-async def value_write(session: Session, params: ValueWrite) -> JsonObject:
+async def value_write(session: AppServerConnection, params: ValueWrite) -> JsonObject:
     batch = BatchWrite(edits=[params], file_path=params.file_path, expected_version=params.expected_version)
     return await batch_write(session, batch)
 
 
-async def batch_write(session: Session, params: BatchWrite) -> JsonObject:
+async def batch_write(session: AppServerConnection, params: BatchWrite) -> JsonObject:
     own, named = session.host.home_directory / FILE_NAME, params.file_path
     if named is not None and (
         "\0" in named or os.path.realpath(os.path.join(session.client.cwd, named)) != os.path.realpath(own)
@@ -99,7 +99,7 @@ async def batch_write(session: Session, params: BatchWrite) -> JsonObject:
     }
 
 
-async def requirements_read(session: Session, _: Params) -> JsonObject:
+async def requirements_read(session: AppServerConnection, _: Params) -> JsonObject:
     """moorage enforces no administrator's requirements."""
     return {"requirements": None}
 

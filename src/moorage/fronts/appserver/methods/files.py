@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, BinaryIO, Literal
 
 from moorage.domain.errors import InvalidInputError
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.wire.appserver import AbsolutePath, Params
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
@@ -146,8 +146,8 @@ def _opened(path: str, mode: Literal["rb", "wb"]) -> BinaryIO:
     return open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK, 0o600))
 
 
-def _in_thread(work: Callable[[Any, int], JsonObject]) -> Callable[[Session, Any], Awaitable[JsonObject]]:
-    async def handle(session: Session, params: Any) -> JsonObject:
+def _in_thread(work: Callable[[Any, int], JsonObject]) -> Callable[[AppServerConnection, Any], Awaitable[JsonObject]]:
+    async def handle(session: AppServerConnection, params: Any) -> JsonObject:
         try:
             return await asyncio.to_thread(work, params, session.client.umask)
         except OSError as error:

@@ -13,7 +13,7 @@ from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.parse.items import added_context
 from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.render.items import is_shown, item
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.host import Query
 from moorage.host.thread.history import rendered_ahead
 from moorage.wire import appserver as wire
@@ -23,7 +23,7 @@ _CURSOR = re.compile(r"(=?)([0-9]{1,15})\|(.{36})")
 _INTERACTIVE_SOURCES = ("cli", "vscode")
 
 
-async def thread_read(session: Session, params: wire.ThreadRead) -> JsonObject:
+async def thread_read(session: AppServerConnection, params: wire.ThreadRead) -> JsonObject:
     state, status = await session.host.read_thread(parse.thread_id(params.thread_id))
     if not params.include_turns:
         return {"thread": render.thread(summarise(state), status)}
@@ -32,7 +32,7 @@ async def thread_read(session: Session, params: wire.ThreadRead) -> JsonObject:
     return {"thread": render.thread(summarise(state), status, map(whole, state.turns.values()))}
 
 
-async def thread_list(session: Session, params: wire.ThreadList) -> JsonObject:
+async def thread_list(session: AppServerConnection, params: wire.ThreadList) -> JsonObject:
     query = _query(params, session.client.cwd)
     # moorage has no sections, projects or sub-agents, so nothing is in one.
     groups = (params.section_id, params.project_id, params.parent_thread_id, params.ancestor_thread_id)
@@ -50,19 +50,19 @@ async def thread_list(session: Session, params: wire.ThreadList) -> JsonObject:
     }
 
 
-async def loaded_list(session: Session, params: wire.Page) -> JsonObject:
+async def loaded_list(session: AppServerConnection, params: wire.Page) -> JsonObject:
     after = params.cursor and parse.thread_id(params.cursor, "cursor")
     rest = sorted(each for each in session.host.loaded_ids() if each > (after or ""))
     page = rest[: params.limit or None]
     return {"data": page, "nextCursor": page[-1] if len(rest) > len(page) else None}
 
 
-async def turns_list(session: Session, params: wire.TurnsList) -> JsonObject:
+async def turns_list(session: AppServerConnection, params: wire.TurnsList) -> JsonObject:
     state, _ = await session.host.read_thread(parse.thread_id(params.thread_id))
     return turns_page(state, params)
 
 
-async def items_list(session: Session, params: wire.ItemsList) -> JsonObject:
+async def items_list(session: AppServerConnection, params: wire.ItemsList) -> JsonObject:
     state, _ = await session.host.read_thread(parse.thread_id(params.thread_id))
     cursor = params.cursor
     if isinstance(cursor, wire.ItemAnchor):
@@ -75,33 +75,33 @@ async def items_list(session: Session, params: wire.ItemsList) -> JsonObject:
     return paging.page(entries, cursor, size, descending, lambda each: {"turnId": each[0], "item": item(each[1])})
 
 
-async def name_set(session: Session, params: wire.ThreadName) -> JsonObject:
+async def name_set(session: AppServerConnection, params: wire.ThreadName) -> JsonObject:
     await session.host.amend(parse.thread_id(params.thread_id), Rename(params.name))
     return {}
 
 
-async def archive(session: Session, params: wire.ThreadRef) -> JsonObject:
+async def archive(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     await session.host.amend(parse.thread_id(params.thread_id), Archive(True))
     return {}
 
 
-async def unarchive(session: Session, params: wire.ThreadRef) -> JsonObject:
+async def unarchive(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     state, status = await session.host.amend(parse.thread_id(params.thread_id), Archive(False))
     return {"thread": render.thread(summarise(state), status)}
 
 
-async def delete(session: Session, params: wire.ThreadRef) -> JsonObject:
+async def delete(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     await session.host.delete_thread(parse.thread_id(params.thread_id))
     return {}
 
 
-async def revert(session: Session, params: wire.ThreadRevert) -> JsonObject:
+async def revert(session: AppServerConnection, params: wire.ThreadRevert) -> JsonObject:
     thread = session.loaded(params.thread_id)
     await thread.submit(Revert(params.before_turn_id))
     return {"thread": render.thread(summarise(thread.state), thread.state.status), **ends(thread.state)}
 
 
-async def inject_items(session: Session, params: wire.InjectItems) -> JsonObject:
+async def inject_items(session: AppServerConnection, params: wire.InjectItems) -> JsonObject:
     await session.loaded(params.thread_id).submit(AddContext(added_context(params.items)))
     return {}
 

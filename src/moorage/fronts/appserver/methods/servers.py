@@ -7,9 +7,9 @@ from msgspec import Raw
 from moorage.domain.errors import MoorageError
 from moorage.domain.ids import new_id
 from moorage.fronts.appserver.render import events as render
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.servers.forwarding import forward
-from moorage.host.servers.leases import Offer, Selection
+from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.wire import appserver as wire
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
@@ -19,20 +19,20 @@ LOGIN_SECONDS = 300
 _RUNTIME_STATUSES = {"starting": "starting", "ready": "connected", "failed": "failed", "disabled": "disabled"}
 
 
-async def tool_call(session: Session, params: wire.ToolCall) -> Raw:
+async def tool_call(session: AppServerConnection, params: wire.ToolCall) -> Raw:
     call = {"name": params.tool, "arguments": params.arguments or {}, "_meta": params.meta}
     result: Raw = await session.loaded(params.thread_id).forward(params.server, "tools/call", call)
     return result
 
 
-async def resource_read(session: Session, params: wire.ResourceRead) -> Any:
+async def resource_read(session: AppServerConnection, params: wire.ResourceRead) -> Any:
     read = {"uri": params.uri, "_meta": params.meta}
     return await request(
         session, wire.McpRequest(server=params.server, thread_id=params.thread_id, method="resources/read", params=read)
     )
 
 
-async def request(session: Session, params: wire.McpRequest) -> Any:
+async def request(session: AppServerConnection, params: wire.McpRequest) -> Any:
     def on_progress(message: str) -> None:
         session.notify(*render.server_said(params.server, "notifications/progress", {"message": message}))
 
@@ -43,7 +43,7 @@ async def request(session: Session, params: wire.McpRequest) -> Any:
     return await forward(session.servers().lease(params.server), params.method, params.params or {}, {}, progress)
 
 
-async def status_list(session: Session, params: wire.ServerStatusList) -> JsonObject:
+async def status_list(session: AppServerConnection, params: wire.ServerStatusList) -> JsonObject:
     if params.thread_id:
         offers = await session.loaded(params.thread_id).offers(params.server_name)
     else:
@@ -53,7 +53,7 @@ async def status_list(session: Session, params: wire.ServerStatusList) -> JsonOb
     return {"data": [_server(offer) for offer in page], "nextCursor": page[-1].name if len(rest) > len(page) else None}
 
 
-async def check(session: Session, params: wire.ServerRef) -> JsonObject:
+async def check(session: AppServerConnection, params: wire.ServerRef) -> JsonObject:
     servers = session.servers()
     lease = servers.lease(params.server)
     lease.group.forget_failures()
@@ -62,22 +62,22 @@ async def check(session: Session, params: wire.ServerRef) -> JsonObject:
     return _server(await servers.offer(params.server))
 
 
-async def restart(session: Session, params: wire.ServerRef) -> JsonObject:
+async def restart(session: AppServerConnection, params: wire.ServerRef) -> JsonObject:
     return {"restarted": session.host.restart_server(params.server)}
 
 
-async def editor_urls(session: Session, params: wire.ServerRef) -> JsonObject:
+async def editor_urls(session: AppServerConnection, params: wire.ServerRef) -> JsonObject:
     return {"urls": session.host.editor_urls(params.server)}
 
 
-async def reload(session: Session, _: wire.Params) -> JsonObject:
+async def reload(session: AppServerConnection, _: wire.Params) -> JsonObject:
     session.warn(session.host.config(session.context(None)).warnings)
     session.host.reload_servers()
     return {}
 
 
-async def oauth_login(session: Session, params: wire.OauthLogin) -> JsonObject:
-    servers: Selection = session.loaded(params.thread_id).current_servers() if params.thread_id else session.servers()
+async def oauth_login(session: AppServerConnection, params: wire.OauthLogin) -> JsonObject:
+    servers: LeaseSet = session.loaded(params.thread_id).current_servers() if params.thread_id else session.servers()
     definition, seconds = servers.definition(params.name), params.timeout_secs or LOGIN_SECONDS
     login = await session.host.logins.begin(
         definition, session.client.env, scopes=params.scopes or (), timeout=seconds, cwd=session.client.cwd or "/"

@@ -14,7 +14,7 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.settings import ClientContext
 from moorage.files.guarded import anything
 from moorage.fronts.appserver.methods.config import current_config, write_edits
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.confinement import confinement_for
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import AbsolutePath, Params
@@ -38,12 +38,12 @@ class ExtraRoots(Params):
     extra_roots: Annotated[list[AbsolutePath], Meta(max_length=100)]
 
 
-async def skills_list(session: Session, params: SkillsList) -> JsonObject:
+async def skills_list(session: AppServerConnection, params: SkillsList) -> JsonObject:
     config, client = await current_config(session), session.client
     return {"data": [await asyncio.to_thread(_entry, config, client, cwd) for cwd in params.cwds or [client.cwd]]}
 
 
-async def switch(session: Session, params: Switch) -> JsonObject:
+async def switch(session: AppServerConnection, params: Switch) -> JsonObject:
     if bool(params.name) == bool(params.path):
         raise InvalidInputError("skills/config/write needs either a name or a path.")
     key, target = ("name", params.name) if params.name else ("path", params.path)
@@ -57,7 +57,7 @@ async def switch(session: Session, params: Switch) -> JsonObject:
     return {"effectiveEnabled": (await current_config(session)).skill_switches.allows(params.name, params.path)}
 
 
-async def set_extra_roots(session: Session, params: ExtraRoots) -> JsonObject:
+async def set_extra_roots(session: AppServerConnection, params: ExtraRoots) -> JsonObject:
     """Like any override, it applies to the threads that this client loads from now on."""
     others = [each for each in session.client.overrides if each[0] != _EXTRA_ROOTS]
     session.client = replace(session.client, overrides=(*others, (_EXTRA_ROOTS, params.extra_roots)))

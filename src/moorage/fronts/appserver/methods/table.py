@@ -20,7 +20,7 @@ from moorage.fronts.appserver.methods import config as configuration
 from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
-from moorage.fronts.appserver.session import Method, Session
+from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.status import Status
 from moorage.host.thread.history import rendered_ahead
 from moorage.host.thread.thread import Thread
@@ -34,7 +34,7 @@ CODEX_VERSION = "0.177.3"
 USER_COMMAND_SECONDS = 3600
 
 
-async def initialize(session: Session, params: wire.Initialize) -> JsonObject:
+async def initialize(session: AppServerConnection, params: wire.Initialize) -> JsonObject:
     if session.greeting:
         raise InvalidInputError("Already initialized")
     session.begin(params)
@@ -48,14 +48,14 @@ async def initialize(session: Session, params: wire.Initialize) -> JsonObject:
     }
 
 
-async def thread_start(session: Session, params: wire.ThreadOptions) -> JsonObject:
+async def thread_start(session: AppServerConnection, params: wire.ThreadOptions) -> JsonObject:
     client, change = session.context(params.config), parse.thread_change(params)
     tools, ephemeral = parse_items.client_tools(params.dynamic_tools or []), bool(params.ephemeral)
     thread = await session.host.start_thread(client, change, _source(session), tools=tools, ephemeral=ephemeral)
     return _opened(session, client, thread, params, None)
 
 
-async def thread_resume(session: Session, params: wire.ThreadResume) -> JsonObject:
+async def thread_resume(session: AppServerConnection, params: wire.ThreadResume) -> JsonObject:
     client, change = session.context(params.config), parse.thread_change(params)
     change = _with_config(session, client, change, params)
     thread = await session.host.resume_thread(client, parse.thread_id(params.thread_id), change)
@@ -66,7 +66,7 @@ async def thread_resume(session: Session, params: wire.ThreadResume) -> JsonObje
     return opened | history.ends(thread.state) | {"initialTurnsPage": first_page}
 
 
-async def thread_fork(session: Session, params: wire.ThreadFork) -> JsonObject:
+async def thread_fork(session: AppServerConnection, params: wire.ThreadFork) -> JsonObject:
     client, change = session.context(params.config), parse.thread_change(params)
     thread = await session.host.fork_thread(
         client,
@@ -80,14 +80,14 @@ async def thread_fork(session: Session, params: wire.ThreadFork) -> JsonObject:
     return _opened(session, client, thread, params, None if params.exclude_turns else render.whole_turn)
 
 
-async def thread_unsubscribe(session: Session, params: wire.ThreadRef) -> JsonObject:
+async def thread_unsubscribe(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     thread_id = parse.thread_id(params.thread_id)
     if session.host.find(thread_id) is None:
         return {"status": "notLoaded"}
     return {"status": "unsubscribed" if session.unsubscribe(thread_id) else "notSubscribed"}
 
 
-async def settings_update(session: Session, params: wire.SettingsUpdate) -> JsonObject:
+async def settings_update(session: AppServerConnection, params: wire.SettingsUpdate) -> JsonObject:
     thread = session.loaded(params.thread_id)
     await thread.change_settings(parse.turn_change(params), session.client.cwd)
     # Codex's terminal interface holds back input until it hears that the profile it asked for is active.
@@ -97,7 +97,7 @@ async def settings_update(session: Session, params: wire.SettingsUpdate) -> Json
     return {}
 
 
-async def turn_start(session: Session, params: wire.TurnStart) -> JsonObject:
+async def turn_start(session: AppServerConnection, params: wire.TurnStart) -> JsonObject:
     thread, turn_id, change = session.loaded(params.thread_id), new_id(), parse.turn_change(params)
     message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
@@ -111,7 +111,7 @@ async def turn_start(session: Session, params: wire.TurnStart) -> JsonObject:
     return {"turn": render.begun_turn(thread.state.turn(taken_by))}
 
 
-async def turn_steer(session: Session, params: wire.TurnSteer) -> JsonObject:
+async def turn_steer(session: AppServerConnection, params: wire.TurnSteer) -> JsonObject:
     thread = session.loaded(params.thread_id)
     message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
@@ -119,12 +119,12 @@ async def turn_steer(session: Session, params: wire.TurnSteer) -> JsonObject:
     return {"turnId": params.expected_turn_id}
 
 
-async def thread_compact(session: Session, params: wire.ThreadRef) -> JsonObject:
+async def thread_compact(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     await session.loaded(params.thread_id).submit(StartCompaction(new_id()))
     return {}
 
 
-async def review_start(session: Session, params: wire.ReviewStart) -> JsonObject:
+async def review_start(session: AppServerConnection, params: wire.ReviewStart) -> JsonObject:
     thread, turn_id, (subject, request) = session.loaded(params.thread_id), new_id(), parse.review_of(params.target)
     if params.delivery == "detached":  # earlier versions of Codex had it, and their clients still ask
         thread = await session.host.fork_thread(thread.client, thread.id, SettingsChange(), _source(session), None)
@@ -133,7 +133,7 @@ async def review_start(session: Session, params: wire.ReviewStart) -> JsonObject
     return {"turn": render.begun_turn(thread.state.turn(turn_id)), "reviewThreadId": thread.id}
 
 
-async def shell_command(session: Session, params: wire.ShellCommand) -> JsonObject:
+async def shell_command(session: AppServerConnection, params: wire.ShellCommand) -> JsonObject:
     thread, turn_id = session.loaded(params.thread_id), new_id()
     if not params.command.strip() or "\0" in params.command:
         raise InvalidInputError("command must not be empty, nor have a NUL in it")
@@ -143,12 +143,12 @@ async def shell_command(session: Session, params: wire.ShellCommand) -> JsonObje
     return {}
 
 
-async def turn_interrupt(session: Session, params: wire.TurnInterrupt) -> JsonObject:
+async def turn_interrupt(session: AppServerConnection, params: wire.TurnInterrupt) -> JsonObject:
     session.loaded(params.thread_id).interrupt(params.turn_id)
     return {}
 
 
-async def set_enablement(session: Session, params: wire.Enablement) -> JsonObject:
+async def set_enablement(session: AppServerConnection, params: wire.Enablement) -> JsonObject:
     """Echoes what was applied. The other features are Codex's own."""
     if SHARING_FEATURE not in params.enablement:
         return {"enablement": {}}
@@ -156,7 +156,7 @@ async def set_enablement(session: Session, params: wire.Enablement) -> JsonObjec
     return {"enablement": {SHARING_FEATURE: params.enablement[SHARING_FEATURE]}}
 
 
-async def status(session: Session, _: wire.Params) -> Status:
+async def status(session: AppServerConnection, _: wire.Params) -> Status:
     return await session.host.status(session.context(None))
 
 
@@ -197,18 +197,18 @@ async def _check_takes_input(thread: Thread) -> None:
 
 
 def _with_config(
-    session: Session, client: ClientContext, change: SettingsChange, params: wire.ThreadOptions
+    session: AppServerConnection, client: ClientContext, change: SettingsChange, params: wire.ThreadOptions
 ) -> SettingsChange:
     """A stored thread ignores the files' settings, but not those in the request's own `config`."""
     return session.host.config(client).change_for(params.config, change) if params.config else change
 
 
-def _source(session: Session) -> str:
+def _source(session: AppServerConnection) -> str:
     return "exec" if session.greeting and session.greeting.client_info.name == EXEC_CLIENT else "vscode"
 
 
 def _opened(
-    session: Session,
+    session: AppServerConnection,
     client: ClientContext,
     thread: Thread,
     params: wire.ThreadOptions,

@@ -12,7 +12,7 @@ from msgspec import UNSET, Raw
 
 from moorage.auth.logins import Access
 from moorage.domain.errors import ServerError
-from moorage.pool.server.resolved import Site
+from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.http.body import EVENT_STREAM, TOO_LONG, HttpRefusal, events, excerpt, read_body, refusal
 from moorage.pool.transport.http.route import NotAllowedError, Route, origin
 from moorage.pool.transport.link import CAUSE, CutOffError, Link, LinkOwner, NotTakenError
@@ -46,7 +46,7 @@ Reply = asyncio.Future[Raw]
 
 
 class HttpLink(Link):
-    def __init__(self, site: Site, access: Access, owner: LinkOwner) -> None:
+    def __init__(self, site: ResolvedServer, access: Access, owner: LinkOwner) -> None:
         super().__init__(site)
         self._owner, self._route = owner, Route(site, access, self._session_over)
         self.peer = Peer(self._send_one_way, owner, states_version=True)

@@ -15,7 +15,7 @@ from moorage.domain.errors import ConfigError, ServerError
 from moorage.net.forwarders import TunnelError
 from moorage.net.network import proxy_for, trust_for
 from moorage.net.tunnel import Tunnel
-from moorage.pool.server.resolved import Site
+from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.http.body import says_session_is_unknown
 from moorage.pool.transport.link import CutOffError
 from moorage.wire.retry_after import asked_pause
@@ -49,7 +49,7 @@ def origin(url: str) -> Origin:
 
 
 class Route:
-    def __init__(self, site: Site, access: Access, session_over: Callable[[str], ServerError]) -> None:
+    def __init__(self, site: ResolvedServer, access: Access, session_over: Callable[[str], ServerError]) -> None:
         self._site, self._access, self._session_over = site, access, session_over
         self._identity = access.identity()
         launch, environment = site.launch, site.launch.definition.environment

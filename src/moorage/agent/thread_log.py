@@ -8,7 +8,7 @@ from moorage.domain.events import Event, Signal
 from moorage.domain.state import ThreadState
 
 
-class Transcript(Protocol):
+class ThreadLog(Protocol):
     @property
     def state(self) -> ThreadState: ...
 
