@@ -128,11 +128,11 @@ def test_a_keyring_that_hangs_holds_up_only_its_own_turn(bare, vault):
     app = bare.app(env={"LOCKED": "dialog"})
     thread = app.thread()
     turn = app.begin_turn(thread, say("never"))
-    until(lambda: bare.processes("keychain_helper"))
+    until(lambda: bare.processes("keychain.helper"))
     assert key_used(bare) == "vaulted"
     app.call("turn/interrupt", threadId=thread, turnId=turn)
     assert app.end_of(turn)["status"] == "interrupted"
-    until(lambda: not bare.processes("keychain_helper"))
+    until(lambda: not bare.processes("keychain.helper"))
 
 
 def test_a_typed_key_is_not_shown(bare):
