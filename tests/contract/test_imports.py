@@ -111,4 +111,5 @@ def test_a_daemon_that_serves_only_the_hub_loads_nothing_of_the_agent(world):
     assert parts_of("moorage", loaded) & NOT_FOR_THE_HUB == set()
     assert parts_of("moorage.fronts", loaded) == {"hub"}
     assert "postgres" not in parts_of("moorage.store", loaded)
-    assert parts_of("moorage.host", loaded) & {"cluster", "thread", "turn"} == set()
+    assert "cluster" not in parts_of("moorage.host", loaded)
+    assert parts_of("moorage.host.thread", loaded) & {"journal", "thread", "turn_runner"} == set()

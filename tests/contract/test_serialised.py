@@ -24,7 +24,7 @@ SHAPES = {
     "events": Event,  # in the stores, with their items, and in the reply to a command
     "summaries": Summary,  # in the stores
     "messages": messages.Message,  # between nodes, with their signals
-    "orders": messages.Order,  # inside a Call, with their commands
+    "orders": messages.Request,  # inside a Call, with their commands
     "offers": Offer,  # in the reply to ListOffers
     "failures": messages.Failure,  # inside a Reply
 }
