@@ -39,7 +39,7 @@ interop: chromium .interop/.postgres .venv/.browser .venv/.dev .venv/.demo .inte
 .PHONY: bench bench-growth
 
 bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.offline
-	@$(BIN)/python benchmarks/compare.py --chart docs/performance.svg
+	@$(BIN)/python benchmarks/compare.py --chart docs/internals/benchmarks/performance.svg
 
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py

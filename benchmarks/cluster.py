@@ -1,6 +1,6 @@
 """What Postgres costs beside SQLite, what a second node on the way costs, and how long a takeover takes.
 
-`make bench-cluster` runs this. The method is in docs/cluster-benchmark.md.
+`make bench-cluster` runs this. The method is in docs/internals/benchmarks/cluster.md.
 """
 
 import argparse

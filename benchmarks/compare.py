@@ -1,6 +1,6 @@
 """Gives moorage and Codex the same work, and prints each figure with their ratio.
 
-`make bench` runs this. The method is in docs/performance.md.
+`make bench` runs this. The method is in docs/internals/benchmarks/performance.md.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How moorage bears size and time: ten times the work, a large store, idleness and a soak.
 
-`make bench-growth` runs this. The method is in docs/performance.md.
+`make bench-growth` runs this. The method is in docs/internals/benchmarks/performance.md.
 """
 
 import argparse

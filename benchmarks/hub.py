@@ -1,6 +1,6 @@
 """The latency that a hub adds to a call, and its memory: moorage beside mcp-proxy and mcp-broker.
 
-`make bench-hub` runs this. The method is in docs/hub-benchmark.md.
+`make bench-hub` runs this. The method is in docs/internals/benchmarks/hub.md.
 """
 
 import argparse

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "app-server-methods.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "app-server-methods.md"
 
 
 def documented_methods():

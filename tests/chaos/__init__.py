@@ -1,1 +1,1 @@
-"""The seeded fault run. docs/faults.md describes it, and `make chaos` starts it."""
+"""The seeded fault run. docs/internals/benchmarks/fault-runs.md describes it, and `make chaos` starts it."""

@@ -16,7 +16,8 @@ from moorage import home
 from moorage.client import blocking
 from moorage.testing import call, fake_server, say, script
 
-EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / "sdk.md").read_text(), re.S)
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "sdk.md"
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S)
 
 
 @pytest.fixture

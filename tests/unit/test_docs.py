@@ -15,7 +15,7 @@ from moorage.fronts.appserver.experimental import EXPERIMENTAL_METHODS
 from moorage.fronts.appserver.methods.table import METHODS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
@@ -34,10 +34,37 @@ def test_example_configurations_load_without_a_warning(tmp_path, example):
     assert config.warnings == [] and config.provider(config.defaults.provider).base_url
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def links(page):
+    """Gives the file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """Gives the anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = [(to, anchor) for to, anchor in links(page) if not to.exists() or (anchor and anchor not in anchors(to))]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    assert {page.resolve() for page in index.parent.rglob("*.md") if page != index} <= {to for to, _ in links(index)}
+
+
+def test_pages_that_the_code_names_exist():
+    files = [ROOT / "Makefile", *(ROOT / "src").rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
+    named = {path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.(?:md|svg)", file.read_text())}
+    assert named and [path for path in named if not (ROOT / path).exists()] == []
 
 
 def test_the_table_of_methods_says_supported_of_exactly_those_that_are_served():

@@ -51,7 +51,7 @@ VALUES = {
 
 
 def test_the_manual_has_the_values_of_the_code():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "limits.md").read_text()
     rows = re.findall(r"^\| ([^|]+) \| ([\d,]+)( MiB)?[^|]*\|", page, re.M)
     for (what, number, is_mib), (start, value) in zip(rows, VALUES.items(), strict=True):
         assert what.startswith(start) and int(number.replace(",", "")) << (20 if is_mib else 0) == value
