@@ -6,8 +6,10 @@ NPX_SERVERS := @playwright/mcp@latest @upstash/context7-mcp @notionhq/notion-mcp
 	@modelcontextprotocol/server-filesystem @modelcontextprotocol/server-sequential-thinking
 UVX_SERVERS := mcp-server-git
 SERVERS_AS_OF := 2026-12-01T00:00:00Z
+CLUSTER_TESTS := $(wildcard $(patsubst %,tests/interop/test_%.py,cluster* postgres_* store_commands))
+WEB_TESTS := tests/interop/test_web.py tests/interop/test_one_thread_everywhere.py
 
-.PHONY: install demo test snapshots lint fuzz interop bench-hub chromium clean
+.PHONY: install demo test test-cluster test-web snapshots lint fuzz interop bench-hub chromium clean
 
 install: .venv/.core
 	@echo "Installed. The command is $(BIN)/moorage"
@@ -18,6 +20,16 @@ demo: .venv/.demo
 test: .venv/.dev
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
+# The second run repeats the fronts' tests through a node that owns none of their threads.
+test-cluster: .venv/.dev .interop/.postgres
+	$(BIN)/pytest -q -n 3 --dist worksteal $(CLUSTER_TESTS)
+	$(BIN)/pytest -q -n 3 --dist worksteal -p interop.elsewhere \
+		$(patsubst %,tests/fronts/test_%.py,acp acp_shared approvals codex_turns gateway history threads turns) \
+		$(patsubst %,tests/e2e/test_%.py,exec questions sdk_on_moorage threads_command)
+
+test-web: chromium .venv/.dev .venv/.browser
+	$(BIN)/pytest -q -n 2 --dist worksteal $(WEB_TESTS)
+
 snapshots: .venv/.dev
 	MOORAGE_WRITE_SNAPSHOTS=1 $(BIN)/pytest -q tests/contract/test_surface.py tests/contract/test_serialised.py -k snapshot
 
@@ -27,14 +39,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: chromium .interop/.postgres .venv/.browser .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
-	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop --ignore=tests/interop/agents
+interop: test-web test-cluster .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
+	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop \
+		$(addprefix --ignore=,tests/interop/agents $(CLUSTER_TESTS) $(WEB_TESTS))
 	tests/interop/only_loopback $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop/agents
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
-	$(BIN)/pytest -q -n 3 --dist worksteal -p interop.elsewhere \
-		$(patsubst %,tests/fronts/test_%.py,acp acp_shared approvals codex_turns gateway history threads turns) \
-		$(patsubst %,tests/e2e/test_%.py,exec questions sdk_on_moorage threads_command)
 
 .PHONY: bench bench-growth
 
@@ -64,7 +74,7 @@ chaos: .venv/.dev
 
 chromium:
 	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { \
-		echo "make interop and make bench need Chromium. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \
+		echo "This target needs Chromium. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \
 		exit 1; }
 
 clean:
@@ -108,6 +118,9 @@ clean:
 	@touch $@
 
 .interop/.postgres:
+	@command -v micromamba >/dev/null || { \
+		echo "This target needs micromamba, to install Postgres. Install it, and put it on PATH." >&2; \
+		exit 1; }
 	rm -rf .interop/postgres
 	micromamba create -q -y -p "$(CURDIR)/.interop/postgres" -c conda-forge postgresql
 	@touch $@

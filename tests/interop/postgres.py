@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pwd
+import re
 import shutil
 import socket
 import subprocess
@@ -62,16 +63,16 @@ class Postgres:
         shutil.rmtree(self.directory)
 
     def _reachable_programs(self):
-        """`nobody` cannot enter a checkout below /root, and then gets a copy."""
+        """The folder of the programs. Where `nobody` cannot enter the checkout, as below /root, it is a copy."""
         assert (PROGRAMS / "initdb").exists(), "Postgres is not installed. Run `make .interop/.postgres`."
         installed = PROGRAMS.resolve()
         if not self._user or self._can("-x", installed / "initdb"):
             return installed
         assert self._can("-w", self.directory), f"`nobody` cannot enter {self.directory}. Set TMPDIR=/tmp."
-        for part in ("bin", "lib", "share"):
-            shutil.copytree(installed.parent / part, self.directory / "programs" / part, symlinks=True)
-        subprocess.run(["chmod", "-R", "a+rX", self.directory / "programs"], check=True)
-        return self.directory / "programs" / "bin"
+        copy = self.directory / "programs"
+        _copy_installation(installed.parent, copy)
+        subprocess.run(["chmod", "-R", "a+rX", copy], check=True)
+        return copy / "bin"
 
     def _can(self, flag, path):
         return subprocess.run(["test", flag, path], cwd="/", **self._user).returncode == 0
@@ -81,6 +82,24 @@ class Postgres:
         done = subprocess.run(command, cwd=self.directory, env=env, capture_output=True, timeout=120, **self._user)
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout.decode()
+
+
+def _copy_installation(source, target):
+    """Copies Postgres, and rewrites the paths that conda wrote into its programs, which would lead back to `source`.
+
+    Each such path is a C string, followed by the zeros that conda leaves as room for a longer one.
+    """
+    for part in ("bin", "lib", "share"):
+        shutil.copytree(source / part, target / part, symlinks=True, ignore=shutil.ignore_patterns("*.a"))
+    prefix = re.search(rb"'--prefix=(.*?)'", subprocess.check_output([source / "bin" / "pg_config", "--configure"]))[1]
+
+    def moved(found):
+        text = found[0].rstrip(b"\0").replace(prefix, bytes(target))
+        assert len(text) < len(found[0]), f"The path {target} is too long. Set TMPDIR=/tmp."
+        return text.ljust(len(found[0]), b"\0")
+
+    for program in (target / "bin" / name for name in ("initdb", "pg_ctl", "pg_dump", "postgres")):
+        program.write_bytes(re.sub(re.escape(prefix) + rb"[^\0]*\0+", moved, program.read_bytes()))
 
 
 def query(url, statement, *values):
