@@ -54,7 +54,7 @@ bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py
 
-interop: .interop/.agents .interop/.differential .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
+interop: .interop/.agents .interop/.pgbouncer .interop/.differential .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
 
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
@@ -123,6 +123,16 @@ clean:
 		exit 1; }
 	rm -rf .interop/postgres
 	micromamba create -q -y -p "$(CURDIR)/.interop/postgres" -c conda-forge postgresql
+	@touch $@
+
+# Debian's packages are unpacked and not installed, which would take root and start a service.
+.interop/.pgbouncer:
+	mkdir -p .interop/pgbouncer
+	command -v pgbouncer >/dev/null || { cd .interop/pgbouncer && \
+		apt-get download -qq pgbouncer $$(apt-cache depends pgbouncer | grep -Eo 'lib(c-?ares|event)[^ ]*') && \
+		for each in *.deb; do dpkg -x $$each . && rm $$each || exit; done; } || { \
+		echo "make interop needs PgBouncer. Run apt-get update, or install it and put it on PATH." >&2; \
+		exit 1; }
 	@touch $@
 
 .interop/.hub-peers:

@@ -108,3 +108,22 @@ def test_what_one_node_has_acknowledged_another_shows_without_word_from_it(clust
         assert there.event("message.complete", admission_id=admission)["payload"]["text"] == "unheard"
         request = here.fenced(thread, "rename", title="Once")
         assert here.call("session.mutate", **request) == there.call("session.mutate", **request)
+
+
+def test_a_node_that_cannot_open_its_line_logs_the_cause_once_for_each_gap(cluster, postgres):
+    a, database = cluster.node("a", lease_seconds=60), cluster.url.rpartition("/")[2]
+    a.app()
+    cause = f'database "{database}" is not currently accepting connections'
+
+    def refusals():
+        return (postgres.directory / "log").read_text().count(cause)
+
+    for gap in (1, 2):
+        until(lambda: query(cluster.url, LINES.replace(" OR query LIKE 'LISTEN%'", "")))  # it is open, and has sent
+        (line,), enough = lines(cluster, 1), refusals() + 5
+        query(postgres.url("postgres"), f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+        query(postgres.url("postgres"), "SELECT pg_terminate_backend($1, 5000)", line)
+        until(lambda: refusals() >= enough)  # noqa: B023
+        query(postgres.url("postgres"), f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
+        logged = (a.home / "daemon.log").read_text().splitlines()
+        assert [cause in each for each in logged if "line to the other nodes cannot be opened" in each] == [True] * gap

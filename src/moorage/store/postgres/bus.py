@@ -57,15 +57,21 @@ class Bus:
     async def run(self) -> None:
         """Runs until it is cancelled."""
         loop = asyncio.get_running_loop()
-        silent_since = loop.time()
+        silent_since, is_cause_logged = loop.time(), False
         while True:
             try:
                 if self._lease.id:
                     await self._connect_and_carry(self._lease.id)
             except (StoreError, *FAILURES) as error:
+                cause = str(error) or "no answer in time"
                 if self._id:
-                    log.warning("the line to the other nodes broke: %s", str(error) or "no answer in time")
+                    log.warning("the line to the other nodes broke: %s", cause)
+                elif not is_cause_logged:
+                    log.warning("the line to the other nodes cannot be opened: %s", cause)
+                    is_cause_logged = True
             finally:
+                if self._id:  # it was open, so the next failure begins a new gap
+                    is_cause_logged = False
                 if self._id or not self._lease.id:
                     silent_since = loop.time()
                 self._id, self._outbox, self._pieces, self.backlog = "", [], [], 0
@@ -75,10 +81,12 @@ class Bus:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _connect_and_carry(self, own: str) -> None:
-        connection = await self._database.connect(synchronous_commit="off")
+        connection = await self._database.connect()
         try:
             connection.add_termination_listener(lambda _: self._news.set())
             async with asyncio.timeout(self._lease.seconds):
+                # PgBouncer would refuse this setting as a parameter of the connection.
+                await connection.execute("SET synchronous_commit = off")
                 for name in (own, self._cluster_id):
                     await connection.add_listener(f"moorage_{name}", self._receive)
             self._id = own

@@ -38,13 +38,13 @@ class Database:
         self._idle: list[Connection] = []
         self._room = asyncio.Semaphore(MOST_CONNECTIONS)
 
-    async def connect(self, **settings: str) -> Connection:
+    async def connect(self) -> Connection:
         """One that the caller keeps. Raises StoreError."""
         try:
             if _is_misread(self._url):
                 raise ValueError
             return await asyncpg.connect(
-                self._url, timeout=CONNECT_SECONDS, server_settings={"application_name": "moorage", **settings}
+                self._url, timeout=CONNECT_SECONDS, server_settings={"application_name": "moorage"}
             )
         except (ValueError, OverflowError, IndexError):  # its message may quote the password
             raise StoreError(
