@@ -27,16 +27,16 @@ class Installation:
         world.env["PYTHONPATH"] = str(self._site)
 
     def upgrade(self, relay, how):
-        """Puts the checkout's files in place of the released ones, and ends the released daemon."""
+        """Puts the checkout's files in place of the released ones. The released daemon is stopped or killed."""
         assert str(self._site) in " ".join(psutil.Process(relay.pid).cmdline())
         self._old_daemon = self._world.daemon()["pid"]
+        if how == "stopped":  # first, since a daemon that stops imports modules which the upgrade may have moved
+            assert self._world.run("daemon", "stop").returncode == 0
+            until(lambda: not is_alive(self._old_daemon))
         shutil.rmtree(self._site / "moorage")
         shutil.copytree(ROOT / "src" / "moorage", self._site / "moorage")
         if how == "killed":
             self._world.kill_daemon()
-        else:
-            assert self._world.run("daemon", "stop").returncode == 0
-        until(lambda: not is_alive(self._old_daemon))
 
     def runs_a_new_daemon(self):
         pid = self._world.daemon()["pid"]
