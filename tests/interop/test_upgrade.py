@@ -37,6 +37,8 @@ class Installation:
         shutil.copytree(ROOT / "src" / "moorage", self._site / "moorage")
         if how == "killed":
             self._world.kill_daemon()
+            # The relay starts the next daemon by itself. A request from before it saw the crash would fail.
+            until(lambda: (self._world.home / "daemon.log").read_text().count(" is running in ") >= 2)
 
     def runs_a_new_daemon(self):
         pid = self._world.daemon()["pid"]
