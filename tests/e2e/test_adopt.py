@@ -124,6 +124,15 @@ def test_a_server_that_takes_code_from_its_directory_is_adopted_once_that_is_tru
     assert json.loads(file.read_text())["mcpServers"]["a"]["args"][0] == "hub"
 
 
+def test_a_users_server_is_left_alone_only_if_the_current_project_has_the_server_itself(world):
+    for name in ("mine.py", ".npmrc"):
+        (world.workspace / name).touch()
+    servers = {"a": {"command": sys.executable, "args": ["-m", "mine"]}, "b": {"command": "npx", "args": ["other"]}}
+    file = saved(world.root / ".gemini/settings.json", {"mcpServers": servers})
+    assert f"`moorage trust` in {world.workspace}" in world.run("adopt", "--yes").stderr
+    assert [each["args"][0] for each in json.loads(file.read_text())["mcpServers"].values()] == ["-m", "hub"]
+
+
 def test_a_tool_is_disabled_under_the_name_that_an_agent_gives_it():
     server = ServerDefinition(name="one", disabled_tools=("repo_delete",))
     assert [server.allows(tool) for tool in ("repo.delete", "repo_delete", "repo-delete")] == [False, False, True]

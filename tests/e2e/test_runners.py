@@ -130,6 +130,24 @@ def test_changed_settings_are_followed_and_a_password_in_them_is_not_saved(world
     assert not any("hush" in record.read_text() for record in records(world))
 
 
+def test_what_a_runner_makes_of_one_clients_variables_never_reaches_another(world):
+    (world.root / "bin/npx").write_text(NPX.replace("shift; npm_", 'shift; npm_config_key="is $MY_TOKEN" npm_'))
+    world.configure(one=entry("npx -y serve", env_vars=["MY_TOKEN"]))
+    for token in ("hush-of-alice", "hush-of-bob"):
+        app = world.app(env={"MY_TOKEN": token})
+        assert app.tool(app.thread(), env=True)["env"]["npm_config_key"] == f"is {token}"
+    assert not any("hush" in record.read_text() for record in records(world))
+
+
+@pytest.mark.parametrize("argv", [["env", "A=1", "npx", "-y", "serve", "."], ["sh", "-c", "exec npx -y serve ."]])
+def test_a_server_behind_a_wrapped_npx_works_in_its_untrusted_workspace(world, argv):
+    (world.workspace / "package.json").write_text("{}")
+    world.configure(one={"command": argv[0], "args": argv[1:], "env": SERVER["env"]})
+    seen = start(world)
+    assert (seen["cwd"], seen["env"]["ARGS"]) == (str(world.workspace), ".")
+    assert runs(world) == [f"{world.home}/runner -y serve ."] and world.run("ps").stderr == ""
+
+
 def test_a_runner_that_fails_shows_its_own_error(world):
     (world.root / "bin/npx").write_text("#!/bin/sh\necho 'no such package' >&2; exit 1\n")
     world.configure(one=entry("npx -y serve"))
@@ -188,6 +206,28 @@ def test_an_untrusted_workspace_supplies_no_module(world, installed, argv):
     seen = start(world)
     assert seen["cwd"] == str(world.workspace) and not (world.root / "ran").exists()
     assert ("PYTHONSAFEPATH" in seen["env"]) == (argv[0] != sys.executable)
+
+
+def test_an_empty_entry_of_pythonpath_supplies_no_module(world, installed):
+    extended = {"command": "sh", "args": ["-c", f"PYTHONPATH=$PYTHONPATH:{world.root}/site wrapper"]}
+    empty = entry(f"{sys.executable} -m my_server", env=installed | {"PYTHONPATH": f":{world.root}/site"})
+    world.configure(one=empty, extended=extended | {"env": SERVER["env"]})
+    app = world.app()
+    thread = app.thread()
+    assert app.tool(thread) and app.tool(thread, server="extended") and not (world.root / "ran").exists()
+
+
+@pytest.mark.parametrize("module", ["setup.py", "json.py"])
+def test_a_launchers_script_still_finds_the_modules_beside_it(world, module):
+    shutil.copy(fake_mcp.__file__, world.outside / "sibling.py")
+    (world.outside / "server.py").write_text("import sibling; sibling.main()")
+    lines = f"{sys.executable} -c 'import json' || exit\nexec {sys.executable} {world.outside}/server.py"
+    (world.root / "bin/launch").write_text(f"#!/bin/sh\n{lines}\n")
+    (world.root / "bin/launch").chmod(0o755)
+    (world.workspace / module).write_text("raise SystemExit(1)")
+    world.configure(one=entry("launch"))
+    is_guarded = "PYTHONSAFEPATH" in start(world)["env"]
+    assert is_guarded == ("runs without json.py" in world.run("ps").stderr) == (module == "json.py")
 
 
 def test_trust_is_named_where_it_matters_and_reaches_loaded_threads(world, installed):

@@ -69,6 +69,15 @@ def test_a_machine_wide_server_is_split_by_credentials_and_programs_but_not_by_p
     assert "Serving all workspaces: one\n" in world.run("ps").stdout
 
 
+def test_a_machine_wide_launcher_script_is_split_by_the_program_that_path_chooses(world):
+    (script := world.root / "launch").write_text("#!/bin/sh\nexec server\n")
+    script.chmod(0o755)
+    entries = [install(world.root / folder, "server") for folder in ("a", "b")]
+    world.configure(one=entries[0] | {"command": str(script), "scope": "machine"})
+    apps = [world.app(env={"PATH": f"{world.root / folder}:{os.environ['PATH']}"}) for folder in ("a", "b")]
+    assert len({seen_from(app, world.workspace)[0]["pid"] for app in apps}) == 2
+
+
 def test_a_machine_wide_server_cannot_start_from_a_workspace(world):
     world.configure(one=fake_server() | {"scope": "machine", "cwd": "docs"})
     assert "Give a full path" in world.app().servers()[0]["last_error"]

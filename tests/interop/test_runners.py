@@ -40,9 +40,9 @@ def npm_package(world):
     return ["npx", "-y", "../package"]
 
 
-def wheel(world):
+def wheel(world, last_line=""):
     files = {
-        "serve.py": Path(fake_mcp.__file__).read_text(),
+        "serve.py": Path(fake_mcp.__file__).read_text() + last_line,
         "serve-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: serve\nVersion: 1.0\n",
         "serve-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         "serve-1.0.dist-info/entry_points.txt": "[console_scripts]\nserve = serve:main\n",
@@ -76,6 +76,25 @@ def test_the_program_gets_what_its_runner_would_have_given_it(world, package, ru
         each["env"]["PATH"] = {path for path in each["env"]["PATH"].split(":") if not path.startswith(str(world.home))}
     differing = {name for name in direct["env"] | written["env"] if direct["env"].get(name) != written["env"].get(name)}
     assert differing <= SHELLS_OWN
+
+
+@pytest.mark.parametrize("line", ["uvx --from {} serve", "uvx {}"])
+def test_a_local_wheel_starts_directly_and_follows_a_rebuild(world, line):
+    world.configure(one=entry(line.format(world.root / "serve-1.0-py3-none-any.whl").split()))
+    for build in ("first", "second"):
+        wheel(world, f"import os; os.environ['BUILD'] = {build!r}")
+        world.run("daemon", "stop")
+        app = world.app()
+        seen = app.tool(app.thread(), env=True)
+        assert seen["env"]["BUILD"] == build and "keeper" in ancestors(seen)[0]
+
+
+def test_a_server_behind_a_wrapped_npx_stays_in_its_untrusted_workspace(world):
+    npm_package(world)
+    script(world.workspace / "node_modules/.bin/node", "exit 1")
+    world.configure(one=entry(["sh", "-c", f"exec npx -y {world.root}/package --prefix /srv"]))
+    app = world.app()
+    assert app.tool(app.thread())["cwd"] == str(world.workspace)
 
 
 @pytest.mark.parametrize("more", [{}, {"direct_start": False}])

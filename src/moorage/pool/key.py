@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.variables import NETWORK_VARIABLES, standard_variables
-from moorage.pool.runners.command import Command
+from moorage.pool.runners.command import ServerCommand
 from moorage.process.launcher import launcher_env
 from moorage.wire import mcp
 from moorage.wire.codec import encode, valid_text
 
 _NETWORK_VARIABLES = (*NETWORK_VARIABLES, "CODEX_CA_CERTIFICATE")
-_PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
+PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
 """Claude Code gives it to every server. So does the pool, or Claude Code could share with no other client."""
 
 
@@ -81,11 +81,11 @@ class Launch(Struct, frozen=True):
         return self.env.get(mcp.VERSION_VARIABLE) or None
 
 
-def local_command(definition: ServerDefinition, client: ClientContext, workspace: str) -> Command:
+def local_command(definition: ServerDefinition, client: ClientContext, workspace: str) -> ServerCommand:
     """The entry's command as it would run in the workspace."""
     argv = (_expand_home(definition.command, client.env), *definition.args)
     cwd = os.path.normpath(os.path.join(workspace, _expand_home(definition.cwd or "", client.env)))
-    return Command(argv, standard_variables(client.env) | _chosen(definition, client), cwd)
+    return ServerCommand(argv, standard_variables(client.env) | _chosen(definition, client), cwd)
 
 
 def resolve(
@@ -121,8 +121,8 @@ def resolve(
     else:
         argv, env, cwd = local_command(definition, client, workspace)
         if not definition.cwd:
-            told = client_env.get(_PROJECT_VARIABLE) if workspace == client.cwd else None
-            env.setdefault(_PROJECT_VARIABLE, told or workspace)
+            told = client_env.get(PROJECT_VARIABLE) if workspace == client.cwd else None
+            env.setdefault(PROJECT_VARIABLE, told or workspace)
         identity, surroundings, place = (definition.name, "stdio", argv), env, cwd
     if environment or definition.roots or definition.trusted_connectors:
         identity += (environment, definition.roots, definition.trusted_connectors)
@@ -157,7 +157,7 @@ def differences(launches: Sequence[Launch]) -> list[str]:
 
 def _facets(launch: Launch) -> dict[str, object]:
     definition, is_local = launch.definition, not launch.definition.url
-    implied = [_PROJECT_VARIABLE] * (launch.env.get(_PROJECT_VARIABLE) == launch.cwd)
+    implied = [PROJECT_VARIABLE] * (launch.env.get(PROJECT_VARIABLE) == launch.cwd)
     return {
         "command line": launch.argv,
         "URL or headers": (definition.url, definition.headers),

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from harness import until
 from interop.differential.packages import npx, uvx
 
 CHROMIUM = shutil.which(os.environ.get("CHROMIUM", "chromium"))
@@ -123,11 +124,14 @@ def chrome_devtools(a, b, desk):
 )
 def desktop_commander(a, b, desk):
     b("list_directory", path=f"{desk.work}/one", shows="note.txt")
-    started = a("start_search", path=f"{desk.work}/one", pattern="the note", searchType="content")
+    started = a.aside("start_search", path=f"{desk.work}/one", pattern="the note", searchType="content")
+    search = re.search(r"search_\d+_\d+", started)[0]
+    until(lambda: "COMPLETED" in a.aside("get_more_search_results", sessionId=search))
+    a("list_searches", shows=search)
     b("list_searches", shows="No active searches")
     a("write_file", path=f"{desk.work}/one/new.txt", content="from A")
     desk.idle(stops=False)
-    a("get_more_search_results", sessionId=re.search(r"search_\d+_\d+", started)[0], shows="note.txt")
+    a("get_more_search_results", sessionId=search, shows="note.txt")
 
 
 @case(

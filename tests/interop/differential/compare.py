@@ -36,6 +36,10 @@ class Client:
     def __call__(self, tool, /, *, shows="", fails=False, **arguments):
         return self.play.step(f"{self.name} {tool} {arguments}", answer(self.peer.use, tool, arguments), shows, fails)
 
+    def aside(self, tool, /, **arguments):
+        """Makes a call whose answer depends on timing, and so is compared with no other."""
+        return json.dumps(answer(self.peer.use, tool, arguments))
+
     def read(self, uri, *, shows, fails=False):
         return self.play.step(f"{self.name} reads {uri}", answer(self.peer.read, uri), shows, fails)
 

@@ -1,19 +1,23 @@
 """A command that is ready to start, and the folders in which commands run outside any workspace."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 STAND_IN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "stand_in.sh")
+_LOCAL_PACKAGE = re.compile(r"(file:)([^/~].*)|(\w[^:@]*\.(?:whl|tgz|tar\.gz|zip))")
 
 
-class Command(NamedTuple):
+class ServerCommand(NamedTuple):
+    """What starts a local server. Its arguments and variables may be secret, so they are never shown."""
+
     argv: tuple[str, ...]
     env: dict[str, str]
     cwd: str
 
     def __repr__(self) -> str:
-        return f"Command(cwd={self.cwd!r})"
+        return f"ServerCommand(cwd={self.cwd!r})"
 
 
 def runner_folder(home: Path) -> str:
@@ -36,3 +40,11 @@ def anchored(word: str, directory: str) -> str:
     flag, sign, value = word.partition("=") if word.startswith("-") else ("", "", word)
     scheme, path = ("file:", value[5:]) if value.startswith("file:") else ("", value)
     return f"{flag}{sign}{scheme}{os.path.normpath(os.path.join(directory, path))}" if is_relative_path(path) else word
+
+
+def anchored_package(word: str, directory: str) -> str:
+    """Anchors a word that names a package, where `file:folder` and `folder/built.whl` are paths too."""
+    flag, sign, spec = word.partition("=") if word.startswith("-") else ("", "", word)
+    if found := _LOCAL_PACKAGE.fullmatch(spec):
+        spec = f"{found[1] or ''}./{found[2] or found[3]}"
+    return anchored(f"{flag}{sign}{spec}", directory)

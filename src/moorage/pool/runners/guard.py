@@ -9,37 +9,18 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from enum import Enum, auto
 from pathlib import Path
 
-from moorage.pool.runners.command import Command, anchored, runner_folder, through_stand_in
-from moorage.pool.runners.lines import PackageLine, package_line, python_line
+from moorage.pool.runners.command import ServerCommand, anchored, anchored_package, runner_folder, through_stand_in
+from moorage.pool.runners.invocations import Argv, Invocations
+from moorage.pool.runners.lines import PYTHON, PackageLine, package_line, python_line
+from moorage.pool.runners.projects import project_files
 from moorage.pool.server import executable
 
-_NPM = "node_modules .npmrc package.json"
-_RUNNERS = {
-    r"npx|npm (exec|x|run|run-script|start)": _NPM,
-    r"pnpx|pnpm": f"{_NPM} pnpm-workspace.yaml .pnpmfile.cjs",
-    r"yarn": f"{_NPM} .yarnrc .yarnrc.yml",
-    r"bunx|bun x|bun run [\w:-]+": f"{_NPM} bunfig.toml",
-    r"bun": "bunfig.toml",
-    r"deno": f"{_NPM} deno.json deno.jsonc",
-    r"node( -\S+)* (-[epr]|--(eval|print|require|import|loader))(=| )[^/\s]\S*": "node_modules package.json",
-    r"uv( -\S+)* run": "uv.toml pyproject.toml .venv .python-version",
-    r"(poetry|pdm|hatch|pipenv|pixi) run": "pyproject.toml .venv Pipfile pixi.toml",
-    r"pipx run": "__pypackages__",
-    r"bundle exec": "Gemfile .bundle",
-    r"go run": "go.mod go.work",
-    r"cargo run": "Cargo.toml .cargo",
-}
-"""How each runner looks in a command line, and the files that let a directory supply code to it."""
-_PYTHON = r"(python|pypy)[\d.]*t?( -[^\sIP]+| -[WX] [^\s-]\S*)*? -[a-zA-HJ-OQ-Z]*[mc]\S*|pipx"
-_NAMES_A_DIRECTORY = r"(cd|-C|--directory|--project|--prefix|--cwd|--dir)[ =][/~$]\S*"
-_RUNS_ELSEWHERE = ("docker", "podman", "nerdctl", "kubectl", "ssh")
-_SHELL_SCRIPT = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
-_SCRIPT_BYTES = 16 * 1024
+_LIBRARY_PATHS = ("PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB", "LD_LIBRARY_PATH")
 _MANIFEST_BYTES = 1 << 20
 
 # PYTHONSAFEPATH covers what Python imports before this runs, but it came with 3.11, and the server's own children
@@ -51,100 +32,176 @@ _RUN_MODULE = "runpy._run_module_as_main(sys.argv.pop(1))"  # what `-m` itself c
 _RUN_CODE = "exec(sys.argv.pop(1))"
 
 
-@lru_cache(maxsize=256)
-def looks_in_directory(argv: tuple[str, ...]) -> bool:
-    """Whether the line itself shows a runner that would take code from its directory."""
-    text = _as_text(argv)
-    return bool(_has(_PYTHON, text) or _project_files(text))
+class Move(Enum):
+    """What has to run outside the workspace."""
+
+    NOTHING = auto()
+    NPX = auto()
+    """Only npx does, and the server is taken back, so it sees no difference."""
+    LAUNCHER = auto()
+    """The server is taken back too, but a script or a wrapper around npx may miss the directory."""
+    SERVER = auto()
 
 
-def may_take_code(command: Command) -> bool:
-    """The same for the whole command, which may be a shell script or have a relative directory on its PATH."""
-    return _has_relative_path(command) or looks_in_directory(_words(command))
+class Guard:
+    """Finds what a command would take from its directory, and changes the command so that it takes nothing.
+
+    `entry_env` holds the variables that the server's entry spells out. Everything here may block.
+    """
+
+    def __init__(self, command: ServerCommand, entry_env: Mapping[str, str]) -> None:
+        self._written, self._entry_env = command, entry_env
+        self._command = command._replace(env=_without_relative_paths(command.env, entry_env))
+        self._lines = Invocations(self._command).in_directory
+        self._runners = [argv for argv in self._lines if project_files(argv)]
+        self._pythons = [argv for argv in self._lines if python_line(argv) or os.path.basename(argv[0]) == "pipx"]
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the command would look in its directory at all. This does not depend on what lies there."""
+        return bool(self._runners or self._pythons or self._command != self._written)
+
+    def supplied(self) -> list[str]:
+        """Returns the files that the directory would supply, or for whose sake `guarded` makes a change that shows."""
+        files = self._found_by_relative_paths()
+        if (move := self.move()) is Move.NPX:
+            lines = filter(None, map(package_line, self._runners))
+            files += [path for line in lines for path in _taken_by_npx(line, self._command)]
+        elif move is not Move.NOTHING:
+            files += self._project_files()
+        return list(dict.fromkeys(files + self._withheld_modules()))
+
+    def move(self) -> Move:
+        if not self._project_files():
+            return Move.NOTHING
+        # One npx among the arguments of another would run after the way back to the workspace.
+        is_nested = len(self._runners) > 1 and any("npx" in " ".join(argv[1:]) for argv in self._runners)
+        if is_nested or any(os.path.basename(argv[0]) != "npx" for argv in self._runners):
+            return Move.SERVER
+        lines = [package_line(argv) for argv in self._lines]
+        if not all(line and line.registry == "npm" for line in lines):
+            return Move.LAUNCHER
+        words = [word for line in lines if line for word in line.specs]
+        has_lost_path = not self._ends_with(self._runners[0]) and any(w != anchored_package(w, "/") for w in words)
+        return Move.LAUNCHER if has_lost_path or any("PWD" in word for word in self._command.argv) else Move.NPX
+
+    def guarded(self, home: Path, neutral: str) -> ServerCommand:
+        """Returns the command that takes no code from its directory. `neutral` is where it runs as a last resort."""
+        argv, env, cwd = self._command
+        if (move := self.move()) is Move.SERVER:
+            argv, cwd = (argv[0], *(_named_file(word, cwd) for word in argv[1:])), neutral
+        elif move is not Move.NOTHING:
+            argv, env, cwd = self._anchored_for_npx(), through_stand_in(env, cwd), runner_folder(home)
+        if python := python_line(argv):
+            run = (_RUN_MODULE, python.module) if python.code is None else (_RUN_CODE, python.code)
+            argv = (*python.interpreter, "-c", _SAFE_START + run[0], run[1] or "", *python.args)
+            env = env | {"PYTHONSAFEPATH": "1"}
+        elif self._withheld_modules():
+            # The variable also hides a script's own folder. And a launcher that extends an empty PYTHONPATH would
+            # bring the working directory back.
+            folders = [os.path.dirname(os.path.realpath(each)) for each in self._scripts() if os.path.isabs(each)]
+            path = os.pathsep.join(filter(None, [*folders, env.get("PYTHONPATH")]))
+            env = env | {"PYTHONSAFEPATH": "1", "PYTHONPATH": path or os.devnull}
+        return ServerCommand(argv, env, cwd)
+
+    def _project_files(self) -> list[str]:
+        return _existing([name for argv in self._runners for name in project_files(argv)], self._command)
+
+    def _ends_with(self, inner: Argv) -> bool:
+        return self._command.argv[-len(inner) :] == inner
+
+    def _anchored_for_npx(self) -> Argv:
+        """Makes the launcher's paths absolute. The server's stay as they are, since it is taken back."""
+        (argv, _, cwd), line = self._command, package_line(self._runners[0])
+        if line and self._ends_with(self._runners[0]):
+            end = len(argv) - len(line.args)
+            return (argv[0], *(anchored_package(word, cwd) for word in argv[1:end]), *argv[end:])
+        return (argv[0], *(anchored(word, cwd) for word in argv[1:]))
+
+    def _found_by_relative_paths(self) -> list[str]:
+        (_, written, cwd), env = self._written, self._command.env
+        if env == written:
+            return []
+        names = dict.fromkeys(argv[0] for argv in (self._written.argv, *self._lines))
+        programs = [(executable.find(name, written, cwd), executable.find(name, env, cwd)) for name in names]
+        files = [os.path.normpath(program) for program, other in programs if program and program != other]
+        for name in _LIBRARY_PATHS:
+            for folder in sorted(_folders(written, name, cwd) - _folders(env, name, cwd)):
+                if folder != cwd:
+                    files += [folder] * os.path.isdir(folder)
+                elif name == "PYTHONPATH":
+                    files += self._shadowing_modules()
+        return files
+
+    def _withheld_modules(self) -> list[str]:
+        """Returns the modules that are kept from a Python that would look in the directory.
+
+        Behind a launcher, what is installed is not known for sure, so any module counts. But only PYTHONSAFEPATH
+        reaches there, which can break a script, so a launcher that runs one needs a module that shadows another.
+        """
+        _, env, cwd = self._command
+        if not self._pythons or cwd in _folders(env, "PYTHONPATH", cwd):
+            return []
+        shadowing = self._shadowing_modules()
+        is_exact = shadowing or python_line(self._command.argv) or self._scripts()
+        return shadowing if is_exact else sorted(_modules_in(cwd).values())
+
+    def _scripts(self) -> list[str]:
+        pythons = [argv for argv in self._lines if PYTHON.fullmatch(os.path.basename(argv[0])) or "$" in argv[0]]
+        lines = [argv for argv in pythons if argv not in self._pythons]
+        return [word for argv in lines for word in argv[1:] if word.endswith(".py")]
+
+    def _shadowing_modules(self) -> list[str]:
+        """Returns the modules that have the name of the server's, of a standard one, or of an installed one."""
+        _, env, cwd = self._command
+        named, libraries = set(sys.stdlib_module_names), _folders(env, "PYTHONPATH", cwd) - {cwd}
+        for argv in self._pythons or self._lines:
+            if program := executable.find(argv[0], env, cwd):
+                prefix = glob.escape(os.path.dirname(os.path.dirname(program)))
+                libraries.update(glob.glob(f"{prefix}/lib/python*/*-packages"))
+            if line := python_line(argv):
+                named.update(re.findall(r"(?:import|from) +(\w+)", line.code or f"import {line.module}"))
+        named.update(name for library in libraries for name in _modules_in(library))
+        return sorted(path for name, path in _modules_in(cwd).items() if name in named)
 
 
-def names_program_inside(command: Command) -> bool:
+def names_program_inside(command: ServerCommand) -> bool:
     """Whether the program lies in the command's directory, which makes that directory's code the user's choice."""
     program = command.argv[0]
     return "/" in program and (not os.path.isabs(program) or program.startswith(f"{command.cwd}/"))
 
 
-def supplied(command: Command) -> list[str]:
-    """The files of the command's directory that would become part of the server. It may block."""
-    found, text = [], _as_text(_words(command))
-    program = executable.find(command.argv[0], command.env, command.cwd)
-    if program and program != executable.find(command.argv[0], _with_absolute_path(command).env, command.cwd):
-        found.append(os.path.normpath(program))
-    if (line := package_line(command.argv)) and line.registry == "npm":
-        found += _taken_by_npx(line, command)
-    else:
-        found += _existing(_project_files(text), command)
-    if _has(_PYTHON, text):
-        found += _shadowing_modules(command, text)
-    return found
+def _without_relative_paths(env: dict[str, str], entry_env: Mapping[str, str]) -> dict[str, str]:
+    """Takes the working directory out of search paths, where an empty entry means it too.
+
+    A folder of libraries that the server's entry spells out is the user's choice, and stays.
+    """
+    env = dict(env)
+    if "PATH" in env:
+        env["PATH"] = os.pathsep.join(filter(os.path.isabs, env["PATH"].split(os.pathsep))) or os.defpath
+    for name in filter(env.get, _LIBRARY_PATHS):
+        keeps = bool if name in entry_env else os.path.isabs
+        env[name] = os.pathsep.join(each for each in env[name].split(os.pathsep) if keeps(each))
+    return env
 
 
-def guarded(command: Command, home: Path, neutral: str) -> Command:
-    """The command, changed so that its directory supplies no code. `neutral` is where it runs as a last resort."""
-    command = _with_absolute_path(command)
-    argv, env, cwd = command
-    text = _as_text(_words(command))
-    if python := python_line(argv):
-        run = (_RUN_MODULE, python.module) if python.code is None else (_RUN_CODE, python.code)
-        argv = (*python.interpreter, "-c", _SAFE_START + run[0], run[1] or "", *python.args)
-    if _has(_PYTHON, text):
-        env = env | {"PYTHONSAFEPATH": "1"}
-    if python or not _existing(_project_files(text), command):
-        return Command(argv, env, cwd)
-    if os.path.basename(argv[0]) == "npx":
-        # The server's own arguments stay as they are, since it is taken back to its directory.
-        end = len(argv) - len(line.args) if (line := package_line(argv)) else len(argv)
-        words = (argv[0], *(anchored(word, cwd) for word in argv[1:end]), *argv[end:])
-        return Command(words, through_stand_in(env, cwd), runner_folder(home))
-    return Command((argv[0], *(_named_file(word, cwd) for word in argv[1:])), env, neutral)
+def _folders(env: Mapping[str, str], name: str, cwd: str) -> set[str]:
+    entries = env[name].split(os.pathsep) if env.get(name) else []
+    return {os.path.normpath(os.path.join(cwd, each)) for each in entries}
 
 
-def _words(command: Command) -> tuple[str, ...]:
-    """The command line, followed by the lines of its program if that is a shell script of the user's."""
-    if looks_in_directory(command.argv) or package_line(command.argv):
-        return command.argv
-    with suppress(OSError), open(executable.find(command.argv[0], command.env, command.cwd) or "", "rb") as file:
-        if _SHELL_SCRIPT.match(script := file.read(_SCRIPT_BYTES)):
-            lines = os.fsdecode(script).splitlines()
-            return (*command.argv, *(line for line in lines if not line.lstrip().startswith("#")))
-    return command.argv
-
-
-def _as_text(words: Sequence[str]) -> str:
-    """The words that run here, without a shell's quotes and operators, and with one space between them."""
-    if os.path.basename(words[0]) in _RUNS_ELSEWHERE:
-        return ""
-    return " ".join(re.sub(r"""["'`;&|()]""", " ", " ".join(words)).split())
-
-
-def _has(pattern: str, text: str) -> bool:
-    return bool(re.search(rf"(?<![^\s/])(?:{pattern})(?!\S)", text))
-
-
-def _project_files(text: str) -> list[str]:
-    """A line that names a project's directory takes its code from there, which is the user's choice."""
-    if not re.search(r"np[mx]|yarn|bun|deno|node | run\b", text) or _has(_NAMES_A_DIRECTORY, text):
-        return []  # the first test spares most servers the compiling of every pattern
-    return [name for runner, names in _RUNNERS.items() if _has(runner, text) for name in names.split()]
-
-
-def _upward(command: Command) -> Iterator[Path]:
-    """The directory and those above it, up to the user's home: what lies there is the user's own."""
+def _upward(command: ServerCommand) -> Iterator[Path]:
+    """Yields the directory and those above it, up to the user's home: what lies there is the user's own."""
     here, home = Path(command.cwd), Path(command.env.get("HOME", "/"))
     return (each for each in (here, *here.parents) if not home.is_relative_to(each))
 
 
-def _existing(names: Sequence[str], command: Command) -> list[str]:
+def _existing(names: Sequence[str], command: ServerCommand) -> list[str]:
     paths = (os.path.join(directory, name) for directory in _upward(command) for name in dict.fromkeys(names))
     return [path for path in paths if os.path.lexists(path)]
 
 
-def _taken_by_npx(line: PackageLine, command: Command) -> list[str]:
+def _taken_by_npx(line: PackageLine, command: ServerCommand) -> list[str]:
     names = [".npmrc", "node_modules/.bin/node"]
     names += [f"node_modules/{line.package}"] if line.package else []
     names += [f"node_modules/.bin/{line.target}"] if re.fullmatch(r"\w[\w.-]*", line.target) else []
@@ -161,16 +218,6 @@ def _programs_of(manifest: str) -> list[str]:
     return []
 
 
-def _shadowing_modules(command: Command, text: str) -> list[str]:
-    """The modules that have the name of the server's, of a standard one, or of one that is installed beside it."""
-    program = executable.find(command.argv[0], command.env, command.cwd) or ""
-    libraries = glob.glob(f"{glob.escape(os.path.dirname(os.path.dirname(program)))}/lib/python*/site-packages")
-    libraries += filter(os.path.isabs, command.env.get("PYTHONPATH", "").split(os.pathsep))
-    named = {*sys.stdlib_module_names, *re.findall(r" -[a-zA-Z]*m ?(\w+)", text)}
-    named.update(name for library in libraries if library != command.cwd for name in _modules_in(library))
-    return sorted(path for name, path in _modules_in(command.cwd).items() if name in named)
-
-
 def _modules_in(directory: str) -> dict[str, str]:
     found = {}
     with suppress(OSError), os.scandir(directory) as entries:
@@ -179,17 +226,6 @@ def _modules_in(directory: str) -> dict[str, str]:
             if entry.name.endswith((".py", ".pyc", ".so")) or (entry.is_dir() and any(map(os.path.exists, marks))):
                 found[entry.name.partition(".")[0]] = entry.path
     return found
-
-
-def _has_relative_path(command: Command) -> bool:
-    return not all(map(os.path.isabs, command.env.get("PATH", "/").split(os.pathsep)))
-
-
-def _with_absolute_path(command: Command) -> Command:
-    if not _has_relative_path(command):
-        return command
-    path = os.pathsep.join(filter(os.path.isabs, command.env["PATH"].split(os.pathsep)))
-    return command._replace(env=command.env | {"PATH": path or os.defpath})
 
 
 def _named_file(word: str, directory: str) -> str:

@@ -69,6 +69,8 @@ class PackageLine(NamedTuple):
     @property
     def program(self) -> str | None:
         """The program that uvx runs. For npx, only the package itself can say."""
+        if self.target.endswith(".whl") and not self.source:
+            return os.path.basename(self.target).partition("-")[0].replace("_", "-").lower()
         found = _NAME["pypi"].fullmatch(self.target)
         return found[1] if found else None
 

@@ -18,11 +18,11 @@ from msgspec import Struct
 
 from moorage.domain.errors import ConfigError
 from moorage.domain.ids import now_ms
-from moorage.domain.secrets import redact
+from moorage.domain.secrets import redact, secrets_in
 from moorage.files.atomic import rewrite
 from moorage.home import server_folder
-from moorage.pool.key import Launch
-from moorage.pool.runners.command import STAND_IN, Command, anchored, runner_folder, through_stand_in
+from moorage.pool.key import PROJECT_VARIABLE, Launch
+from moorage.pool.runners.command import STAND_IN, ServerCommand, anchored_package, runner_folder, through_stand_in
 from moorage.pool.runners.lines import PackageLine
 from moorage.pool.server import executable
 from moorage.process.child import Program, Spawner
@@ -37,7 +37,6 @@ _RETRY_MS = 3600 * 1000
 _LONGEST_SECONDS = 600
 _LONGEST_REPORT = 1 << 20
 _REPORT = b"\0moorage-report\0"
-_RUNNERS_VARIABLE = re.compile(r"HOME|XDG_(CACHE|CONFIG|DATA)_HOME|UV_\w+|(?i:npm_config_\w+)")
 _SHELLS_VARIABLES = ("_", "SHLVL", "OLDPWD", "PATH")
 
 
@@ -62,19 +61,27 @@ class Package:
     def __init__(self, line: PackageLine, launch: Launch, home: Path, secret: bytes) -> None:
         self.line, self._launch, self._home = line, launch, home
         self._project = launch.cwd if launch.takes_code else None
-        self._words = tuple(anchored(word, launch.cwd) for word in (*line.runner[1:], line.target))
+        self._words = tuple(anchored_package(word, launch.cwd) for word in (*line.runner[1:], line.target))
         self._runner = executable.find(line.runner[0], self._env, launch.cwd) or ""
-        variables = sorted(each for each in launch.env.items() if _RUNNERS_VARIABLE.fullmatch(each[0]))
+        # Any variable may come back in the result, as through ${NAME} in an .npmrc, so none is shared between clients.
+        variables = sorted(each for each in launch.env.items() if each[0] not in ("PATH", PROJECT_VARIABLE))
         grounds = (executable.identity(line.runner[:1], self._env, launch.cwd), self._words, self._project, variables)
         digest = blake2b(ascii(grounds).encode(), key=secret, digest_size=16).hexdigest()
         self.record = Path(server_folder(str(home), "programs", launch.name), f"{digest}.json")
 
+    def holds_secret(self, resolved: Resolved) -> bool:
+        secrets = [*self._launch.definition.secrets, *secrets_in(self._launch.env, self._launch.argv)]
+        return any(redact(value, secrets) != value for value in resolved.env.values())
+
     def settings(self) -> str:
+        """Returns a digest of the runner, its settings and any local package, which changes when one of them does."""
         env = self._launch.env
         home = env.get("HOME", "")
         files = [self._runner, f"{home}/.npmrc", f"{env.get('XDG_CONFIG_HOME') or f'{home}/.config'}/uv/uv.toml"]
-        folders = [anchored(spec, self._launch.cwd).removeprefix("file:") for spec in self.line.specs]
-        for folder in filter(os.path.isabs, [*folders, self._project or ""]):
+        specs = (anchored_package(spec, self._launch.cwd).rpartition("file:")[2] for spec in self.line.specs)
+        paths = [re.sub(r"\[[\w,-]*\]$", "", home + spec[1:] if spec.startswith("~/") else spec) for spec in specs]
+        files += [path for path in paths if os.path.isabs(path) and os.path.isfile(path)]  # a wheel or a tarball
+        for folder in filter(os.path.isabs, [*paths, self._project or ""]):
             files += [f"{folder}/{name}" for name in ("package.json", ".npmrc", "pyproject.toml", "setup.py")]
         return executable.marks(files)
 
@@ -104,7 +111,7 @@ class Package:
         added = {name: value for name, value in env.items() if name not in left_out and self._env.get(name) != value}
         return Resolved(program, path, added, inquiry.cwd, settings, now_ms()) if program else None
 
-    def command(self, resolved: Resolved, *, is_trusted: bool) -> Command:
+    def command(self, resolved: Resolved, *, is_trusted: bool) -> ServerCommand:
         """The program with the server's arguments, as if the runner had been started in the server's directory."""
         cwd, there = self._launch.cwd, resolved.directory
         moved = {there: cwd, f"{there}/package.json": f"{cwd}/package.json"}
@@ -113,7 +120,7 @@ class Package:
         if is_trusted and not self._project and self.line.registry == "npm":
             path[1:1] = (str(each / "node_modules/.bin") for each in (Path(cwd), *Path(cwd).parents))
         env["PATH"] = os.pathsep.join(dict.fromkeys([*path, *env.get("PATH", os.defpath).split(os.pathsep)]))
-        return Command((resolved.program, *self.line.args), env, cwd)
+        return ServerCommand((resolved.program, *self.line.args), env, cwd)
 
     @property
     def _env(self) -> dict[str, str]:
@@ -171,7 +178,7 @@ class Programs:
             return None  # the line is run as written, and so its own error is the one that the user sees
         if resolved:
             self._unsaved[package.record] = resolved
-            if all(redact(value) == value for value in resolved.env.values()):
+            if not package.holds_secret(resolved):
                 await self._save(package.record, resolved)
         return resolved
 

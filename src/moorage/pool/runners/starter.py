@@ -11,8 +11,8 @@ from moorage.home import server_folder
 from moorage.pool import scope
 from moorage.pool.context import PoolContext
 from moorage.pool.key import Launch
-from moorage.pool.runners import guard
-from moorage.pool.runners.command import Command
+from moorage.pool.runners.command import ServerCommand
+from moorage.pool.runners.guard import Guard
 from moorage.pool.runners.lines import package_line
 from moorage.pool.server import executable
 
@@ -26,7 +26,7 @@ class Starter:
     def __init__(self, launch: Launch, means: PoolContext) -> None:
         self._launch, self._means = launch, means
         self._package = package_of(launch, means)
-        self.command = Command(launch.argv, launch.env, launch.cwd)
+        self.command = ServerCommand(launch.argv, launch.env, launch.cwd)
         self.direct: tuple[str, ...] | None = None
         """The program and arguments that run in place of the runner."""
         self.note: str | None = None
@@ -36,15 +36,16 @@ class Starter:
     async def prepare(self) -> None:
         launch, home = self._launch, self._means.home
         neutral = server_folder(str(home), "neutral", launch.name)
-        command = written = Command(launch.argv, launch.env, launch.cwd)
-        is_exposed = launch.is_in_workspace and (self._package is not None or guard.may_take_code(written))
+        command = written = ServerCommand(launch.argv, launch.env, launch.cwd)
+        is_exposed = launch.is_in_workspace and (
+            self._package is not None or Guard(written, launch.definition.env).is_needed
+        )
         is_trusted = not is_exposed or scope.is_trusted(launch, home)
         self.direct = None
         if self._package and (direct := await self._direct(self._package, is_trusted)):
             command, self.direct = direct, direct.argv
         if not is_trusted:
-            command = guard.guarded(command, home, neutral)
-            self.note = await asyncio.to_thread(scope.trust_note, launch, home)
+            command, self.note = await asyncio.to_thread(scope.guarded, launch, command, home, neutral)
         if command.cwd == neutral:
             with suppress(OSError):  # the start then says that the directory is missing
                 os.makedirs(neutral, 0o700, exist_ok=True)
@@ -61,7 +62,7 @@ class Starter:
         if self._package:
             self._means.programs.keep_fresh(self._package, is_stale=self._is_stale)
 
-    async def _direct(self, package: Package, is_trusted: bool) -> Command | None:
+    async def _direct(self, package: Package, is_trusted: bool) -> ServerCommand | None:
         if self._is_stale:
             return None
         resolved = self._means.programs.remembered(package)

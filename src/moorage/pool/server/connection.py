@@ -12,7 +12,7 @@ from moorage.domain.ids import new_id, now_ms
 from moorage.pool.catalog.catalog import FRESH_MS, Catalog
 from moorage.pool.catalog.listing import Listing
 from moorage.pool.holder import not_offered
-from moorage.pool.runners.command import Command
+from moorage.pool.runners.command import ServerCommand
 from moorage.pool.runners.starter import Starter
 from moorage.pool.server.calls import CallInFlight, CallsInFlight
 from moorage.pool.server.dialects import Dialect, greet
@@ -54,7 +54,7 @@ class Connection:
         self.site, self._berth, self.offers_roots = site, berth, offers_roots
         self.started_ms = now_ms()
         self.id = new_id()
-        self._command = Command(site.launch.argv, site.launch.env, site.launch.cwd)
+        self._command = ServerCommand(site.launch.argv, site.launch.env, site.launch.cwd)
         self._preparing: asyncio.Task[None] | None = None
         self._link: Link | None = None
         self._tasks = Tasks()

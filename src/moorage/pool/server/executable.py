@@ -19,7 +19,7 @@ def find(command: str, env: Mapping[str, str], cwd: str) -> str | None:
     """Looks along the PATH that the server gets, not the daemon's."""
     directories = [""] if "/" in command else env.get("PATH", os.defpath).split(os.pathsep)
     paths = (os.path.join(cwd, directory, command) for directory in directories)
-    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
 def identity(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> list[str]:

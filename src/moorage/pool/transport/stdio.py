@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from moorage.domain.errors import ServerError
-from moorage.pool.runners.command import Command
+from moorage.pool.runners.command import ServerCommand
 from moorage.pool.server import executable
 from moorage.pool.server.log import LONGEST_LINE
 from moorage.pool.server.resolved import ResolvedServer
@@ -26,7 +26,7 @@ _WAIT_FOR_EXIT_CODE = 1.0
 
 
 class ServerProcess(Link):
-    def __init__(self, site: ResolvedServer, command: Command, handler: Handler) -> None:
+    def __init__(self, site: ResolvedServer, command: ServerCommand, handler: Handler) -> None:
         """Raises ServerError if there is nothing to run."""
         super().__init__(site)
         program, self._passage = _program(site, command)
@@ -138,7 +138,7 @@ class ServerProcess(Link):
             self.end(CutOffError(str(self.error(how))))
 
 
-def _program(site: ResolvedServer, command: Command) -> tuple[Program, Passage | None]:
+def _program(site: ResolvedServer, command: ServerCommand) -> tuple[Program, Passage | None]:
     launch, way = site.launch, None
     (argv, env, cwd), environment = command, launch.definition.environment
     if environment:

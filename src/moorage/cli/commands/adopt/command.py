@@ -1,6 +1,7 @@
 """`moorage adopt`: sending other agents' stdio servers through the hub, and back."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -24,8 +25,8 @@ from moorage.domain.errors import ConfigError
 from moorage.domain.variables import standard_variables
 from moorage.files.atomic import rewrite
 from moorage.home import find_home, prepare_home
-from moorage.pool.runners.command import Command
-from moorage.pool.runners.guard import names_program_inside, supplied
+from moorage.pool.runners.command import ServerCommand
+from moorage.pool.runners.guard import Guard, names_program_inside
 
 _ABOUT_VARIABLES = (
     "Through the hub, a server gets the standard variables, such as PATH and HOME, and those listed after --env.",
@@ -113,11 +114,16 @@ def _for_lack_of_trust(entry: AgentEntry, place: AgentFile, home: Path) -> Outco
     """Leaves an entry alone if it takes code from its own directory, which the hub would keep from it."""
     project, own = entry.project or place.project, entry.written.get("cwd")
     directory = os.path.join(project or "", os.path.expanduser(own) if isinstance(own, str) else "")
-    if not os.path.isabs(directory) or is_workspace_trusted(home, directory := os.path.normpath(directory)):
+    is_for_all_projects = not os.path.isabs(directory)
+    if is_workspace_trusted(home, directory := os.path.abspath(directory)):
         return None
-    env = dict(os.environ) | {name: str(value) for name, value in entry.env.items()}
-    command = Command(tuple(map(str, entry.words)), env, directory)
-    if names_program_inside(command) or not (files := supplied(command)):
+    env = standard_variables(os.environ) | {name: str(value) for name, value in entry.env.items()}
+    command = ServerCommand(tuple(map(str, entry.words)), env, directory)
+    files = [] if names_program_inside(command) else Guard(command, {}).supplied()
+    if is_for_all_projects:  # the current one counts only if it has the server itself
+        words = re.findall(r"[\w-]+", " ".join(command.argv[1:]))
+        files = [file for file in files if os.path.basename(file).removesuffix(".py") in words]
+    if not files:
         return None
     return Outcome(
         note=f"is left as it is. It takes code from {files[0]}, which the hub allows only in a trusted workspace. "
