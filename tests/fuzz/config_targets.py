@@ -16,7 +16,7 @@ from moorage.config.layers import without_typography
 from moorage.config.servers import variables as references
 from moorage.config.shown import leaves
 from moorage.config.skills.front_matter import front_matter as read_front_matter
-from moorage.files.text import decode_text, opened_for_editing
+from moorage.files.text import NotTextError, decode_text, opened_for_editing
 
 JSON = (
     '// mine\n{"a": {/* "b": 0, */ "url": "http://x/*y*/", "args": ["\\"", 1.10, null, ], // c\n"e": {},},\n}',
@@ -142,19 +142,18 @@ def front_matter(data):
     "a = 'é'\r\nb\r\n\x1a", "\ufeffa\rb", "é\r\nb".encode("utf-16"), "ab\n".encode("utf-16-be"), b"caf\xe9\n\xc3\xa9"
 )
 def encodings(data):
-    read = decode_text(data)
-    assert b"\r" not in read.encode()
-    text, save = opened_for_editing(data)
-    if "\ufffd" not in text:
+    with suppress(NotTextError):
+        assert b"\r" not in decode_text(data, "f").encode()
+        text, save = opened_for_editing(data, "f")
         assert save(text) == data
     clean = "".join(each for each in text_of(data) if each not in "\0\r\x1a\ufeff")
     for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
-        assert decode_text(f"\ufeff{clean}".replace("\n", "\r\n").encode(encoding)) == clean
-    assert decode_text(clean.encode()) == clean
+        assert decode_text(f"\ufeff{clean}".replace("\n", "\r\n").encode(encoding), "f") == clean
+    assert decode_text(clean.encode(), "f") == clean
     if clean.isprintable():
         with suppress(UnicodeEncodeError):
             if (saved := clean.encode("cp1252")).decode(errors="ignore").isascii():  # no part of it is also UTF-8
-                assert decode_text(saved) == clean
+                assert decode_text(saved, "f") == clean
 
 
 @target('${A}/${env:B:-x${C:-{y}}} $D ${userHome}${/}`"\\', "~/${input:key} ${UNSET} ${")

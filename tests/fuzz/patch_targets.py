@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from fuzz.target import dice, target, text_of
 
+from moorage.files.text import decode
 from moorage.tools.patch import hunks, text
 from moorage.tools.patch.format import parse
 from moorage.tools.patch.invocation import from_shell
@@ -72,8 +73,8 @@ def patch_invocation(data):
 
 @target(*FILES)
 def patch_text(data):
-    content, encoding = text.decode(data)
-    assert encoding.file(text.split(content).joined()) == data
+    content, encoding = decode(data)
+    assert encoding.encode(text.split(content).joined()) == data
     hunks.shown(data).encode()
     hunks.overwrite(data, "é\n\u4e00\n", "f").diff.encode()
 
@@ -86,7 +87,7 @@ def patch_text(data):
 def patch_hunks(data):
     """A file, then ====, then the hunks of an update."""
     file, _, body = data.partition(b"====")
-    content, encoding = text.decode(file)
+    content, encoding = decode(file)
     old = text.split(content).texts
     if patch := parsed(f"*** Begin Patch\n*** Update File: f\n{text_of(body)}\n*** End Patch"):
         try:
@@ -97,7 +98,7 @@ def patch_hunks(data):
             marks = [mark for hunk in patch.operations[0].hunks for mark, _ in hunk.lines]
             shown = [line[:1] for line in diff.encode().decode().split("\n")]
             assert shown.count("+") - shown.count("-") == marks.count("+") - marks.count("-")
-    if old:  # one line is replaced, and no other byte changes
+    if old and "\0" not in content:  # one line is replaced, and no other byte changes
         at, ends = dice(data).randrange(len(old)), text.split(content).ends
         edited = hunks.edit(file, [Hunk((("-", old[at]), ("+", "new")), hint=at)], "f").data
-        assert edited == encoding.file(text.Lines([*old[:at], "new", *old[at + 1 :]], ends).joined())
+        assert edited == encoding.encode(text.Lines([*old[:at], "new", *old[at + 1 :]], ends).joined())

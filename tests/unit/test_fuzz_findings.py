@@ -19,11 +19,7 @@ def test_a_string_that_goes_on_over_a_line_break_is_kept_as_it_is(rest):
 
 @pytest.mark.parametrize("text", ["café", "Ë", "a\ncaf\u00e9\u201d"])
 def test_the_last_letters_of_a_windows_file_are_not_taken_for_a_cut_character(text):
-    assert decode_text(text.encode("cp1252")) == text
-
-
-def test_a_utf8_file_that_is_cut_inside_a_character_stays_utf8():
-    assert decode_text("é and é".encode()[:-1]) == "é and "
+    assert decode_text(text.encode("cp1252"), "f") == text
 
 
 @pytest.mark.parametrize("request_id", [7, None, "a", "é" * 5000], ids=lambda each: str(each)[:4])

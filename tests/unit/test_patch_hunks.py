@@ -49,11 +49,11 @@ def test_edits(before, body, after):
 @pytest.mark.parametrize(
     ("before", "body", "after"),
     [
-        (b"caf\xe9\n\x81\n", " café\n+\u201c€", b"caf\xe9\n\x93\x80\n\x81\n"),
+        (b"caf\xe9\nx\n", " café\n+\u201c€", b"caf\xe9\n\x93\x80\nx\n"),
+        (b"caf\xe9\n\x81\n", " café\n+x", b"caf\xe9\nx\n\x81\n"),
         (b"caf\xe9\nx\n", " caf\ufffd\n-x", b"caf\xe9\n"),
-        (b"\xc3\xa9\n\xff\nx\n", " \ufffd\n-x\n+日", b"\xc3\xa9\n\xff\n" + "日\n".encode()),
-        ("ab\ncd\n".encode("utf-16-be"), "-cd\n+日", "ab\n日\n".encode("utf-16-be")),
-        (b"\xff\xfe\x00\xd8\n\0a\0\n\0!", "-a\n+b", b"\xff\xfe\x00\xd8\n\0b\0\n\0!"),
+        (b"\xc3\xa9\n\xff\nx\n", " \ufffd\n-x\n+y", b"\xc3\xa9\n\xff\ny\n"),
+        ("\ufeffab\ncd\n".encode("utf-16-be"), "-cd\n+日", "\ufeffab\n日\n".encode("utf-16-be")),
     ],
 )
 def test_encodings(before, body, after):
@@ -67,6 +67,7 @@ def test_encodings(before, body, after):
     [
         (b"\xe9\n", "+日", "Hunk 1 of f.py adds '日'.*Windows-1252"),
         (b"\xc3\xa9\n\xe9=1\n", "-\ufffd=1\n+\ufffd=2", r"adds U\+FFFD"),
+        (b"\xff\xfe\x00\xd8\n\0a\0\n\0!", "-a\n+b", "f.py is not text"),
         (b"a\nb\n", "-b\n@@\n-a", "Hunk 2 of f.py .* at line 1, .* file order"),
         (b"f\nv\ng\nv\nv\n", "@@ g\n-v\n@@ f\n-v", "Hunk 2 of f.py has an @@ line .* file order"),
         (b"a\na\nb\n", "-a\n*** End of File", "not the file's last"),

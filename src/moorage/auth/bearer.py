@@ -103,6 +103,6 @@ def read_secret(flag: str, path: str) -> bytes:
         raise InvalidInputError(f"Cannot read the file given to {flag}: {error.strerror}. Check its path.") from None
     if len(data) > _LARGEST_FILE:
         raise InvalidInputError(f"{path} is over {_LARGEST_FILE} bytes. It must hold the secret alone.")
-    if not (text := decode_text(data).strip()):
+    if not (text := decode_text(data, path).strip()):
         raise InvalidInputError(f"{path} is empty. Fill it with `openssl rand -hex 32`.")
     return text.encode()

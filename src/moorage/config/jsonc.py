@@ -26,7 +26,7 @@ def to_plain_json(text: str) -> str:
 
 def saved_json(data: bytes) -> str:
     """A file that somebody may have edited, as plain JSON. Empty if there is nothing but comments."""
-    return to_plain_json(decode_text(data)).rstrip()
+    return to_plain_json(decode_text(data, "The file")).rstrip()
 
 
 def parse_jsonc(text: str) -> Any:

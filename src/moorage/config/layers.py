@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from moorage.config import toml
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
-from moorage.files.text import decode_text
+from moorage.files.text import NotTextError, decode_text
 
 FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 4 << 20
@@ -142,16 +142,18 @@ def read_file(path: Path) -> bytes | None:
 def parse_toml(path: Path, data: bytes) -> dict[str, Any]:
     """The result is shared: do not change it."""
     try:
-        return _parse(data)
+        return _parse(path, data)
+    except NotTextError:
+        raise
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply. Flatten it.") from None
     except ValueError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}. {_hint(decode_text(data), str(error))}") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}. {_hint(decode_text(data, path), str(error))}") from None
 
 
 @lru_cache(maxsize=16)
-def _parse(data: bytes) -> dict[str, Any]:
-    text = decode_text(data)
+def _parse(path: Path, data: bytes) -> dict[str, Any]:
+    text = decode_text(data, path)
     try:
         return toml.loads(text)
     except ValueError:

@@ -31,7 +31,7 @@ def node_settings(home: Path) -> NodeSettings | None:
         data = read_file(path)
         values = parse_toml(path, data) if data else {}
     except ConfigError:
-        if data and re.search(_STORE_LINE, decode_text(data)):
+        if data and re.search(_STORE_LINE, decode_text(data, path)):
             raise  # or its threads would go to a store that the user did not choose
         return None  # each client is told of the fault
     root = Table(values, [Layer(str(path), values)])

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.files.guarded import MayRead, anything, read_guarded
-from moorage.files.text import decode_text
+from moorage.files.guarded import MayRead, anything
+from moorage.files.text import NotTextError, read_text_head
 
 NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 _WIDEST_CHARACTER = 4
@@ -46,7 +46,10 @@ def _read(path: Path, budget: int, may_read: MayRead, warnings: list[str]) -> Pr
     if not os.path.isfile(path):
         return None
     try:
-        whole = decode_text(read_guarded(path, (budget + 2) * _WIDEST_CHARACTER, may_read)).strip().encode()
+        whole = read_text_head(path, (budget + 3) * _WIDEST_CHARACTER, may_read).strip().encode()
+    except NotTextError as error:
+        warnings.append(f"{error} Until then the model will not see it.")
+        return None
     except OSError as error:
         warnings.append(f"{path} cannot be read, so the model will not see it: {error.strerror}.")
         return None

@@ -1,68 +1,99 @@
-"""Reading text files as editors really save them."""
+"""Turning a file's bytes into text, and an edited text back into bytes of the same kind."""
 
-import codecs
+import os
 from collections.abc import Callable
+from typing import NamedTuple
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_SAMPLE = 512
+from moorage.domain.errors import ConfigError
+from moorage.files.guarded import MayRead, read_guarded
 
-
-def decode_text(data: bytes) -> str:
-    """The text of a file, with LF line ends."""
-    return decode_exactly(data).replace("\r\n", "\n").replace("\r", "\n")
+WINDOWS = "cp1252"
+UNKNOWN = "latin_1"
+"""Fits any bytes and gives them back, so a file in Shift JIS, say, can be patched although it cannot be read."""
 
 
-def decode_exactly(data: bytes) -> str:
-    """The text in any Unicode encoding, else Windows-1252, without byte order marks or a DOS end mark."""
-    if encoding := _wide_encoding(data):
-        text = data.decode(encoding, "replace")
-    else:
-        data = data.removeprefix(codecs.BOM_UTF8)
-        try:
-            # Not final: the caller may have cut the file inside a character.
-            text = codecs.getincrementaldecoder("utf-8")().decode(data, final=False)
-            if text.isascii():  # nothing speaks for UTF-8, so what looks cut is a last letter in Windows-1252
-                text += data[len(text) :].decode("cp1252", "replace")
-        except UnicodeDecodeError:
-            text = "".join(_decode_line(line) for line in data.splitlines(keepends=True))
-    return text.lstrip("\ufeff").rstrip("\x1a\0")
+class NotTextError(ConfigError, ValueError):
+    """A file is binary, or in an encoding that moorage does not read."""
 
 
-def opened_for_editing(data: bytes) -> tuple[str, Callable[[str], bytes]]:
-    """The text, and what saves an edited one in the same encoding, with the same marks and line ends."""
-    wide = _wide_encoding(data)
-    # Bytes that are not UTF-8 are carried through as they are, and `decode_text` takes each line by itself.
-    encoding, errors = (wide, "replace") if wide else ("utf-8", "surrogateescape")
-    whole = data.decode(encoding, errors)
-    start, end = len(whole) - len(whole.lstrip("\ufeff")), len(whole.rstrip("\x1a\0"))
-    text = whole[start:end]
+class Encoding(NamedTuple):
+    """How a text is saved: Python's name for the codec, and the byte order mark that comes first."""
+
+    codec: str = "utf_8"
+    mark: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.codec)
+
+
+def decode(data: bytes) -> tuple[str, Encoding]:
+    """Reads any bytes, and is the only place that works out an encoding. The text lacks the byte order mark."""
+    from charset_normalizer import from_bytes  # a daemon that has no file to read does without its memory
+
+    # With no sample to judge by, the library goes by the mark, and then takes the first encoding that fits every byte.
+    # Its statistics could find UTF-16 without a mark, but they also take short or odd UTF-8 for something else.
+    candidates = ["utf_8", "utf_16", "utf_32", WINDOWS, UNKNOWN]
+    found = from_bytes(data, steps=1, chunk_size=0, cp_isolation=candidates, preemptive_behaviour=False).best()
+    assert found is not None
+    codec = found.encoding
+    if codec in ("utf_16", "utf_32"):  # these names leave out the byte order, which saving must keep
+        codec += "_le" if data.startswith("\ufeff".encode(f"{codec}_le")) else "_be"
+    return str(found), Encoding(codec, "\ufeff".encode(codec) if found.bom else b"")
+
+
+def decode_exactly(data: bytes, name: object) -> str:
+    """Gives a file's text with its own line ends, but no marks at either end. Raises NotTextError, with `name`."""
+    return _without_marks(*decode(data), name)
+
+
+def decode_text(data: bytes, name: object) -> str:
+    """Gives a file's text with LF line ends. Raises NotTextError, with `name`."""
+    return decode_exactly(data, name).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text_head(path: str | os.PathLike[str], limit: int, may_read: MayRead) -> str:
+    """Reads the text in a file's first `limit` bytes, a multiple of four. Raises OSError or NotTextError."""
+    data = read_guarded(path, limit + 1, may_read)
+    end = limit
+    # Half a character would make the whole head invalid, so the cut goes before a sequence or a surrogate pair.
+    while 0 < end < len(data) and (0x80 <= data[end] < 0xC0 or any(0xD8 <= b < 0xDC for b in data[end - 2 : end])):
+        end -= 1
+    return decode_text(data[:end].ljust(min(limit, len(data)), b"\0"), path)
+
+
+def opened_for_editing(data: bytes, name: object) -> tuple[str, Callable[[str], bytes]]:
+    """Gives a file's text, and a function that saves an edited one with the same encoding, marks and line ends.
+
+    Both raise ConfigError rather than change a byte that the edit leaves alone.
+    """
+    whole, encoding = decode(data)
+    text = _without_marks(whole, encoding, name)
+    start = len(whole) - len(whole.lstrip("\ufeff"))
+    head, tail = whole[:start], whole[start + len(text) :]
     line_end = next((each for each in ("\r\n", "\r") if each in text and "\n" not in text.replace(each, "")), "\n")
 
     def save(edited: str) -> bytes:
-        return (whole[:start] + edited.replace("\n", line_end) + whole[end:]).encode(encoding, errors)
+        try:
+            return encoding.encode(head + edited.replace("\n", line_end) + tail)
+        except UnicodeEncodeError as error:
+            if encoding.codec != WINDOWS:
+                raise
+            raise ConfigError(
+                f"{name} is in Windows-1252, which has no {error.object[error.start]!r}. Save it as UTF-8 first."
+            ) from None
 
-    return text.replace(line_end, "\n"), save
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    return next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    sample = data[:_SAMPLE]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if abs(odd - even) <= len(sample) // 4:
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
+    if save(text := text.replace(line_end, "\n")) != data:
+        raise ConfigError(f"{name} has bytes that an edit would not keep. Save it again as UTF-8.")
+    return text, save
 
 
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
+def _without_marks(whole: str, encoding: Encoding, name: object) -> str:
+    text = whole.lstrip("\ufeff").rstrip("\x1a\0")
+    if "\0" in text:
+        raise NotTextError(
+            f"{name} is not text: it has NUL bytes, as binary data and UTF-16 without a byte order mark do. "
+            "Remove them, or save it as UTF-8."
+        )
+    if encoding.codec == UNKNOWN:
+        raise NotTextError(f"{name} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
+    return text

@@ -65,7 +65,7 @@ def _read_key(prompt: str) -> str:
         text = (
             getpass.getpass(f"{prompt} (not shown): ")
             if is_typed
-            else decode_text(sys.stdin.buffer.read(_LONGEST_KEY + 1))
+            else decode_text(sys.stdin.buffer.read(_LONGEST_KEY + 1), "The piped key")
         )
     except EOFError:
         text = ""

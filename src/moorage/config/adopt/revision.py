@@ -34,12 +34,10 @@ def revised(path: Path, data: bytes, decide: Callable[[AgentEntry], Outcome]) ->
 
 
 def _with_changes(path: Path, data: bytes, document: dict[str, Any], changes: list[Change]) -> bytes:
-    text, save = opened_for_editing(data)
-    if save(text) != data:
-        raise ConfigError(f"{path} has characters that are not valid in its encoding. Save it again as UTF-8.")
+    text, save = opened_for_editing(data, path)
     for change in changes:
         document = _with_value(document, change.entry.launch_path, change.launch)
-    with suppress(LookupError, ValueError, ConfigError):
+    with suppress(LookupError, ValueError):
         # One after the other, since two neighbours that both go would each take the comma between them.
         for edit in (_edit_command, _edit_env, _edit_env_vars):
             source = SourceText(text, is_toml(path))
@@ -47,8 +45,10 @@ def _with_changes(path: Path, data: bytes, document: dict[str, Any], changes: li
                 edit(source, change)
             text = source.edited()
         # Whatever its layout, a file that would come to mean anything else is left alone.
-        if canonical(parse_agent_file(path, save(text))) == canonical(document):
-            return save(text)
+        edited = save(text)
+        with suppress(ConfigError):
+            if canonical(parse_agent_file(path, edited)) == canonical(document):
+                return edited
     raise ConfigError(f"{path} is laid out in a way that moorage cannot keep. Change its entries by hand.")
 
 

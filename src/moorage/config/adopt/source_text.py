@@ -14,7 +14,6 @@ from moorage.wire.codec import valid_text
 _TOKEN = re.compile(
     r""""{3}(?:[^\\]|\\.)*?"{3,5}|'{3}.*?'{3,5}|"[^"\\]*(?:\\.[^"\\]*)*"|'[^']*'|#[^\n]*|[^\s"'#=:,\[\]{}]+|\S""", re.S
 )
-_UNDECODED = re.compile("(?=.*[\udc80-\udcff])[^\ud800-\udc7f\udd00-\udfff]*")
 
 
 class _Part(NamedTuple):
@@ -35,9 +34,7 @@ class SourceText:
         self._plain = valid_toml(self._text) if is_toml else to_plain_json(self._text)
         self._edits: list[tuple[int, int, str]] = []
         self._inner: dict[_Part, list[_Part]] = {}
-        self._lines = (
-            [each._replace(path=_readable(each.path)) for each in statements_of(self._plain)] if is_toml else []
-        )
+        self._lines = list(statements_of(self._plain)) if is_toml else []
         self._roots = [
             _Part(each.path, each.start, each.value.start, each.value.stop) for each in self._lines if each.value
         ]
@@ -185,13 +182,4 @@ class SourceText:
         return (token for token in _TOKEN.finditer(self._plain, start, end) if token[0][0] != "#")
 
     def _key(self, written: str) -> KeyPath:
-        return _readable(path_of(f"{written}= 0") if self._is_toml else (json.loads(written, strict=False),))
-
-
-def _readable(path: KeyPath) -> KeyPath:
-    """A text that is open for editing carries bytes that are not UTF-8 undecoded, unlike the parsed document."""
-    return tuple(_as_windows_1252(key) if _UNDECODED.fullmatch(key) else valid_text(key) for key in path)
-
-
-def _as_windows_1252(key: str) -> str:
-    return key.encode(errors="surrogateescape").decode("cp1252", "replace")
+        return path_of(f"{written}= 0") if self._is_toml else (valid_text(json.loads(written, strict=False)),)

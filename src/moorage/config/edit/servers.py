@@ -15,7 +15,7 @@ from moorage.config import toml
 from moorage.config.layers import parse_toml, read_file, without_typography
 from moorage.domain.errors import ConfigError
 from moorage.files.atomic import rewrite
-from moorage.files.text import opened_for_editing
+from moorage.files.text import decode_text, opened_for_editing
 
 _SECTION = "mcp_servers"
 
@@ -32,14 +32,14 @@ def change_server(path: Path, name: str, change: Callable[[Any], Entry | None]) 
             raise ConfigError(f"{path}: {_SECTION} must be a table. Write each server as [{_SECTION}.NAME].")
         if (entry := change(servers.get(name))) == servers.get(name):
             return data
-        text, save = opened_for_editing(data)
+        text, save = opened_for_editing(data, path)
         wanted = {key: value for key, value in (servers | {name: entry}).items() if value is not None}
         try:
             text = _without(text, name, entry) if name in servers else text
             is_replaced = name in _document(text).get(_SECTION, {})
             edited = save(text if entry is None or is_replaced else _with(text, name, entry))
-            after = parse_toml(path, edited)
-        except (TOMLKitError, ConfigError, RecursionError):
+            after = toml.loads(valid_toml(decode_text(edited, path)))
+        except (TOMLKitError, ValueError, RecursionError):
             after = None
         # Whatever its layout, a file that would come to mean anything else is left alone.
         if after is None or canonical({_SECTION: {}} | after) != canonical(before | {_SECTION: wanted}):

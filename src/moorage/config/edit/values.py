@@ -105,7 +105,7 @@ def _without_nulls(value: Any, path: KeyPath) -> Any:
 
 
 def _saved(path: Path, data: bytes, before: dict[str, Any], wanted: dict[str, Any]) -> bytes:
-    text, save = opened_for_editing(data)
+    text, save = opened_for_editing(data, path)
     with suppress(ValueError):
         edited = save(rewritten(valid_toml(text), before, wanted))
         if len(edited) > MAX_FILE_BYTES:

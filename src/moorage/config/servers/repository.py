@@ -100,7 +100,7 @@ def _entries(path: Path, data: bytes) -> dict[str, Any] | str:
 
 def _toml_entries(path: Path, data: bytes) -> dict[str, Any]:
     # tomllib's time and memory grow with the square of a dotted key's length.
-    text = decode_text(data)
+    text = decode_text(data, path)
     if not any(map(_LONG_KEY.search, (text, without_typography(text)))):
         entries = checked(path, "mcp_servers", parse_toml(path, data).get("mcp_servers", {}))
         if not _is_deeper(entries, 8):

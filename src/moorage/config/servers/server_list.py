@@ -121,7 +121,7 @@ def read_small(path: Path, may_read: MayRead, whereabouts: str) -> bytes | None:
 
 def parse_json(path: Path, data: bytes) -> Any:
     try:
-        return parse_jsonc(decode_text(data))
+        return parse_jsonc(decode_text(data, path))
     except JsoncError as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
 

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from moorage.config.load import Config
 from moorage.config.project_docs import project_root
 from moorage.config.skills.front_matter import front_matter
-from moorage.files.guarded import MayRead, read_guarded
-from moorage.files.text import decode_text
+from moorage.files.guarded import MayRead
+from moorage.files.text import read_text_head
 from moorage.wire.codec import valid_text
 
 MOST_DIRECTORIES = 2000
@@ -129,7 +129,7 @@ def _is_searched(entry: os.DirEntry[str]) -> bool:
 def _read(path: str, scope: Scope, config: Config, may_read: MayRead) -> Skill:
     if valid_text(path) != path or re.search(r"[\x00-\x1f]", path):
         raise ValueError("Its path is not plain text. Rename its folder.")
-    fields, folder = front_matter(decode_text(read_guarded(path, _HEAD_BYTES, may_read))), Path(path).parent
+    fields, folder = front_matter(read_text_head(path, _HEAD_BYTES, may_read)), Path(path).parent
     name = fields.get("name") or folder.name
     if not fields.get("description"):
         raise ValueError("Its front matter has no description. Add one that says when to use it.")
@@ -137,7 +137,7 @@ def _read(path: str, scope: Scope, config: Config, may_read: MayRead) -> Skill:
         raise ValueError(f"Its name is longer than the limit of {LONGEST_NAME} characters. Shorten it.")
     is_offered = fields.get("disable-model-invocation", "").lower() not in ("true", "yes")
     with suppress(OSError):
-        policy = decode_text(read_guarded(folder / "agents/openai.yaml", _HEAD_BYTES, may_read))
+        policy = read_text_head(folder / "agents/openai.yaml", _HEAD_BYTES, may_read)
         is_offered = is_offered and not _ONLY_WHEN_NAMED.search(policy)
     return Skill(
         name=name,

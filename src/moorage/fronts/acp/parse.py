@@ -14,6 +14,7 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.settings import ThreadSettings
 from moorage.files.images import image_of
+from moorage.files.text import NotTextError, decode_exactly
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render.text import fenced
 from moorage.wire import acp as wire
@@ -126,8 +127,8 @@ def _embedded(resource: wire.Resource) -> Text | Image:
         if (resource.mime_type or "").startswith("image/") and "svg" not in (resource.mime_type or ""):
             return image_of(data, place[:200])
         try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
+            text = decode_exactly(data, place)
+        except NotTextError:
             return Text(f"[{place} was attached, but is neither text nor an image, so its content is left out]")
     return Text(f"{place}:\n{fenced(text)}")
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from moorage.domain.items import Image
+from moorage.files.text import NotTextError, decode_exactly
 from moorage.providers.images import image_from
 from moorage.tools.output.excerpt import shorten
 from moorage.tools.output.spill import Spill
@@ -95,9 +96,9 @@ class _Reading:
         if isinstance(image, Image) and len(self._images) < MOST_IMAGES:
             self._images.append(image)
             return f"[moorage: image {len(self._images)} is attached.]"
-        with suppress(UnicodeDecodeError):
+        with suppress(NotTextError):
             if _TEXTUAL.match(media_type):
-                return data.decode()
+                return decode_exactly(data, media_type)
         if isinstance(image, Image):
             why = f"only {MOST_IMAGES} images of a result are"
         else:

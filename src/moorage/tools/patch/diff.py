@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage.tools.patch.text import Lines, readable
+from moorage.tools.patch.text import Lines
 
 _CONTEXT = 3
 
@@ -23,7 +23,7 @@ def unified(old: Lines, new: Lines, origins: list[int | None]) -> str:
             groups[-1].append(change)
         else:
             groups.append([change])
-    return readable("".join(row for group in groups for row in _hunk(old, new, group)))
+    return "".join(row for group in groups for row in _hunk(old, new, group))
 
 
 def _changes(old: Lines, new: Lines, origins: list[int | None]) -> Iterator[_Change]:

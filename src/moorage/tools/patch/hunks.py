@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.files.text import UNKNOWN, WINDOWS, Encoding, decode
 from moorage.tools.patch.diff import unified
 from moorage.tools.patch.model import MAX_FILE_LINES, Hunk, PatchError, clip
 from moorage.tools.patch.search import Finder, View, fold
-from moorage.tools.patch.text import WINDOWS, Encoding, Lines, decode, readable, separator, split
+from moorage.tools.patch.text import Lines, separator, split
 
 _QUOTED_LINES = 12
 
@@ -22,14 +23,19 @@ class Edited(NamedTuple):
 def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
     """The file after its hunks. `name` is what errors call it."""
     text, encoding = decode(data)
+    if "\0" in text or encoding.encode(text) != data:
+        raise PatchError(
+            f"{name} is not text that a patch can keep: it has NUL bytes, as UTF-16 without a byte order mark does, "
+            "or bytes that its encoding does not allow. Edit it with a command, or convert it to UTF-8 first."
+        )
     old = _lines(text, name)
-    finder = Finder(old.texts, encoding)
-    lossy = encoding.name == WINDOWS or ("\ufffd" not in text and readable(text) != text)
+    finder = Finder(old.texts, is_single_byte := encoding.codec in (WINDOWS, UNKNOWN))
     placed: list[tuple[int, Hunk]] = []
     cursor = 0
     for number, hunk in enumerate(hunks, 1):
         label = f"Hunk {number} of {name}"
-        _check_additions(hunk, encoding, lossy, label)
+        if is_single_byte:
+            _check_additions(hunk, encoding, label)
         at, fitted = _place(finder, hunk, cursor, placed[-1] if placed else None, label)
         placed.append((at, fitted))
         if sought := _sought(fitted):
@@ -38,7 +44,7 @@ def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
             cursor = at
     # An addition to the end follows whatever a later hunk does to the last lines.
     new, origins = _spliced(old, sorted(placed, key=lambda each: each[0]), bool(encoding.mark))
-    return Edited(encoding.file(new.joined()), unified(old, new, origins))
+    return Edited(encoding.encode(new.joined()), unified(old, new, origins))
 
 
 def overwrite(data: bytes, content: str, name: str) -> Edited:
@@ -57,7 +63,7 @@ def overwrite(data: bytes, content: str, name: str) -> Edited:
     origins[:head] = range(head)
     origins[len(origins) - tail :] = range(len(old.texts) - tail, len(old.texts))
     try:
-        result = replace(encoding, tail=b"").file(new.joined())
+        result = (Encoding() if encoding.codec == UNKNOWN else encoding).encode(new.joined())
     except UnicodeEncodeError:
         result = new.joined().encode()
     return Edited(result, unified(old, new, origins))
@@ -66,7 +72,7 @@ def overwrite(data: bytes, content: str, name: str) -> Edited:
 def shown(data: bytes) -> str:
     """A whole file as the user is shown it."""
     text, _ = decode(data)
-    return f"(binary, {len(data):,} bytes)" if "\0" in text else readable(text)
+    return f"(binary, {len(data):,} bytes)" if "\0" in text else text
 
 
 def _lines(text: str, name: str) -> Lines:
@@ -75,18 +81,20 @@ def _lines(text: str, name: str) -> Lines:
     return split(text)
 
 
-def _check_additions(hunk: Hunk, encoding: Encoding, lossy: bool, label: str) -> None:
+def _check_additions(hunk: Hunk, encoding: Encoding, label: str) -> None:
+    """Refuses added lines that a single-byte file cannot hold."""
     added = "\n".join(text for mark, text in hunk.lines if mark == "+")
-    if lossy and "\ufffd" in added:
+    if "\ufffd" in added:
         raise PatchError(
             f"{label} adds U+FFFD, which is only how a byte that is not UTF-8 was printed. "
             "Write the character that is meant, or keep that line as it is."
         )
+    codec, called = (WINDOWS, "Windows-1252") if encoding.codec == WINDOWS else ("ascii", "an unknown one")
     try:
-        encoding.encode(added)
+        added.encode(codec)
     except UnicodeEncodeError as error:
         raise PatchError(
-            f"{label} adds {added[error.start]!r}, which the file's encoding, {encoding.name}, cannot hold. "
+            f"{label} adds {added[error.start]!r}, which the file's encoding, {called}, cannot hold. "
             "Use an escape or another character, or convert the file to UTF-8 first."
         ) from None
 
@@ -184,7 +192,7 @@ def _explain(finder: Finder, sought: list[str], start: int, at_end: bool) -> str
 def _quote(lines: list[str], start: int) -> str:
     start = max(min(start, len(lines) - 3), 0)
     rows = enumerate(lines[start : start + _QUOTED_LINES], start + 1)
-    return "\n".join(f"{number:>6} | {readable(clip(line))}" for number, line in rows)
+    return "\n".join(f"{number:>6} | {clip(line)}" for number, line in rows)
 
 
 def _spliced(old: Lines, placed: list[tuple[int, Hunk]], marked: bool) -> tuple[Lines, list[int | None]]:

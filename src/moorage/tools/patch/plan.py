@@ -10,8 +10,8 @@ from moorage.domain.items import FileChange
 from moorage.tools.patch import disk, hunks
 from moorage.tools.patch.disk import Snapshot
 from moorage.tools.patch.model import MAX_TOTAL_BYTES, MIB, Operation, Patch, PatchError
-from moorage.tools.patch.text import readable
 from moorage.tools.patch.transaction import Step, commit, stale
+from moorage.wire.codec import valid_text
 
 
 class _Route(Struct, frozen=True):
@@ -150,7 +150,7 @@ class _Planner:
         if before is None:
             raise PatchError(
                 f"Cannot {operation.kind} {operation.path}: there is no such file. Paths are relative to "
-                f"{readable(self._cwd)}, and '*** Add File:' creates a file."
+                f"{valid_text(self._cwd)}, and '*** Add File:' creates a file."
             )
         return path, before
 
@@ -163,4 +163,4 @@ class _Planner:
         self.steps.append(step)
 
     def _show(self, path: str, kind: Literal["add", "update", "delete"], diff: str, to: str | None = None) -> None:
-        self.changes.append(FileChange(readable(path), kind, diff, to and readable(to)))
+        self.changes.append(FileChange(valid_text(path), kind, diff, to and valid_text(to)))

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import nlargest
 from itertools import accumulate
 
-from moorage.tools.patch.text import WINDOWS, Encoding, readable
-
 _PLAIN = {
     **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
     **dict.fromkeys(range(0x2018, 0x201C), "'"),
@@ -18,13 +16,19 @@ _PLAIN = {
     0x2026: "...",
 }
 _WORD = re.compile(r"\w+")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _MAX_VOTES = 500_000
 
 
 def fold(line: str) -> str:
     if not line.isascii():
-        line = unicodedata.normalize("NFC", readable(line)).translate(_PLAIN)
+        line = unicodedata.normalize("NFC", line).translate(_PLAIN)
     return line.strip()
+
+
+def _as_printed(line: str) -> str:
+    """Gives a line of a single-byte file as the model saw it in a command's output, with U+FFFD for all but ASCII."""
+    return _NOT_ASCII.sub("\ufffd", line).strip()
 
 
 class View:
@@ -56,17 +60,17 @@ class View:
 
 
 class Finder:
-    def __init__(self, lines: list[str], encoding: Encoding) -> None:
+    def __init__(self, lines: list[str], is_single_byte: bool) -> None:
         self.lines = lines
-        self._encoding = encoding
+        self._is_single_byte = is_single_byte
         self._views: dict[Callable[[str], str], View] = {}
 
     def views(self, lines: Sequence[str]) -> Iterator[View]:
         """The ways to look for these lines, strictest first. Each is built when it is first needed."""
         for key in (str, str.rstrip, str.strip, fold):
             yield self._view(key, key)
-        if self._encoding.name in ("UTF-8", WINDOWS) and not all(map(str.isascii, lines)):
-            yield self._view(self._as_printed, fold)
+        if self._is_single_byte and not all(map(str.isascii, lines)):
+            yield self._view(_as_printed, fold)
 
     @property
     def folded(self) -> View:
@@ -76,10 +80,6 @@ class Finder:
         if of_file not in self._views:
             self._views[of_file] = View(list(map(of_file, self.lines)), of_patch)
         return self._views[of_file]
-
-    def _as_printed(self, line: str) -> str:
-        """The line as the model saw it in a command's output, where bytes that are not UTF-8 became U+FFFD."""
-        return fold(line if line.isascii() else self._encoding.encode(line).decode("UTF-8", "replace"))
 
     def nearest(self, lines: Sequence[str], start: int) -> int | None:
         """Where the text most like these lines begins. Of equals, one at or after `start` wins."""

@@ -4,10 +4,12 @@ import os
 import stat
 from collections.abc import Iterable
 
+from moorage.files.text import decode
 from moorage.tools.patch.diff import unified
 from moorage.tools.patch.disk import Snapshot
-from moorage.tools.patch.text import Lines, decode, readable, split
+from moorage.tools.patch.text import Lines, split
 from moorage.tools.patch.transaction import Step
+from moorage.wire.codec import valid_text
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DIFF_CHARACTERS = 8 << 20
@@ -25,7 +27,7 @@ class Summary:
         for step in steps:
             before = self._first.setdefault(step.path, step.before)
             inside = os.path.commonpath([root, step.path]) == root
-            name = readable(os.path.relpath(step.path, root) if inside else step.path.lstrip("/"))
+            name = valid_text(os.path.relpath(step.path, root) if inside else step.path.lstrip("/"))
             self._sections[name] = _section(name, before, step)
         kept, room = [], MAX_DIFF_CHARACTERS
         for _, section in sorted(self._sections.items()):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from moorage.tools.patch import disk
 from moorage.tools.patch.disk import Snapshot
 from moorage.tools.patch.model import PatchError
-from moorage.tools.patch.text import readable
+from moorage.wire.codec import valid_text
 
 
 class Step(Struct, frozen=True):
@@ -84,12 +84,12 @@ class _Transaction:
 
     def _make_directory(self, parent: int, path: str) -> None:
         if path not in self._new_directories:
-            raise stale(readable(path))
+            raise stale(valid_text(path))
         entry = os.path.basename(path)
         held = os.dup(parent)
         self._descriptors.callback(os.close, held)
         os.mkdir(entry, 0o700, dir_fd=held)
-        self._undo.append((readable(path), lambda: os.rmdir(entry, dir_fd=held)))
+        self._undo.append((valid_text(path), lambda: os.rmdir(entry, dir_fd=held)))
         made = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=held)
         try:
             _set_mode(made, 0o777 & ~self._umask | os.fstat(made).st_mode & stat.S_ISGID)

@@ -44,8 +44,9 @@ def read_schema(path: str) -> Message:
         raise InvalidInputError(f"Cannot read the schema {path}: {error.strerror}.") from None
     if len(data) > MAX_SCHEMA_BYTES:
         raise InvalidInputError(f"The schema {path} is over {MAX_SCHEMA_BYTES >> 20} MiB. Make it smaller.")
+    text = decode_text(data, f"The schema {path}")
     try:
-        schema = json.loads(to_plain_json(decode_text(data)), strict=False)
+        schema = json.loads(to_plain_json(text), strict=False)
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"The schema {path} is not valid JSON: {error}.") from None
     if not isinstance(schema, dict):
@@ -73,7 +74,7 @@ def _read_stdin(*, may_stay_open: bool) -> str:
         patience = patience and _SILENCE_SECONDS
     if len(data) > MAX_PROMPT_BYTES:
         raise InvalidInputError(f"The prompt is over {MAX_PROMPT_BYTES >> 20} MiB. Name the file in it instead.")
-    return decode_exactly(bytes(data))  # a diff may be about its carriage returns
+    return decode_exactly(bytes(data), "The piped input")  # a diff may be about its carriage returns
 
 
 def _is_meant_for_us() -> bool:

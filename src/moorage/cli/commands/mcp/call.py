@@ -68,7 +68,7 @@ def _whole_object(words: Sequence[str]) -> Message | None:
     if list(words) == ["-"]:
         if len(data := sys.stdin.buffer.read(MAX_ARGUMENT_BYTES + 1)) > MAX_ARGUMENT_BYTES:
             raise InvalidInputError(f"The arguments are over {MAX_ARGUMENT_BYTES >> 20} MiB. Give less at a time.")
-        text = decode_text(data)
+        text = decode_text(data, "The piped input")
     elif words and words[0].lstrip().startswith(("{", "[")):
         text = " ".join(words)
     else:

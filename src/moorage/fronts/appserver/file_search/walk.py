@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.config.project_docs import project_root
-from moorage.files.guarded import anything, read_guarded
-from moorage.files.text import decode_text
+from moorage.files.guarded import anything
+from moorage.files.text import NotTextError, read_text_head
 
 _IGNORE_FILES = (".gitignore", ".ignore")
 _IGNORE_FILE_BYTES = 256 * 1024
@@ -105,8 +105,8 @@ def _read(directory: str, files: list[Path]) -> list[_Rules]:
     """The strongest, which is the last of `files`, first."""
     found = []
     for file in reversed(files):
-        with suppress(OSError):
-            found.append(_Rules(directory, decode_text(read_guarded(file, _IGNORE_FILE_BYTES, anything))))
+        with suppress(OSError, NotTextError):
+            found.append(_Rules(directory, read_text_head(file, _IGNORE_FILE_BYTES, anything)))
     return found
 
 
