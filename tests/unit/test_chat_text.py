@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Group
 
-from moorage.cli.commands.chat.history import InputHistory
+from moorage.cli.chat.history import InputHistory
 from moorage.cli.ui.items import diffs
 from moorage.cli.ui.markdown import MarkdownStream, markdown
 from moorage.cli.ui.styled import new_console, output_lines

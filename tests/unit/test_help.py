@@ -4,12 +4,14 @@ import shlex
 import subprocess
 import sys
 from itertools import product
+from pkgutil import iter_modules
 
 import pytest
 
-from moorage.cli.args.grammar import parse, whole_grammar
-from moorage.cli.args.help_texts import EXAMPLES
+from moorage.cli import commands
+from moorage.cli.args.grammar import Grammar, parse
 from moorage.cli.args.quick import parse_quickly
+from moorage.cli.command_table import COMMANDS, load
 from moorage.cli.commands import help as help_command
 
 
@@ -18,7 +20,7 @@ def every_parser(parser):
 
 
 def test_every_command_has_a_description_and_help_for_each_argument(capsys):
-    parsers = every_parser(whole_grammar())
+    parsers = every_parser(Grammar(COMMANDS))
     for parser in parsers:
         assert help_command.run(parse(["help", *parser.prog.split()[1:]])) == 0
         shown = capsys.readouterr().out
@@ -29,13 +31,18 @@ def test_every_command_has_a_description_and_help_for_each_argument(capsys):
         with pytest.raises(SystemExit, match="0"):
             parse([*parser.prog.split()[1:], "--help"])
         assert capsys.readouterr().out == shown
-    assert EXAMPLES.keys() <= {each.prog.partition(" ")[2] for each in parsers}
+
+
+def test_each_row_of_the_table_is_a_command_and_each_command_has_a_row():
+    assert {each.name for each in iter_modules(commands.__path__)} == {name.replace("-", "_") for name in COMMANDS}
+    assert all(callable(load(name, "command").run) for name in COMMANDS)
 
 
 def test_every_example_is_a_valid_command_line(monkeypatch):
     monkeypatch.setattr("os.chdir", lambda _: None)
-    for topic, examples in EXAMPLES.items():
-        for example in examples:
+    for parser in every_parser(Grammar(COMMANDS)):
+        topic = parser.prog.partition(" ")[2]
+        for example in parser.examples:
             line = example.rpartition("moorage ")[2].partition(")")[0].partition("|")[0]
             assert parse(shlex.split(line, comments=True)).command == (topic or line).split()[0]
 
@@ -88,4 +95,17 @@ def test_starting_imports_nothing_that_is_only_for_help(line, unwanted):
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-IS", "-c", code, *line.split()], text=True).split()
-    assert not {*unwanted.split(), "moorage.cli.args.help_texts"} & {*loaded}
+    assert not {*unwanted.split()} & {*loaded}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from moorage.cli.args.grammar import COMMANDS, Grammar; Grammar(COMMANDS)",
+        "import moorage.cli.commands.completion.command",
+        "import moorage.cli.commands.exec.command",
+    ],
+)
+def test_options_completion_and_the_start_of_exec_import_nothing_slow(code):
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
+    assert not {"aiohttp", "asyncio", "msgspec", "prompt_toolkit", "rich", "sqlite3", "tomllib"} & {*loaded.split()}

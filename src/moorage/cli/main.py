@@ -3,6 +3,7 @@
 import os
 import sys
 
+from moorage.cli import command_table
 from moorage.cli.args.quick import parse_quickly
 from moorage.domain.errors import MoorageError
 
@@ -30,9 +31,7 @@ def _run(arguments: list[str]) -> int:
         from moorage.cli.settings import read_config
 
         read_config(options).refuse_unknown_keys()
-    name = f"moorage.cli.commands.{options.command.replace('-', '_')}"
-    module = __import__(name, fromlist=["command"])  # importlib would add to the start of every editor window
-    code: int = getattr(module, "command", module).run(options)
+    code: int = command_table.load(options.command, "command").run(options)
     return code
 
 

@@ -5,25 +5,17 @@ from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from moorage.client import approvals, events, results
+from moorage.client import events, results
+from moorage.client.approval_requests import approval_reply, read_approval
 from moorage.client.connection import Connection, unhandled
 from moorage.client.errors import CallCancelledError, ChannelClosedError, RpcError, SerializationError, ServerError
 from moorage.client.events import Approval, Event, ItemCompleted, ItemStarted, Stream
 from moorage.client.handle import Call
-from moorage.client.options import camel
 from moorage.client.ownership import Ownership, thread_key
 from moorage.client.results import Change, FileChange, Item, Thread, Turn, Usage, member, text_at
 
 TURN_END = "turn/completed"
 _THREAD_ENDS = {"thread/closed": "closed", "thread/archived": "archived", "thread/deleted": "deleted"}
-_SUBJECTS = {"item/commandExecution/requestApproval": "command", "item/fileChange/requestApproval": "patch"}
-_TOOL_ANSWERS: dict[str, dict[str, Any]] = {
-    "accept": {"action": "accept", "content": {}},
-    "accept_for_session": {"action": "accept", "content": {}, "_meta": {"persist": "session"}},
-    "accept_always": {"action": "accept", "content": {}, "_meta": {"persist": "always"}},
-    "decline": {"action": "decline"},
-    "cancel": {"action": "cancel"},
-}
 _MOST_OPEN_PATCHES = 1024
 
 
@@ -186,27 +178,9 @@ class Turns:
             self.end_thread(thread_id, _THREAD_ENDS[method])
 
     def serve(self, method: str, params: dict[str, Any], size: int) -> Awaitable[Any] | None:
-        is_elicitation = method == "mcpServer/elicitation/request"
-        is_tool = is_elicitation and member(params, "_meta", "codex_approval_kind") == "mcp_tool_call"
-        if not (subject := "tool" if is_tool else _SUBJECTS.get(method)):
+        changes = self._patches.get((text_at(params, "threadId"), text_at(params, "itemId")), ())
+        if (approval := read_approval(method, params, changes)) is None:
             return None if self._connection.options.get("on_request") else self._refuse(method, params)
-        thread_id, item_id = text_at(params, "threadId"), text_at(params, "itemId")
-        approval = Approval(
-            id=approvals.next_id(),
-            kind=method,
-            subject=subject,
-            raw=params,
-            thread_id=thread_id,
-            turn_id=text_at(params, "turnId"),
-            item_id=item_id,
-            reason=text_at(params, "reason") or text_at(params, "message"),
-            command=text_at(params, "command"),
-            cwd=text_at(params, "cwd"),
-            changes=self._patches.get((thread_id, item_id), ()),
-            server=text_at(params, "serverName"),
-            tool=text_at(params, "_meta", "tool_name"),
-            arguments=member(params, "_meta", "tool_params"),
-        )
         self._publish(approval, size)
         return self._answer(approval)
 
@@ -217,12 +191,7 @@ class Turns:
     async def _answer(self, approval: Approval) -> dict[str, Any]:
         if self._connection.options.get("on_approval") is None:
             await self.ownership.until_ours(dict(approval.raw))
-        decision = await self._connection.approvals.decide(approval)
-        if approval.subject == "tool":
-            return _TOOL_ANSWERS[decision]
-        if decision == "accept_always" and (prefix := approval.raw.get("proposedExecpolicyAmendment")):
-            return {"decision": {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}}
-        return {"decision": camel("accept_for_session" if decision == "accept_always" else decision)}
+        return approval_reply(approval, await self._connection.approvals.decide(approval))
 
     def _note_patch(self, thread_id: str | None, patch: FileChange) -> None:
         self._patches[thread_id, patch.id] = patch.changes

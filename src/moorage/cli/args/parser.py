@@ -1,16 +1,15 @@
-"""argparse, with short usage lines, examples and suggestions. The long texts load only when help is shown."""
+"""The parser to which a command adds its options: argparse, with short usage lines, examples and suggestions."""
 
 import os
 from argparse import SUPPRESS, Action, ArgumentParser, HelpFormatter, _SubParsersAction
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from moorage.cli.args.summaries import COMMANDS
+from moorage.cli.args import shared_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SHARED_TITLE = "options of every command"
 _WIDEST = 100
 
 
@@ -47,34 +46,59 @@ class _Formatter(HelpFormatter):
 
 
 class Parser(ArgumentParser):
-    def __init__(self, **options: "Any") -> None:
+    """The parser of one command, or of one action of a command. Its `description` is the one-line summary."""
+
+    details = ""
+    """What `--help` says after the summary."""
+    examples: Sequence[str] = ()
+    """The command lines with which `--help` ends."""
+    open_ended: str | None = None
+    """The list argument that also takes the words that follow an option, which argparse would refuse."""
+    wraps_a_command = False
+    """Whether all that follows `--` is another program's command line, which becomes `options.wrapped`."""
+    respell: Callable[[Sequence[str]], Sequence[str]] | None = None
+    """A function that rewrites the command line before it is parsed."""
+
+    def __init__(self, *, overrides: list[str], **options: "Any") -> None:
         super().__init__(formatter_class=_Formatter, add_help=False, **options)
+        self.overrides = overrides
+        """The settings that the shared options give, in order. All parsers of one grammar have the same list."""
         self._positionals.title = "arguments"
         self.add_argument("-h", "--help", action="help", help="show this help")
 
     @property
     def arguments(self) -> list[Action]:
-        """Those that its help shows."""
+        """The arguments that the help shows."""
         return [each for each in self._actions if each.help != SUPPRESS]
 
     @property
     def below(self) -> "dict[str, Parser]":
-        """Its commands or actions."""
+        """The parsers of this one's commands or actions, by name."""
         return next((each.choices for each in self._actions if isinstance(each, _SubParsersAction)), {})
 
-    def add_actions(self, *, required: bool) -> "_SubParsersAction[Parser]":
-        return self.add_subparsers(title="actions", dest="action", metavar="ACTION", required=required, prog=self.prog)
+    def add_actions(self, *, required: bool) -> "Callable[[str, str], Parser]":
+        """Returns a function that adds an action by its name and summary, and returns the action's parser."""
+        actions = self.add_subparsers(
+            title="actions", dest="action", metavar="ACTION", required=required, prog=self.prog
+        )
+
+        def add_action(name: str, summary: str) -> Parser:
+            action = actions.add_parser(name, help=summary, description=summary, overrides=self.overrides)
+            shared_options.add_to(action, self.overrides)
+            return action
+
+        return add_action
 
     def format_help(self) -> str:
-        from moorage.cli.args.help_texts import describe
-
-        summary = self.description
-        self.description, self.epilog = describe(self.prog, summary or "")
-        self._action_groups.sort(key=lambda group: {"actions": -1, SHARED_TITLE: 1}.get(group.title or "", 0))
+        summary, epilog = self.description or "", self.epilog
+        examples = "\n  ".join(["examples:", *self.examples]) if self.examples else None
+        self.description = "\n\n".join(filter(None, [f"{summary[:1].upper()}{summary[1:]}.", self.details]))
+        self.epilog = "\n\n".join(filter(None, [examples, epilog]))
+        self._action_groups.sort(key=lambda group: {"actions": -1, shared_options.TITLE: 1}.get(group.title or "", 0))
         try:
             return super().format_help()
         finally:
-            self.description = summary
+            self.description, self.epilog = summary, epilog
 
     def error(self, message: str) -> "Any":
         from moorage.cli.ui.terminal import harmless
@@ -90,19 +114,17 @@ class Parser(ArgumentParser):
         self.error(f"unrecognized arguments: {shown}. {_guess(mistyped, flags, 0.75)}".rstrip())
 
     def refuse_choice(self, kind: str, word: str, choices: Iterable[str]) -> None:
+        """Exits with the complaint that the word is none of the choices, and with a guess at what was meant."""
         advice, word = _guess(word, choices, 0.6), _without_password(word)
-        if not advice and kind == "command":
-            owner = next((name for name, actions in _actions_of_commands().items() if word in actions), None)
-            advice = f"Did you mean '{owner} {word}'?" if owner else "To give a prompt, use `moorage exec` or `chat`."
-        self.error(f"There is no {kind} {word[:100]!r}. {advice or 'The choices are: ' + ', '.join(choices) + '.'}")
+        self.error(f"There is no {kind} {word[:100]!r}. {advice or self._advice_without_a_guess(kind, word, choices)}")
+
+    def _advice_without_a_guess(self, kind: str, word: str, choices: Iterable[str]) -> str:
+        return f"The choices are: {', '.join(choices)}."
 
     def _check_value(self, action: Action, value: "Any") -> None:
-        if action.choices is None or value in action.choices:
-            return
-        if action.dest == "command":  # of which only those that were named have been built
-            self.refuse_choice("command", value, COMMANDS)
-        kind = f"{action.option_strings[-1]} value" if action.option_strings else action.dest
-        self.refuse_choice(kind, value, action.choices)
+        if action.choices is not None and value not in action.choices:
+            kind = f"{action.option_strings[-1]} value" if action.option_strings else action.dest
+            self.refuse_choice(kind, value, action.choices)
 
 
 def _without_password(word: str) -> str:
@@ -123,12 +145,3 @@ def _guess(word: str, choices: Iterable[str], likeness: float) -> str:
 
     guesses = get_close_matches(word[:100].lower(), list(choices), 1, likeness)
     return f"Did you mean '{guesses[0]}'?" if guesses else ""
-
-
-def _actions_of_commands() -> dict[str, list[str]]:
-    from moorage.cli.args.grammar import whole_grammar
-
-    return {
-        name: [word for each in command.arguments if each.dest == "action" for word in each.choices or ()]
-        for name, command in whole_grammar().below.items()
-    }

@@ -7,8 +7,11 @@ from contextlib import closing, contextmanager, suppress
 
 from moorage.cli.connect.in_process import in_process
 from moorage.cli.connect.reach import reach_daemon
+from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Conversation
-from moorage.client.link import Caller
+from moorage.client.link import Caller, connect_if_running
+from moorage.domain.errors import MoorageError
+from moorage.home import find_home
 
 
 @contextmanager
@@ -21,3 +24,20 @@ def converse(options: Namespace, client_name: str, *, no_daemon: bool) -> Iterat
         finally:
             with suppress(OSError):  # closing alone tells nobody while a thread is reading
                 sock.shutdown(socket.SHUT_RDWR)
+
+
+def reload_servers(options: Namespace) -> None:
+    try:
+        if sock := connect_if_running(find_home(), Caller("app-server", options.profile, options.overrides)):
+            with closing(sock):
+                Conversation(sock, "moorage-mcp").call("config/mcpServer/reload", {})
+    except MoorageError as error:
+        remark(f"warning: Threads that are already loaded keep their servers for now. {error}")
+
+
+def withheld_tools(conversation: Conversation) -> dict[str, dict[str, str]]:
+    """For each server, the tools that the model is not offered, with the reasons."""
+    found: dict[str, dict[str, str]] = {}
+    for row in conversation.call("moorage/status", {})["servers"]:
+        found.setdefault(row["name"], {}).update(row["withheld"])
+    return found

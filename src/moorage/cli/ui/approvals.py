@@ -1,65 +1,62 @@
-"""Putting an approval, or a server's question, to the person at the terminal."""
+"""Putting an approval to the person at the terminal: its question, and the keys that answer it."""
 
 import json
 import shlex
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
-from moorage.cli.ui.forms import answer_server
+from moorage.cli.ui.item_text import diff_lines
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
 from moorage.cli.ui.terminal import remark, with_returns_shown
-from moorage.client.conversation import Message
+from moorage.client.approval_requests import offered_prefix
+from moorage.client.events import Approval, Decision
 
-_COMMAND = "item/commandExecution/requestApproval"
-_PATCH = "item/fileChange/requestApproval"
-_SIGNS = {"add": "+", "delete": "-", "update": ""}
-
-
-def answer(method: str, params: Message, items: dict[str, Message], is_moot: Callable[[], bool]) -> Message:
-    """The reply to a request of the daemon's. What cannot be asked is declined."""
-    is_tool = _is_tool(params)
-    if method not in (_COMMAND, _PATCH) and not is_tool:
-        return answer_server(params, is_moot)
-    prefix = params.get("proposedExecpolicyAmendment")
-    if is_attended():
-        remark(with_returns_shown(_describe(method, params, items)))
-        forget_keys()
-        choice = choose(choices(params), is_moot)
-    else:
-        advice = "its approval mode" if is_tool else "--sandbox, or approval_policy"
-        reason = f" {params['reason']}" if params.get("reason") else ""
-        remark(f"warning: That needs approval, and with no terminal to ask on it was declined.{reason} See {advice}.")
-        choice = "n"
-    if is_tool:
-        persist = {"t": "session", "a": "always"}.get(choice)
-        action = {"n": "decline", "c": "cancel"}.get(choice, "accept")
-        return {"action": action, "content": {}, "_meta": {"persist": persist}}
-    amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
-    return {"decision": {"y": "accept", "t": "acceptForSession", "a": amendment, "n": "decline", "c": "cancel"}[choice]}
+DECISIONS: dict[str, Decision] = {
+    "y": "accept",
+    "t": "accept_for_session",
+    "a": "accept_always",
+    "n": "decline",
+    "c": "cancel",
+}
 
 
-def _describe(method: str, params: Message, items: dict[str, Message]) -> str:
-    """In full: nobody should approve what they were shown only part of."""
-    if method == _COMMAND:
-        lines = [f"Run this in {params['cwd']}?", f"  {params['command']}"]
-    elif method == _PATCH:
-        lines = ["Make these changes?"]
-        for change in items[params["itemId"]]["changes"]:
-            kind, moved_to = change["kind"]["type"], change["kind"].get("move_path")
-            lines.append(f"{kind} {change['path']}" + (f", moving it to {moved_to}" if moved_to else ""))
-            lines += [f"  {_SIGNS[kind]}{line}" for line in change["diff"].removesuffix("\n").split("\n")]
-    else:
-        lines = [params["message"], f"  {json.dumps(params['_meta']['tool_params'], ensure_ascii=False)}"]
-    return "\n".join([*lines, *filter(None, [params.get("reason")])])
+def question(approval: Approval) -> str:
+    """Returns the sentence that asks for the approval. The server words the one for a tool."""
+    if approval.subject == "tool":
+        return approval.reason or ""
+    return f"Run this in {approval.cwd}?" if approval.subject == "command" else "Make these changes?"
 
 
-def choices(params: Mapping[str, Any]) -> dict[str, str]:
-    """The keys that answer an approval, with what each means."""
-    prefix = params.get("proposedExecpolicyAmendment")
-    always = "this tool" if _is_tool(params) else f"`{shlex.join(prefix)}`" if prefix else None
+def choices(approval: Approval) -> dict[str, str]:
+    """Returns the keys that answer the approval, with what each means."""
+    prefix = offered_prefix(approval)
+    always = "this tool" if approval.subject == "tool" else f"`{shlex.join(prefix)}`" if prefix else None
     lasting = {"a": f"always allow {always} here"} if always else {}
     return {"y": "yes", "n": "no", "t": "yes for this thread", **lasting, "c": "cancel the turn"}
 
 
-def _is_tool(params: Mapping[str, Any]) -> bool:
-    return (params.get("_meta") or {}).get("codex_approval_kind") == "mcp_tool_call"
+def ask_in_lines(approval: Approval, is_moot: Callable[[], bool]) -> Decision:
+    """Asks on stderr and reads a line, as `moorage exec` does. With no terminal to ask on, it declines."""
+    reason = approval.raw.get("reason")  # `approval.reason` falls back on a tool's question
+    if not is_attended():
+        advice = "its approval mode" if approval.subject == "tool" else "--sandbox, or approval_policy"
+        why = f" {reason}" if reason else ""
+        remark(f"warning: That needs approval, and with no terminal to ask on it was declined.{why} See {advice}.")
+        return "decline"
+    remark(with_returns_shown("\n".join([question(approval), *_details(approval), *filter(None, [reason])])))
+    forget_keys()
+    return DECISIONS[choose(choices(approval), is_moot)]
+
+
+def _details(approval: Approval) -> list[str]:
+    """Describes the action in full, since nobody should approve what they were shown only part of."""
+    if approval.subject == "command":
+        return [f"  {approval.command}"]
+    if approval.subject == "tool":
+        return [f"  {json.dumps(approval.arguments, ensure_ascii=False)}"]
+    lines = []
+    for change in approval.changes:
+        lines.append(
+            f"{change.kind} {change.path}" + (f", moving it to {change.move_path}" if change.move_path else "")
+        )
+        lines += [f"  {line}" for line in diff_lines(change.kind, change.diff)]
+    return lines

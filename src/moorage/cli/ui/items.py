@@ -1,6 +1,5 @@
 """How each piece of a turn looks, live and in history alike."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from moorage.cli.commands.threads.export import command_line, result_text
+from moorage.cli.ui.item_text import command_line, diff_lines, result_text, tool_call, why_failed
 from moorage.cli.ui.markdown import markdown
 from moorage.cli.ui.styled import Hanging, clipped, failure, marked, note, output_lines, plain
 from moorage.cli.ui.terminal import one_line, with_returns_shown
@@ -22,13 +21,12 @@ _DIFF_LINES = 40
 _LONGEST_MESSAGE = 4000
 _WIDEST = 1000
 _VERBS = {"add": "Add", "update": "Edit", "delete": "Delete"}
-_SIGNS = {"add": "+", "update": "", "delete": "-"}
 _LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r"})
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _STEPS = {"completed": ("[x] ", "dim"), "inProgress": ("[>] ", "bold"), "pending": ("[ ] ", "")}
 
 
-def finished(item: Item, cwd: str, *, diff_lines: int = _DIFF_LINES) -> Block:
+def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Block:
     match item:
         case UserMessage():
             images = ["[image]" for part in item.raw["content"] if part["type"] != "text"]
@@ -42,7 +40,7 @@ def finished(item: Item, cwd: str, *, diff_lines: int = _DIFF_LINES) -> Block:
             printed = [] if item.status == "declined" else output(item.output or "", most)
             return [marked("$ ", _first_lines(command_line(item)), "bold magenta"), *printed, *_outcome(item)]
         case FileChange():
-            return [*diffs(item.changes, cwd, diff_lines), *_outcome(item)]
+            return [*diffs(item.changes, cwd, most_diff_lines), *_outcome(item)]
         case McpToolCall():
             return [heading(item), *output(result_text(item), _OUTPUT_LINES), *_outcome(item)]
     match item.type:
@@ -66,8 +64,7 @@ def heading(item: Item) -> Text:
     elif isinstance(item, FileChange):
         text = ", ".join(f"{_VERBS[each.kind]} {os.path.basename(each.path)}" for each in item.changes)
     elif "tool" in raw:
-        name = ".".join(filter(None, [raw.get("server") or raw.get("namespace"), raw["tool"]]))
-        text = f"{name} {json.dumps(raw.get('arguments'), ensure_ascii=False)}"
+        text = tool_call(item)
     else:
         text = f"View {raw['path']}" if item.type == "imageView" else item.type
     return clipped(Text.assemble((mark, "bold magenta"), plain(one_line(text, _WIDEST))))
@@ -87,8 +84,7 @@ def diffs(changes: Iterable[Change], cwd: str, most: int | None) -> Block:
     block: Block = []
     for change in changes:
         # A carriage return by itself ends a line in many languages, so it could hide code behind a comment.
-        diff = with_returns_shown(change.diff)
-        lines = [_SIGNS[change.kind] + each for each in diff.removesuffix("\n").split("\n") if diff]
+        lines = diff_lines(change.kind, with_returns_shown(change.diff)) if change.diff else []
         added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
         paths = (each.removeprefix(f"{cwd}/").translate(_LINE_ENDS) for each in (change.path, change.move_path) if each)
         name = plain(f"{_VERBS[change.kind]} {' → '.join(paths)}", "bold")
@@ -132,7 +128,6 @@ def _outcome(item: Item) -> Block:
     if status == "declined":
         return [marked("  ", "declined", style="yellow")]
     if status == "failed":
-        why = f"exit code {raw['exitCode']}" if raw.get("exitCode") else (raw.get("error") or {}).get("message")
-        return [marked("  ", one_line(why or "failed", _WIDEST), style="red")]
+        return [marked("  ", one_line(why_failed(item) or "failed", _WIDEST), style="red")]
     is_running = status == "inProgress" or (raw.get("processId") and raw.get("exitCode") is None)
     return [note("  still running")] if is_running else []

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from moorage.cli.ui.terminal import remark
+from moorage.domain.errors import InvalidInputError
 
 _GLANCE_SECONDS = 0.2
 
@@ -42,3 +43,14 @@ def choose(choices: Mapping[str, str], is_moot: Callable[[], bool]) -> str:
         if (choice := {"yes": "y", "no": "n"}.get(word := line.strip().lower(), word)) in choices:
             return choice
     return "n"
+
+
+def agrees(question: str, otherwise: str) -> bool:
+    """`otherwise` says what has not happened if there is nobody to ask."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InvalidInputError(
+            f"There is no terminal to ask on, so {otherwise}. Run it in one, or read the above and add --yes."
+        )
+    forget_keys()
+    print(f"{question} [y/N] ", end="", flush=True)
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")

@@ -30,3 +30,14 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def remark(text: str, end: str = "\n") -> None:
     print(harmless(text), end=end, file=sys.stderr, flush=True)
+
+
+def show(*lines: str) -> None:
+    """Line breaks and invisible characters are spelled out too, or an entry could hide one part behind another."""
+    for line in lines:
+        print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line), flush=True)
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    """Returns the number with its noun, whose plural is `several` or else ends in s."""
+    return f"{count} {one if count == 1 else several or f'{one}s'}"

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.cli.commands.adopt.diff import diff_lines
-from moorage.cli.ui.confirm import agrees, show
+from moorage.cli.ui.keyboard import agrees
 from moorage.cli.ui.progress import Progress
-from moorage.cli.ui.terminal import remark
+from moorage.cli.ui.terminal import counted, remark, show
 from moorage.config.adopt.backups import Backups
 from moorage.config.adopt.entries import AgentEntry, is_toml, read_agent_file
 from moorage.config.adopt.places import AgentFile, chosen_places, distinct, is_shared
@@ -72,7 +72,7 @@ def run(options: Namespace) -> int:
     if options.dry_run:
         show("This was a dry run, so nothing was changed.")
         return int(bool(failures))
-    if not options.yes and not agrees(f"Change {_counted(len(plans), 'file')}?", "nothing was changed"):
+    if not options.yes and not agrees(f"Change {counted(len(plans), 'file')}?", "nothing was changed"):
         show("Nothing was changed.")
         return 1
     prepare_home(str(home))
@@ -168,7 +168,7 @@ def _write(plan: _Plan, home: Path, backups: Backups) -> bool:
     except ConfigError as error:
         remark(f"moorage: {error}")
         return False
-    show(f"Changed {_counted(len(plan.shown.changes), 'server')} in {path}. The backup is {copies[0]}")
+    show(f"Changed {counted(len(plan.shown.changes), 'server')} in {path}. The backup is {copies[0]}")
     return True
 
 
@@ -177,7 +177,3 @@ def _why_nothing(places: list[AgentFile], is_undo: bool) -> str:
         return "No agent's MCP configuration was found. Give its path with --file."
     state = "no server goes" if is_undo else "no further server can go"
     return f"Nothing to change: {state} through the hub in {', '.join(str(place.path) for place in places)}."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

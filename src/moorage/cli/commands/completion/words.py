@@ -2,8 +2,9 @@
 
 from argparse import REMAINDER, Action
 
-from moorage.cli.args.grammar import whole_grammar
+from moorage.cli.args.grammar import Grammar
 from moorage.cli.args.parser import Parser
+from moorage.cli.command_table import COMMANDS
 from moorage.cli.commands.completion import names
 
 Words = dict[str, str]
@@ -23,7 +24,8 @@ class _Line:
     """What the words before the cursor amount to. It runs no action of the grammar's, and refuses nothing."""
 
     def __init__(self, words: list[str]) -> None:
-        self.top = self.parser = whole_grammar()
+        self.top = Grammar(words)
+        self.parser: Parser = self.top
         self.given: dict[str, str] = {}
         self.positionals: list[str] = []
         self.awaited: Action | None = None
@@ -73,6 +75,8 @@ def complete(before: list[str], begun: str) -> Words | str:
             found, prefix = _values(line, option), f"{flag}="
         else:
             found = {flag: each.help or "" for each in line.parser.arguments for flag in each.option_strings}
+    elif line.parser is line.top:
+        found = {} if line.positionals else COMMANDS
     elif line.parser.below:
         found = {} if line.positionals else _below(line.parser)
     else:
@@ -111,7 +115,7 @@ def _values(line: _Line, argument: Action) -> Words | str:
         case _, "agents", _:
             return names.agents()
         case _, "topics", []:
-            return _below(line.top)
+            return COMMANDS
         case _, "topics", [command] if command in line.top.below:
             return _below(line.top.below[command])
     return {}

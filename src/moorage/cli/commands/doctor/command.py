@@ -16,11 +16,10 @@ from moorage import __version__
 from moorage import home as files
 from moorage.cli.commands.doctor.store import try_store
 from moorage.cli.commands.doctor.trials import Finding, try_model, try_sandbox
-from moorage.cli.commands.mcp.client import withheld_tools
-from moorage.cli.connect.conversation import converse
+from moorage.cli.connect.conversation import converse, withheld_tools
 from moorage.cli.settings import read_config
 from moorage.cli.ui.progress import Progress
-from moorage.cli.ui.terminal import harmless
+from moorage.cli.ui.terminal import counted, harmless
 from moorage.client.conversation import Conversation, Message
 from moorage.config.load import Config
 from moorage.domain.errors import MoorageError
@@ -42,7 +41,7 @@ def run(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"ok": not failed, "checks": [each._asdict() for each in findings]}, indent=2))
     else:
-        print(f"\n{failed} failed, {_counted(warned, 'warning')}." if failed or warned else "\nAll is well.")
+        print(f"\n{failed} failed, {counted(warned, 'warning')}." if failed or warned else "\nAll is well.")
     return 1 if failed else 0
 
 
@@ -169,13 +168,9 @@ def _checked(server: ServerDefinition, reply: Message) -> Iterator[Finding]:
     maker = f"{info.get('name', server.name)} {info.get('version', '')}".strip()
     where = f", in {server.environment.name}" if server.environment else ""
     credentials = _CREDENTIALS.get(entry["authStatus"], "")
-    yield Finding(subject, "ok", f"{_counted(len(tools), 'tool')} from {maker}{where}{credentials}")
+    yield Finding(subject, "ok", f"{counted(len(tools), 'tool')} from {maker}{where}{credentials}")
     if entry["authStatus"] == "notLoggedIn":
         advice = f"Run `moorage mcp login {server.name}`."
         yield Finding(subject, "warning", f"It lists its tools without a login, and may want one for calls. {advice}")
     for name in sorted((server.enabled_tools or frozenset()) - server.disabled_tools - tools.keys()):
         yield Finding(subject, "warning", f"It has no tool '{name}'. Correct its `enabled_tools` in {server.origin}.")
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count} {thing}{'' if count == 1 else 's'}"

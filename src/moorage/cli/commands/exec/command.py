@@ -3,7 +3,7 @@
 import os
 import signal
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import BinaryIO
@@ -14,7 +14,6 @@ from moorage.cli.commands.exec.text_output import TextPrinter
 from moorage.cli.commands.exec.thread import Choice, add_overrides, choose_thread, names_a_thread, open_thread
 from moorage.cli.connect.in_process import in_process
 from moorage.cli.connect.reach import reach_daemon
-from moorage.cli.ui.approvals import answer
 from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Conversation, Message
@@ -93,7 +92,7 @@ def _follow(
             continue
         if method and "id" in message:
             printer.end_line()
-            result = answer(method, params, open_items, partial(conversation.is_moot, message["id"]))
+            result = _answer(method, params, open_items, partial(conversation.is_moot, message["id"]))
             conversation.send({"id": message["id"], "result": result})
         elif method == "item/started":
             open_items[params["item"]["id"]] = params["item"]
@@ -107,6 +106,19 @@ def _follow(
         printer.show(method, params)
         if method == "turn/completed":
             return params["turn"]["status"], last_message
+
+
+def _answer(method: str, params: Message, open_items: dict[str, Message], is_moot: Callable[[], bool]) -> Message:
+    """Puts a request of the daemon's to the person, and returns the reply. What cannot be asked is declined."""
+    # These load msgspec and asyncio, which a turn without a question does not need.
+    from moorage.cli.ui.approvals import ask_in_lines
+    from moorage.cli.ui.forms import answer_server
+    from moorage.client import results
+    from moorage.client.approval_requests import approval_reply, read_approval
+
+    item = results.item(open_items.get(params.get("itemId", ""), {}))
+    approval = read_approval(method, params, item.changes if isinstance(item, results.FileChange) else ())
+    return approval_reply(approval, ask_in_lines(approval, is_moot)) if approval else answer_server(params, is_moot)
 
 
 def _awaited(open_items: dict[str, Message], starting: set[str]) -> str:

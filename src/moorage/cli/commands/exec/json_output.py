@@ -6,7 +6,6 @@ from itertools import count
 from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Message
 
-_STATUSES = {"inProgress": "in_progress", "completed": "completed"}
 _USAGE = {
     "input_tokens": "inputTokens",
     "cached_input_tokens": "cachedInputTokens",
@@ -64,25 +63,11 @@ class JsonPrinter:
 
 
 def _call(item: Message) -> Message | None:
-    shown: Message
-    match item["type"]:
-        case "commandExecution":
-            shown = {"type": "command_execution", "command": item["command"]}
-            shown |= {"aggregated_output": item["aggregatedOutput"] or "", "exit_code": item["exitCode"]}
-        case "fileChange":
-            changes = [{"path": change["path"], "kind": change["kind"]["type"]} for change in item["changes"]]
-            shown = {"type": "file_change", "changes": changes}
-        case "mcpToolCall":
-            shown = {"type": "mcp_tool_call", **{name: item[name] for name in ("server", "tool", "arguments")}}
-            shown |= {"result": item["result"] and _result(item["result"]), "error": item["error"]}
-        case _:
-            return None
-    return shown | {"status": _STATUSES.get(item["status"], "failed")}
+    if "status" not in item:  # only calls have one
+        return None
+    from moorage.cli.commands.exec import calls
 
-
-def _result(result: Message) -> Message:
-    meta = {"_meta": result["_meta"]} if result.get("_meta") else {}
-    return {"content": result.get("content", []), **meta, "structured_content": result.get("structuredContent")}
+    return calls.as_json(item)
 
 
 def _text(item: Message) -> Message | None:

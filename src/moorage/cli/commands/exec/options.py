@@ -1,10 +1,11 @@
-"""The options of `moorage exec`, which are those of `codex exec`."""
+"""The options and help of `moorage exec`. The flags are those of `codex exec`."""
 
 import os
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from moorage import __version__
+from moorage.cli.args.parser import Parser
 
 _USAGE = """%(prog)s [OPTIONS] [PROMPT ...]
        %(prog)s [OPTIONS] resume (ID | NAME | --last [--all]) [PROMPT ...]
@@ -33,7 +34,18 @@ class _Refuse(Action):
         parser.exit(2, f"moorage: {flag} is not supported. {_REFUSED[flag]}\n")
 
 
-def add_options(_: str, parser: ArgumentParser, __: object) -> None:
+def add_options(parser: Parser) -> None:
+    parser.details = (
+        "Tool calls, warnings and errors go to stderr. Piped text is added to the prompt. The exit code is 0 if the "
+        "turn completed, and 1 if it failed. The flags are those of `codex exec`."
+    )
+    parser.examples = [
+        'moorage exec "Fix the failing test"',
+        'git diff | moorage exec --json "Summarise this"',
+        'moorage exec resume --last "Now commit it"',
+        "moorage exec review --base main",
+    ]
+    parser.open_ended, parser.respell = "prompt", _with_a_flag_for_each_image
     parser.usage, add = _USAGE, parser.add_argument
     add("prompt", nargs="*", metavar="PROMPT", help="what to do; with none, or -, it is read from stdin")
     add("--json", "--experimental-json", action="store_true", help="print events as JSON lines")
@@ -78,7 +90,7 @@ def add_options(_: str, parser: ArgumentParser, __: object) -> None:
         add(flag, nargs="?", action=_Refuse, help=SUPPRESS)
 
 
-def with_a_flag_for_each_image(arguments: Sequence[str]) -> list[str]:
+def _with_a_flag_for_each_image(arguments: Sequence[str]) -> list[str]:
     """`-i *.png PROMPT` names several. Codex would take the prompt for one more."""
     spread: list[str] = []
     for word in arguments:

@@ -1,6 +1,5 @@
 """The plain output of `moorage exec`: the answer goes to stdout, and all else to stderr."""
 
-import json
 import sys
 
 from moorage.cli.ui.terminal import harmless, one_line, remark
@@ -30,18 +29,17 @@ class TextPrinter:
                     self.end_line()
                 self._say(text.removeprefix(shown))
                 self.end_line()
-            case "item/started", {"item": {"type": "mcpToolCall"} as item}:
-                arguments = json.dumps(item["arguments"], ensure_ascii=False)
-                self._remark(one_line(f"> {item['server']}.{item['tool']} {arguments}", _WIDTH))
-            case "item/started", {"item": {"type": "commandExecution", "source": "agent", "commandActions": [action]}}:
-                self._remark(one_line(f"$ {action['command']}", _WIDTH))
+            case "item/started", {"item": {"status": _} as item}:  # only calls have one
+                from moorage.cli.commands.exec import calls
+
+                for line in calls.opening_lines(item, _WIDTH):
+                    self._remark(line)
             case "item/completed", {"item": {"status": "failed"} as item}:
-                self._remark(f"  failed: {_why_failed(item)}")
+                from moorage.cli.commands.exec import calls
+
+                self._remark(f"  failed: {calls.failure(item, _WIDTH)}")
             case "item/mcpToolCall/progress", {"message": text}:
                 self._remark("  " + one_line(text, _WIDTH))
-            case "item/started", {"item": {"type": "fileChange", "changes": changes}}:
-                for change in changes:
-                    self._remark(f"* {change['kind']['type']} {change['path']}")
             case "item/started", {"item": {"type": "imageView", "path": path}}:
                 self._remark(f"> view {path}")
             case "item/started", {"item": {"type": "contextCompaction"}}:
@@ -70,14 +68,3 @@ class TextPrinter:
         if sys.stdout.isatty():
             self.end_line()
         remark(text)
-
-
-def _why_failed(item: Message) -> str:
-    if item.get("error"):
-        return str(item["error"]["message"])
-    if item["type"] == "fileChange":
-        return "the patch did not apply, and no file was changed"
-    if item["type"] == "commandExecution":
-        return "it did not finish" if item["exitCode"] is None else f"exit code {item['exitCode']}"
-    content = item.get("contentItems") or (item.get("result") or {}).get("content")
-    return one_line(json.dumps(content, ensure_ascii=False), _WIDTH) if content else "it gave no result"

@@ -4,13 +4,10 @@ import json
 import os
 import re
 from argparse import Namespace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from moorage.client.conversation import Conversation, Message
 from moorage.domain.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from moorage.config.load import Config
 
 _LOOKS_LIKE_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}[0-9a-f-]*", re.IGNORECASE)
 _LOCAL_MODELS = {"ollama": "gpt-oss:20b", "lmstudio": "openai/gpt-oss-20b"}
@@ -38,7 +35,9 @@ def add_overrides(options: Namespace) -> None:
     if options.bypass:
         implied |= {"sandbox_mode": "danger-full-access", "approval_policy": "never"}
     if options.oss or options.local_provider:
-        layers = _config(options).layers
+        from moorage.cli.settings import read_config  # slow to import, and a plain run needs none of it
+
+        layers = read_config(options).layers
         usual = [layer.values["oss_provider"] for layer in layers if "oss_provider" in layer.values]
         provider = implied["model_provider"] = options.local_provider or str(usual[-1] if usual else "ollama")
         if provider in _LOCAL_MODELS:
@@ -77,8 +76,10 @@ def open_thread(conversation: Conversation, choice: Choice, options: Namespace) 
     if choice.thread_id is None:
         opened = conversation.call("thread/start", params, patience=None)
         return opened, _with_added_roots(opened["sandbox"], options)
+    from moorage.cli.settings import named_settings, read_config  # slow to import, and a plain run needs none of it
+
     # A stored thread keeps its settings, but for those that this command names. Null takes the configured value.
-    config = _config(options)
+    config = read_config(options)
     named = named_settings(config, options.profile)
     params |= {"threadId": choice.thread_id, "excludeTurns": True, "config": dict.fromkeys(named)}
     params |= {"cwd": os.getcwd()} if options.cd else {}
@@ -89,12 +90,6 @@ def open_thread(conversation: Conversation, choice: Choice, options: Namespace) 
         fields = (key for key in _POLICY_FIELDS if key in named.get("sandbox_workspace_write", ()))
         policy = policy | {_POLICY_FIELDS[key]: getattr(writing, key) for key in fields}
     return opened, _with_added_roots(policy, options)
-
-
-def named_settings(config: "Config", profile: str | None) -> Message:
-    from moorage.config.layers import OVERRIDES, merge
-
-    return merge(layer.values for layer in config.layers if layer.origin == OVERRIDES or (profile and layer.profile))
 
 
 def _with_added_roots(policy: Message, options: Namespace) -> Message:
@@ -115,9 +110,3 @@ def _latest(conversation: Conversation, filters: Message, name: str | None = Non
         if found or not page["nextCursor"]:
             return found
         query["cursor"] = page["nextCursor"]
-
-
-def _config(options: Namespace) -> "Config":
-    from moorage.cli.settings import read_config  # slow to import, and a plain run needs none of it
-
-    return read_config(options)

@@ -5,8 +5,7 @@ from argparse import Namespace
 from contextlib import closing
 from urllib.parse import quote
 
-from moorage.cli.commands.mcp.client import check_usable
-from moorage.cli.settings import read_config
+from moorage.cli.settings import check_usable, read_config
 from moorage.client import link
 from moorage.domain.errors import DaemonError, InvalidInputError
 from moorage.home import find_home

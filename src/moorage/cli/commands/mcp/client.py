@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from functools import partial
 
 from moorage.cli.connect.conversation import converse
-from moorage.cli.settings import read_config
+from moorage.cli.settings import check_usable, read_config
 from moorage.cli.ui.forms import answer_server
 from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import one_line, remark
 from moorage.client.conversation import Conversation, Message
 from moorage.config.keys import nearest
-from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError
+from moorage.domain.errors import InvalidInputError, MoorageError
 from moorage.domain.settings import ServerDefinition
 
 _LISTS = {"resourceTemplates": "resources/templates/list"}
@@ -75,21 +75,6 @@ def find_server(options: Namespace) -> ServerDefinition:
         raise no_such_server(options.name, servers)
     check_usable(server)
     return server
-
-
-def check_usable(server: ServerDefinition) -> None:
-    if server.problem:
-        raise ConfigError(server.problem)
-    if not server.enabled:
-        raise ConfigError(f"MCP server '{server.name}' is disabled. Remove `enabled = false` in {server.origin}.")
-
-
-def withheld_tools(conversation: Conversation) -> dict[str, dict[str, str]]:
-    """For each server, the tools that the model is not offered, with the reasons."""
-    found: dict[str, dict[str, str]] = {}
-    for row in conversation.call("moorage/status", {})["servers"]:
-        found.setdefault(row["name"], {}).update(row["withheld"])
-    return found
 
 
 def no_such_server(name: str, names: Collection[str]) -> InvalidInputError:

@@ -11,8 +11,8 @@ _HANDLERS = {
     "logout": ("login", "logout"),
     "list": ("inspect", "list_servers"),
     "tools": ("inspect", "tools"),
-    "call": ("inspect", "call"),
-    "logs": ("inspect", "logs"),
+    "call": ("call", "call"),
+    "logs": ("logs", "logs"),
     "restart": ("inspect", "restart"),
 }
 

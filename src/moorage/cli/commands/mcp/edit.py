@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from moorage.auth.vault import addresses
-from moorage.cli.connect.reload import reload_servers
+from moorage.cli.connect.conversation import reload_servers
 from moorage.cli.settings import read_config
 from moorage.cli.ui.terminal import harmless, remark
 from moorage.config.edit.servers import Entry, change_server

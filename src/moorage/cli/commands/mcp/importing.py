@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from moorage.cli.commands.mcp.edit import check_entry, in_codex
-from moorage.cli.connect.reload import reload_servers
-from moorage.cli.ui.confirm import show
-from moorage.cli.ui.terminal import remark
+from moorage.cli.connect.conversation import reload_servers
+from moorage.cli.ui.terminal import remark, show
 from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import AgentEntry, entries_in, parse_agent_file, read_agent_file
 from moorage.config.adopt.places import AGENTS, AgentFile, chosen_places

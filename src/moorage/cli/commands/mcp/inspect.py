@@ -9,9 +9,8 @@ from pathlib import Path
 
 from moorage import home as files
 from moorage.auth.logins import Logins
-from moorage.cli.commands.mcp.call import call
-from moorage.cli.commands.mcp.client import Server, find_server, reach_server, withheld_tools
-from moorage.cli.commands.mcp.logs import logs
+from moorage.cli.commands.mcp.client import Server, find_server, reach_server
+from moorage.cli.connect.conversation import withheld_tools
 from moorage.cli.settings import read_config
 from moorage.cli.ui.terminal import harmless, one_line, remark, table
 from moorage.cli.ui.values import kinds_of, properties_of, required_of
@@ -22,8 +21,6 @@ from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.domain.settings import ServerDefinition
 from moorage.pool.runners.programs import forget_programs
 from moorage.process.child import Spawner
-
-__all__ = ["call", "list_servers", "logs", "restart", "tools"]
 
 _LOGINS = {"unsupported": "-", "notLoggedIn": "needed", "bearerToken": "token", "oAuth": "logged in"}
 _OFFERS = {"resources": "Resources", "resourceTemplates": "Resource templates", "prompts": "Prompts"}

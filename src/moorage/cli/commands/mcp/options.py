@@ -1,19 +1,19 @@
-"""The command line of `moorage mcp`."""
+"""The options and help of `moorage mcp`."""
 
-from argparse import REMAINDER, Action, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import REMAINDER, SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
+from moorage.cli.args.common_arguments import add_agent_sources
 from moorage.cli.args.parser import Parser
-from moorage.cli.commands.adopt.options import describe_import
 
 
-def add_options(_: str, parser: Parser, add_shared: Callable[[Parser], None]) -> None:
-    actions = parser.add_actions(required=True)
+def add_options(parser: Parser) -> None:
+    parser.details = "All threads share one pool of servers, and each starts when it is first needed."
+    parser.examples = ["moorage mcp add time -- uvx mcp-server-time", "moorage mcp tools time"]
+    add_action = parser.add_actions(required=True)
 
-    def action(name: str, text: str, *, named: bool = True, json: bool = False) -> ArgumentParser:
-        added = actions.add_parser(name, help=text, description=text)
-        add_shared(added)
+    def action(name: str, summary: str, *, named: bool = True, json: bool = False) -> Parser:
+        added = add_action(name, summary)
         if named:
             added.add_argument("name", metavar="NAME", help="the server, as `moorage mcp list` shows it")
         if json:
@@ -22,30 +22,71 @@ def add_options(_: str, parser: Parser, add_shared: Callable[[Parser], None]) ->
 
     _describe_add(action("add", "add a server to config.toml", named=False))
     action("remove", "remove a server from config.toml")
-    describe_import(action("import", "copy other agents' servers into config.toml", named=False))
-    action("list", "show the configured servers", named=False, json=True)
-    action("tools", "show a server's tools", json=True)
-    call = action("call", "call a server's tool, read a resource or get a prompt", json=True)
+    _describe_import(action("import", "copy other agents' servers into config.toml", named=False))
+    listing = action("list", "show the configured servers", named=False, json=True)
+    listing.details = "It starts nothing. `moorage ps` shows which are running."
+    tools = action("tools", "show a server's tools", json=True)
+    tools.details = "Its resources and prompts are shown too. The server is started if need be."
+    _describe_call(action("call", "call a server's tool, read a resource or get a prompt", json=True))
+    _describe_logs(action("logs", "show a server's log"))
+    action("restart", "restart a server, once its calls under way have finished")
+    _describe_login(action("login", "log in to an HTTP server with OAuth"))
+    action("logout", "forget the login to an HTTP server")
+
+
+def _describe_import(importing: Parser) -> None:
+    importing.details = (
+        "The other agents' files are only read. What an agent forbids stays forbidden in the copy. `moorage adopt` "
+        "makes those agents use the pool."
+    )
+    importing.examples = ["moorage mcp import --dry-run", "moorage mcp import claude-code cursor"]
+    add_agent_sources(importing)
+    importing.add_argument("--force", action="store_true", help="replace servers of the same names")
+    importing.add_argument("-y", "--yes", action="store_true", help=SUPPRESS)  # it never asks, unlike `adopt`
+
+
+def _describe_call(call: Parser) -> None:
+    call.details = (
+        "Each KEY=VALUE gets the type that the tool's schema gives it. No approval is asked for. The exit code is 1 "
+        "if the tool reports an error."
+    )
+    call.examples = [
+        "moorage mcp call git git_log repo_path=. max_count=3",
+        """moorage mcp call git git_log '{"repo_path": "."}'""",
+        "moorage mcp call docs --resource docs://index",
+    ]
+    call.open_ended = "words"
     call.usage = "%(prog)s [OPTIONS] NAME (TOOL [ARGUMENTS] | --resource URI | --prompt NAME [ARGUMENTS])"
     text = "the arguments are KEY=VALUE pairs, one JSON object, or - for one on stdin"
     call.add_argument("words", nargs="*", metavar="TOOL ARGUMENTS", help=text)
     instead = call.add_mutually_exclusive_group()
     instead.add_argument("--resource", metavar="URI", help="read this resource instead")
     instead.add_argument("--prompt", metavar="NAME", help="get this prompt instead")
-    logs = action("logs", "show a server's log")
+
+
+def _describe_logs(logs: Parser) -> None:
+    logs.examples = ["moorage mcp logs git -f -n 20"]
     logs.add_argument("-f", "--follow", action="store_true", help="go on showing what is added")
     logs.add_argument("-n", "--lines", type=_count, default=100, metavar="N", help="how many lines; the default is 100")
-    action("restart", "restart a server, once its calls under way have finished")
-    login = action("login", "log in to an HTTP server with OAuth")
+
+
+def _describe_login(login: Parser) -> None:
+    login.details = "It opens a browser, and stores the tokens in the keyring or in a private file."
+    login.examples = ["moorage mcp login docs", "moorage mcp login docs --no-browser --scopes read,write"]
     login.add_argument("--scopes", metavar="A,B", help="what to ask for, in place of the entry's scopes")
     login.add_argument("--no-browser", action="store_true", help="only print the address to open")
     login.add_argument(
         "--editor", action="store_true", help="an editor's server, even if one of that name is configured"
     )
-    action("logout", "forget the login to an HTTP server")
 
 
-def _describe_add(add: ArgumentParser) -> None:
+def _describe_add(add: Parser) -> None:
+    add.details = "A server is a command that speaks MCP on stdio, or a URL. The file keeps its comments and layout."
+    add.examples = [
+        "moorage mcp add time -- uvx mcp-server-time",
+        "moorage mcp add tickets -e TICKETS_TOKEN -- tickets-mcp --read-only",
+        "moorage mcp add docs --url https://docs.example.com/mcp",
+    ]
     add.allow_abbrev = False  # or a word of the server's own command line could be taken for one
     add.usage = "%(prog)s [OPTIONS] NAME (--url URL | [--] COMMAND [ARGS...])"
     add.set_defaults(name=None)

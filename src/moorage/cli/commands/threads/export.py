@@ -1,28 +1,12 @@
 """A thread as plain text: whole as Markdown, and its messages for searching."""
 
-import json
 import re
 from collections.abc import Iterator
 from datetime import datetime
 
 from moorage.cli.connect.threads import title
+from moorage.cli.ui.item_text import bad_exit, command_line, diff_lines, error_message, result_text, tool_call
 from moorage.client import AgentMessage, CommandExecution, FileChange, Item, McpToolCall, Thread, UserMessage
-
-_SIGNS = {"add": "+", "update": "", "delete": "-"}
-
-
-def command_line(item: CommandExecution) -> str:
-    """As it was written, without the shell that runs it."""
-    actions = item.raw.get("commandActions")
-    return str(actions[0]["command"]) if actions else item.command
-
-
-def result_text(item: McpToolCall) -> str:
-    result = item.result or {}
-    parts = [each for each in result.get("content") or () if isinstance(each, dict)]
-    if not parts and result.get("structuredContent") is not None:
-        return json.dumps(result["structuredContent"], ensure_ascii=False)
-    return "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in parts)
 
 
 def messages(thread: Thread) -> list[str]:
@@ -60,14 +44,11 @@ def _blocks(item: Item) -> Iterator[str]:
         case FileChange():
             for change in item.changes:
                 name = f"{change.kind} {change.path}" + (f", moved to {change.move_path}" if change.move_path else "")
-                lines = (_SIGNS[change.kind] + line for line in change.diff.removesuffix("\n").split("\n"))
-                yield _fenced("diff", "\n".join([name, *lines]))
+                yield _fenced("diff", "\n".join([name, *diff_lines(change.kind, change.diff)]))
         case Item(type="mcpToolCall" | "dynamicToolCall", raw=raw):
-            name = ".".join(filter(None, [raw.get("server") or raw.get("namespace"), raw["tool"]]))
             texts = (each.get("text", "[image]") for each in raw.get("contentItems") or ())
             result = result_text(item) if isinstance(item, McpToolCall) else "\n".join(texts)
-            result = result or (raw.get("error") or {}).get("message", "")
-            yield _fenced("text", f"{name} {json.dumps(raw['arguments'], ensure_ascii=False)}\n{result}")
+            yield _fenced("text", f"{tool_call(item)}\n{result or error_message(item) or ''}")
         case Item(type="reasoning"):
             yield "\n".join(f"> {line}" for line in "\n\n".join(item.raw["summary"]).splitlines())
         case Item(type="imageView"):
@@ -77,7 +58,7 @@ def _blocks(item: Item) -> Iterator[str]:
         case Item(type="enteredReviewMode"):
             yield f"*Review:* {item.raw['review']}"
     if (status := item.raw.get("status")) in ("failed", "declined"):
-        yield f"*Exit code {item.raw['exitCode']}.*" if item.raw.get("exitCode") else f"*{status.capitalize()}.*"
+        yield f"*{(bad_exit(item) or status).capitalize()}.*"
 
 
 def _fenced(language: str, text: str) -> str:

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from moorage import home as files
-from moorage.cli.commands.chat.questions import Questions
-from moorage.cli.commands.chat.screen import Screen
-from moorage.cli.commands.chat.slash import ACTIONS, COMMAND, SUMMARIES, columns
-from moorage.cli.commands.chat.thread import OpenThread
+from moorage.cli.chat.questions import Questions
+from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.slash import ACTIONS, COMMAND, SUMMARIES, columns
+from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import reason, short_id
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import failure, note, plain, warning

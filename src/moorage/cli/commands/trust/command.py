@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from moorage.cli.connect.reload import reload_servers
+from moorage.cli.connect.conversation import reload_servers
 from moorage.cli.settings import read_config
-from moorage.cli.ui.confirm import agrees, show
-from moorage.cli.ui.terminal import remark
+from moorage.cli.ui.keyboard import agrees
+from moorage.cli.ui.terminal import remark, show
 from moorage.config.load import Config
 from moorage.config.project_docs import project_root
 from moorage.config.servers.repository import find_lists, record_of, standing

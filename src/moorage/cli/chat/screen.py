@@ -17,8 +17,8 @@ from prompt_toolkit.keys import Keys
 from rich.console import Console, Group
 from rich.text import Text
 
-from moorage.cli.commands.chat.history import InputHistory
-from moorage.cli.commands.chat.output import ScrollingOutput
+from moorage.cli.chat.history import InputHistory
+from moorage.cli.chat.output import ScrollingOutput
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import marked, new_console, plain
 from moorage.home import find_home

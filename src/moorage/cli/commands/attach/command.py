@@ -4,8 +4,7 @@ from argparse import Namespace
 from functools import partial
 from typing import Any
 
-from moorage.cli.commands.chat.command import converse
-from moorage.cli.commands.exec.thread import named_settings
+from moorage.cli.chat.start import run_chat
 from moorage.cli.connect.threads import find, latest_here
 from moorage.cli.ui.terminal import remark
 from moorage.client import AppServer, Thread
@@ -14,7 +13,7 @@ _FIELDS = {"model": "model", "approval_policy": "approvalPolicy", "sandbox_mode"
 
 
 def run(options: Namespace) -> int:
-    return converse(options, partial(_resume, options))
+    return run_chat(options, partial(_resume, options))
 
 
 async def _resume(options: Namespace, server: AppServer) -> Thread:
@@ -32,7 +31,7 @@ def _changes(options: Namespace) -> dict[str, Any]:
     """A thread keeps its settings, but for those that this command names. Null takes the configured value."""
     if not (options.overrides or options.profile):
         return {}
-    from moorage.cli.settings import read_config  # slow to import
+    from moorage.cli.settings import named_settings, read_config  # slow to import
 
     named = named_settings(read_config(options), options.profile)
     changes = {field: named.pop(key) for key, field in _FIELDS.items() if key in named}

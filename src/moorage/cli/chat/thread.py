@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from moorage.cli.commands.chat.questions import Questions
-from moorage.cli.commands.chat.screen import Screen
-from moorage.cli.commands.chat.transcript import Transcript
+from moorage.cli.chat.questions import Questions
+from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.transcript import Transcript
 from moorage.cli.connect.threads import from_home, short_id, title
 from moorage.cli.ui.styled import marked, note
 from moorage.cli.ui.terminal import one_line

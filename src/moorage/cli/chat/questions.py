@@ -10,9 +10,9 @@ from typing import Any
 
 from rich.text import Text
 
-from moorage.cli.commands.chat.screen import Screen
-from moorage.cli.commands.chat.transcript import Transcript
-from moorage.cli.ui.approvals import choices
+from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.transcript import Transcript
+from moorage.cli.ui.approvals import DECISIONS, choices, question
 from moorage.cli.ui.forms import answer_server
 from moorage.cli.ui.items import Block, diffs
 from moorage.cli.ui.keyboard import forget_keys
@@ -20,14 +20,6 @@ from moorage.cli.ui.styled import Hanging, marked, note, plain
 from moorage.cli.ui.terminal import one_line
 from moorage.client import Approval, Decision, RpcError
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND
-
-_DECISIONS: dict[str, Decision] = {
-    "y": "accept",
-    "t": "accept_for_session",
-    "a": "accept_always",
-    "n": "decline",
-    "c": "cancel",
-}
 
 
 class Questions:
@@ -58,7 +50,7 @@ class Questions:
             transcript.print(_described(approval, transcript.cwd))
             if approval.changes:
                 transcript.shown_in_full.add(approval.item_id)
-            offered = {key: one_line(text, 200) for key, text in choices(approval.raw).items()}
+            offered = {key: one_line(text, 200) for key, text in choices(approval).items()}
             try:
                 key = await self._screen.choose(offered)
             except asyncio.CancelledError:
@@ -66,7 +58,7 @@ class Questions:
                     self._screen.print([note("  It was answered elsewhere, or withdrawn.")])
                 raise
             self._screen.print([note(f"  You answered: {offered[key]}.")])
-            return _DECISIONS[key]
+            return DECISIONS[key]
 
     async def serve(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
         if method != "mcpServer/elicitation/request":
@@ -99,15 +91,12 @@ class Questions:
 
 def _described(approval: Approval, cwd: str) -> Block:
     """In full: nobody should approve what they were shown only part of."""
-    bar = Text("  │ ", "yellow")
+    bar, asked = Text("  │ ", "yellow"), marked("? ", question(approval), "bold yellow", "bold")
+    if approval.subject == "tool":
+        return [asked, Hanging(bar, plain(json.dumps(approval.arguments, ensure_ascii=False, indent=2)), bar)]
     body: Block
     if approval.subject == "command":
-        command = plain((approval.command or "").replace("\r", "\\r"), "bold")
-        question, body = f"Run this in {approval.cwd}?", [Hanging(bar, command, bar)]
-    elif approval.subject == "patch":
-        question, body = "Make these changes?", diffs(approval.changes, cwd, None)
+        body = [Hanging(bar, plain((approval.command or "").replace("\r", "\\r"), "bold"), bar)]
     else:
-        arguments = json.dumps(approval.arguments, ensure_ascii=False, indent=2)
-        return [marked("? ", approval.reason or "", "bold yellow", "bold"), Hanging(bar, plain(arguments), bar)]
-    reason = [marked("  ", approval.reason)] if approval.reason else []
-    return [marked("? ", question, "bold yellow", "bold"), *body, *reason]
+        body = diffs(approval.changes, cwd, None)
+    return [asked, *body, *([marked("  ", approval.reason)] if approval.reason else [])]

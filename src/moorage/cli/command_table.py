@@ -1,4 +1,12 @@
-"""The commands, in the groups that `moorage --help` shows them in."""
+"""The table of commands: each one's name and summary, in the groups that `moorage --help` shows.
+
+To add a command, give it a row here and a folder of its name in `commands/`, whose `__init__.py` says what goes in it.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Literal
 
 GROUPS = {
     "work with the agent": {
@@ -32,3 +40,10 @@ GROUPS = {
     },
 }
 COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
+
+
+def load(name: str, part: "Literal['options', 'command']") -> "ModuleType":
+    """Imports one part of a command. A command that is a single module has both parts in that module."""
+    # importlib would add to the start of every editor window.
+    module = __import__(f"moorage.cli.commands.{name.replace('-', '_')}", fromlist=[part])
+    return getattr(module, part, module)

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from moorage import home as files
-from moorage.cli.ui.terminal import harmless, one_line, remark, table
+from moorage.cli.ui.terminal import counted, harmless, one_line, remark, table
 from moorage.client import link
 from moorage.client.conversation import Conversation, Message
 
@@ -59,17 +59,17 @@ def _agents(servers: list[Message]) -> Iterator[str]:
         if agents := each.get("agents"):
             holders = [one_line(label, _WIDTH) for label in agents]
             if threads := len(each["holders"]) - len(agents):
-                holders.append(_counted(threads, "thread", "threads"))
+                holders.append(counted(threads, "thread"))
             yield f"{_named(each)} is held by {', '.join(holders)}"
 
 
 def _savings(saved: Message | None) -> Iterator[str]:
     if saved and saved["processes"]:
         memory = f" and about {_megabytes(saved['memory_bytes'])}" if saved["memory_bytes"] else ""
-        yield f"Saved by sharing: {_counted(saved['processes'], 'process', 'processes')}{memory}"
+        yield f"Saved by sharing: {counted(saved['processes'], 'process', 'processes')}{memory}"
         if saved["relays"]:
             cost = f", {_megabytes(saved['relay_memory_bytes'])}" if saved["relay_memory_bytes"] else ""
-            yield f"Spent on that, besides the daemon: {_counted(saved['relays'], 'relay', 'relays')}{cost}"
+            yield f"Spent on that, besides the daemon: {counted(saved['relays'], 'relay')}{cost}"
 
 
 def _notes(servers: list[Message]) -> Iterator[str]:
@@ -106,10 +106,6 @@ def _row(server: Message, servers: list[Message]) -> tuple[str, ...]:
 
 def _named(server: Message) -> str:
     return f"{server['name']} (pid {server['pid']})" if server["pid"] else str(server["name"])
-
-
-def _counted(number: int, one: str, several: str) -> str:
-    return f"{number} {one if number == 1 else several}"
 
 
 def _megabytes(size: int | None) -> str:

@@ -162,7 +162,7 @@ class Transcript:
                 return
             self.print([note("Parts of that were missed. In full:" if item.text else "That reply broke off.")])
         if item.id in self.shown_in_full:
-            self.print(items.finished(item, self.cwd, diff_lines=0))
+            self.print(items.finished(item, self.cwd, most_diff_lines=0))
         else:
             self.print(items.finished(item, self.cwd))
 

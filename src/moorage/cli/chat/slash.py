@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from rich.text import Text
 
-from moorage.cli.commands.chat.thread import SANDBOXES, OpenThread
+from moorage.cli.chat.thread import SANDBOXES, OpenThread
 from moorage.cli.connect.threads import from_home
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import Hanging, note, plain

@@ -1,0 +1,1 @@
+"""The terminal chat, which `moorage chat` and `moorage attach` both run."""

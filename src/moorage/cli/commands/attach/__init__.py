@@ -1,0 +1,1 @@
+"""`moorage attach`: joining a thread that exists."""

@@ -1,0 +1,1 @@
+"""`moorage login`: storing a model provider's API key."""

@@ -1,0 +1,1 @@
+"""`moorage nodes`: showing the daemons of a cluster."""

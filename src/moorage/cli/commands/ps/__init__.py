@@ -1,0 +1,1 @@
+"""`moorage ps`: showing what is running."""

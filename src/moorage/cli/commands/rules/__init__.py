@@ -1,0 +1,1 @@
+"""`moorage rules`: showing and removing stored approvals."""

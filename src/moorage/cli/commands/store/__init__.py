@@ -1,0 +1,1 @@
+"""`moorage store`: copying threads between stores."""

@@ -1,0 +1,51 @@
+"""The options and help of `moorage threads`."""
+
+from argparse import SUPPRESS, ArgumentTypeError
+
+from moorage.cli.args.common_arguments import THREAD_HELP
+from moorage.cli.args.parser import Parser
+
+
+def add_options(parser: Parser) -> None:
+    parser.details = "A thread is one conversation with the agent. Those of every client are here."
+    parser.examples = ["moorage threads --here", "moorage threads search flaky test", "moorage threads show 3f9c2a71"]
+    _add_filters(parser)
+    parser.set_defaults(here=False, archived=False, limit=30, json=False)
+    add_action = parser.add_actions(required=False)
+    _add_filters(add_action("list", "list threads, the latest first; this is the default"))
+
+    search = add_action("search", "find the threads, archived ones too, whose messages have all these words")
+    search.examples = ["moorage threads search --here flaky test"]
+    search.add_argument("words", nargs="+", metavar="WORD", help="what to look for, in any order and any case")
+    _add_filters(search)
+
+    show = add_action("show", "print a thread as chat shows it")
+    export = add_action("export", "write a whole thread as Markdown")
+    export.examples = ["moorage threads export 3f9c2a71 -o thread.md"]
+    for action in (show, export):
+        action.add_argument("thread", metavar="ID", help=THREAD_HELP)
+        action.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON instead")
+    export.add_argument("-o", "--output", metavar="FILE", help="write to this new file, and not to stdout")
+
+    archive = add_action("archive", "put threads away, and interrupt their turns")
+    unarchive = add_action("unarchive", "bring archived threads back")
+    delete = add_action("delete", "delete threads for good")
+    delete.details = "It asks first. To put a thread away and keep it, archive it."
+    for action in (archive, unarchive, delete):
+        action.add_argument("threads", nargs="+", metavar="ID", help=THREAD_HELP)
+    delete.add_argument("-y", "--yes", action="store_true", help="delete without being asked")
+
+
+def _add_filters(parser: Parser) -> None:
+    # These have no defaults, since an action's would replace what was given before the action.
+    add = parser.add_argument_group("which threads", argument_default=SUPPRESS).add_argument
+    add("--here", action="store_true", help="only those of this directory")
+    add("--archived", action="store_true", help="only the archived ones")
+    add("-n", "--limit", metavar="N", type=_count, help="at most this many: 30 unless given, and 0 for all")
+    add("--json", action="store_true", help="print JSON")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError("takes a whole number, or 0 for all")
+    return int(text)

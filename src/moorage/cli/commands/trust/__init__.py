@@ -1,0 +1,1 @@
+"""`moorage trust`: accepting a workspace and its MCP servers."""

@@ -1,0 +1,1 @@
+"""`moorage web`: opening the web page."""
