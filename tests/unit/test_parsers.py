@@ -97,10 +97,10 @@ REPLY = b'{"jsonrpc":"2.0","id":3,"result":{"structuredContent":{"result":"x"}}}
     ],
 )
 def test_a_servers_messages_are_told_from_its_logging(line, request_id):
-    sieve = StdoutFilter()
-    sieve.sift(REPLY)
-    sieve.note_sent(b'{"id":3,"result":{},"jsonrpc":"2.0"}')
-    assert getattr(sieve.sift(line), "id", None) == request_id
+    stdout_filter = StdoutFilter()
+    stdout_filter.message_in(REPLY)
+    stdout_filter.note_sent(b'{"id":3,"result":{},"jsonrpc":"2.0"}')
+    assert getattr(stdout_filter.message_in(line), "id", None) == request_id
 
 
 def test_a_number_out_of_range_does_not_spoil_the_rest():

@@ -4,7 +4,18 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from moorage.pool.machine import LONGEST_BACKOFF, Action, Demand, Phase, Report, State, advance, drain, forgive, plan
+from moorage.pool.machine import (
+    LONGEST_BACKOFF,
+    Demand,
+    Phase,
+    Report,
+    SlotAction,
+    State,
+    advance,
+    drain,
+    forgive,
+    plan,
+)
 
 IDLE = 10.0
 
@@ -20,17 +31,17 @@ class SlotMachine(RuleBasedStateMachine):
         self.needed_until = self.no_start_before = 0.0
         self.failures_in_a_row = 0
 
-    def review(self):
+    def update(self):
         demand = self.demand
         self.state, action, self.deadline = plan(self.state, demand, self.now)
-        if action is Action.START:
+        if action is SlotAction.START:
             assert self.process is None, "two processes in one slot"
             assert demand.wanted and demand.held and self.now >= self.no_start_before
             self.process = "starting"
-        elif action is Action.STOP and self.process == "draining":
+        elif action is SlotAction.STOP and self.process == "draining":
             assert not demand.busy or self.now >= self.drain_until
             self.process = "ending"
-        elif action is Action.STOP:
+        elif action is SlotAction.STOP:
             assert self.process in ("starting", "ready") and not demand.busy
             if demand.held:
                 assert not (demand.holds_state or demand.wanted) and self.now >= self.needed_until + IDLE - 1e-6
@@ -48,7 +59,7 @@ class SlotMachine(RuleBasedStateMachine):
         self.demand = Demand(
             held, wanted, busy and (is_ready or self.process == "draining"), holds_state and is_ready, IDLE
         )
-        self.review()
+        self.update()
 
     @rule()
     def someone_calls(self):
@@ -58,33 +69,33 @@ class SlotMachine(RuleBasedStateMachine):
     def time_passes(self, seconds):
         self.now += seconds
         if self.deadline is not None and self.deadline <= self.now:
-            self.review()
+            self.update()
 
     @precondition(lambda self: self.process == "starting")
     @rule()
     def start_succeeds(self):
         self.process, self.needed_until = "ready", self.now
         self.report(Report.STARTED)
-        self.review()
+        self.update()
 
     @precondition(lambda self: self.process == "ready")
     @rule()
     def call_is_answered(self):
         self.failures_in_a_row, self.needed_until = 0, self.now
         self.report(Report.ANSWERED)
-        self.review()
+        self.update()
 
     @precondition(lambda self: self.process in ("starting", "ready"))
     @rule(seconds=st.sampled_from([5, 30]))
     def it_is_restarted(self, seconds):
         self.process, self.drain_until = "draining", self.now + seconds
         self.state = drain(self.state, self.drain_until)
-        self.review()
+        self.update()
 
     @rule()
     def failures_are_forgiven(self):
         self.state, self.failures_in_a_row, self.no_start_before = forgive(self.state), 0, 0.0
-        self.review()
+        self.update()
 
     @precondition(lambda self: self.process in ("starting", "ready", "draining"))
     @rule(jitter=st.floats(0, 1))
@@ -98,14 +109,14 @@ class SlotMachine(RuleBasedStateMachine):
             pause == 0 if is_first_crash else min(2**self.failures_in_a_row / 9, 29) <= pause <= LONGEST_BACKOFF + 1e-6
         )
         self.no_start_before = self.state.retry_at
-        self.review()
+        self.update()
 
     @precondition(lambda self: self.process == "ending")
     @rule()
     def process_is_gone(self):
         self.process = None
         self.report(Report.GONE)
-        self.review()
+        self.update()
 
     @rule(report=st.sampled_from(Report), age=st.integers(1, 3))
     def stale_report_arrives(self, report, age):

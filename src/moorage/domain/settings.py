@@ -151,7 +151,7 @@ class ServerDefinition(Struct, frozen=True, kw_only=True):
     is_editors: bool = False
     """An editor supplied it: it is secret, and stays up while it is held."""
     roots: bool = False
-    lent: dict[str, Any] = {}
+    client_capabilities: dict[str, Any] = {}
     """What an agent behind the hub gives an older server: its `roots` (None if deferred) and `sampling` capability."""
     trusted_connectors: bool = False
     disabled_connectors: frozenset[str] = frozenset()

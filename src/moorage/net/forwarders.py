@@ -72,12 +72,14 @@ class TunnelError(OSError):
 
 
 class Forwarders:
+    """Opens TCP connections from one environment, and owns the launchers that carry them."""
+
     def __init__(self, spawner: Spawner, launcher: Sequence[str], env: Mapping[str, str], cwd: str) -> None:
         self._spawner, self._launcher, self._env, self._cwd = spawner, tuple(launcher), dict(env), cwd
         self._children: set[Child] = set()
 
     async def connect(self, host: str, port: int) -> tuple[socket.socket, Callable[[], None]]:
-        """A socket that leads to the address, and what to call once it is closed. Raises TunnelError."""
+        """Returns a socket that leads to the address, and what to call once it is closed. Raises TunnelError."""
         # The launcher is not quoted, since it may hold a password in any form, as `sshpass -p` does.
         failed = f"cannot connect to {host} port {port} through the launcher"
         if host.startswith("-") or not host.isascii() or not all(c.isalnum() or c in "._-:%" for c in host):

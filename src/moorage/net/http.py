@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Http:
-    """It keeps no cookies, which would cross between threads."""
+    """Owns the shared aiohttp session. It keeps no cookies, which would cross between threads."""
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None

@@ -13,7 +13,7 @@ CA_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUES
 
 
 def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
-    """Loopback is never proxied: a company's proxy cannot reach a model on this machine."""
+    """Returns the proxy for a URL, if any. Loopback has none: a company's proxy cannot reach this machine."""
 
     def setting(name: str) -> str:
         return (env.get(name) or env.get(name.upper()) or "").strip()
@@ -29,7 +29,7 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
 
 
 def trust_for(env: Mapping[str, str]) -> ssl.SSLContext | None:
-    """The system's authorities together with the client's, or None if it names none."""
+    """Returns a TLS context with the system's authorities and the client's, or None if the client names none."""
     named = [(name, env[name]) for name in CA_VARIABLES if env.get(name) and os.path.exists(env[name])]
     return _context(tuple((name, path, os.stat(path).st_mtime_ns) for name, path in named)) if named else None
 

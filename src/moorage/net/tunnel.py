@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 class Tunnel(Http):
-    """`env` and `cwd` are the launcher's own, on this machine. TLS ends here, so the far side relays ciphertext."""
+    """An HTTP session whose connections go through an environment's launcher.
+
+    `env` and `cwd` are the launcher's own, on this machine. TLS ends here, so the far side relays ciphertext.
+    """
 
     def __init__(self, spawner: Spawner, launcher: Sequence[str], env: Mapping[str, str], cwd: str) -> None:
         super().__init__()

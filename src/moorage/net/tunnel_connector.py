@@ -24,6 +24,8 @@ class _Handler(ResponseHandler):
 
 
 class TunnelConnector(aiohttp.TCPConnector):
+    """Gives aiohttp a forwarder's socket wherever it would have opened a TCP connection."""
+
     def __init__(self, forwarders: Forwarders) -> None:
         super().__init__(limit=0, keepalive_timeout=_KEEP_SECONDS)
         self._forwarders = forwarders

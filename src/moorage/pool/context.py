@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class PoolContext:
+    """The services that all parts of the pool share. Those that few daemons need are made at their first use."""
+
     def __init__(self, home: Path, store: CatalogStore, spawner: Spawner, http: Http, metrics: Metrics) -> None:
         self.home, self.store, self.spawner, self.http, self.metrics = home, store, spawner, http, metrics
         self.tasks = Tasks()

@@ -14,7 +14,7 @@ from moorage.pool.catalog.catalog import FRESH_MS, Catalog
 from moorage.pool.known import Known, known_by_command, known_by_name
 from moorage.pool.machine import Phase
 from moorage.pool.server.resolved import ResolvedServer
-from moorage.pool.sharing import Destination, Facts, Mode, Verdict, judge, place
+from moorage.pool.sharing import Destination, Facts, SharingMode, SharingVerdict, destination, judge
 from moorage.pool.slot import Slot
 
 if TYPE_CHECKING:
@@ -24,12 +24,34 @@ log = logging.getLogger(__name__)
 
 
 class Group:
-    def __init__(self, site: ResolvedServer, on_empty: Callable[[Group], None]) -> None:
-        self.site, self._means, self._on_empty = site, site.means, on_empty
+    """Decides which process serves each of the leases that have one sharing key, and keeps their catalog.
+
+    A group has three kinds of slot:
+    - `common`, which every lease joins first. There is always exactly one, though it may be cold.
+    - Private slots, each for one lease. A shared slot becomes private when its only user writes and so takes it over,
+      or when it is replaced and only finishes its calls. A private slot never becomes shared.
+    - At most one `_unwritten`, where agents read once threads have written to the common process.
+
+    The catalog is unknown until `recalled` is done. Then it is the one saved on disk, or it stays missing until a
+    start has listed it. `verdict` follows from the catalog and the entry, so it can change with any start.
+
+    Invariants:
+    - Each lease is in exactly one slot, `lease.slot`. It moves only through `_move`, and its calls under way finish
+      where they began.
+    - Under copy on write, no call goes to a process that another lease has written to.
+    - `place` never awaits, so two leases cannot both take over the common process.
+
+    `Pool` makes the group and adds leases. `Lease` calls `place` before each request, which applies the pure rules of
+    `sharing`. Slots call `learn`, `keep_up_with`, `note_error` and `forget`. When no lease is left and every slot is
+    cold, the group calls `on_empty`, and the pool drops it.
+    """
+
+    def __init__(self, server: ResolvedServer, on_empty: Callable[[Group], None]) -> None:
+        self.server, self._context, self._on_empty = server, server.context, on_empty
         self.leases: dict[str, Lease] = {}
         self.catalog: Catalog | None = None
         self.borrowed: Catalog | None = None
-        """From another workspace. It answers for a server's status, but no model is offered its tools."""
+        """A catalog from another workspace. It answers for a server's status, but no model is offered its tools."""
         self.asks_at_start = False
         self.asks_for_roots = False
         """Noted only where the server was offered them without being given them."""
@@ -39,9 +61,9 @@ class Group:
         """Where agents read once threads have written to the common process."""
         self.slots = [self.common]
         self._refreshed_for: tuple[str, int] | None = None
-        self._judged: tuple[tuple[object, ...], Verdict] | None = None
-        """Every call needs it. What it takes from the launch is part of the key, and so never changes."""
-        self.recalled = self._means.tasks.start(self._recall())
+        self._judged: tuple[tuple[object, ...], SharingVerdict] | None = None
+        """The last verdict, which every call needs. What it takes from the launch is in the key, so never changes."""
+        self.recalled = self._context.tasks.start(self._recall())
 
     def add(self, lease: Lease) -> None:
         self.leases[lease.id] = lease
@@ -53,7 +75,8 @@ class Group:
         del self.leases[lease.id]
         lease.slot.leave(lease)
 
-    def verdict(self, *, sharing_on: bool, is_for_agent: bool) -> Verdict:
+    def verdict(self, *, sharing_on: bool, is_for_agent: bool) -> SharingVerdict:
+        """Returns how the server is shared for this kind of holder, and why."""
         # A process from before an upgrade may still speak the older version, and then the stricter rule must hold.
         catalog = self.catalog
         for slot in (self.common, *self._written_slots()):
@@ -63,9 +86,9 @@ class Group:
         grounds = (sharing_on, is_for_agent, self.asks_at_start, catalog and catalog.greeting)
         if self._judged is None or self._judged[0] != grounds:
             facts = Facts(
-                share=self.site.launch.definition.share,
+                share=self.server.launch.definition.share,
                 sharing_on=sharing_on,
-                pinned_version=self.site.launch.pinned_version,
+                pinned_version=self.server.launch.pinned_version,
                 asks_at_start=self.asks_at_start,
                 version=catalog.greeting.version if catalog else None,
                 known=self._known(catalog),
@@ -75,7 +98,7 @@ class Group:
             self._judged = grounds, judge(facts)
         return self._judged[1]
 
-    def mode_for(self, lease: Lease) -> Mode:
+    def mode_for(self, lease: Lease) -> SharingMode:
         return self.verdict(sharing_on=lease.holder.sharing_on, is_for_agent=lease.is_agents).mode
 
     def place(self, lease: Lease, *, writes: bool) -> Slot:
@@ -84,10 +107,10 @@ class Group:
         if not has_own and self._is_wrong_about_roots(lease):
             self._replace(self.common)
         shared = self.common
-        if mode is Mode.COPY_ON_WRITE and not has_own and shared.is_written_by_another(lease):
+        if mode is SharingMode.COPY_ON_WRITE and not has_own and shared.is_written_by_another(lease):
             shared = self._unwritten = self._unwritten or self._new_slot(private=False)
-        is_free = not has_own and mode is not Mode.SHARED and shared.is_untouched_but_for(lease)
-        match where := place(mode, writes=writes, has_own=has_own, common_is_untouched=is_free):
+        is_free = not has_own and mode is not SharingMode.SHARED and shared.is_untouched_but_for(lease)
+        match where := destination(mode, writes=writes, has_own=has_own, common_is_untouched=is_free):
             case Destination.COMMON:
                 lease.state_lost |= has_own and lease.slot.holds_state and lease.slot.is_written
                 self._move(lease, shared)
@@ -105,21 +128,21 @@ class Group:
     @property
     def may_offer_roots(self) -> bool:
         """Whether leases with any roots, or none, still meet here, since the server has never asked for them."""
-        definition = self.site.launch.definition
-        return not (self.asks_for_roots or definition.roots or "roots" in definition.lent)
+        definition = self.server.launch.definition
+        return not (self.asks_for_roots or definition.roots or "roots" in definition.client_capabilities)
 
     def slot_for_listing(self, lease: Lease) -> Slot:
-        """One start lists for everyone, unless each has to answer the server's questions."""
+        """Returns the slot that lists: one for everyone, unless each has to answer the server's questions."""
         return self.place(lease, writes=False) if self.asks_at_start else lease.slot
 
     def note_question(self, slot: Slot, lease: Lease) -> None:
-        """An answer changes a process as a write does, even in a call that is marked read-only."""
+        """Counts a server's question as a write: its answer changes the process, even in a call marked read-only."""
         slot.note_use(lease, writes=True)
         lease.has_written = True
-        if not slot.is_private and self.mode_for(lease) is not Mode.SHARED:
+        if not slot.is_private and self.mode_for(lease) is not SharingMode.SHARED:
             self._replace(slot, staying=lease)
 
-    def note_wish_for_roots(self) -> None:
+    def note_request_for_roots(self) -> None:
         if not self.asks_for_roots:
             self.asks_for_roots = True
             if self.catalog:
@@ -128,12 +151,13 @@ class Group:
     def note_error(self, error: str) -> None:
         self.last_error = error
         log.warning("%s", error)
-        self.site.log.write("moorage", error.split("\n")[:1])
+        self.server.log.write("moorage", error.split("\n")[:1])
 
     def learn(self, catalog: Catalog) -> None:
+        """Takes a fresh listing as the group's catalog, and saves it."""
         self.catalog = replace(catalog, asks_at_start=self.asks_at_start, asks_for_roots=self.asks_for_roots)
         self.borrowed = None
-        self._means.tasks.start(cache.remember(self._means.store, self.site.launch, self.catalog))
+        self._context.tasks.start(cache.remember(self._context.store, self.server.launch, self.catalog))
 
     def keep_up_with(self, catalog: Catalog) -> None:
         """Saves a later listing, if it has news or the saved one is growing old."""
@@ -143,8 +167,8 @@ class Group:
             self.learn(catalog)
 
     def restart(self, drain_seconds: float | None) -> int:
-        """Returns how many of its slots were running."""
-        if self.site.access and self.catalog and self.catalog.stamp != self.site.stamp():
+        """Drains every slot and starts it again. Returns how many of them were running."""
+        if self.server.access and self.catalog and self.catalog.fingerprint != self.server.fingerprint():
             self.catalog = None  # it was another login's
         running = [slot for slot in self.slots if slot.state.phase in (Phase.STARTING, Phase.READY)]
         for slot in list(self.slots):
@@ -165,11 +189,12 @@ class Group:
         return bool(known and known.share == "always")
 
     def may_stop_after_writes(self) -> bool:
-        """The user's word beats the known list."""
-        share = self.site.launch.definition.share
+        """Whether a process that has taken a write may stop when idle. The user's word beats the known list."""
+        share = self.server.launch.definition.share
         return share == "always" or (share == "auto" and self.is_known_to_keep_nothing())
 
     def forget(self, slot: Slot) -> None:
+        """Drops a slot that is cold and empty, and gives up the group if nothing else is left."""
         if slot is not self.common and slot in self.slots:
             self.slots.remove(slot)
         if slot is self._unwritten:
@@ -178,13 +203,16 @@ class Group:
             self._on_empty(self)
 
     async def _recall(self) -> None:
-        self.catalog, self.borrowed = await cache.recall(self._means.store, self.site.launch, self.site.stamp())
+        self.catalog, self.borrowed = await cache.recall(
+            self._context.store, self.server.launch, self.server.fingerprint()
+        )
         self.asks_at_start = bool(self.catalog and self.catalog.asks_at_start)
         self.asks_for_roots = any(each and each.asks_for_roots for each in (self.catalog, self.borrowed))
         for lease in list(self.leases.values()):
             self._prefetch(lease)
 
     def _prefetch(self, lease: Lease) -> None:
+        """Starts the server in the background if a new lease finds its catalog missing or stale."""
         if lease.definition.is_editors:
             self.place(lease, writes=False).start_in_background("an editor")
         if self.catalog is None:
@@ -192,9 +220,9 @@ class Group:
                 self.slot_for_listing(lease).start_in_background("listing its tools")
             return
         if self.common.live:  # otherwise the next start sees to it
-            self.site.keep_program_fresh()
-        occasion = (self.site.stamp(), self.catalog.listed_ms)
-        is_stale = occasion[0] != self.catalog.stamp or now_ms() - self.catalog.listed_ms > FRESH_MS
+            self.server.keep_program_fresh()
+        occasion = (self.server.fingerprint(), self.catalog.listed_ms)
+        is_stale = occasion[0] != self.catalog.fingerprint or now_ms() - self.catalog.listed_ms > FRESH_MS
         if is_stale and occasion != self._refreshed_for and not self.common.holds_state:
             self._refreshed_for = occasion
             if self.common.live:
@@ -202,10 +230,10 @@ class Group:
             self.common.start_in_background("refreshing an old catalog", outliving_holders=True)
         elif lease.definition.trusted_connectors:  # connectors come and go with the account
             self.common.start_in_background("refreshing its connectors", outliving_holders=True)
-            self._means.tasks.start(lease.refresh())
+            self._context.tasks.start(lease.refresh())
 
     def _known(self, catalog: Catalog | None) -> Known | None:
-        by_command = known_by_command(argv)[0] if (argv := self.site.launch.argv) else None
+        by_command = known_by_command(argv)[0] if (argv := self.server.launch.argv) else None
         return by_command or (known_by_name(catalog.greeting.server_info.get("name")) if catalog else None)
 
     def _written_slots(self) -> list[Slot]:
@@ -221,7 +249,10 @@ class Group:
         return is_wrong and not live.catalog.greeting.is_stateless and not self.common.holds_state
 
     def _replace(self, old: Slot, staying: Lease | None = None) -> None:
-        """A shared process becomes the own one of `staying`, or else stops when its calls have finished."""
+        """Retires a shared slot.
+
+        Its process becomes the own one of `staying`, or stops when its calls have finished.
+        """
         if staying is None:
             old.note_state_lost()
         if old is self.common:

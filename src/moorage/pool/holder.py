@@ -17,13 +17,15 @@ Serve = Callable[[str, JsonObject], Awaitable[JsonObject]]
 
 
 class Holder(Protocol):
+    """A thread or an agent, as the pool sees it."""
+
     sharing_on: bool
 
     @property
     def label(self) -> str: ...
 
     def serving(self, server: str) -> Serve:
-        """For that server's requests that no call of this holder's is waiting on."""
+        """Returns what answers those requests of the server that no call of this holder's is waiting on."""
 
     def tell(self, news: ServerNews) -> None: ...
 
@@ -39,6 +41,8 @@ class Caller(Struct, frozen=True):
 
 
 def by_asking(server: str, ask: Ask) -> Serve:
+    """Returns a `Serve` that puts questions to the user, and refuses any other request."""
+
     async def serve(method: str, params: JsonObject) -> JsonObject:
         if method != ELICIT:
             raise not_offered(method)
@@ -52,7 +56,7 @@ def not_offered(method: object) -> RpcError:
 
 
 def unanswered(method: str, action: str, why: str) -> JsonObject:
-    """A question has a result for that; any other request fails."""
+    """Returns the result for a question that nobody answers. Any other request has none, and so fails."""
     if method != ELICIT:
         raise RpcError(-1, why)  # the code that MCP gives a user's refusal
     return {"action": action}

@@ -1,4 +1,4 @@
-"""What a server really receives, and the keys that follow from it."""
+"""Resolving a server's definition into what it really receives, and into the keys that decide who may share it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -45,17 +45,17 @@ class Launch(Struct, frozen=True):
     """What the server is given. In an environment that is beside the variables it finds there."""
     launcher_env: dict[str, str]
     client_env: dict[str, str]
-    """All of it, for reaching an HTTP server and the keyring."""
+    """The client's whole environment, for reaching an HTTP server and the keyring."""
     workspace: str
     cwd: str
-    """Of what runs on this machine."""
+    """The directory of what runs on this machine."""
     umask: int
     key: str
     """The sharing key: only leases with the same one can ever meet in a process."""
     local_family: str
-    """The same without the standard variables, which do not change what a server offers."""
+    """The key without the standard variables, which do not change what a server offers."""
     family: str
-    """And without the workspace, which rarely does."""
+    """The key without those and without the workspace, which rarely does."""
     is_machine_wide: bool
     takes_code: bool
 
@@ -68,13 +68,13 @@ class Launch(Struct, frozen=True):
 
     @property
     def is_in_workspace(self) -> bool:
-        """It is a process on this machine, and belongs to one workspace."""
+        """Whether the server is a process on this machine, and belongs to one workspace."""
         return not (self.is_machine_wide or self.definition.url or self.definition.environment)
 
     @property
     def defers_roots(self) -> bool:
-        """Its agents have roots, and are not asked for them before the server wants them."""
-        return self.definition.lent.get("roots", ()) is None
+        """Whether the server's agents have roots, and are not asked for them before the server wants them."""
+        return self.definition.client_capabilities.get("roots", ()) is None
 
     @property
     def pinned_version(self) -> str | None:
@@ -82,7 +82,7 @@ class Launch(Struct, frozen=True):
 
 
 def local_command(definition: ServerDefinition, client: ClientContext, workspace: str) -> ServerCommand:
-    """The entry's command as it would run in the workspace."""
+    """Returns the entry's command as it would run in the workspace."""
     argv = (_expand_home(definition.command, client.env), *definition.args)
     cwd = os.path.normpath(os.path.join(workspace, _expand_home(definition.cwd or "", client.env)))
     return ServerCommand(argv, standard_variables(client.env) | _chosen(definition, client), cwd)
@@ -95,6 +95,7 @@ def resolve(
     secret: bytes,
     placement: Placement = _NOTHING_FOUND,
 ) -> Launch:
+    """Works out what the server gets from this client and workspace, and the sharing key that follows from that."""
     client_env, environment, chosen = client.env, definition.environment, _chosen(definition, client)
     for_launcher = standard_variables(client_env) | launcher_env(client_env) if environment else {}
     argv: tuple[str, ...]
@@ -104,18 +105,18 @@ def resolve(
         headers = sorted(definition.headers.items())
         identity = (definition.name, "http", definition.url, headers, encode(definition.oauth))
         network = {name: client_env[name] for name in _NETWORK_VARIABLES if name in client_env}
-        surroundings, place = for_launcher or network, ""
+        surroundings, directory = for_launcher or network, ""
         if definition.headers_helper:  # what it prints may depend on anything that it can see
             identity += (definition.headers_helper, sorted(client_env.items()), workspace)
     elif environment:
         argv, env, cwd = (definition.command, *definition.args), chosen, workspace
         identity, surroundings = (definition.name, "stdio", argv), for_launcher | chosen
-        place = definition.cwd if definition.cwd and definition.cwd.startswith(("/", "~")) else workspace
-        place = "" if definition.scope == "machine" else place
+        directory = definition.cwd if definition.cwd and definition.cwd.startswith(("/", "~")) else workspace
+        directory = "" if definition.scope == "machine" else directory
         identity += (definition.cwd,)
     elif placement.directory:
         argv, env, _ = local_command(definition, client, workspace)
-        cwd = place = placement.directory
+        cwd = directory = placement.directory
         identity, surroundings = (definition.name, "stdio", argv), env | {"PATH": ""}
         env["PATH"] = placement.path
     else:
@@ -123,12 +124,14 @@ def resolve(
         if not definition.cwd:
             told = client_env.get(PROJECT_VARIABLE) if workspace == client.cwd else None
             env.setdefault(PROJECT_VARIABLE, told or workspace)
-        identity, surroundings, place = (definition.name, "stdio", argv), env, cwd
+        identity, surroundings, directory = (definition.name, "stdio", argv), env, cwd
     if environment or definition.roots or definition.trusted_connectors:
         identity += (environment, definition.roots, definition.trusted_connectors)
     identity += ("an editor's",) * definition.is_editors  # which is never shown, so it must not pass for another
-    identity += (encode(definition.lent | _root_uris(definition)),) if definition.lent else ()
-    where = (place, workspace) if definition.roots or definition.scope == "workspace" else place
+    identity += (
+        (encode(definition.client_capabilities | _root_uris(definition)),) if definition.client_capabilities else ()
+    )
+    where = (directory, workspace) if definition.roots or definition.scope == "workspace" else directory
     rules = (definition.share, definition.direct_start, placement.marks)
     family = _digest(secret, "family", *identity, sorted(chosen.items()), definition.cwd)
     return Launch(
@@ -149,7 +152,7 @@ def resolve(
 
 
 def differences(launches: Sequence[Launch]) -> list[str]:
-    """What keeps these from one process, for the user. It gives no value, since any may be a secret."""
+    """Names what keeps these launches from one process. It gives no value, since any may be a secret."""
     facets = [_facets(each) for each in launches]
     names = dict.fromkeys(name for each in facets for name in each)
     return [name for name in names if any(each.get(name) != facets[0].get(name) for each in facets)]
@@ -163,7 +166,7 @@ def _facets(launch: Launch) -> dict[str, object]:
         "URL or headers": (definition.url, definition.headers),
         "directory": launch.cwd if is_local or definition.roots else None,
         "roots": (definition.roots, _root_uris(definition)),
-        "sampling": definition.lent.get("sampling"),
+        "sampling": definition.client_capabilities.get("sampling"),
         "share": definition.share,
         **{f"${valid_text(name)}": value for name, value in sorted(launch.env.items()) if name not in implied},
     }
@@ -174,9 +177,9 @@ def _chosen(definition: ServerDefinition, client: ClientContext) -> dict[str, st
 
 
 def _root_uris(definition: ServerDefinition) -> dict[str, object]:
-    """The roots that an agent has lent, without what agents write differently: names, escapes and a last slash."""
-    if not (roots := definition.lent.get("roots")):
-        return {"roots": roots} if "roots" in definition.lent else {}
+    """Returns an agent's roots without what agents write differently: names, escapes and a last slash."""
+    if not (roots := definition.client_capabilities.get("roots")):
+        return {"roots": roots} if "roots" in definition.client_capabilities else {}
     return {"roots": [unquote(str(each.get("uri") if isinstance(each, dict) else each)).rstrip("/") for each in roots]}
 
 

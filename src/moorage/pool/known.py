@@ -28,13 +28,13 @@ class Known(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def known_by_name(name: object) -> Known | None:
-    """The entry for the `serverInfo.name` that a server has reported."""
+    """Returns the entry for the `serverInfo.name` that a server has reported."""
     return _index().get(("names", str(name)))
 
 
 @lru_cache(maxsize=256)
 def known_by_command(argv: tuple[str, ...]) -> tuple[Known | None, tuple[str, ...]]:
-    """The entry for a command line, and the arguments that the server itself gets."""
+    """Returns the entry for a command line, and the arguments that the server itself gets."""
     if package := package_line(argv):
         known = _index().get((package.registry, package.package or ""))
         # A package may bring other programs than its server, and another package may run the server's.

@@ -19,10 +19,9 @@ from moorage.pool.machine import Report
 from moorage.pool.restarts import Restarts
 from moorage.pool.server.calls import CallInFlight
 from moorage.pool.server.connection import Connection
-from moorage.pool.server.exchange import RefusedError, exchange, subject
+from moorage.pool.server.exchange import RefusedError, exchange
 from moorage.pool.slot import Slot
 from moorage.pool.transport.link import CutOffError, NotTakenError
-from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
 from moorage.wire.mcp import JsonObject, progress_text
 
@@ -33,7 +32,14 @@ OnProgress = Callable[[str], None]
 
 
 class Lease:
-    """Methods that wait raise ServerError. Cancelling one never disturbs a start or another caller."""
+    """One holder's right to use a server, whichever process serves it at the moment.
+
+    A lease is held, then perhaps retired (it is released after its last call), then released for good. While it is held
+    it is in one slot of its group. A request goes `send`, `_attempt`, `_connect`, `exchange`: `_connect` has the group
+    place the lease, waits for that slot to run, and asks again after each wait. `has_written` never goes back to false.
+
+    The methods that wait raise ServerError. Cancelling one never disturbs a start or another caller.
+    """
 
     slot: Slot
 
@@ -41,7 +47,7 @@ class Lease:
         self.id = new_id()
         self.launch, self.definition, self.holder, self.group = launch, launch.definition, holder, group
         self.serve = holder.serving(launch.name)
-        """For a request of the server's that cannot be traced to one call."""
+        """Answers a request of the server's that cannot be traced to one call."""
         self.is_agents = False
         """Its holder is an MCP client, which hears all that the server would have told it."""
         self.relay_pid: int | None = None
@@ -107,7 +113,7 @@ class Lease:
             await self._connect(None, purpose)
 
     async def listing(self, kind: Kind) -> list[JsonObject]:
-        """From the running server, or else the catalog."""
+        """Returns one of the server's lists, from the running server or else from the catalog."""
         with self._in_use():
             await self.wait_for_catalog()
             if self.slot.live or self._listed(kind) is None:
@@ -118,7 +124,7 @@ class Lease:
             return self._listed(kind) or []
 
     async def prompt_listing(self, kind: Kind) -> list[JsonObject]:
-        """The same, but a running server that is slow to answer is not waited for."""
+        """Returns what `listing` does, without waiting for a running server that is slow to answer."""
         await self.refresh(everything=kind != "tools")
         listed = self._listed(kind)
         return await self.listing(kind) if listed is None else listed
@@ -141,6 +147,8 @@ class Lease:
         ask: Ask | None = None,
         on_progress: OnProgress | None = None,
     ) -> Raw:
+        """Sends a request for a thread, whose user gets the server's questions and its progress as text."""
+
         def report(fields: JsonObject) -> None:
             if on_progress and (text := progress_text(fields)):
                 on_progress(text)
@@ -149,9 +157,12 @@ class Lease:
         return await self.send(method, params, meta, Caller(serve, report))
 
     async def send(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Raw:
-        """The server's result as it came. Cancelling tells the server. A call that it took is never repeated."""
+        """Sends a request, and returns the server's result as it came.
+
+        Cancelling tells the server. A call that the server may have taken is never repeated.
+        """
         attempt = partial(self._attempt, method, params, meta, caller)
-        metrics, began, outcome = self.group.site.means.metrics, time.monotonic(), "error"
+        metrics, began, outcome = self.group.server.context.metrics, time.monotonic(), "error"
         self._users += 1
         try:
             try:
@@ -172,7 +183,7 @@ class Lease:
             metrics.calls.since(began, self.definition.name, method, outcome)
 
     async def subscribe(self, uri: str) -> None:
-        """Updates reach the holder until it unsubscribes, across restarts and moves."""
+        """Subscribes to a resource. Updates reach the holder until it unsubscribes, across restarts and moves."""
         if len(self.subscriptions) >= MOST_SUBSCRIPTIONS and uri not in self.subscriptions:
             raise InvalidInputError(f"there are already {MOST_SUBSCRIPTIONS} subscriptions; unsubscribe from some")
         self.subscriptions.add(uri)
@@ -180,7 +191,7 @@ class Lease:
             with self._in_use():
                 connection = await self._connect(None, "a subscription")
             if why := connection.subscriptions.refused.get(uri):
-                what = connection.site.hide_secrets(f"{uri[:500]}: {why}")
+                what = connection.server.hide_secrets(f"{uri[:500]}: {why}")
                 raise RefusedError(f"MCP server '{self.definition.name}' refused the subscription to {what}")
         except BaseException:
             self.unsubscribe(uri)
@@ -188,32 +199,32 @@ class Lease:
 
     def unsubscribe(self, uri: str) -> None:
         self.subscriptions.discard(uri)
-        self.slot.wishes_changed()
+        self.slot.note_subscriptions_changed()
 
     def set_log_level(self, level: str) -> None:
         self.log_level = level
-        self.slot.wishes_changed()
+        self.slot.note_subscriptions_changed()
 
     def follow(self, earlier: "Lease") -> None:
         """Takes the place of the holder's earlier lease on this server, whose process it leaves."""
         self.restarts = earlier.restarts
         self.state_lost = earlier.state_lost or (earlier.has_written and earlier.slot.holds_state)
         self.subscriptions, self.log_level = set(earlier.subscriptions), earlier.log_level
-        self.slot.wishes_changed()
+        self.slot.note_subscriptions_changed()
 
     def wake(self) -> None:
-        """It has moved, so its callers look again."""
+        """Makes the callers that wait for a start look again, since the lease has moved."""
         for waiter in self._waiters:
             settle(waiter, None)
 
     def retire(self) -> None:
-        """Releases it once its calls have finished."""
+        """Releases the lease once its calls have finished."""
         self._is_retired = True
         if not self._users:
             self.release()
 
     def release(self) -> None:
-        """Cancels the lease's calls. The pool finishes the rest by itself."""
+        """Gives up the lease and fails its calls. The pool finishes the rest by itself."""
         if self._released is None:
             self._released = ServerError(f"MCP server '{self.definition.name}' was let go, as its thread closed.")
             for call in self._calls:
@@ -234,7 +245,8 @@ class Lease:
         return self._listed(kind) or []
 
     async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Raw:
-        tool, seconds = params["name"] if method == "tools/call" else None, self.definition.tool_timeout_sec
+        """Sends the request once, to the process where the lease belongs."""
+        tool = params["name"] if method == "tools/call" else None
         self._check_allowed(tool, self.catalog)
         self.has_written |= tool is None and method not in _READS
         connection = await self._connect(tool, "a call")
@@ -243,27 +255,18 @@ class Lease:
         writes = not connection.catalog.is_read_only(tool) if tool is not None else method not in _READS
         slot.note_use(self, writes=writes)
         self.restarts.note_call(connection)
-
-        def expire() -> None:
-            late = f"timed out after {seconds:g} s on {subject(method, params)}, which may still take effect"
-            # What a shared process has logged may be about another thread's calls.
-            call.fail(connection.link.error(f"{late}. To wait longer, raise tool_timeout_sec", with_stderr=is_private))
-
-        call, is_private = CallInFlight(self.id, caller, self.log_level), slot.is_private
-        call.token, call.deadline = connection.link.peer.next_id(), Deadline(seconds, expire)
-        connection.calls.add(call)
+        call = CallInFlight(self.id, caller, self.log_level)
         self._calls.add(call)
         try:
-            result = await exchange(connection, call, method, params, meta)
+            result = await exchange(
+                connection, call, method, params, meta, self.definition.tool_timeout_sec, is_private=slot.is_private
+            )
         except RefusedError:
             slot.report(run, Report.ANSWERED)
             raise
         finally:
-            call.deadline.cancel()
-            call.withdraw_questions()
-            connection.calls.remove(call)
             self._calls.remove(call)
-            slot.review_soon()
+            slot.update_soon()
         slot.report(run, Report.ANSWERED)
         return result
 
@@ -300,7 +303,10 @@ class Lease:
             self.retire()
 
     async def _connect(self, tool: str | None, purpose: str) -> Connection:
-        """Asks again after every wait, since a start can change the verdict and what is known of the tool."""
+        """Returns a running connection for the request, with the lease's subscriptions in force.
+
+        It asks again after every wait, since a start can change the verdict and what is known of the tool.
+        """
         await self._recalled()
         has_lost_one = False
         while True:
@@ -311,20 +317,20 @@ class Lease:
                 await self._wait_on(lambda: self._place(tool), purpose)
                 continue
             if self.subscriptions or self.log_level:
-                slot.pass_on_wishes()
+                slot.pass_on_subscriptions()
                 with slot.kept_up():
                     await live.subscriptions.settled()
                 if self.slot is not slot or self._released:
                     continue
                 if slot.live is not live:
                     if has_lost_one:
-                        raise NotTakenError(live.site.describe("stopped twice while its subscriptions were restored"))
+                        raise NotTakenError(live.server.describe("stopped twice while its subscriptions were restored"))
                     has_lost_one = True
                     continue
             return live
 
     def _place(self, tool: str | None) -> Slot:
-        """The process that the lease moves to may annotate the tool otherwise, so it is looked up again there."""
+        """Moves the lease to the slot for this tool, and looks again, since annotations may differ there."""
         while True:
             before, catalog = self.slot, self.catalog
             self.has_written |= bool(tool is not None and catalog and not catalog.is_read_only(tool))

@@ -8,6 +8,8 @@ LONGEST_BACKOFF = 60.0
 
 
 class Phase(StrEnum):
+    """Where a slot stands in the life of its process."""
+
     COLD = "cold"
     STARTING = "starting"
     READY = "ready"
@@ -17,13 +19,17 @@ class Phase(StrEnum):
 
 
 class Report(Enum):
+    """What has happened to a run."""
+
     STARTED = auto()
     ANSWERED = auto()
     FAILED = auto()
     GONE = auto()
 
 
-class Action(Enum):
+class SlotAction(Enum):
+    """What a slot has to do to its process."""
+
     START = auto()
     STOP = auto()
 
@@ -39,10 +45,12 @@ TRANSITIONS = {
 
 
 class State(NamedTuple):
+    """All that the machine remembers of one slot. `run` counts its starts."""
+
     phase: Phase = Phase.COLD
     run: int = 0
     failures: int = 0
-    """Since the last answered call."""
+    """The failures since the last answered call."""
     retry_at: float = 0.0
     """Until then calls fail at once, with the saved error."""
     idle_since: float | None = None
@@ -51,6 +59,8 @@ class State(NamedTuple):
 
 
 class Demand(NamedTuple):
+    """What the leases need of a slot at this moment."""
+
     held: bool
     wanted: bool
     """Someone waits for a start."""
@@ -59,14 +69,19 @@ class Demand(NamedTuple):
     idle_timeout: float
 
 
-class Plan(NamedTuple):
+class SlotPlan(NamedTuple):
+    """A slot's next state, what it has to do now, and when it has to ask again."""
+
     state: State
-    action: Action | None = None
+    action: SlotAction | None = None
     deadline: float | None = None
 
 
 def advance(state: State, run: int, report: Report, now: float, jitter: float) -> State:
-    """Reports of an earlier run, or that the phase has no use for, change nothing. `jitter` is in [0, 1]."""
+    """Returns the state after a report. `jitter` is in [0, 1].
+
+    A report of an earlier run, or one that the phase has no use for, changes nothing.
+    """
     phase = TRANSITIONS.get((state.phase, report))
     if run != state.run or phase is None:
         return state
@@ -80,7 +95,7 @@ def advance(state: State, run: int, report: Report, now: float, jitter: float) -
 
 
 def drain(state: State, until: float | None) -> State:
-    """The run takes no more calls, and stops when it has finished those in hand."""
+    """Returns the state in which the run takes no more calls, and stops when it has finished those in hand."""
     if state.phase is Phase.DRAINING:
         until = min((each for each in (until, state.drain_until) if each is not None), default=None)
     elif state.phase not in (Phase.STARTING, Phase.READY):
@@ -92,30 +107,31 @@ def forgive(state: State) -> State:
     return state._replace(failures=0, retry_at=0.0)
 
 
-def plan(state: State, demand: Demand, now: float) -> Plan:
+def plan(state: State, demand: Demand, now: float) -> SlotPlan:
+    """Decides whether the process starts, stops or stays as it is."""
     match state.phase:
         case Phase.BACKOFF if now < state.retry_at:
-            return Plan(state, deadline=state.retry_at)
+            return SlotPlan(state, deadline=state.retry_at)
         case Phase.BACKOFF | Phase.COLD if demand.wanted and demand.held:
-            return Plan(State(Phase.STARTING, state.run + 1, state.failures), Action.START)
+            return SlotPlan(State(Phase.STARTING, state.run + 1, state.failures), SlotAction.START)
         case Phase.BACKOFF:
-            return Plan(state._replace(phase=Phase.COLD))
+            return SlotPlan(state._replace(phase=Phase.COLD))
         case Phase.DRAINING if demand.busy and (state.drain_until is None or now < state.drain_until):
-            return Plan(state, deadline=state.drain_until)
+            return SlotPlan(state, deadline=state.drain_until)
         case Phase.DRAINING:
             return _stop(state)
         case Phase.STARTING | Phase.READY if not demand.held and not demand.busy:
             return _stop(state)
         case Phase.READY if demand.busy or demand.wanted or demand.holds_state:
-            return Plan(state._replace(idle_since=None))
+            return SlotPlan(state._replace(idle_since=None))
         case Phase.READY:
             since = now if state.idle_since is None else state.idle_since
             if now >= since + demand.idle_timeout:
                 return _stop(state)
-            return Plan(state._replace(idle_since=since), deadline=since + demand.idle_timeout)
+            return SlotPlan(state._replace(idle_since=since), deadline=since + demand.idle_timeout)
         case _:
-            return Plan(state)
+            return SlotPlan(state)
 
 
-def _stop(state: State) -> Plan:
-    return Plan(state._replace(phase=Phase.STOPPING, idle_since=None), Action.STOP)
+def _stop(state: State) -> SlotPlan:
+    return SlotPlan(state._replace(phase=Phase.STOPPING, idle_since=None), SlotAction.STOP)

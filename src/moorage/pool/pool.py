@@ -21,8 +21,10 @@ _REMEMBERED_SERVERS = 64
 
 
 class Pool:
-    def __init__(self, means: PoolContext) -> None:
-        self._means = means
+    """Keeps one group for each sharing key, and is the way by which threads and agents get their leases."""
+
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
         self._groups: dict[str, Group] = {}
         self._dropped: dict[str, Group] = {}
 
@@ -34,20 +36,21 @@ class Pool:
         holder: Holder,
         held: Lease | None = None,
     ) -> Lease:
-        """Starts nothing, unless the catalog is missing or stale. Raises ServerError for an unusable entry.
+        """Returns a lease on the server. Raises ServerError for an unusable entry.
 
-        If `held` is for the same process, it is kept, and takes on the definition's filters and timeouts.
+        Nothing is started, unless the catalog is missing or stale. If `held` is for the same process, it is kept, and
+        takes on the definition's filters and timeouts.
         """
         if definition.problem:
             raise ServerError(definition.problem)
-        place = placement(definition, client, workspace, self._means.home)
-        launch = resolve(definition, client, workspace, self._means.store.secret, place)
+        found = placement(definition, client, workspace, self._context.home)
+        launch = resolve(definition, client, workspace, self._context.store.secret, found)
         group = self._groups.get(launch.key)
         if group is None:
-            group = self._groups[launch.key] = Group(ResolvedServer(launch, self._means), self._drop)
+            group = self._groups[launch.key] = Group(ResolvedServer(launch, self._context), self._drop)
             if (earlier := self._dropped.pop(launch.key, None)) and earlier.common.has_failed:
                 group.common.inherit_failure(earlier.common)
-        group.site.launch = launch  # its timeouts are outside the key, and the latest apply
+        group.server.launch = launch  # its timeouts are outside the key, and the latest apply
         if held and held.group is group:
             held.launch, held.definition = launch, definition
             return held
@@ -55,41 +58,41 @@ class Pool:
         group.add(lease)
         return lease
 
-    def stamp_of(self, workspace: str) -> tuple[object, ...]:
-        """Changes when the same definitions may need other leases there: the directory is new, or trust has changed."""
-        return workspace, directory_identity(workspace), trust_stamp(self._means.home)
+    def fingerprint_of(self, workspace: str) -> tuple[object, ...]:
+        """Returns a value that changes when a workspace may need other leases: it is made anew, or trust changes."""
+        return workspace, directory_identity(workspace), trust_stamp(self._context.home)
 
     def restart(self, name: str) -> int:
-        """Every process or session of that name. Returns how many were running."""
+        """Restarts every process or session of that name. Returns how many were running."""
         self.forget_failures(name)
-        self._means.programs.forget(self._means.home, name)
-        groups = [group for group in self._groups.values() if group.site.name == name]
+        self._context.programs.forget(self._context.home, name)
+        groups = [group for group in self._groups.values() if group.server.name == name]
         return sum(group.restart(RESTART_DRAIN_SECONDS) for group in groups)
 
     def forget_failures(self, name: str | None = None) -> None:
-        """The user may have mended something, so the next use tries at once."""
+        """Lets the next use of a failed server try at once, since the user may have mended something."""
         for group in [*self._groups.values(), *self._dropped.values()]:
-            if name in (None, group.site.name):
+            if name in (None, group.server.name):
                 group.forget_failures()
 
     def renew_outdated(self) -> None:
         """Restarts what has had its program or login changed. Calls under way get all their time."""
         for group in list(self._groups.values()):
-            if any(slot.live and slot.live.catalog.stamp != group.site.stamp() for slot in group.slots):
+            if any(slot.live and slot.live.catalog.fingerprint != group.server.fingerprint() for slot in group.slots):
                 group.restart(None)
 
     def servers_among(self, pids: set[int]) -> list[ServerDefinition]:
-        """The servers that run as one of these processes."""
+        """Returns the servers that run as one of these processes."""
         running = [slot.connection for group in self._groups.values() for slot in group.slots if slot.connection]
-        return [each.site.launch.definition for each in running if each.pid in pids]
+        return [each.server.launch.definition for each in running if each.pid in pids]
 
     def status(self, configured: Mapping[str, ServerDefinition]) -> list[ServerStatus]:
-        """A row for each slot in use, and one for each configured server that has none."""
+        """Returns a row for each slot in use, and one for each configured server that has none."""
         slots = [(group, slot) for group in self._groups.values() for slot in group.slots]
         slots = [(group, slot) for group, slot in slots if slot.holders or slot.state.phase is not Phase.COLD]
         rows, namesakes = [row(group, slot) for group, slot in slots], defaultdict[str, list[Launch]](list)
         for group in dict.fromkeys(group for group, _ in slots):
-            namesakes[group.site.name].append(group.site.launch)
+            namesakes[group.server.name].append(group.server.launch)
         apart = {name: differences(launches) for name, launches in namesakes.items()}
         for each in rows:
             each.differs_in = apart[each.name]
@@ -99,17 +102,17 @@ class Pool:
                 reason = "its entry cannot be used" if definition.problem else "its entry says enabled = false"
                 rows.append(ServerStatus(name=name, state="disabled", reason=reason, last_error=definition.problem))
             else:
-                last = next((each for each in reversed(self._dropped.values()) if each.site.name == name), None)
+                last = next((each for each in reversed(self._dropped.values()) if each.server.name == name), None)
                 rows.append(row(last, last.common) if last else ServerStatus(name=name, state=Phase.COLD))
         return sorted(rows, key=lambda each: each.name)
 
     def launches(self, configured: Mapping[str, ServerDefinition], client: ClientContext | None) -> Collection[Launch]:
-        """One for each server and workspace that is in use, and for each of the client's configured servers."""
+        """Returns a launch for each server and workspace in use, and for each of the client's configured servers."""
         launches = [lease.launch for group in self._groups.values() for lease in group.leases.values()]
         for each in configured.values():
             if client and each.enabled and not each.problem:
-                place = placement(each, client, client.cwd, self._means.home)
-                launches.append(resolve(each, client, client.cwd, self._means.store.secret, place))
+                found = placement(each, client, client.cwd, self._context.home)
+                launches.append(resolve(each, client, client.cwd, self._context.store.secret, found))
         return {(each.key, each.workspace): each for each in launches}.values()
 
     async def close(self) -> None:
@@ -118,11 +121,11 @@ class Pool:
                 lease.release()
             for slot in list(group.slots):
                 slot.shut_down()
-        await self._means.tasks.wait(5)
-        await self._means.tasks.close()
+        await self._context.tasks.wait(5)
+        await self._context.tasks.close()
 
     def _drop(self, group: Group) -> None:
-        key = group.site.launch.key
+        key = group.server.launch.key
         if self._groups.get(key) is group:
             del self._groups[key]
             self._dropped[key] = group

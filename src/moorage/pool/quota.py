@@ -8,21 +8,25 @@ from moorage.domain.errors import ServerError
 
 
 class Occupant(Protocol):
+    """A slot, as the quota sees it."""
+
     @property
     def is_leaving(self) -> bool: ...
 
     @property
     def idle_since(self) -> float | None:
-        """None if anybody would miss the process."""
+        """When the process became idle, or None if anybody would miss it."""
 
     def make_way(self) -> None: ...
 
 
 class NoRoomError(ServerError):
-    pass
+    """The limit is reached, and no process can be stopped."""
 
 
 class Quota:
+    """Counts the running server processes, and stops the longest idle one when another needs its room."""
+
     def __init__(self, limit: Callable[[], int]) -> None:
         self._limit = limit
         self._running: set[Occupant] = set()
@@ -30,7 +34,10 @@ class Quota:
         self._has_changed = asyncio.Event()
 
     async def claim(self, newcomer: Occupant, name: str) -> None:
-        """Waits only for a process that is ending, which has a deadline. Raises NoRoomError."""
+        """Takes room for one process, or raises NoRoomError.
+
+        It waits only for an ending process, which has a deadline.
+        """
         self._waiting += 1
         try:
             while self._running and len(self._running) >= (limit := self._limit()):

@@ -37,7 +37,7 @@ class Restarts:
             self._run, self._is_told = connection.id, False
 
     def annotated(self, result: Raw) -> Raw:
-        """A tool's result, with the note if it reports a failure."""
+        """Returns a tool's result, with the note if it reports a failure."""
         if not self._is_replaced:
             return result
         with suppress(ValueError):  # whoever reads the result reports that
@@ -51,7 +51,7 @@ class Restarts:
         return result
 
     def explained(self, error: ServerError) -> ServerError:
-        """A call's error, with the note."""
+        """Returns a call's error, with the note if the process was replaced."""
         if not self._is_replaced:
             return error
         self._is_told, message = True, f"{error}\n{self.note}"

@@ -1,4 +1,7 @@
-"""Which lease a server's question or news is for. Older MCP over stdio does not say, so doubt goes against it."""
+"""Finding the lease that a server's question or news is for.
+
+Older MCP over stdio does not say which call a message belongs to. Where that leaves a doubt, no lease gets the message.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from moorage.pool.holder import unanswered
 from moorage.pool.server.calls import CallInFlight
 from moorage.pool.server.connection import Connection
 from moorage.pool.server.exchange import put_question
-from moorage.pool.sharing import Mode
+from moorage.pool.sharing import SharingMode
 from moorage.wire import mcp
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -28,7 +31,8 @@ _UNTRACED = (
 async def ask(
     slot: Slot, connection: Connection, method: str, params: JsonObject, cause: CallInFlight | None
 ) -> JsonObject:
-    group, name = slot.group, connection.site.name
+    """Puts a server's question to the one lease that can have caused it, or else declines it."""
+    group, name = slot.group, connection.server.name
     suspects = _suspects(slot, connection, params, cause)
     lease = group.leases.get(suspects.pop()) if len(suspects) == 1 else None
     calls = [cause] if cause else connection.calls.of(lease.id) if lease else []
@@ -47,9 +51,12 @@ async def ask(
 
 
 async def ask_for_roots(slot: Slot, connection: Connection, cause: CallInFlight | None) -> JsonObject:
-    """Where agents with any roots meet. A process that is told one's roots takes no other's call from then on."""
+    """Answers a request for roots, in a process where agents with any roots meet.
+
+    A process that is told one agent's roots takes no other's call from then on.
+    """
     group = slot.group
-    group.note_wish_for_roots()
+    group.note_request_for_roots()
     if not connection.calls and slot.is_private and slot.live:
         with suppress(RpcError):
             return await ask(slot, connection, mcp.LIST_ROOTS, {}, cause)
@@ -58,7 +65,7 @@ async def ask_for_roots(slot: Slot, connection: Connection, cause: CallInFlight 
         if connection.offers_roots:  # the holders that stay have no roots, and get a process that knows of none
             slot.drain("asked for roots", None)
         return {"roots": []}  # an error might end a server that is starting
-    if not slot.is_private and group.verdict(sharing_on=True, is_for_agent=True).mode is Mode.SHARED:
+    if not slot.is_private and group.verdict(sharing_on=True, is_for_agent=True).mode is SharingMode.SHARED:
         slot.drain("was told one agent's roots", None)  # an answer would leave it shared
     try:
         return await ask(slot, connection, mcp.LIST_ROOTS, {}, cause)
@@ -68,7 +75,7 @@ async def ask_for_roots(slot: Slot, connection: Connection, cause: CallInFlight 
 
 
 def tell(slot: Slot, connection: Connection, method: str, params: JsonObject, cause: CallInFlight | None) -> None:
-    """An update goes to those who subscribed, and a log message to those who want logs, if it is theirs.
+    """Passes on a notification: an update to its subscribers, and a log message to those who want it, if it is theirs.
 
     Only agents get the rest: that a list has changed, and whatever else can be traced to one of them.
     """
@@ -88,7 +95,7 @@ def tell(slot: Slot, connection: Connection, method: str, params: JsonObject, ca
         suspects = _suspects(slot, connection, params, cause)
         leases = [each for each in leases if each.is_agents and suspects == {each.id}]
     for lease in leases:
-        lease.holder.tell(ServerSaid(connection.site.name, method, params))
+        lease.holder.tell(ServerSaid(connection.server.name, method, params))
 
 
 def _suspects(slot: Slot, connection: Connection, params: JsonObject, cause: CallInFlight | None) -> set[str]:

@@ -21,7 +21,7 @@ _WHERE = {Move.LAUNCHER: ", and its launcher runs outside that directory", Move.
 
 
 def placement(definition: ServerDefinition, client: ClientContext, workspace: str, home: Path) -> Placement:
-    """The facts on disk that decide where the server runs, and with whom it can share."""
+    """Reads the facts on disk that decide where the server runs, and with whom it can share."""
     if definition.url or definition.environment:
         return Placement()
     command = local_command(definition, client, workspace)
@@ -129,7 +129,7 @@ def _without_workspace(command: ServerCommand, workspace: str) -> str:
 
 
 def directory_identity(directory: str) -> tuple[int, int] | None:
-    """A process stays in a directory that is moved aside, so a new one at the same path needs its own."""
+    """Tells a directory from an earlier one at its path, in which a process stays when that is moved aside."""
     try:
         status = os.stat(directory)
     except (OSError, ValueError):

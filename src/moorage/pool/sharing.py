@@ -1,4 +1,4 @@
-"""Who shares a process: the verdict on a server, and the place that follows for each request."""
+"""The rules of sharing, as pure functions: the verdict on a server, and the destination of each request."""
 
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -8,19 +8,25 @@ from moorage.pool.known import Known
 from moorage.wire import mcp
 
 
-class Mode(StrEnum):
+class SharingMode(StrEnum):
+    """How the leases of one server share processes."""
+
     SHARED = "shared"
     COPY_ON_WRITE = "copy-on-write"
     PRIVATE = "private"
     UNDECIDED = "undecided"
 
 
-class Verdict(NamedTuple):
-    mode: Mode
+class SharingVerdict(NamedTuple):
+    """A mode, with the reason that `moorage ps` shows."""
+
+    mode: SharingMode
     reason: str
 
 
 class Facts(NamedTuple):
+    """All that the verdict on a server depends on."""
+
     share: Share = "auto"
     sharing_on: bool = True
     pinned_version: str | None = None
@@ -32,42 +38,50 @@ class Facts(NamedTuple):
 
 
 class Destination(Enum):
+    """The slot that a lease's next request goes to."""
+
     COMMON = auto()
     OWN = auto()
     TAKE_OVER_COMMON = auto()
     NEW_OWN = auto()
 
 
-def judge(facts: Facts) -> Verdict:
+def judge(facts: Facts) -> SharingVerdict:
+    """Decides how a server is shared. The first rule that fits wins."""
     if not facts.sharing_on:
-        return Verdict(Mode.PRIVATE, "mcp_connection_sharing is off")
+        return SharingVerdict(SharingMode.PRIVATE, "mcp_connection_sharing is off")
     if facts.share != "auto":
-        return Verdict(_mode_of(facts.share), f'its entry says share = "{facts.share}"')
+        return SharingVerdict(_mode_of(facts.share), f'its entry says share = "{facts.share}"')
     if facts.pinned_version in mcp.HANDSHAKE_VERSIONS:
-        return Verdict(Mode.PRIVATE, f"{mcp.VERSION_VARIABLE} pins it to {facts.pinned_version}")
+        return SharingVerdict(SharingMode.PRIVATE, f"{mcp.VERSION_VARIABLE} pins it to {facts.pinned_version}")
     if facts.asks_at_start:
-        return Verdict(Mode.PRIVATE, "it asks for input while starting")
+        return SharingVerdict(SharingMode.PRIVATE, "it asks for input while starting")
     if facts.known:
-        return Verdict(_mode_of(facts.known.share), f"known server: {facts.known.reason}")
+        return SharingVerdict(_mode_of(facts.known.share), f"known server: {facts.known.reason}")
     if facts.version is None:
-        return Verdict(Mode.UNDECIDED, "it has not yet said which MCP version it speaks")
+        return SharingVerdict(SharingMode.UNDECIDED, "it has not yet said which MCP version it speaks")
     if facts.version != mcp.STATELESS_VERSION:
-        return Verdict(
-            Mode.COPY_ON_WRITE, f"it speaks MCP {facts.version}, so a thread that writes gets its own process"
+        return SharingVerdict(
+            SharingMode.COPY_ON_WRITE, f"it speaks MCP {facts.version}, so a thread that writes gets its own process"
         )
     if facts.is_for_agent and not facts.has_leases:  # the agent had its own copy, and the version promises nothing
-        return Verdict(Mode.COPY_ON_WRITE, "it may keep state, so an agent that writes gets its own process")
-    return Verdict(Mode.SHARED, f"it speaks MCP {facts.version}, a stateless protocol")
+        return SharingVerdict(
+            SharingMode.COPY_ON_WRITE, "it may keep state, so an agent that writes gets its own process"
+        )
+    return SharingVerdict(SharingMode.SHARED, f"it speaks MCP {facts.version}, a stateless protocol")
 
 
-def place(mode: Mode, *, writes: bool, has_own: bool, common_is_untouched: bool) -> Destination:
-    """`writes` covers this request and the lease's earlier ones; `common_is_untouched` means by other leases."""
-    if mode is not Mode.PRIVATE and not (mode is Mode.COPY_ON_WRITE and writes):
+def destination(mode: SharingMode, *, writes: bool, has_own: bool, common_is_untouched: bool) -> Destination:
+    """Decides where a request goes.
+
+    `writes` covers this request and the lease's earlier ones. `common_is_untouched` means by other leases.
+    """
+    if mode is not SharingMode.PRIVATE and not (mode is SharingMode.COPY_ON_WRITE and writes):
         return Destination.COMMON
     if has_own:
         return Destination.OWN
     return Destination.TAKE_OVER_COMMON if common_is_untouched else Destination.NEW_OWN
 
 
-def _mode_of(share: Share) -> Mode:
-    return {"always": Mode.SHARED, "never": Mode.PRIVATE}.get(share, Mode.COPY_ON_WRITE)
+def _mode_of(share: Share) -> SharingMode:
+    return {"always": SharingMode.SHARED, "never": SharingMode.PRIVATE}.get(share, SharingMode.COPY_ON_WRITE)

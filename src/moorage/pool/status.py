@@ -1,10 +1,10 @@
-"""What is running, and why."""
+"""The rows of `moorage ps`: what is running, and why."""
 
 from msgspec import Struct
 
 from moorage.pool.group import Group
 from moorage.pool.key import Launch
-from moorage.pool.sharing import Mode, Verdict
+from moorage.pool.sharing import SharingMode, SharingVerdict
 from moorage.pool.slot import Slot
 from moorage.wire.codec import valid_text
 
@@ -17,7 +17,7 @@ class ServerStatus(Struct, kw_only=True):
     pid: int | None = None
     memory_bytes: int | None = None
     holders: list[str] = []
-    sharing: str = Mode.UNDECIDED
+    sharing: str = SharingMode.UNDECIDED
     reason: str = "no thread has used it yet"
     last_error: str | None = None
     command: str | None = None
@@ -37,34 +37,34 @@ class ServerStatus(Struct, kw_only=True):
 
 
 def row(group: Group, slot: Slot) -> ServerStatus:
-    site, holders = group.site, [lease.holder for lease in slot.holders.values()]
-    environment = site.launch.definition.environment
+    server, holders = group.server, [lease.holder for lease in slot.holders.values()]
+    environment = server.launch.definition.environment
     verdict = group.verdict(
         sharing_on=not holders or any(holder.sharing_on for holder in holders),
         is_for_agent=bool(holders) and all(lease.is_agents for lease in slot.holders.values()),
     )
-    if slot.is_private and holders and verdict.mode is Mode.COPY_ON_WRITE:
+    if slot.is_private and holders and verdict.mode is SharingMode.COPY_ON_WRITE:
         who = "agent" if any(lease.is_agents for lease in slot.holders.values()) else "thread"
-        verdict = Verdict(Mode.PRIVATE, f"copy on write: its {who} called a tool that is not read-only")
+        verdict = SharingVerdict(SharingMode.PRIVATE, f"copy on write: its {who} called a tool that is not read-only")
     return ServerStatus(
-        name=site.name,
+        name=server.name,
         state=slot.state.phase,
         pid=slot.connection.pid if slot.connection else None,
         holders=[holder.label for holder in holders],
         sharing=verdict.mode,
         reason=verdict.reason,
         last_error=slot.last_error or (None if slot.is_private else group.last_error),
-        command=site.command_line,
-        cwd=None if site.access else valid_text(site.directory),
-        url=site.url,
+        command=server.command_line,
+        cwd=None if server.access else valid_text(server.directory),
+        url=server.url,
         environment=environment.name if environment else None,
-        log=valid_text(site.log.path),
+        log=valid_text(server.log.path),
         started_for=slot.started_for if slot.connection else None,
         withheld=_withheld(group, slot),
         agents=[lease.holder.label for lease in slot.holders.values() if lease.is_agents],
         relay_pids=[lease.relay_pid for lease in slot.holders.values() if lease.relay_pid],
-        runs=site.direct_line,
-        scope=None if site.access else "machine" if _is_machine_wide(site.launch) else "workspace",
+        runs=server.direct_line,
+        scope=None if server.access else "machine" if _is_machine_wide(server.launch) else "workspace",
         copies_spared=_copies_spared(slot),
     )
 
@@ -93,7 +93,7 @@ def _withheld(group: Group, slot: Slot) -> dict[str, str]:
     catalog = slot.live.catalog if slot.live else group.catalog
     reasons = dict(catalog.rejected) if catalog else {}
     for name, tool in catalog.tools.items() if catalog else ():
-        if group.site.launch.definition.allows(name) and (reason := why_unusable(tool)):
+        if group.server.launch.definition.allows(name) and (reason := why_unusable(tool)):
             reasons[name] = reason
     for lease in slot.holders.values():
         reasons |= lease.withheld

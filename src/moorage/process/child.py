@@ -1,4 +1,4 @@
-"""Every server and command is started by the keeper, on the daemon's order."""
+"""The daemon's side of the keeper: ordering it to start servers and commands, and following what becomes of them."""
 
 import asyncio
 import marshal
@@ -24,10 +24,12 @@ _FORMER_KEEPER_SECONDS = 11
 
 
 class SpawnError(Exception):
-    pass
+    """A child could not be started."""
 
 
 class Program(NamedTuple):
+    """All that the keeper needs to start a child."""
+
     executable: str
     argv: tuple[str, ...]
     env: dict[str, str]
@@ -36,6 +38,8 @@ class Program(NamedTuple):
 
 
 class Child:
+    """A process that the keeper was told to start, with a future for each stage of its life."""
+
     def __init__(self, spawner: "Spawner", ident: int) -> None:
         loop = asyncio.get_running_loop()
         self._spawner, self.id = spawner, ident
@@ -47,20 +51,20 @@ class Child:
         """Done once nothing that the child started is left."""
 
     async def wait_launched(self) -> None:
-        """Raises SpawnError."""
+        """Waits until the process has started. Raises SpawnError."""
         if not (await asyncio.wait([self.launched], timeout=_START_SECONDS))[0]:
             raise SpawnError(f"the keeper process did not answer in {_START_SECONDS} s")
         self.launched.result()
 
     def interrupt(self) -> bool:
-        """Sends SIGINT to its process group, as a terminal would. False if it is not running."""
+        """Sends SIGINT to the child's process group, as a terminal would. Returns False if it is not running."""
         if self.pid is None or self.exited.done():
             return False
         tree.send_signal({-self.pid}, signal.SIGINT)
         return True
 
     def end(self, grace: float = 0) -> None:
-        """After `grace` seconds the child and all it started get SIGTERM, and two seconds later SIGKILL."""
+        """Ends the child and all it started, with SIGTERM after `grace` seconds and SIGKILL two seconds later."""
         if not self.gone.done():
             self._spawner.order(("end", self.id, grace))
 
@@ -69,7 +73,7 @@ class Child:
 
 
 class Spawner:
-    """Starts the keeper when the first child is wanted, and a new one if it dies."""
+    """Starts children through the keeper. The keeper starts with the first child, and again if it has died."""
 
     def __init__(self, home: Path, run_directory: Path) -> None:
         self._home, self._run_directory = home, run_directory
@@ -84,7 +88,7 @@ class Spawner:
             asyncio.get_running_loop().call_later(_FORMER_KEEPER_SECONDS, ledger.sweep, run_directory)
 
     def spawn(self, program: Program, stdio: Sequence[int]) -> Child:
-        """Takes over the three descriptors of `stdio`. A failure is raised by the child's `wait_launched`."""
+        """Starts a child, and takes over the three descriptors of `stdio`. Its `wait_launched` raises any failure."""
         ident = next(self._ids)
         child = Child(self, ident)
         if is_among_the_last(max(stdio)):
@@ -103,7 +107,7 @@ class Spawner:
         return child
 
     def spawn_command(self, program: Program, stdio: Sequence[int]) -> Child:
-        """For a thread. On a node of a cluster, it does not outlive the node's lease."""
+        """Starts a thread's command. On a node of a cluster, that does not outlive the node's lease."""
         child = self.spawn(program, stdio)
         if self._lease_end and not child.gone.done():
             self.order(("lease", self._lease_end))
@@ -111,6 +115,7 @@ class Spawner:
         return child
 
     def end_commands_at(self, moment: float) -> None:
+        """Tells the keeper when the node's lease ends, on the monotonic clock, and the threads' commands with it."""
         self._lease_end = moment
         if self._control:
             self.order(("lease", moment))
@@ -195,7 +200,7 @@ class Spawner:
                     settle(self._children.pop(ident).gone, None)
 
     def _keeper_died(self) -> None:
-        """Its children have no guard now, so they are ended; servers start again, under a new keeper, on demand."""
+        """Ends the children of a keeper that has died. Servers start again on demand, under a new keeper."""
         if self._keeper:
             self._keeper.kill()
             self._keeper.wait()

@@ -47,6 +47,7 @@ class Family:
             self.due = min(time.monotonic() + delay, self.due or float("inf"))
 
     def strike(self) -> None:
+        """Signals every member: with SIGTERM the first time, and with SIGKILL from then on."""
         members = tree.with_descendants(set(self.roots))
         if not _IS_SUBREAPER:
             members = {-self.leader}
@@ -56,6 +57,8 @@ class Family:
 
 
 class Keeper:
+    """The keeper's loop: it carries out orders, reaps children and reports on them, until the daemon has gone."""
+
     def __init__(self, control: _socket.socket, ledger_path: str) -> None:
         self._control: _socket.socket | None = control
         self._ledger = os.open(ledger_path, os.O_WRONLY | os.O_CREAT, 0o600)

@@ -78,6 +78,8 @@ exit
 
 
 class Passage(NamedTuple):
+    """The way to start one program in an environment: a launcher's command, and the script for its shell."""
+
     argv: tuple[str, ...]
     """What to run locally. It holds no secret, and nothing of the program's."""
     script: bytes
@@ -89,14 +91,17 @@ class Passage(NamedTuple):
         return f"Passage(argv={self.argv!r})"
 
     def is_echo(self, line: bytes) -> bool:
-        """A launcher with a terminal prints the script back, secrets and all, and some of it after a prompt."""
+        """Whether a line repeats the script. A launcher with a terminal prints it back, secrets and all."""
         return any(line.rstrip().endswith(own) for own in map(bytes.strip, self.script.splitlines()) if own)
 
 
 def passage(
     launcher: Sequence[str], argv: Sequence[str], env: Mapping[str, str], cwd: str | None, workspace: str
 ) -> Passage:
-    """`env` is added to the environment's own variables. A leading ~ in the command or `cwd` is its home."""
+    """Builds the way to run `argv` behind a launcher.
+
+    `env` is added to the environment's own variables. A leading ~ in the command or `cwd` is its home.
+    """
     command = _command(argv[0])
     exports, wrapper = _variables(env)
     parts = {
@@ -112,7 +117,7 @@ def passage(
 
 
 def launcher_env(client_env: Mapping[str, str]) -> dict[str, str]:
-    """What launchers need, beyond the standard variables, to find their agent, daemon or cluster."""
+    """Returns what launchers need, beyond the standard variables, to find their agent, daemon or cluster."""
     return {name: value for name, value in client_env.items() if _LAUNCHER_VARIABLES.fullmatch(name)}
 
 
@@ -147,7 +152,7 @@ def _check(command: str, path: str | None) -> str:
 
 
 def _variables(env: Mapping[str, str]) -> tuple[list[str], list[str]]:
-    """The lines that set them, and the words to put before the command for names that a shell cannot set."""
+    """Returns the lines that set variables, and the words to put before the command for names a shell cannot set."""
     lines, renamed = [], []
     for index, (name, value) in enumerate(env.items()):
         if _SHELL_NAME.fullmatch(name):

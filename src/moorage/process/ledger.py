@@ -14,7 +14,7 @@ _LOCKING_SECONDS = 3600
 
 
 def sweep(directory: Path) -> bool:
-    """Whether a keeper is still at work there."""
+    """Kills what dead keepers have left behind, and returns whether a keeper is still at work in the directory."""
     is_kept = False
     for path in directory.glob(f"{PREFIX}*"):
         with suppress(OSError, ValueError), path.open() as file:

@@ -27,7 +27,7 @@ def _entries(path: str) -> list[str]:
 
 
 def _stat(pid: int | str, index: int) -> int | None:
-    """A field of /proc/PID/stat, counted from the state; the name before that may hold anything."""
+    """Reads a field of /proc/PID/stat, counted from the state; the name before that may hold anything."""
     fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     return int(fields[index]) if fields else None
 
@@ -62,7 +62,7 @@ def set_mark(mark: int) -> None:
 
 
 def first_mark(ledger_path: str) -> int:
-    """A keeper's marks follow from its ledger's name, since on a full disk that file stays empty."""
+    """Returns a keeper's first mark. It follows from its ledger's name, since on a full disk that file stays empty."""
     return (int(ledger_path[-8:], 16) + 1) * MARKS_PER_KEEPER
 
 
@@ -99,7 +99,7 @@ def with_descendants(roots: set[int]) -> set[int]:
 
 
 def send_signal(pids: set[int], number: int) -> None:
-    """A negative pid stands for a process group."""
+    """Signals the processes that still exist. A negative pid stands for a process group."""
     for pid in pids:
         try:
             os.kill(pid, number)
@@ -108,13 +108,13 @@ def send_signal(pids: set[int], number: int) -> None:
 
 
 def memory_of(pid: int) -> int | None:
-    """The proportional set size of a process and its descendants, in bytes."""
+    """Returns the proportional set size of a process and its descendants, in bytes."""
     sizes = [own_memory_of(each) for each in with_descendants({pid})]
     return sum(size for size in sizes if size) or None
 
 
 def written_memory_of(pid: int) -> int:
-    """What a process and its descendants have written to: a second copy would share the rest, such as code."""
+    """Returns the bytes that a process and its descendants have written to. A second copy would share the rest."""
     sizes = (_read(f"/proc/{each}/smaps_rollup").partition(b"\nPrivate_Dirty:")[2] for each in with_descendants({pid}))
     return sum(int(rest.split()[0]) * 1024 for rest in sizes if rest)
 

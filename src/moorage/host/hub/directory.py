@@ -10,7 +10,7 @@ from moorage.host.hub import shapes
 from moorage.host.hub.leases import FIRST_LISTING_SECONDS, HubLeases
 from moorage.host.hub.search import SEARCH
 from moorage.host.hub.target import is_single
-from moorage.pool.catalog.catalog import SHELVES, Kind
+from moorage.pool.catalog.catalog import LIST_KINDS, Kind
 from moorage.pool.lease import Lease
 from moorage.tools.mcp.presentation import presented
 from moorage.wire import mcp
@@ -24,7 +24,7 @@ class Directory:
     def __init__(self, holding: HubLeases, on_late: Callable[[str], None]) -> None:
         self._holding, self._on_late = holding, on_late
         self._is_single = is_single(holding.target)
-        self._owners: dict[Kind, dict[str, tuple[str, str]]] = {kind: {} for kind in SHELVES}
+        self._owners: dict[Kind, dict[str, tuple[str, str]]] = {kind: {} for kind in LIST_KINDS}
         """For each name or URI that was last listed, its server and what that calls it."""
 
     async def at_hand(self) -> dict[str, Lease]:
@@ -34,7 +34,7 @@ class Directory:
         return await self.listing_of(await self.at_hand(), kind, is_stateless=is_stateless)
 
     async def listing_of(self, leases: dict[str, Lease], kind: Kind, *, is_stateless: bool) -> list[JsonObject]:
-        key = SHELVES[kind].key
+        key = LIST_KINDS[kind].key
         lists = await asyncio.gather(*(self._entries(lease, kind, is_stateless) for lease in leases.values()))
         if self._is_single:
             return lists[0]
@@ -63,7 +63,7 @@ class Directory:
         await self.listing(kind, is_stateless=True)
         if owner := self._owners[kind].get(name) or ((server, rest) if server in servers and rest else None):
             return await self._holding.lease(owner[0]), owner[1]
-        lister = SEARCH if kind == "tools" and self._holding.target.search else SHELVES[kind].method
+        lister = SEARCH if kind == "tools" and self._holding.target.search else LIST_KINDS[kind].method
         raise InvalidInputError(f"Unknown {kind[:-1]}: {name[:200]}. {lister} gives those that exist.")
 
     async def holders_of(self, uri: str) -> list[tuple[Lease, str]]:
@@ -99,7 +99,7 @@ class Directory:
             return []
         with suppress(*(() if self._is_single else (ServerError, TimeoutError))):
             async with asyncio.timeout(None if self._is_single else FIRST_LISTING_SECONDS):
-                entries, key = await lease.prompt_listing(kind), SHELVES[kind].key
+                entries, key = await lease.prompt_listing(kind), LIST_KINDS[kind].key
                 return [each if isinstance(each.get("name"), str) else each | {"name": each[key]} for each in entries]
         return []
 

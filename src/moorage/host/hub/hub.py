@@ -9,7 +9,7 @@ from moorage.host.hub import search, shapes
 from moorage.host.hub.directory import Directory
 from moorage.host.hub.leases import HubLeases
 from moorage.host.hub.target import is_single
-from moorage.pool.catalog.catalog import SHELVES, Kind
+from moorage.pool.catalog.catalog import LIST_KINDS, Kind
 from moorage.pool.holder import Caller as Caller
 from moorage.pool.holder import unanswered as unanswered
 from moorage.pool.lease import Lease
@@ -22,7 +22,7 @@ from moorage.wire.mcp import JsonObject, member
 
 T = TypeVar("T")
 
-LISTS = {shelf.method: kind for kind, shelf in SHELVES.items()}
+LISTS = {shelf.method: kind for kind, shelf in LIST_KINDS.items()}
 OWN_IDENTITY = Identity(
     info={"name": "moorage", "title": "moorage", "version": __version__},
     capabilities={
@@ -80,7 +80,7 @@ class Hub:
     def reload(self) -> None:
         if self.holding.has_changed():
             searched = ["tools"] * self.holding.target.search
-            for capability in dict.fromkeys([*searched, *(SHELVES[kind].capability for kind in self._shown)]):
+            for capability in dict.fromkeys([*searched, *(LIST_KINDS[kind].capability for kind in self._shown)]):
                 self._on_change(capability)
 
     def compare(self, server: str) -> None:
@@ -89,7 +89,7 @@ class Hub:
             for kind, shown in self._shown.items():
                 if server in shown and (now := _listed(lease, kind)) != shown[server]:
                     shown[server] = now
-                    self._on_change(SHELVES[kind].capability)
+                    self._on_change(LIST_KINDS[kind].capability)
 
     async def request(self, method: str, params: JsonObject, caller: Caller) -> JsonObject:
         try:

@@ -77,7 +77,7 @@ class HubLeases:
 
     def reload(self) -> dict[str, ServerDefinition]:
         """Once it has servers, a file that is being edited does not take them away."""
-        if (stamp := self._services.pool.stamp_of(self._client.cwd)) != self._stamp:
+        if (stamp := self._services.pool.fingerprint_of(self._client.cwd)) != self._stamp:
             self._stamp, self._chosen = stamp, {}
         if self._servers is not None and self.target.command:
             return self._servers
@@ -106,8 +106,12 @@ class HubLeases:
             catalog = lease.catalog if lease else None
             # Never back to a plain lease: two catalogs that disagree about the era would make this go round.
             is_older = catalog and not catalog.greeting.is_stateless
-            lent = self._lent_to(lease) if lease and (lease.definition.lent or is_older) else {}
-            if not lease or lease.definition.lent != lent or self._chosen.get(name) is not self.servers.get(name):
+            lent = self._lent_to(lease) if lease and (lease.definition.client_capabilities or is_older) else {}
+            if (
+                not lease
+                or lease.definition.client_capabilities != lent
+                or self._chosen.get(name) is not self.servers.get(name)
+            ):
                 lease, catalog = self._take(name, lent), None
             lease.has_roots = self.has_roots
             if catalog and (has_offered or not _awaits_offer(lease)):
@@ -116,7 +120,7 @@ class HubLeases:
                 has_offered = bool(catalog)
                 await (lease.wait_until_running("offering it roots") if catalog else lease.wait_for_catalog())
             except ServerError:
-                if self.leases.get(name) is lease and lease.definition.lent == self.lent:
+                if self.leases.get(name) is lease and lease.definition.client_capabilities == self.lent:
                     raise
                 self._take(name, self.lent)  # it may need roots to start
 
@@ -191,7 +195,7 @@ class HubLeases:
 
     def _lent_to(self, lease: Lease) -> JsonObject:
         """Roots go only to a server that has asked for them, and do not cost the agent its state in the others."""
-        if "roots" in lease.definition.lent or _needs_roots(lease):
+        if "roots" in lease.definition.client_capabilities or _needs_roots(lease):
             return self.lent
         return {name: value for name, value in self.lent.items() if name != "roots"}
 
@@ -209,7 +213,9 @@ class HubLeases:
         if self._is_released or name not in self.servers:
             raise InvalidInputError(f"MCP server '{name}' is no longer configured.")
         held, entry = self.leases.get(name), self.servers[name]
-        lease = self._services.pool.lease(replace(entry, lent=lent), self._client, self._client.cwd, self, held)
+        lease = self._services.pool.lease(
+            replace(entry, client_capabilities=lent), self._client, self._client.cwd, self, held
+        )
         lease.is_agents, lease.has_roots = True, self.has_roots
         self.leases[name], self._chosen[name] = lease, entry
         lease.relay_pid = self._pid
@@ -220,7 +226,7 @@ class HubLeases:
             lease.log_level = self.log_level
             if name in self._used:
                 lease.restarts.earlier_use, lease.state_lost = lambda: 0, self._used[name]
-            lease.slot.wishes_changed()
+            lease.slot.note_subscriptions_changed()
         return lease
 
     def _retire(self, lease: Lease) -> None:

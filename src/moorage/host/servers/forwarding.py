@@ -3,12 +3,12 @@
 from typing import Any
 
 from moorage.domain.errors import InvalidInputError
-from moorage.pool.catalog.catalog import SHELVES
+from moorage.pool.catalog.catalog import LIST_KINDS
 from moorage.pool.lease import Lease, OnProgress
 from moorage.wire import mcp
 from moorage.wire.mcp import JsonObject, member
 
-_LISTS = {shelf.method: kind for kind, shelf in SHELVES.items()}
+_LISTS = {shelf.method: kind for kind, shelf in LIST_KINDS.items()}
 _SUBJECTS = {
     "tools/call": "name",
     "prompts/get": "name",

@@ -54,7 +54,7 @@ class LeaseSet:
     def move_to(self, workspace: str) -> None:
         """Makes the leases equal to the servers of that workspace. Calls on one that is replaced may finish."""
         servers = self._source(workspace)
-        stamp = self._services.pool.stamp_of(workspace) if servers else ()
+        stamp = self._services.pool.fingerprint_of(workspace) if servers else ()
         has_moved, self._stamp = stamp != self._stamp, stamp
         before, self._servers, self._workspace = self._servers, servers, workspace
         if servers == before and not has_moved:
@@ -73,7 +73,9 @@ class LeaseSet:
 
     def follow(self, workspace: str) -> None:
         """The same, but it reads no file unless the workspace has changed."""
-        if workspace != self._workspace or (self._stamp and self._stamp != self._services.pool.stamp_of(workspace)):
+        if workspace != self._workspace or (
+            self._stamp and self._stamp != self._services.pool.fingerprint_of(workspace)
+        ):
             self.move_to(workspace)
 
     def release(self) -> None:
@@ -138,7 +140,7 @@ class LeaseSet:
             with suppress(ServerError):
                 await lease.wait_for_catalog()
         self._services.metrics.listings.since(began, name, "hit" if is_cached else "miss")
-        failed, access = lease.slot.has_failed, lease.group.site.access
+        failed, access = lease.slot.has_failed, lease.group.server.access
         state, error = ("failed", lease.last_error) if failed else (lease.slot.state.phase, None)
         auth = access.status() if access else "unsupported"
         if (catalog := lease.catalog or lease.group.borrowed) is None:

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class CatalogStore(Protocol):
+    """The part of the store that keeps catalogs. Its `secret` keys the digests that name them."""
+
     secret: bytes
 
     async def load_catalog(self, key: str) -> bytes | None: ...
@@ -20,15 +22,15 @@ class CatalogStore(Protocol):
     async def save_catalog(self, key: str, body: bytes) -> None: ...
 
 
-async def recall(store: CatalogStore, launch: Launch, stamp: str) -> tuple[Catalog | None, Catalog | None]:
-    """The catalog of this server in this workspace; failing that, as second value, its catalog in another."""
+async def recall(store: CatalogStore, launch: Launch, fingerprint: str) -> tuple[Catalog | None, Catalog | None]:
+    """Loads the catalog of this server in this workspace, or failing that, as second value, its catalog in another."""
     own = await _load(store, launch.key)
-    if own and (own.stamp == stamp or not launch.definition.url):  # never one that another login was shown
+    if own and (own.fingerprint == fingerprint or not launch.definition.url):  # never one that another login was shown
         return own, None
     here, elsewhere = [await _load(store, key) for key in (launch.local_family, launch.family)]
-    if here and here.stamp == stamp:
+    if here and here.fingerprint == fingerprint:
         return here, None
-    if elsewhere is None or elsewhere.stamp != stamp:
+    if elsewhere is None or elsewhere.fingerprint != fingerprint:
         return None, None
     # A connector's tools depend on the account and not on the directory, and they are refreshed in any case.
     return (elsewhere, None) if launch.definition.trusted_connectors else (None, elsewhere)

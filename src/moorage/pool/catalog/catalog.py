@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from moorage.domain.settings import ServerDefinition
 from moorage.wire import mcp
@@ -25,13 +25,15 @@ Kind = Literal["tools", "resources", "resourceTemplates", "prompts"]
 
 
 class ListKind(NamedTuple):
+    """How one kind of list is asked for, and which capability announces it."""
+
     method: str
     key: str
     """The member that tells its entries apart."""
     capability: str
 
 
-SHELVES: dict[Kind, ListKind] = {
+LIST_KINDS: dict[Kind, ListKind] = {
     "tools": ListKind("tools/list", "name", "tools"),
     "resources": ListKind("resources/list", "uri", "resources"),
     "resourceTemplates": ListKind("resources/templates/list", "uriTemplate", "resources"),
@@ -40,6 +42,8 @@ SHELVES: dict[Kind, ListKind] = {
 
 
 class Greeting(Struct, frozen=True):
+    """What a server says about itself in the handshake of either era."""
+
     version: str
     server_info: JsonObject
     capabilities: JsonObject
@@ -56,14 +60,16 @@ class Greeting(Struct, frozen=True):
         return mcp.LEASE_EXTENSION in member(self.capabilities, "extensions")
 
     def offers(self, kind: Kind) -> bool:
-        return self.capabilities.get(SHELVES[kind].capability) is not None
+        return self.capabilities.get(LIST_KINDS[kind].capability) is not None
 
 
 class Catalog(Struct, frozen=True, kw_only=True):
+    """All that a server offers. It is saved, so that a thread can be offered tools with no process running."""
+
     greeting: Greeting
     tools: dict[str, JsonObject]
-    stamp: str
-    """The executable, or the login, that gave it."""
+    fingerprint: str = field(name="stamp")
+    """Identifies the executable, or the login, that gave this catalog."""
     listed_ms: int
     probed_ms: int
     asks_at_start: bool = False
@@ -82,13 +88,18 @@ class Catalog(Struct, frozen=True, kw_only=True):
 
 
 class Listed(NamedTuple):
+    """The entries of one list, gathered from all its pages."""
+
     entries: dict[str, JsonObject]
     unknown: JsonObject
     """The pages' other members. Where pages disagree, the earlier one counts."""
 
 
 async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[Raw]]) -> Listed:
-    """Raises RpcError if the first page fails. Repeated cursors, endless pages and a failed later page end the list."""
+    """Gathers a list from its pages. Raises RpcError if the first page fails.
+
+    Repeated cursors, endless pages and a failed later page end the list.
+    """
     found: dict[str, JsonObject] = {}
     unknown: JsonObject = {}
     cursors: list[Any] = []
@@ -103,7 +114,7 @@ async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awai
             return Listed(found, unknown)
         page, before = page if isinstance(page, dict) else {}, len(found)
         for entry in page[kind] if isinstance(page.get(kind), list) else []:
-            name = entry.get(SHELVES[kind].key) if isinstance(entry, dict) else None
+            name = entry.get(LIST_KINDS[kind].key) if isinstance(entry, dict) else None
             if name and isinstance(name, str) and name not in found and len(found) < MAX_ENTRIES:
                 found[name] = entry
         unknown = mcp.unknown_members(page, (kind, "nextCursor")) | unknown
@@ -117,7 +128,7 @@ async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awai
 def vet(
     tools: dict[str, JsonObject], definition: ServerDefinition, greeting: Greeting
 ) -> tuple[dict[str, JsonObject], dict[str, str]]:
-    """The tools to keep, and why the others are rejected."""
+    """Returns the tools to keep, and why the others are rejected."""
     has_headers = definition.url and greeting.is_stateless
     rejected = {name: flaw for name, tool in tools.items() if has_headers and (flaw := header_flaw(tool))}
     kept = {name: tool for name, tool in tools.items() if name not in rejected}

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from moorage.domain.errors import ServerError
 from moorage.domain.ids import now_ms
-from moorage.pool.catalog.catalog import SHELVES, Catalog, Kind, Listed, list_all, vet
-from moorage.pool.server.dialects import Dialect
+from moorage.pool.catalog.catalog import LIST_KINDS, Catalog, Kind, Listed, list_all, vet
+from moorage.pool.server.dialects import McpDialect
 from moorage.runtime.tasks import Tasks
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
 from moorage.wire.mcp import JsonObject
@@ -21,49 +21,53 @@ LATER_PAGE_SECONDS = 10
 
 
 class Listing:
-    def __init__(self, dialect: Dialect, catalog: Catalog, tasks: Tasks, on_change: Callable[[], None]) -> None:
-        self._dialect, self._site, self._tasks, self._on_change = dialect, dialect.link.site, tasks, on_change
+    """Lists what one running server offers, and keeps the result as `catalog`."""
+
+    def __init__(self, dialect: McpDialect, catalog: Catalog, tasks: Tasks, on_change: Callable[[], None]) -> None:
+        self._dialect, self._server, self._tasks, self._on_change = dialect, dialect.link.server, tasks, on_change
         self.catalog = catalog
         self._changed: set[Kind] = set()
         self._fetches: dict[Kind, asyncio.Task[str | None]] = {}
         self._wanted_by = 0.0
 
     async def fill(self) -> None:
-        """The first listing. Tools must come; the other kinds get a moment, and otherwise count later."""
+        """Makes the first listing. Tools must come; the other kinds get a moment, and otherwise count later."""
         try:
             await self._fetch("tools")
         except RpcError as error:
             if self.catalog.greeting.offers("tools"):
                 raise self._dialect.link.error(f"could not list its tools: {error.message}") from None
-        missing = [kind for kind in SHELVES if kind != "tools" and kind not in self.catalog.lists]
+        missing = [kind for kind in LIST_KINDS if kind != "tools" and kind not in self.catalog.lists]
         if fetches := [self._start_fetch(kind) for kind in missing if self.catalog.greeting.offers(kind)]:
-            await asyncio.wait(fetches, timeout=min(RELIST_WAIT, self._site.launch.definition.startup_timeout_sec / 10))
+            await asyncio.wait(
+                fetches, timeout=min(RELIST_WAIT, self._server.launch.definition.startup_timeout_sec / 10)
+            )
 
     def note_change(self, capability: str) -> None:
-        kinds = (kind for kind, shelf in SHELVES.items() if shelf.capability == capability)
+        kinds = (kind for kind, listed in LIST_KINDS.items() if listed.capability == capability)
         self._changed.update(kind for kind in kinds if kind == "tools" or self.catalog.greeting.offers(kind))
 
     async def relist(self, patience: float, *, everything: bool) -> None:
-        """One listing serves all who ask meanwhile. If it is slow they go on without it, and it counts later."""
+        """Lists again, once for all who ask meanwhile. If that is slow they go on without it, and it counts later."""
         now = asyncio.get_running_loop().time()
         if "tools" not in self._fetches or self._changed:
             announced = ANNOUNCED_RELIST_WAIT if "tools" in self._changed else RELIST_WAIT if self._changed else 0
             self._wanted_by = now + max(patience, announced)
         offers = self.catalog.greeting.offers
         kinds = [
-            kind for kind in SHELVES if kind == "tools" or (offers(kind) and (everything or kind in self._changed))
+            kind for kind in LIST_KINDS if kind == "tools" or (offers(kind) and (everything or kind in self._changed))
         ]
         fetches = [self._start_fetch(kind) for kind in kinds]
         if now < self._wanted_by:
             await asyncio.wait(fetches, timeout=self._wanted_by - now)
 
     async def fresh(self, kind: Kind) -> None:
-        """Raises ServerError."""
+        """Lists one kind again, and waits for the result. Raises ServerError."""
         if problem := await asyncio.shield(self._start_fetch(kind)):
-            raise ServerError(self._site.hide_secrets(problem))
+            raise ServerError(self._server.hide_secrets(problem))
 
     def _start_fetch(self, kind: Kind) -> asyncio.Task[str | None]:
-        """A fetch that began before a change was announced may have missed it, so another follows it."""
+        """Returns the fetch of a kind. One that began before a change was announced is followed by another."""
         earlier = self._fetches.get(kind)
         if earlier and kind not in self._changed:
             return earlier
@@ -73,8 +77,8 @@ class Listing:
         return task
 
     async def _try_fetch(self, kind: Kind, after: asyncio.Task[str | None] | None) -> str | None:
-        """What went wrong, if the server is to blame. A failure of the link is raised."""
-        seconds = self._site.launch.definition.tool_timeout_sec
+        """Fetches one kind, and returns what went wrong if the server is to blame. A failure of the link is raised."""
+        seconds = self._server.launch.definition.tool_timeout_sec
         try:
             async with asyncio.timeout(seconds):
                 if after:
@@ -82,29 +86,29 @@ class Listing:
                 await self._fetch(kind)
         except (TimeoutError, RpcError, ValueError) as error:
             why = str(error) or f"no answer in {seconds:g} s"
-            return f"MCP server '{self._site.name}' could not list its {kind}: {why}"
+            return f"MCP server '{self._server.name}' could not list its {kind}: {why}"
         return None
 
     async def _fetch(self, kind: Kind) -> None:
-        site, began = self._site, time.monotonic()
-        page_seconds = min(LATER_PAGE_SECONDS, site.launch.definition.startup_timeout_sec / 3)
+        server, began = self._server, time.monotonic()
+        page_seconds = min(LATER_PAGE_SECONDS, server.launch.definition.startup_timeout_sec / 3)
 
         async def request(params: JsonObject) -> Raw:
             async with asyncio.timeout(page_seconds if params else None):
-                return await self._dialect.read(SHELVES[kind].method, params)
+                return await self._dialect.read(LIST_KINDS[kind].method, params)
 
         found, unknown = Listed({}, {})
         try:
-            found, unknown = await list_all(site.name, kind, request)
+            found, unknown = await list_all(server.name, kind, request)
         except RpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
         self.catalog = replace(self.catalog, unknown=self.catalog.unknown | {kind: unknown})
         if kind == "tools":
-            site.means.metrics.fetches.since(began, site.name)
-            tools, rejected = vet(found, site.launch.definition, self.catalog.greeting)
+            server.context.metrics.fetches.since(began, server.name)
+            tools, rejected = vet(found, server.launch.definition, self.catalog.greeting)
             for name in rejected.keys() - self.catalog.rejected.keys():
-                site.log.write("moorage", [f"tool {name} is withheld: {rejected[name]}"])
+                server.log.write("moorage", [f"tool {name} is withheld: {rejected[name]}"])
             self.catalog = replace(self.catalog, tools=tools, rejected=rejected, listed_ms=now_ms())
         else:
             self.catalog = replace(self.catalog, lists=self.catalog.lists | {kind: list(found.values())})

@@ -27,7 +27,7 @@ def runner_folder(home: Path) -> str:
 
 
 def through_stand_in(env: dict[str, str], order: str) -> dict[str, str]:
-    """The variables that make npx call stand_in.sh, which explains the orders."""
+    """Adds the variables that make npx call stand_in.sh, which explains the orders."""
     return env | {"npm_config_script_shell": STAND_IN, "MOORAGE_STAND_IN": order}
 
 
@@ -36,7 +36,7 @@ def is_relative_path(word: str) -> bool:
 
 
 def anchored(word: str, directory: str) -> str:
-    """The word, with a relative path in it made absolute. The path may follow `--option=` or `file:`."""
+    """Makes a relative path in the word absolute. The path may follow `--option=` or `file:`."""
     flag, sign, value = word.partition("=") if word.startswith("-") else ("", "", word)
     scheme, path = ("file:", value[5:]) if value.startswith("file:") else ("", value)
     return f"{flag}{sign}{scheme}{os.path.normpath(os.path.join(directory, path))}" if is_relative_path(path) else word

@@ -72,6 +72,7 @@ class Guard:
         return list(dict.fromkeys(files + self._withheld_modules()))
 
     def move(self) -> Move:
+        """Decides what has to run outside the workspace, which depends on the project files that lie there."""
         if not self._project_files():
             return Move.NOTHING
         # One npx among the arguments of another would run after the way back to the workspace.

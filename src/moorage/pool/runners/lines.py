@@ -97,7 +97,7 @@ class PythonLine(NamedTuple):
 
 
 def package_line(argv: Sequence[str]) -> PackageLine | None:
-    """None for any other command, and for a line with an option that is not understood."""
+    """Reads an npx or uvx line. Returns None for any other command, and for an option that is not understood."""
     program = os.path.basename(argv[0]) if argv else ""
     length = 1 if program in ("npx", "uvx") else 3 if (program, *argv[1:3]) == ("uv", "tool", "run") else 0
     if not length:
@@ -122,7 +122,7 @@ def package_line(argv: Sequence[str]) -> PackageLine | None:
 
 
 def python_line(argv: Sequence[str]) -> PythonLine | None:
-    """None for a script, and where `-I` or `-P` keeps the working directory off the path."""
+    """Reads a Python line with `-m` or `-c`. Returns None where `-I` or `-P` keeps the directory off the path."""
     if not argv or not PYTHON.fullmatch(os.path.basename(argv[0])):
         return None
     interpreter, words = [argv[0]], iter(argv[1:])

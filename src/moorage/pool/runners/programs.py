@@ -86,7 +86,7 @@ class Package:
         return executable.marks(files)
 
     def inquiry(self) -> Program:
-        """The runner's command, with the stand-in for the server and none of the server's arguments."""
+        """Returns the runner's command, with the stand-in for the server and none of the server's arguments."""
         words = self._words
         if self.line.registry == "pypi":
             source = () if self.line.source else (f"--from={words[-1]}",)
@@ -96,7 +96,7 @@ class Package:
         return Program(self._runner, (self.line.runner[0], *words), env, directory, self._launch.umask)
 
     def read(self, output: bytes, inquiry: Program, settings: str) -> Resolved | None:
-        """None unless the stand-in has reported one program, which the runner has put on PATH."""
+        """Reads the stand-in's report. Returns None unless that names one program, which the runner has put on PATH."""
         if _REPORT not in output:
             return None
         command, *variables = os.fsdecode(output.partition(_REPORT)[2]).rstrip("\0").split("\0")
@@ -112,7 +112,7 @@ class Package:
         return Resolved(program, path, added, inquiry.cwd, settings, now_ms()) if program else None
 
     def command(self, resolved: Resolved, *, is_trusted: bool) -> ServerCommand:
-        """The program with the server's arguments, as if the runner had been started in the server's directory."""
+        """Returns the program with the server's arguments, as if the runner had started in the server's directory."""
         cwd, there = self._launch.cwd, resolved.directory
         moved = {there: cwd, f"{there}/package.json": f"{cwd}/package.json"}
         env = self._launch.env | {name: moved.get(value, value) for name, value in resolved.env.items()}
@@ -124,13 +124,13 @@ class Package:
 
     @property
     def _env(self) -> dict[str, str]:
-        """A relative directory on PATH would mean another place where the runner is started."""
+        """The variables without relative directories on PATH, which would mean other ones where the runner starts."""
         path = filter(os.path.isabs, self._launch.env.get("PATH", os.defpath).split(os.pathsep))
         return self._launch.env | {"PATH": os.pathsep.join(path)}
 
 
 class Programs:
-    """The results for all servers. Each is a file in moorage's home, unless it holds a password."""
+    """Resolves the lines of all servers, and keeps each result in moorage's home, unless it holds a secret."""
 
     def __init__(self, spawner: Spawner) -> None:
         self._spawner, self._tasks = spawner, Tasks()

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 
 class Starter:
-    """One start of a server."""
+    """Chooses the command for one start of a server, and falls back on its written line if that fails."""
 
-    def __init__(self, launch: Launch, means: PoolContext) -> None:
-        self._launch, self._means = launch, means
-        self._package = package_of(launch, means)
+    def __init__(self, launch: Launch, context: PoolContext) -> None:
+        self._launch, self._context = launch, context
+        self._package = package_of(launch, context)
         self.command = ServerCommand(launch.argv, launch.env, launch.cwd)
         self.direct: tuple[str, ...] | None = None
         """The program and arguments that run in place of the runner."""
@@ -34,7 +34,8 @@ class Starter:
         self._is_remembered = self._is_stale = False
 
     async def prepare(self) -> None:
-        launch, home = self._launch, self._means.home
+        """Sets `command`: the remembered program if there is one, and guarded if the workspace is not trusted."""
+        launch, home = self._launch, self._context.home
         neutral = server_folder(str(home), "neutral", launch.name)
         command = written = ServerCommand(launch.argv, launch.env, launch.cwd)
         is_exposed = launch.is_in_workspace and (
@@ -52,22 +53,22 @@ class Starter:
         self.command = command
 
     def gives_up_on_program(self) -> bool:
-        """Called when the start has failed. A program that was remembered may be stale, so the line is tried next."""
+        """Tells, after a failed start, whether to try the written line, since a remembered program may be stale."""
         is_retry, self._is_remembered = self._is_remembered, False
         self._is_stale |= is_retry
         return is_retry
 
     def started(self) -> None:
-        """Only now is the package resolved again, since a runner may replace files that the start has to read."""
+        """Refreshes the package if that is due. Any sooner, a runner might replace files that the start has to read."""
         if self._package:
-            self._means.programs.keep_fresh(self._package, is_stale=self._is_stale)
+            self._context.programs.keep_fresh(self._package, is_stale=self._is_stale)
 
     async def _direct(self, package: Package, is_trusted: bool) -> ServerCommand | None:
         if self._is_stale:
             return None
-        resolved = self._means.programs.remembered(package)
+        resolved = self._context.programs.remembered(package)
         if resolved is None or resolved.settings != package.settings():
-            resolved = await self._means.programs.resolve(package)
+            resolved = await self._context.programs.resolve(package)
         elif executable.find(resolved.program, {}, "/"):
             self._is_remembered = True
         else:
@@ -78,11 +79,11 @@ class Starter:
         )
 
 
-def package_of(launch: Launch, means: PoolContext) -> Package | None:
-    """The server's npx or uvx line, if its program is to be started directly."""
+def package_of(launch: Launch, context: PoolContext) -> Package | None:
+    """Returns the server's npx or uvx line, if its program is to be started directly."""
     definition = launch.definition
     if not definition.direct_start or definition.environment or not (line := package_line(launch.argv)):
         return None
     from moorage.pool.runners.programs import Package  # only these servers need it
 
-    return Package(line, launch, means.home, means.store.secret)
+    return Package(line, launch, context.home, context.store.secret)

@@ -13,6 +13,8 @@ SUSPECT_SECONDS = 300
 
 
 class CallInFlight:
+    """One request of a lease, for as long as it is under way on a connection."""
+
     deadline: Deadline
 
     def __init__(self, lease_id: str, caller: Caller, log_level: str | None) -> None:
@@ -36,6 +38,8 @@ class CallInFlight:
 
 
 class CallsInFlight:
+    """The calls under way on one connection, and those that were given up but may still be running."""
+
     def __init__(self) -> None:
         self._by_token: dict[int, CallInFlight] = {}
         self._abandoned: dict[RequestId, tuple[str, float]] = {}
@@ -62,7 +66,7 @@ class CallsInFlight:
         return [call for call in self._by_token.values() if call.lease_id == lease_id]
 
     def abandon(self, request_id: RequestId, lease_id: str, now: float) -> None:
-        """A cancelled request may still be running in the server, and may yet ask something."""
+        """Remembers a cancelled request, since it may still be running in the server, and may yet ask something."""
         self._abandoned = {key: entry for key, entry in self._abandoned.items() if entry[1] > now}
         self._abandoned[request_id] = (lease_id, now + SUSPECT_SECONDS)
 
@@ -70,6 +74,6 @@ class CallsInFlight:
         self._abandoned.pop(request_id, None)
 
     def suspects(self, now: float) -> set[str]:
-        """The leases that the server may be working for."""
+        """Returns the leases that the server may be working for."""
         running = {call.lease_id for call in self._by_token.values()}
         return running | {lease_id for lease_id, until in self._abandoned.values() if until > now}

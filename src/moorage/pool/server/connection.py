@@ -15,7 +15,7 @@ from moorage.pool.holder import not_offered
 from moorage.pool.runners.command import ServerCommand
 from moorage.pool.runners.starter import Starter
 from moorage.pool.server.calls import CallInFlight, CallsInFlight
-from moorage.pool.server.dialects import Dialect, greet
+from moorage.pool.server.dialects import McpDialect, greet
 from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.server.subscriptions import Subscriptions
 from moorage.pool.transport.link import CAUSE, Link
@@ -32,7 +32,7 @@ _ROOTS_APPLIED_SECONDS = 0.1
 
 
 class ConnectionOwner(Protocol):
-    """Where a connection's news goes. `cause` is the call that a message belongs to, if the transport says."""
+    """Takes a connection's questions and news. `cause` is the call that a message belongs to, if the transport says."""
 
     async def route_question(self, method: str, params: JsonObject, cause: CallInFlight | None) -> JsonObject: ...
 
@@ -44,17 +44,27 @@ class ConnectionOwner(Protocol):
 
 
 class Connection:
-    dialect: Dialect
+    """One run of a server, from its start to its end. It knows leases by their ids, and never knows threads.
+
+    `start` finds the command, greets the server and lists what it offers. That may take several links in turn, but
+    only one is open at a time. After that, `exchange` sends calls through `request`, and the link hands the server's
+    messages to the `on_` methods, which pass on to the owner what the connection cannot settle itself.
+
+    `end` may come at any moment, also during the start, and its first reason is the one that every request fails with.
+    A connection is never started twice: its slot makes a new one.
+    """
+
+    dialect: McpDialect
     listing: Listing
     subscriptions: Subscriptions
     """These three are set by a successful start."""
 
-    def __init__(self, site: ResolvedServer, berth: ConnectionOwner, *, offers_roots: bool) -> None:
+    def __init__(self, server: ResolvedServer, owner: ConnectionOwner, *, offers_roots: bool) -> None:
         """With `offers_roots`, an older server may ask for roots that its definition does not give."""
-        self.site, self._berth, self.offers_roots = site, berth, offers_roots
+        self.server, self._owner, self.offers_roots = server, owner, offers_roots
         self.started_ms = now_ms()
         self.id = new_id()
-        self._command = ServerCommand(site.launch.argv, site.launch.env, site.launch.cwd)
+        self._command = ServerCommand(server.launch.argv, server.launch.env, server.launch.cwd)
         self._preparing: asyncio.Task[None] | None = None
         self._link: Link | None = None
         self._tasks = Tasks()
@@ -82,24 +92,27 @@ class Connection:
         return self._link.pid if self._link else None
 
     async def start(self, remembered: Catalog | None, *, keeps_lists: bool) -> None:
-        """With `keeps_lists` only tools are listed, since a call is waiting. Raises ServerError."""
-        patience = self.site.launch.definition.startup_timeout_sec
+        """Starts the server, greets it and lists what it offers. Raises ServerError.
+
+        With `keeps_lists` only tools are listed, since a call is waiting.
+        """
+        patience = self.server.launch.definition.startup_timeout_sec
         late = f"timed out after {patience:g} s while starting. If it is only slow, raise startup_timeout_sec"
         self._starting = Deadline(patience, lambda: self.end(late))
         try:
-            stamp, known = await self._greet(remembered)
+            fingerprint, known = await self._greet(remembered)
             catalog = Catalog(
                 greeting=self.dialect.greeting,
                 tools={},
-                stamp=stamp,
+                fingerprint=fingerprint,
                 listed_ms=now_ms(),
                 probed_ms=known.probed_ms if known else now_ms(),
                 was_offered_roots=self.offers_roots
-                or bool(remembered and remembered.stamp == stamp and remembered.was_offered_roots),
+                or bool(remembered and remembered.fingerprint == fingerprint and remembered.was_offered_roots),
                 lists=known.lists if known and keeps_lists else {},
                 unknown=known.unknown if known and keeps_lists else {},
             )
-            self.listing = Listing(self.dialect, catalog, self._tasks, self._berth.on_catalog)
+            self.listing = Listing(self.dialect, catalog, self._tasks, self._owner.on_catalog)
             self.subscriptions = Subscriptions(self.dialect, self.listing, self._tasks)
             self._is_greeted = True
             await self.listing.fill()
@@ -113,7 +126,7 @@ class Connection:
 
     def end(self, why: str) -> None:
         if self._ending is None:
-            self._ending = self._link.error(why) if self._link else ServerError(self.site.describe(why))
+            self._ending = self._link.error(why) if self._link else ServerError(self.server.describe(why))
             if self._link:
                 self._link.end(self._ending)
             if self._preparing:
@@ -125,7 +138,7 @@ class Connection:
         await self._tasks.close()
 
     async def request(self, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Raw:
-        """Sends once, whatever happens. Raises RpcError for the server's refusal, else ServerError."""
+        """Sends one request of a call, and never repeats it. Raises RpcError for a refusal, else ServerError."""
         if self.dialect.greeting.has_leases:
             await self._open_lease(call)
             meta = {**meta, mcp.META_LEASE: call.lease_id}
@@ -147,19 +160,20 @@ class Connection:
             self.housekeeping("codex/connection/release", {"leaseId": lease_id})
 
     def housekeeping(self, method: str, params: JsonObject) -> asyncio.Future[Raw]:
-        """It gets as long as a start would: a server may be busy with another lease's call."""
-        link, seconds = self.link, self.site.launch.definition.startup_timeout_sec
+        """Sends a request of the pool's own. It gets as long as a start, since a server may be busy with a call."""
+        link, seconds = self.link, self.server.launch.definition.startup_timeout_sec
         reply = self.dialect.request(method, params)
         deadline = Deadline(seconds, lambda: settle(reply, link.error(f"timed out after {seconds:g} s on {method}")))
         reply.add_done_callback(lambda _: deadline.cancel())
         return reply
 
     def roots(self) -> JsonObject | None:
-        launch = self.site.launch
+        """Returns the answer to `roots/list`, or None if the definition does not give one."""
+        launch = self.server.launch
         if launch.defers_roots:
             return None
-        if "roots" in launch.definition.lent:
-            return {"roots": launch.definition.lent["roots"]}
+        if "roots" in launch.definition.client_capabilities:
+            return {"roots": launch.definition.client_capabilities["roots"]}
         workspace = Path(launch.workspace)
         return {"roots": [{"uri": workspace.as_uri(), "name": workspace.name}]} if launch.definition.roots else None
 
@@ -171,8 +185,10 @@ class Connection:
             return roots
         if method == mcp.LIST_ROOTS and self._defers_roots:
             self._roots_asked.set()
-            return await self._berth.route_question(method, {}, self._cause())
-        if method != mcp.ELICIT and not (method == mcp.SAMPLE and "sampling" in self.site.launch.definition.lent):
+            return await self._owner.route_question(method, {}, self._cause())
+        if method != mcp.ELICIT and not (
+            method == mcp.SAMPLE and "sampling" in self.server.launch.definition.client_capabilities
+        ):
             raise not_offered(method)
         try:
             question = decode_any(params)
@@ -181,15 +197,15 @@ class Connection:
         if not isinstance(question, dict):
             raise RpcError(INVALID_PARAMS, "params must be an object")
         if self._starting is None:
-            return await self._berth.route_question(method, question, self._cause())
+            return await self._owner.route_question(method, question, self._cause())
         with self._starting.paused():
-            return await self._berth.route_question(method, question, None)
+            return await self._owner.route_question(method, question, None)
 
     def on_notification(self, method: str, params: Raw) -> None:
         try:
             fields = decode_any(params)
         except ValueError as error:
-            self.site.log.write("moorage", [f"a message was skipped: {error}"])
+            self.server.log.write("moorage", [f"a message was skipped: {error}"])
             return
         if not isinstance(fields, dict):
             return
@@ -202,46 +218,48 @@ class Connection:
                 self.link.peer.cancel_serving(fields["requestId"])
             case ["message"]:
                 self._log_message(fields)
-                self._berth.route_news(method, fields, self._cause())
+                self._owner.route_news(method, fields, self._cause())
             case [capability, "list_changed"] if self._is_greeted:
                 self.listing.note_change(capability)
                 if self.subscriptions.is_current(fields):
-                    self._berth.route_news(method, fields, None)
+                    self._owner.route_news(method, fields, None)
             case ["subscriptions", "acknowledged"] if self._is_greeted:
                 self.subscriptions.acknowledged(fields)
             case ["resources", "updated"] if self._is_greeted and self.subscriptions.is_current(fields):
-                self._berth.route_news(method, fields, None)
+                self._owner.route_news(method, fields, None)
             case [family, *_] if self._is_greeted and family not in (
                 "cancelled",
                 "resources",
                 "subscriptions",
                 "tasks",
             ):
-                self._berth.route_news(method, fields, self._cause())
+                self._owner.route_news(method, fields, self._cause())
 
     def on_bad_frame(self, error: BadFrameError) -> None:
-        self.site.log.write("moorage", [f"a message was skipped: {error}"])
+        self.server.log.write("moorage", [f"a message was skipped: {error}"])
 
     def on_late_reply(self, request_id: RequestId) -> None:
         self.calls.ended_late(request_id)
 
     def on_session_over(self, why: str) -> None:
         if self._starting is None and self._ending is None:
-            self._berth.on_session_over(why)
+            self._owner.on_session_over(why)
 
     @property
     def _defers_roots(self) -> bool:
-        return self.offers_roots or self.site.launch.defers_roots
+        return self.offers_roots or self.server.launch.defers_roots
 
     async def _greet(self, remembered: Catalog | None) -> tuple[str, Catalog | None]:
-        """Starts the server and greets it. Returns its stamp, and `remembered` if that still tells its era."""
-        launch = self.site.launch
-        starter = None if self.site.access or launch.definition.environment else Starter(launch, self.site.means)
+        """Starts the server and greets it. Returns its fingerprint, and `remembered` if that still tells its era."""
+        launch = self.server.launch
+        starter = None if self.server.access or launch.definition.environment else Starter(launch, self.server.context)
         while True:
             if starter:
                 await self._prepare(starter)
-            stamp = self.site.stamp()
-            is_current = remembered and remembered.stamp == stamp and now_ms() - remembered.probed_ms < FRESH_MS
+            fingerprint = self.server.fingerprint()
+            is_current = (
+                remembered and remembered.fingerprint == fingerprint and now_ms() - remembered.probed_ms < FRESH_MS
+            )
             known = remembered if is_current else None
             try:
                 self.dialect = await greet(
@@ -253,15 +271,17 @@ class Connection:
             except ServerError:
                 if self._ending or not (starter and starter.gives_up_on_program()):
                     raise
-                self.site.log.write("moorage", ["its remembered program did not start, so its line is run as written"])
+                self.server.log.write(
+                    "moorage", ["its remembered program did not start, so its line is run as written"]
+                )
                 continue
             if starter:
                 starter.started()
-            return stamp, known
+            return fingerprint, known
 
     async def _prepare(self, starter: Starter) -> None:
-        """Finding the program may take a download, which the end of the connection does not wait for."""
-        self.site.starter = starter
+        """Finds the command to run. That may take a download, which the end of the connection does not wait for."""
+        self.server.starter = starter
         if self._ending is None:
             self._preparing = self._tasks.start(starter.prepare())
             await asyncio.wait([self._preparing])
@@ -270,7 +290,7 @@ class Connection:
         self._command = starter.command
 
     async def _let_roots_take_effect(self) -> None:
-        """A server asks just after the handshake, and never says when it has applied the answer."""
+        """Waits a moment, since a server asks for roots after the handshake and never says when they apply."""
         with suppress(TimeoutError, RpcError):
             await asyncio.wait_for(self._roots_asked.wait(), _ROOTS_ASKED_SECONDS)
             await asyncio.wait_for(self.dialect.request("ping", {}), _ROOTS_ASKED_SECONDS)
@@ -283,7 +303,7 @@ class Connection:
         data, logger = fields.get("data"), fields.get("logger")
         text = data if isinstance(data, str) else encode(data).decode()
         level = fields.get("level") if fields.get("level") in mcp.LOG_LEVELS else "info"
-        self.site.log.write(f"{self.pid or '-'} {level}", (f"{logger}: {text}" if logger else text).split("\n"))
+        self.server.log.write(f"{self.pid or '-'} {level}", (f"{logger}: {text}" if logger else text).split("\n"))
 
     async def _new_link(self) -> Link:
         if self._link:
@@ -293,12 +313,12 @@ class Connection:
             raise self._ending
         if self._starting:
             self._starting.extend()  # a slow server is as slow the second time
-        if self.site.access:
+        if self.server.access:
             from moorage.pool.transport.http.link import HttpLink  # most daemons never need it
 
-            self._link = HttpLink(self.site, self.site.access, self)
+            self._link = HttpLink(self.server, self.server.access, self)
         else:
-            self._link = ServerProcess(self.site, self._command, self)
+            self._link = ServerProcess(self.server, self._command, self)
         self._link.offers_roots = self.offers_roots
         return self._link
 

@@ -21,7 +21,7 @@ _CLIENT_INFO = {"name": "moorage", "version": __version__}
 _CAPABILITIES: JsonObject = {"elicitation": {"form": {}, "url": {}}, "extensions": {mcp.LEASE_EXTENSION: {}}}
 
 
-class Dialect:
+class McpDialect:
     """A link whose server has been greeted."""
 
     def __init__(self, link: Link, greeting: Greeting) -> None:
@@ -36,12 +36,12 @@ class Dialect:
         request_id: RequestId | None = None,
         tool: JsonObject | None = None,
     ) -> asyncio.Future[Raw]:
-        """As `Link.request`, with the `_meta` that this era wants on every request."""
+        """Sends a request as `Link.request` does, with the `_meta` that this era wants on every request."""
         meta = {**self._envelope, **(meta or {})}
         return self.link.request(method, {**params, "_meta": meta} if meta else params, request_id, tool)
 
     def capabilities_for(self, client: JsonObject, *, is_stateless: bool) -> JsonObject:
-        """What a stateless server is told that an agent can do. An older agent's questions may be declined for it."""
+        """Returns what a stateless server is told that an agent can do. An older agent's questions may be declined."""
         own = _capabilities(self.link)
         offered = {name: client[name] for name in ("roots", "sampling") if name in client}
         if not is_stateless:
@@ -51,7 +51,7 @@ class Dialect:
         return kept | client | {"extensions": member(client, "extensions") | own["extensions"]}
 
     async def read(self, method: str, params: JsonObject) -> Raw:
-        """A request without effects, which may therefore be sent again if its stream breaks."""
+        """Sends a request that has no effects, and sends it again if its stream breaks."""
         try:
             return await self.request(method, params)
         except CutOffError:
@@ -60,7 +60,7 @@ class Dialect:
 
 async def greet(
     new_link: Callable[[], Awaitable[Link]], *, pinned: str | None, known_older: bool, patience: float
-) -> Dialect:
+) -> McpDialect:
     """Greets a server, on as many links in turn as it takes.
 
     The caller ends the current link when its deadline passes. Raises ServerError.
@@ -84,8 +84,11 @@ async def greet(
         raise link.error(f"refused the handshake: {error.message}{versions}") from None
 
 
-async def _probe(link: Link, silence: float, *, is_retry: bool = False) -> Dialect | None:
-    """None if this link cannot be trusted with an `initialize`: some servers lock their era, and some exit."""
+async def _probe(link: Link, silence: float, *, is_retry: bool = False) -> McpDialect | None:
+    """Greets a server by way of `server/discover`.
+
+    Returns None if this link cannot be trusted with an `initialize`: some servers lock their era, and some exit.
+    """
     probe = link.request("server/discover", {"_meta": _envelope(link)})
     initialize = None
     await asyncio.wait([probe], timeout=silence)
@@ -109,7 +112,7 @@ async def _probe(link: Link, silence: float, *, is_retry: bool = False) -> Diale
             return await _initialized(link, initialize or _initialize(link))
         if isinstance(versions, list) and mcp.STATELESS_VERSION in versions:
             info = member(member(found, "_meta"), mcp.META_SERVER_INFO) or member(found, "serverInfo")
-            return Dialect(link, _greeting(mcp.STATELESS_VERSION, info, found))
+            return McpDialect(link, _greeting(mcp.STATELESS_VERSION, info, found))
         return None
     except (RpcError, CutOffError):
         return None
@@ -118,9 +121,9 @@ async def _probe(link: Link, silence: float, *, is_retry: bool = False) -> Diale
 
 
 def _capabilities(link: Link) -> JsonObject:
-    definition = link.site.launch.definition
-    roots: JsonObject = {"roots": {}} if definition.roots or "roots" in definition.lent else {}
-    return _CAPABILITIES | definition.lent | roots
+    definition = link.server.launch.definition
+    roots: JsonObject = {"roots": {}} if definition.roots or "roots" in definition.client_capabilities else {}
+    return _CAPABILITIES | definition.client_capabilities | roots
 
 
 def _envelope(link: Link) -> JsonObject:
@@ -143,13 +146,13 @@ def _initialize(link: Link, version: str | None = None) -> asyncio.Future[Raw]:
     return link.request("initialize", params)
 
 
-async def _initialized(link: Link, reply: asyncio.Future[Raw]) -> Dialect:
+async def _initialized(link: Link, reply: asyncio.Future[Raw]) -> McpDialect:
     result = _object(await reply)
     version = result.get("protocolVersion")
     if version not in mcp.HANDSHAKE_VERSIONS:
         raise link.error(f"chose MCP version {version!r}, but moorage speaks {', '.join(mcp.VERSIONS)}")
     link.initialized(version)
-    return Dialect(link, _greeting(version, member(result, "serverInfo"), result))
+    return McpDialect(link, _greeting(version, member(result, "serverInfo"), result))
 
 
 def _greeting(version: str, info: JsonObject, result: JsonObject) -> Greeting:

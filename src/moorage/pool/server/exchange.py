@@ -32,10 +32,37 @@ class RefusedError(ServerError):
 
 
 async def exchange(
+    connection: Connection,
+    call: CallInFlight,
+    method: str,
+    params: JsonObject,
+    meta: JsonObject,
+    seconds: float,
+    *,
+    is_private: bool,
+) -> Raw:
+    """Returns the result of one request. Meanwhile the call is among the connection's, with a deadline of `seconds`."""
+
+    def expire() -> None:
+        late = f"timed out after {seconds:g} s on {_subject(method, params)}, which may still take effect"
+        # What a shared process has logged may be about another thread's calls.
+        call.fail(connection.link.error(f"{late}. To wait longer, raise tool_timeout_sec", with_stderr=is_private))
+
+    call.token, call.deadline = connection.link.peer.next_id(), Deadline(seconds, expire)
+    connection.calls.add(call)
+    try:
+        return await _run_rounds(connection, call, method, params, meta)
+    finally:
+        call.deadline.cancel()
+        call.withdraw_questions()
+        connection.calls.remove(call)
+
+
+async def _run_rounds(
     connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject
 ) -> Raw:
-    """The request goes out again only where the server has said that it did not act, and what it needs first."""
-    name, greeting = connection.site.name, connection.catalog.greeting
+    """Sends the request, and again only where the server has said that it did not act, and what it needs first."""
+    name, greeting = connection.server.name, connection.catalog.greeting
     meta = {key: value for key, value in meta.items() if key not in mcp.HOST_META}
     if mcp.SANDBOX_STATE not in member(greeting.capabilities, "experimental"):
         meta.pop(mcp.SANDBOX_STATE, None)
@@ -60,7 +87,7 @@ async def exchange(
                 raise _refused(connection, method, params, error) from None
             continue
         except ValueError as error:
-            what = subject(method, params)
+            what = _subject(method, params)
             raise RefusedError(f"MCP server '{name}' gave {what} a result that cannot be read: {error}") from None
         if not greeting.is_stateless or round_.result_type in (None, "complete"):
             return result
@@ -70,7 +97,7 @@ async def exchange(
             if takes_rounds:  # it may belong to an extension that the agent has declared
                 return result
             kind = str(round_.result_type)[:50]
-            raise RefusedError(f"MCP server '{name}' gave {subject(method, params)} a result of unknown type {kind!r}")
+            raise RefusedError(f"MCP server '{name}' gave {_subject(method, params)} a result of unknown type {kind!r}")
         requests = _requests_of(round_.input_requests)
         if takes_rounds and all(mcp.can_serve(agent or {}, *each) for each in requests.values()):
             return result
@@ -79,18 +106,21 @@ async def exchange(
         if requests:
             retry["inputResponses"] = {key: await _respond(connection, call, *each) for key, each in requests.items()}
     raise RefusedError(
-        f"MCP server '{name}' still wanted input for {subject(method, params)} after {MAX_ROUNDS} rounds"
+        f"MCP server '{name}' still wanted input for {_subject(method, params)} after {MAX_ROUNDS} rounds"
     )
 
 
-def subject(method: str, params: JsonObject) -> str:
-    """How a message names the request."""
+def _subject(method: str, params: JsonObject) -> str:
+    """Returns the words by which a message names the request."""
     about = str(params.get("name") or params.get("uri") or "")[:500]
     return about if method == "tools/call" else f"{method} {about}".strip()
 
 
 async def put_question(call: CallInFlight, method: str, params: JsonObject) -> JsonObject:
-    """The call's clock stands still meanwhile, and the question is withdrawn if the call ends."""
+    """Puts a server's question to a call's caller.
+
+    The call's clock stands still, and its end withdraws the question.
+    """
     question: asyncio.Future[Any] = asyncio.ensure_future(call.caller.serve(method, params))
     call.questions.add(question)
     try:
@@ -103,7 +133,7 @@ async def put_question(call: CallInFlight, method: str, params: JsonObject) -> J
 
 
 async def _send(connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Raw:
-    """A tool of 2025-11-25 may insist on being run as a task, whose result is asked for separately."""
+    """Sends one round. A tool of 2025-11-25 may insist on being run as a task, whose result is asked for separately."""
     catalog = connection.catalog
     tool = catalog.tools.get(params["name"]) if method == "tools/call" else None
     if member(tool, "execution").get("taskSupport") != "required" or "tasks" not in catalog.greeting.capabilities:
@@ -123,11 +153,11 @@ async def _send(connection: Connection, call: CallInFlight, method: str, params:
 
 
 def _refused(connection: Connection, method: str, params: JsonObject, error: RpcError) -> RefusedError:
-    site = connection.site
-    what = f"the call of {params['name']}" if method == "tools/call" else subject(method, params)
-    message = site.hide_secrets(f"{what}: {error.message}")
-    original = RpcError(error.code, site.hide_secrets(error.message), error.data)
-    return RefusedError(f"MCP server '{site.name}' failed {message} ({error.code})", original)
+    server = connection.server
+    what = f"the call of {params['name']}" if method == "tools/call" else _subject(method, params)
+    message = server.hide_secrets(f"{what}: {error.message}")
+    original = RpcError(error.code, server.hide_secrets(error.message), error.data)
+    return RefusedError(f"MCP server '{server.name}' failed {message} ({error.code})", original)
 
 
 def _needs_a_task(connection: Connection, error: RpcError) -> bool:
@@ -148,19 +178,19 @@ async def _run_task(
     connection: Connection, call: CallInFlight, method: str, params: JsonObject, begun: Raw, meta: JsonObject
 ) -> Raw:
     """Gives the result of a task of 2026-07-28. A task that nobody waits for any longer is cancelled."""
-    site, seed, task = connection.site, mcp.Task(), None
+    server, seed, task = connection.server, mcp.Task(), None
     meta = {mcp.META_CLIENT_CAPABILITIES: meta[mcp.META_CLIENT_CAPABILITIES]}
     try:
         seed = decode(begun, mcp.Task)
         task = await _poll(connection, call, seed, meta)
     except (RpcError, ValueError, NotTakenError) as error:
-        why = site.hide_secrets(f"{seed.task_id[:100]} for {subject(method, params)}: {error}")
-        lost = f"MCP server '{site.name}' did not report the end of its task {why}"
+        why = server.hide_secrets(f"{seed.task_id[:100]} for {_subject(method, params)}: {error}")
+        lost = f"MCP server '{server.name}' did not report the end of its task {why}"
         raise ServerError(f"{lost}\nThe call had begun, so it may have taken effect.") from None
     finally:
         if task is None and seed.task_id and connection.link.is_open:
             reply = connection.dialect.request("tasks/cancel", {"taskId": seed.task_id}, meta)
-            patience = Deadline(site.launch.definition.startup_timeout_sec, reply.cancel)
+            patience = Deadline(server.launch.definition.startup_timeout_sec, reply.cancel)
             reply.add_done_callback(lambda _: patience.cancel())
     if task.status == "completed" and bytes(memoryview(task.result)[:1]) == b"{":
         return task.result
@@ -227,7 +257,7 @@ def _requests_of(given: object) -> dict[str, tuple[Any, JsonObject]]:
 
 
 async def _respond(connection: Connection, call: CallInFlight, method: Any, params: JsonObject) -> JsonObject:
-    asked = f"MCP server '{connection.site.name}' asked for"
+    asked = f"MCP server '{connection.server.name}' asked for"
     if method == mcp.ELICIT or mcp.can_serve(call.caller.capabilities or {}, method, params):
         try:
             return await put_question(call, method, params)

@@ -16,14 +16,14 @@ _INTERPRETER = re.compile(rb"#! ?\S*/env +(?:-S +)?(\S+)")
 
 
 def find(command: str, env: Mapping[str, str], cwd: str) -> str | None:
-    """Looks along the PATH that the server gets, not the daemon's."""
+    """Returns the file that a command names, looking along the PATH that the server gets and not the daemon's."""
     directories = [""] if "/" in command else env.get("PATH", os.defpath).split(os.pathsep)
     paths = (os.path.join(cwd, directory, command) for directory in directories)
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
 def identity(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> list[str]:
-    """The programs that PATH chooses for a command: its own, its interpreter, and those that a wrapper is given."""
+    """Returns the programs that PATH chooses for a command: its own, its interpreter, and those given to a wrapper."""
     names = [argv[0]]
     if os.path.basename(argv[0]) in _WRAPPERS:
         names += (word for word in " ".join(argv[1:]).split() if re.fullmatch(r"\w[\w.-]*", word))
@@ -44,22 +44,22 @@ def why_not_found(launch: Launch) -> str:
     return "its command was not found. Install it, or give its full path as `command`"
 
 
-def stamp(launch: Launch, program: str | None = None) -> str:
-    """Changes with the program, or with a script among its arguments. Other files there are usually its data.
+def fingerprint(launch: Launch, program: str | None = None) -> str:
+    """Returns a digest that changes with the program, or with a script among its arguments.
 
-    `program` is the one behind the launch's runner.
+    Other files there are usually its data. `program` is the one behind the launch's runner.
     """
     scripts = [os.path.join(launch.cwd, argument) for argument in launch.argv[1:] if argument.endswith(SCRIPTS)]
     return marks([program or find(launch.argv[0], launch.env, launch.cwd) or "", *scripts])
 
 
 def marks(paths: Iterable[str]) -> str:
-    """A digest that changes when one of the files does."""
+    """Returns a digest that changes when one of the files does."""
     return blake2b(repr([_mark(path) for path in paths]).encode(), digest_size=12).hexdigest()
 
 
 def _real(program: str) -> str:
-    """The link to a Python is not followed, since its place selects a virtual environment."""
+    """Resolves a program's links. That to a Python is not followed, since its place selects a virtual environment."""
     directory, name = os.path.split(program)
     return os.path.join(os.path.realpath(directory), name) if PYTHON.fullmatch(name) else os.path.realpath(program)
 

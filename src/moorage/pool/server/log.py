@@ -12,11 +12,11 @@ BYTES_PER_SECOND = 64 * 1024
 LONGEST_LINE = 16 * 1024
 KEPT_FILES = 200
 KEEP_SECONDS = 30 * 24 * 3600
-_STAMP_BYTES = 40
+_PREFIX_BYTES = 40
 
 
 class ServerLog:
-    """A flood is left out, and a full disk is no reason for a server to fail."""
+    """Appends to a server's log with secrets hidden. A flood is left out, and a full disk fails no server."""
 
     def __init__(self, path: str, secrets: Callable[[], list[str]]) -> None:
         self.path, self._secrets = path, secrets
@@ -29,7 +29,7 @@ class ServerLog:
         for line in lines:
             # Whole or not at all: half a secret would not be recognised as one.
             line = line if len(line) <= LONGEST_LINE else f"[a line of {len(line)} characters is left out]"
-            self._room -= len(line) + _STAMP_BYTES
+            self._room -= len(line) + _PREFIX_BYTES
             if self._room < 0:
                 break
             kept.append(line)
@@ -41,8 +41,8 @@ class ServerLog:
 
     def _append(self, source: str, text: str) -> None:
         secrets = [line for secret in self._secrets() for line in secret.splitlines()]
-        stamp = f"{time.strftime('%Y-%m-%d %H:%M:%S')} [{source}] "
-        data = "".join(f"{stamp}{line}\n" for line in redact(text, secrets).split("\n")).encode(errors="replace")
+        prefix = f"{time.strftime('%Y-%m-%d %H:%M:%S')} [{source}] "
+        data = "".join(f"{prefix}{line}\n" for line in redact(text, secrets).split("\n")).encode(errors="replace")
         with suppress(OSError):
             if not os.path.exists(self.path):
                 os.makedirs(directory := os.path.dirname(self.path), 0o700, exist_ok=True)
@@ -54,9 +54,9 @@ class ServerLog:
 
 
 def prune(directory: str) -> None:
-    """It leaves room for one more."""
+    """Deletes the logs that are old or too many, and leaves room for one more."""
     with suppress(OSError):
         newest_first = sorted(os.scandir(directory), key=lambda entry: -entry.stat().st_mtime)
-        for place, entry in enumerate(newest_first, 1):
-            if entry.is_file() and (place >= KEPT_FILES or entry.stat().st_mtime < time.time() - KEEP_SECONDS):
+        for rank, entry in enumerate(newest_first, 1):
+            if entry.is_file() and (rank >= KEPT_FILES or entry.stat().st_mtime < time.time() - KEEP_SECONDS):
                 os.unlink(entry.path)

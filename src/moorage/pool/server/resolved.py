@@ -19,29 +19,31 @@ _STACK_FRAME = re.compile(r"\s+at \S")
 
 
 class ResolvedServer:
-    def __init__(self, launch: Launch, means: PoolContext) -> None:
-        self.launch, self.means, self.name = launch, means, launch.name
+    """What all runs of one server have in common: its launch, its login, its log and the wording of its errors."""
+
+    def __init__(self, launch: Launch, context: PoolContext) -> None:
+        self.launch, self.context, self.name = launch, context, launch.name
         definition = launch.definition
-        self.access = means.logins.access(definition, launch.client_env, launch.cwd) if definition.url else None
-        self.log = ServerLog(server_log(str(means.home), self.name), self.secrets)
+        self.access = context.logins.access(definition, launch.client_env, launch.cwd) if definition.url else None
+        self.log = ServerLog(server_log(str(context.home), self.name), self.secrets)
         self.starter: Starter | None = None
-        """That of the latest start, if the server runs on this machine."""
-        self._package = package_of(launch, means)
+        """The starter of the latest start, if the server runs on this machine."""
+        self._package = package_of(launch, context)
 
     def secrets(self) -> list[str]:
         return [*self._configured_secrets, *(self.access.secrets if self.access else ())]
 
-    def stamp(self) -> str:
-        """Changes when what the server offers may have: with its program, or with the login."""
+    def fingerprint(self) -> str:
+        """Returns a value that changes when the server's offer may have: with its program, or with the login."""
         if self.access:
             return self.access.identity()
-        resolved = self.means.programs.remembered(self._package) if self._package else None
+        resolved = self.context.programs.remembered(self._package) if self._package else None
         program = resolved.program if resolved else None
-        return "" if self.launch.definition.environment else executable.stamp(self.launch, program)
+        return "" if self.launch.definition.environment else executable.fingerprint(self.launch, program)
 
     def keep_program_fresh(self) -> None:
         if self._package:
-            self.means.programs.keep_fresh(self._package)
+            self.context.programs.keep_fresh(self._package)
 
     def hide_secrets(self, text: str) -> str:
         return valid_text(redact(text, self.secrets()))
@@ -69,7 +71,7 @@ class ResolvedServer:
         return self.hide_secrets(bare_url(url))
 
     def describe(self, what: str, stderr: bytes = b"") -> str:
-        """`what` continues "MCP server 'name' ..."."""
+        """Returns an error's text, with the facts that help to mend it. `what` continues "MCP server 'name' ..."."""
         environment = self.launch.definition.environment
         lines = [line[:_LINE_LENGTH] for line in self.hide_secrets(stderr.decode(errors="replace")).splitlines()]
         # Node and Java print the cause first, and their frames would push it out.

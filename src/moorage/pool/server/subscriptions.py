@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from moorage.domain.errors import ServerError
 from moorage.pool.catalog.listing import Listing
-from moorage.pool.server.dialects import Dialect
+from moorage.pool.server.dialects import McpDialect
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import mcp
 from moorage.wire.jsonrpc import RequestId, RpcError
@@ -22,7 +22,7 @@ _LISTS = ("tools", "resources", "prompts")
 class Subscriptions:
     """Follows what all leases of a process want together, so a URI is subscribed to once, however many want it."""
 
-    def __init__(self, dialect: Dialect, listing: Listing, tasks: Tasks) -> None:
+    def __init__(self, dialect: McpDialect, listing: Listing, tasks: Tasks) -> None:
         self._dialect, self._listing, self._tasks = dialect, listing, tasks
         capabilities = dialect.greeting.capabilities
         self._lists = [name for name in _LISTS if member(capabilities, name).get("listChanged") is True]
@@ -40,10 +40,11 @@ class Subscriptions:
         self._retries = 0
 
     def want(self, uris: frozenset[str], level: str | None) -> None:
+        """Sets the resources and the log level that the leases want, and has the server follow in the background."""
         greeting = self._dialect.greeting
         self._wanted = uris
         self._wanted_level = level if "logging" in greeting.capabilities and not greeting.is_stateless else None
-        self._review()
+        self._catch_up_if_due()
 
     async def settled(self) -> None:
         while self._work and not self._work.done():
@@ -54,7 +55,7 @@ class Subscriptions:
             settle(self._acknowledgement[1], member(params, "notifications"))
 
     def is_current(self, params: JsonObject) -> bool:
-        """While one stream takes over from another, both report."""
+        """Whether a notification came on the stream that counts. While one takes over from another, both report."""
         named = member(params, "_meta").get(mcp.META_SUBSCRIPTION)
         opening = self._acknowledgement
         if opening and opening[1].done():
@@ -64,7 +65,7 @@ class Subscriptions:
     def _is_due(self) -> bool:
         return self._needs_stream or self._active != self._wanted or self._wanted_level not in (None, self.level)
 
-    def _review(self) -> None:
+    def _catch_up_if_due(self) -> None:
         if self._is_due() and (self._work is None or self._work.done()):
             self._work = self._tasks.start(self._catch_up())
 
@@ -83,11 +84,14 @@ class Subscriptions:
             self._retry = self._tasks.start(self._ask_again())
 
     async def _ask_again(self) -> None:
-        """A new subscriber is told of a refusal and leaves. One whose subscription is being restored is not."""
+        """Retries refused subscriptions.
+
+        A new subscriber is told of a refusal and leaves, but a restored one is not.
+        """
         self._retries += 1
         await asyncio.sleep(_pause(self._retries))
         self._active -= self._wanted.intersection(self.refused)
-        self._review()
+        self._catch_up_if_due()
 
     async def _ask_one_by_one(self, wanted: frozenset[str]) -> None:
         if self._wanted_level not in (None, self.level):
@@ -110,7 +114,7 @@ class Subscriptions:
         return None
 
     async def _listen(self, wanted: frozenset[str]) -> None:
-        """The new stream is open before the old one closes, so that nothing falls between them."""
+        """Opens a stream for what is wanted, and only then closes the old one, so that nothing falls between them."""
         filters: JsonObject = {f"{name}ListChanged": True for name in self._lists}
         filters |= {"resourceSubscriptions": sorted(wanted)} if wanted else {}
         old, new = self._stream, None
@@ -145,7 +149,7 @@ class Subscriptions:
             for name in self._lists:  # a change may have gone unreported
                 self._listing.note_change(name)
             self._needs_stream = True
-            self._review()
+            self._catch_up_if_due()
 
 
 def _pause(failures: int) -> float:

@@ -26,14 +26,18 @@ class NotTakenError(ServerError):
 
 
 class LinkOwner(Handler, Protocol):
+    """Takes what a server sends over a link, and hears when its session is over."""
+
     def on_session_over(self, why: str) -> None: ...
 
 
 class Link(ABC):
+    """Carries JSON-RPC to one process or session. It ends once, and `ended` then holds the reason."""
+
     peer: Peer
 
-    def __init__(self, site: ResolvedServer) -> None:
-        self.site = site
+    def __init__(self, server: ResolvedServer) -> None:
+        self.server = server
         self.is_open = True
         self.offers_roots = False
         """An older server is told that its client has roots, though the definition gives none."""
@@ -44,12 +48,12 @@ class Link(ABC):
         return None
 
     def error(self, what: str, *, with_stderr: bool = True) -> ServerError:
-        return ServerError(self.site.describe(what))
+        return ServerError(self.server.describe(what))
 
     def request(
         self, method: str, params: JsonObject, request_id: RequestId | None = None, tool: JsonObject | None = None
     ) -> asyncio.Future[Raw]:
-        """As `Peer.request`. `tool` is the definition of the tool that is called."""
+        """Sends a request as `Peer.request` does. `tool` is the definition of the tool that is called."""
         return self.peer.request(method, params, request_id)
 
     def cancel(self, request_id: RequestId) -> None:
@@ -60,7 +64,7 @@ class Link(ABC):
         self.peer.notify("notifications/initialized", {})
 
     def end(self, error: ServerError) -> None:
-        """Fails every request with `error`."""
+        """Closes the link, and fails every request with `error`."""
         if not self.ended.done():
             self.is_open = False
             self.ended.set_result(error)

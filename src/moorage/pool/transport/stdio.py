@@ -26,26 +26,28 @@ _WAIT_FOR_EXIT_CODE = 1.0
 
 
 class ServerProcess(Link):
-    def __init__(self, site: ResolvedServer, command: ServerCommand, handler: Handler) -> None:
-        """Raises ServerError if there is nothing to run."""
-        super().__init__(site)
-        program, self._passage = _program(site, command)
+    """A link over the pipes of a process, which it starts and whose other output it logs."""
+
+    def __init__(self, server: ResolvedServer, command: ServerCommand, handler: Handler) -> None:
+        """Starts the process. Raises ServerError if there is nothing to run."""
+        super().__init__(server)
+        program, self._passage = _program(server, command)
         try:
             (its_in, stdin), (stdout, its_out), (stderr, its_err) = _three_pipes()
         except OSError as error:
-            raise ServerError(site.describe(f"cannot start: {error.strerror}")) from None
+            raise ServerError(server.describe(f"cannot start: {error.strerror}")) from None
         self._loop = asyncio.get_running_loop()
         self._stderr_tail = self._unfinished_line = b""
         self._noise: list[bytes] = []
         self._held: list[bytes] = []
-        self._sieve = StdoutFilter()
+        self._stdout_filter = StdoutFilter()
         self._lines = LineSplitter(self._on_line, lambda head, tail: self.peer.receive_overlong(head, tail))
         # A server that is busy with a long call reads nothing, so only the calls' own deadlines apply.
         self._stdin = Writer(stdin, self._on_pipe_closed, stall_seconds=None)
         self._stdout = Reader(stdout, self._on_stdout, self._on_pipe_closed)
         self._stderr = Reader(stderr, self._on_stderr)
         self.peer = Peer(self._send, handler, states_version=True)
-        self._child = site.means.spawner.spawn(program, (its_in, its_out, its_err))
+        self._child = server.context.spawner.spawn(program, (its_in, its_out, its_err))
         self._child.exited.add_done_callback(self._on_exit)
         if self._passage:
             self._stdin.write(self._passage.script)
@@ -56,7 +58,7 @@ class ServerProcess(Link):
 
     def error(self, what: str, *, with_stderr: bool = True) -> ServerError:
         self._stderr.read_what_is_left()
-        return ServerError(self.site.describe(what, self._stderr_tail if with_stderr else b""))
+        return ServerError(self.server.describe(what, self._stderr_tail if with_stderr else b""))
 
     async def wait_gone(self) -> None:
         await self._child.wait_gone()
@@ -67,7 +69,7 @@ class ServerProcess(Link):
         await self.peer.wait_closed()
 
     def _close(self) -> None:
-        """The keeper ends the process if the end of its input does not."""
+        """Closes the server's input. The keeper ends the process if that does not."""
         self._stdin.close()
         self._child.end(0 if self._child.exited.done() else _EXIT_GRACE)
 
@@ -86,7 +88,7 @@ class ServerProcess(Link):
             self._stdin.write(b"".join(held))
         elif self._passage and self._passage.is_echo(line):
             return
-        elif isinstance(found := self._sieve.sift(line), Frame):
+        elif isinstance(found := self._stdout_filter.message_in(line), Frame):
             self.peer.receive_frame(found)
         elif found:
             self.peer.receive_bad_frame(found)
@@ -94,7 +96,7 @@ class ServerProcess(Link):
             self._noise.append(line)
 
     def _send(self, frame: bytes) -> None:
-        self._sieve.note_sent(frame)
+        self._stdout_filter.note_sent(frame)
         if self._passage:
             self._held.append(frame + b"\n")
         else:
@@ -114,7 +116,7 @@ class ServerProcess(Link):
 
     def _log(self, pipe: str, lines: list[bytes]) -> None:
         if text := b"\n".join(filter(None, lines)).decode(errors="replace"):
-            self.site.log.write(f"{self.pid or '-'} {pipe}", text.split("\n"))
+            self.server.log.write(f"{self.pid or '-'} {pipe}", text.split("\n"))
 
     def _on_pipe_closed(self) -> None:
         if self.is_open:
@@ -138,18 +140,18 @@ class ServerProcess(Link):
             self.end(CutOffError(str(self.error(how))))
 
 
-def _program(site: ResolvedServer, command: ServerCommand) -> tuple[Program, Passage | None]:
-    launch, way = site.launch, None
+def _program(server: ResolvedServer, command: ServerCommand) -> tuple[Program, Passage | None]:
+    launch, way = server.launch, None
     (argv, env, cwd), environment = command, launch.definition.environment
     if environment:
         workspace = "~" if launch.definition.scope == "machine" else launch.workspace
         way = passage(environment.launcher, argv, env, launch.definition.cwd, workspace)
         argv, env = way.argv, launch.launcher_env
     if not os.path.isdir(cwd):
-        raise ServerError(site.describe("cannot start: its directory does not exist. Create it, or set `cwd`"))
+        raise ServerError(server.describe("cannot start: its directory does not exist. Create it, or set `cwd`"))
     if (path := executable.find(argv[0], env, cwd)) is None:
         missing = f"the launcher {argv[0]} was not found. Install it, or give its full path in `launcher`"
-        raise ServerError(site.describe(f"cannot start: {missing if way else executable.why_not_found(launch)}"))
+        raise ServerError(server.describe(f"cannot start: {missing if way else executable.why_not_found(launch)}"))
     return Program(path, argv, env, cwd, launch.umask), way
 
 

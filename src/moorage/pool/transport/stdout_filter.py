@@ -12,6 +12,8 @@ _ONLY_CLIENTS_SEND = ("initialize", "server/", "tools/", "codex/")
 
 
 class StdoutFilter:
+    """Picks a server's messages out of its stdout, where it may also log, even the frames that it receives."""
+
     def __init__(self) -> None:
         self._states_version = False
         self._own_replies: deque[bytes] = deque(maxlen=8)
@@ -20,8 +22,8 @@ class StdoutFilter:
         if frame.startswith(b'{"id"'):
             self._own_replies.append(frame)
 
-    def sift(self, line: bytes) -> Frame | BadFrameError | None:
-        """The message that ends the line, or None for noise. A print without its newline runs into the next frame."""
+    def message_in(self, line: bytes) -> Frame | BadFrameError | None:
+        """Returns the message that ends the line, or None. A print without its newline runs into the next frame."""
         start, fault = line.find(b"{"), None
         for _ in range(_MOST_STARTS):
             if start < 0:

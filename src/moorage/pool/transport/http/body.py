@@ -37,17 +37,18 @@ class HttpRefusal(RpcError):
 
     @property
     def ends_session(self) -> bool:
-        """The specification says 404, and many servers say 400."""
+        """Whether the server has forgotten the session. The specification says 404, and many servers say 400."""
         return self.status in (400, 404, 410) and (not self._is_answer or bool(_ABOUT_THE_SESSION.search(self.message)))
 
     @property
     def wants_greeting(self) -> bool:
-        """As from a server that now speaks another version, or has begun to keep sessions."""
+        """Whether the server needs a new handshake, since it speaks another version or has begun to keep sessions."""
         is_about_it = not self._is_answer and bool(_ABOUT_THE_GREETING.search(self.message))
         return self.status == 400 and (self.code == UNSUPPORTED_VERSION or is_about_it)
 
 
 async def refusal(response: ClientResponse, request_id: RequestId | None = None) -> HttpRefusal:
+    """Reads an HTTP error into an exception, with advice where its status suggests some."""
     body, _ = await read_body(response, _ERROR_BYTES)
     said: Any = None
     with suppress(ValueError):
@@ -65,7 +66,7 @@ async def refusal(response: ClientResponse, request_id: RequestId | None = None)
 
 
 async def says_session_is_unknown(response: ClientResponse) -> bool:
-    """Some servers say so with a 401, which no login would cure."""
+    """Whether a 401 only means a forgotten session, which no login would cure."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_GLANCE_SECONDS):
             return b"session not found" in (await read_body(response, _ERROR_BYTES))[0].lower()
@@ -80,7 +81,7 @@ def excerpt(response: ClientResponse, body: bytes) -> str:
 
 
 async def read_body(response: ClientResponse, limit: int) -> tuple[bytes, bool]:
-    """Up to a little over `limit` bytes, and whether that is all of it."""
+    """Returns up to a little over `limit` bytes of the body, and whether that is all of it."""
     import aiohttp
 
     parts, size = [], 0
@@ -95,7 +96,7 @@ async def read_body(response: ClientResponse, limit: int) -> tuple[bytes, bool]:
 
 
 async def events(response: ClientResponse, reader: SseReader) -> AsyncGenerator[tuple[bytes, bytes]]:
-    """The name and data of each, until the stream ends or breaks. Raises RpcError for one that is too long."""
+    """Yields each event's name and data, until the stream ends or breaks. Raises RpcError for one that is too long."""
     import aiohttp
 
     try:

@@ -14,7 +14,7 @@ from moorage.auth.logins import Access
 from moorage.domain.errors import ServerError
 from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.http.body import EVENT_STREAM, TOO_LONG, HttpRefusal, events, excerpt, read_body, refusal
-from moorage.pool.transport.http.route import NotAllowedError, Route, origin
+from moorage.pool.transport.http.route import NotAllowedError, ServerRoute, origin
 from moorage.pool.transport.link import CAUSE, CutOffError, Link, LinkOwner, NotTakenError
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks, settle
@@ -46,15 +46,17 @@ Reply = asyncio.Future[Raw]
 
 
 class HttpLink(Link):
-    def __init__(self, site: ResolvedServer, access: Access, owner: LinkOwner) -> None:
-        super().__init__(site)
-        self._owner, self._route = owner, Route(site, access, self._session_over)
+    """A link that posts each message to the server, and reads replies from responses or from an event stream."""
+
+    def __init__(self, server: ResolvedServer, access: Access, owner: LinkOwner) -> None:
+        super().__init__(server)
+        self._owner, self._route = owner, ServerRoute(server, access, self._session_over)
         self.peer = Peer(self._send_one_way, owner, states_version=True)
         self._tasks, self._one_way = Tasks(), Tasks()
         self._version_header: dict[str, str] = {}
         """Set once an older version is agreed."""
         self._handshake_end: asyncio.Task[None] | None = None
-        self._postbox: str | None = None
+        self._message_url: str | None = None
         """Where messages go under HTTP+SSE."""
 
     def request(
@@ -79,7 +81,7 @@ class HttpLink(Link):
         self._version_header = {"mcp-protocol-version": version}
         method = "notifications/initialized"
         self._handshake_end = self._tasks.start(self._post(_FRAMER.notification(method, {}), {"mcp-method": method}))
-        if not self._postbox:
+        if not self._message_url:
             self._tasks.start(self._listen())
 
     async def wait_gone(self) -> None:
@@ -104,7 +106,7 @@ class HttpLink(Link):
         try:
             async with asyncio.timeout(_ONE_WAY_SECONDS):
                 sent = _ACCEPT | self._version_header | headers
-                async with await self._route.send("POST", sent, frame, url=self._postbox) as response:
+                async with await self._route.send("POST", sent, frame, url=self._message_url) as response:
                     if not response.ok:
                         self._log(f"a message was refused: {await refusal(response)}")
         except (ServerError, TimeoutError) as error:
@@ -130,17 +132,17 @@ class HttpLink(Link):
         method = headers["mcp-method"]
         silence = _LISTENING_SILENCE if method == "subscriptions/listen" else None  # nothing else limits it
         sent, reader = _ACCEPT | self._version_header | headers, SseReader()
-        async with await self._route.send("POST", sent, body, url=self._postbox, silence=silence) as response:
+        async with await self._route.send("POST", sent, body, url=self._message_url, silence=silence) as response:
             if not 200 <= response.status < 300:
                 error = await refusal(response, request_id)
-                if error.ends_session and (self._route.session or self._postbox):
+                if error.ends_session and (self._route.session or self._message_url):
                     raise self._session_over(f"has forgotten its session ({error.message})")
                 if error.wants_greeting and method not in _GREETINGS:
                     raise self._session_over(f"no longer accepts its handshake ({error.message})")
                 raise error
-            if method == "initialize" and not self._postbox:
+            if method == "initialize" and not self._message_url:
                 self._route.note_session(response)
-            if self._postbox or response.status == 202:  # the reply comes on the open stream
+            if self._message_url or response.status == 202:  # the reply comes on the open stream
                 return
             if response.content_type != EVENT_STREAM:
                 await self._read_whole(response, reply)
@@ -216,7 +218,7 @@ class HttpLink(Link):
     async def _open_old_transport(self) -> bool:
         found: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         task = self._tasks.start(self._follow_old_stream(found))
-        await asyncio.wait([found], timeout=self.site.launch.definition.startup_timeout_sec / 2)
+        await asyncio.wait([found], timeout=self.server.launch.definition.startup_timeout_sec / 2)
         if not found.done():  # a newer server's stream, which names no endpoint
             task.cancel()
             return False
@@ -230,7 +232,7 @@ class HttpLink(Link):
                     return
                 async for name, data in stream:
                     if name == b"endpoint":
-                        self._postbox = self._checked_postbox(str(response.url), data)
+                        self._message_url = self._checked_message_url(str(response.url), data)
                         settle(found, True)
                     elif name in (b"", b"message") and data.strip():
                         self._deliver(data, None)
@@ -238,12 +240,12 @@ class HttpLink(Link):
             settle(found, error)
         finally:
             settle(found, False)
-            if self._postbox:
+            if self._message_url:
                 what = "closed its event stream"
                 self._owner.on_session_over(what)  # no failure, unless a call is under way
-                self.end(CutOffError(self.site.describe(f"{what}, so a request may or may not have taken effect")))
+                self.end(CutOffError(self.server.describe(f"{what}, so a request may or may not have taken effect")))
 
-    def _checked_postbox(self, stream_url: str, data: bytes) -> str:
+    def _checked_message_url(self, stream_url: str, data: bytes) -> str:
         with suppress(ValueError):
             if origin(url := urljoin(stream_url, data.decode().strip())) == origin(stream_url):
                 return url
@@ -254,7 +256,7 @@ class HttpLink(Link):
         return await self._route.send("GET", {"accept": EVENT_STREAM} | self._version_header | resumed, silence=silence)
 
     def _deliver(self, data: bytes, reply: Reply | None) -> None:
-        """`reply` is that of the request whose response this came in."""
+        """Hands messages to the peer. `reply` is that of the request in whose response they came."""
         messages = [data]
         if data[:100].lstrip().startswith(b"["):  # 2025-03-26 allows batches
             with suppress(ValueError):
@@ -271,18 +273,18 @@ class HttpLink(Link):
 
     def _session_over(self, why: str) -> NotTakenError:
         self._owner.on_session_over(why)
-        return NotTakenError(self.site.describe(why))
+        return NotTakenError(self.server.describe(why))
 
     def _dropped(self) -> CutOffError:
         what = "broke off its answer, which could not be resumed, so the request may or may not have taken effect"
-        return CutOffError(self.site.describe(what))
+        return CutOffError(self.server.describe(what))
 
     def _log(self, what: str) -> None:
-        self.site.log.write("moorage", [what])
+        self.server.log.write("moorage", [what])
 
 
 def _close_stream(task: asyncio.Task[None], reply: Reply) -> None:
-    """After an answer the stream gets a moment to end by itself, so that its connection can be used again."""
+    """Closes a request's stream. After an answer it may first end by itself, so that its connection is used again."""
     if reply.cancelled() or reply.exception():
         task.cancel()
     elif not task.done():

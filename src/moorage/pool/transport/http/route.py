@@ -43,18 +43,22 @@ class NotAllowedError(ServerError):
 
 
 def origin(url: str) -> Origin:
-    """Raises ValueError."""
+    """Returns a URL's scheme, host and port. Raises ValueError."""
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
 
 
-class Route:
-    def __init__(self, site: ResolvedServer, access: Access, session_over: Callable[[str], ServerError]) -> None:
-        self._site, self._access, self._session_over = site, access, session_over
+class ServerRoute:
+    """Sends HTTP requests to one server, and keeps its credentials and its session's id from any other origin."""
+
+    def __init__(self, server: ResolvedServer, access: Access, session_over: Callable[[str], ServerError]) -> None:
+        self._server, self._access, self._session_over = server, access, session_over
         self._identity = access.identity()
-        launch, environment = site.launch, site.launch.definition.environment
+        launch, environment = server.launch, server.launch.definition.environment
         self.url = launch.definition.url or ""
-        self._tunnel = environment and Tunnel(site.means.spawner, environment.launcher, launch.launcher_env, launch.cwd)
+        self._tunnel = environment and Tunnel(
+            server.context.spawner, environment.launcher, launch.launcher_env, launch.cwd
+        )
         self.session: tuple[Origin, str] | None = None
         """Its id goes only to the origin that issued it."""
 
@@ -71,7 +75,7 @@ class Route:
 
         `silence` is for how long the response may say nothing.
         """
-        definition, pauses = self._site.launch.definition, 0
+        definition, pauses = self._server.launch.definition, 0
         is_call = headers.get("mcp-method") not in _STARTING
         # Less than the timeout, whose message would hide the cause.
         left = min(PAUSE_SECONDS, (definition.tool_timeout_sec if is_call else definition.startup_timeout_sec) / 2)
@@ -84,7 +88,7 @@ class Route:
                 return response
             response.close()
             seconds += random.uniform(0, _FIRST_PAUSE)  # or a burst of calls would come back as one
-            self._site.log.write("moorage", [f"it limits its rate (HTTP 429), so a request waits {seconds:.1f} s"])
+            self._server.log.write("moorage", [f"it limits its rate (HTTP 429), so a request waits {seconds:.1f} s"])
             await asyncio.sleep(seconds)
             left, pauses = left - seconds, pauses + 1
 
@@ -113,19 +117,19 @@ class Route:
                         raise self._session_over(f"has forgotten its session (HTTP {response.status})")
                 if elsewhere:
                     raise self._error(
-                        f"redirects to {self._site.shown(elsewhere)}, which wants credentials, and those never follow "
-                        "a redirect to another origin. If you trust that address, make it the server's url"
+                        f"redirects to {self._server.shown(elsewhere)}, which wants credentials, and those never "
+                        "follow a redirect to another origin. If you trust that address, make it the server's url"
                     )
                 if not is_retry or response.status == 403:
                     await self._access.renew(credentials, response.status, challenge)
         except LoginNeededError as error:
-            raise self._error(f"{error.what}. Run `{login_command(self._site.launch.definition)}`") from None
+            raise self._error(f"{error.what}. Run `{login_command(self._server.launch.definition)}`") from None
         except (AccessError, ConfigError) as error:
             raise self._error(str(error).rstrip(".")) from None
-        fix = f"Run `{login_command(self._site.launch.definition)}`"
-        if self._site.launch.definition.headers_helper:
+        fix = f"Run `{login_command(self._server.launch.definition)}`"
+        if self._server.launch.definition.headers_helper:
             fix = "Check its http_headers_helper"
-        raise NotAllowedError(self._site.describe(f"refused its renewed credentials too ({response.status}). {fix}"))
+        raise NotAllowedError(self._server.describe(f"refused its renewed credentials too ({response.status}). {fix}"))
 
     async def _follow(
         self,
@@ -136,7 +140,7 @@ class Route:
         body: bytes | None,
         silence: float | None,
     ) -> tuple[ClientResponse, str | None]:
-        """With the response comes its address, if the way there left the server's origin."""
+        """Follows redirects. With the response comes its address, if the way there left the server's origin."""
         has_left = False
         try:
             for _ in range(MOST_REDIRECTS + 1):
@@ -151,7 +155,7 @@ class Route:
                 response.close()
                 url = urljoin(url, response.headers["location"])
                 if origin(url)[0] not in ("https", here[0]):
-                    raise self._error(f"redirects to {self._site.shown(url)}, which is not HTTPS. Correct its url")
+                    raise self._error(f"redirects to {self._server.shown(url)}, which is not HTTPS. Correct its url")
         except ValueError:
             raise self._error("has a url, redirect, proxy or header that cannot be used. Check its entry") from None
         raise self._error(f"redirects more than {MOST_REDIRECTS} times. Correct its url")
@@ -159,7 +163,7 @@ class Route:
     async def _send_once(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, silence: float | None
     ) -> ClientResponse:
-        session, env = await (self._tunnel or self._site.means.http).session(), self._site.launch.client_env
+        session, env = await (self._tunnel or self._server.context.http).session(), self._server.launch.client_env
         import aiohttp
 
         try:
@@ -191,7 +195,7 @@ class Route:
             # Some of aiohttp's errors quote the whole URL.
             cause = "its answer is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else str(error)
             what = f"broke off the connection ({cause[:1000]}), so the request may or may not have taken effect"
-            raise CutOffError(self._site.describe(what)) from None
+            raise CutOffError(self._server.describe(what)) from None
 
     def _error(self, what: str) -> ServerError:
-        return ServerError(self._site.describe(what))
+        return ServerError(self._server.describe(what))
