@@ -4,9 +4,11 @@ import json
 import subprocess
 
 import pytest
+from acp_editor import Editor
 from harness import RefusedError, outputs, texts, tool_names, until
 
-from moorage.testing import call, say, script
+from moorage.domain.builtin_tools import BUILTIN_TOOLS
+from moorage.testing import call, fake_server, say, script
 
 LOOKUP = {"name": "lookup", "description": "Finds.", "inputSchema": {"type": "object"}}
 TOOLS = [LOOKUP, {"type": "namespace", "name": "ui", "description": "", "tools": [LOOKUP | {"type": "function"}]}]
@@ -156,6 +158,73 @@ def test_a_review_sees_only_itself_changes_nothing_and_leaves_its_findings(world
     assert app.begin_turn(thread, say("a", hold="it")) != turn
     app.call("turn/start", threadId=thread, input=more, outputSchema={"type": "object"})
     assert "outputSchema has no effect" in app.take("warning", threadId=thread)["params"]["message"]
+
+
+HEREDOC = call("exec_command", {"cmd": "apply_patch <<'P'\n*** Begin Patch\n*** Add File: made\n+x\n*** End Patch\nP"})
+
+
+def begin_review(app, thread, *steps):
+    return app.call("review/start", threadId=thread, target={"type": "custom", "instructions": script(*steps)})["turn"][
+        "id"
+    ]
+
+
+@pytest.mark.parametrize("mode", ["accept-edits", "full-access"])
+def test_a_review_applies_no_patch_in_any_of_an_editors_modes(world, mode):
+    editor = Editor(world)
+    editor.call("session/set_mode", sessionId=(session := editor.new()), modeId=mode)
+    editor.call("session/prompt", sessionId=session, prompt=[{"type": "text", "text": f"/review {script(HEREDOC)}"}])
+    assert "no apply_patch" in outputs(world.model.requests[-1])[0] and not (world.workspace / "made").exists()
+
+
+def test_without_apply_patch_no_patch_runs_through_the_shell(world):
+    world.configure('builtin_tools = ["exec_command"]')
+    app = world.app()
+    app.turn(app.thread(), HEREDOC)
+    assert "no apply_patch" in outputs(world.model.requests[-1])[0] and not (world.workspace / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("step", "method", "reply"),
+    [
+        (ESCALATION, "item/commandExecution/requestApproval", {"decision": "acceptForSession"}),
+        (
+            call("mcp__one__write"),
+            "mcpServer/elicitation/request",
+            {"action": "accept", "_meta": {"persist": "always"}},
+        ),
+    ],
+)
+def test_a_review_asks_again_about_what_was_allowed_before(world, step, method, reply):
+    world.configure(one=fake_server() | {"default_tools_approval_mode": "writes"})
+    app = world.app()
+    turn = app.begin_turn(thread := app.thread(), step, step)
+    app.send(id=app.take(method, turnId=turn)["id"], result=reply)
+    assert app.end_of(turn)["status"] == "completed" and len(app.all(method)) == 1
+    turn = begin_review(app, thread, step)
+    app.send(id=app.take(method, turnId=turn)["id"], result={"decision": "decline", "action": "decline"})
+    app.end_of(turn)
+    assert "declined" in outputs(world.model.requests[-1])[0]
+
+
+def test_a_review_tells_servers_that_they_may_not_write(world):
+    key = "codex/sandbox-state-meta"
+    world.configure(one=fake_server(capabilities={"experimental": {key: {}}}))
+    app = world.app()
+    app.turn(thread := app.thread(), call("mcp__one__read"))
+    app.end_of(begin_review(app, thread, call("mcp__one__read")))
+    app.turn(thread, call("mcp__one__read"))
+    states = [item["result"]["structuredContent"]["meta"][key] for item in app.items("mcpToolCall")]
+    assert ['"write"' in json.dumps(state) for state in states] == [True, False, True]
+
+
+def test_every_row_of_the_table_of_built_in_tools_makes_the_tools_that_it_names(world):
+    world.configure(one=fake_server(capabilities={"resources": {}}))
+    app = world.app()
+    for key, row in BUILTIN_TOOLS.items():
+        app.turn(app.thread(config={"builtin_tools": [key]}))
+        offered = [name for name in tool_names(world.model.requests[-1]) if not name.startswith("mcp__")]
+        assert offered == [name for name in row.names if name != "shell_command"]
 
 
 def test_the_turns_diff_is_one_that_git_can_undo(world):

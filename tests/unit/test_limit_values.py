@@ -21,7 +21,7 @@ from moorage.domain.state import apply, fold
 from moorage.fronts.appserver.methods.command_exec import MOST_COMMANDS
 from moorage.rpc import peer
 from moorage.runtime import streams
-from moorage.tools.command.processes import MAX_SESSIONS
+from moorage.tools.command.processes import MAX_RUNNING
 from moorage.wire import codec, jsonrpc, sse
 
 VALUES = {
@@ -44,7 +44,7 @@ VALUES = {
     "Open questions": commands.MAX_OPEN_QUESTIONS,
     "Loaded": Limits().max_loaded_threads,
     "Server": Limits().max_server_processes,
-    "Commands": MAX_SESSIONS,
+    "Commands": MAX_RUNNING,
     "`command/exec`": MOST_COMMANDS,
     "File": streams.SPARE_DESCRIPTORS,
 }

@@ -1,4 +1,4 @@
-"""Running the calls of one reply: in order, but neighbours that only read side by side."""
+"""Running the calls of one reply. They run in order, but neighbours that only read run side by side."""
 
 import asyncio
 import re
@@ -14,7 +14,8 @@ from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
 from moorage.domain.items import RefusedCall
 from moorage.providers.base import ToolRequest
-from moorage.tools.base import Arguments, DeclinedError, Invocation, Origin, Tool
+from moorage.tools.base import Arguments, Invocation, Origin, Tool
+from moorage.tools.gate import DeclinedError, Gate
 from moorage.tools.toolset import Toolset
 from moorage.wire.codec import MAX_DEPTH, decode_any, valid_text
 
@@ -23,7 +24,7 @@ MOST_AT_ONCE = 16
 _USABLE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
-class _Call(NamedTuple):
+class _RequestedCall(NamedTuple):
     request: ToolRequest
     joins_previous: bool
     arguments: Arguments | None
@@ -33,16 +34,22 @@ class _Call(NamedTuple):
         return bool(self.tool and self.arguments is not None and self.tool.only_reads(self.arguments))
 
 
-async def run_calls(log: ThreadLog, turn_id: str, toolset: Toolset, requests: Sequence[ToolRequest]) -> None:
-    calls = [_Call(each, index > 0, _arguments(each), toolset.get(each.name)) for index, each in enumerate(requests)]
+async def run_calls(
+    log: ThreadLog, turn_id: str, toolset: Toolset, gate: Gate, requests: Sequence[ToolRequest]
+) -> None:
+    """Prepares, commits, admits and runs each call. Raises TurnCancelledError if the user cancels an approval."""
+    calls = [
+        _RequestedCall(each, index > 0, _arguments(each), toolset.get(each.name)) for index, each in enumerate(requests)
+    ]
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
         neighbours, size = list(group), MOST_AT_ONCE if only_reads else 1
         for start in range(0, len(neighbours), size):
             begun = [await _begin(log, turn_id, toolset, call) for call in neighbours[start : start + size]]
-            await _run_together(log, turn_id, [invocation for invocation in begun if invocation])
+            await _run_together(log, turn_id, gate, [invocation for invocation in begun if invocation])
 
 
-async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _Call) -> Invocation | None:
+async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _RequestedCall) -> Invocation | None:
+    """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
     request = call.request
     # Local servers reuse ids or leave them out, and some providers refuse for good a history with an invalid
     # name or invalid JSON in it.
@@ -69,21 +76,22 @@ async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _Call) ->
     return invocation
 
 
-async def _run_together(log: ThreadLog, turn_id: str, invocations: list[Invocation]) -> None:
+async def _run_together(log: ThreadLog, turn_id: str, gate: Gate, invocations: list[Invocation]) -> None:
     if len(invocations) == 1:
-        await _run(log, turn_id, invocations[0])
+        await _run(log, turn_id, gate, invocations[0])
         return
     try:
         async with asyncio.TaskGroup() as group:
             for invocation in invocations:
-                group.create_task(_run(log, turn_id, invocation))
+                group.create_task(_run(log, turn_id, gate, invocation))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-async def _run(log: ThreadLog, turn_id: str, invocation: Invocation) -> None:
+async def _run(log: ThreadLog, turn_id: str, gate: Gate, invocation: Invocation) -> None:
     ends_turn = False
     try:
+        await gate.admit(invocation)
         item = await invocation.run()
     except DeclinedError as no:
         item, ends_turn = replace(invocation.item, status="declined", output=valid_text(str(no))), no.ends_turn

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.config.project_docs import ProjectDoc
 from moorage.domain.items import AgentMessage, Call, CommandRun, Compaction, ModelItem, ReviewMark, Text, UserMessage
-from moorage.domain.settings import ThreadSettings
+from moorage.domain.policy import TurnPolicy
 from moorage.domain.state import ThreadState, Turn
 from moorage.providers.base import Note
 from moorage.tools.output.excerpt import WHERE_SAVED, shorten
@@ -41,23 +41,24 @@ _NO_IMAGE = Text("[moorage: an image was here.]")
 SUMMARY = "[moorage: to make room, the conversation so far was replaced by this summary. Carry on from it.]\n\n"
 
 
-def preamble(settings: ThreadSettings, docs: Sequence[ProjectDoc], about_servers: Sequence[str]) -> list[Note]:
+def preamble(policy: TurnPolicy, docs: Sequence[ProjectDoc], about_servers: Sequence[str]) -> list[Note]:
+    """What precedes the history: the turn's permissions, the standing instructions, and the workspace."""
     permissions = (
-        f"The sandbox policy is {settings.sandbox.mode}: {_freedom(settings)}.\n"
-        f"The approval policy is {settings.approval}: {_APPROVALS[settings.approval]}."
-        + ("" if settings.reviewer == "user" else " But nobody reviews requests here, so each one will be declined.")
+        f"The sandbox policy is {policy.sandbox.mode}: {_freedom(policy)}.\n"
+        f"The approval policy is {policy.approval}: {_APPROVALS[policy.approval]}."
+        + ("" if policy.reviewer == "user" else " But nobody reviews requests here, so each one will be declined.")
     )
     standing = [f"Instructions from {doc.path}:\n\n{doc.text}" for doc in docs]
-    folders = [f"These folders belong to it too: {', '.join(settings.folders)}"] if settings.folders else []
-    surroundings = "\n\n".join([*standing, f"The workspace is {settings.cwd}", *folders])
+    folders = [f"These folders belong to it too: {', '.join(policy.folders)}"] if policy.folders else []
+    surroundings = "\n\n".join([*standing, f"The workspace is {policy.cwd}", *folders])
     developer = [
-        Note("developer", text) for text in (permissions, settings.developer_instructions, *about_servers) if text
+        Note("developer", text) for text in (permissions, policy.developer_instructions, *about_servers) if text
     ]
     return [*developer, Note("user", valid_text(surroundings))]
 
 
 def history(state: ThreadState) -> list[Note | ModelItem]:
-    """A review sees only itself, and the rest of the thread only its request and its findings."""
+    """The thread as the model sees it. A review sees only itself, and later turns only its request and findings."""
     if state.active and state.active.reviews:
         return _continued([], state.active)
     entries: list[Note | ModelItem] = list(state.added)
@@ -106,8 +107,8 @@ def _brief(item: ModelItem) -> ModelItem:
     return replace(item, output=output, images=(), joins_previous=False)
 
 
-def _freedom(settings: ThreadSettings) -> str:
-    sandbox = settings.sandbox
+def _freedom(policy: TurnPolicy) -> str:
+    sandbox = policy.sandbox
     if sandbox.mode == "danger-full-access":
         return "nothing confines you, so take care"
     network = "The network is open" if sandbox.network_access else "There is no network"

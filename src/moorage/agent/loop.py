@@ -15,12 +15,13 @@ from moorage.domain.errors import ContextOverflowError
 from moorage.domain.events import CutOff, Notice
 from moorage.providers.base import ModelRequest, Note, Provider, Reply, Retry
 from moorage.providers.tool_terms import FewerToolsError
+from moorage.tools.gate import Gate
 from moorage.tools.toolset import Toolset
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TurnSetup:
-    """What is frozen for a turn."""
+    """All that one turn runs with. None of it changes during the turn."""
 
     log: ThreadLog
     turn_id: str
@@ -29,60 +30,62 @@ class TurnSetup:
     """Every step's request, but for its history and its tools."""
     preamble: Sequence[Note]
     toolset: Toolset
+    gate: Gate
     compact_at_tokens: int | None
     window: int | None
     finish: Callable[[], Awaitable[bool]]
     """Completes the turn, unless input has come that the model has not seen."""
 
 
-async def run_turn(agent: TurnSetup) -> None:
-    """If this raises or is cancelled, the thread closes what is open and ends the turn."""
-    log, turn_id = agent.log, agent.turn_id
+async def run_turn(turn: TurnSetup) -> None:
+    """Runs a turn to its end. If this raises or is cancelled, the engine closes what is open and ends the turn."""
+    log, turn_id = turn.log, turn.turn_id
     while True:
         await log.submit(TakeInput(turn_id))
-        if agent.compact_at_tokens and log.state.context_tokens >= agent.compact_at_tokens:
-            await _compact(agent, 0)
-        reply = await _step(agent)
+        if turn.compact_at_tokens and log.state.context_tokens >= turn.compact_at_tokens:
+            await _compact(turn, 0)
+        reply = await _step(turn)
         if reply.cut_off:
             is_for_length = any(word in reply.cut_off.partition(":")[0] for word in ("length", "tokens", "window"))
             log.publish(CutOff(f"The model's reply was cut off ({reply.cut_off}).", turn_id, is_for_length))
-        await run_calls(log, turn_id, agent.toolset, reply.calls)
-        if not reply.calls and await agent.finish():
+        await run_calls(log, turn_id, turn.toolset, turn.gate, reply.calls)
+        if not reply.calls and await turn.finish():
             return
 
 
-async def run_compaction(agent: TurnSetup, focus: str | None) -> None:
-    """A turn that the user began just for this. Input that comes meanwhile makes it an ordinary one."""
-    await compact(agent.log, agent.turn_id, agent.provider, agent.request, 0, focus)
-    if not await agent.finish():
-        await run_turn(agent)
+async def run_compaction(turn: TurnSetup, focus: str | None) -> None:
+    """Runs a turn that only compacts the thread. Input that comes meanwhile makes it an ordinary turn."""
+    await compact(turn.log, turn.turn_id, turn.provider, turn.request, 0, focus)
+    if not await turn.finish():
+        await run_turn(turn)
 
 
-async def _step(agent: TurnSetup) -> Reply:
+async def _step(turn: TurnSetup) -> Reply:
+    """Gets one reply from the model, and makes room if the request does not fit its context."""
     attempts = 0
     while True:
-        stream = Stream(agent.log, agent.turn_id)
-        state = agent.log.state
-        history = [*agent.preamble, *context.history(state)]
-        request = replace(agent.request, history=history, tools=agent.toolset.specs(state.recent_tools))
+        stream = Stream(turn.log, turn.turn_id)
+        state = turn.log.state
+        history = [*turn.preamble, *context.history(state)]
+        request = replace(turn.request, history=history, tools=turn.toolset.specs(state.recent_tools))
         try:
-            reply = await agent.provider.respond(request, stream.listen)
+            reply = await turn.provider.respond(request, stream.listen)
         except FewerToolsError as error:
             await stream.listen(Retry(f"{error} (trying again with the MCP tools behind a search)"))
         except ContextOverflowError as error:
             await stream.discard()
-            if attempts and agent.toolset.make_room():
-                agent.log.publish(Notice("The MCP tools do not fit the context, so they go behind a search."))
+            if attempts and turn.toolset.make_room():
+                turn.log.publish(Notice("The MCP tools do not fit the context, so they go behind a search."))
                 continue
             if attempts == MOST_ATTEMPTS:
                 advice = "Compacting did not help: shorten the message, offer fewer tools, or choose a larger model."
                 raise ContextOverflowError(f"{error} {advice}") from None
-            await _compact(agent, attempts)
+            await _compact(turn, attempts)
             attempts += 1
         else:
-            await stream.finish(reply, agent.window)
+            await stream.finish(reply, turn.window)
             return reply
 
 
-async def _compact(agent: TurnSetup, attempt: int) -> None:
-    await compact(agent.log, agent.turn_id, agent.provider, agent.request, attempt)
+async def _compact(turn: TurnSetup, attempt: int) -> None:
+    await compact(turn.log, turn.turn_id, turn.provider, turn.request, attempt)

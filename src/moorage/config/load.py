@@ -18,6 +18,7 @@ from moorage.config.servers.repository import repository_servers
 from moorage.config.skills.settings import SkillSwitches, extra_roots
 from moorage.config.strict import strict_complaint
 from moorage.config.table import Table
+from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.errors import ConfigError
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.settings import (
@@ -34,7 +35,6 @@ from moorage.domain.state import CHARACTERS_PER_TOKEN
 
 SHARING_FEATURE = "mcp_connection_sharing"
 
-BUILTIN_TOOLS = ("exec_command", "write_stdin", "apply_patch", "update_plan", "view_image", "mcp_resources")
 
 _SETTING_KEYS = {
     "model": "model",
@@ -171,7 +171,7 @@ def _configured(entries: Table, reader: ServerReader, plugins: list[Plugin]) -> 
 
 
 def _builtin_tools(root: Table) -> tuple[str, ...]:
-    names = root.texts("builtin_tools") if "builtin_tools" in root else BUILTIN_TOOLS
+    names = root.texts("builtin_tools") if "builtin_tools" in root else tuple(BUILTIN_TOOLS)
     if not set(names) <= set(BUILTIN_TOOLS):
         raise root.error("builtin_tools", f"may list only: {', '.join(BUILTIN_TOOLS)}.")
     return names

@@ -1,11 +1,8 @@
 """A command that a client runs for itself, outside any thread."""
 
 import asyncio
-import fcntl
 import os
 import shutil
-import struct
-import termios
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -13,18 +10,17 @@ from typing import Literal
 from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError, SandboxError
 from moorage.domain.settings import ClientContext, Sandbox
-from moorage.host.confinement import confinement_for
 from moorage.host.services import Services
 from moorage.process.child import Child, Program, SpawnError
+from moorage.process.terminal import open_terminal, resize_terminal
 from moorage.runtime.streams import READ_SIZE, Writer
 from moorage.runtime.tasks import settle
-from moorage.sandbox.base import shield
 
 TIMED_OUT = 124
 
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, bytes], Awaitable[None]]
-"""No more is read from that stream until it returns."""
+"""Takes a piece of output. No more is read from that stream until it returns."""
 
 _MOST_READS_AT_EXIT = 32
 _WRITE_SECONDS = 60
@@ -32,6 +28,8 @@ _WRITE_SECONDS = 60
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ExecSpec:
+    """What a client asks to have run."""
+
     argv: tuple[str, ...]
     cwd: str
     workspace: str
@@ -42,19 +40,21 @@ class ExecSpec:
 
 
 class ClientCommand:
-    """It takes input from the moment it is made, since a client does not hear when it has started. Close it."""
+    """One command of a client's, which whoever makes it has to close.
+
+    It takes input from the moment that it is made, since a client does not hear when it has started.
+    """
 
     def __init__(self, services: Services, *, has_input: bool, terminal: tuple[int, int] | None) -> None:
-        """`terminal` is its rows and columns. Raises OSError."""
+        """Opens the command's pipes, or a terminal of these rows and columns. Raises OSError."""
         self._services, self._has_terminal = services, terminal is not None
         self._child: Child | None = None
         self._is_ended = self._has_timed_out = False
         self._takes_input = has_input or self._has_terminal
         self._outputs: dict[Stream, int]
         if terminal:
-            ours, theirs = os.openpty()
-            to_it, self._outputs, self._stdio = os.dup(ours), {"stdout": ours}, [theirs, os.dup(theirs), os.dup(theirs)]
-            self.resize(*terminal)
+            to_it, out, stdio = open_terminal(*terminal)
+            self._outputs, self._stdio = {"stdout": out}, [*stdio]
         else:
             (its_in, to_it), (out, its_out), (err, its_err) = os.pipe(), os.pipe(), os.pipe()
             self._outputs, self._stdio = {"stdout": out, "stderr": err}, [its_in, its_out, its_err]
@@ -64,14 +64,14 @@ class ClientCommand:
 
     async def run(
         self,
-        order: ExecSpec,
+        spec: ExecSpec,
         config: Config,
         client: ClientContext,
         on_output: OnOutput,
         warn: Callable[[list[str]], None],
     ) -> int:
-        """Its exit code, after the last of its output."""
-        program = await self._confined(order, config, client, warn)
+        """Runs the command, and returns its exit code after the last of its output."""
+        program = await self._confined(spec, config, client, warn)
         stdio, self._stdio = self._stdio, []
         self._child = child = self._services.spawner.spawn(program, stdio)
         try:
@@ -80,7 +80,7 @@ class ClientCommand:
             raise InvalidInputError(f"The command could not start: {error}") from None
         if self._is_ended:
             child.end()
-        timer = None if order.timeout is None else asyncio.get_running_loop().call_later(order.timeout, self._expire)
+        timer = None if spec.timeout is None else asyncio.get_running_loop().call_later(spec.timeout, self._expire)
         try:
             async with asyncio.TaskGroup() as group:
                 for stream, fd in self._outputs.items():
@@ -108,7 +108,7 @@ class ClientCommand:
     def resize(self, rows: int, columns: int) -> None:
         if not self._has_terminal:
             raise InvalidInputError("This command has no terminal. Start it with tty to resize it.")
-        fcntl.ioctl(self._outputs["stdout"], termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+        resize_terminal(self._outputs["stdout"], rows, columns)
 
     def end(self) -> None:
         self._is_ended = True
@@ -116,7 +116,7 @@ class ClientCommand:
             self._child.end()
 
     def close(self) -> None:
-        """What it left in the background is ended too."""
+        """Ends the command and whatever it has left in the background, and closes its descriptors."""
         self.end()
         self._input.close()
         for fd in (*self._stdio, *self._outputs.values()):
@@ -127,22 +127,21 @@ class ClientCommand:
         self.end()
 
     async def _confined(
-        self, order: ExecSpec, config: Config, client: ClientContext, warn: Callable[[list[str]], None]
+        self, spec: ExecSpec, config: Config, client: ClientContext, warn: Callable[[list[str]], None]
     ) -> Program:
-        given = {**config.command_env, "PWD": order.cwd, **order.env}
+        given = {**config.command_env, "PWD": spec.cwd, **spec.env}
         env = {name: value for name, value in given.items() if value is not None}
-        executable = await asyncio.to_thread(_executable, order.argv[0], order.cwd, env)
-        confinement = await asyncio.to_thread(confinement_for, config, client, order.sandbox, order.workspace)
-        if confinement is None:
-            return Program(executable, order.argv, env, order.cwd, client.umask)
+        executable = await asyncio.to_thread(_executable, spec.argv[0], spec.cwd, env)
+        program = Program(executable, spec.argv, env, spec.cwd, client.umask)
+        confiner = self._services.confiner(config, client)
+        if (confinement := await asyncio.to_thread(confiner.confinement, spec.sandbox, spec.workspace)) is None:
+            return program
         try:
-            backend = await self._services.backends.choose(config.sandbox_backend, client.env, confinement)
-            argv, outer_env = shield((executable, *order.argv[1:]), env, confinement)
-            wrapped = backend.wrap(argv, order.cwd, confinement)
+            confined = await confiner.wrap(program, confinement)
         except SandboxError as error:
             raise SandboxError(f"The command was not run, since it cannot be confined. {error}") from None
-        warn(backend.caveats(confinement))
-        return Program(wrapped[0], tuple(wrapped), outer_env, order.cwd, client.umask)
+        warn(confined.caveats)
+        return confined.program
 
 
 def _executable(name: str, cwd: str, env: Mapping[str, str]) -> str:
@@ -153,7 +152,7 @@ def _executable(name: str, cwd: str, env: Mapping[str, str]) -> str:
 
 
 async def _pump(child: Child, stream: Stream, fd: int, on_output: OnOutput) -> None:
-    """Until the stream ends, or the command has exited and what it printed is read: a background job may hold on."""
+    """Passes output on until the stream ends or the command has exited: a background job may keep the stream open."""
     os.set_blocking(fd, False)
     reads_left = _MOST_READS_AT_EXIT
     while reads_left:

@@ -1,6 +1,6 @@
-"""The fronts' only door: starting, loading, forking and listing threads, and the state of the pool.
+"""The object through which fronts reach threads and the pool.
 
-A daemon that only serves the hub never loads the rest, so that is imported where it is first used.
+A daemon that only serves the hub never loads a thread, so what threads need is imported where it is first used.
 """
 
 from __future__ import annotations
@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Mutate, Recover, Rename, decide
-from moorage.domain.errors import MoorageError
+from moorage.domain.errors import MoorageError, NotFoundError
 from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply, fold
 from moorage.host.hub.leases import Agent, HubLeases
 from moorage.host.hub.target import Target
-from moorage.host.registry import IdempotentCreate, ThreadRegistry
+from moorage.host.news import News, ServersReloaded, ThreadAmended, Unsubscribe
+from moorage.host.registry import IdempotentCreate, ThreadRegistry, check_not_archived
 from moorage.host.services import Services
 from moorage.host.thread import settings, stored
 from moorage.pool.holder import Holder
@@ -39,22 +41,19 @@ if TYPE_CHECKING:
     from moorage.host.servers.leases import LeaseSet, Offer
     from moorage.host.status import Status
     from moorage.host.thread.thread import Thread
+    from moorage.sandbox.confiner import Confiner
 
 T = TypeVar("T")
 
 
-class Host(ThreadRegistry):
-    def __init__(self, services: Services) -> None:
-        super().__init__(services)
-        self._errands = Tasks()
+class Host:
+    """Starts, resumes, forks, reads, lists and deletes threads, and lends the pool to clients that have no thread."""
+
+    def __init__(self, services: Services, registry: ThreadRegistry | None = None) -> None:
+        self._services, self._registry = services, registry or ThreadRegistry(services)
+        self._background = Tasks()
         self.home_directory = services.home
         self.started_ms = now_ms()
-        self.listeners: set[Callable[[str, Rename | Archive | None], None]] = set()
-        """Told when a thread has been amended, or with None, deleted."""
-        self.onlookers: set[Callable[[str, e.Status], None]] = set()
-        """Told of the status of threads that are loaded only on other nodes."""
-        self.reloaders: set[Callable[[], None]] = set()
-        """Told to read their servers' configuration again."""
 
     @property
     def home(self) -> str:
@@ -66,14 +65,41 @@ class Host(ThreadRegistry):
 
     @property
     def is_working(self) -> bool:
-        return bool(self._in_transit or self._errands) or any(thread.state.active for thread in self._threads.values())
+        """Whether anything would be cut short if the daemon stopped now."""
+        threads = self._registry.threads.values()
+        return bool(self._registry.in_transit or self._background) or any(thread.state.active for thread in threads)
+
+    @property
+    def is_closing(self) -> bool:
+        return self._registry.is_closing
+
+    def subscribe(self, listener: Callable[[News], None]) -> Unsubscribe:
+        """Calls `listener` with each piece of news about any thread, until the returned function is called."""
+        return self._registry.news.subscribe(listener)
+
+    def config(self, client: ClientContext) -> Config:
+        """Reads the configuration as this client sees it now."""
+        return Config(self._services.home, client)
+
+    def find(self, thread_id: str) -> Thread | None:
+        """The thread, if it is loaded."""
+        return self._registry.threads.get(thread_id)
+
+    def loaded(self, thread_id: str) -> Thread:
+        """The thread, which has to be loaded. Raises NotFoundError."""
+        if (thread := self.find(thread_id)) is None:
+            raise NotFoundError(f"thread not found: {thread_id}; if it is stored, resume it first")
+        return thread
+
+    def loaded_ids(self) -> list[str]:
+        return list(self._registry.threads)
 
     def status_of(self, thread_id: str) -> e.Status:
         return thread.state.status if (thread := self.find(thread_id)) else "not_loaded"
 
     def statuses(self) -> dict[str, e.Status]:
-        """Of every loaded thread."""
-        return {key: thread.state.status for key, thread in self._threads.items()}
+        """The status of every loaded thread."""
+        return {key: thread.state.status for key, thread in self._registry.threads.items()}
 
     async def start_thread(
         self,
@@ -83,12 +109,12 @@ class Host(ThreadRegistry):
         *,
         tools: tuple[ClientTool, ...] = (),
         ephemeral: bool = False,
-        birth: IdempotentCreate | None = None,
+        once: IdempotentCreate | None = None,
     ) -> Thread:
         config = self.config(client)
         chosen = settings.changed(config.defaults, replace(change, cwd=change.cwd or ""), config, client.cwd)
-        return await self._create(
-            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), [], birth
+        return await self._registry.create(
+            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), [], once
         )
 
     async def fork_thread(
@@ -101,51 +127,85 @@ class Host(ThreadRegistry):
         *,
         before_turn_id: str | None = None,
         ephemeral: bool = False,
-        birth: IdempotentCreate | None = None,
+        once: IdempotentCreate | None = None,
     ) -> Thread:
+        """Starts a thread with a copy of another's history, up to or before a turn if one is named."""
         config, records = self.config(client), await self._read(parent_id)
         with stored.folding(parent_id):
             parent = fold(parent_id, records)
         chosen = settings.changed(parent.settings, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
-        return await self._create(
-            client, config, created, inherited(parent, records, last_turn_id, before_turn_id), birth
+        return await self._registry.create(
+            client, config, created, inherited(parent, records, last_turn_id, before_turn_id), once
         )
 
+    async def resume_thread(
+        self, client: ClientContext, thread_id: str, change: SettingsChange, *, even_archived: bool = False
+    ) -> Thread:
+        """Loads a stored thread, or returns the loaded one, which keeps the environment that it has, if it has any."""
+        registry = self._registry
+        if thread := await registry.settled(thread_id):
+            check_not_archived(thread.state, even_archived)
+            if thread.client.is_absent and not client.is_absent:
+                thread.hand_back(self.config(client), client)
+            thread.engine.wake_queue()
+            await thread.engine.change_settings(change, client.cwd)
+            return thread
+        loading = registry.load(client, thread_id, change, even_archived)
+        return await asyncio.shield(registry.begin_transit(thread_id, loading))
+
+    async def reattach(self, client: ClientContext, thread_id: str, *, is_loader: bool) -> Thread:
+        """Resumes a thread for a client that had it open before the daemon restarted.
+
+        Whichever client comes back first loads the thread, but it belongs to the one that had loaded it before.
+        """
+        thread = await self.resume_thread(client, thread_id, SettingsChange())
+        if thread.client is client:
+            thread.is_borrowed = not is_loader
+        elif thread.is_borrowed and is_loader:
+            thread.hand_back(self.config(client), client)
+        return thread
+
+    async def still_loaded(self, client: ClientContext, thread: Thread) -> Thread:
+        """Returns the thread, and loads it again if it was unloaded while the caller waited for something else."""
+        if self.find(thread.id) is thread:
+            return thread
+        return await self.resume_thread(client, thread.id, SettingsChange(), even_archived=thread.state.is_archived)
+
     async def amend(self, thread_id: str, command: Rename | Archive) -> tuple[ThreadState, e.Status]:
-        """Loads nothing. Archiving unloads the thread, which interrupts its turn."""
+        """Renames or archives a thread, without loading it. Archiving unloads it, which interrupts its turn."""
         work: asyncio.Task[Any]
-        thread = await self._settled(thread_id)
+        thread = await self._registry.settled(thread_id)
         if thread and decide(thread.state, command) == [e.ThreadArchived(True)]:
             thread = None
-            await self._unloaded(thread_id)
+            await self._registry.unload_everywhere(thread_id)
         if thread:
-            work = self._tasks.start(thread.submit(command))
+            work = self._registry.tasks.start(thread.engine.submit(command))
         else:
-            work = self._begin_transit(thread_id, stored.amend(self._services.store, thread_id, command))
+            work = self._registry.begin_transit(thread_id, stored.amend(self._services.store, thread_id, command))
         state = await self._announced(work, thread_id, command)
         return (thread.state, thread.state.status) if thread else (state, "not_loaded")
 
     async def mutate_stored(self, thread_id: str, command: Mutate) -> ThreadState | None:
-        """None, with nothing done, if the thread is loaded. Its fences count as they will once it is."""
-        if await self._settled(thread_id):
+        """Changes a thread that is not loaded, as if it were. Does nothing, and returns None, if it is loaded."""
+        if await self._registry.settled(thread_id):
             return None
         work = stored.amend(self._services.store, thread_id, Recover(), command)
-        return await asyncio.shield(self._begin_transit(thread_id, work))
+        return await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
-        thread = await self._settled(thread_id)
-        await self._unloaded(thread_id)
+        thread = await self._registry.settled(thread_id)
+        await self._registry.unload_everywhere(thread_id)
         is_stored = not (thread and thread.state.is_ephemeral)
         work = stored.delete(self._services, thread_id, receipt) if is_stored else asyncio.sleep(0)
-        await self._announced(self._begin_transit(thread_id, work), thread_id, None)
+        await self._announced(self._registry.begin_transit(thread_id, work), thread_id, None)
 
     async def deletion(self, thread_id: str) -> Deletion | None:
-        await self._settled(thread_id)
+        await self._registry.settled(thread_id)
         return await self._services.store.deletion(thread_id)
 
     def digest(self, *parts: object) -> str:
-        """Keyed, since a request may hold secrets."""
+        """A digest of a request. It is keyed, since the request may hold secrets."""
         return blake2b(
             msgspec.json.encode(parts, order="sorted"), key=self._services.store.secret, digest_size=16
         ).hexdigest()
@@ -157,8 +217,8 @@ class Host(ThreadRegistry):
         return self._services.editor_specs.urls_of(name)
 
     def announce(self, thread_id: str, change: Rename | Archive | None) -> None:
-        for listener in self.listeners:
-            listener(thread_id, change)
+        """Tells every client that a thread has been renamed or archived, or with None, deleted."""
+        self._registry.news.publish(ThreadAmended(thread_id, change))
 
     async def carry_on(self, client: ClientContext) -> None:
         """Loads the threads whose queues an earlier daemon left."""
@@ -167,6 +227,7 @@ class Host(ThreadRegistry):
                 await self.resume_thread(client, thread_id, SettingsChange())
 
     async def read_thread(self, thread_id: str) -> tuple[ThreadState, e.Status]:
+        """The thread's state and status, without loading it."""
         if thread := self.find(thread_id):
             return thread.state, thread.state.status
         state = await stored.load(self._services.store, thread_id)
@@ -176,13 +237,13 @@ class Host(ThreadRegistry):
         return state, self.status_of(thread_id)
 
     async def read_log_end(self, thread_id: str) -> tuple[ThreadState, int]:
-        """The state with nothing closed for show, and how far the log goes."""
+        """The thread's state exactly as its log has it, and how far that log goes."""
         thread = self.find(thread_id)
         state = thread.state if thread else await stored.load(self._services.store, thread_id)
         return state, state.seq
 
     async def read_log(self, thread_id: str, after: int, limit: int) -> list[e.Record]:
-        """Raises NotFoundError if there is nothing."""
+        """Reads the records that follow `after`. Raises NotFoundError if a stored thread has none."""
         if thread := self.find(thread_id):
             return await thread.journal.read(after, limit)
         return await stored.read(self._services.store, thread_id, after, limit)
@@ -196,13 +257,19 @@ class Host(ThreadRegistry):
 
         return await client_leases.offers(self._services, client, only)
 
-    def visit(self, client: ClientContext, holder: Holder) -> LeaseSet:
+    def client_leases(self, client: ClientContext, holder: Holder) -> LeaseSet:
+        """Leases for a client that uses servers without a thread. The caller releases them."""
         from moorage.host.servers import client_leases
 
         return client_leases.client_leases(self._services, client, holder)
 
-    def holding(self, client: ClientContext, target: Target, agent: Agent, pid: int | None) -> HubLeases:
+    def hub_leases(self, client: ClientContext, target: Target, agent: Agent, pid: int | None) -> HubLeases:
+        """Leases for an agent behind the hub. The caller releases them."""
         return HubLeases(self._services, client, target, agent, pid)
+
+    def confiner(self, config: Config, client: ClientContext) -> Confiner:
+        """The sandbox for what a client does without a thread."""
+        return self._services.confiner(config, client)
 
     def command(self, *, has_input: bool, terminal: tuple[int, int] | None) -> ClientCommand:
         from moorage.host.client_command import ClientCommand
@@ -210,32 +277,31 @@ class Host(ThreadRegistry):
         return ClientCommand(self._services, has_input=has_input, terminal=terminal)
 
     def reload_servers(self) -> None:
-        """Every thread, and every client of the hub, reads its own configuration again."""
+        """Has every thread, and every client of the hub, read its own configuration again."""
         self._services.pool.forget_failures()
-        for thread in self._threads.values():
-            thread.reload_servers()
-        for reload in self.reloaders:
-            reload()
+        for thread in self._registry.threads.values():
+            thread.engine.reload_servers()
+        self._registry.news.publish(ServersReloaded())
         self._services.pool.renew_outdated()
 
     def restart_server(self, name: str) -> int:
         return self._services.pool.restart(name)
 
-    def see_through(self, work: Coroutine[Any, Any, None]) -> None:
-        """For what has a deadline of its own, and should be finished even if its client leaves."""
-        self._errands.start(work)
+    def finish_in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs work that should be finished even if its client leaves. It needs a deadline of its own."""
+        self._background.start(work)
 
     async def status(self, client: ClientContext | None) -> Status:
         from moorage.host.status import status
 
-        return await status(self._services, self._threads.values(), client)
+        return await status(self._services, self._registry.threads.values(), client)
 
     async def close(self) -> None:
-        self._errands.cancel()
-        await super().close()
+        self._background.cancel()
+        await self._registry.close()
 
     def _announced(self, work: asyncio.Task[T], thread_id: str, command: Rename | Archive | None) -> asyncio.Future[T]:
-        """Whoever waits for the result wakes first, so that their reply goes out ahead of the news."""
+        """Announces the change once `work` has made it. The caller wakes first, so its reply goes out ahead."""
 
         def announce(_: object) -> None:
             if not work.cancelled() and not work.exception():

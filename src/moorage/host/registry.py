@@ -1,9 +1,15 @@
-"""Which threads are in memory, and their way in and out."""
+"""Which threads are in memory, and their way in and out.
+
+A thread id is in one of three states: not loaded, in transit, or loaded. Loading, unloading and changing a stored
+thread are transits. Each is a task of the registry's, so that a client who leaves cannot cut it short, and whoever
+wants that thread waits for it with `settled`.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -11,10 +17,11 @@ from msgspec.structs import replace
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings, Recover
-from moorage.domain.errors import InvalidInputError, NotFoundError
+from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id, now_ms
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import ThreadState, fold, summarise
+from moorage.host.news import NewsFeed, ThreadStarted, ThreadStatusChanged
 from moorage.host.services import Services
 from moorage.host.thread import settings, stored
 from moorage.host.thread.memory_log import MemoryLog
@@ -22,16 +29,16 @@ from moorage.runtime.tasks import Tasks
 from moorage.store.base import Log
 
 if TYPE_CHECKING:
+    from moorage.host.thread.engine import Engine
     from moorage.host.thread.thread import Thread
 
 _LULL_SECONDS = 1
 
 T = TypeVar("T")
-Watcher = Callable[["Thread", e.Status], None]
 
 
 class IdempotentCreate(NamedTuple):
-    """For a thread whose id follows from the request for it, so that repeating the request makes no second one."""
+    """Makes a thread's id follow from the request for it, so that repeating the request makes no second thread."""
 
     thread_id: str
     digest: str
@@ -39,122 +46,125 @@ class IdempotentCreate(NamedTuple):
 
 
 class ThreadRegistry:
+    """The loaded threads of one process. A cluster's node extends it, to load mirrors too."""
+
     def __init__(self, services: Services) -> None:
-        self._services = services
-        self._threads: dict[str, Thread] = {}
-        self._in_transit: dict[str, asyncio.Task[Any]] = {}
-        self._tasks = Tasks()
+        self.services, self.news, self.tasks = services, NewsFeed(), Tasks()
+        self.threads: dict[str, Thread] = {}
+        self.in_transit: dict[str, asyncio.Task[Any]] = {}
+        self.is_closing = False
         self._opening = 0
         self._lull: asyncio.TimerHandle | None = None
-        self.is_closing = False
-        self.watchers: set[Watcher] = set()
-        """Told of each change of a loaded thread's status; "not_loaded" is the last."""
-        self.greeters: set[Callable[[Thread], None]] = set()
-        """Told of each new thread."""
 
-    def config(self, client: ClientContext) -> Config:
-        return Config(self._services.home, client)
+    async def settled(self, thread_id: str) -> Thread | None:
+        """Waits until the thread is not in transit, and returns it if it is then loaded."""
+        while thread_id in self.in_transit:
+            await asyncio.wait([self.in_transit[thread_id]])
+        return self.threads.get(thread_id)
 
-    def find(self, thread_id: str) -> Thread | None:
-        return self._threads.get(thread_id)
+    def begin_transit(self, thread_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Runs work on a thread that is not loaded, and keeps everyone else waiting for that thread meanwhile."""
+        if self.is_closing:
+            work.close()
+            raise InvalidInputError("moorage is shutting down; try again in a moment")
+        return self._track(thread_id, work)
 
-    def loaded(self, thread_id: str) -> Thread:
-        if (thread := self.find(thread_id)) is None:
-            raise NotFoundError(f"thread not found: {thread_id}; if it is stored, resume it first")
-        return thread
-
-    def loaded_ids(self) -> list[str]:
-        return list(self._threads)
-
-    async def resume_thread(
-        self, client: ClientContext, thread_id: str, change: SettingsChange, *, even_archived: bool = False
-    ) -> Thread:
-        """A loaded thread keeps the environment and configuration that it was loaded with, if it has any."""
-        if thread := await self._settled(thread_id):
-            check_not_archived(thread.state, even_archived)
-            if thread.client.is_absent and not client.is_absent:
-                thread.hand_back(self.config(client), client)
-            thread.wake_queue()
-            await thread.change_settings(change, client.cwd)
-            return thread
-        return await asyncio.shield(
-            self._begin_transit(thread_id, self._load(client, thread_id, change, even_archived))
-        )
-
-    async def still_loaded(self, client: ClientContext, thread: Thread) -> Thread:
-        """For a caller that has waited since it resumed the thread."""
-        if self.find(thread.id) is thread:
-            return thread
-        return await self.resume_thread(client, thread.id, SettingsChange(), even_archived=thread.state.is_archived)
-
-    async def close(self) -> None:
-        """Ends every turn. Watchers are not told, so that their clients can carry on with the next daemon."""
-        self.is_closing = True
-        self.watchers.clear()
-        for task in list(self._in_transit.values()):
-            task.cancel()
-        for thread in list(self._threads.values()):
-            self._unload(thread)
-        await self._tasks.wait(15)
-        await self._tasks.wait(1)  # for the tidying that unloading has begun
-        await self._tasks.close()
-
-    async def _settled(self, thread_id: str) -> Thread | None:
-        while thread_id in self._in_transit:
-            await asyncio.wait([self._in_transit[thread_id]])
-        return self.find(thread_id)
-
-    async def _unloaded(self, thread_id: str) -> None:
-        while thread := await self._settled(thread_id):
-            self._unload(thread)
-
-    async def _create(
+    async def create(
         self,
         client: ClientContext,
         config: Config,
         created: e.ThreadCreated,
         past: Sequence[e.Record],
-        birth: IdempotentCreate | None,
+        once: IdempotentCreate | None,
     ) -> Thread:
-        if birth:
-            if await self._settled(birth.thread_id):  # a twin of this request came first
-                return self.loaded(birth.thread_id)
-            created = replace(created, request_digest=birth.digest)
-            past = [*past, *(e.Record(0, now_ms(), event) for event in birth.events)]
+        """Stores and opens a new thread, whose log begins with `created` and the records that it inherits."""
+        if once:
+            if twin := await self.settled(once.thread_id):  # the same request came before
+                return twin
+            created = replace(created, request_digest=once.digest)
+            past = [*past, *(e.Record(0, now_ms(), event) for event in once.events)]
         records = [e.Record(1, now_ms(), created), *(replace(each, seq=seq) for seq, each in enumerate(past, 2))]
-        state = fold(birth.thread_id if birth else new_id(), records)
+        state = fold(once.thread_id if once else new_id(), records)
 
         async def store(thread: Thread) -> None:
             if not state.is_ephemeral:
-                thread.journal.epoch = await self._services.store.create(summarise(state), records)
+                thread.journal.epoch = await self.services.store.create(summarise(state), records)
 
-        log = MemoryLog(records) if state.is_ephemeral else self._services.store
-        thread = await asyncio.shield(self._begin_transit(state.id, self._open(log, state, config, client, store)))
-        for greet in self.greeters:
-            greet(thread)
+        log = MemoryLog(records) if state.is_ephemeral else self.services.store
+        thread = await asyncio.shield(self.begin_transit(state.id, self._open(log, state, config, client, store)))
+        self.news.publish(ThreadStarted(thread))
         return thread
 
-    async def _load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
-        config = self.config(client)
-        epoch = await self._services.store.claim(thread_id)
+    async def load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
+        """Claims and opens a stored thread. This is the work of a transit."""
+        config, store = Config(self.services.home, client), self.services.store
+        epoch = await store.claim(thread_id)
         try:
-            state = await stored.load(self._services.store, thread_id)
+            state = await stored.load(store, thread_id)
             check_not_archived(state, even_archived)
             kept = state.settings
             if not kept.model:  # it was made before any model was configured
                 kept = replace(kept, model=config.defaults.model, provider=config.defaults.provider)
             wanted = settings.changed(kept, change, config, client.cwd)
 
-            async def adopt(thread: Thread) -> None:
+            async def take(thread: Thread) -> None:
                 thread.journal.epoch = epoch
                 await thread.journal.submit(ChangeSettings(wanted))
 
-            thread = await self._open(self._services.store, state, config, client, adopt, wanted.cwd)
+            thread = await self._open(store, state, config, client, take, wanted.cwd)
         except BaseException:
-            await stored.release(self._services.store, thread_id, epoch)
+            await stored.release(store, thread_id, epoch)
             raise
-        self._tell(thread, thread.state.status)
+        self.announce_status(thread)
         return thread
+
+    def unload(self, thread: Thread) -> None:
+        """Begins to unload the thread, unless that has begun."""
+        if self.threads.get(thread.id) is thread:
+            del self.threads[thread.id]
+            self._track(thread.id, self._unload(thread))
+
+    async def unload_everywhere(self, thread_id: str) -> None:
+        """Unloads a thread that is to be archived or deleted, and waits for that."""
+        while thread := await self.settled(thread_id):
+            self.unload(thread)
+
+    async def close(self) -> None:
+        """Ends every turn. No status is announced, so that clients can carry on with the next daemon."""
+        self.is_closing = True
+        for task in list(self.in_transit.values()):
+            task.cancel()
+        for thread in list(self.threads.values()):
+            self.unload(thread)
+        await self.tasks.wait(15)
+        await self.tasks.wait(1)  # for the cleanup that unloading has begun
+        await self.tasks.close()
+
+    def announce_status(self, thread: Thread, status: e.Status | None = None) -> None:
+        if not self.is_closing:
+            self.news.publish(ThreadStatusChanged(thread.id, status or thread.state.status, thread))
+
+    def make_engine(self, thread: Thread) -> Engine:
+        """The engine for a thread that this process has created or claimed."""
+        from moorage.host.thread.local_engine import LocalEngine  # the whole agent, which no greeting need wait for
+
+        return LocalEngine(self.services, thread)
+
+    async def close_thread(self, thread: Thread) -> None:
+        """Closes a thread that is being unloaded, while its log is still claimed."""
+        await thread.close()
+
+    def make_room(self, more: int = 0) -> None:
+        """Unloads spare threads until `more` would fit the limit. Raises InvalidInputError if there are too few."""
+        while (count := len(self.threads) + self._opening + more) > 1 and count > (
+            limit := self.services.limits().max_loaded_threads
+        ):
+            if (spare := next((each for each in self.threads.values() if each.keepalive.is_spare), None)) is None:
+                raise InvalidInputError(
+                    f"the limit of {limit} loaded threads is reached, and each is working or has a viewer; "
+                    "close some, or raise max_loaded_threads in config.toml"
+                )
+            self.unload(spare)
 
     async def _open(
         self,
@@ -165,88 +175,55 @@ class ThreadRegistry:
         own: Callable[[Thread], Coroutine[Any, Any, None]],
         workspace: str | None = None,
     ) -> Thread:
-        thread = self._new_thread(log, state, config, client)
+        """Makes a thread, starts its required servers, has `own` write its first events, and opens it."""
+        from moorage.host.thread.thread import Thread  # a daemon that only serves the hub does without
+
+        thread = Thread(log, state, config, client, self.make_engine, self.announce_status, self.unload)
         self._opening += 1
         try:
-            self._make_room()
-            thread.servers.move_to(workspace or state.settings.cwd)
-            await thread.servers.start_required()
+            self.make_room()
+            await thread.engine.prepare(workspace or state.settings.cwd)
             await own(thread)
             if state.active or state.questions:
                 await thread.journal.submit(Recover())
         except BaseException:
-            thread.servers.release()
+            thread.engine.stop()
             raise
         finally:
             self._opening -= 1
-        self._threads[thread.id] = thread
+        self.threads[thread.id] = thread
         thread.open()
         return thread
 
-    def _new_thread(self, log: Log, state: ThreadState, config: Config, client: ClientContext) -> Thread:
-        from moorage.host.thread.thread import Thread  # a daemon that only serves the hub does without
-
-        return Thread(self._services, log, state, config, client, self._status_changed, self._unload)
-
-    def _status_changed(self, thread: Thread) -> None:
-        self._tell(thread, thread.state.status)
-
-    def _make_room(self, more: int = 0) -> None:
-        while (count := len(self._threads) + self._opening + more) > 1 and count > (
-            limit := self._services.limits().max_loaded_threads
-        ):
-            if (spare := next((each for each in self._threads.values() if each.awaits_unloading), None)) is None:
-                raise InvalidInputError(
-                    f"the limit of {limit} loaded threads is reached, and each is working or has a viewer; "
-                    "close some, or raise max_loaded_threads in config.toml"
-                )
-            self._unload(spare)
-
-    def _unload(self, thread: Thread) -> None:
+    async def _unload(self, thread: Thread) -> None:
         from moorage.host.cleanup import clean_up_if_due  # a daemon that only serves the hub does without
 
-        async def unload() -> None:
-            await thread.close()
-            if thread.state.is_ephemeral:
-                await stored.discard_spill(self._services, thread.id)
-            else:
-                await stored.release(self._services.store, thread.id, thread.journal.epoch)
-            self._tell(thread, "not_loaded")
-            self._tasks.start(clean_up_if_due(self._services))
-            if self._lull:
-                self._lull.cancel()
-            self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._give_back_memory)
-
-        if self._threads.get(thread.id) is thread:
-            del self._threads[thread.id]
-            self._track(thread.id, unload())
+        await self.close_thread(thread)
+        if thread.state.is_ephemeral:
+            await stored.discard_spill(self.services, thread.id)
+        else:
+            await stored.release(self.services.store, thread.id, thread.journal.epoch)
+        self.announce_status(thread, "not_loaded")
+        self.tasks.start(clean_up_if_due(self.services))
+        if self._lull:
+            self._lull.cancel()
+        self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._give_back_memory)
 
     def _give_back_memory(self) -> None:
-        """It pauses the daemon for a moment, so not during a turn, whose own garbage will bring on a collection."""
+        """Collects garbage and returns free memory. That pauses the daemon, so it is left out during a turn."""
         from moorage.runtime.memory import give_back
 
-        if not self.is_closing and not any(thread.state.active for thread in self._threads.values()):
+        if not self.is_closing and not any(thread.state.active for thread in self.threads.values()):
             give_back()
 
-    def _begin_transit(self, thread_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """The host owns the work, so a client that leaves halfway cannot leave a thread half loaded."""
-        if self.is_closing:
-            work.close()
-            raise InvalidInputError("moorage is shutting down; try again in a moment")
-        return self._track(thread_id, work)
-
     def _track(self, thread_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        def forget(done: asyncio.Task[T]) -> None:
-            if self._in_transit.get(thread_id) is done:  # an unloading can begin just as the loading ends
-                del self._in_transit[thread_id]
-
-        self._in_transit[thread_id] = task = self._tasks.start(work)
-        task.add_done_callback(forget)
+        self.in_transit[thread_id] = task = self.tasks.start(work)
+        task.add_done_callback(partial(self._end_transit, thread_id))
         return task
 
-    def _tell(self, thread: Thread, status: e.Status) -> None:
-        for watcher in self.watchers:
-            watcher(thread, status)
+    def _end_transit(self, thread_id: str, done: asyncio.Task[Any]) -> None:
+        if self.in_transit.get(thread_id) is done:  # an unloading can begin just as the loading ends
+            del self.in_transit[thread_id]
 
 
 def check_not_archived(state: ThreadState, is_allowed: bool) -> None:

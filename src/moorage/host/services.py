@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from moorage.config.load import Config
+from moorage.domain.settings import ClientContext
 from moorage.pool.context import PoolContext
 from moorage.pool.pool import Pool
 from moorage.store.base import Store
@@ -13,10 +16,13 @@ from moorage.store.base import Store
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.host.servers.editor import EditorSpecs
+    from moorage.sandbox.confiner import Confiner
     from moorage.sandbox.detect import Backends
 
 
 class Services:
+    """The store, the pool, and the other parts of which a process has one."""
+
     def __init__(self, means: PoolContext, store: Store, run_directory: Path) -> None:
         self._means, self._run_directory = means, run_directory
         self.home, self.spawner, self.http, self.metrics = means.home, means.spawner, means.http, means.metrics
@@ -26,8 +32,13 @@ class Services:
     def logins(self) -> Logins:
         return self._means.logins
 
+    def confiner(self, config: Config, client: ClientContext, spill: Callable[[], Path] | None = None) -> Confiner:
+        from moorage.sandbox.confiner import Confiner
+
+        return Confiner(self._backends, self.home, client, config, spill)
+
     @cached_property
-    def backends(self) -> Backends:
+    def _backends(self) -> Backends:
         from moorage.sandbox.detect import Backends
 
         return Backends(self._run_directory)

@@ -1,5 +1,6 @@
-"""Run, ask or refuse. What the user has already allowed is applied later, where a question would be asked."""
+"""Which calls need approval. These rules do no I/O; the gate then applies what the user has already allowed."""
 
+import json
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -7,12 +8,16 @@ from moorage.domain.settings import ApprovalPolicy, EditPolicy, ToolApprovalMode
 
 
 class Ruling(Enum):
+    """What the policy says of one call."""
+
     RUN = auto()
     ASK = auto()
     REFUSE = auto()
 
 
 class CommandFacts(NamedTuple):
+    """What decides whether a command needs approval."""
+
     policy: ApprovalPolicy
     full_access: bool
     sandbox_works: bool
@@ -21,8 +26,13 @@ class CommandFacts(NamedTuple):
 
     @property
     def leaves_sandbox(self) -> bool:
-        """It would run unconfined, though the thread's policy confines."""
+        """Whether the command would run unconfined, though the thread's policy confines."""
         return not self.full_access and (self.wants_out or not self.sandbox_works)
+
+
+def grant(*parts: object) -> str:
+    """Names what "accept for the thread" covers. Grants are stored, so their form must stay."""
+    return json.dumps(parts)
 
 
 def for_command(facts: CommandFacts) -> Ruling:
@@ -30,7 +40,7 @@ def for_command(facts: CommandFacts) -> Ruling:
 
 
 def for_input(policy: ApprovalPolicy, *, only_reads: bool, beyond_policy: bool) -> Ruling:
-    """What is typed into a shell or an interpreter is a command too."""
+    """Rules on typing into a running command. What is typed into a shell or an interpreter is a command too."""
     return _ruling(policy, beyond_policy or (policy == "untrusted" and not only_reads))
 
 
@@ -39,10 +49,12 @@ def for_patch(policy: ApprovalPolicy, *, all_writable: bool) -> Ruling:
 
 
 def for_edit(policy: EditPolicy, *, in_workspace: bool) -> Ruling:
+    """Rules on a patch under an editor's own edit policy, which takes the place of `for_patch`."""
     return Ruling.RUN if policy == "session" or (policy == "workspace_session" and in_workspace) else Ruling.ASK
 
 
 def for_tool(policy: ApprovalPolicy, mode: ToolApprovalMode, hints: dict[str, Any], *, full_access: bool) -> Ruling:
+    """Rules on an MCP tool, from its approval mode and its annotations."""
     if mode in ("approve", "prompt"):
         return _ruling(policy, mode == "prompt")
     if hints.get("readOnlyHint") is True:
@@ -53,7 +65,7 @@ def for_tool(policy: ApprovalPolicy, mode: ToolApprovalMode, hints: dict[str, An
     return _ruling(policy, not is_harmless and not (full_access and policy == "never"))
 
 
-def _ruling(policy: ApprovalPolicy, needs_consent: bool) -> Ruling:
-    if not needs_consent:
+def _ruling(policy: ApprovalPolicy, needs_approval: bool) -> Ruling:
+    if not needs_approval:
         return Ruling.RUN
     return Ruling.REFUSE if policy == "never" else Ruling.ASK

@@ -1,14 +1,21 @@
-"""What the turn loop needs of a tool."""
+"""What the turn loop needs of a tool.
 
-from collections.abc import Awaitable, Callable
+A call has two halves. `Tool.prepare` checks the arguments and says what the call would do, with no effect. The loop
+then commits the item, has the gate obtain any approval, and only then runs the call. No tool asks for itself.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar
 
 import msgspec
 
 from moorage.domain.errors import InvalidInputError
+from moorage.domain.events import Approval
 from moorage.domain.items import ToolItem
 from moorage.providers.base import ToolSpec
+from moorage.tools.approval import Ruling
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
@@ -25,38 +32,55 @@ class Origin(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """The approval that a call needs before it may run."""
+
+    ruling: Ruling
+    """ASK, or REFUSE if the policy lets nobody be asked. An earlier approval covers either."""
+    question: Approval
+    refusal: str
+    """Why the call needs approval, as a clause for the model."""
+    commands: Sequence[tuple[str, ...]] | None = None
+    """The parts of a plain command line, which stored rules match by prefix."""
+    is_confined: bool = False
+    """Whether the turn's sandbox still holds for the call once it is approved."""
+
+
+@dataclass(frozen=True, slots=True)
 class Invocation:
+    """One call of a tool, prepared and not yet run."""
+
     item: ToolItem
-    """Committed as started before `run` is called."""
+    """The call as it is committed before it runs."""
     run: Callable[[], Awaitable[ToolItem]]
-    """Gives the finished item; the tool's own failures are part of that. Raises DeclinedError."""
+    """Runs the call and returns the finished item, which also reports the tool's own failures."""
+    approval: ApprovalRequest | None = None
 
-
-class DeclinedError(Exception):
-    """The user or the policy said no. The message is for the model."""
-
-    def __init__(self, message: str, *, ends_turn: bool = False) -> None:
-        super().__init__(message)
-        self.ends_turn = ends_turn
+    @classmethod
+    def of_failure(cls, item: ToolItem, failed: ToolItem) -> "Invocation":
+        """A call that is known to fail, which clients are still shown as started and then as failed."""
+        return cls(item, lambda: asyncio.sleep(0, failed))
 
 
 class Tool(Protocol):
+    """Something that the model can call."""
+
     @property
     def spec(self) -> ToolSpec: ...
 
     @property
     def is_offered(self) -> bool:
-        """False for one that is accepted only because models have learnt it elsewhere."""
+        """Whether the model is told of the tool. Some are accepted only because models have learnt them elsewhere."""
 
     def only_reads(self, arguments: Arguments) -> bool:
-        """Such calls run side by side."""
+        """Whether this call changes nothing, so that it may run beside others."""
 
     async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
-        """Has no effects. Raises InvalidInputError for arguments that the model should correct."""
+        """Works out what the call would do. Raises InvalidInputError for arguments that the model should correct."""
 
 
 def typed(arguments: Arguments, shape: type[T]) -> T:
-    """Models write null for what they leave out, and numbers in quotes."""
+    """Converts arguments leniently, since models write null for what they leave out, and numbers in quotes."""
     try:
         return msgspec.convert({k: v for k, v in arguments.items() if v is not None}, shape, strict=False)
     except msgspec.ValidationError as error:
@@ -64,8 +88,10 @@ def typed(arguments: Arguments, shape: type[T]) -> T:
 
 
 def schema(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:
+    """The JSON Schema of a tool's arguments."""
     return {"type": "object", "properties": properties, "required": required}
 
 
 def field(kind: str, description: str, **more: Any) -> dict[str, Any]:
+    """The JSON Schema of one argument."""
     return {"type": kind, "description": description, **more}

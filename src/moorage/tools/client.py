@@ -19,15 +19,16 @@ Fetch = Callable[[str], Awaitable[ClientResult]]
 """Gives the result of the call with that id. Raises InvalidInputError."""
 
 
-def client_tools(declared: Iterable[ClientTool], place: ToolContext, fetch: Fetch) -> list[Tool]:
-    return [_Declared(each, place, fetch) for each in declared]
+def client_tools(declared: Iterable[ClientTool], context: ToolContext, fetch: Fetch) -> list[Tool]:
+    """The tools that the thread's client has declared. The client decides whether to run one, so none asks."""
+    return [_Declared(each, context, fetch) for each in declared]
 
 
 class _Declared:
     is_offered = True
 
-    def __init__(self, tool: ClientTool, place: ToolContext, fetch: Fetch) -> None:
-        self._tool, self._place, self._fetch = tool, place, fetch
+    def __init__(self, tool: ClientTool, context: ToolContext, fetch: Fetch) -> None:
+        self._tool, self._context, self._fetch = tool, context, fetch
         self.spec = ToolSpec(tool.alias, tool.description, input_schema({"inputSchema": tool.schema}).parameters)
 
     def only_reads(self, arguments: Arguments) -> bool:
@@ -45,7 +46,7 @@ class _Declared:
             success, content = False, (Text(str(error)),)
         parts = [part if isinstance(part, Text) else fit_to_send(part) for part in content]
         text = "\n".join(part.text for part in parts if isinstance(part, Text)) or "(no text)"
-        text = shorten(text, self._place.output_budget, self._place.spill)
+        text = shorten(text, self._context.output_budget, self._context.spill)
         return replace(
             item,
             status="completed" if success else "failed",

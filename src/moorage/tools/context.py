@@ -1,39 +1,65 @@
-"""Where a turn's tools work, and under which rules."""
+"""What a turn's tools are given to work with."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Protocol
 
-from moorage.domain.events import Answer, Signal
-from moorage.domain.settings import ThreadSettings
-from moorage.sandbox.base import Backend
+from moorage.config.project_docs import project_root
+from moorage.domain.events import Answer, Question, Signal
+from moorage.domain.policy import TurnPolicy
+from moorage.pool.lease import Lease
+from moorage.sandbox.confiner import Confiner
 from moorage.sandbox.policy import Confinement
-from moorage.tools.gate import Gate
+from moorage.tools.command.processes import RunningCommands
 from moorage.tools.output.spill import Spill
+from moorage.tools.patch.summary import Summary
+from moorage.wire.mcp import JsonObject
+
+
+class Viewers(Protocol):
+    """Whoever watches the turn, as its tools can reach them."""
+
+    def publish(self, signal: Signal) -> None:
+        """Shows something that is not stored, such as a piece of a command's output."""
+
+    def warn_once(self, warning: str) -> None:
+        """Shows a warning, unless this thread has shown the same one before."""
+
+    async def ask(self, question: Question) -> Answer:
+        """Commits a question, and returns its first answer. Only the gate asks for approvals."""
+
+    async def elicit(self, server: str, params: JsonObject) -> Answer:
+        """Puts an MCP server's own question to the user."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext:
-    thread_id: str
+    """One turn's policy, and the parts of its thread that tools use."""
+
     turn_id: str
-    settings: ThreadSettings
+    policy: TurnPolicy
+    viewers: Viewers
+    confiner: Confiner
+    commands: RunningCommands
     env: Mapping[str, str]
-    """For commands: the client's, without its model keys."""
+    """The variables for commands: the client's, without its model keys."""
     umask: int
     output_budget: int
+    """How many bytes of one call's output the model gets. The rest goes to `spill`."""
     spill: Spill
-    consent: Gate
-    confinement: Callable[[], Confinement | None]
-    """Worked out for each call, as the last one may have made a repository. None under full access."""
-    in_workspace: Callable[[Iterable[str]], bool]
-    """Whether all these real paths are in the workspace, and none of them in a part that it protects."""
-    backend: Callable[[Confinement], Awaitable[Backend]]
-    call_meta: Callable[[], dict[str, Any]]
+    diff: Summary
+    """What the turn's patches have changed so far."""
+    leases: Sequence[Lease]
+    """The thread's MCP servers, by name."""
+    call_meta: JsonObject
     """The `_meta` for a request to an MCP server."""
-    publish: Callable[[Signal], None]
-    warn_once: Callable[[str], None]
-    elicit: Callable[[str, dict[str, Any]], Awaitable[Answer]]
 
     @property
-    def has_full_access(self) -> bool:
-        return self.settings.sandbox.mode == "danger-full-access"
+    def project(self) -> Path:
+        """The root of the workspace's repository."""
+        return project_root(Path(self.policy.cwd).resolve())
+
+    def confinement(self) -> Confinement | None:
+        """The sandbox's rules for one call, or None under full access. Raises SandboxError."""
+        return self.confiner.confinement(self.policy.sandbox, self.policy.cwd)

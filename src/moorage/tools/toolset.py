@@ -1,20 +1,15 @@
 """The tools of one turn, in an order that never varies."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 
 from moorage.domain.state import CHARACTERS_PER_TOKEN
 from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.providers.tool_terms import ToolTerms
 from moorage.tools.base import Tool
-from moorage.tools.builtin.apply_patch import ApplyPatch
-from moorage.tools.builtin.exec_command import ExecCommand, ShellCommand, WriteStdin
-from moorage.tools.builtin.mcp_resources import resource_tools
-from moorage.tools.builtin.update_plan import UpdatePlan
-from moorage.tools.builtin.view_image import ViewImage
-from moorage.tools.command.processes import RunningCommands
-from moorage.tools.command.runner import Runner
+from moorage.tools.builtin.mcp_resources import has_resources
 from moorage.tools.context import ToolContext
 from moorage.tools.mcp import briefing
 from moorage.tools.mcp.names import settled
@@ -40,53 +35,40 @@ class ToolBudget:
         return int((self.window or ASSUMED_WINDOW) * CHARACTERS_PER_TOKEN * share)
 
 
-def builtin_tools(place: ToolContext, wanted: Collection[str], sessions: RunningCommands) -> list[Tool]:
-    runner, patches = Runner(place, sessions), ApplyPatch(place)
-    own: list[Tool] = [ExecCommand(runner, patches), WriteStdin(runner), patches, UpdatePlan(), ViewImage(place)]
-    tools = [tool for tool in own if tool.spec.name in wanted]
-    return [*tools, ShellCommand(runner, patches)] if ExecCommand.spec.name in wanted else tools
-
-
 async def build_toolset(
-    place: ToolContext,
-    own: list[Tool],
-    leases: Iterable[Lease],
-    terms: ToolTerms,
-    allowance: ToolBudget,
-    *,
-    offers_resources: bool,
+    context: ToolContext, client_tools: list[Tool], terms: ToolTerms, budget: ToolBudget
 ) -> "Toolset":
-    ordered = sorted(leases, key=lambda lease: lease.definition.name)
-    servers = {lease: await prepared_tools(lease.definition, lease.tools) for lease in ordered}
-    toolset = Toolset(place, own, servers, terms, allowance, offers_resources)
+    """Makes the turn's tools: the built-in ones that its policy allows, its client's, and its servers'."""
+    modules = (import_module(f"moorage.tools.builtin.{key}") for key in context.policy.builtin_tools)
+    builtin: list[Tool] = [tool for module in modules for tool in module.tools(context)]
+    servers = {lease: await prepared_tools(lease.definition, lease.tools) for lease in context.leases}
+    toolset = Toolset(context, [*builtin, *client_tools], servers, terms, budget)
     terms.on_refusal = toolset.take_refusals
     toolset.report_withheld()
     return toolset
 
 
 class Toolset:
-    """What can be called is frozen for the turn. What is offered changes only with a search or a provider's refusal."""
+    """The tools of one turn.
+
+    What can be called is frozen for the turn. What is offered changes only with a search or a provider's refusal.
+    """
 
     def __init__(
         self,
-        place: ToolContext,
+        context: ToolContext,
         own: list[Tool],
         servers: Mapping[Lease, PreparedTools],
         terms: ToolTerms,
-        allowance: ToolBudget,
-        offers_resources: bool,
+        budget: ToolBudget,
     ) -> None:
-        self._place, self._servers, self._terms, self._allowance = place, servers, terms, allowance
+        self._context, self._servers, self._terms, self._budget = context, servers, terms, budget
         greetings = {lease: lease.catalog.greeting for lease in servers if lease.catalog}
-        with_resources = {
-            lease.definition.name: lease
-            for lease, greeting in greetings.items()
-            if offers_resources and greeting.capabilities.get("resources") not in (None, False)
-        }
-        self._own = {tool.spec.name: tool for tool in (*own, *resource_tools(with_resources, place))}
+        offers_resources = "mcp_resources" in context.policy.builtin_tools
+        self._own = {tool.spec.name: tool for tool in own}
         names = settled(entry.claim for entries in servers.values() for entry in entries.usable)
         tools = [
-            McpTool(lease, names[entry.claim], entry, place)
+            McpTool(lease, names[entry.claim], entry, context)
             for lease, entries in servers.items()
             for entry in entries.usable
         ]
@@ -97,17 +79,17 @@ class Toolset:
             for lease, greeting in greetings.items()
             if greeting.instructions
             and greeting.instructions.strip()
-            and (servers[lease].usable or lease.definition.name in with_resources)
+            and (servers[lease].usable or (offers_resources and has_resources(lease)))
         }
         self._arrange()
 
     def get(self, name: str) -> Tool | None:
-        """An MCP tool runs whether or not it is offered: the model may know it from the thread or from instructions."""
+        """Finds a tool, even one that is not offered: the model may know it from the thread or from instructions."""
         is_search = self._search and name == self._search.spec.name
         return self._search if is_search else self._own.get(name) or self._mcp.get(name)
 
     def specs(self, recent: Iterable[str]) -> list[ToolSpec]:
-        """`recent` has the tools that the thread has found or called, the latest first."""
+        """The tools to offer in the next request. `recent` has those that were found or called, the latest first."""
         if self._arranged_for != self._terms.most:
             self._arrange()
         own = [tool.spec for tool in self._own.values() if tool.is_offered]
@@ -116,15 +98,16 @@ class Toolset:
         return [*own, self._search.spec, *(self._mcp[name].spec for name in sorted(self._search.within_bounds(recent)))]
 
     def briefing(self) -> list[str]:
-        room = min(self._allowance.bytes(_INSTRUCTIONS_SHARE), 4 * briefing.LONGEST_INSTRUCTIONS)
+        """What the model is told about the servers, apart from their tools."""
+        room = min(self._budget.bytes(_INSTRUCTIONS_SHARE), 4 * briefing.LONGEST_INSTRUCTIONS)
         connectors = "" if self._search else briefing.connectors(self._entries)
         return [text for text in (briefing.instructions(self._instructions, room), connectors) if text]
 
     def make_room(self) -> bool:
-        """For a context that has proved smaller than was assumed. False if the tools are not what fills it."""
+        """Puts the MCP tools behind a search, after an overflow. Returns False if that would not help."""
         if self._search or sum(entry.size for entry in self._entries.values()) < _WORTH_HIDING_BYTES:
             return False
-        self._allowance.share = 0
+        self._budget.share = 0
         self._arrange()
         return True
 
@@ -133,6 +116,7 @@ class Toolset:
         self.report_withheld()
 
     def report_withheld(self) -> None:
+        """Tells the user and the pool which tools the model is not offered, and why."""
         withheld = {lease: dict(entries.withheld) for lease, entries in self._servers.items()}
         for tool in self._mcp.values():
             if reason := self._terms.why_refused(tool.spec):
@@ -141,18 +125,21 @@ class Toolset:
             lease.withhold(reasons)
             server = f"MCP server '{lease.definition.name}'"
             for name in sorted(reasons)[:_MOST_WARNED_OF]:
-                self._place.warn_once(f"The model is not offered {name[:100]!r} of {server}, because {reasons[name]}.")
+                self._context.viewers.warn_once(
+                    f"The model is not offered {name[:100]!r} of {server}, because {reasons[name]}."
+                )
             if len(reasons) > _MOST_WARNED_OF:
-                self._place.warn_once(f"More tools of {server} are withheld; `moorage ps` lists them.")
+                self._context.viewers.warn_once(f"More tools of {server} are withheld; `moorage ps` lists them.")
 
     def _arrange(self) -> None:
-        terms, allowance = self._terms, self._allowance
+        """Decides whether the MCP tools are offered directly or through the search tool."""
+        terms, budget = self._terms, self._budget
         self._entries = {name: tool.entry for name, tool in self._mcp.items() if not terms.why_refused(tool.spec)}
         self._arranged_for = terms.most
         places = None if terms.most is None else terms.most - sum(tool.is_offered for tool in self._own.values())
         is_too_many = places is not None and len(self._entries) > max(places, 0)
         self._search: SearchTools | None = None
-        if is_too_many or sum(entry.size for entry in self._entries.values()) > allowance.bytes(allowance.share):
-            room = allowance.bytes(max(allowance.share, _FOUND_SHARE))
+        if is_too_many or sum(entry.size for entry in self._entries.values()) > budget.bytes(budget.share):
+            room = budget.bytes(max(budget.share, _FOUND_SHARE))
             most = MOST_KEPT if places is None else places - 1
             self._search = SearchTools(self._entries, briefing.sources(self._entries), room, most)

@@ -78,7 +78,7 @@ class Asking:
     def _pass_over(self, question: e.Elicitation) -> None:
         cannot = f"MCP server '{question.server}' has a question that this editor cannot show"
         if self._is_alone and (question.turn_id is None or self._session.prompt_of(question.turn_id)):
-            self._thread.answer(question.id, e.Answer("decline"))
+            self._thread.engine.answer(question.id, e.Answer("decline"))
             self._session.warn(f"{cannot}, so it was declined.")
         else:
             self._session.warn(f"{cannot}. Answer it in `moorage web` or `moorage attach`.")
@@ -97,7 +97,7 @@ class Asking:
         except ConnectionError:
             return  # leaving is neither yes nor no
         if answer:
-            self._thread.answer(question.id, answer)
+            self._thread.engine.answer(question.id, answer)
         elif self._is_alone and (prompt := self._session.prompt_of(question.turn_id)):
             self._session.cancel(prompt)  # which is what the protocol means by it, and nobody else is there to answer
         else:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
-from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.settings import ClientContext
 from moorage.fronts.acp import prompt
 from moorage.fronts.acp.render import updates as render
 from moorage.fronts.acp.session import REATTACH, Session
@@ -163,11 +163,7 @@ class Editor:
 
     async def _reopen(self, session_id: str, cwd: str, *, is_loader: bool) -> Session:
         context, spec = self.context(cwd), self.host.editor_servers(self.servers.get(session_id, [])).spec
-        thread = await self.host.resume_thread(context, session_id, SettingsChange())
-        if thread.client is context:
-            thread.is_borrowed = not is_loader
-        elif thread.is_borrowed and is_loader:
-            thread.hand_back(self.host.config(context), context)
+        thread = await self.host.reattach(context, session_id, is_loader=is_loader)
         if spec and spec.digest == thread.state.editor_digest:  # else another client has changed them since
             await thread.use_editor_servers(spec)
         return self.adopt(thread, [], is_loader=is_loader)

@@ -183,7 +183,9 @@ def _project(editor: Editor, params: wire.NewSession) -> _Project:
 
 async def _equip(thread: Thread, project: _Project) -> None:
     if project.folders or thread.state.settings.folders:
-        await thread.submit(ChangeSettings(parse.with_folders(thread.state.settings, project.folders, thread.config)))
+        await thread.engine.submit(
+            ChangeSettings(parse.with_folders(thread.state.settings, project.folders, thread.config))
+        )
     if project.servers.spec:
         await thread.use_editor_servers(project.servers.spec)
 
@@ -198,7 +200,7 @@ async def _open(editor: Editor, session_id: str, project: _Project) -> Session:
     context = project.context
     thread = await editor.host.resume_thread(context, session_id, SettingsChange())
     if os.path.realpath(context.cwd) != os.path.realpath(thread.state.settings.cwd):
-        await thread.change_settings(SettingsChange(cwd=context.cwd), context.cwd)
+        await thread.engine.change_settings(SettingsChange(cwd=context.cwd), context.cwd)
     await _equip(thread, project)
     return editor.adopt(thread, project.servers.entries, is_loader=thread.client is context)
 

@@ -84,7 +84,7 @@ class Session:
         async with self._in_order:
             thread = self.thread
             wanted = parse.with_option(thread.state.settings, option, value, thread.config, self.choices)
-            await thread.submit(ChangeSettings(wanted))
+            await thread.engine.submit(ChangeSettings(wanted))
 
     async def run(self, message: UserMessage, request_id: RequestId | None) -> JsonObject:
         """The reply to a prompt. If this is cancelled, as when the editor goes, the turn goes on."""
@@ -159,7 +159,7 @@ class Session:
         try:
             await self.thread.withdraw(turn_id)
         except MoorageError:  # the log cannot be written, which must not keep a turn running
-            self.thread.abandon(turn_id)
+            self.thread.engine.abandon(turn_id)
             prompt.end("cancelled")
 
     def _attach(self, after: int | None) -> Viewer:

@@ -47,7 +47,7 @@ async def _carry_out(command: _Command, argument: str, session: Session, prompt:
     else:
         if isinstance(outcome, StartReview):
             session.transcript.own_messages.add(outcome.message.id)
-        await session.thread.submit(outcome)
+        await session.thread.engine.submit(outcome)
         prompt.turn_id = outcome.turn_id
 
 
@@ -93,7 +93,9 @@ async def _rename(session: Session, name: str) -> str:
 async def _status(session: Session, _: str) -> str:
     thread = session.thread
     state, settings, window = thread.state, thread.state.settings, thread.config.context_window
-    phases = dict.fromkeys(thread.servers.leases, "idle") | {each.name: each.phase for each in thread.server_news()}
+    phases = dict.fromkeys(thread.engine.server_names(), "idle") | {
+        each.name: each.phase for each in thread.engine.server_news()
+    }
     lines = {
         "Thread": f"{state.id} (`moorage attach {state.id}` opens it in a terminal)",
         "Workspace": settings.cwd,

@@ -9,9 +9,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain import events as e
-from moorage.domain.commands import Archive, Rename
 from moorage.domain.errors import ConfigError, MoorageError, ServerError, StoreError
-from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.settings import ClientContext
 from moorage.domain.state import summarise
 from moorage.fronts.appserver import experimental
 from moorage.fronts.appserver.guest import Guest
@@ -19,6 +18,7 @@ from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.subscription import REATTACH, Subscription
 from moorage.host.host import Host
+from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged, Unsubscribe
 from moorage.host.servers.leases import LeaseSet
 from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Channel
@@ -48,27 +48,22 @@ class AppServerConnection:
         self._muted: frozenset[str] = frozenset()
         self._warned: set[str] = set()
         self._restoring = Tasks()
+        self._stop_hearing: Unsubscribe = lambda: None
         self._servers: LeaseSet | None = None
 
     def begin(self, greeting: wire.Initialize) -> None:
         self.greeting = greeting
         self._muted = frozenset((greeting.capabilities and greeting.capabilities.opt_out_notification_methods) or ())
-        self.host.watchers.add(self._status_changed)
+        self._stop_hearing = self.host.subscribe(self._hear)
         self.is_experimental = bool(greeting.capabilities and greeting.capabilities.experimental_api)
-        self.host.greeters.add(self._thread_started)
-        self.host.listeners.add(self._thread_amended)
-        self.host.onlookers.add(self._tell_status)
         self._keep_handshake()
 
     def close(self) -> None:
-        self.host.watchers.discard(self._status_changed)
-        self.host.greeters.discard(self._thread_started)
-        self.host.listeners.discard(self._thread_amended)
-        self.host.onlookers.discard(self._tell_status)
+        self._stop_hearing()
         self.peer.fail(ConnectionError("the client has gone"))
         self._restoring.cancel()
         for turn_id, thread in self._ends_with_client.items():
-            thread.abandon(turn_id)
+            thread.engine.abandon(turn_id)
         for subscription in self.subscriptions.values():
             subscription.close()
         self.subscriptions.clear()
@@ -81,7 +76,7 @@ class AppServerConnection:
     def servers(self) -> LeaseSet:
         """Those that this client uses without a thread, as its configuration has them now."""
         assert self.greeting
-        self._servers = self._servers or self.host.visit(
+        self._servers = self._servers or self.host.client_leases(
             self.context(None), Guest(self, self.greeting.client_info.name)
         )
         self._servers.move_to(self.client.cwd or "/")
@@ -193,11 +188,7 @@ class AppServerConnection:
     async def _reattach(self, place: wire.Reattach) -> None:
         context = self.context(place.config)
         try:
-            thread = await self.host.resume_thread(context, place.thread_id, SettingsChange())
-            if thread.client is context:
-                thread.is_borrowed = not place.is_loader
-            elif thread.is_borrowed and place.is_loader:
-                thread.hand_back(self.host.config(context), context)
+            thread = await self.host.reattach(context, place.thread_id, is_loader=place.is_loader)
         except MoorageError as error:
             self.channel.keep(place.thread_id, None)
             self.notify("warning", {"threadId": place.thread_id, "message": valid_text(str(error))})
@@ -213,11 +204,17 @@ class AppServerConnection:
         """After the reply to the request that is being handled."""
         asyncio.get_running_loop().call_soon(self.notify, method, params)
 
-    def _thread_started(self, thread: Thread) -> None:
-        self._notify_soon("thread/started", {"thread": render.thread(summarise(thread.state), thread.state.status)})
-
-    def _thread_amended(self, thread_id: str, change: Rename | Archive | None) -> None:
-        self._notify_soon(*render.amended(thread_id, change))
+    def _hear(self, news: News) -> None:
+        match news:
+            case ThreadStatusChanged() if news.thread:
+                self._status_changed(news.thread, news.status)
+            case ThreadStatusChanged():
+                self._tell_status(news.thread_id, news.status)
+            case ThreadStarted():
+                state = news.thread.state
+                self._notify_soon("thread/started", {"thread": render.thread(summarise(state), state.status)})
+            case ThreadAmended():
+                self._notify_soon(*render.amended(news.thread_id, news.change))
 
     def _status_changed(self, thread: Thread, status: e.Status) -> None:
         """A subscriber hears of it from its viewer, in order with the thread's events."""

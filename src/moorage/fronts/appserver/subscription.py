@@ -111,9 +111,9 @@ class Subscription:
         if reply.cancelled():
             return
         try:
-            self.thread.answer(question.id, parse.answer(question, reply.result()))
+            self.thread.engine.answer(question.id, parse.answer(question, reply.result()))
         except (RpcError, ValueError):
-            self.thread.answer(question.id, e.Answer("decline"))
+            self.thread.engine.answer(question.id, e.Answer("decline"))
         except ConnectionError:
             pass  # leaving is neither yes nor no
 

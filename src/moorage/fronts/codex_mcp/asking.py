@@ -93,4 +93,4 @@ class Asking:
     def _answer(self, question_id: int, answer: e.Answer) -> None:
         if question_id in self._open:
             self.withdraw(question_id)
-            self._thread.answer(question_id, answer)
+            self._thread.engine.answer(question_id, answer)

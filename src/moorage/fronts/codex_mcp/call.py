@@ -92,7 +92,7 @@ class TurnCall:
         """A turn that has begun is followed to its end, so that the client hears of that."""
         self._is_abandoned = True
         if self._thread:
-            self._thread.abandon(self._turn_id)
+            self._thread.engine.abandon(self._turn_id)
         else:
             self.task.cancel()
 
@@ -106,7 +106,7 @@ class TurnCall:
                 await self._begin(thread, viewer)
                 self._result = await self._follow(thread, viewer, self._asking)
             finally:
-                thread.abandon(self._turn_id)  # if it is still running, nobody is left to follow it
+                thread.engine.abandon(self._turn_id)  # if it is still running, nobody is left to follow it
                 self._asking.close()
                 thread.detach(viewer)
         except MoorageError as error:
@@ -119,15 +119,15 @@ class TurnCall:
 
     async def _begin(self, thread: Thread, viewer: Viewer) -> None:
         if isinstance(self.order, tools.Start):
-            self._emit(render.opening(thread.state, thread.server_news()), "")
+            self._emit(render.opening(thread.state, thread.engine.server_news()), "")
             self._emit(({"type": "warning", "message": valid_text(each)} for each in thread.config.warnings), "")
         await _until_idle(thread, viewer)
         self._thread = thread
         start = StartTurn(self._turn_id, UserMessage(new_id(), (Text(self.order.prompt),)))
-        if await thread.start_turn(start, SettingsChange(), "") != self._turn_id:
+        if await thread.engine.start_turn(start, SettingsChange(), "") != self._turn_id:
             raise InvalidInputError("Another client has just begun a turn in this thread, and the prompt joined it.")
         if self._is_abandoned:
-            thread.abandon(self._turn_id)
+            thread.engine.abandon(self._turn_id)
 
     async def _follow(self, thread: Thread, viewer: Viewer, asking: Asking) -> JsonObject:
         sequencer = Sequencer(thread.state)
@@ -143,7 +143,7 @@ class TurnCall:
                 self._emit(sequencer.release() if sequencer.is_holding else (), self._turn_id)
                 continue
             if not batch:
-                return self._failure(_INTERRUPTED if thread.is_owner else _GOES_ON)
+                return self._failure(_INTERRUPTED if thread.engine.runs_here else _GOES_ON)
             for update in batch:
                 if result := self._show(thread, update, sequencer, asking):
                     return result

@@ -6,7 +6,7 @@ import re
 from msgspec import Raw
 
 from moorage.domain import events as e
-from moorage.domain.commands import Resolve
+from moorage.domain.commands import Resolve, Steer
 from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundError
 from moorage.domain.fences import expect_generation
 from moorage.domain.settings import SettingsChange
@@ -34,18 +34,18 @@ async def create(session: GatewayConnection, params: wire.Create) -> JsonObject:
     host, editor = session.host, params.editor or wire.Editor()
     spec, _, warnings = host.editor_servers(editor.mcp_servers or [])
     events = parse.first_events(params.title, spec)
-    birth = IdempotentCreate(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
+    once = IdempotentCreate(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
     try:
-        thread = await session.load(birth.thread_id)
+        thread = await session.load(once.thread_id)
     except NotFoundError:
-        if await host.deletion(birth.thread_id):
+        if await host.deletion(once.thread_id):
             raise NotFoundError("the session of that request id has been deleted; choose a new id") from None
         cwd = parse.directory(params.cwd, session.client)
         change = SettingsChange(cwd=cwd, model=params.model, edit_policy=editor.edit_approval_policy)
-        thread = await host.start_thread(session.client, change, parse.source(params.source), birth=birth)
-    if thread.state.request_digest != birth.digest:
+        thread = await host.start_thread(session.client, change, parse.source(params.source), once=once)
+    if thread.state.request_digest != once.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
-    thread.servers.reselect()
+    thread.engine.reselect_servers()
     return session.subscribe(thread, warnings=warnings)
 
 
@@ -56,8 +56,8 @@ async def resume(session: GatewayConnection, params: wire.Resume) -> JsonObject:
     if spec and spec.digest != thread.state.editor_digest:
         raise ConflictError("acp_mcp_policy_conflict", "the session has other MCP servers; change them with editor_mcp")
     if spec:
-        thread.servers.reselect()
-    await thread.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), session.client.cwd)
+        thread.engine.reselect_servers()
+    await thread.engine.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), session.client.cwd)
     messages = None if params.omit_messages else await rendered_ahead(thread.state, render.messages_of)
     return session.subscribe(await session.host.still_loaded(session.client, thread), messages, warnings)
 
@@ -124,7 +124,7 @@ async def receipt(session: GatewayConnection, params: wire.Receipt) -> JsonObjec
 async def cancel(session: GatewayConnection, params: wire.AdmissionRef) -> JsonObject:
     thread = await session.load(params.session_id)
     await thread.withdraw(params.admission_id)
-    await thread.turn_closed()
+    await thread.engine.turn_closed()
     return render.receipt(thread.state, params.admission_id, session.host.started_ms)
 
 
@@ -139,7 +139,7 @@ async def steer(session: GatewayConnection, params: wire.Steer) -> JsonObject:
     turn_id = expect_generation(thread.state, params.execution_generation)
     message = parse.message(params.text, [], thread.state.settings.cwd)
     try:
-        await thread.steer(turn_id, message)
+        await thread.engine.submit(Steer(turn_id, message))
     except InvalidInputError as error:
         expect_generation(thread.state, params.execution_generation)  # the turn may have ended meanwhile
         raise ConflictError("queue_full", str(error)) from None
@@ -218,5 +218,5 @@ async def _asked(session: GatewayConnection, params: wire.Approve | wire.Clarify
 
 
 async def _answer(thread: Thread, question: e.Question | None, answer: e.Answer) -> JsonObject:
-    is_first = question and await thread.submit(Resolve(question.id, answer))
+    is_first = question and await thread.engine.submit(Resolve(question.id, answer))
     return {"status": "resolved" if is_first else "already_resolved"}

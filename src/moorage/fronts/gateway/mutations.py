@@ -77,7 +77,7 @@ async def _carry_out(session: GatewayConnection, thread: Thread, payload: Any, f
     host = session.host
     if not is_repeat(thread.state, fence):
         change, result = _change(session, thread, payload, fence)
-        committed = await thread.submit(c.Mutate(replace(fence, result=result), change))
+        committed = await thread.engine.submit(c.Mutate(replace(fence, result=result), change))
         if committed and isinstance(change, c.Rename | c.Archive):
             host.announce(thread.id, change)
         if isinstance(payload, wire.EditorMcp | wire.Branch):
@@ -157,11 +157,11 @@ async def _ensure_branch(session: GatewayConnection, parent: Thread, payload: wi
         await host.read_thread(child)
     except NotFoundError:
         if not await host.deletion(child):
-            birth, last = (
+            once, last = (
                 IdempotentCreate(child, receipt.digest, _first_events(session, payload)),
                 receipt.result.get("through_admission_id"),
             )
-            await host.fork_thread(parent.client, parent.id, SettingsChange(), parent.state.source, last, birth=birth)
+            await host.fork_thread(parent.client, parent.id, SettingsChange(), parent.state.source, last, once=once)
 
 
 def _first_events(session: GatewayConnection, payload: wire.Branch) -> list[e.Event]:

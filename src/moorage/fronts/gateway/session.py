@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Raw
 
 from moorage.domain import events as e
-from moorage.domain.commands import Archive, Rename
 from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
@@ -14,6 +13,7 @@ from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import Turn
 from moorage.fronts.gateway.render import events as render
 from moorage.host.host import Host
+from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged
 from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Outlet
 from moorage.rpc.peer import Peer
@@ -32,16 +32,10 @@ class GatewayConnection:
         self.peer = Peer(outlet.send, self, states_version=True)
         self.tasks = Tasks()
         self.subscriptions: dict[str, Subscription] = {}
-        host.watchers.add(self._status_changed)
-        host.greeters.add(self._thread_started)
-        host.listeners.add(self._thread_amended)
-        host.onlookers.add(self._tell_status)
+        self._stop_hearing = host.subscribe(self._hear)
 
     def close(self) -> None:
-        self.host.watchers.discard(self._status_changed)
-        self.host.greeters.discard(self._thread_started)
-        self.host.listeners.discard(self._thread_amended)
-        self.host.onlookers.discard(self._tell_status)
+        self._stop_hearing()
         self.peer.fail(ConnectionError("the viewer has gone"))
         for subscription in list(self.subscriptions.values()):
             subscription.close()
@@ -96,14 +90,14 @@ class GatewayConnection:
     def on_late_reply(self, request_id: RequestId) -> None:
         """The gateway sends no requests."""
 
-    def _status_changed(self, thread: Thread, status: e.Status) -> None:
-        self._tell_status(thread.id, status)
-
-    def _thread_started(self, thread: Thread) -> None:
-        self._status_changed(thread, thread.state.status)
-
-    def _thread_amended(self, thread_id: str, _: Rename | Archive | None) -> None:
-        self._tell_status(thread_id, self.host.status_of(thread_id))
+    def _hear(self, news: News) -> None:
+        match news:
+            case ThreadStatusChanged():
+                self._tell_status(news.thread_id, news.status)
+            case ThreadStarted():
+                self._tell_status(news.thread.id, news.thread.state.status)
+            case ThreadAmended():
+                self._tell_status(news.thread_id, self.host.status_of(news.thread_id))
 
     def _tell_status(self, thread_id: str, status: e.Status) -> None:
         self.peer.notify("sessions.changed", {"session_id": thread_id, "status": status})

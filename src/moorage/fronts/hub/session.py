@@ -15,6 +15,7 @@ from moorage.fronts.hub.news import News
 from moorage.host.host import Host
 from moorage.host.hub.hub import LISTS, OWN_IDENTITY, Caller, Hub, unanswered
 from moorage.host.hub.target import Target
+from moorage.host.news import ServersReloaded
 from moorage.rpc.mcp_server import Identity, McpServer, Method, RelayedChannel, Request
 from moorage.runtime.tasks import Tasks
 from moorage.wire import mcp
@@ -56,11 +57,12 @@ class HubConnection:
             identify=partial(_refusing, self._identify),
             otherwise=self._forward,
         )
-        self._holding = host.holding(client, target, self, pid)
+        self._holding = host.hub_leases(client, target, self, pid)
         self._hub = Hub(self._holding, lambda capability: self._news.list_changed(capability))
         self._news: News = News(self.peer, self._hub)
-        self._reloaders = host.reloaders
-        self._reloaders.add(self._hub.reload)
+        self._stop_hearing = host.subscribe(
+            lambda news: self._hub.reload() if isinstance(news, ServersReloaded) else None
+        )
         self._errands = Errands(self.tasks)
         self._under_way: list[Request | Errand] = []
         self._roots: asyncio.Task[None] | None = None
@@ -76,7 +78,7 @@ class HubConnection:
         return bool(self._errands)
 
     def close(self) -> None:
-        self._reloaders.discard(self._hub.reload)
+        self._stop_hearing()
         self.peer.close()
         self._errands.close()
         self.tasks.cancel()

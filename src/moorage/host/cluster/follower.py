@@ -15,7 +15,7 @@ _BACKLOG_FOR_DELTAS = 8 << 20
 
 
 class Follower(Viewer):
-    """It is sent signals whole, and of records only how far the log has come."""
+    """A viewer that sends its updates to another node: signals whole, and of records only how far the log has come."""
 
     def __init__(
         self,

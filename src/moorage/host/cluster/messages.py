@@ -5,7 +5,7 @@ No message holds a client's environment or an editor's servers.
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from moorage.domain import commands as c
 from moorage.domain import errors
@@ -16,29 +16,39 @@ from moorage.wire.jsonrpc import RpcError
 
 
 class Submit(Struct, tag=True):
+    """Asks the owner to carry out a command."""
+
     command: c.Command
 
 
 class Start(Struct, tag=True):
+    """Asks the owner to start a turn, or to join the running one."""
+
     start: c.StartTurn
     change: SettingsChange
     client_cwd: str
 
 
 class Change(Struct, tag=True):
+    """Asks the owner to change the thread's settings."""
+
     change: SettingsChange
     client_cwd: str
 
 
 class Abandon(Struct, tag=True):
+    """Asks the owner to interrupt a turn."""
+
     turn_id: str
 
 
 class AwaitClosing(Struct, tag=True):
-    pass
+    """Asks the owner to answer once a turn that is ending has ended."""
 
 
 class Forward(Struct, tag=True):
+    """Asks the owner to send a client's request to one of the thread's MCP servers."""
+
     server: str
     method: str
     params: dict[str, Any]
@@ -46,20 +56,28 @@ class Forward(Struct, tag=True):
 
 
 class ListOffers(Struct, tag=True):
+    """Asks the owner what the thread's MCP servers offer."""
+
     only: str | None
 
 
 class ClientAnswer(Struct, tag=True):
+    """Gives the owner the result of a call of a client's tool."""
+
     item_id: str
     result: ClientResult | None
     """None if the client has left."""
 
 
 class Amend(Struct, tag=True):
+    """Asks the owner to rename or archive the thread."""
+
     command: c.Rename | c.Archive
 
 
 class Delete(Struct, tag=True):
+    """Asks the owner to delete the thread."""
+
     receipt: e.Mutated | None
 
 
@@ -67,18 +85,32 @@ ThreadRequest = Submit | Start | Change | Abandon | AwaitClosing | Forward | Lis
 Request = ThreadRequest | Amend | Delete
 
 
+def item_of(request: ThreadRequest) -> str | None:
+    """The id of the item that a request adds, which a thread takes only once."""
+    match request:
+        case Start(start=start):
+            return start.message.id
+        case Submit(command=c.Steer(message=message) | c.StartReview(message=message)):
+            return message.id
+        case Submit(command=c.StartCommand(item=item)):
+            return item.id
+    return None
+
+
 class Interest(Struct, frozen=True):
     """What a node that mirrors a thread has, for its owner to know."""
 
     round: int
-    """A new one asks the owner to begin afresh."""
+    """Counts the times that the mirror has begun to follow. A new number asks the owner to begin afresh."""
     viewers: int
     runs_tools: bool
-    merit: int
-    """How well it could run the thread itself."""
+    priority: int = field(name="merit")
+    """How well that node could run the thread itself."""
 
 
 class Failure(Struct):
+    """An error on its way to another node. Its kind is the name of its class."""
+
     kind: str
     message: str
     reason: str = ""
@@ -104,6 +136,8 @@ class Failure(Struct):
 
 
 class Reply(Struct, tag=True):
+    """The result of a Call, or its failure."""
+
     call_id: int
     result: Raw = Raw(b"null")
     failure: Failure | None = None
@@ -122,18 +156,20 @@ class Due(Struct, tag=True):
 
 
 class Follow(Struct, tag=True):
+    """From a mirror to the owner: begins, changes or ends following a thread."""
+
     thread_id: str
     interest: Interest | None
     """None when the node has unloaded its mirror."""
 
 
 class Call(Struct, tag=True):
-    """A node may send it again after a gap, and it is carried out once."""
+    """A request that wants a Reply. It may be sent again after a gap, and is carried out once."""
 
     id: int
     thread_id: str
     order: Raw
-    """An Order, read apart so that one of a later version gets an answer."""
+    """A Request, which is read apart so that one of a later version gets an answer."""
 
 
 class Cancel(Struct, tag=True):
@@ -143,6 +179,8 @@ class Cancel(Struct, tag=True):
 
 
 class CallProgress(Struct, tag=True):
+    """Progress of a Forward that is under way."""
+
     call_id: int
     message: str
 
@@ -167,10 +205,14 @@ class Hello(Struct, tag=True):
 
 
 class Statuses(Struct, tag=True):
+    """The statuses of threads that the sender owns, or has ceased to own."""
+
     statuses: dict[str, e.Status]
 
 
 class Amended(Struct, tag=True):
+    """A thread has been renamed or archived, or with no change, deleted."""
+
     thread_id: str
     change: c.Rename | c.Archive | None
 

@@ -12,7 +12,7 @@ from moorage.domain.errors import StoreError
 from moorage.domain.items import ClientCall
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
-from moorage.host.thread.journal import Journal
+from moorage.host.thread.thread import Thread
 from moorage.runtime.tasks import Tasks
 
 _MOST_BATCHES = 4096
@@ -21,22 +21,26 @@ _LAG_SECONDS = 1.0
 _rounds = count(1)
 
 
-class Mirrored(Protocol):
-    journal: Journal
+class MirroringRole(Protocol):
+    """What a mirror needs of its thread's role."""
+
     is_owner: bool
 
-    def mirrored(self, event: e.Event) -> None: ...
-
-    def run_client_call(self, item_id: str) -> None: ...
-
-    def tell(self, news: e.ServerNews) -> None: ...
-
-    def unload(self) -> None: ...
+    def interest(self, round_: int) -> m.Interest: ...
 
 
 class Mirror:
-    def __init__(self, thread: Mirrored, peers: Peers, interest: Callable[[int], m.Interest]) -> None:
-        self._thread, self._journal, self._peers, self._interest = thread, thread.journal, peers, interest
+    """Follows a thread's owner, and fills the thread's journal from the log as the owner reports commits.
+
+    Following goes in rounds. After any gap in the messages the mirror begins a new round, and the owner sends again all
+    that is not in the log: where the servers stand, and what has been streamed of the open items.
+    """
+
+    def __init__(
+        self, thread: Thread, peers: Peers, role: MirroringRole, run_client_call: Callable[[str], None]
+    ) -> None:
+        self._thread, self._journal, self._peers, self._role = thread, thread.journal, peers, role
+        self._run_client_call = run_client_call
         self.owner: str | None = None
         self.other_viewers = 0
         self.servers: dict[str, e.ServerChanged] = {}
@@ -51,7 +55,7 @@ class Mirror:
         self._advanced = asyncio.Event()
 
     def follow(self, owner: str | None) -> None:
-        """Afresh, also if the owner is the same."""
+        """Begins a new round with this owner, even if it is the same as before."""
         if self.owner and self.owner != owner:
             self._peers.send(self.owner, m.Follow(self._journal.state.id, None))
         self.owner, self._round, self._declared, self.is_broken = owner, next(_rounds), None, False
@@ -59,12 +63,13 @@ class Mirror:
         self.declare()
 
     def follow_afresh(self, owner: str | None) -> None:
-        """Also asks again for the replies that may have been dropped, whichever node owes them."""
+        """Begins a new round, and asks again for the replies that may have been dropped, whichever node owes them."""
         self.follow(owner)
         self._peers.repeat_calls(thread_id=self._journal.state.id)
 
     def declare(self) -> None:
-        if self.owner and (interest := self._interest(self._round)) != self._declared:
+        """Tells the owner what this node has for the thread, if that has changed."""
+        if self.owner and (interest := self._role.interest(self._round)) != self._declared:
             self._declared = interest
             self._peers.send(self.owner, m.Follow(self._journal.state.id, interest))
 
@@ -76,14 +81,14 @@ class Mirror:
             self._worker = self._tasks.start(self._work())
 
     async def catch_up(self) -> None:
-        """For the holder of the turnstile. Raises StoreError."""
+        """Reads the log to its end. The caller holds the turnstile. Raises StoreError."""
         while records := await self._journal.read(self._journal.state.seq, _PAGE):
             self._apply(deque(records), records[-1].seq)
             if len(records) < _PAGE:
                 return
 
     async def level_with(self, seq: int) -> None:
-        """The log has come that far. Its owner should say so, but may have died first. Raises StoreError."""
+        """Brings the journal up to `seq`. It waits a moment for the owner, who may have died. Raises StoreError."""
         state = self._journal.state
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAG_SECONDS if self.owner else 0):
@@ -93,7 +98,7 @@ class Mirror:
         if state.seq < seq:
             async with self.turnstile:
                 known = set(state.open_items)
-                if not self._thread.is_owner:
+                if not self._role.is_owner:
                     await self.catch_up()
                 # Word that a client here is to run it would now come too late. A new round fails the call instead.
                 self.is_broken |= any(
@@ -103,6 +108,12 @@ class Mirror:
     async def settled(self) -> None:
         """Waits for the updates received so far."""
         await self._tasks.wait(self._peers.lease.seconds)
+
+    def unload_closed(self) -> None:
+        """Unloads a thread that has been archived or deleted on another node."""
+        if turn := self._journal.state.active:
+            self._journal.publish(e.LogLost(turn.id, "The thread was closed on another node."))
+        self._thread.unload()
 
     def close(self) -> None:
         self._tasks.cancel()
@@ -115,7 +126,7 @@ class Mirror:
                 marks = [each.seq for batch in batches for each in batch.entries if isinstance(each, m.Committed)]
                 self._inbox.clear()
                 try:
-                    missing = 0 if self._thread.is_owner else max(marks, default=0) - state.seq
+                    missing = 0 if self._role.is_owner else max(marks, default=0) - state.seq
                     records = deque(await self._journal.read(state.seq, missing) if missing > 0 else ())
                 except StoreError:
                     self._break()
@@ -126,7 +137,7 @@ class Mirror:
                         await asyncio.sleep(0)  # whoever got a reply goes first
 
     def _break(self) -> None:
-        """The next survey begins a new round, and asks again for the replies that are dropped here."""
+        """Drops the updates that wait. The next poll begins a new round, and asks again for the replies among them."""
         self._inbox.clear()
         self.is_broken, self._round = True, next(_rounds)
 
@@ -134,27 +145,29 @@ class Mirror:
         for entry in batch.entries:  # the sender wakes before any viewer does, as on the owner
             if isinstance(entry, m.Reply):
                 self._peers.settle(entry)
-        is_current = batch.round == self._round and not self._thread.is_owner
+        is_current = batch.round == self._round and not self._role.is_owner
         for entry in batch.entries:
             if isinstance(entry, m.Committed):
                 self._apply(records, entry.seq)
             elif is_current and isinstance(entry, m.Due):
-                self._thread.run_client_call(entry.item_id)
+                self._run_client_call(entry.item_id)
             elif is_current and not isinstance(entry, m.Reply | m.Due):
                 self._signal(entry, batch.is_first)
         if is_current:
             self.other_viewers = batch.viewers
         if is_current and batch.is_last:
             self.is_broken = True
-            self._peers.survey_soon()
-        if batch.is_closed and not self._thread.is_owner:
-            self._thread.unload()
+            self._peers.poll_soon()
+        if batch.is_closed and not self._role.is_owner:
+            self.unload_closed()
 
     def _apply(self, records: deque[e.Record], last: int) -> None:
         while records and records[0].seq <= last:
             if (record := records.popleft()).seq > self._journal.state.seq:
                 self._journal.apply_and_publish(record)
-                self._thread.mirrored(record.event)
+                if isinstance(record.event, e.ItemCompleted):
+                    self._thread.client_calls.forget(record.event.item.id)
+                self._thread.update()
                 self._advanced.set()
 
     def _signal(self, signal: e.Signal, is_first: bool) -> None:

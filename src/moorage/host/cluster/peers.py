@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class OwnerGoneError(StoreError):
+    """The node that was called lost its lease before it answered."""
+
     def __init__(self) -> None:
         super().__init__(
             "The node that ran this thread was lost before it answered. "
@@ -37,11 +39,12 @@ class _Pending(NamedTuple):
 
 
 class Peers:
-    """A call ends with its reply, or with the lease of either node."""
+    """Sends messages and calls to other nodes. A call ends with its reply, or with the lease of either node."""
 
     def __init__(self, store: PostgresStore) -> None:
         self.store, self.lease = store, store.lease
-        self.survey_soon: Callable[[], None] = lambda: None
+        self.poll_soon: Callable[[], None] = lambda: None
+        """Has the poller look at the store now, instead of within the second."""
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
         self._serving = Tasks()
@@ -52,14 +55,14 @@ class Peers:
         self.store.bus.send(node, encode(message))
 
     def call(
-        self, node: str, thread_id: str, order: m.Request, on_progress: OnProgress | None = None
+        self, node: str, thread_id: str, request: m.Request, on_progress: OnProgress | None = None
     ) -> asyncio.Future[Raw]:
         def ended(result: asyncio.Future[Raw]) -> None:
             del self._pending[call.id]
-            if result.cancelled() and isinstance(order, m.Forward):  # a change to the thread is never cut short
+            if result.cancelled() and isinstance(request, m.Forward):  # a change to the thread is never cut short
                 self.send(node, m.Cancel(call.id))
 
-        call = m.Call(next(self._ids), thread_id, Raw(encode(order)))
+        call = m.Call(next(self._ids), thread_id, Raw(encode(request)))
         result: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
         self._pending[call.id] = _Pending(node, call, result, on_progress)
         result.add_done_callback(ended)
@@ -90,6 +93,8 @@ class Peers:
     def serve(
         self, node: str, call: m.Call, work: Callable[[m.Request], Awaitable[Any]], send: Callable[[m.Reply], None]
     ) -> None:
+        """Carries out another node's call, or sends its reply again if it has been carried out."""
+
         async def run() -> None:
             reply = await self._reply(call, work)
             self._served[key] = time.monotonic(), reply
@@ -107,7 +112,7 @@ class Peers:
             running.cancel()
 
     def forget_old_replies(self) -> None:
-        """A node that has not asked again by then has lost its lease."""
+        """Drops the replies that were kept for repeated calls. A node that is so late has lost its lease."""
         oldest = time.monotonic() - 3 * self.lease.seconds
         self._served = {key: done for key, done in self._served.items() if done[0] > oldest}
 
@@ -121,10 +126,10 @@ class Peers:
             if len(self._serving) > MAX_REQUESTS_IN_FLIGHT:
                 raise InvalidInputError(f"Node {self.lease.name} has too many requests of other nodes. Retry later.")
             try:
-                order: m.Request = decode_own(call.order, m.Request)  # type: ignore[arg-type]
+                request: m.Request = decode_own(call.order, m.Request)  # type: ignore[arg-type]
             except ValueError:
                 raise InvalidInputError(f"Node {self.lease.name} is too old for this request. Upgrade it.") from None
-            return m.Reply(call.id, Raw(encode(await work(order))))
+            return m.Reply(call.id, Raw(encode(await work(request))))
         except (MoorageError, RpcError) as error:
             failure = error
         except Exception as error:

@@ -1,22 +1,17 @@
 """Finding out who runs what, every second and whenever a thread has moved, and taking over what nobody runs."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import ClientContext
 from moorage.host.cluster.peers import Peers
+from moorage.host.cluster.registry import ClusterRegistry
 from moorage.runtime.tasks import Tasks
 from moorage.store.postgres.store import Ownership
-
-if TYPE_CHECKING:
-    from moorage.host.cluster.host import ClusterHost
 
 log = logging.getLogger(__name__)
 
@@ -28,21 +23,23 @@ _RETRY_FAILED_SECONDS = 30
 
 
 class OwnershipPoller:
-    def __init__(self, host: ClusterHost, peers: Peers, nobody: Callable[[], ClientContext]) -> None:
-        self._host, self._peers, self._nobody = host, peers, nobody
+    """Tells each mirror who owns its thread, and takes over stranded threads: those with work and no owner."""
+
+    def __init__(self, registry: ClusterRegistry, peers: Peers, nobody: Callable[[], ClientContext]) -> None:
+        self._registry, self._peers, self._nobody = registry, peers, nobody
         self.takes_threads, self.takes_stranded = True, False
         self._is_wanted = asyncio.Event()
         self._seen: dict[str, float] = {}
         """Since when each stranded thread has been so."""
         self._tried: dict[tuple[str, int], float] = {}
-        """By a thread's id and the length of its log. Input that waits for a client would else be taken without end."""
+        """When a thread may be taken again at the same length of its log. Its input may be waiting for a client."""
         self._taking: set[str] = set()
         self._failed: dict[str, float] = {}
         self._looked_at = self._next_expiry = 0.0
-        """The latter is that of any node's lease, unless it is renewed."""
+        """When the store was last read, and when the next lease of any node runs out unless it is renewed."""
         self._room = asyncio.Semaphore(_MOST_AT_ONCE)
         self.tasks = Tasks()
-        peers.survey_soon = self._is_wanted.set
+        peers.poll_soon = self._is_wanted.set
 
     async def run(self) -> None:
         while True:
@@ -57,15 +54,17 @@ class OwnershipPoller:
                     await self._is_wanted.wait()
 
     def take(self, thread_id: str, cwd: str) -> bool:
-        """Whether it is on its way here. One that this node mirrors takes itself."""
-        is_free = not (self._peers.lease.is_draining or self._host.find(thread_id) or thread_id in self._taking)
+        """Takes a thread that is not loaded here, if this node can, and returns whether it is on its way."""
+        is_free = not (
+            self._peers.lease.is_draining or thread_id in self._registry.threads or thread_id in self._taking
+        )
         if is_free and self.takes_threads and thread_id not in self._failed and os.path.isdir(cwd):
             self._taking.add(thread_id)
             self.tasks.start(self._take(thread_id))
         return thread_id in self._taking
 
     def forget_tries(self) -> None:
-        """Those of a lease that is lost may have been cut short."""
+        """Lets every thread be taken again, since a lost lease may have cut the last try short."""
         self._tried.clear()
 
     @property
@@ -73,26 +72,26 @@ class OwnershipPoller:
         return min(_LONGEST_PAUSE, self._peers.lease.seconds / 10)
 
     def _next_look(self) -> float:
-        """Sooner than usual if a lease runs out, or the moment that mirrors get does."""
+        """When to poll next: sooner than usual if a lease runs out, or the head start that mirrors get."""
         now = asyncio.get_running_loop().time()
         dues = (self._next_expiry, *(since + self._pause / 2 for since in self._seen.values()))
         return min((now + self._pause, *(due for due in dues if due > self._looked_at)))
 
     async def _look(self) -> None:
-        store, host, time = self._peers.store, self._host, asyncio.get_running_loop().time
+        store, registry, time = self._peers.store, self._registry, asyncio.get_running_loop().time
         if self._next_expiry <= self._looked_at:
             self._next_expiry = await store.seconds_to_next_expiry() + time()
         # Noted first, since a node that joins during the query would pass for dead.
-        known, mirrors = host.known_nodes(), [each for each in host.shared_threads() if not each.is_owner]
-        host.forget_nodes(known - await store.living_nodes())
-        places = {each.id: each for each in await store.places([each.id for each in mirrors])}
-        for thread in mirrors:
-            thread.observe(places[thread.id]) if thread.id in places else thread.unload()
-        self._review_stranded(await store.stranded() if self.takes_stranded else [])
+        known, mirrors = registry.known_nodes(), [role for role in registry.roles() if not role.is_owner]
+        registry.forget_nodes(known - await store.living_nodes())
+        found = {each.id: each for each in await store.places([role.thread.id for role in mirrors])}
+        for role in mirrors:
+            role.observe(found[role.thread.id]) if role.thread.id in found else role.mirror.unload_closed()
+        self._take_stranded(await store.stranded() if self.takes_stranded else [])
         self._peers.forget_old_replies()
 
-    def _review_stranded(self, stranded: list[Ownership]) -> None:
-        """A node that mirrors a thread gets a moment to take it first, since it may have a client's environment."""
+    def _take_stranded(self, stranded: list[Ownership]) -> None:
+        """Takes stranded threads, after a head start for nodes that mirror them and may have a client's environment."""
         now, seen, self._seen = asyncio.get_running_loop().time(), self._seen, {}
         self._failed = {key: until for key, until in self._failed.items() if until > now}
         self._tried = {key: until for key, until in self._tried.items() if until > now}
@@ -107,7 +106,7 @@ class OwnershipPoller:
             async with self._room:
                 if self._peers.lease.is_draining:
                     return
-                thread = await self._host.take_over(self._nobody(), thread_id)
+                thread = await self._registry.take_over(self._nobody(), thread_id)
             log.info("thread %s is taken over", thread_id)
             self._tried[thread_id, thread.state.seq] = time() + _RETRY_SECONDS
         except OwnedElsewhereError:

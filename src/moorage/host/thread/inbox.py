@@ -17,6 +17,8 @@ _WAITING = (
 
 
 class Inbox:
+    """Starts queued inputs as turns, and tries again for as long as the store refuses."""
+
     def __init__(
         self, journal: Journal, settings: Callable[[], ThreadSettings], tell: Callable[[Notice], None]
     ) -> None:
@@ -31,7 +33,8 @@ class Inbox:
         if self._retry:
             self._retry.cancel()
 
-    def review(self) -> None:
+    def start_next(self) -> None:
+        """Starts the turn of the oldest queued input, if the thread is idle."""
         state = self._journal.state
         if state.active or not state.waiting or (self._starting and not self._starting.done()):
             return
@@ -47,7 +50,7 @@ class Inbox:
         if earlier:
             earlier.cancel()
         if isinstance(error, StoreError) and not self._is_closed:
-            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.review)
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.start_next)
             if not earlier:
                 self._tell(Notice(f"The queued input waits until its turn can be stored. {error}"))
         elif error:

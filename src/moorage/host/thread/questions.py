@@ -4,21 +4,25 @@ import asyncio
 
 from moorage.domain.commands import Ask, Command, Resolve
 from moorage.domain.errors import MoorageError, StoreError
-from moorage.domain.events import Answer, Approval, Event, Notice, Question, QuestionResolved
-from moorage.host.thread.journal import Journal
+from moorage.domain.events import Answer, Approval, Elicitation, Event, Notice, Question, QuestionResolved
+from moorage.domain.ids import new_question_id
+from moorage.host.thread.thread import Thread
 from moorage.runtime.tasks import settle
+from moorage.wire.mcp import JsonObject
 
 ANSWER_SECONDS = 3600
 APPROVAL_SECONDS = 24 * 3600
 
 
 class Questions:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    """One thread's open approvals and questions of MCP servers. Both a question and its answer are committed."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread, self._journal = thread, thread.journal
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
 
     async def ask(self, question: Question) -> Answer:
-        """The first committed answer. A viewer leaving is no answer; the asker leaving withdraws the question."""
+        """Returns the first committed answer. A viewer's leaving is no answer; the asker's withdraws the question."""
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._waiting[question.id] = answer
         try:
@@ -34,8 +38,17 @@ class Questions:
             if self._waiting.pop(question.id, None) and not isinstance(question, Approval):
                 self._journal.submit(Resolve(question.id, Answer("cancel")))
 
+    async def elicit(self, server: str, params: JsonObject, turn_id: str | None = None) -> Answer:
+        """Asks an MCP server's question, or declines it with a notice if the thread lets nobody be asked."""
+        thread = self._thread
+        if not thread.is_open or thread.state.settings.approval == "never":
+            why = "approval_policy is never" if thread.is_open else "the thread is not open yet"
+            thread.tell(Notice(f"A question of MCP server '{server}' was declined, since {why}."))
+            return Answer("decline")
+        return await self.ask(Elicitation(new_question_id(), turn_id, server, params))
+
     def answer(self, question_id: int, answer: Answer) -> None:
-        """No viewer answers twice, so if this cannot be stored, the asker must stop waiting."""
+        """Commits an answer. No viewer answers twice, so if that fails, the asker stops waiting."""
 
         def check(stored: asyncio.Future[list[Event]]) -> None:
             if (error := stored.exception()) and (waiting := self._waiting.get(question_id)):

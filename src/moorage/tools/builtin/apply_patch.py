@@ -1,4 +1,4 @@
-"""apply_patch as a tool. The daemon writes the files itself, under the policy that confines commands."""
+"""The tool apply_patch. The daemon writes the files itself, under the policy that confines commands."""
 
 import asyncio
 
@@ -11,24 +11,29 @@ from moorage.domain.items import PatchRun
 from moorage.files.guarded import anything
 from moorage.providers.base import ToolSpec
 from moorage.tools import approval
-from moorage.tools.base import Arguments, Invocation, Origin, field, schema
+from moorage.tools.approval import Ruling, grant
+from moorage.tools.base import ApprovalRequest, Arguments, Invocation, Origin, Tool, field, schema
 from moorage.tools.context import ToolContext
-from moorage.tools.gate import grant
 from moorage.tools.patch.format import GUIDE, PatchError, parse
 from moorage.tools.patch.plan import Plan, plan
-from moorage.tools.patch.summary import Summary
 from moorage.wire.codec import valid_text
 
 _NAMED_PATHS = 5
 _FINISH_SECONDS = 8
 
 
+def tools(context: ToolContext) -> list[Tool]:
+    return [ApplyPatch(context)]
+
+
 class ApplyPatch:
+    """Plans a whole patch against the files, and then writes all of it or none."""
+
     is_offered = True
     spec = ToolSpec("apply_patch", GUIDE, schema(["input"], input=field("string", "The whole patch.")))
 
-    def __init__(self, place: ToolContext) -> None:
-        self._place, self._summary = place, Summary()
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
 
     def only_reads(self, arguments: Arguments) -> bool:
         return False
@@ -37,11 +42,12 @@ class ApplyPatch:
         text = arguments.get("input") or arguments.get("patch")
         if not isinstance(text, str):
             raise InvalidInputError("`input` is missing; give the whole patch as a string")
-        return await self.prepare_text(origin, text, self._place.settings.cwd)
+        return await self.prepare_text(origin, text, self._context.policy.cwd)
 
     async def prepare_text(self, origin: Origin, text: str, cwd: str) -> Invocation:
+        """Prepares a patch whose paths start from `cwd`. exec_command uses this for a patch in a heredoc."""
         try:
-            confinement = self._place.confinement()
+            confinement = self._context.confinement()
         except SandboxError as error:
             raise InvalidInputError(str(error)) from None
         may_read = confinement.may_read if confinement else anything
@@ -49,28 +55,32 @@ class ApplyPatch:
             planned = await asyncio.to_thread(lambda: plan(parse(text), cwd, may_read))
         except PatchError as error:
             item = PatchRun(**origin, changes=())
-            failed = _failed(item, error)
-            return Invocation(item, lambda: asyncio.sleep(0, failed))
+            return Invocation.of_failure(item, _failed(item, error))
         outside = [path for path in planned.targets if confinement and not confinement.may_write(path)]
         item = PatchRun(**origin, changes=planned.changes)
-        return Invocation(item, lambda: self._run(item, planned, outside))
+        return Invocation(item, lambda: self._run(item, planned), self._approval(item, planned, outside))
 
-    async def _run(self, item: PatchRun, planned: Plan, outside: list[str]) -> PatchRun:
-        place, policy = self._place, self._place.settings.approval
+    def _approval(self, item: PatchRun, planned: Plan, outside: list[str]) -> ApprovalRequest | None:
+        context, policy = self._context, self._context.policy.approval
         beyond = valid_text(f"the sandbox does not allow writing {', '.join(outside[:_NAMED_PATHS])}")
-        ruling, edits = approval.for_patch(policy, all_writable=not outside), place.settings.edit_policy
+        ruling, edits = approval.for_patch(policy, all_writable=not outside), context.policy.edit_policy
         if edits:
-            ruling = approval.for_edit(edits, in_workspace=place.in_workspace(planned.targets))
+            is_inside = context.confiner.in_workspace(planned.targets, context.policy.cwd, context.policy.folders)
+            ruling = approval.for_edit(edits, in_workspace=is_inside)
+        if ruling is Ruling.RUN:
+            return None
         question = PatchApproval(
             id=new_question_id(),
-            turn_id=place.turn_id,
+            turn_id=context.turn_id,
             item_id=item.id,
             grants=tuple(
                 grant("file", path) for path in (planned.targets if policy == "untrusted" or edits else outside)
             ),
             reason=f"{beyond[0].upper()}{beyond[1:]}." if outside else None,
         )
-        await place.consent.obtain(ruling, question, beyond)
+        return ApprovalRequest(ruling, question, beyond)
+
+    async def _run(self, item: PatchRun, planned: Plan) -> PatchRun:
         writing = asyncio.get_running_loop().run_in_executor(None, self._write, planned)
         try:
             await asyncio.wait([writing])
@@ -84,12 +94,12 @@ class ApplyPatch:
             output, diff = writing.result()
         except PatchError as error:
             return _failed(item, error)
-        place.publish(TurnDiff(place.turn_id, diff))
+        self._context.viewers.publish(TurnDiff(self._context.turn_id, diff))
         return replace(item, status="completed", output=valid_text(output))
 
     def _write(self, planned: Plan) -> tuple[str, str]:
-        output = planned.apply(umask=self._place.umask)
-        return output, self._summary.add(planned.steps, str(self._place.consent.project))
+        output = planned.apply(umask=self._context.umask)
+        return output, self._context.diff.add(planned.steps, str(self._context.project))
 
 
 def _failed(item: PatchRun, error: PatchError) -> PatchRun:

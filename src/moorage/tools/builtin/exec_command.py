@@ -1,4 +1,4 @@
-"""The model's shell tools: exec_command, write_stdin, and the older shell_command."""
+"""The tool exec_command, which runs a shell command, and its older form shell_command."""
 
 import os
 import re
@@ -8,26 +8,18 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.events import CommandApproval
-from moorage.domain.ids import new_question_id
-from moorage.domain.items import CommandRun
 from moorage.domain.state import CHARACTERS_PER_TOKEN
 from moorage.providers.base import ToolSpec
-from moorage.tools import approval
-from moorage.tools.base import Arguments, Invocation, Origin, field, schema, typed
+from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
 from moorage.tools.builtin.apply_patch import ApplyPatch
-from moorage.tools.command.processes import END_OF_INPUT, INTERRUPT, Input, RunningCommand
-from moorage.tools.command.runner import CommandSpec, Runner
-from moorage.tools.gate import grant
+from moorage.tools.command.processes import Input
+from moorage.tools.command.runner import DEFAULT_YIELD_MS, LONGEST_MS, CommandRunner, CommandSpec, Milliseconds
+from moorage.tools.context import ToolContext
 from moorage.tools.patch.format import from_shell
 
-DEFAULT_YIELD_MS = 10_000
 DEFAULT_TIMEOUT_MS = 120_000
-LONGEST_MS = 24 * 3600 * 1000
 MAX_COMMAND_BYTES = 120_000
 """Linux takes 128 KiB in one argument."""
-
-Milliseconds = Annotated[float, Meta(ge=0)]
 
 _SEARCHES_ITS_INPUT = re.compile(r"\b(rg|ag|ack)\b")
 _WRAPPED_PATCH = re.compile(r"""(/\S*/)?(ba|z)?sh -l?c ["']\s*(cd [^\n]*&&\s*)?apply_patch\s""")
@@ -61,13 +53,13 @@ class _Command(Struct):
         return given[2] if is_wrapped else shlex.join(given)
 
 
-class _Typing(Struct):
-    session_id: int
-    chars: str = ""
-    yield_time_ms: Milliseconds | None = None
+def tools(context: ToolContext) -> list[Tool]:
+    return [ExecCommand(context), ShellCommand(context)]
 
 
 class ExecCommand:
+    """Starts a command, and leaves it running for write_stdin if it outlasts the wait."""
+
     is_offered = True
     spec = ToolSpec(
         "exec_command",
@@ -92,8 +84,8 @@ class ExecCommand:
         ),
     )
 
-    def __init__(self, runner: Runner, patches: ApplyPatch) -> None:
-        self._runner, self._patches = runner, patches
+    def __init__(self, context: ToolContext) -> None:
+        self._context, self._runner = context, CommandRunner(context)
 
     def only_reads(self, arguments: Arguments) -> bool:
         try:
@@ -106,11 +98,13 @@ class ExecCommand:
         asked = typed(arguments, _Command)
         line, cwd = asked.line, self._cwd(asked)
         if patch := from_shell(line):
-            return await self._patches.prepare_text(origin, patch[1], os.path.join(cwd, patch[0] or ""))
+            if "apply_patch" not in self._context.policy.builtin_tools:
+                raise InvalidInputError("this turn has no apply_patch, and none runs through the shell")
+            return await ApplyPatch(self._context).prepare_text(origin, patch[1], os.path.join(cwd, patch[0] or ""))
         if "\0" in line + cwd or len(line.encode()) > MAX_COMMAND_BYTES:
             raise InvalidInputError(f"a command can have no NUL, and up to {MAX_COMMAND_BYTES} bytes; use apply_patch")
         timeout_ms, wait_ms = self._times(asked)
-        order = CommandSpec(
+        spec = CommandSpec(
             line,
             cwd,
             wait_seconds=min(wait_ms, LONGEST_MS) / 1000,
@@ -120,18 +114,18 @@ class ExecCommand:
             wants_out=asked.sandbox_permissions == "require_escalated",
             justification=asked.justification,
         )
-        return self._runner.prepare(origin, order)
+        return await self._runner.prepare(origin, spec)
 
     def _times(self, asked: _Command) -> tuple[float | None, float]:
         wait_ms = asked.timeout_ms or DEFAULT_YIELD_MS if asked.yield_time_ms is None else asked.yield_time_ms
         return asked.timeout_ms, wait_ms
 
     def _cwd(self, asked: _Command) -> str:
-        return os.path.normpath(os.path.join(self._runner.place.settings.cwd, asked.workdir))
+        return os.path.normpath(os.path.join(self._context.policy.cwd, asked.workdir))
 
 
 class ShellCommand(ExecCommand):
-    """It always runs to the command's end."""
+    """The older form of the tool, which always waits for the command's end."""
 
     is_offered = False
     spec = ToolSpec("shell_command", "", {})
@@ -141,67 +135,8 @@ class ShellCommand(ExecCommand):
         return timeout_ms, timeout_ms
 
 
-class WriteStdin:
-    is_offered = True
-    spec = ToolSpec(
-        "write_stdin",
-        "Types into a running command, or with no chars just waits for it, and returns its new output.",
-        schema(
-            ["session_id"],
-            session_id=field("number", "From exec_command."),
-            chars=field("string", "What to type. End a line with \\n. \\u0003 interrupts, and \\u0004 ends the input."),
-            yield_time_ms=field(
-                "number", f"How long to wait. The default is 1000, or {DEFAULT_YIELD_MS} with no chars."
-            ),
-        ),
-    )
-
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-
-    def only_reads(self, arguments: Arguments) -> bool:
-        return False  # even a look takes the output away from the next one
-
-    async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
-        asked = typed(arguments, _Typing)
-        session = self._runner.sessions.find(asked.session_id)
-        if session.stdin == "none" and asked.chars not in ("", INTERRUPT):
-            raise InvalidInputError("this command has no input; start it again with tty set to true")
-        purpose = session.purpose
-        item = CommandRun(**origin, command=purpose.shown, cwd=purpose.cwd, session=session.id, typed=asked.chars)
-        default_ms = 1000 if asked.chars else DEFAULT_YIELD_MS
-        seconds = min(default_ms if asked.yield_time_ms is None else asked.yield_time_ms, LONGEST_MS) / 1000
-        return Invocation(item, lambda: self._run(item, session, asked.chars, seconds))
-
-    async def _run(self, item: CommandRun, session: RunningCommand, chars: str, seconds: float) -> CommandRun:
-        if chars not in ("", INTERRUPT, END_OF_INPUT):
-            await self._obtain_consent(item, session, chars)
-        if chars:
-            session.last_turn_id = self._runner.place.turn_id
-        session.type(chars)
-        return await self._runner.report(item, session, seconds)
-
-    async def _obtain_consent(self, item: CommandRun, session: RunningCommand, chars: str) -> None:
-        place, purpose = self._runner.place, session.purpose
-        policy = place.settings.approval
-        beyond = not place.has_full_access and purpose.sandbox != (place.settings.sandbox, place.settings.cwd)
-        only_reads = policy == "untrusted" and self._runner.only_reads(purpose.command, purpose.cwd)
-        question = CommandApproval(
-            id=new_question_id(),
-            turn_id=place.turn_id,
-            item_id=item.id,
-            grants=(grant("input", chars, *purpose.grants),),
-            reason="It is typed into a running command" + (", which is outside this sandbox." if beyond else "."),
-            command=f"{purpose.shown} <<< {shlex.quote(chars)}",
-            cwd=purpose.cwd,
-            unconfined=purpose.sandbox is None,
-        )
-        ruling = approval.for_input(policy, only_reads=only_reads, beyond_policy=beyond)
-        await place.consent.obtain(ruling, question, "that command runs outside the present sandbox")
-
-
 def _input_for(asked: _Command) -> Input:
-    """A model that sets its own wait may mean to come back. Otherwise an open input would only make programs hang."""
+    """Chooses the command's stdin. An open one makes programs hang, unless the model means to come back and type."""
     if asked.tty:
         return "terminal"
     return "none" if asked.yield_time_ms is None or _SEARCHES_ITS_INPUT.search(asked.line) else "pipe"

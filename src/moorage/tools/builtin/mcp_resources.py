@@ -18,7 +18,7 @@ from moorage.wire.codec import decode_any, encode
 from moorage.wire.mcp import JsonObject
 
 ALL_SERVERS = "moorage"
-"""Stands for the server in an item that lists those of all."""
+"""Stands for the server in an item that lists the resources of all servers."""
 _PATIENCE_WITH_ONE_OF_MANY = 30
 _LONGEST_ERROR = 500
 
@@ -33,29 +33,36 @@ class _Read(Struct):
     uri: str
 
 
-def resource_tools(leases: Mapping[str, Lease], place: ToolContext) -> list[Tool]:
-    """`leases` are those of the servers that have resources."""
+def has_resources(lease: Lease) -> bool:
+    return bool(lease.catalog and lease.catalog.greeting.capabilities.get("resources") not in (None, False))
+
+
+def tools(context: ToolContext) -> list[Tool]:
+    """The three tools, or none if no server has resources."""
+    leases = {lease.definition.name: lease for lease in context.leases if has_resources(lease)}
     if not leases:
         return []
     return [
-        ListResources(leases, place, "resources", "list_mcp_resources", "resources, such as files and records"),
-        ListResources(leases, place, "resourceTemplates", "list_mcp_resource_templates", "patterns of resource URIs"),
-        ReadResource(leases, place),
+        ListResources(leases, context, "resources", "list_mcp_resources", "resources, such as files and records"),
+        ListResources(leases, context, "resourceTemplates", "list_mcp_resource_templates", "patterns of resource URIs"),
+        ReadResource(leases, context),
     ]
 
 
 class ListResources:
+    """Lists one kind of resource, of one server or of all, a page at a time."""
+
     is_offered = True
 
     def __init__(
         self,
         leases: Mapping[str, Lease],
-        place: ToolContext,
+        context: ToolContext,
         kind: Literal["resources", "resourceTemplates"],
         name: str,
         what: str,
     ) -> None:
-        self._leases, self._place, self._kind = leases, place, kind
+        self._leases, self._context, self._kind = leases, context, kind
         parameters = schema(
             [],
             server=field("string", "Leave it out for all servers."),
@@ -73,10 +80,10 @@ class ListResources:
         if not cursor.isdecimal() or len(cursor) > 9:
             raise InvalidInputError("cursor must be the nextCursor of an earlier page; leave it out for the first")
         item = McpCall(**origin, server=asked.server or ALL_SERVERS, tool=self.spec.name)
-        return Invocation(item, lambda: finished(item, self._place, lambda: self._page(leases, int(cursor))))
+        return Invocation(item, lambda: finished(item, self._context, lambda: self._page(leases, int(cursor))))
 
     async def _page(self, leases: list[Lease], start: int) -> JsonObject:
-        """The pool has whole lists, so a page is what fits the model's budget."""
+        """Makes the page that begins at `start`. The pool has whole lists, so a page is what fits the budget."""
         errors: dict[str, str] = {}
         patience = _PATIENCE_WITH_ONE_OF_MANY if len(leases) > 1 else None
 
@@ -93,7 +100,7 @@ class ListResources:
         if len(errors) == len(leases):
             raise ServerError("\n".join(errors[server] for server in sorted(errors)))
         page: JsonObject = {"errors": {key: errors[key][:_LONGEST_ERROR] for key in sorted(errors)}} if errors else {}
-        room, count = self._place.output_budget - len(encode(page)) - 100, 0
+        room, count = self._context.output_budget - len(encode(page)) - 100, 0
         while count < len(rest) and ((room := room - len(encode(rest[count])) - 1) >= 0 or not count):
             count += 1
         page = {self._kind: rest[:count]} | page | ({"nextCursor": str(start + count)} if count < len(rest) else {})
@@ -101,10 +108,12 @@ class ListResources:
 
 
 class ReadResource:
+    """Reads one resource by its URI."""
+
     is_offered = True
 
-    def __init__(self, leases: Mapping[str, Lease], place: ToolContext) -> None:
-        self._leases, self._place = leases, place
+    def __init__(self, leases: Mapping[str, Lease], context: ToolContext) -> None:
+        self._leases, self._context = leases, context
         parameters = schema(
             ["server", "uri"],
             server=field("string", f"One of: {', '.join(leases)}."),
@@ -119,16 +128,16 @@ class ReadResource:
         asked = typed(arguments, _Read)
         lease = _lease(self._leases, asked.server)
         item = McpCall(**origin, server=asked.server, tool=self.spec.name)
-        return Invocation(item, lambda: finished(item, self._place, lambda: self._read(lease, item, asked.uri)))
+        return Invocation(item, lambda: finished(item, self._context, lambda: self._read(lease, item, asked.uri)))
 
     async def _read(self, lease: Lease, item: McpCall, uri: str) -> JsonObject:
-        place = self._place
+        context = self._context
         raw = await lease.request(
             "resources/read",
             {"uri": uri},
-            place.call_meta() | {"callId": item.id},
-            place.elicit,
-            lambda message: place.publish(Progress(place.turn_id, item.id, message)),
+            context.call_meta | {"callId": item.id},
+            context.viewers.elicit,
+            lambda message: context.viewers.publish(Progress(context.turn_id, item.id, message)),
         )
         contents = decode_any(raw).get("contents")
         parts = contents if isinstance(contents, list) else [contents] if contents else []
@@ -142,5 +151,5 @@ def _lease(leases: Mapping[str, Lease], server: str) -> Lease:
 
 
 def _summary(resource: JsonObject) -> JsonObject:
-    """Icons are often whole images."""
+    """A resource's entry without its icons, which are often whole images."""
     return {key: value for key, value in resource.items() if key not in ("icons", "_meta")}

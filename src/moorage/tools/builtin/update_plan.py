@@ -1,4 +1,4 @@
-"""update_plan: the model's list of steps, which clients show."""
+"""The tool update_plan, by which the model shows the user its list of steps."""
 
 from typing import Annotated
 
@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from moorage.domain.items import PlanStep, PlanUpdate
 from moorage.providers.base import ToolSpec
-from moorage.tools.base import Arguments, Invocation, Origin, field, schema, typed
+from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
+from moorage.tools.context import ToolContext
 
 _STEP = schema(
     ["step", "status"],
@@ -21,7 +22,13 @@ class _Plan(Struct):
     explanation: str | None = None
 
 
+def tools(context: ToolContext) -> list[Tool]:
+    return [UpdatePlan()]
+
+
 class UpdatePlan:
+    """Stores the plan as an item, which clients show. It has no other effect."""
+
     is_offered = True
     spec = ToolSpec(
         "update_plan",

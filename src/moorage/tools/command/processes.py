@@ -2,11 +2,8 @@
 
 import asyncio
 import codecs
-import fcntl
 import os
 import random
-import struct
-import termios
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
@@ -15,11 +12,12 @@ from typing import Literal
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.settings import Sandbox
 from moorage.process.child import Program, Spawner
+from moorage.process.terminal import open_terminal
 from moorage.runtime.streams import Reader, Writer
 from moorage.tools.output.excerpt import Excerpt
 from moorage.tools.output.spill import MAX_FILE_BYTES
 
-MAX_SESSIONS = 32
+MAX_RUNNING = 32
 STREAMED_BYTES = 256 * 1024
 INTERRUPT, END_OF_INPUT = "\x03", "\x04"
 
@@ -31,7 +29,7 @@ _FLOOD_REST = 0.002
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Purpose:
-    """What a session was started as, for judging what is typed into it later."""
+    """What a command was started as, for judging what is typed into it later."""
 
     turn_id: str
     command: str
@@ -43,7 +41,10 @@ class Purpose:
 
 
 class RunningCommand:
-    """It is finished when its shell exits. What that leaves in the background is read and dropped."""
+    """One command's process, with its input and output. The model knows its id as a "session ID".
+
+    The command is finished when its shell exits. What the shell leaves in the background is read and dropped.
+    """
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class RunningCommand:
         self._timeout = self._loop.call_later(seconds, expire)
 
     def type(self, text: str) -> None:
-        """Without a terminal, moorage does for these two control characters what a terminal would."""
+        """Types into the command. Without a terminal, moorage itself acts on Ctrl-C and Ctrl-D."""
         if self.stdin != "terminal" and text == INTERRUPT:
             if self._was_interrupted or not self.child.interrupt():
                 self.child.end()
@@ -90,7 +91,7 @@ class RunningCommand:
             self._writer.write(text.encode())
 
     async def watch(self, seconds: float, on_text: Callable[[str], None]) -> str:
-        """What it has printed since the last look, once it has exited or `seconds` have passed. Raises SpawnError."""
+        """Returns the new output, once the command has exited or `seconds` have passed. Raises SpawnError."""
         self._watcher = on_text
         try:
             await self.child.wait_launched()
@@ -129,6 +130,8 @@ class RunningCommand:
 
 
 class RunningCommands:
+    """The commands of one thread, which may outlast the turn that started them."""
+
     def __init__(self, spawner: Spawner) -> None:
         self._spawner = spawner
         self._ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
@@ -138,43 +141,41 @@ class RunningCommands:
     def start(
         self, program: Program, stdin: Input, purpose: Purpose, new_excerpt: Callable[[], Excerpt]
     ) -> RunningCommand:
-        """Raises OSError."""
-        if len(self._unread) >= MAX_SESSIONS:
+        """Starts a command. Raises OSError, also if too many are running."""
+        if len(self._unread) >= MAX_RUNNING:
             if finished := next((each for each in self._unread.values() if each.child.exited.done()), None):
                 self.forget(finished)
             else:
-                running = ", ".join(map(str, self._unread))
-                raise OSError(f"{MAX_SESSIONS} commands are already running; end one with write_stdin: {running}")
-        session = RunningCommand(next(self._ids), self._spawner, program, stdin, purpose, new_excerpt)
-        self._unread[session.id] = session
-        self._alive.add(session)
-        session.child.gone.add_done_callback(lambda _: self._alive.discard(session))
-        return session
+                ids = ", ".join(map(str, self._unread))
+                raise OSError(f"{MAX_RUNNING} commands are already running; end one with write_stdin: {ids}")
+        running = RunningCommand(next(self._ids), self._spawner, program, stdin, purpose, new_excerpt)
+        self._unread[running.id] = running
+        self._alive.add(running)
+        running.child.gone.add_done_callback(lambda _: self._alive.discard(running))
+        return running
 
     def find(self, ident: int) -> RunningCommand:
         if ident not in self._unread:
-            running = ", ".join(map(str, self._unread)) or "none"
-            raise InvalidInputError(f"session {ident} has ended, or never was; the open sessions are: {running}")
+            ids = ", ".join(map(str, self._unread)) or "none"
+            raise InvalidInputError(f"session {ident} has ended, or never was; the open sessions are: {ids}")
         return self._unread[ident]
 
-    def forget(self, session: RunningCommand) -> None:
-        self._unread.pop(session.id, None)
-        session.discard_output()
+    def forget(self, running: RunningCommand) -> None:
+        self._unread.pop(running.id, None)
+        running.discard_output()
 
     def end(self, turn_id: str | None = None) -> None:
         """Ends all that the turn started or typed into, or with None everything, background jobs included."""
-        for session in {*self._alive, *self._unread.values()}:
-            if turn_id in (None, session.last_turn_id):
-                session.child.end()
-                self.forget(session)
+        for running in {*self._alive, *self._unread.values()}:
+            if turn_id in (None, running.last_turn_id):
+                running.child.end()
+                self.forget(running)
 
 
 def _open_stdio(stdin: Input) -> tuple[int | None, int, tuple[int, int, int]]:
-    """Our end of its input, our end of its output, and its three descriptors."""
+    """Returns our end of the command's input, our end of its output, and its own three descriptors."""
     if stdin == "terminal":
-        ours, theirs = os.openpty()
-        fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("HHHH", _ROWS, _COLUMNS, 0, 0))
-        return os.dup(ours), ours, (theirs, os.dup(theirs), os.dup(theirs))
+        return open_terminal(_ROWS, _COLUMNS)
     from_it, its_out = os.pipe()
     its_in, to_it = os.pipe() if stdin == "pipe" else (os.open(os.devnull, os.O_RDONLY), None)
     return to_it, from_it, (its_in, its_out, os.dup(its_out))

@@ -1,12 +1,14 @@
-"""Running one command: the sandbox, the user's consent, and what the model is told."""
+"""Running one command: its sandbox, the approval that it needs, and what the model is told of it."""
 
 import os
 import re
 import shlex
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from moorage.domain.errors import SandboxError
@@ -14,14 +16,18 @@ from moorage.domain.events import CommandApproval, Delta
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import CommandRun
 from moorage.process.child import Program, SpawnError, describe_exit
-from moorage.sandbox.base import shield
 from moorage.shell import read_only, syntax
 from moorage.tools import approval
-from moorage.tools.base import Invocation, Origin
-from moorage.tools.command.processes import Input, Purpose, RunningCommand, RunningCommands
+from moorage.tools.approval import Ruling, grant
+from moorage.tools.base import ApprovalRequest, Invocation, Origin
+from moorage.tools.command.processes import Input, Purpose, RunningCommand
 from moorage.tools.context import ToolContext
-from moorage.tools.gate import grant
 from moorage.tools.output.excerpt import Excerpt
+
+DEFAULT_YIELD_MS = 10_000
+LONGEST_MS = 24 * 3600 * 1000
+
+Milliseconds = Annotated[float, Meta(ge=0)]
 
 # Nobody is there to scroll, and a pager can run commands.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "NO_COLOR": "1"}
@@ -38,6 +44,8 @@ _DYING_SECONDS = 5
 
 
 class CommandSpec(NamedTuple):
+    """A command that the model or the user has asked for."""
+
     command: str
     cwd: str
     wait_seconds: float
@@ -48,44 +56,71 @@ class CommandSpec(NamedTuple):
     justification: str | None = None
 
 
-class Runner:
-    def __init__(self, place: ToolContext, sessions: RunningCommands) -> None:
-        self.place, self.sessions = place, sessions
+class CommandRunner:
+    """Prepares and runs shell commands under one turn's policy."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
 
     def only_reads(self, command: str, cwd: str) -> bool:
-        is_home = cwd == self.place.settings.cwd
+        is_home = cwd == self._context.policy.cwd
         return read_only.only_reads(command if is_home else f"cd {shlex.quote(cwd)} && {command}")
 
-    def prepare(self, origin: Origin, order: CommandSpec) -> Invocation:
-        argv = (self._shell(), "-c", order.command)
-        item = CommandRun(**origin, command=shlex.join(argv), cwd=order.cwd)
-        return Invocation(item, lambda: self._run(item, argv, order))
+    async def prepare(self, origin: Origin, spec: CommandSpec) -> Invocation:
+        """Prepares a command of the model's. Whether it needs approval depends on whether it can be confined."""
+        program = self._program(spec)
+        item = CommandRun(**origin, command=shlex.join(program.argv), cwd=spec.cwd)
+        if not os.path.isdir(spec.cwd):
+            return Invocation.of_failure(item, _not_started(item, f"{spec.cwd} is not a directory"))
+        confined, trouble = None, None
+        if not spec.wants_out:
+            try:
+                confined = await self._confined(program)
+            except SandboxError as error:
+                trouble = str(error)
+                self._context.viewers.warn_once(f"Commands cannot be confined, so each needs approval. {trouble}")
+        needed = self._approval(item, spec, trouble)
 
-    def prepare_for_user(self, item_id: str, line: str, seconds: float) -> Invocation:
-        """The workplace decides what confines it."""
-        argv, cwd = (self._shell(), "-c", line), self.place.settings.cwd
-        item = CommandRun(id=item_id, name="", arguments="{}", command=shlex.join(argv), cwd=cwd, by_user=True)
-        return Invocation(item, lambda: self._run(item, argv, CommandSpec(line, cwd, seconds, seconds)))
+        async def run() -> CommandRun:
+            ready = confined
+            if confined and needed:  # a repository may have been made while the question was open
+                try:
+                    ready = await self._confined(program)
+                except SandboxError as error:
+                    return _not_started(item, error)
+            return await self._run(item, spec, ready or program, is_confined=bool(ready))
 
-    async def report(self, item: CommandRun, session: RunningCommand, seconds: float) -> CommandRun:
-        place, began = self.place, time.monotonic()
+        return Invocation(item, run, needed)
+
+    async def run_for_user(self, item: CommandRun, line: str, seconds: float) -> CommandRun:
+        """Runs a command that the user has typed, which nothing confines."""
+        spec = CommandSpec(line, self._context.policy.cwd, seconds, seconds)
+        program = self._program(spec)
+        item = replace(item, command=shlex.join(program.argv), cwd=spec.cwd)
+        if not os.path.isdir(spec.cwd):
+            return _not_started(item, f"{spec.cwd} is not a directory")
+        return await self._run(item, spec, program, is_confined=False)
+
+    async def report(self, item: CommandRun, running: RunningCommand, seconds: float) -> CommandRun:
+        """Waits up to `seconds` for the command to exit, and returns the item with what it has printed."""
+        context, began = self._context, time.monotonic()
         try:
-            printed = await session.watch(
-                seconds, lambda text: place.publish(Delta(place.turn_id, item.id, "output", text))
+            printed = await running.watch(
+                seconds, lambda text: context.viewers.publish(Delta(context.turn_id, item.id, "output", text))
             )
         except SpawnError as error:
-            self.sessions.forget(session)
+            context.commands.forget(running)
             return _not_started(item, error)
         item = replace(item, printed=printed, duration_ms=round((time.monotonic() - began) * 1000))
-        if not session.child.exited.done():
-            state = f"Process running with session ID {session.id}"
-            return replace(item, status="completed", session=session.id, output=f"{state}\nOutput:\n{printed}")
-        self.sessions.forget(session)
-        code, hint = session.child.exited.result(), ""
+        if not running.child.exited.done():
+            state = f"Process running with session ID {running.id}"
+            return replace(item, status="completed", session=running.id, output=f"{state}\nOutput:\n{printed}")
+        context.commands.forget(running)
+        code, hint = running.child.exited.result(), ""
         state = f"Process exited with code {code}" if code >= 0 else f"Process ended by {describe_exit(code)}"
-        if session.timed_out_after is not None:
-            code, state = 124, f"Process timed out after {session.timed_out_after:g} s and was ended"
-        elif code and session.purpose.sandbox and place.settings.approval != "never" and _DENIED.search(printed):
+        if running.timed_out_after is not None:
+            code, state = 124, f"Process timed out after {running.timed_out_after:g} s and was ended"
+        elif code and running.purpose.sandbox and context.policy.approval != "never" and _DENIED.search(printed):
             hint = _HINT
         return replace(
             item,
@@ -94,97 +129,86 @@ class Runner:
             output=f"{state}\nOutput:\n{printed}{hint}",
         )
 
-    async def _run(self, item: CommandRun, argv: tuple[str, ...], order: CommandSpec) -> CommandRun:
-        place = self.place
-        if not os.path.isdir(order.cwd):
-            return _not_started(item, f"{order.cwd} is not a directory")
-        env = {**place.env, **_UNATTENDED, "PWD": order.cwd} | ({"TERM": "xterm"} if order.stdin == "terminal" else {})
-        program, confined, trouble = Program(argv[0], argv, env, order.cwd, place.umask), None, None
-        if not order.wants_out:
-            try:
-                confined = await self._confined(program)
-            except SandboxError as error:
-                trouble = str(error)
-                place.warn_once(f"Commands cannot be confined, so each needs approval. {trouble}")
-        grants, was_asked = await self._obtain_consent(item, order, trouble)
-        if confined and was_asked:  # a repository may have been made meanwhile
-            try:
-                confined = await self._confined(program)
-            except SandboxError as error:
-                return _not_started(item, error)
+    async def _run(self, item: CommandRun, spec: CommandSpec, program: Program, *, is_confined: bool) -> CommandRun:
+        context = self._context
         purpose = Purpose(
-            turn_id=place.turn_id,
-            command=order.command,
+            turn_id=context.turn_id,
+            command=spec.command,
             shown=item.command,
-            cwd=order.cwd,
-            sandbox=(place.settings.sandbox, place.settings.cwd) if confined else None,
-            grants=grants,
+            cwd=spec.cwd,
+            sandbox=(context.policy.sandbox, context.policy.cwd) if is_confined else None,
+            grants=_grants(spec, unconfined=not is_confined),
         )
-        budget = min(order.budget or place.output_budget, place.output_budget)
+        budget = min(spec.budget or context.output_budget, context.output_budget)
         try:
-            session = self.sessions.start(
-                confined or program, order.stdin, purpose, lambda: Excerpt(budget, place.spill)
-            )
+            running = context.commands.start(program, spec.stdin, purpose, lambda: Excerpt(budget, context.spill))
         except OSError as error:
             return _not_started(item, error)
-        wait = order.wait_seconds
-        if order.timeout_seconds is not None:
-            session.end_after(order.timeout_seconds)
-            wait += _DYING_SECONDS if wait >= order.timeout_seconds else 0
-        return await self.report(item, session, wait)
+        wait = spec.wait_seconds
+        if spec.timeout_seconds is not None:
+            running.end_after(spec.timeout_seconds)
+            wait += _DYING_SECONDS if wait >= spec.timeout_seconds else 0
+        return await self.report(item, running, wait)
+
+    def _program(self, spec: CommandSpec) -> Program:
+        context, argv = self._context, shell_argv(spec.command, self._context.env)
+        env = {**context.env, **_UNATTENDED, "PWD": spec.cwd} | ({"TERM": "xterm"} if spec.stdin == "terminal" else {})
+        return Program(argv[0], argv, env, spec.cwd, context.umask)
 
     async def _confined(self, program: Program) -> Program | None:
-        """None under full access. Raises SandboxError."""
-        if (confinement := self.place.confinement()) is None:
+        """The program inside the turn's sandbox, or None under full access. Raises SandboxError."""
+        if (confinement := self._context.confinement()) is None:
             return None
-        backend = await self.place.backend(confinement)
-        argv, env = shield(program.argv, program.env, confinement)
-        wrapped = backend.wrap(argv, program.cwd, confinement)
-        for caveat in backend.caveats(confinement):
-            self.place.warn_once(caveat)
-        if os.geteuid() == 0:
-            env.setdefault("TAR_OPTIONS", "--no-same-owner")  # tar takes root for able to give files away
+        if is_root := os.geteuid() == 0:  # tar takes root for able to give files away
+            program = program._replace(env={"TAR_OPTIONS": "--no-same-owner", **program.env})
+        confined = await self._context.confiner.wrap(program, confinement)
+        for caveat in confined.caveats:
+            self._context.viewers.warn_once(caveat)
+        if is_root:
             self._warn_if_not_roots(confinement.workspace)
-        return program._replace(executable=wrapped[0], argv=tuple(wrapped), env=env)
+        return confined.program
 
-    async def _obtain_consent(
-        self, item: CommandRun, order: CommandSpec, trouble: str | None
-    ) -> tuple[tuple[str, ...], bool]:
-        place, policy = self.place, self.place.settings.approval
-        only_reads = policy == "untrusted" and self.only_reads(order.command, order.cwd)
-        facts = approval.CommandFacts(policy, place.has_full_access, trouble is None, order.wants_out, only_reads)
+    def _approval(self, item: CommandRun, spec: CommandSpec, trouble: str | None) -> ApprovalRequest | None:
+        """The approval that the command needs, if any. `trouble` says why no sandbox works."""
+        policy = self._context.policy
+        only_reads = policy.approval == "untrusted" and self.only_reads(spec.command, spec.cwd)
+        facts = approval.CommandFacts(policy.approval, policy.has_full_access, not trouble, spec.wants_out, only_reads)
+        if (ruling := approval.for_command(facts)) is Ruling.RUN:
+            return None
         unconfined = facts.full_access or facts.leaves_sandbox
-        grants = (grant("command", order.command, order.cwd, unconfined),)
-        if (ruling := approval.for_command(facts)) is approval.Ruling.RUN:
-            return grants, False
-        reasons = [order.justification, "It would run outside the sandbox." if facts.leaves_sandbox else None, trouble]
+        reasons = [spec.justification, "It would run outside the sandbox." if facts.leaves_sandbox else None, trouble]
         question = CommandApproval(
             id=new_question_id(),
-            turn_id=place.turn_id,
+            turn_id=self._context.turn_id,
             item_id=item.id,
-            grants=grants,
+            grants=_grants(spec, unconfined=unconfined),
             reason=" ".join(filter(None, reasons)) or None,
             command=item.command,
-            cwd=order.cwd,
+            cwd=spec.cwd,
             unconfined=unconfined,
-            prefix=syntax.rule_prefix(order.command),
+            prefix=syntax.rule_prefix(spec.command),
         )
         refusal = f"no sandbox works here ({trouble})" if trouble else "it would have to leave the sandbox"
-        await place.consent.obtain(ruling, question, refusal, syntax.plain_commands(order.command))
-        return grants, True
+        commands = syntax.plain_commands(spec.command)
+        return ApprovalRequest(ruling, question, refusal, commands, is_confined=not unconfined)
 
     def _warn_if_not_roots(self, workspace: str) -> None:
         with suppress(OSError):
-            if (owner := os.stat(workspace).st_uid) and self.place.settings.sandbox.mode == "workspace-write":
-                self.place.warn_once(
+            if (owner := os.stat(workspace).st_uid) and self._context.policy.sandbox.mode == "workspace-write":
+                self._context.viewers.warn_once(
                     f"The workspace belongs to user {owner}, and a confined command has none of root's powers, so it "
                     "may be unable to write there. Run moorage as that user."
                 )
 
-    def _shell(self) -> str:
-        """Models write POSIX syntax, which fish and the like do not take."""
-        own = [shell for shell in [self.place.env.get("SHELL", "")] if re.fullmatch(r"/.*/(bash|zsh)", shell)]
-        return next((shell for shell in [*own, "/bin/bash"] if os.access(shell, os.X_OK)), "/bin/sh")
+
+def shell_argv(line: str, env: Mapping[str, str]) -> tuple[str, ...]:
+    """The words that run a line in the user's shell, or in bash: models write POSIX syntax, which fish refuses."""
+    own = [shell for shell in [env.get("SHELL", "")] if re.fullmatch(r"/.*/(bash|zsh)", shell)]
+    return next((shell for shell in [*own, "/bin/bash"] if os.access(shell, os.X_OK)), "/bin/sh"), "-c", line
+
+
+def _grants(spec: CommandSpec, *, unconfined: bool) -> tuple[str, ...]:
+    return (grant("command", spec.command, spec.cwd, unconfined),)
 
 
 def _not_started(item: CommandRun, reason: object) -> CommandRun:

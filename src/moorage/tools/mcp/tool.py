@@ -13,9 +13,9 @@ from moorage.domain.items import McpCall
 from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.tools import approval
-from moorage.tools.base import Arguments, Invocation, Origin
+from moorage.tools.approval import Ruling, grant
+from moorage.tools.base import ApprovalRequest, Arguments, Invocation, Origin
 from moorage.tools.context import ToolContext
-from moorage.tools.gate import grant
 from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.results import shown
 from moorage.tools.output.excerpt import shorten
@@ -28,10 +28,12 @@ STATE_LOST = (
 
 
 class McpTool:
+    """One tool of one MCP server, under the name that the model knows it by."""
+
     is_offered = True
 
-    def __init__(self, lease: Lease, name: str, entry: PreparedTool, place: ToolContext) -> None:
-        self.lease, self.entry, self._place = lease, entry, place
+    def __init__(self, lease: Lease, name: str, entry: PreparedTool, context: ToolContext) -> None:
+        self.lease, self.entry, self._context = lease, entry, context
         self._tool, self._hints = entry.claim.tool, entry.hints
         self.spec = ToolSpec(name, entry.description, entry.schema.parameters, entry.schema)
 
@@ -40,17 +42,20 @@ class McpTool:
 
     async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
         item = McpCall(**origin, server=self.lease.definition.name, tool=self._tool)
-        return Invocation(item, lambda: self._run(item, arguments))
+        return Invocation(item, lambda: self._run(item, arguments), self._approval(item, arguments))
 
-    async def _obtain_consent(self, item: McpCall, arguments: Arguments) -> None:
-        place, server = self._place, self.lease.definition
+    def _approval(self, item: McpCall, arguments: Arguments) -> ApprovalRequest | None:
+        policy, server = self._context.policy, self.lease.definition
         mode = server.tool_approval_modes.get(self._tool, server.approval_mode)
-        if server.is_editors and mode == "auto" and place.settings.approval != "untrusted":
-            return  # the user chose it in the editor
-        ruling = approval.for_tool(place.settings.approval, mode, self._hints, full_access=place.has_full_access)
+        mode = policy.auto_tool_mode if mode == "auto" else mode
+        if server.is_editors and mode == "auto" and policy.approval != "untrusted":
+            return None  # the user chose it in the editor
+        ruling = approval.for_tool(policy.approval, mode, self._hints, full_access=policy.has_full_access)
+        if ruling is Ruling.RUN:
+            return None
         question = ToolApproval(
             id=new_question_id(),
-            turn_id=place.turn_id,
+            turn_id=self._context.turn_id,
             item_id=item.id,
             grants=(grant("tool", server.name, self._tool),),
             server=server.name,
@@ -58,39 +63,38 @@ class McpTool:
             arguments=arguments,
         )
         setting = f'mcp_servers.{server.name}.default_tools_approval_mode = "approve"'
-        await place.consent.obtain(ruling, question, f"this tool needs approval (unless the user sets {setting})")
+        return ApprovalRequest(ruling, question, f"this tool needs approval (unless the user sets {setting})")
 
     async def _run(self, item: McpCall, arguments: Arguments) -> McpCall:
-        await self._obtain_consent(item, arguments)
-        item = await finished(item, self._place, lambda: self._call(item, arguments))
+        item = await finished(item, self._context, lambda: self._call(item, arguments))
         is_news, self.lease.state_lost = self.lease.state_lost, False
         if is_news and self.lease.restarts.note not in item.output:
             item = replace(item, output=STATE_LOST.format(item.server) + item.output)
         return item
 
     async def _call(self, item: McpCall, arguments: Arguments) -> JsonObject:
-        place = self._place
+        context = self._context
         raw = await self.lease.call(
             self._tool,
             arguments,
-            place.call_meta() | {"callId": item.id},
-            place.elicit,
-            lambda message: place.publish(Progress(place.turn_id, item.id, message)),
+            context.call_meta | {"callId": item.id},
+            context.viewers.elicit,
+            lambda message: context.viewers.publish(Progress(context.turn_id, item.id, message)),
         )
         result: JsonObject = decode_any(raw)
         return result
 
 
-async def finished(item: McpCall, place: ToolContext, fetch: Callable[[], Awaitable[JsonObject]]) -> McpCall:
-    """`item` with the result that `fetch` gives, in the shape of a tool's, or with its failure."""
+async def finished(item: McpCall, context: ToolContext, fetch: Callable[[], Awaitable[JsonObject]]) -> McpCall:
+    """Returns `item` with the result that `fetch` gives, which has the shape of a tool's, or with its failure."""
     began = time.monotonic()
     try:
         result = await fetch()
     except (MoorageError, ValueError) as error:
-        item = replace(item, status="failed", output=shorten(str(error), place.output_budget), error=str(error))
+        item = replace(item, status="failed", output=shorten(str(error), context.output_budget), error=str(error))
     else:
         failed = result.get("isError") is True
-        text, images = await shown(result, place.output_budget, place.spill)
+        text, images = await shown(result, context.output_budget, context.spill)
         item = replace(
             item,
             status="failed" if failed else "completed",

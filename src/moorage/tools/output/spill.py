@@ -31,7 +31,7 @@ class Spill:
             file.write(data)
         return str(file.name)
 
-    def tidy(self) -> None:
+    def remove_if_empty(self) -> None:
         with suppress(OSError):
             self._path.rmdir()
 
@@ -39,7 +39,7 @@ class Spill:
         with suppress(OSError):
             for path in self._path.iterdir():
                 path.unlink()
-        self.tidy()
+        self.remove_if_empty()
 
 
 def prune(root: Path) -> None:

@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.config.layers import codex_home
 from moorage.config.load import Config
 from moorage.domain.errors import MoorageError, SandboxError
 from moorage.domain.items import Text, UserMessage
@@ -23,11 +22,12 @@ from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.domain.settings import ClientContext, Sandbox
 from moorage.home import library_path
 from moorage.net.http import Http
+from moorage.process.child import Program
 from moorage.providers.base import ModelRequest, Piece, Retry
 from moorage.providers.registry import make_provider
-from moorage.sandbox.base import Backend
+from moorage.sandbox.confiner import Confined, Confiner
 from moorage.sandbox.detect import PROBE_SECONDS, Backends
-from moorage.sandbox.policy import Confinement, confine
+from moorage.sandbox.policy import Confinement
 
 _MODEL_SECONDS = 60
 _ESCAPES = """\
@@ -96,49 +96,55 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
     if sandbox.mode == "danger-full-access":
         yield Finding("sandbox", "warning", 'Commands are not confined. Set sandbox_mode = "workspace-write".')
         return
-    wanted: Literal["auto", "bubblewrap", "landlock", "none"] = config.sandbox_backend if config else "auto"
     client = ClientContext(cwd=os.getcwd(), env=dict(os.environ))
     try:
         (home / "run").mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home / "run") as spill, tempfile.TemporaryDirectory(dir=home) as hidden:
-            confinement = confine(sandbox, client.cwd, client.env, home, codex_home(client), Path(spill))
-            backend = asyncio.run(Backends(home / "run").choose(wanted, client.env, confinement))
-            escapes = _escapes(backend, confinement, Path(hidden))
+            confiner = Confiner(Backends(home / "run"), home, client, config, lambda: Path(spill))
+            confinement = confiner.confinement(sandbox, client.cwd)
+            assert confinement
+            confined, escapes = _escapes(confiner, confinement, Path(hidden))
     except (SandboxError, OSError) as error:
-        yield Finding("sandbox", "warning" if wanted == "none" else "failed", str(error))
+        yield Finding("sandbox", "warning" if config and config.sandbox_backend == "none" else "failed", str(error))
         return
     if escapes:
         advice = 'Try another sandbox_backend, and until one holds set approval_policy = "untrusted".'
-        yield Finding("sandbox", "failed", f"Under {backend.name}, a command could {' and '.join(escapes)}. {advice}")
+        yield Finding(
+            "sandbox", "failed", f"Under {confined.backend}, a command could {' and '.join(escapes)}. {advice}"
+        )
     else:
         refused = "read or write moorage's home" + ("" if confinement.network else ", or open a connection")
-        yield Finding("sandbox", "ok", f"{backend.name}, {sandbox.mode}: a trial command could not {refused}")
-    yield from (Finding("sandbox", "warning", caveat) for caveat in backend.caveats(confinement))
+        yield Finding("sandbox", "ok", f"{confined.backend}, {sandbox.mode}: a trial command could not {refused}")
+    yield from (Finding("sandbox", "warning", caveat) for caveat in confined.caveats)
 
 
-def _escapes(backend: Backend, confinement: Confinement, hidden: Path) -> list[str]:
-    """What a confined command could do and should not. All that it reaches for is made here, for the purpose."""
+def _escapes(confiner: Confiner, confinement: Confinement, hidden: Path) -> tuple[Confined, list[str]]:
+    """Runs a trial command, and says what it could do and should not. All that it reaches for is made here."""
     (hidden / "readable").touch()
     said: list[str] = []
     complaint = f"it did not finish in {PROBE_SECONDS:g} s"
     with socket.create_server(("127.0.0.1", 0)) as listener, suppress(subprocess.TimeoutExpired):
-        argv = [sys.executable, "-IS", "-c", _ESCAPES, str(hidden), str(listener.getsockname()[1])]
+        argv = (sys.executable, "-IS", "-c", _ESCAPES, str(hidden), str(listener.getsockname()[1]))
+        program = Program(argv[0], argv, library_path(), confinement.workspace, 0o077)
+        confined = asyncio.run(confiner.wrap(program, confinement))
         ended = subprocess.run(
-            backend.wrap(argv, confinement.workspace, confinement),
+            confined.program.argv,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=library_path(),
+            env=confined.program.env,
             timeout=PROBE_SECONDS,
         )
         said, complaint = ended.stdout.split(), ended.stderr.strip().rpartition("\n")[2]
     if "done" not in said:
-        raise SandboxError(f"A trial command failed under {backend.name}: {complaint}. Try another sandbox_backend.")
+        raise SandboxError(
+            f"A trial command failed under {confined.backend}: {complaint}. Try another sandbox_backend."
+        )
     outcomes = {
         "read moorage's home": "read" in said,
         # A write may succeed on a stand-in for the directory, so only the file counts.
         "write outside its roots": (hidden / "written").exists(),
         "open a connection": "connect" in said and not confinement.network,
     }
-    return [what for what, happened in outcomes.items() if happened]
+    return confined, [what for what, happened in outcomes.items() if happened]

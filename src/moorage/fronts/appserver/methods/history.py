@@ -97,12 +97,12 @@ async def delete(session: AppServerConnection, params: wire.ThreadRef) -> JsonOb
 
 async def revert(session: AppServerConnection, params: wire.ThreadRevert) -> JsonObject:
     thread = session.loaded(params.thread_id)
-    await thread.submit(Revert(params.before_turn_id))
+    await thread.engine.submit(Revert(params.before_turn_id))
     return {"thread": render.thread(summarise(thread.state), thread.state.status), **ends(thread.state)}
 
 
 async def inject_items(session: AppServerConnection, params: wire.InjectItems) -> JsonObject:
-    await session.loaded(params.thread_id).submit(AddContext(added_context(params.items)))
+    await session.loaded(params.thread_id).engine.submit(AddContext(added_context(params.items)))
     return {}
 
 

@@ -21,7 +21,7 @@ _RUNTIME_STATUSES = {"starting": "starting", "ready": "connected", "failed": "fa
 
 async def tool_call(session: AppServerConnection, params: wire.ToolCall) -> Raw:
     call = {"name": params.tool, "arguments": params.arguments or {}, "_meta": params.meta}
-    result: Raw = await session.loaded(params.thread_id).forward(params.server, "tools/call", call)
+    result: Raw = await session.loaded(params.thread_id).engine.forward(params.server, "tools/call", call)
     return result
 
 
@@ -39,13 +39,13 @@ async def request(session: AppServerConnection, params: wire.McpRequest) -> Any:
     progress = on_progress if params.method == "tools/call" else None
     if params.thread_id:
         thread = session.loaded(params.thread_id)
-        return await thread.forward(params.server, params.method, params.params or {}, progress)
+        return await thread.engine.forward(params.server, params.method, params.params or {}, progress)
     return await forward(session.servers().lease(params.server), params.method, params.params or {}, {}, progress)
 
 
 async def status_list(session: AppServerConnection, params: wire.ServerStatusList) -> JsonObject:
     if params.thread_id:
-        offers = await session.loaded(params.thread_id).offers(params.server_name)
+        offers = await session.loaded(params.thread_id).engine.offers(params.server_name)
     else:
         offers = await session.host.offers(session.context(None), params.server_name)
     rest = [offer for offer in offers if offer.name > (params.cursor or "")]
@@ -77,7 +77,7 @@ async def reload(session: AppServerConnection, _: wire.Params) -> JsonObject:
 
 
 async def oauth_login(session: AppServerConnection, params: wire.OauthLogin) -> JsonObject:
-    servers: LeaseSet = session.loaded(params.thread_id).current_servers() if params.thread_id else session.servers()
+    servers: LeaseSet = session.loaded(params.thread_id).engine.leases() if params.thread_id else session.servers()
     definition, seconds = servers.definition(params.name), params.timeout_secs or LOGIN_SECONDS
     login = await session.host.logins.begin(
         definition, session.client.env, scopes=params.scopes or (), timeout=seconds, cwd=session.client.cwd or "/"
@@ -94,7 +94,7 @@ async def oauth_login(session: AppServerConnection, params: wire.OauthLogin) -> 
             news.update(success=True)
         session.notify("mcpServer/oauthLogin/completed", news)
 
-    session.host.see_through(announce())
+    session.host.finish_in_background(announce())
     return {"authorizationUrl": login.url, "loginId": news["loginId"]}
 
 

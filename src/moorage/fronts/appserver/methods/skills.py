@@ -15,7 +15,7 @@ from moorage.domain.settings import ClientContext
 from moorage.files.guarded import anything
 from moorage.fronts.appserver.methods.config import current_config, write_edits
 from moorage.fronts.appserver.session import AppServerConnection, Method
-from moorage.host.confinement import confinement_for
+from moorage.host.host import Host
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import AbsolutePath, Params
 from moorage.wire.codec import valid_text
@@ -40,7 +40,11 @@ class ExtraRoots(Params):
 
 async def skills_list(session: AppServerConnection, params: SkillsList) -> JsonObject:
     config, client = await current_config(session), session.client
-    return {"data": [await asyncio.to_thread(_entry, config, client, cwd) for cwd in params.cwds or [client.cwd]]}
+    return {
+        "data": [
+            await asyncio.to_thread(_entry, session.host, config, client, cwd) for cwd in params.cwds or [client.cwd]
+        ]
+    }
 
 
 async def switch(session: AppServerConnection, params: Switch) -> JsonObject:
@@ -72,12 +76,12 @@ METHODS: dict[str, Method] = {
 }
 
 
-def _entry(config: Config, client: ClientContext, written: str) -> JsonObject:
+def _entry(host: Host, config: Config, client: ClientContext, written: str) -> JsonObject:
     try:
         cwd = workspace(client.cwd, written)
     except InvalidInputError as error:
         return _listing(written, [], [Fault(written, str(error))])
-    confinement = confinement_for(config, client, config.defaults.sandbox, cwd)
+    confinement = host.confiner(config, client).confinement(config.defaults.sandbox, cwd)
     return _listing(cwd, *find_skills(config, cwd, client.env, confinement.may_read if confinement else anything))
 
 

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
-from moorage.domain.commands import StartCompaction, StartReview, StartTurn
+from moorage.domain.commands import StartCompaction, StartReview, StartTurn, Steer
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
@@ -89,7 +89,7 @@ async def thread_unsubscribe(session: AppServerConnection, params: wire.ThreadRe
 
 async def settings_update(session: AppServerConnection, params: wire.SettingsUpdate) -> JsonObject:
     thread = session.loaded(params.thread_id)
-    await thread.change_settings(parse.turn_change(params), session.client.cwd)
+    await thread.engine.change_settings(parse.turn_change(params), session.client.cwd)
     # Codex's terminal interface holds back input until it hears that the profile it asked for is active.
     profile = {"activePermissionProfile": {"id": params.permissions} if params.permissions else None}
     settings = render.settings(thread.state) | profile
@@ -102,7 +102,7 @@ async def turn_start(session: AppServerConnection, params: wire.TurnStart) -> Js
     message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
     with session.beginning(thread, turn_id):
-        taken_by = await thread.start_turn(
+        taken_by = await thread.engine.start_turn(
             StartTurn(turn_id, message, None, params.output_schema), change, session.client.cwd
         )
     if params.output_schema and taken_by != turn_id:
@@ -115,12 +115,12 @@ async def turn_steer(session: AppServerConnection, params: wire.TurnSteer) -> Js
     thread = session.loaded(params.thread_id)
     message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
-    await thread.steer(params.expected_turn_id, message)
+    await thread.engine.submit(Steer(params.expected_turn_id, message))
     return {"turnId": params.expected_turn_id}
 
 
 async def thread_compact(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await session.loaded(params.thread_id).submit(StartCompaction(new_id()))
+    await session.loaded(params.thread_id).engine.submit(StartCompaction(new_id()))
     return {}
 
 
@@ -129,7 +129,7 @@ async def review_start(session: AppServerConnection, params: wire.ReviewStart) -
     if params.delivery == "detached":  # earlier versions of Codex had it, and their clients still ask
         thread = await session.host.fork_thread(thread.client, thread.id, SettingsChange(), _source(session), None)
     with session.beginning(thread, turn_id):
-        await thread.submit(StartReview(turn_id, subject, UserMessage(new_id(), (Text(request),))))
+        await thread.engine.submit(StartReview(turn_id, subject, UserMessage(new_id(), (Text(request),))))
     return {"turn": render.begun_turn(thread.state.turn(turn_id)), "reviewThreadId": thread.id}
 
 
@@ -189,7 +189,7 @@ METHODS: dict[str, Method] = {
 async def _check_takes_input(thread: Thread) -> None:
     """The reviewer would answer it in place of its findings. On this error, Codex's clients send it afterwards."""
     if thread.state.active and thread.state.active.reviews:
-        await thread.turn_closed()
+        await thread.engine.turn_closed()
     if thread.state.active and thread.state.active.reviews:
         message = "cannot steer a review turn; send this when it has ended, or interrupt it"
         why = {"activeTurnNotSteerable": {"turnKind": "review"}}

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from moorage.config.load import BUILTIN_TOOLS
+from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import AddedCall, AddedItem, AgentMessage, ClientResult, Image, Text, UserMessage
@@ -21,7 +21,9 @@ from moorage.wire.schema.input import why_unusable
 MOST_CLIENT_TOOLS = 100
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_TAKEN = re.compile("|".join([*BUILTIN_TOOLS, "shell_command|search_tools|mcp__.*|(list|read)_mcp_resource.*"]))
+_TAKEN = re.compile(
+    "|".join([*(name for each in BUILTIN_TOOLS.values() for name in each.names), "search_tools|mcp__.*"])
+)
 
 
 def message(inputs: list[wire.UserInput], cwd: str, client_id: str | None) -> UserMessage:

@@ -1,0 +1,72 @@
+"""What one turn may do.
+
+A thread's settings can change at any time, and some kinds of turn must be stricter than they say. So each turn gets a
+policy as it begins, and its tools, its sandbox, the metadata of its MCP calls and its preamble read nothing else. A new
+kind of turn is one more function here.
+"""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.domain import review
+from moorage.domain.builtin_tools import BUILTIN_TOOLS
+from moorage.domain.settings import ApprovalPolicy, EditPolicy, Reviewer, Sandbox, ThreadSettings, ToolApprovalMode
+
+
+class TurnPolicy(Struct, frozen=True, kw_only=True):
+    """The rules of one turn. Fields that ThreadSettings also has mean the same here."""
+
+    cwd: str
+    folders: tuple[str, ...]
+    sandbox: Sandbox
+    approval: ApprovalPolicy
+    reviewer: Reviewer
+    edit_policy: EditPolicy | None
+    builtin_tools: tuple[str, ...]
+    """The keys of BUILTIN_TOOLS that the turn has, in that table's order."""
+    base_instructions: str | None
+    developer_instructions: str | None
+    auto_tool_mode: ToolApprovalMode = "auto"
+    """The approval mode of an MCP tool whose server has the mode "auto"."""
+    keeps_earlier_approvals: bool = True
+    """Whether what the user has allowed for the thread, or always, covers a call that reaches beyond the sandbox."""
+
+    @property
+    def has_full_access(self) -> bool:
+        return self.sandbox.mode == "danger-full-access"
+
+
+def ordinary_policy(settings: ThreadSettings, builtin_tools: Collection[str]) -> TurnPolicy:
+    """The policy of a turn that follows the thread's settings."""
+    return TurnPolicy(
+        cwd=settings.cwd,
+        folders=settings.folders,
+        sandbox=settings.sandbox,
+        approval=settings.approval,
+        reviewer=settings.reviewer,
+        edit_policy=settings.edit_policy,
+        builtin_tools=tuple(key for key in BUILTIN_TOOLS if key in builtin_tools),
+        base_instructions=settings.base_instructions,
+        developer_instructions=settings.developer_instructions,
+    )
+
+
+def review_policy(settings: ThreadSettings, builtin_tools: Collection[str]) -> TurnPolicy:
+    """The policy of a code review, which changes nothing unless the user approves that very call."""
+    policy = ordinary_policy(settings, builtin_tools)
+    return replace(
+        policy,
+        sandbox=Sandbox("read-only"),
+        edit_policy=None,
+        builtin_tools=tuple(key for key in policy.builtin_tools if not BUILTIN_TOOLS[key].edits_files),
+        base_instructions=review.INSTRUCTIONS,
+        auto_tool_mode="writes",
+        keeps_earlier_approvals=False,
+    )
+
+
+def user_command_policy(settings: ThreadSettings) -> TurnPolicy:
+    """The policy of a command that the user has typed: nothing confines it, and nobody is asked."""
+    return replace(ordinary_policy(settings, ()), sandbox=Sandbox("danger-full-access"), approval="never")

@@ -1,0 +1,59 @@
+"""What the host tells every client, whichever threads that client watches. A thread's own events go to its viewers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from moorage.domain.commands import Archive, Rename
+from moorage.domain.events import Status
+
+if TYPE_CHECKING:
+    from moorage.host.thread.thread import Thread
+
+
+class ThreadStarted(Struct, frozen=True):
+    """A new thread has been made in this process."""
+
+    thread: Thread
+
+
+class ThreadStatusChanged(Struct, frozen=True):
+    """A loaded thread has a new status, of which "not_loaded" is the last."""
+
+    thread_id: str
+    status: Status
+    thread: Thread | None
+    """None for a thread that is loaded only on other nodes."""
+
+
+class ThreadAmended(Struct, frozen=True):
+    """A thread has been renamed, archived or brought back. With no change, it has been deleted."""
+
+    thread_id: str
+    change: Rename | Archive | None
+
+
+class ServersReloaded(Struct, frozen=True):
+    """The MCP servers' configuration is to be read again."""
+
+
+News = ThreadStarted | ThreadStatusChanged | ThreadAmended | ServersReloaded
+Unsubscribe = Callable[[], None]
+
+
+class NewsFeed:
+    """Passes each piece of news at once to every listener, which must not wait or raise."""
+
+    def __init__(self) -> None:
+        self._listeners: set[Callable[[News], None]] = set()
+
+    def subscribe(self, listener: Callable[[News], None]) -> Unsubscribe:
+        self._listeners.add(listener)
+        return lambda: self._listeners.discard(listener)
+
+    def publish(self, news: News) -> None:
+        for listener in self._listeners:
+            listener(news)

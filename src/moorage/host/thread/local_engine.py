@@ -1,0 +1,318 @@
+"""The engine of a thread that runs in this process."""
+
+import asyncio
+import logging
+from functools import partial
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from moorage.config.load import Config
+from moorage.domain import commands as c
+from moorage.domain import events as e
+from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError
+from moorage.domain.items import ClientCall
+from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.host.servers.forwarding import forward
+from moorage.host.servers.leases import LeaseSet, Offer
+from moorage.host.servers.thread_leases import ThreadLeases
+from moorage.host.services import Services
+from moorage.host.thread import settings, snapshots
+from moorage.host.thread.inbox import Inbox
+from moorage.host.thread.metrics import count_event
+from moorage.host.thread.questions import Questions
+from moorage.host.thread.thread import Thread
+from moorage.host.thread.turn_runner import TurnRunner
+from moorage.pool.holder import Serve, by_asking
+from moorage.pool.lease import OnProgress
+from moorage.runtime.tasks import Tasks
+from moorage.wire.codec import valid_text
+from moorage.wire.mcp import JsonObject
+
+log = logging.getLogger(__name__)
+
+_TURN_END_SECONDS = 10
+
+
+class Supervisor(Protocol):
+    """What can take a thread away from its engine: the thread's role in a cluster."""
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether the thread is about to go to another node, so that no queued turn should start here."""
+
+    def step_down(self) -> None:
+        """Gives the thread up, and stops the engine."""
+
+
+class LocalEngine:
+    """Runs a thread's turns, one at a time, and holds its queue, questions and leases. Engine documents the methods.
+
+    A turn's task starts when its TurnStarted is committed. However the task ends, one EndTurn follows, and the engine
+    forgets the task when the TurnEnded is committed. In between the turn is closing, and new requests wait.
+    """
+
+    runs_here = True
+    other_viewers = 0
+
+    def __init__(self, services: Services, thread: Thread, supervisor: Supervisor | None = None) -> None:
+        self._services, self._thread, self._supervisor = services, thread, supervisor
+        self._state, self._journal = thread.state, thread.journal
+        self._questions = Questions(thread)
+        self._inbox = Inbox(thread.journal, lambda: self._runner.settings_for_queue(), thread.tell)
+        self._tasks = Tasks()
+        self._turn: asyncio.Task[None] | None = None
+        self._closing_turn: asyncio.Event | None = None
+        self._next_client: tuple[Config, ClientContext] | None = None
+        self._is_stopped = False
+        self._set_up_for_client()
+
+    async def submit(self, command: c.Command) -> list[e.Event]:
+        with self._thread.in_use():
+            await self._ready_for_turn()
+            if isinstance(command, c.StartCompaction | c.StartReview):
+                self._runner.provider(self._state.settings)
+            return await self._journal.submit(command)
+
+    async def start_turn(self, start: c.StartTurn, change: SettingsChange, client_cwd: str) -> str:
+        with self._thread.in_use():
+            await self._ready_for_turn()
+            wanted = settings.changed(self._state.settings, change, self._thread.config, client_cwd)
+            self._runner.provider(wanted)
+            command = start if change == SettingsChange() else replace(start, settings=wanted)
+            last = (await self._journal.submit(command))[-1]
+        return last.turn_id if isinstance(last, e.InputQueued) else start.turn_id
+
+    async def change_settings(self, change: SettingsChange, client_cwd: str) -> None:
+        if change != SettingsChange():
+            with self._thread.in_use():
+                wanted = settings.changed(self._state.settings, change, self._thread.config, client_cwd)
+                await self._journal.submit(c.ChangeSettings(wanted))
+
+    def abandon(self, turn_id: str) -> None:
+        async def interrupt_once_settled() -> None:
+            await self._journal.settled()
+            if self._is_active(turn_id):
+                self._cancel_turn()
+
+        if self._is_active(turn_id):
+            self._cancel_turn()
+        elif self._journal.is_writing:
+            self._tasks.start(interrupt_once_settled())
+
+    async def turn_closed(self) -> None:
+        if self._closing_turn:
+            try:
+                await asyncio.wait_for(self._closing_turn.wait(), _TURN_END_SECONDS)
+            except TimeoutError:
+                log.warning("a turn of thread %s is slow to end", self._thread.id)
+
+    def answer(self, question_id: int, answer: e.Answer) -> None:
+        if self._thread.is_open:
+            self._questions.answer(question_id, answer)
+
+    def wake_queue(self) -> None:
+        if not self._state.is_archived:  # looking at an archived thread does not run what was put away with it
+            self._start_next_input()
+
+    async def forward(self, server: str, method: str, params: JsonObject, on_progress: OnProgress | None = None) -> Any:
+        lease = self.leases().lease(server)
+        with self._thread.in_use():
+            return await forward(lease, method, params, self._runner.meta_for_clients_call(), on_progress)
+
+    async def offers(self, only: str | None) -> list[Offer]:
+        return await self.leases().offers(only)
+
+    def leases(self) -> LeaseSet:
+        if self._is_running and not self._state.active:
+            self._leases.follow(self._state.settings.cwd)
+        return self._leases
+
+    def server_names(self) -> list[str]:
+        return list(self._leases.leases)
+
+    def server_news(self) -> list[e.ServerChanged]:
+        return self._leases.news()
+
+    def reselect_servers(self) -> None:
+        self._leases.reselect()
+
+    def reload_servers(self) -> None:
+        try:
+            config = Config(self._services.home, self._thread.client)
+        except ConfigError as error:
+            self._thread.tell(e.Notice(f"This thread keeps the MCP servers that it has. {error}"))
+            return
+        self._leases.config, self._runner.confiner.plugin_paths = config, config.plugin_paths
+        self._leases.reselect()
+
+    async def prepare(self, workspace: str) -> None:
+        self._leases.move_to(workspace)
+        await self._leases.start_required()
+
+    def use_client(self, config: Config, client: ClientContext) -> None:
+        if self._state.active:
+            self._next_client = config, client
+            return
+        earlier, self._next_client = self._leases, None
+        self._runner.close()
+        self._thread.set_client(config, client)
+        self._set_up_for_client()
+        self._leases.reselect()
+        self._thread.update()
+        earlier.release()  # only now, so that a server which both have keeps running
+        self.wake_queue()
+
+    def committed(self, command: c.Command, events: list[e.Event]) -> None:
+        self._questions.committed(command, events)
+        for event in events:
+            match event:
+                case e.TurnStarted():
+                    self._launch(event)
+                case e.ItemStarted() if isinstance(command, c.StartCommand):
+                    if not (self._closing_turn or self._is_stopped):  # or it would outlive its turn, and fail the next
+                        self._runner.start_user_command(event.turn_id, command)
+                case e.ItemStarted(item=ClientCall()):
+                    self._thread.client_calls.assign(event.item.id)
+                case e.ItemCompleted():
+                    self._thread.client_calls.forget(event.item.id)
+                case e.TurnEnded():
+                    self._turn_ended()
+                case e.InputAdmitted():
+                    self._start_next_input()
+                case e.EditorServersChanged():
+                    self._leases.reselect()
+                case e.ThreadArchived():
+                    self.wake_queue()
+            count_event(self._services.metrics, self._state, event)
+
+    def update(self) -> None:
+        self._leases.pin(bool(self._journal.viewers or self._state.active))
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._inbox.close()
+        self._cancel_turn()
+        self._runner.close()
+        self._leases.release()
+        if self._next_client:
+            self._thread.set_client(*self._next_client)
+
+    async def close(self) -> None:
+        self._inbox.close()
+        if self._state.active:
+            self._cancel_turn()
+        await self._journal.settled()  # the start of a turn may be on its way to the store
+        await self.turn_closed()
+        self._leases.release()
+        self._runner.close()
+        await self._tasks.close()
+        await self._journal.settled()
+        if self._journal.epoch and snapshots.is_due(self._state):
+            await snapshots.save(self._services.store, self._thread.id, snapshots.taken(self._state))
+
+    @property
+    def _is_running(self) -> bool:
+        return self._thread.is_open and not self._is_stopped
+
+    def _is_active(self, turn_id: str) -> bool:
+        return bool(self._state.active and self._state.active.id == turn_id)
+
+    def _set_up_for_client(self) -> None:
+        thread = self._thread
+        holder = _ThreadAsHolder(thread, self._questions)
+        self._leases = ThreadLeases(self._services, thread.state, thread.config, thread.client, holder)
+        self._runner = TurnRunner(self._services, thread, self._leases, self._questions)
+
+    async def _ready_for_turn(self) -> None:
+        await self.turn_closed()  # or a message would join a turn that will never read it
+        self._thread.expect_open()
+
+    def _start_next_input(self) -> None:
+        if self._is_running and not (self._supervisor and self._supervisor.is_leaving):
+            self._inbox.start_next()
+
+    def _launch(self, turn: e.TurnStarted) -> None:
+        """Starts the task of a turn whose start has been committed."""
+        self._turn = self._tasks.start(self._run_turn(turn))
+        self._turn.add_done_callback(partial(self._task_ended, turn.turn_id))
+        if not self._is_running:
+            self._cancel_turn()
+
+    async def _run_turn(self, turn: e.TurnStarted) -> None:
+        try:
+            await self._runner.run(turn)
+        except TurnCancelledError:
+            self._end_turn(turn.turn_id, "interrupted", None)
+        except MoorageError as error:
+            self._end_turn(turn.turn_id, "failed", valid_text(str(error)))
+        except Exception as error:
+            log.exception("a turn failed")
+            message = f"Internal error ({type(error).__name__}); daemon.log in moorage's home has the details"
+            self._end_turn(turn.turn_id, "failed", message)
+
+    def _task_ended(self, turn_id: str, task: asyncio.Task[None]) -> None:
+        """Ends a cancelled turn. A task that is cancelled before its first step runs no code that could do so."""
+        if task.cancelled():
+            self._end_turn(turn_id, "interrupted", None)
+
+    def _cancel_turn(self) -> None:
+        if self._turn and not self._closing_turn:
+            self._closing_turn = asyncio.Event()
+            self._turn.cancel()
+
+    def _end_turn(self, turn_id: str, outcome: e.Outcome, error: str | None) -> None:
+        """Commits the end of a turn that did not complete, which also closes its open items and questions."""
+
+        def check(ended: asyncio.Future[list[e.Event]]) -> None:
+            if failure := ended.exception():
+                self._lose_log(turn_id, failure)
+
+        if self._is_active(turn_id):
+            self._closing_turn = self._closing_turn or asyncio.Event()
+            self._runner.cut_short(turn_id, is_interrupt=outcome == "interrupted")
+            self._journal.submit(c.EndTurn(turn_id, outcome, error, self._journal.streamed())).add_done_callback(check)
+
+    def _lose_log(self, turn_id: str, failure: BaseException) -> None:
+        """Gives up a thread whose turn's end cannot be stored. Whoever loads it next ends that turn."""
+        if self._supervisor and not self._is_stopped and isinstance(failure, OwnedElsewhereError):
+            self._supervisor.step_down()
+        self._forget_turn()
+        if not self._is_stopped:
+            self._journal.publish(e.LogLost(turn_id, str(failure)))
+            self._thread.unload()
+
+    def _turn_ended(self) -> None:
+        self._forget_turn()
+        if self._next_client and self._is_running:
+            self.use_client(*self._next_client)
+        self._leases.turn_ended()
+        if self._is_running and snapshots.is_due(self._state):
+            self._tasks.start(snapshots.save(self._services.store, self._thread.id, snapshots.taken(self._state)))
+        self._start_next_input()
+
+    def _forget_turn(self) -> None:
+        if self._closing_turn:
+            self._closing_turn.set()
+        self._turn = self._closing_turn = None
+
+
+class _ThreadAsHolder:
+    """A thread as the pool sees it: the holder of leases."""
+
+    def __init__(self, thread: Thread, questions: Questions) -> None:
+        self.label, self._thread, self._questions = thread.id, thread, questions
+
+    @property
+    def sharing_on(self) -> bool:
+        return self._thread.sharing_on
+
+    @sharing_on.setter
+    def sharing_on(self, is_on: bool) -> None:
+        self._thread.sharing_on = is_on
+
+    def serving(self, server: str) -> Serve:
+        return by_asking(server, self._questions.elicit)
+
+    def tell(self, news: e.ServerNews) -> None:
+        self._thread.tell(news)

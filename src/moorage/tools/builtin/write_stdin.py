@@ -1,0 +1,90 @@
+"""The tool write_stdin, which types into a running command."""
+
+import shlex
+
+from msgspec import Struct
+
+from moorage.domain.errors import InvalidInputError
+from moorage.domain.events import CommandApproval
+from moorage.domain.ids import new_question_id
+from moorage.domain.items import CommandRun
+from moorage.providers.base import ToolSpec
+from moorage.tools import approval
+from moorage.tools.approval import Ruling, grant
+from moorage.tools.base import ApprovalRequest, Arguments, Invocation, Origin, Tool, field, schema, typed
+from moorage.tools.command.processes import END_OF_INPUT, INTERRUPT, RunningCommand
+from moorage.tools.command.runner import DEFAULT_YIELD_MS, LONGEST_MS, CommandRunner, Milliseconds
+from moorage.tools.context import ToolContext
+
+
+class _Typing(Struct):
+    session_id: int
+    chars: str = ""
+    yield_time_ms: Milliseconds | None = None
+
+
+def tools(context: ToolContext) -> list[Tool]:
+    return [WriteStdin(context)]
+
+
+class WriteStdin:
+    """Types into a command that exec_command has left running, and reads its new output."""
+
+    is_offered = True
+    spec = ToolSpec(
+        "write_stdin",
+        "Types into a running command, or with no chars just waits for it, and returns its new output.",
+        schema(
+            ["session_id"],
+            session_id=field("number", "From exec_command."),
+            chars=field("string", "What to type. End a line with \\n. \\u0003 interrupts, and \\u0004 ends the input."),
+            yield_time_ms=field(
+                "number", f"How long to wait. The default is 1000, or {DEFAULT_YIELD_MS} with no chars."
+            ),
+        ),
+    )
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context, self._runner = context, CommandRunner(context)
+
+    def only_reads(self, arguments: Arguments) -> bool:
+        return False  # even a look takes the output away from the next one
+
+    async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
+        asked = typed(arguments, _Typing)
+        running = self._context.commands.find(asked.session_id)
+        if running.stdin == "none" and asked.chars not in ("", INTERRUPT):
+            raise InvalidInputError("this command has no input; start it again with tty set to true")
+        purpose = running.purpose
+        item = CommandRun(**origin, command=purpose.shown, cwd=purpose.cwd, session=running.id, typed=asked.chars)
+        default_ms = 1000 if asked.chars else DEFAULT_YIELD_MS
+        seconds = min(default_ms if asked.yield_time_ms is None else asked.yield_time_ms, LONGEST_MS) / 1000
+        needed = self._approval(item, running, asked.chars)
+        return Invocation(item, lambda: self._run(item, running, asked.chars, seconds), needed)
+
+    async def _run(self, item: CommandRun, running: RunningCommand, chars: str, seconds: float) -> CommandRun:
+        if chars:
+            running.last_turn_id = self._context.turn_id
+        running.type(chars)
+        return await self._runner.report(item, running, seconds)
+
+    def _approval(self, item: CommandRun, running: RunningCommand, chars: str) -> ApprovalRequest | None:
+        if chars in ("", INTERRUPT, END_OF_INPUT):
+            return None
+        policy, purpose = self._context.policy, running.purpose
+        beyond = not policy.has_full_access and purpose.sandbox != (policy.sandbox, policy.cwd)
+        only_reads = policy.approval == "untrusted" and self._runner.only_reads(purpose.command, purpose.cwd)
+        if (ruling := approval.for_input(policy.approval, only_reads=only_reads, beyond_policy=beyond)) is Ruling.RUN:
+            return None
+        question = CommandApproval(
+            id=new_question_id(),
+            turn_id=self._context.turn_id,
+            item_id=item.id,
+            grants=(grant("input", chars, *purpose.grants),),
+            reason="It is typed into a running command" + (", which is outside this sandbox." if beyond else "."),
+            command=f"{purpose.shown} <<< {shlex.quote(chars)}",
+            cwd=purpose.cwd,
+            unconfined=purpose.sandbox is None,
+        )
+        refusal = "that command runs outside the present sandbox"
+        return ApprovalRequest(ruling, question, refusal, is_confined=not beyond)
