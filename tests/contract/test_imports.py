@@ -112,7 +112,7 @@ def test_a_daemon_that_serves_only_the_hub_loads_nothing_of_the_agent(world):
     assert parts_of("moorage.fronts", loaded) == {"hub"}
     assert "postgres" not in parts_of("moorage.store", loaded)
     assert "cluster" not in parts_of("moorage.host", loaded)
-    assert parts_of("moorage.host.thread", loaded) & {"journal", "thread", "turn_runner"} == set()
+    assert parts_of("moorage.host.thread", loaded) & {"journal", "local_engine", "thread", "turn_runner"} == set()
 
 
 def test_the_library_for_encodings_is_not_loaded_where_there_is_no_file_to_read(tmp_path):

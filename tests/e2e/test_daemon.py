@@ -114,16 +114,17 @@ def test_the_socket_refuses_another_user(world):
         assert "#refused" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
 
 
-def test_another_version_is_refused_while_busy_and_takes_over_when_idle(world):
-    def introduce():
+def test_a_newer_client_waits_for_an_idle_daemon_and_an_older_relay_is_served(world):
+    def introduce(version=b"99"):
         with socket.socket(socket.AF_UNIX) as sock, sock.makefile("rb") as lines:
             sock.connect(f"/proc/self/fd/{home}/daemon.sock")
-            sock.sendall(b'{"version": "99", "purpose": "app-server", "may_restart": true}\n')
+            sock.sendall(b'{"version": "%b", "purpose": "app-server", "may_restart": true}\n' % version)
             return [lines.readline(), lines.readline()][1]
 
     app, home = world.app(), os.open(world.home, os.O_RDONLY)
     pid = world.daemon()["pid"]
     assert b"this command is 99" in introduce()
+    assert introduce(b"0.3.0") == b"#ready\n"
     app.process.kill()
     until(lambda: introduce() == b"#restart\n")
     until(lambda: not is_alive(pid))

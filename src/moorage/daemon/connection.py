@@ -20,6 +20,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import socket
 import struct
 import sys
@@ -45,6 +46,8 @@ if TYPE_CHECKING:
     from moorage.fronts.hub.session import HubConnection
 
 INTRODUCTION_SECONDS = 30
+
+_FRONTS = ("app-server", "mcp-server", "acp", "hub")
 
 
 class Introduction(msgspec.Struct):
@@ -211,7 +214,13 @@ class Connection:
         self.send(b"#ready")
 
     def _meet_other_version(self, client: Introduction) -> bool:
-        """Whether it can be served all the same. A hub's relay can, since it only carries MCP."""
+        """Returns whether a client of another version is served. If it is not, it is refused or gets a new daemon.
+
+        An older relay is served: it has outlived an upgrade, only carries frames, and could start no other daemon than
+        this one. A hub's relay of any version is served too, unless the daemon is free to make way for it.
+        """
+        if client.purpose in _FRONTS and _release(client.version) < _release(__version__):
+            return True
         service = self._service
         is_needed = service.serves_remote_clients or service.host.is_working
         if client.may_restart and not is_needed and not any(c.is_client for c in service.connections):
@@ -230,6 +239,10 @@ class Connection:
         self._reader.close()
         self.send(b"#refused " + message.encode(errors="replace"))
         self._loop.call_soon(self.close)
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)]
 
 
 def _peer(sock: socket.socket) -> tuple[int | None, int]:

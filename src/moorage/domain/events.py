@@ -310,4 +310,4 @@ class KeyRefused(Struct, frozen=True, tag=True):
 
 
 ServerNews = Notice | ServerChanged | ServerSaid
-Signal = Delta | Progress | TurnDiff | Retrying | ServerNews | StatusChanged | LogLost | KeyRefused
+Signal = Delta | Progress | TurnDiff | CutOff | Retrying | ServerNews | StatusChanged | LogLost | KeyRefused
