@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli
 from fuzz.target import NOT_JSON, dice, plain_json, target, text_of
 
-from moorage.config.adopt.source_text import SourceText
+from moorage.config.edit.source_text import SourceText
 from moorage.config.edit.toml_text import rewritten
 from moorage.config.jsonc import JsoncError, parse_jsonc, to_plain_json
 from moorage.config.layers import without_typography

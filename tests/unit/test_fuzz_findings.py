@@ -5,7 +5,7 @@ import time
 import pytest
 
 from moorage.cli import relay
-from moorage.config.adopt.source_text import SourceText
+from moorage.config.edit.source_text import SourceText
 from moorage.config.jsonc import parse_jsonc
 from moorage.files.text import decode_text
 from moorage.providers.chat.stream import ChatStream

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config.adopt.entries import AgentEntry, entries_in, is_toml, parse_agent_file
-from moorage.config.adopt.source_text import SourceText
 from moorage.config.adopt.wrapping import HOME_VARIABLE, Outcome
 from moorage.config.edit.key_paths import KeyPath
-from moorage.config.edit.servers import canonical
+from moorage.config.edit.source_text import SourceText
+from moorage.config.edit.toml_text import canonical
 from moorage.domain.errors import ConfigError
 from moorage.files.text import opened_for_editing
 

@@ -1,1 +1,1 @@
-"""Changing moorage's config.toml, while its comments and layout stay."""
+"""Changing a file of settings, such as config.toml, while its comments and layout stay."""

@@ -1,19 +1,25 @@
 """Making a TOML text mean something else by changing only the statements that differ.
 
-tomlkit moves comments and mistakes dotted keys when a table is written in several pieces, so this works on the text.
+Libraries that edit TOML move comments and mistake dotted keys when a table is written in several pieces, so this
+works on the text.
 """
 
+import json
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from moorage.config import toml
 from moorage.config.edit.key_paths import KeyPath, value_at
-from moorage.config.edit.servers import canonical, inline, written_key
+from moorage.config.layers import without_typography
 
-_TOKEN = re.compile(
-    r""""{3}(?:[^\\]|\\.)*?"{3,5}|'{3}.*?'{3,5}|"(?:[^"\\]|\\.)*"|'[^']*'|#[^\n]*|[^\s"'#=\[\]{}]+|[\n=\[\]{}]""", re.S
+TOKEN = re.compile(
+    r""""{3}(?:[^\\]|\\.)*?"{3,5}|'{3}.*?'{3,5}|"[^"\\]*(?:\\.[^"\\]*)*"|'[^']*'"""
+    r"""|#[^\n]*|[^\s"'#=:,\[\]{}]+|\n|\S""",
+    re.S,
 )
+"""A string, a comment, a bare word, a line end or a sign. It serves for plain JSON too."""
 
 
 class Statement(NamedTuple):
@@ -27,11 +33,41 @@ class Statement(NamedTuple):
 
 
 def rewritten(text: str, before: dict[str, Any], after: dict[str, Any]) -> str:
-    """`text` is valid, and means `before`."""
+    """Changes a valid `text` that means `before` so that it means `after`."""
     text += "\n" if text and not text.endswith("\n") else ""
     for path in _differences(before, after, ()):
         text = _with(text, path, after)
     return text
+
+
+def with_table(text: str, path: KeyPath, table: dict[str, Any] | None) -> str:
+    """Replaces a whole table, however many pieces it is written in, or with None removes it.
+
+    The new table keeps the old one's header, and so its place below the comments that introduce it.
+    """
+    body = "".join(f"{written_key(key)} = {inline(value)}\n" for key, value in (table or {}).items())
+    whole = text if text.endswith("\n") else f"{text}\n"
+    kept, at, is_placed = "", 0, table is None
+    for is_inside, group in groupby(statements_of(whole), lambda each: _starts(each.table, path)):
+        run = list(group)
+        if not is_inside:
+            for each in (each for each in run if _starts(each.path, path)):
+                kept, at = kept + whole[at : each.start], each.end
+            continue
+        # The comments within the run go with it. Those after its last key introduce what comes next.
+        kept, at = kept + whole[at : run[0].start], run[-1].end
+        if not is_placed and (header := next((each for each in run if each.path == path), None)):
+            kept, is_placed = kept + whole[header.start : header.end] + body, True
+        else:
+            at = len(whole) - len(whole[at:].lstrip("\r\n"))
+    if at:
+        rest = kept + text[at:]
+        text = rest if text.endswith("\n\n") else re.sub(r"(?:\A|(?<=\n))\n{1,2}\Z", "", rest)
+    if is_placed:
+        return text
+    # A new table is valid at the end however the others are written, and there it parts no comment from its key.
+    gap = "" if not text.strip() or text.endswith("\n\n") else "\n" if text.endswith("\n") else "\n\n"
+    return f"{text}{gap}[{dotted(path)}]\n{body}"
 
 
 def _differences(before: Any, after: Any, path: KeyPath) -> Iterator[KeyPath]:
@@ -73,7 +109,7 @@ def statements_of(text: str) -> Iterator[Statement]:
     table: KeyPath = ()
     tokens: list[re.Match[str]] = []
     start = depth = 0
-    for token in _TOKEN.finditer(text):
+    for token in TOKEN.finditer(text):
         word = token[0]
         depth += (word in ("[", "{")) - (word in ("]", "}"))
         if word == "\n" and not depth:
@@ -104,3 +140,34 @@ def _starts(path: KeyPath, prefix: KeyPath) -> bool:
 
 def dotted(path: KeyPath) -> str:
     return ".".join(map(written_key, path))
+
+
+def canonical(value: object) -> object:
+    """Gives a value in a form to compare: with its leaves as text, since nan equals nothing."""
+    return {key: canonical(each) for key, each in value.items()} if isinstance(value, dict) else repr(value)
+
+
+def valid_toml(text: str) -> str:
+    """Gives the text as the parser takes it, which is without curly quotes and odd spaces if it must be."""
+    try:
+        toml.loads(text)
+    except ValueError:
+        return without_typography(text)
+    return text
+
+
+def written_key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else inline(key)
+
+
+def inline(value: Any) -> str:
+    """Writes a value as TOML, on one line."""
+    if isinstance(value, dict):
+        members = ", ".join(f"{written_key(key)} = {inline(each)}" for key, each in value.items())
+        return f"{{ {members} }}" if value else "{}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(inline, value))}]"
+    if not isinstance(value, str | int):
+        return str(value)
+    # JSON's escapes are valid in TOML, even in version 1.0.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

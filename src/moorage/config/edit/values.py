@@ -8,8 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.config.edit.key_paths import Edit, KeyPath, VersionConflictError, value_at
-from moorage.config.edit.servers import canonical, valid_toml
-from moorage.config.edit.toml_text import rewritten
+from moorage.config.edit.toml_text import canonical, rewritten, valid_toml
 from moorage.config.layers import FILE_NAME, MAX_FILE_BYTES, merge, parse_toml, read_file
 from moorage.config.load import Config
 from moorage.config.shown import leaves, version_of, without_secrets

@@ -56,7 +56,7 @@ async def write_edits(
     session: AppServerConnection, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None = None
 ) -> str:
     def write() -> str:
-        from moorage.config.edit.values import write_config  # tomlkit is slow to import
+        from moorage.config.edit.values import write_config  # few clients write the configuration
 
         return write_config(session.host.home_directory, session.context(None), edits_for, expected)
 

@@ -6,14 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from moorage.config.edit.key_paths import KeyPath
-from moorage.config.edit.servers import inline, valid_toml
-from moorage.config.edit.toml_text import dotted, path_of, statements_of
+from moorage.config.edit.toml_text import TOKEN, dotted, inline, path_of, statements_of, valid_toml
 from moorage.config.jsonc import to_plain_json
 from moorage.wire.codec import valid_text
-
-_TOKEN = re.compile(
-    r""""{3}(?:[^\\]|\\.)*?"{3,5}|'{3}.*?'{3,5}|"[^"\\]*(?:\\.[^"\\]*)*"|'[^']*'|#[^\n]*|[^\s"'#=:,\[\]{}]+|\S""", re.S
-)
 
 
 class _Part(NamedTuple):
@@ -57,6 +52,10 @@ class SourceText:
     def spelling(self, path: KeyPath) -> str:
         part = self._part(path)
         return self._text[part.value_start : part.end]
+
+    def members(self, path: KeyPath) -> list[KeyPath]:
+        """Lists the paths of what is written between a value's brackets."""
+        return [part.path for part in self._parts_of(self._part(path))]
 
     def replace(self, path: KeyPath, spelling: str) -> None:
         part = self._part(path)
@@ -179,7 +178,7 @@ class SourceText:
                 own, index = [], index + 1
 
     def _tokens(self, start: int, end: int) -> Iterator[re.Match[str]]:
-        return (token for token in _TOKEN.finditer(self._plain, start, end) if token[0][0] != "#")
+        return (token for token in TOKEN.finditer(self._plain, start, end) if token[0][0] not in "#\n")
 
     def _key(self, written: str) -> KeyPath:
         return path_of(f"{written}= 0") if self._is_toml else (valid_text(json.loads(written, strict=False)),)
