@@ -16,6 +16,7 @@ from moorage.auth.oauth.messages import Tokens
 from moorage.config.credentials import KeyringEntry
 from moorage.config.jsonc import saved_json
 from moorage.domain.settings import ServerDefinition
+from moorage.files.atomic import write_atomically
 from moorage.home import try_lock
 from moorage.wire.codec import decode, encode
 
@@ -86,7 +87,7 @@ class Vault:
     async def write(self, record: Record) -> None:
         """Only under the lock. A reader sees the old file or the new one."""
         try:
-            await asyncio.to_thread(self._write, record)
+            await asyncio.to_thread(write_atomically, self.path, encode(record) + b"\n")
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -111,15 +112,6 @@ class Vault:
             return await keychain.store(self._account, text, env)
         await keychain.replace(entry, text, env)
         return entry
-
-    def _write(self, record: Record) -> None:
-        draft = self.path.with_suffix(".new")
-        draft.unlink(missing_ok=True)
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(encode(record) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path)
 
     def _unwritable(self, error: OSError) -> AccessError:
         return AccessError(f"cannot keep its login in {self.path.parent}: {error.strerror}. Make that writable")

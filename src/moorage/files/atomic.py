@@ -16,8 +16,9 @@ _PRIVATE = 0o600
 
 
 def rewrite(path: Path, content: Callable[[], bytes], *, is_secret: bool = False, lock_in: Path | None = None) -> None:
-    """Blocks. `content` runs under the lock, and if it raises, nothing is written. A link at `path` stays a link.
+    """Replaces a file with what `content` gives, under a lock. It blocks, and raises ConfigError.
 
+    If `content` raises, nothing is written. A link at `path` stays a link.
     The lock's file stays behind, so `lock_in` keeps it out of a directory that is not moorage's.
     """
     deadline = time.monotonic() + _LOCK_SECONDS
@@ -27,7 +28,11 @@ def rewrite(path: Path, content: Callable[[], bytes], *, is_secret: bool = False
                 raise ConfigError(f"{path} is locked by another process. Try again.")
             time.sleep(0.01)
         try:
-            _replace(Path(os.path.realpath(path)), content(), is_secret)
+            real, data = Path(os.path.realpath(path)), content()
+            earlier = real.stat() if real.exists() and not is_secret else None
+            if earlier and not os.access(real, os.W_OK):
+                raise PermissionError(errno.EACCES, "it is read-only")
+            write_atomically(real, data, like=earlier)
         finally:
             os.close(lock)
     except OSError as error:
@@ -38,20 +43,21 @@ def rewrite(path: Path, content: Callable[[], bytes], *, is_secret: bool = False
         raise ConfigError(f"{path} cannot be written: a name or a value is not valid text. Change it.") from None
 
 
-def _replace(path: Path, data: bytes, is_secret: bool) -> None:
-    earlier = path.stat() if path.exists() and not is_secret else None
-    if earlier and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, "it is read-only")
+def write_atomically(path: Path, data: bytes, *, like: os.stat_result | None = None) -> None:
+    """Puts a whole new file at `path`, private to its user unless it takes the owner and mode of `like`.
+
+    It blocks until the data is on the disk, and raises OSError. The caller keeps other writers out.
+    """
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, _PRIVATE)) as file:
             file.write(data)
             file.flush()
-            if earlier:
+            if like:
                 with suppress(PermissionError):
-                    os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(earlier.st_mode))
+                    os.fchown(file.fileno(), like.st_uid, like.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(like.st_mode))
             os.fsync(file.fileno())
         draft.replace(path)
     finally:

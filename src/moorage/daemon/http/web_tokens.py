@@ -11,6 +11,7 @@ import msgspec
 
 from moorage.config.jsonc import saved_json
 from moorage.domain.settings import ClientContext
+from moorage.files.atomic import write_atomically
 
 FILE = "pages.json"
 CODE_SECONDS = 300
@@ -89,11 +90,8 @@ class WebTokens:
         self._save()
 
     def _save(self) -> None:
-        draft = self._path.with_name(f".{FILE}")
         try:
-            with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(msgspec.json.encode(self._stored))
-            draft.replace(self._path)
+            write_atomically(self._path, msgspec.json.encode(self._stored))
         except OSError as error:
             log.warning("pages will need a new link after a restart: cannot write %s: %s", FILE, error.strerror)
 

@@ -11,6 +11,7 @@ import msgspec
 from moorage.config.jsonc import saved_json
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
+from moorage.files.atomic import write_atomically
 
 FILE = "hub.json"
 
@@ -48,11 +49,9 @@ class HubAccess:
     def token(self, *, is_new: bool) -> str:
         """Raises DaemonError, since a token that is not on disk would not last."""
         if is_new or not self._stored.token:
-            stored, draft = _Stored(self._stored.port, os.urandom(32).hex()), self._path.with_name(f".{FILE}")
+            stored = _Stored(self._stored.port, os.urandom(32).hex())
             try:
-                with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                    file.write(msgspec.json.encode(stored))
-                draft.replace(self._path)
+                write_atomically(self._path, msgspec.json.encode(stored))
             except OSError as error:
                 raise DaemonError(f"Cannot write {self._path}: {error.strerror}. Make it writable.") from None
             self._stored = stored
