@@ -94,7 +94,13 @@ def test_signed_tokens(tmp_path):
     flags = ("--ws-shared-secret-file", tmp_path / "secret", "--ws-issuer", "me", "--ws-audience", "us")
     admits, now = admitting("signed-bearer-token", *flags, "--ws-max-clock-skew-seconds", 100), time.time()
     good = {"iss": "me", "aud": "us", "exp": now + 60}
-    for change in ({}, {"aud": ["them", "us"]}, {"exp": now - 50}, {"nbf": now + 50}):
+    for change in (
+        {},
+        {"aud": ["them", "us"]},
+        {"exp": now - 50},
+        {"nbf": now + 50},
+        {"iat": now + 999, "sub": 1, "jti": 1},
+    ):
         assert admits(signed(good | change))
     changes = [{"exp": value} for value in (now - 101, None, str(now + 60), float("inf"), float("nan"))]
     changes += [{"nbf": now + 200}, {"iss": "you"}, {"iss": None}, {"aud": "thus"}, {"aud": []}, {"aud": {"us": 1}}]
@@ -102,3 +108,4 @@ def test_signed_tokens(tmp_path):
     bad += [signed(good, header) for header in ({"alg": "none"}, {"alg": "HS512"}, {"alg": "HS256", "crit": ["x"]})]
     bad += [signed(good, secret=b"x" * 32), signed([]), signed(good) + b"=", signed(good).rpartition(b".")[0] + b"."]
     assert [token for token in [*bad, SECRET, b""] if admits(token)] == []
+    assert admitting("signed-bearer-token", *flags[:2])(signed(good | {"iss": "you", "aud": "them"}))

@@ -1,14 +1,9 @@
 """Who may connect: the holder of a token, or of a JWT signed with a shared secret."""
 
-import base64
 import hashlib
 import hmac
-import json
-import math
 import os
 import re
-import time
-from typing import Any
 
 from msgspec import Struct
 
@@ -37,27 +32,30 @@ class SignedTokens(Struct, frozen=True, tag=True):
         return f"SignedTokens(issuer={self.issuer!r}, audience={self.audience!r})"
 
     def admits(self, token: bytes) -> bool:
-        """Nothing of a token is parsed until its signature is found right."""
-        signed, _, signature = token.rpartition(b".")
-        expected = base64.urlsafe_b64encode(hmac.digest(self.secret, signed, "sha256")).rstrip(b"=")
-        if not hmac.compare_digest(signature, expected):
-            return False
+        """Whether a token is signed with HS256, is current, and names the issuer and audience that are asked for."""
+        import jwt  # it loads `cryptography`, which only a listener for signed tokens should pay for
+
         try:
-            header, claims = (json.loads(base64.urlsafe_b64decode(part + b"==")) for part in signed.split(b"."))
-        except (ValueError, RecursionError):
+            whole = jwt.decode_complete(
+                token,
+                self.secret,
+                algorithms=["HS256"],
+                options={
+                    "require": ["exp"],
+                    "verify_aud": self.audience is not None,
+                    "verify_iat": False,
+                    "verify_jti": False,
+                    "verify_sub": False,
+                },
+                audience=self.audience,
+                issuer=self.issuer,
+                leeway=self.skew,
+            )
+        except (jwt.PyJWTError, RecursionError):
             return False
-        is_plain = isinstance(header, dict) and header.get("alg") == "HS256" and "crit" not in header
-        return is_plain and isinstance(claims, dict) and self._is_current(claims) and self._is_for_us(claims)
-
-    def _is_current(self, claims: dict[str, Any]) -> bool:
-        start: Any = claims.get("nbf", 0)
-        end: Any = claims.get("exp")
-        are_times = all(type(each) in (int, float) and abs(each) < math.inf for each in (start, end))
-        return are_times and bool(start - self.skew <= time.time() < end + self.skew)
-
-    def _is_for_us(self, claims: dict[str, Any]) -> bool:
-        audiences = claims["aud"] if isinstance(claims.get("aud"), list) else [claims.get("aud")]
-        return self.issuer in (None, claims.get("iss")) and self.audience in (None, *audiences)
+        # PyJWT is more lenient than moorage about times that are not numbers, about padding and about extensions.
+        are_times = all(type(whole["payload"].get(claim, 0)) in (int, float) for claim in ("nbf", "exp"))
+        return are_times and not token.endswith(b"=") and "crit" not in whole["header"]
 
 
 def bearer_token(authorization: str) -> bytes:
@@ -89,6 +87,14 @@ def signed_tokens(prefix: str, path: str, issuer: str | None, audience: str | No
         raise InvalidInputError(
             f"The secret in {path} is under {_SHORTEST_SECRET} bytes. Make one with `openssl rand -hex 32`."
         )
+    import jwt
+
+    try:
+        jwt.encode({}, secret, "HS256")
+    except jwt.InvalidKeyError:  # or every token would be refused, with no word of why
+        raise InvalidInputError(
+            f"{path} holds a key of another kind, not a shared secret. Make one with `openssl rand -hex 32`."
+        ) from None
     if skew is not None and skew < 0:
         raise InvalidInputError(f"{prefix}max-clock-skew-seconds must be zero or more.")
     return SignedTokens(secret, issuer, audience, _DEFAULT_SKEW if skew is None else skew)
