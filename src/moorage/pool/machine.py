@@ -3,6 +3,8 @@
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
+from moorage.runtime.backoff import backoff
+
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 60.0
 
@@ -90,7 +92,7 @@ def advance(state: State, run: int, report: Report, now: float, jitter: float) -
     if report is not Report.FAILED:
         return state._replace(phase=phase)
     first_crash = state.phase is not Phase.STARTING and state.failures == 0
-    pause = 0 if first_crash else min(FIRST_BACKOFF * 2 ** min(state.failures, 16), LONGEST_BACKOFF) * (1 + jitter) / 2
+    pause = 0 if first_crash else backoff(FIRST_BACKOFF, state.failures, LONGEST_BACKOFF) * (1 + jitter) / 2
     return State(phase, run, state.failures + 1, now + pause)
 
 

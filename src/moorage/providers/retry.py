@@ -8,6 +8,7 @@ from moorage.domain.errors import ModelError
 from moorage.domain.provider import ProviderDefinition
 from moorage.providers.base import Listener, ModelRequest, Provider, Reply, Retry
 from moorage.providers.failures import TransientError
+from moorage.runtime.backoff import backoff
 
 FIRST_PAUSE = 0.2
 LONGEST_PAUSE = 30.0
@@ -32,7 +33,7 @@ class Retrying:
                     raise ModelError(f"{error} (It asks for a pause of {asked:.0f} s. Try again after that.)") from None
                 if count > limit:
                     raise
-                pause = min(FIRST_PAUSE * 2 ** (count - 1), LONGEST_PAUSE) * random.uniform(0.75, 1.25)
+                pause = backoff(FIRST_PAUSE, count - 1, LONGEST_PAUSE) * random.uniform(0.75, 1.25)
                 # Threads that were all told the same time should not all come back at it.
                 pause = max(pause, asked * random.uniform(1, 1.1))
                 await listen(Retry(f"{error} (retry {count} of {limit} in {pause:.1f} s)"))

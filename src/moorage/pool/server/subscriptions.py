@@ -7,6 +7,7 @@ from msgspec import Raw
 from moorage.domain.errors import ServerError
 from moorage.pool.catalog.listing import Listing
 from moorage.pool.server.dialects import McpDialect
+from moorage.runtime.backoff import backoff
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import mcp
 from moorage.wire.jsonrpc import RequestId, RpcError
@@ -153,4 +154,4 @@ class Subscriptions:
 
 
 def _pause(failures: int) -> float:
-    return min(_FIRST_PAUSE * 2.0 ** min(failures, 16), _LONGEST_PAUSE)
+    return backoff(_FIRST_PAUSE, failures, _LONGEST_PAUSE)

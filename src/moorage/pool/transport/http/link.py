@@ -17,6 +17,7 @@ from moorage.pool.transport.http.body import EVENT_STREAM, TOO_LONG, HttpRefusal
 from moorage.pool.transport.http.route import NotAllowedError, ServerRoute, origin
 from moorage.pool.transport.link import CAUSE, CutOffError, Link, LinkOwner, NotTakenError
 from moorage.rpc.peer import Peer
+from moorage.runtime.backoff import backoff
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc, mcp
 from moorage.wire.codec import decode
@@ -293,5 +294,5 @@ def _close_stream(task: asyncio.Task[None], reply: Reply) -> None:
 
 
 def _pause(reader: SseReader, failures: int) -> float:
-    backoff: float = min(_FIRST_PAUSE * 2 ** min(failures, 16), _LONGEST_PAUSE)
-    return backoff if reader.retry_seconds is None else max(reader.retry_seconds, backoff if failures else 0.02)
+    pause = backoff(_FIRST_PAUSE, failures, _LONGEST_PAUSE)
+    return pause if reader.retry_seconds is None else max(reader.retry_seconds, pause if failures else 0.02)

@@ -18,6 +18,7 @@ from moorage.net.tunnel import Tunnel
 from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.http.body import says_session_is_unknown
 from moorage.pool.transport.link import CutOffError
+from moorage.runtime.backoff import backoff
 from moorage.wire.retry_after import asked_pause
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class ServerRoute:
             response = await self._with_credentials(method, url or self.url, headers, body, silence)
             if response.status != 429 or pauses == MOST_PAUSES:
                 return response
-            seconds = max(asked_pause(response.headers) or 0, _FIRST_PAUSE * 2**pauses)
+            seconds = max(asked_pause(response.headers) or 0, backoff(_FIRST_PAUSE, pauses))
             if seconds > left:
                 return response
             response.close()
