@@ -1,1 +1,1 @@
-"""Internal. Stored keys and logins."""
+"""Internal. Credentials: stored keys, logins to HTTP servers, and the tokens that admit clients."""

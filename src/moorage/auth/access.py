@@ -21,6 +21,8 @@ _REMEMBERED_SECRETS = 64
 
 
 class Access:
+    """Gives the headers for one client's requests to one server, and renews them when they are refused."""
+
     def __init__(self, account: Account, spawner: Spawner, caller: Caller) -> None:
         self._account, self._spawner = account, spawner
         self._caller, self._definition = caller, caller.definition
@@ -29,7 +31,10 @@ class Access:
         self._printing = asyncio.Lock()
 
     def identity(self) -> str:
-        """Changes at each login and logout, by any process, and not at a refresh. Empty without a login."""
+        """Names the current login, and is empty without one.
+
+        It changes at each login and logout, by any process, and not at a refresh.
+        """
         return "" if "authorization" in self._definition.headers else self._account.vault.read().identity
 
     def status(self) -> AuthStatus:
@@ -51,14 +56,17 @@ class Access:
         return [each for each in found if each]
 
     async def headers(self) -> dict[str, str]:
-        """With names in lower case. Raises AccessError."""
+        """Gives a request's headers, with their names in lower case. Raises AccessError."""
         headers = await self._configured()
         if "authorization" not in headers and (token := await self._account.token(self._caller)):
             headers["authorization"] = f"Bearer {token}"
         return headers
 
     async def renew(self, refused: Mapping[str, str], status: int, challenge: str) -> None:
-        """After a 401 or 403 to a request sent with `refused`. Raises AccessError unless another try is worthwhile."""
+        """Gets new credentials after a 401 or 403 to a request sent with `refused`.
+
+        Raises AccessError unless another try is worthwhile.
+        """
         configured = await self._configured(refused)
         if any(refused.get(name) != value for name, value in (self._printed or {}).items()):
             return
@@ -98,7 +106,10 @@ class Access:
             raise needs_login(self._definition.name, what) from None
 
     async def _configured(self, refused: Mapping[str, str] | None = None) -> dict[str, str]:
-        """The command runs once, and again when what it printed has been refused."""
+        """Gives the configured headers, with those that the server's command prints.
+
+        The command runs once, and again when what it printed has been refused.
+        """
         if self._definition.headers_helper:
             async with self._printing:
                 if self._printed is None or (refused is not None and self._printed.items() <= refused.items()):

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 
 class Account:
+    """Keeps one login's tokens current, for every caller in this process."""
+
     def __init__(self, vault: Vault, issuers: Issuers, tasks: Tasks) -> None:
         self.vault, self._issuers, self._tasks = vault, issuers, tasks
         self.secrets: deque[str] = deque(maxlen=_REMEMBERED_SECRETS)
@@ -43,7 +45,7 @@ class Account:
         self._next_early_try = 0.0
 
     async def token(self, caller: Caller) -> str | None:
-        """None without a login."""
+        """Gives the access token, refreshed if it is due, or None without a login."""
         if (tokens := await self._current(caller.env)) is None:
             return None
         if tokens.expires_at is None:
@@ -61,11 +63,11 @@ class Account:
         return tokens.access if tokens else None
 
     async def replace(self, stale: str, caller: Caller) -> None:
-        """Returns once the stored access token is not `stale`."""
+        """Refreshes the login, and returns once the stored access token is not `stale`."""
         await asyncio.shield(self._refresh(stale, caller))
 
     async def note_challenge(self, challenge: str, scopes: tuple[str, ...] = ()) -> None:
-        """For the next login, which may run in another process."""
+        """Stores a server's demand for the next login, which may run in another process."""
 
         def noted(record: Record) -> Record:
             wanted = tuple(dict.fromkeys([*record.wanted_scopes, *scopes]))[-_MOST_SCOPES:]
@@ -143,7 +145,7 @@ class Account:
             self._next_early_try = 0
 
     async def _stored(self, record: Record, tokens: Tokens, caller: Caller) -> Record:
-        """A refresh leaves the tokens where the login put them."""
+        """Stores tokens in the keyring or the file. A refresh leaves the tokens where the login put them."""
         store, entry = caller.definition.oauth.store, None
         if record.keyring or (store != "file" and record.tokens is None):
             try:

@@ -16,6 +16,8 @@ _DEFAULT_SKEW = 30
 
 
 class OneToken(Struct, frozen=True, tag=True):
+    """Admits the holder of one token, of which only the SHA-256 is kept."""
+
     digest: bytes
 
     def admits(self, token: bytes) -> bool:
@@ -23,6 +25,8 @@ class OneToken(Struct, frozen=True, tag=True):
 
 
 class SignedTokens(Struct, frozen=True, tag=True):
+    """Admits the holder of a JWT that is signed with a shared secret."""
+
     secret: bytes
     issuer: str | None
     audience: str | None
@@ -59,13 +63,16 @@ class SignedTokens(Struct, frozen=True, tag=True):
 
 
 def bearer_token(authorization: str) -> bytes:
-    """Empty if the header has none."""
+    """Takes the token out of an Authorization header. It is empty if the header has none."""
     scheme, _, token = authorization.encode(errors="surrogateescape").partition(b" ")
     return token.strip() if scheme.lower() == b"bearer" else b""
 
 
 def one_token(prefix: str, path: str | None, digest: str | None) -> OneToken | None:
-    """`prefix` begins the names of the flags that gave these."""
+    """Reads the flags that name a token's file or its digest.
+
+    `prefix` begins the names of the flags that gave these.
+    """
     if path is not None and digest is not None:
         raise InvalidInputError(f"Give either {prefix}token-file or {prefix}token-sha256, not both.")
     if path is not None:
@@ -83,6 +90,7 @@ def one_token(prefix: str, path: str | None, digest: str | None) -> OneToken | N
 
 
 def signed_tokens(prefix: str, path: str, issuer: str | None, audience: str | None, skew: int | None) -> SignedTokens:
+    """Reads the flags for signed tokens. Raises InvalidInputError."""
     if len(secret := read_secret(f"{prefix}shared-secret-file", path)) < _SHORTEST_SECRET:
         raise InvalidInputError(
             f"The secret in {path} is under {_SHORTEST_SECRET} bytes. Make one with `openssl rand -hex 32`."
@@ -101,6 +109,7 @@ def signed_tokens(prefix: str, path: str, issuer: str | None, audience: str | No
 
 
 def read_secret(flag: str, path: str) -> bytes:
+    """Reads the secret in a small text file, without the space around it. Raises InvalidInputError."""
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(_LARGEST_FILE + 1)

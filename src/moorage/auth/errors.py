@@ -7,14 +7,17 @@ from moorage.domain.settings import ServerDefinition
 
 
 class AccessError(MoorageError):
-    """Its message continues "MCP server 'name' ...", and has no final full stop."""
+    """A server's requests cannot be given credentials.
+
+    Its message continues "MCP server 'name' ...", and has no final full stop.
+    """
 
     def in_full(self, name: str) -> MoorageError:
         return MoorageError(f"MCP server '{name}' {self}.")
 
 
 class LoginNeededError(AccessError):
-    """A login would cure it."""
+    """A server cannot be used until the user logs in."""
 
     def __init__(self, what: str, command: str) -> None:
         super().__init__(f"{what}. Run `{command}`")

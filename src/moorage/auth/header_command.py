@@ -15,6 +15,7 @@ _LAST_WORDS = 300
 
 
 async def run_header_command(spawner: Spawner, caller: Caller) -> dict[str, str]:
+    """Runs a server's command, and gives the headers that it prints. Raises AccessError."""
     definition, env, cwd = caller.definition, caller.env, caller.cwd
     argv = ("sh", "-c", definition.headers_helper or "")
     # Claude Code's names too, so that a script written for it works unchanged.

@@ -26,12 +26,16 @@ _CLOSE_SECONDS = 15
 
 
 class Logout(NamedTuple):
+    """The outcome of logging out at one address."""
+
     address: Address
     revoked: bool
     warnings: list[str]
 
 
 class Logins:
+    """Begins and ends logins, and hands out the credentials of each server."""
+
     def __init__(self, home: Path, spawner: Spawner) -> None:
         self._home, self._spawner = home, spawner
         self._accounts = WeakValueDictionary[tuple[str, Address], Account]()
@@ -51,7 +55,10 @@ class Logins:
         timeout: float = 300,
         cwd: str = "/",
     ) -> PendingLogin:
-        """Cancels a login to the same server that is still waiting. `cwd` is for a launcher. Raises MoorageError."""
+        """Starts a login, and cancels one to the same server that is still waiting.
+
+        `cwd` is for a launcher. Raises MoorageError.
+        """
         _check_takes_login(definition)
         account, caller = self._account(definition), Caller(definition, env, cwd)
         if earlier := self._pending.pop(account, None):
@@ -85,7 +92,7 @@ class Logins:
         return None if vault.read().keyring else vault.path
 
     async def log_out(self, definition: ServerDefinition, env: Mapping[str, str], cwd: str) -> list[Logout]:
-        """Of every login under its name, so that none outlives a change of `url`. Raises MoorageError."""
+        """Ends every login under a server's name, so that none outlives a change of `url`. Raises MoorageError."""
         own = Address.of(definition)
         found = dict.fromkeys([*([own] if own.url else []), *addresses(self._home, definition.name)])
         outcomes = []
@@ -123,7 +130,10 @@ class Logins:
         return Logout(address, answer.revoked, warnings)
 
     async def close(self) -> None:
-        """Before the spawner's close. It waits for a refresh under way, since one that is cut off loses the login."""
+        """Cancels waiting logins, and must come before the spawner's close.
+
+        It waits for a refresh under way, since one that is cut off loses the login.
+        """
         for pending in self._pending.values():
             pending.cancel()
         await self._tasks.wait(_CLOSE_SECONDS)
@@ -163,7 +173,7 @@ def _check_takes_login(definition: ServerDefinition) -> None:
 
 
 async def _check_store(caller: Caller) -> None:
-    """So that nobody consents to a login that cannot be kept."""
+    """Checks that the keyring works if it is required, so that nobody consents to a login that cannot be kept."""
     if caller.definition.oauth.store == "keyring":
         try:
             await keychain.check(caller.env)

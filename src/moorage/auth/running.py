@@ -13,16 +13,19 @@ MOST_BYTES = 1 << 20
 
 
 class RunError(Exception):
-    """Its message continues "it ..."."""
+    """A program could not start, took too long or printed too much. The message continues "it ..."."""
 
 
 class Outcome(NamedTuple):
+    """A program's exit code, and what it printed."""
+
     code: int
     output: bytes
     errors: bytes
 
 
 async def run(spawner: Spawner, program: Program, given: bytes, seconds: float) -> Outcome:
+    """Runs a program with `given` as its input, for at most `seconds`. Raises RunError."""
     output, errors = bytearray(), bytearray()
     flooded: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 

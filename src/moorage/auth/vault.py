@@ -28,6 +28,8 @@ _LOCK_POLL_SECONDS = 0.05
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
+    """What the file of one server's login holds."""
+
     identity: str = ""
     """New at each login, and empty without one."""
     url: str = ""
@@ -47,6 +49,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
 
 class Address(NamedTuple):
+    """Where a server is, as far as that tells one login from another."""
+
     url: str
     environment: str
     """Only for a URL without TLS, whose loopback is another machine in each environment."""
@@ -58,6 +62,8 @@ class Address(NamedTuple):
 
 
 class Vault:
+    """Reads, locks and writes the stored login of one server at one address."""
+
     def __init__(self, home: Path, name: str, address: Address) -> None:
         self._name, self.address = name, address
         where = _digest(" ".join(filter(None, address)))
@@ -85,13 +91,14 @@ class Vault:
             os.close(lock)
 
     async def write(self, record: Record) -> None:
-        """Only under the lock. A reader sees the old file or the new one."""
+        """Replaces the record, which only the lock's holder may do. A reader sees the old file or the new one."""
         try:
             await asyncio.to_thread(write_atomically, self.path, encode(record) + b"\n")
         except OSError as error:
             raise self._unwritable(error) from None
 
     async def tokens(self, record: Record, env: Mapping[str, str]) -> Tokens:
+        """Gives a record's tokens, from the file or from the keyring. Raises AccessError."""
         if record.tokens:
             return record.tokens
         if record.fault:
@@ -106,7 +113,7 @@ class Vault:
             raise needs_login(self._name, what) from None
 
     async def to_keyring(self, tokens: Tokens, entry: KeyringEntry | None, env: Mapping[str, str]) -> KeyringEntry:
-        """Raises KeyringError."""
+        """Puts tokens into the keyring, under `entry` if there is one. Raises KeyringError."""
         text = encode(tokens).decode()
         if entry is None:
             return await keychain.store(self._account, text, env)
@@ -118,13 +125,13 @@ class Vault:
 
 
 def addresses(home: Path, name: str) -> list[Address]:
-    """Those that have a login under this name."""
+    """Lists the addresses that have a login under a server's name."""
     records = map(_read, sorted((home / DIRECTORY).glob(f"{_digest(name)}-*.json")))
     return [Address(record.url, record.environment) for record in records if record.identity]
 
 
 def _read(path: Path) -> Record:
-    """A damaged file counts as no login, which the next one replaces."""
+    """Reads a login's file. A damaged file counts as no login, which the next one replaces."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             return decode(saved_json(file.read(_MOST_BYTES)) or "{}", Record)

@@ -10,6 +10,7 @@ _LOOK_SECRET = ("*KEY*", "*SECRET*", "*TOKEN*")
 
 
 def command_env(policy: Table, client_env: Mapping[str, str], model_keys: Collection[str]) -> dict[str, str]:
+    """Builds the environment of a thread's commands. It never inherits the variables in `model_keys`."""
     inherit = policy.choice("inherit", ("all", "core", "none"), "all")
     excluded = (*policy.texts("exclude"), *(() if policy.flag("ignore_default_excludes", True) else _LOOK_SECRET))
     env = {

@@ -15,6 +15,8 @@ _MOST_BYTES = 1 << 20
 
 
 class KeyringEntry(Struct, frozen=True):
+    """Where the system's keyring has a secret."""
+
     backend: str
     account: str
 
@@ -42,7 +44,7 @@ def read_logins(home: Path) -> dict[str, Login]:
 
 
 def set_login(home: Path, provider_id: str, login: Login | None) -> None:
-    """None removes it."""
+    """Stores a provider's login, or with None removes it."""
 
     def content() -> bytes:
         return encode({name: each for name, each in (read_logins(home) | {provider_id: login}).items() if each}) + b"\n"

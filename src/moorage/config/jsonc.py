@@ -16,21 +16,24 @@ _DEEPEST = 32
 
 
 class JsoncError(ValueError):
-    """Says where and why, and quotes nothing: the text may hold a secret."""
+    """A text is not JSON. The message says where and why, and quotes nothing: the text may hold a secret."""
 
 
 def to_plain_json(text: str) -> str:
-    """Every character keeps its offset, so a position in the result is a position in `text`."""
+    """Blanks out comments and trailing commas, and straightens quotes.
+
+    Every character keeps its offset, so a position in the result is a position in `text`.
+    """
     return _TRAILING_COMMA.sub(lambda found: found[1] or " ", _NOT_QUITE_JSON.sub(_plain, text))
 
 
 def saved_json(data: bytes) -> str:
-    """A file that somebody may have edited, as plain JSON. Empty if there is nothing but comments."""
+    """Gives a file that somebody may have edited as plain JSON, which is empty if there is nothing but comments."""
     return to_plain_json(decode_text(data, "The file")).rstrip()
 
 
 def parse_jsonc(text: str) -> Any:
-    """None if there is nothing but comments. Raises JsoncError."""
+    """Parses lenient JSON, and gives None if there is nothing but comments. Raises JsoncError."""
     plain = to_plain_json(text)
     try:
         # A fraction stays as it was written, since 1.10 among a command's arguments is not 1.1.

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Keys(NamedTuple):
+    """The keys that one kind of table may have."""
+
     ours: frozenset[str]
     foreign: frozenset[str]
     """Codex's keys that moorage ignores. Where typos are found by likeness, only lookalikes need listing."""
@@ -72,6 +74,7 @@ def complaint(key: str, keys: Keys) -> str | None:
 
 @lru_cache(maxsize=256)
 def nearest(word: str, candidates: frozenset[str], likeness: float) -> str | None:
+    """Finds the candidate that a misspelt word most resembles, if any is like enough."""
     from difflib import get_close_matches  # slow to import, and a clean file never needs it
 
     return next(iter(get_close_matches(word[:100], sorted(candidates), 1, likeness)), None)

@@ -22,6 +22,8 @@ _QUOTED_OR_PLAIN = re.compile(r"""("{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\\n]|\\.)*"?|
 
 
 class Layer(NamedTuple):
+    """The values from one source of configuration: a file, a profile or an override."""
+
     origin: str
     values: dict[str, Any]
     fault: str | None = None
@@ -36,6 +38,7 @@ def codex_home(client: ClientContext) -> Path:
 def read_layers(
     home: Path, client: ClientContext, warnings: list[str], draft: dict[str, Any] | None = None
 ) -> list[Layer]:
+    """Reads all the layers that apply to a client, weakest first. `draft` stands in for moorage's own file."""
     homes = [home] if _same_directory(codex_home(client), home) else [codex_home(client), home]
     files = _read_files(homes, FILE_NAME, warnings)
     if draft is not None:
@@ -54,7 +57,7 @@ def read_layers(
 
 
 def merge(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """Tables merge key by key; any other value replaces the one below it."""
+    """Merges layers, weakest first. Tables merge key by key; any other value replaces the one below it."""
     merged: dict[str, Any] = {}
     for values in layers:
         for key, value in values.items():
@@ -64,7 +67,7 @@ def merge(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def parse_override(assignment: str) -> tuple[str, Any]:
-    """`key=value`, where the value is TOML or else plain text."""
+    """Reads `key=value`, where the value is TOML or else plain text."""
     key, _, text = assignment.partition("=")
     try:
         return key.strip(), toml.loads(f"value = {text}")["value"]
@@ -83,7 +86,7 @@ def _nested(dotted: str, value: Any) -> dict[str, Any]:
 
 
 def _without_nulls(value: Any, depth: int = 8) -> Any:
-    """Clients write null for what they leave unset."""
+    """Drops the nulls, which clients write for what they leave unset."""
     if not isinstance(value, dict) or not depth:
         return value
     return {key: _without_nulls(inner, depth - 1) for key, inner in value.items() if inner is not None}
@@ -127,6 +130,7 @@ def _read_files(homes: list[Path], name: str, warnings: list[str]) -> list[Layer
 
 
 def read_file(path: Path) -> bytes | None:
+    """Reads a file of configuration, or gives None if there is none. Raises ConfigError."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             data = file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1))
@@ -140,7 +144,7 @@ def read_file(path: Path) -> bytes | None:
 
 
 def parse_toml(path: Path, data: bytes) -> dict[str, Any]:
-    """The result is shared: do not change it."""
+    """Parses a file's bytes as TOML, or raises ConfigError. The result is shared: do not change it."""
     try:
         return _parse(path, data)
     except NotTextError:
@@ -161,6 +165,7 @@ def _parse(path: Path, data: bytes) -> dict[str, Any]:
 
 
 def without_typography(text: str) -> str:
+    """Straightens the curly quotes and odd spaces that stand outside a TOML text's strings."""
     return _QUOTED_OR_PLAIN.sub(_undo_typography, text)
 
 
@@ -172,7 +177,7 @@ def _undo_typography(part: re.Match[str]) -> str:
 
 
 def _hint(text: str, error: str) -> str:
-    """The line itself is not quoted, since it may hold a secret."""
+    """Suggests a fix for a TOML error. The line itself is not quoted, since it may hold a secret."""
     if text.lstrip().startswith("{"):
         return 'It looks like JSON; write a server as [mcp_servers.NAME] with command = "..." below it.'
     if text.lstrip().startswith("```"):

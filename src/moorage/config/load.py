@@ -50,7 +50,7 @@ _SETTING_KEYS = {
 
 
 class Limits(NamedTuple):
-    """Of the whole daemon. Each is named as its key."""
+    """The limits of the whole daemon. Each is named as its key."""
 
     max_connections: int = 2048
     max_loaded_threads: int = 10_000
@@ -58,10 +58,13 @@ class Limits(NamedTuple):
 
 
 class Config:
-    """Reads the files afresh. Raises ConfigError for a fault that is not confined to one server or provider."""
+    """One client's configuration, read afresh from the files.
+
+    Making one raises ConfigError for a fault that is not confined to one server or provider.
+    """
 
     def __init__(self, home: Path, client: ClientContext, draft: dict[str, Any] | None = None) -> None:
-        """`draft` stands in for moorage's own file."""
+        """Reads and checks every layer. `draft` stands in for moorage's own file."""
         self.path = home / FILE_NAME
         self.warnings: list[str] = []
         self.layers = read_layers(home, client, self.warnings, draft)
@@ -123,7 +126,10 @@ class Config:
         )
 
     def own_servers_in(self, workspace: str) -> dict[str, ServerDefinition]:
-        """The user's and the plugins'. Each takes the place of a repository's server of its name, whole."""
+        """Gives the user's and the plugins' servers.
+
+        Each takes the place of a repository's server of its name, whole.
+        """
         return plugin_servers(self._plugins, self._reader, workspace) | self._configured
 
     def for_editor(self, server: ServerDefinition) -> ServerDefinition:
@@ -133,12 +139,12 @@ class Config:
         return self._workspace_write if mode == "workspace-write" else Sandbox(mode)
 
     def change_for(self, keys: Collection[str], change: SettingsChange) -> SettingsChange:
-        """`change`, with the values of those of `keys` that are settings of a thread filled in."""
+        """Fills `change` with the configured values of those of `keys` that are settings of a thread."""
         fields = (_SETTING_KEYS[key] for key in keys if key in _SETTING_KEYS)
         return replace(change, **{name: getattr(change, name) or getattr(self.defaults, name) for name in fields})
 
     def refuse_unknown_keys(self) -> None:
-        """For --strict-config."""
+        """Raises ConfigError for any key that is not known, as --strict-config asks."""
         faults = [layer.fault for layer in self.layers if layer.fault]
         if faults := faults + list(_typos(self._root, strict_complaint)):
             raise ConfigError("\n".join(["--strict-config refuses this configuration:", *faults]))
@@ -192,7 +198,10 @@ def _approval(root: Table) -> ApprovalPolicy:
 
 
 def _reviewer(layers: list[Layer], home: Path) -> Reviewer:
-    """Codex's file asks for Codex's reviewer, and asking the user is the safe stand-in for that."""
+    """Reads who answers approvals, from moorage's own layers only.
+
+    Codex's file asks for Codex's reviewer, and asking the user is the safe stand-in for that.
+    """
     own = [layer for layer in layers if layer.origin == OVERRIDES or Path(layer.origin).parent == home]
     table, key = Table(merge(layer.values for layer in own), own), "approvals_reviewer"
     spelling = str(table.values.get(key, "user")).strip().lower().replace("-", "_")

@@ -6,7 +6,7 @@ from moorage.config.load import Config
 
 
 def named_models(config: Config, provider: str) -> Iterator[tuple[str, str | None]]:
-    """With their efforts: the default first, then those that a weaker layer or a profile names."""
+    """Yields a provider's models with their efforts: the default, then those that a weaker layer or profile names."""
     if config.defaults.model and provider == config.defaults.provider:
         yield config.defaults.model, config.defaults.effort
     for layer in reversed(config.layers):

@@ -16,6 +16,8 @@ _STORE_LINE = r"""(?m)^\s*["']?store["']?\s*="""
 
 
 class NodeSettings(NamedTuple):
+    """The Postgres store that a node joins, its name there, and how long its lease lasts."""
+
     url: str
     name: str
     lease_seconds: float = DEFAULT_LEASE_SECONDS
@@ -25,7 +27,7 @@ class NodeSettings(NamedTuple):
 
 
 def node_settings(home: Path) -> NodeSettings | None:
-    """None where the store is SQLite. Raises ConfigError."""
+    """Reads the node's settings, or gives None where the store is SQLite. Raises ConfigError."""
     path, data = home / FILE_NAME, None
     try:
         data = read_file(path)

@@ -13,19 +13,21 @@ _WIDEST_CHARACTER = 4
 
 
 class ProjectDoc(NamedTuple):
+    """One file of instructions, cut to its budget."""
+
     path: Path
     text: str
 
 
 def project_root(cwd: Path) -> Path:
-    """The root of the repository that `cwd` is in, or else `cwd`."""
+    """Finds the root of the repository that `cwd` is in, or else gives `cwd`."""
     return next((each for each in [cwd, *cwd.parents] if os.path.exists(each / ".git")), cwd)
 
 
 def read_project_docs(
     homes: Sequence[Path], cwd: Path, budget: int, may_read: MayRead = anything
 ) -> tuple[list[ProjectDoc], list[str]]:
-    """The documents from the most general to the most specific, and warnings. `budget` bounds each, in bytes.
+    """Reads the documents from the most general to the most specific, with warnings. `budget` bounds each, in bytes.
 
     The first of `homes` that has one counts, then each directory from the repository's root down to `cwd`.
     """

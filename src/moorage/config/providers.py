@@ -51,7 +51,7 @@ _MOST_RETRIES = 100
 
 
 def default_model(root: Table, env: Mapping[str, str], home: Path) -> tuple[str, str]:
-    """The provider and the model of a new thread. The model is empty if there is none."""
+    """Chooses the provider and the model of a new thread. The model is empty if there is none."""
     written, model = root.text("model_provider"), (root.text("model") or "").strip()
     if written is not None and not written.strip():
         # Taking the default would send the user's work to a provider that they did not choose.
@@ -64,6 +64,7 @@ def default_model(root: Table, env: Mapping[str, str], home: Path) -> tuple[str,
 
 
 def read_provider(root: Table, provider_id: str) -> ProviderDefinition:
+    """Builds a provider's definition from its entry, on top of the built-in one. Raises ConfigError."""
     providers = root.table("model_providers")
     entry = _entry(providers, provider_id)
     if provider_id not in BUILT_IN and provider_id not in providers and not entry.values:
@@ -120,7 +121,7 @@ def _tables_in(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _entry(providers: Table, provider_id: str) -> Table:
-    """Without quotes, TOML reads [model_providers.llama.cpp] as a table within a table."""
+    """Finds a provider's entry. Without quotes, TOML reads [model_providers.llama.cpp] as a table within a table."""
     outer, dot, inner = provider_id.partition(".")
     if dot and provider_id not in providers and isinstance(providers.values.get(outer), dict):
         return _entry(providers.table(outer), inner)
@@ -128,7 +129,7 @@ def _entry(providers: Table, provider_id: str) -> Table:
 
 
 def _vendors_with_keys(root: Table, env: Mapping[str, str], home: Path) -> list[str]:
-    """Those with a key in the environment or the configuration come before those with a stored one."""
+    """Lists the vendors that have a key: first those with one in the environment or the files, then stored ones."""
     at_hand, stored = [], []
     for vendor in DEFAULT_MODELS:
         with suppress(ConfigError):  # reported when a thread uses this provider

@@ -31,6 +31,7 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
         return blake2b(encode(self), digest_size=4).hexdigest()
 
     def covers(self, argv: tuple[str, ...]) -> bool:
+        """Tells whether the rule allows a command."""
         if not self.prefix or argv[: len(self.prefix)] != self.prefix:
             return False
         rest = argv[len(self.prefix) :]
@@ -54,5 +55,5 @@ def add_rule(home: Path, rule: Rule) -> None:
 
 
 def change_rules(home: Path, change: Callable[[list[Rule]], list[Rule]]) -> None:
-    """Blocks. A file that cannot be read is never rewritten."""
+    """Rewrites the rules under a lock, and blocks meanwhile. A file that cannot be read is never rewritten."""
     rewrite(home / FILE_NAME, lambda: msgspec.json.format(encode(change(read_rules(home)))) + b"\n")

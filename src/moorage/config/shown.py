@@ -22,7 +22,7 @@ _DEEPEST = 32
 
 
 def without_secrets(value: Any, path: KeyPath = ()) -> Any:
-    """`value` is what the configuration has at `path`."""
+    """Copies a value with its secrets hidden. `value` is what the configuration has at `path`."""
     key = path[-1] if path else ""
     if len(path) > _DEEPEST:
         return HIDDEN
@@ -62,12 +62,12 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def version_of(values: dict[str, Any]) -> str:
-    """Of what a layer means, so a new comment does not change it."""
+    """Gives a digest of what a layer means, so a new comment does not change it."""
     return f"sha256:{hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()}"
 
 
 def _is_in_secret_table(path: KeyPath) -> bool:
-    """A server may well be called `env`, or `tools`."""
+    """Tells whether a key lies in a table of secrets. A server may well be called `env`, or `tools`."""
     is_name = False
     for key in path:
         if key in _SECRET_TABLES and not is_name:

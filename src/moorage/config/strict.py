@@ -25,6 +25,7 @@ _MORE_OF_CODEX = {  # as of 0.177.3, besides those that `keys` lists
 
 
 def strict_complaint(key: str, known: keys.Keys) -> str | None:
+    """Gives what --strict-config says about a key, or None if the key is known."""
     if key in known.ours | known.foreign or key in _MORE_OF_CODEX.get(known, "").split():
         return None
     # Codex adds features with each release, so only a typo can be told from one.

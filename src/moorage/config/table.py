@@ -13,7 +13,10 @@ _YEAR = 365 * 24 * 3600
 
 
 class Table:
-    """Values are not quoted in errors, since any of them may be a secret. A choice is the one exception."""
+    """A table of the merged configuration, which knows the layer that each value comes from.
+
+    Values are not quoted in errors, since any of them may be a secret. A choice is the one exception.
+    """
 
     def __init__(self, values: dict[str, Any], layers: list[Layer], path: tuple[str, ...] = ()) -> None:
         self.values, self._layers, self._path = values, layers, path
@@ -36,6 +39,7 @@ class Table:
         return self._layers[self.rank(key if key in self.values else None)].origin
 
     def where(self, key: str | None) -> str:
+        """Names the file and the dotted key, for the start of an error."""
         path = self._path if key is None else (*self._path, key)
         if self.is_json(key):
             path = (*path[:1], *(JSON_NAMES.get(part, part) for part in path[1:]))
@@ -45,7 +49,7 @@ class Table:
         return self.origin(key).endswith((".json", ".jsonc"))
 
     def example(self, key: str, value: object, *, instead_of: str | None = None) -> str:
-        """`key` with `value`, in the syntax of the file that has the fault."""
+        """Writes `key` with `value`, in the syntax of the file that has the fault."""
         if self.is_json(instead_of or key):
             return f'"{JSON_NAMES.get(key, key)}": {json.dumps(value)}'
         if isinstance(value, dict):

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def loads(text: str) -> dict[str, Any]:
-    """Raises ValueError or RecursionError."""
+    """Parses a TOML text. Raises ValueError or RecursionError."""
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:

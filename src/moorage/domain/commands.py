@@ -24,22 +24,32 @@ NEVER_APPROVED = "Not run: the turn ended while it was waiting for approval."
 
 
 class ChangeSettings(Struct, frozen=True, tag=True):
+    """Replaces the thread's settings, from the next turn that starts."""
+
     settings: ThreadSettings
 
 
 class Rename(Struct, frozen=True, tag=True):
+    """Gives the thread a name."""
+
     name: str
 
 
 class Archive(Struct, frozen=True, tag=True):
+    """Moves the thread into the archive, or out of it."""
+
     is_archived: bool
 
 
 class Revert(Struct, frozen=True, tag=True):
+    """Removes a turn and all later ones from the thread, and is refused while a turn is running."""
+
     first_turn_id: str
 
 
 class AddContext(Struct, frozen=True, tag=True):
+    """Adds items to the model's history, without starting a turn."""
+
     items: tuple[AddedItem, ...]
 
 
@@ -53,7 +63,7 @@ class StartTurn(Struct, frozen=True, tag=True):
 
 
 class Steer(Struct, frozen=True, tag=True):
-    """Joins that turn, and is refused if it is not running."""
+    """Adds input to the turn that it names, and is refused if that turn is not running."""
 
     turn_id: str
     message: UserMessage
@@ -66,26 +76,36 @@ class StartNext(Struct, frozen=True, tag=True):
 
 
 class UseEditorServers(Struct, frozen=True, tag=True):
+    """Records which set of MCP servers an editor has supplied, by its digest and their names."""
+
     digest: str | None
     names: tuple[str, ...]
 
 
 class FreezeTools(Struct, frozen=True, tag=True):
+    """Records the tools of an editor's servers, so that a later change to them is noticed."""
+
     tools: dict[str, dict[str, Any]]
 
 
 class Mutate(Struct, frozen=True, tag=True):
+    """Carries out another command behind a fence: only once, and only if the thread is as the client expects."""
+
     fence: Fence
     change: "Command | None"
     """None where the effect lies outside the thread's log."""
 
 
 class StartCompaction(Struct, frozen=True, tag=True):
+    """Starts a turn that replaces the model's history with a summary."""
+
     turn_id: str
     focus: str | None = None
 
 
 class StartReview(Struct, frozen=True, tag=True):
+    """Starts a turn that reviews code, and changes nothing."""
+
     turn_id: str
     subject: str
     message: UserMessage
@@ -101,10 +121,14 @@ class StartCommand(Struct, frozen=True, tag=True):
 
 
 class TakeInput(Struct, frozen=True, tag=True):
+    """Turns the input that was queued during a turn into items, which the model's next step sees."""
+
     turn_id: str
 
 
 class BeginItem(Struct, frozen=True, tag=True):
+    """Opens an item of the running turn."""
+
     turn_id: str
     item: Item
 
@@ -120,22 +144,31 @@ class FinishItems(Struct, frozen=True, tag=True):
 
 
 class ReportUsage(Struct, frozen=True, tag=True):
+    """Adds the tokens of one model request to the thread's count."""
+
     turn_id: str
     usage: e.Usage
     window: int | None = None
 
 
 class Ask(Struct, frozen=True, tag=True):
+    """Opens a question to the user: an approval, or a server's elicitation."""
+
     question: e.Question
 
 
 class Resolve(Struct, frozen=True, tag=True):
+    """Answers a question, and does nothing if the question is no longer open."""
+
     question_id: int
     answer: e.Answer
 
 
 class EndTurn(Struct, frozen=True, tag=True):
-    """Does nothing if the turn has ended, or would complete with unseen input or a user's command running."""
+    """Ends a turn, and closes its open items and questions.
+
+    It does nothing if the turn has ended, or would complete with unseen input or a user's command running.
+    """
 
     turn_id: str
     outcome: e.Outcome
@@ -176,7 +209,7 @@ Command = (
 
 
 def decide(state: ThreadState, command: Command) -> list[e.Event]:
-    """The events that `command` causes. Raises InvalidInputError if it is not legal now."""
+    """Gives the events that `command` causes. Raises InvalidInputError if the command is not legal now."""
     match command:
         case ChangeSettings():
             return _change(state, command.settings)
@@ -259,6 +292,7 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
 
 
 def expect_active(state: ThreadState, turn_id: str, verb: str = "continue") -> None:
+    """Raises InvalidInputError unless that turn is the running one. `verb` says what was asked of it."""
     if state.active is None:
         raise InvalidInputError(f"no active turn to {verb}")
     if state.active.id != turn_id:
@@ -271,11 +305,13 @@ def _expect_idle(state: ThreadState, verb: str) -> None:
 
 
 def expect_known(state: ThreadState, turn_id: str) -> None:
+    """Raises InvalidInputError unless the thread has that turn."""
     if turn_id not in state.turns:
         raise InvalidInputError(f"this thread has no turn {turn_id}; thread/read lists its turns")
 
 
 def checked_name(given: str) -> str:
+    """Gives a thread's name on one line. Raises InvalidInputError if it is empty or too long."""
     if len(given) > LONGEST_NAME or not given.strip():
         raise InvalidInputError(f"a thread name must not be empty, nor longer than {LONGEST_NAME} characters")
     return " ".join(given.split())

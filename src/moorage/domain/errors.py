@@ -22,7 +22,7 @@ class ConfigError(MoorageError):
 
 
 class NotFoundError(MoorageError):
-    """No such thread."""
+    """The thread that was asked for does not exist."""
 
 
 class OwnedElsewhereError(MoorageError):

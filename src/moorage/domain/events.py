@@ -17,6 +17,8 @@ ServerPhase = Literal["starting", "ready", "failed"]
 
 
 class Usage(Struct, frozen=True):
+    """Counts of tokens. `input` includes those read from the provider's cache and those written to it."""
+
     input: int = 0
     cached_input: int = 0
     output: int = 0
@@ -54,6 +56,8 @@ class _Approval(Struct, frozen=True, kw_only=True):
 
 
 class CommandApproval(_Approval, frozen=True, kw_only=True, tag="command_approval"):
+    """Asks whether a shell command may run."""
+
     command: str
     cwd: str
     unconfined: bool
@@ -62,10 +66,12 @@ class CommandApproval(_Approval, frozen=True, kw_only=True, tag="command_approva
 
 
 class PatchApproval(_Approval, frozen=True, kw_only=True, tag="patch_approval"):
-    pass
+    """Asks whether a patch may be written. Its changes are in the item."""
 
 
 class ToolApproval(_Approval, frozen=True, kw_only=True, tag="tool_approval"):
+    """Asks whether an MCP tool may be called."""
+
     server: str
     tool: str
     arguments: dict[str, Any]
@@ -76,7 +82,7 @@ Question = Elicitation | Approval
 
 
 class Answer(Struct, frozen=True):
-    """Only `action` is stored: what a user types into a form may be a secret."""
+    """The user's reply to a question. Only `action` is stored: what a user types into a form may be a secret."""
 
     action: Action
     content: Any = None
@@ -88,6 +94,8 @@ class Answer(Struct, frozen=True):
 
 
 class ThreadCreated(Struct, frozen=True, tag="thread_created"):
+    """The thread came into being. This is the first event of every log."""
+
     settings: ThreadSettings
     source: str
     forked_from: str | None = None
@@ -100,39 +108,45 @@ class ThreadCreated(Struct, frozen=True, tag="thread_created"):
 
 
 class ThreadNamed(Struct, frozen=True, tag="thread_named"):
+    """The thread was given a name."""
+
     name: str
 
 
 class ThreadArchived(Struct, frozen=True, tag="thread_archived"):
+    """The thread was moved into the archive, or out of it."""
+
     is_archived: bool
 
 
 class TurnsReverted(Struct, frozen=True, tag="turns_reverted"):
-    """That turn and all later ones leave the thread. Files stay as they are."""
+    """A turn and all later ones left the thread. Files stay as they are."""
 
     first_turn_id: str
 
 
 class ContextAdded(Struct, frozen=True, tag="context_added"):
-    """For the model's history only."""
+    """A client added items to the model's history. No viewer is shown them."""
 
     items: tuple[AddedItem, ...]
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):
+    """An editor supplied another set of MCP servers. Only their names and a digest are stored."""
+
     digest: str | None
     names: tuple[str, ...]
 
 
 class ToolsFrozen(Struct, frozen=True, tag="tools_frozen"):
-    """The tools of those of an editor's servers that are new or have changed."""
+    """The tools were recorded of those of an editor's servers that are new or have changed."""
 
     tools: dict[str, dict[str, Any]]
     changed: tuple[str, ...]
 
 
 class InputAdmitted(Struct, frozen=True, tag="input_admitted"):
-    """It waits for a turn of its own, which will have the same id."""
+    """An input began to wait for a turn of its own, which will have the same id."""
 
     admission_id: str
     key: str
@@ -141,6 +155,8 @@ class InputAdmitted(Struct, frozen=True, tag="input_admitted"):
 
 
 class InputWithdrawn(Struct, frozen=True, tag="input_withdrawn"):
+    """A waiting input was taken back before its turn started."""
+
     admission_id: str
 
 
@@ -156,10 +172,14 @@ class Mutated(Struct, frozen=True, tag="mutated"):
 
 
 class SettingsChanged(Struct, frozen=True, tag="settings_changed"):
+    """The thread's settings were replaced."""
+
     settings: ThreadSettings
 
 
 class TurnStarted(Struct, frozen=True, tag="turn_started"):
+    """A turn began: an ordinary one, a compaction, a code review, or one for a command of the user's."""
+
     turn_id: str
     output_schema: dict[str, Any] | None = None
     compacts: bool = False
@@ -171,23 +191,29 @@ class TurnStarted(Struct, frozen=True, tag="turn_started"):
 
 
 class InputQueued(Struct, frozen=True, tag="input_queued"):
-    """Input that arrived during a turn. It becomes an item before the next step."""
+    """Input arrived during a turn. It becomes an item before the next step."""
 
     turn_id: str
     message: UserMessage
 
 
 class ItemStarted(Struct, frozen=True, gc=False, tag="item_started"):
+    """An item was opened. Deltas may follow until it is completed."""
+
     turn_id: str
     item: Item
 
 
 class ItemCompleted(Struct, frozen=True, gc=False, tag="item_completed"):
+    """An item reached its final form, which replaces the one that it was opened with."""
+
     turn_id: str
     item: Item
 
 
 class UsageReported(Struct, frozen=True, tag="usage_reported"):
+    """A model request was counted: `last` is that request's tokens, and `total` the whole thread's."""
+
     turn_id: str
     last: Usage
     total: Usage
@@ -195,15 +221,21 @@ class UsageReported(Struct, frozen=True, tag="usage_reported"):
 
 
 class QuestionAsked(Struct, frozen=True, tag="question_asked"):
+    """A question to the user was opened."""
+
     question: Question
 
 
 class QuestionResolved(Struct, frozen=True, tag="question_resolved"):
+    """A question was answered or withdrawn."""
+
     question_id: int
     action: Action
 
 
 class TurnEnded(Struct, frozen=True, tag="turn_ended"):
+    """A turn completed, was interrupted or failed."""
+
     turn_id: str
     outcome: Outcome
     error: str | None = None
@@ -241,7 +273,7 @@ class Record(Struct, frozen=True, gc=False):
 
 
 class Delta(Struct, frozen=True, tag=True):
-    """A piece of an open item."""
+    """More text of an open item has streamed in."""
 
     turn_id: str
     item_id: str
@@ -250,19 +282,23 @@ class Delta(Struct, frozen=True, tag=True):
 
 
 class TurnDiff(Struct, frozen=True, tag=True):
-    """All that the turn's patches have changed so far, as git would show it."""
+    """A patch was written, and this is all that the turn's patches have changed so far, as git would show it."""
 
     turn_id: str
     diff: str
 
 
 class Progress(Struct, frozen=True, tag=True):
+    """A running call has reported how far it is."""
+
     turn_id: str
     item_id: str
     message: str
 
 
 class Notice(Struct, frozen=True, tag=True):
+    """Something happened that the user should be warned of."""
+
     message: str
 
 
@@ -274,18 +310,22 @@ class CutOff(Notice, frozen=True):
 
 
 class Retrying(Struct, frozen=True, tag=True):
+    """A model request failed, and is being tried again."""
+
     turn_id: str
     message: str
 
 
 class ServerChanged(Struct, frozen=True, tag=True):
+    """One of the thread's MCP servers is starting, is ready or has failed."""
+
     name: str
     phase: ServerPhase
     error: str | None = None
 
 
 class ServerSaid(Struct, frozen=True, tag=True):
-    """A server's notification that the holder asked for."""
+    """An MCP server sent a notification that the holder of its lease asked for."""
 
     name: str
     method: str
@@ -293,6 +333,8 @@ class ServerSaid(Struct, frozen=True, tag=True):
 
 
 class StatusChanged(Struct, frozen=True, tag=True):
+    """The thread's status has changed, as when it begins to wait for an approval."""
+
     status: Status
 
 

@@ -26,10 +26,14 @@ class Admit(Struct, frozen=True, tag=True):
 
 
 class Withdraw(Struct, frozen=True, tag=True):
+    """Takes a queued input back before its turn has started."""
+
     admission_id: str
 
 
 class Fence(Struct, frozen=True, kw_only=True):
+    """What a client expects of a thread before a change, with a key by which a repeat of the request is known."""
+
     key: str
     digest: str
     """Of the whole request, fences included."""
@@ -41,6 +45,7 @@ class Fence(Struct, frozen=True, kw_only=True):
 
 
 def admit(state: ThreadState, command: Admit) -> list[e.Event]:
+    """Decides the events that queue an input, of which a repeated request has none. Raises ConflictError."""
     if earlier := state.admissions.get(state.admission_keys.get(command.key, "")):
         if earlier.digest != command.digest:
             raise ConflictError("admission_conflict", "that input id was used for other content; choose a new one")
@@ -53,13 +58,16 @@ def admit(state: ThreadState, command: Admit) -> list[e.Event]:
 
 
 def is_too_much(state: ThreadState, message: UserMessage) -> bool:
-    """Whether it would overfill the thread's two queues. A character counts as a byte."""
+    """Tells whether a message would overfill the thread's two queues. A character counts as a byte."""
     parts = (part for each in (message, *state.waiting.values(), *state.queued.values()) for part in each.content)
     return sum(len(part.text if isinstance(part, Text) else part.url) for part in parts) > MAX_QUEUED_BYTES
 
 
 def is_repeat(state: ThreadState, fence: Fence) -> bool:
-    """Raises ConflictError unless the change has been made already, or may be made now."""
+    """Tells whether a fenced change has been made already.
+
+    Raises ConflictError if it has not, and may not be made now.
+    """
     if earlier := state.mutations.get(fence.key):
         if earlier.digest != fence.digest:
             raise ConflictError("admission_conflict", "that request id was used for another change; choose a new one")
@@ -75,12 +83,13 @@ def is_repeat(state: ThreadState, fence: Fence) -> bool:
 
 
 def receipt(state: ThreadState, fence: Fence, effects: list[e.Event]) -> e.Mutated:
+    """Makes the event that records a fenced change, with the revision and generation that its effects lead to."""
     generation = state.generation + sum(map(moves_generation, effects))
     return e.Mutated(fence.key, fence.digest, fence.operation, state.revision + 1, generation, fence.result)
 
 
 def expect_generation(state: ThreadState, generation: int) -> str:
-    """The id of the running turn, if `generation` is one of its own. Raises ConflictError."""
+    """Gives the id of the running turn, if `generation` is one of its own. Raises ConflictError."""
     first = state.active.generation if state.active else state.generation
     if not first <= generation <= state.generation:
         now = {"revision": state.revision, "execution_generation": state.generation}

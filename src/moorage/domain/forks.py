@@ -23,7 +23,11 @@ _PARENTS_OWN = (
 def inherited(
     state: ThreadState, records: Sequence[e.Record], last_turn_id: str | None, before_turn_id: str | None = None
 ) -> list[e.Record]:
-    """All its turns, those up to the end of one, or those before one; and its editor's servers as they are now."""
+    """Picks the records that a fork starts with.
+
+    They are all the parent's turns, those up to the end of one, or those before one; and its editor's servers as they
+    are now.
+    """
     if (turn_id := last_turn_id or before_turn_id) is not None:
         if last_turn_id and (turn_id not in state.turns or state.turns[turn_id].outcome is None):
             raise InvalidInputError(f"this thread has no finished turn {turn_id}; thread/read lists its turns")

@@ -9,7 +9,7 @@ def now_ms() -> int:
 
 
 def new_id() -> str:
-    """A UUIDv7: Codex's clients insist on UUIDs, and these sort by time of creation."""
+    """Makes a UUIDv7. Codex's clients insist on UUIDs, and these sort by time of creation."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
     random = int.from_bytes(os.urandom(8)) >> 2 | 1 << 63
@@ -18,5 +18,8 @@ def new_id() -> str:
 
 
 def new_question_id() -> int:
-    """Random, so that an answer meant for a daemon that died fits no question of the next; exact in JavaScript."""
+    """Makes a number for a question that JavaScript can hold exactly.
+
+    It is random, so that an answer meant for a daemon that died fits no question of the next.
+    """
     return int.from_bytes(os.urandom(6))

@@ -14,14 +14,20 @@ OUTCOME_UNKNOWN = (
 
 
 class Text(Struct, frozen=True, tag="text"):
+    """The text in a message or a result."""
+
     text: str
 
 
 class Image(Struct, frozen=True, tag="image"):
+    """An image in a message or a result, as a data URL or a web address."""
+
     url: str
 
 
 class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):
+    """A message to the model, from the user or from the client program."""
+
     id: str
     content: tuple[Text | Image, ...]
     client_id: str | None = None
@@ -35,12 +41,16 @@ class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):
 
 
 class AgentMessage(Struct, frozen=True, tag="agent_message"):
+    """A message that the model wrote."""
+
     id: str
     text: str = ""
     phase: str | None = None
 
 
 class Reasoning(Struct, frozen=True, tag="reasoning"):
+    """The model's thinking: what may be shown of it, and what its provider wants back."""
+
     id: str
     summary: tuple[str, ...] = ()
     encrypted: str | None = None
@@ -68,6 +78,8 @@ class Call(Struct, frozen=True, kw_only=True):
 
 
 class McpCall(Call, frozen=True, kw_only=True, tag="mcp_call"):
+    """A call of an MCP server's tool, with the server's result as it came."""
+
     server: str
     tool: str
     result: Raw = NO_RESULT
@@ -78,6 +90,8 @@ class McpCall(Call, frozen=True, kw_only=True, tag="mcp_call"):
 
 
 class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):
+    """A shell command that the model or the user ran, with what it printed."""
+
     command: str
     cwd: str
     printed: str = ""
@@ -90,6 +104,8 @@ class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):
 
 
 class FileChange(Struct, frozen=True):
+    """What a patch does to one file."""
+
     path: str
     kind: Literal["add", "update", "delete"]
     diff: str
@@ -98,35 +114,49 @@ class FileChange(Struct, frozen=True):
 
 
 class PatchRun(Call, frozen=True, kw_only=True, tag="patch_run"):
+    """A call that applies a patch to files."""
+
     changes: tuple[FileChange, ...]
 
 
 class PlanStep(Struct, frozen=True):
+    """One step of the model's plan."""
+
     step: str
     status: Literal["pending", "in_progress", "completed"]
 
 
 class PlanUpdate(Call, frozen=True, kw_only=True, tag="plan_update"):
+    """A call in which the model states its plan anew."""
+
     steps: tuple[PlanStep, ...]
     explanation: str | None = None
 
 
 class ImageView(Call, frozen=True, kw_only=True, tag="image_view"):
+    """A call that shows the model an image file."""
+
     path: str
 
 
 class ToolSearch(Call, frozen=True, kw_only=True, tag="tool_search"):
+    """A call that searches the MCP tools that the model was not given outright."""
+
     found: tuple[str, ...] = ()
     """The names that the model calls them by, the best first."""
 
 
 class ClientCall(Call, frozen=True, kw_only=True, tag="client_call"):
+    """A call of a tool that the client runs."""
+
     namespace: str | None
     tool: str
     content: tuple[Text | Image, ...] = ()
 
 
 class ClientResult(NamedTuple):
+    """What a client answers to a call of one of its tools."""
+
     success: bool
     content: tuple[Text | Image, ...]
 
@@ -140,7 +170,10 @@ class RefusedCall(Call, frozen=True, kw_only=True, tag="refused_call"):
 
 
 class Compaction(Struct, frozen=True, tag="compaction"):
-    """From here on the model sees, in place of all that came earlier: `before`, the summary, then `after`."""
+    """A summary that stands in for the thread so far.
+
+    From here on the model sees, in place of all that came earlier: `before`, the summary, then `after`.
+    """
 
     id: str
     summary: str | None = None
@@ -150,7 +183,7 @@ class Compaction(Struct, frozen=True, tag="compaction"):
 
 
 class ReviewMark(Struct, frozen=True, tag="review_mark"):
-    """Opens a review with what is reviewed, or closes it with the findings. Only viewers see it."""
+    """Opens a code review with what is reviewed, or closes it with the findings. Only viewers see it."""
 
     id: str
     text: str
@@ -164,7 +197,7 @@ Item = UserMessage | AgentMessage | Reasoning | ToolItem | Compaction | ReviewMa
 
 
 def cut_short(item: Item, streamed: str) -> Item:
-    """The final form of an item whose turn ended first; `streamed` is what viewers had seen of it."""
+    """Gives the final form of an item whose turn ended first; `streamed` is what viewers had seen of it."""
     match item:
         case AgentMessage():
             return replace(item, text=streamed)

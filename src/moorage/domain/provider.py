@@ -9,6 +9,8 @@ SendReasoning = Literal["always", "turn", "never"]
 
 
 class ProviderDefinition(Struct, frozen=True, kw_only=True):
+    """Where a model API is, which protocol it speaks, and where its key comes from."""
+
     id: str
     base_url: str
     env_base_url: str | None = None

@@ -1,4 +1,4 @@
-"""What the model is told in a review."""
+"""What the model is told in a code review."""
 
 import shlex
 

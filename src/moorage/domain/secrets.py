@@ -21,7 +21,7 @@ _ASSIGNMENT = re.compile(r"([\w-]+)(?:=|: ?)(.+)", re.S)
 
 
 def secrets_in(env: Mapping[str, str], argv: Sequence[str] = ()) -> list[str]:
-    """The values that are named like secrets or look like tokens."""
+    """Finds the values in an environment and a command line that are named like secrets or look like tokens."""
     pairs = list(env.items())
     for text in [*env.values(), *argv[1:]]:
         pairs += _JSON_MEMBER.findall(text)
@@ -37,13 +37,14 @@ def secrets_in(env: Mapping[str, str], argv: Sequence[str] = ()) -> list[str]:
 
 
 def bare_url(url: str) -> str:
-    """Without the parts in which keys are passed."""
+    """Gives a URL without the parts in which keys are passed: the user, the query and the fragment."""
     scheme, _, rest = re.split("[?#]", url)[0].partition("://")
     host, slash, path = rest.partition("/")
     return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Hides the given secrets in a text, and whatever else there looks like a password or a token."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, HIDDEN)

@@ -18,6 +18,8 @@ DEFAULT_EFFORT = "default"
 
 
 class Sandbox(Struct, frozen=True):
+    """What a thread's commands may write to, and whether they may use the network."""
+
     mode: SandboxMode
     writable_roots: tuple[str, ...] = ()
     network_access: bool = False
@@ -26,7 +28,7 @@ class Sandbox(Struct, frozen=True):
 
 
 class ThreadSettings(Struct, frozen=True, kw_only=True):
-    """What a thread keeps across restarts. It is stored, so nothing secret belongs here."""
+    """The settings that a thread keeps across restarts. They are stored, so nothing secret belongs here."""
 
     cwd: str
     model: str
@@ -71,12 +73,12 @@ class ClientTool(Struct, frozen=True):
 
     @property
     def alias(self) -> str:
-        """What the model calls it."""
+        """The name by which the model calls the tool."""
         return f"{self.namespace}__{self.name}" if self.namespace else self.name
 
 
 class ClientContext(Struct, frozen=True, kw_only=True):
-    """What a client brings with it. It lives in memory only."""
+    """What a client brings with it: its directory, environment and overrides. They live in memory only."""
 
     cwd: str
     env: dict[str, str]
@@ -99,6 +101,8 @@ class Environment(Struct, frozen=True):
 
 
 class OAuthOptions(Struct, frozen=True, kw_only=True):
+    """How to log in to an HTTP server, and where to keep the tokens."""
+
     store: Literal["auto", "keyring", "file"] = "auto"
     client_id: str | None = None
     client_secret: str | None = None
@@ -116,6 +120,8 @@ class OAuthOptions(Struct, frozen=True, kw_only=True):
 
 
 class ServerDefinition(Struct, frozen=True, kw_only=True):
+    """One MCP server as it is configured: how to start or reach it, how to share it, and which tools to offer."""
+
     name: str
     command: str = ""
     args: tuple[str, ...] = ()
@@ -170,7 +176,7 @@ class ServerDefinition(Struct, frozen=True, kw_only=True):
 
     @property
     def is_only_editors(self) -> bool:
-        """An editor supplied it, and no file gives it credentials."""
+        """Tells whether an editor supplied the server, and no file gives it credentials."""
         return self.is_editors and not self.origin
 
     def allows(self, tool: str) -> bool:

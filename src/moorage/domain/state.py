@@ -38,6 +38,8 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 class Turn(Struct):
+    """One run of the agent, from an input to its last reply, with the items that it made."""
+
     id: str
     started_ms: int
     items: dict[str, Item] = field(default_factory=dict)
@@ -52,6 +54,13 @@ class Turn(Struct):
 
 
 class ThreadState(Struct):
+    """All that a thread's events add up to. Only the functions of this module apply events to it.
+
+    At most one turn is `active`, and the `open_items` are that turn's. Input waits in two queues: `queued` joins the
+    running turn at its next step, and `waiting` gets turns of its own. `revision` and `generation` count changes, so
+    that a client can fence a request.
+    """
+
     id: str
     settings: ThreadSettings
     source: str
@@ -104,6 +113,7 @@ class ThreadState(Struct):
         return len(self.generation_seqs)
 
     def turn(self, turn_id: str) -> Turn:
+        """Finds a turn by its id, even one that has been reverted."""
         return self.turns.get(turn_id) or self.reverted[turn_id]
 
     @property
@@ -118,6 +128,7 @@ class ThreadState(Struct):
 
 
 def fold(thread_id: str, records: Iterable[e.Record]) -> ThreadState:
+    """Builds a thread's state from its whole log."""
     rest = iter(records)
     first = next(rest)
     created = first.event
@@ -144,7 +155,10 @@ def apply(state: ThreadState, record: e.Record) -> None:
 
 
 def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
-    """A long thread spends its loading here, so the commonest events come first, and no pattern is tried on them."""
+    """Changes `state` by each record in turn.
+
+    A long thread spends its loading here, so the commonest events come first, and no pattern is tried on them.
+    """
     turns, open_items = state.turns, state.open_items
     for record in records:
         state.seq, event = record.seq, record.event
@@ -234,7 +248,7 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
 
 
 def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
-    """The summary that will hold once `pending` is applied, so that both can be stored in one transaction."""
+    """Gives the summary that will hold once `pending` is applied, so that both can be stored in one transaction."""
     settings, preview, updated_ms, has_turns = state.settings, state.preview, state.updated_ms, bool(state.turns)
     name, is_archived, waiting = state.name, state.is_archived, set(state.waiting)
     for record in pending:
@@ -275,6 +289,7 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
 
 
 def moves_generation(event: e.Event) -> bool:
+    """Tells whether an event begins a new generation: a new turn, or a change to what the next turn runs with."""
     return type(event) in _NEW_GENERATION or (type(event) is e.ToolsFrozen and bool(event.changed))
 
 
@@ -283,7 +298,7 @@ def _moves_revision(event: e.Event) -> bool:
 
 
 def _updated(updated_ms: int, record: e.Record) -> int:
-    """Tidying up a list of threads does not reorder it."""
+    """Gives the time of the thread's last update after a record. Renaming or archiving does not reorder a list."""
     return record.at_ms if record.at_ms > updated_ms and type(record.event) not in _TIDYING else updated_ms
 
 

@@ -20,12 +20,16 @@ _AGENTS_OWN_DIRECTORY = re.compile(r".*/(codex-arg0\w+|codex-path)/?")
 
 
 def standard_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Picks the variables that every server gets out of a client's environment."""
     standard = with_users_path({name: env[name] for name in STANDARD_VARIABLES if name in env})
     return standard | {name: env[name] for name in MIRROR_VARIABLES if "@" not in env.get(name, "@")}
 
 
 def with_users_path(env: Mapping[str, str]) -> dict[str, str]:
-    """Without what an agent added to PATH for itself, or what is there twice. Either would keep clients apart."""
+    """Gives an environment whose PATH lacks what an agent added for itself, and has nothing twice.
+
+    Either would keep clients from sharing a server.
+    """
     directories = dict.fromkeys(env.get("PATH", "").split(":"))
     path = ":".join(each for each in directories if not _AGENTS_OWN_DIRECTORY.fullmatch(each))
     return {**env, "PATH": path} if path else dict(env)

@@ -14,7 +14,10 @@ def anything(_: str) -> bool:
 
 
 def read_guarded(path: str | os.PathLike[str], limit: int, may_read: MayRead) -> bytes:
-    """Up to `limit` bytes, and none of what is not a regular file. Raises OSError."""
+    """Reads up to `limit` bytes of a file that `may_read` allows, and none of what is not a regular file.
+
+    Raises OSError.
+    """
     refusal = PermissionError(errno.EACCES, "the sandbox does not allow reading it")
     if not may_read(real := os.path.realpath(path)):
         raise refusal

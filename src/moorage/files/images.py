@@ -15,7 +15,7 @@ _KINDS = {"png": rb"\x89PNG\r\n\x1a\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8
 
 
 def read_image(path: str, may_read: MayRead = anything) -> Image:
-    """Blocks. Raises InvalidInputError."""
+    """Reads an image file as a data URL. It blocks, and raises InvalidInputError."""
     try:
         data = read_guarded(path, MAX_BYTES + 1, may_read)
     except (OSError, ValueError) as error:
@@ -24,7 +24,7 @@ def read_image(path: str, may_read: MayRead = anything) -> Image:
 
 
 def image_of(data: bytes, name: str) -> Image:
-    """Raises InvalidInputError."""
+    """Checks an image's kind and size, and gives it as a data URL. Raises InvalidInputError."""
     kind = next((kind for kind, magic in _KINDS.items() if re.match(magic, data, re.S)), None)
     if kind is None:
         raise InvalidInputError(f"{name} is not a PNG, JPEG, GIF or WebP image; convert it to one")

@@ -29,7 +29,10 @@ _NO_SCHEMA = re.compile(r"response_format|text\.format|output_config\.format|out
 
 
 class Adapter(ABC):
-    """It lives for one turn, and so does what it learns from refusals of anything but tools."""
+    """Speaks one API: a subclass writes the request's body and reads its stream.
+
+    An adapter lives for one turn, and so does what it learns from refusals of anything but tools.
+    """
 
     FALLBACKS: ClassVar[Mapping[str, str]]
     """Ways in which the request can be plainer, each with the pattern of the objection that calls for it."""
@@ -48,7 +51,7 @@ class Adapter(ABC):
 
     @abstractmethod
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
-        """None if the stream ended early."""
+        """Puts the reply together from its events, or gives None if the stream ended early."""
 
     async def respond(self, request: ModelRequest, listen: Listener) -> Reply:
         body = first = self._compose(request)
@@ -138,5 +141,8 @@ class Adapter(ABC):
 
 
 def parameters_of(tool: ToolSpec) -> JsonObject:
-    """Servers insist on both members, even for a tool that takes nothing."""
+    """Gives a tool's schema with `type` and `properties`.
+
+    Servers insist on both, even for a tool that takes nothing.
+    """
     return {"type": "object", "properties": {}} | tool.parameters

@@ -12,6 +12,8 @@ from moorage.wire.schema.input import InputSchema
 
 
 class ToolSpec(Struct, frozen=True):
+    """A tool as the model is told of it."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -27,6 +29,8 @@ class Note(Struct, frozen=True):
 
 
 class ModelRequest(Struct, frozen=True, kw_only=True):
+    """All that the model is given for one step."""
+
     model: str
     instructions: str
     history: Sequence[Note | ModelItem]
@@ -56,6 +60,8 @@ class Retry(Struct, frozen=True):
 
 
 class ToolRequest(Struct, frozen=True):
+    """The model's request to call a tool."""
+
     id: str
     name: str
     arguments: str
@@ -64,6 +70,8 @@ class ToolRequest(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
+    """The model's whole answer to one request."""
+
     said: Sequence[AgentMessage | Reasoning]
     calls: Sequence[ToolRequest]
     usage: Usage | None
@@ -75,5 +83,10 @@ Listener = Callable[[Piece | Retry], Awaitable[None]]
 
 
 class Provider(Protocol):
+    """A model API that answers requests."""
+
     async def respond(self, request: ModelRequest, listen: Listener) -> Reply:
-        """Raises ContextOverflowError if the request is too long for the model, else ModelError."""
+        """Streams a reply to `listen`, and gives it whole.
+
+        Raises ContextOverflowError if the request is too long for the model, else ModelError.
+        """

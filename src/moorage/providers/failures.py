@@ -37,6 +37,8 @@ _PASSING_STATUSES = (408, 409, 429)
 
 
 class TransientError(ModelError):
+    """A request or its stream failed in a way that another try may not."""
+
     def __init__(self, message: str, stage: Literal["request", "stream"], retry_after: float | None = None) -> None:
         super().__init__(message)
         self.stage, self.retry_after = stage, retry_after

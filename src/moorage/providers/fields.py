@@ -23,12 +23,12 @@ def objects_at(fields: JsonObject, key: str) -> list[JsonObject]:
 
 
 def json_text(value: Any) -> str:
-    """Arguments should come as JSON text, but some servers send the value itself."""
+    """Gives a value as JSON text. Arguments should come as such, but some servers send the value itself."""
     return value if isinstance(value, str) else "" if value is None else encode(value).decode()
 
 
 def object_in(text: str | bytes | None) -> JsonObject:
-    """Empty unless `text` is a JSON object."""
+    """Parses a JSON object, and gives an empty one for any other text."""
     with suppress(ValueError):
         if text and isinstance(value := decode_any(text), dict):
             return value

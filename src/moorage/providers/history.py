@@ -24,6 +24,8 @@ _REFUSED_IMAGE = left_out("the model's provider refused it")
 
 @dataclass(slots=True)
 class Prompt:
+    """One message to the model, from the user or the developer."""
+
     role: Literal["developer", "user"]
     parts: list[Text | Image]
     is_developers: bool = False
@@ -46,7 +48,10 @@ Exchange = Prompt | Answer
 
 
 def arrange(history: Iterable[Note | ModelItem], readable: Collection[str], blinded: Collection[str]) -> list[Exchange]:
-    """`readable` has the ids of the reasoning to keep, and `blinded` those of the items whose images are to go."""
+    """Turns a history into prompts and answers.
+
+    `readable` has the ids of the reasoning to keep, and `blinded` those of the items whose images are to go.
+    """
     found: list[Exchange] = []
     call_ids: set[str] = set()
     for entry in history:
@@ -69,7 +74,7 @@ def arrange(history: Iterable[Note | ModelItem], readable: Collection[str], blin
 
 
 def system_text(instructions: str, exchanges: Sequence[Exchange]) -> tuple[str, Sequence[Exchange]]:
-    """For APIs with one system prompt: the instructions with the developer's notes, and the rest of the history."""
+    """Joins the instructions and the developer's notes into one system prompt, and gives the rest of the history."""
     notes = [each.text for each in exchanges if isinstance(each, Prompt) and each.role == "developer"]
     return "\n\n".join(text for text in (instructions, *notes) if text.strip()), exchanges[len(notes) :]
 

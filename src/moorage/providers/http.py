@@ -68,11 +68,14 @@ class Endpoint:
             self._in_keyring = None
 
     def describe(self, what: str) -> str:
-        """`what` continues "Model provider 'id' ..."."""
+        """Words an error with secrets hidden. `what` continues "Model provider 'id' ..."."""
         return valid_text(redact(f"Model provider '{self.id}' {what}", self._secrets)[:_ERROR_LENGTH])
 
     async def events(self, path: str, body: Any) -> AsyncGenerator[bytes]:
-        """The data of each event. Raises ModelError, and TransientError where another try may work."""
+        """Posts a request, and yields each event's data.
+
+        Raises ModelError, and TransientError where another try may work.
+        """
         await self._open_keyring()
         session = await self._http.session()
         import aiohttp

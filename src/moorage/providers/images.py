@@ -37,7 +37,7 @@ def fit_to_send(image: Image) -> Image | Text:
 
 
 def image_from(data: bytes) -> Image | str | None:
-    """Judged by its bytes alone: the image, or why it cannot be sent, or None if it is none of the four kinds."""
+    """Judges bytes alone: it gives the image, or why it cannot be sent, or None if it is none of the four kinds."""
     media_type = next((name for name, mark in _SIGNATURES.items() if data.startswith(mark)), None)
     if media_type is None or (media_type == "image/webp" and data[8:12] != b"WEBP"):
         return None
@@ -52,14 +52,14 @@ def image_from(data: bytes) -> Image | str | None:
 
 
 def _is_cut_short(media_type: str, data: bytes) -> bool:
-    """As a screenshot is that was read while it was being written."""
+    """Tells whether an image lacks its end, as a screenshot does that was read while it was being written."""
     if media_type == "image/webp":
         return int.from_bytes(data[4:8], "little") + 8 > len(data)
     return {"image/png": b"IEND", "image/jpeg": b"\xff\xd9", "image/gif": b"\x00;"}[media_type] not in data
 
 
 def _sides(media_type: str, data: bytes) -> tuple[int, int]:
-    """Zero where the header does not say."""
+    """Reads an image's width and height, which are zero where the header does not say."""
 
     def little(start: int, end: int) -> int:
         return int.from_bytes(data[start:end], "little")

@@ -37,7 +37,10 @@ def make_provider(
     home: Path,
     terms: ToolTerms | None = None,
 ) -> Provider:
-    """Raises ConfigError if no request could succeed."""
+    """Builds the provider for one turn, with its key and its retries.
+
+    Raises ConfigError if no request could succeed.
+    """
     if not model and definition.id in DEFAULT_MODELS:
         read_logins(home)  # a damaged file would be the real cause
         raise ConfigError(NO_MODEL.format(home / FILE_NAME))

@@ -22,6 +22,8 @@ _PIECES: dict[str, Literal["message", "reasoning"]] = {
 
 
 class Responses(Adapter):
+    """The adapter for the Responses API."""
+
     FALLBACKS: ClassVar[Mapping[str, str]] = {
         "no_summary": r"reasoning[. ]summar",
         "no_cache_key": r"prompt_cache_key",
@@ -140,7 +142,10 @@ def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin
 
 
 def _reasoning(item: JsonObject, origin: str) -> Reasoning:
-    """Hosted models give a summary and the rest encrypted; local ones give all of it as content."""
+    """Reads an item of reasoning.
+
+    Hosted models give a summary and the rest encrypted; local ones give all of it as content.
+    """
     kept: JsonObject = {"summary": []} | {
         key: item[key] for key in ("id", "summary", "content", "encrypted_content") if item.get(key)
     }

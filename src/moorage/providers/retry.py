@@ -16,6 +16,8 @@ LONGEST_ASKED_PAUSE = 300.0
 
 
 class Retrying:
+    """A provider that tries again after a passing failure, with growing pauses."""
+
     def __init__(self, provider: Provider, definition: ProviderDefinition) -> None:
         self._provider = provider
         self._limits = {"request": definition.request_max_retries, "stream": definition.stream_max_retries}

@@ -37,7 +37,10 @@ class FewerToolsError(ModelError):
 
 
 class ToolTerms:
-    """It lives for as long as a loaded thread keeps its model, so that a refusal is paid for once."""
+    """What one model has been found to accept of tools: how many, and with which schemas.
+
+    It lives for as long as a loaded thread keeps its model, so that a refusal is paid for once.
+    """
 
     def __init__(self, api: WireApi, model: str) -> None:
         self._api, self._model = api, model.lower()
@@ -46,7 +49,7 @@ class ToolTerms:
         self.forget()
 
     def forget(self) -> None:
-        """For a request that failed whatever was given up, so that the tools were not the cause."""
+        """Drops all that was learnt, after a request that failed whatever was given up: the tools were not the cause."""
         is_chat = self._api == "chat"
         self.most = _MOST_IN_CHAT if is_chat else None
         """How many tools a request may have."""
@@ -58,32 +61,34 @@ class ToolTerms:
         self._has_news = self._has_narrowed = self._shortens = False
 
     def why_refused(self, tool: ToolSpec) -> str | None:
-        """A tool that has changed since gets another chance."""
+        """Gives the reason for which the provider refused a tool. A tool that has changed since gets another chance."""
         refused, reason = self._refused.get(tool.name, (None, None))
         is_same = refused and (refused.description, refused.parameters) == (tool.description, tool.parameters)
         return reason if is_same else None
 
     def applied_to(self, request: ModelRequest) -> ModelRequest:
+        """Gives the request with its tools in the form that the model takes."""
         aliases = {tool.name: found for tool in request.tools if (found := self._aliases(tool))}
         tools = [self._fitted(tool, aliases.get(tool.name)) for tool in self._sent(request.tools)]
         history = [_renamed(entry, aliases) for entry in request.history] if aliases else request.history
         return replace(request, tools=tools, history=history)
 
     def restored(self, call: ToolRequest, tools: Sequence[ToolSpec]) -> ToolRequest:
-        """With its arguments under the names that its server gave them."""
+        """Gives a call with its arguments under the names that its server gave them."""
         aliases = next((self._aliases(tool) for tool in tools if tool.name == call.name), {})
         return replace(call, arguments=_rekeyed(call.arguments, {alias: name for name, alias in aliases.items()}))
 
     def accept(self, tools: Sequence[ToolSpec]) -> None:
+        """Notes that a request with these tools has succeeded."""
         self._accepted.update(tool.name for tool in self._sent(tools))
         if self._has_news:
             self._has_news = False
             self.on_refusal()
 
     def concessions(self, tools: Sequence[ToolSpec], objection: str, said: str) -> Iterator[str]:
-        """Plainer schemas, and then less the tools that the objection names. Raises FewerToolsError.
+        """Gives way to an objection step by step: plainer schemas, and then leaving out the tools that it names.
 
-        `said` is the objection as it may be shown.
+        Each step yields what to tell the user. `said` is the objection as it may be shown. Raises FewerToolsError.
         """
         sent = self._sent(tools)
         if _TOO_WORDY.search(objection):
@@ -102,7 +107,7 @@ class ToolTerms:
                 yield ""
 
     def last_resorts(self, tools: Sequence[ToolSpec], objection: str, said: str) -> Iterator[str]:
-        """For an objection that names no tool. Raises FewerToolsError.
+        """Gives up tools for an objection that names none. Raises FewerToolsError.
 
         Offering them through a search finds out whether it is their number, or one of the few that are found.
         """

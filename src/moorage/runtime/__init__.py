@@ -1,1 +1,1 @@
-"""Internal. Owned tasks, deadlines and non-blocking descriptors."""
+"""Internal. What all asynchronous code shares: owned tasks, deadlines, back-off, pipes and metrics."""

@@ -8,6 +8,8 @@ MOST_PERIODS = 10
 
 
 class Deadline:
+    """Calls `expire` after `seconds`, unless it is extended, paused or cancelled first."""
+
     def __init__(self, seconds: float, expire: Callable[[], object]) -> None:
         self._loop = asyncio.get_running_loop()
         self._seconds, self._expire = seconds, expire

@@ -5,7 +5,10 @@ from contextlib import suppress
 
 
 def give_back() -> None:
-    """An idle process would keep its cycles, which are collected only as more is allocated, and glibc its heap."""
+    """Returns freed memory to the system.
+
+    An idle process would keep its cycles, which are collected only as more is allocated, and glibc its heap.
+    """
     gc.collect()
     with suppress(ImportError, OSError):  # other C libraries have no such call
         import _ctypes  # `ctypes` itself would take much of what this frees

@@ -12,11 +12,15 @@ Labels = tuple[str, ...]
 
 
 class Series(Struct):
+    """The figures of one metric under one set of labels."""
+
     total: float = 0
     counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
 
 
 class Metric:
+    """A named measurement, with a series for each set of labels."""
+
     def __init__(self, name: str, text: str, *labels: str) -> None:
         self.name, self.text, self.labels = name, text, labels
         self.series: dict[Labels, Series] = {}
@@ -28,22 +32,28 @@ class Metric:
 
 
 class Counter(Metric):
+    """A total that only grows."""
+
     def add(self, amount: float, *values: str) -> None:
         self._series(values).total += amount
 
 
 class Durations(Metric):
+    """A histogram of times."""
+
     def add(self, seconds: float, *values: str) -> None:
         series = self._series(values)
         series.total += seconds
         series.counts[bisect_left(BUCKETS, seconds)] += 1
 
     def since(self, began: float, *values: str) -> None:
-        """`began` is a reading of the monotonic clock."""
+        """Adds the time since `began`, which is a reading of the monotonic clock."""
         self.add(time.monotonic() - began, *values)
 
 
 class Metrics:
+    """All the metrics of one daemon."""
+
     def __init__(self) -> None:
         self.starts = Durations("mcp_start_duration_seconds", "From launch to listed tools.", "server", "outcome")
         self.calls = Durations("mcp_call_duration_seconds", "Requests to servers.", "server", "method", "outcome")

@@ -21,12 +21,17 @@ OUT_OF_DESCRIPTORS = (
 
 
 def is_among_the_last(fd: int) -> bool:
-    """A new descriptor has the lowest free number. The last are kept for work in hand, and for `ps` and `stop`."""
+    """Tells whether a new descriptor is among the last that the process may open.
+
+    A new one has the lowest free number. The last are kept for work in hand, and for `ps` and `stop`.
+    """
     limit = os.sysconf("SC_OPEN_MAX")
     return 0 < limit <= fd + min(SPARE_DESCRIPTORS, limit // 4)
 
 
 class Reader:
+    """Hands what arrives on a descriptor to a callback, and closes the descriptor at its end."""
+
     def __init__(self, fd: int, on_data: Callable[[bytes], None], on_end: Callable[[], None] | None = None) -> None:
         os.set_blocking(fd, False)
         self._loop = asyncio.get_running_loop()
@@ -74,7 +79,10 @@ class Reader:
 
 
 class Writer:
-    """Writing never waits. The other side is given up if it reads nothing for too long, or falls too far behind."""
+    """Writes to a descriptor without ever waiting.
+
+    The other side is given up if it reads nothing for too long, or falls too far behind.
+    """
 
     def __init__(self, fd: int, on_broken: Callable[[], None], stall_seconds: float | None = STALL_SECONDS) -> None:
         os.set_blocking(fd, False)
@@ -99,6 +107,7 @@ class Writer:
             self._flush()
 
     async def drained(self, to: int = HIGH_WATER) -> None:
+        """Waits until at most `to` bytes are still to be written."""
         while self._buffered > to:
             self._progress.clear()
             await self._progress.wait()

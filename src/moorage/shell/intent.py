@@ -19,6 +19,8 @@ _TAKES_A_VALUE = {
 
 
 class Intent(NamedTuple):
+    """What one command of a line does, and to which path."""
+
     kind: Literal["read", "list_files", "search", "unknown"]
     command: str
     path: str | None = None
@@ -26,7 +28,7 @@ class Intent(NamedTuple):
 
 
 def intents(line: str) -> list[Intent]:
-    """One for each part of the line. If any part could do more than look, the whole line is one unknown."""
+    """Tells what each part of a line is for. If any part could do more than look, the whole line is one unknown."""
     unknown = [Intent("unknown", line)]
     if line.lstrip().partition(" ")[0] not in _READS | _LISTS | _SEARCHES or not read_only.only_reads(line):
         return unknown

@@ -49,7 +49,7 @@ class Word(NamedTuple):
 
 
 def plain_commands(command: str) -> list[tuple[str, ...]] | None:
-    """The argv of each command, or None unless the text is only literal words joined by && || ; | or newlines."""
+    """Gives each command's argv, or None unless the text is only literal words joined by && || ; | or newlines."""
     commands = simple_commands(command)
     if commands is None or any(word.expands for words in commands for word in words):
         return None
@@ -177,7 +177,7 @@ _TARGET = re.compile(r"\w[\w:.-]*")
 
 
 def rule_prefix(command: str) -> tuple[str, ...] | None:
-    """The prefix to offer for "always allow": a known program and subcommand, or else the whole argv."""
+    """Gives the prefix to offer for "always allow": a known program and subcommand, or else the whole argv."""
     commands = plain_commands(command)
     if commands is None or len(commands) != 1:
         return None

@@ -15,7 +15,10 @@ FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemer
 
 
 def searchable(name: str | None, preview: str) -> str:
-    """What a search looks through. It is stored, so that the database need not fold every thread's text each time."""
+    """Gives the text that a search looks through.
+
+    It is stored, so that the database need not fold every thread's text each time.
+    """
     return f"{name or ''}\n{preview}".casefold()
 
 
@@ -46,17 +49,27 @@ class Query(Struct, frozen=True, kw_only=True):
 
 
 class Deletion(Struct, frozen=True):
+    """The record that a thread was deleted, with the receipt if the request was fenced."""
+
     receipt: Mutated | None
 
 
 class Log(Protocol):
-    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
-        """All or nothing. Raises OwnedElsewhereError unless `epoch` is current and the records follow the last one."""
+    """The part of a store that a loaded thread writes its events to."""
 
-    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]: ...
+    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+        """Adds records and the new summary, all or nothing.
+
+        Raises OwnedElsewhereError unless `epoch` is current and the records follow the last one.
+        """
+
+    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+        """Reads a thread's records after number `after`, in order."""
 
 
 class Store(Log, Protocol):
+    """Keeps threads, and knows which process owns each. Every claim has a new epoch, which shuts out earlier owners."""
+
     secret: bytes
     """Keys the digests that stand for requests and an editor's servers, which are never stored."""
     node_name: str | None
@@ -68,22 +81,24 @@ class Store(Log, Protocol):
     async def claim(self, thread_id: str) -> int:
         """Makes this process the owner and returns its epoch. Raises NotFoundError or OwnedElsewhereError."""
 
-    async def release(self, thread_id: str, epoch: int) -> None: ...
+    async def release(self, thread_id: str, epoch: int) -> None:
+        """Gives up the thread, unless it has been claimed since that epoch."""
 
     async def is_owned(self, thread_id: str) -> bool:
         """Whether a living process has the thread loaded."""
 
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
-        """For a thread that this process has claimed. That it was deleted is remembered, for repeated requests."""
+        """Deletes a thread that this process has claimed. That it was deleted is remembered, for repeated requests."""
 
     async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
-        """In place of the one before. It goes when the thread is deleted."""
+        """Stores a thread's whole state in place of the one before. It goes when the thread is deleted."""
 
     async def load_checkpoint(self, thread_id: str, version: str) -> bytes | None: ...
 
     async def deletion(self, thread_id: str) -> Deletion | None: ...
 
-    async def with_waiting_input(self) -> list[str]: ...
+    async def with_waiting_input(self) -> list[str]:
+        """Lists the threads outside the archive that have an input waiting for its turn."""
 
     async def has_forks(self, thread_id: str) -> bool: ...
 

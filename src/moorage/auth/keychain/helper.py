@@ -1,4 +1,4 @@
-"""The process that talks to the keyring: one order on stdin, one answer on stdout."""
+"""The process that talks to the keyring: one request on stdin, one answer on stdout."""
 
 import json
 import signal

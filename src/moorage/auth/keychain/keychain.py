@@ -17,11 +17,11 @@ DEADLINE_SECONDS = 30.0
 
 
 class KeyringError(Exception):
-    pass
+    """The keyring is missing or locked, or did not do what was asked."""
 
 
 async def check(env: Mapping[str, str]) -> None:
-    """Raises KeyringError if there is no keyring. It does not unlock one."""
+    """Checks that there is a keyring, without unlocking it. Raises KeyringError."""
     await _ask(env, action="check")
 
 

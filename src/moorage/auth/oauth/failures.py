@@ -29,6 +29,7 @@ class DamagedTokensError(Exception):
 
 
 def describe(error: Exception, order: OAuthRequest) -> Failure:
+    """Turns an exception of the SDK into a failure that quotes no secret."""
     if isinstance(error, DamagedTokensError):
         return Failure("ended", "what is stored of it is damaged")
     if not isinstance(error, oauth.OAuthError):
@@ -55,7 +56,7 @@ def describe(error: Exception, order: OAuthRequest) -> Failure:
 
 
 def _tidy(text: str, order: OAuthRequest) -> str:
-    """Some issuers quote the request in their errors."""
+    """Makes a text fit to show, with secrets hidden, since some issuers quote the request in their errors."""
     printable = "".join(each if each.isprintable() else " " for each in redact(text, _secrets(order)))
     return " ".join(printable.split())[:_LONGEST_QUOTE].rstrip(".")
 

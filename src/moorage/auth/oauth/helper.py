@@ -86,7 +86,7 @@ async def _start(order: OAuthRequest, step: Start) -> Started:
 
 
 def _context(order: OAuthRequest, issuer: str | None = None) -> oauth.StepContext:
-    """`issuer` is known after discovery."""
+    """Builds the SDK's context for a step. `issuer` is known after discovery."""
     options, client = order.options, None
     if issuer and options.issuer and not _is_same(issuer, options.issuer):
         raise oauth.AuthorizationRequiredError("It is from another issuer than `oauth.issuer`")

@@ -29,10 +29,13 @@ class Caller:
 
 
 class Issuers:
+    """Runs each step of OAuth in a process of its own."""
+
     def __init__(self, home: Path, spawner: Spawner) -> None:
         self._home, self._spawner = home, spawner
 
     async def ask(self, caller: Caller, step: Step) -> Answer:
+        """Runs one step for a server. A process that fails gives an answer with a `failure`."""
         # Isolated and on our own path, so that no module in a workspace can stand in for the library.
         path = [entry for entry in sys.path if os.path.isabs(entry)]
         # Collecting garbage would add a quarter to the time that the SDK takes to load.

@@ -1,4 +1,4 @@
-"""What moorage and its OAuth process say to each other: one order on stdin, one answer on stdout."""
+"""What moorage and its OAuth process say to each other: one request on stdin, one answer on stdout."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from moorage.domain.settings import OAuthOptions
 
 
 class Tokens(Struct, frozen=True):
-    """Stored, so a new field needs a default."""
+    """A login's tokens. They are stored, so a new field needs a default."""
 
     access: str
     refresh: str | None
@@ -22,6 +22,8 @@ class Tokens(Struct, frozen=True):
 
 
 class Started(Struct, frozen=True):
+    """A login that waits for the user to visit `url`."""
+
     url: str
     state: str
     document: str
@@ -29,6 +31,8 @@ class Started(Struct, frozen=True):
 
 
 class Start(Struct, frozen=True, tag=True):
+    """Asks for the address at which the user logs in."""
+
     redirect: str
     scopes: tuple[str, ...]
     wanted_scopes: tuple[str, ...]
@@ -37,15 +41,21 @@ class Start(Struct, frozen=True, tag=True):
 
 
 class Finish(Struct, frozen=True, tag=True):
+    """Asks for tokens, given the address that the browser came back to."""
+
     started: Started
     address: str
 
 
 class Refresh(Struct, frozen=True, tag=True):
+    """Asks for new tokens in place of these."""
+
     tokens: Tokens
 
 
 class Revoke(Struct, frozen=True, tag=True):
+    """Asks the issuer to revoke these tokens."""
+
     tokens: Tokens
 
 
@@ -53,6 +63,8 @@ Step = Start | Finish | Refresh | Revoke
 
 
 class OAuthRequest(Struct, frozen=True):
+    """One step, with all that the process needs to reach the server and its issuer."""
+
     url: str
     headers: dict[str, str]
     options: OAuthOptions
@@ -65,12 +77,16 @@ class OAuthRequest(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
+    """Why a step failed."""
+
     kind: Literal["unavailable", "refused", "ended", "other"]
     """After "refused" a new login may help, and after "ended" nothing else will."""
     message: str
 
 
 class Answer(Struct, frozen=True):
+    """The outcome of a step: the field for that step, or else `failure`."""
+
     started: Started | None = None
     tokens: Tokens | None = None
     revoked: bool = False

@@ -20,7 +20,10 @@ _MOST_VISITORS = 32
 
 
 def listen(options: OAuthOptions) -> tuple[socket.socket, str]:
-    """The socket, and the address that sends a browser to it. One that is not on loopback is the user's own relay."""
+    """Opens the socket for the browser's return, and gives the address that sends a browser to it.
+
+    An address that is not on loopback is the user's own relay.
+    """
     address = urlsplit(options.callback_url or "http://127.0.0.1/callback")
     is_direct = address.scheme == "http" and address.hostname in ("127.0.0.1", "localhost")
     port = (address.port if is_direct else None) or options.callback_port or 0
@@ -37,6 +40,8 @@ def listen(options: OAuthOptions) -> tuple[socket.socket, str]:
 
 
 class PendingLogin:
+    """A login that has begun, and ends when the browser comes back, time runs out or it is cancelled."""
+
     def __init__(
         self,
         name: str,
@@ -61,7 +66,7 @@ class PendingLogin:
             raise failure
 
     def cancel(self) -> None:
-        """Too late once the browser has come back."""
+        """Gives the login up, unless the browser has come back already."""
         settle(self._address, AccessError("was not logged in to: the login was cancelled"))
 
     def deliver(self, address: str) -> bool:

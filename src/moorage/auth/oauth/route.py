@@ -16,7 +16,7 @@ from moorage.process.child import Spawner
 
 
 class Route(httpx2.AsyncBaseTransport):
-    """The SDK makes one for each request, and sets the deadline."""
+    """The transport for the SDK's HTTP client. The SDK makes one for each request, and sets the deadline."""
 
     def __init__(self, order: OAuthRequest) -> None:
         self._order, self._http = order, Http()

@@ -16,18 +16,24 @@ _SUFFIX, _VARIABLES_SUFFIX = ".bak", ".names"
 
 
 class Original(NamedTuple):
+    """An entry as it was before it went through the hub."""
+
     entry: AgentEntry
     standard: list[str] | None
     """The standard variables that were set when it was adopted, if that is known."""
 
 
 class Backups:
-    """Those of /a/b.json are backups/a/b.json/TIME.bak. Beside one, TIME.names lists its `standard`."""
+    """The copies of agents' files.
+
+    Those of /a/b.json are backups/a/b.json/TIME.bak. Beside one, TIME.names lists its `standard`.
+    """
 
     def __init__(self, home: Path) -> None:
         self.root = home / "backups"
 
     def keep(self, path: Path, data: bytes, standard: Sequence[str] | None = None) -> Path:
+        """Stores a copy of a file's bytes, and gives the copy's path."""
         copy = self._directory(path) / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}{_SUFFIX}"
         copy.parent.mkdir(parents=True, exist_ok=True)
         with open(copy, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -49,7 +55,7 @@ class Backups:
         return {key: Original(entry, _standard(copy)) for key, (entry, copy) in self._originals(path).items()}
 
     def _prune(self, path: Path) -> None:
-        """The first copy stays, as do the newest, and any that undoing would draw on."""
+        """Deletes old copies. The first copy stays, as do the newest, and any that undoing would draw on."""
         if older := self._copies(path)[1:-NEWEST_KEPT]:
             for copy in set(older) - {copy for _, copy in self._originals(path).values()}:
                 with suppress(OSError):

@@ -27,12 +27,14 @@ _ASKED = re.compile(r"\$\{(?:input|config|command):[^}]*\}|\{file:[^}]*\}")
 
 
 class Converted(NamedTuple):
+    """An entry for config.toml, with notes on what changed on the way."""
+
     entry: Entry
     notes: list[str]
 
 
 def converted(source: AgentEntry, place: AgentFile, env: Mapping[str, str]) -> Converted:
-    """Raises ConfigError if it cannot be had."""
+    """Translates an agent's entry into one for config.toml. Raises ConfigError if that cannot be done."""
     entry = _unwrapped(source) if source.is_stdio else dict(source.written)
     if is_toml(place.path):
         return Converted(entry, [])

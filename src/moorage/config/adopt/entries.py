@@ -32,6 +32,8 @@ _ADDRESSES = ("httpUrl", "url", "serverUrl")  # Gemini prefers them in this orde
 
 @dataclass(frozen=True)
 class AgentEntry:
+    """One server's entry in an agent's file, with the keys that lead to it."""
+
     path: KeyPath
     written: dict[str, Any]
 
@@ -66,7 +68,7 @@ class AgentEntry:
 
     @property
     def has_one_list(self) -> bool:
-        """OpenCode writes the program and its arguments together."""
+        """Whether the program and its arguments are one list, as OpenCode writes them."""
         return isinstance(self.launch.get(self.program_key), list)
 
     @property
@@ -133,7 +135,7 @@ class AgentEntry:
 
     @property
     def _is_nested(self) -> bool:
-        """As in Zed's earlier format."""
+        """Whether the launch is a table under `command`, as in Zed's earlier format."""
         return isinstance(self.written.get("command"), dict)
 
 
@@ -179,7 +181,10 @@ def _below(document: dict[str, Any], section: KeyPath) -> Iterator[AgentEntry]:
 
 
 def _split(command: str) -> list[str]:
-    """Some agents take a whole command line as `command`. A path may have spaces of its own."""
+    """Splits a `command` into words, unless it is a path.
+
+    Some agents take a whole command line as `command`. A path may have spaces of its own.
+    """
     first = command.split()[0]
     if " " in command.strip() and not os.path.exists(command) and ("/" not in first or os.path.isfile(first)):
         with suppress(ValueError):

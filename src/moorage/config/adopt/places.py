@@ -44,6 +44,8 @@ _GIT_SECONDS = 5
 
 
 class AgentFile(NamedTuple):
+    """A file in which an agent lists MCP servers."""
+
     path: Path
     agent: str | None = None
     project: Path | None = None
@@ -56,7 +58,7 @@ class AgentFile(NamedTuple):
 
 
 def chosen_places(agents: Sequence[str], files: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
-    """Those of every agent, if neither agents nor files are given."""
+    """Finds the files of the given agents and paths, or those of every agent if neither is given."""
     names = [_agent_named(each) for each in agents] or ([] if files else list(AGENTS))
     named = [_place_of(each, env, cwd)._replace(is_named=True) for each in files]
     return distinct([*named, *_found(names, env, cwd)])
@@ -99,7 +101,7 @@ def _place_of(written: str, env: Mapping[str, str], cwd: Path) -> AgentFile:
 
 
 def distinct(places: Iterable[AgentFile]) -> list[AgentFile]:
-    """People link one file into several agents' directories."""
+    """Keeps one name for each real file, since people link one file into several agents' directories."""
     first: dict[str, AgentFile] = {}
     for place in places:
         first.setdefault(os.path.realpath(place.path), place)
@@ -107,14 +109,14 @@ def distinct(places: Iterable[AgentFile]) -> list[AgentFile]:
 
 
 def aliases(place: AgentFile, env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
-    """Returns `place`, and the places where other agents find the same file through a link."""
+    """Returns `agent_file`, and the paths at which other agents find the same file through a link."""
     real = os.path.realpath(place.path)
     others = [each for each in _found(list(AGENTS), env, cwd) if os.path.realpath(each.path) == real]
     return [place, *(each for each in others if each.agent != place.agent)]
 
 
 def is_shared(place: AgentFile) -> bool:
-    """Whether it is a project's file that git tracks, and so one that other people's machines read."""
+    """Tells whether a file is a project's that git tracks, and so one that other people's machines read."""
     if place.project is None:
         return False
     # A repository's own settings can name a program as its file monitor.

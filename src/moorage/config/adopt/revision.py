@@ -15,17 +15,22 @@ from moorage.files.text import opened_for_editing
 
 
 class Change(NamedTuple):
+    """An entry, and the launch that replaces its own."""
+
     entry: AgentEntry
     launch: dict[str, Any]
 
 
 class Revision(NamedTuple):
+    """A file's new bytes, with what changed and notes on what did not."""
+
     data: bytes
     changes: list[Change]
     notes: list[str]
 
 
 def revised(path: Path, data: bytes, decide: Callable[[AgentEntry], Outcome]) -> Revision:
+    """Works out a file's new bytes, with each entry as `decide` wants it. Raises ConfigError."""
     document = parse_agent_file(path, data)
     outcomes = [(entry, decide(entry)) for entry in entries_in(path, document)]
     changes = [Change(entry, outcome.launch) for entry, outcome in outcomes if outcome.launch]

@@ -37,13 +37,18 @@ class HubCommand(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What is to become of one entry, and what to tell the user of it."""
+
     launch: dict[str, Any] | None = None
     """What takes the place of the entry's `launch`, if anything does."""
     note: str | None = None
 
 
 def wrapped(entry: AgentEntry, hub: HubCommand, *, inherits: bool) -> Outcome:
-    """`inherits` is false for an agent that passes on only the variables that an entry names."""
+    """Gives the launch that sends an entry through the hub.
+
+    `inherits` is false for an agent that passes on only the variables that an entry names.
+    """
     if not entry.is_stdio:
         return Outcome()
     if reason := entry.fault or _reason_to_stay(entry):
@@ -94,9 +99,10 @@ def within_rules(entry: AgentEntry, outcome: Outcome, rules: Rulebook) -> Outcom
 def unwrapped(
     entry: AgentEntry, original: AgentEntry | None = None, standard: Collection[str] | None = None
 ) -> Outcome:
-    """`original` is the entry in a backup. It tells only what the wrapped one cannot, such as an absent `args`.
+    """Gives the launch that takes an entry out of the hub again.
 
-    `standard` is that of the Hub which wrapped it. Any other name in `env_vars` is the user's.
+    `original` is the entry in a backup. It tells only what the wrapped one cannot, such as an absent `args`. `standard`
+    is that of the HubCommand which wrapped it. Any other name in `env_vars` is the user's.
     """
     if not entry.is_stdio or entry.fault or not (call := entry.hub) or not call.command:
         return Outcome()
@@ -148,7 +154,10 @@ def _reason_to_stay(entry: AgentEntry) -> str | None:
 
 
 def _refreshed(entry: AgentEntry, call: HubCall, hub: HubCommand) -> dict[str, Any] | None:
-    """Since it was wrapped, the entry may have gained a variable, and moorage may have moved."""
+    """Brings a wrapped entry up to date.
+
+    Since it was wrapped, it may have gained a variable, and moorage may have moved.
+    """
     words = entry.words
     end = len(words) - len(call.command) - 1
     head = words[:end]
@@ -185,7 +194,7 @@ def _named_variables(entry: AgentEntry) -> set[str]:
 
 
 def _inherited_variables(entry: AgentEntry) -> Iterator[str]:
-    """Those that the command line shows the server to take from its surroundings."""
+    """Yields the variables that the command line shows the server to take from its surroundings."""
     program, *args = map(str, entry.words)
     if os.path.basename(program) in _CONTAINER_TOOLS:
         joined = [f"-e{name}" if flag in ("-e", "--env") else name for flag, name in pairwise(("", *args))]

@@ -15,6 +15,8 @@ class VersionConflictError(ConfigError):
 
 
 class Edit(NamedTuple):
+    """A new value for one key of the configuration."""
+
     path: KeyPath
     value: Any
     """None deletes."""
@@ -22,6 +24,7 @@ class Edit(NamedTuple):
 
 
 def key_path(written: str) -> KeyPath:
+    """Splits a dotted key as a client writes it. Raises ConfigError."""
     keys, at = [], 0
     while found := _SEGMENT.match(written, at):
         keys.append(re.sub(r"\\(.)", r"\1", found[1]) if found[1] else found[2] or found[3] or "")

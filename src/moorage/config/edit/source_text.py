@@ -47,9 +47,11 @@ class SourceText:
         return text.removesuffix(line_end) if self._lacks_line_end else text
 
     def spelled(self, value: Any) -> str:
+        """Writes a new value in the text's syntax."""
         return inline(value) if self._is_toml else json.dumps(value, ensure_ascii=False)
 
     def spelling(self, path: KeyPath) -> str:
+        """Gives the value at `path` as the text writes it."""
         part = self._part(path)
         return self._text[part.value_start : part.end]
 
@@ -73,7 +75,7 @@ class SourceText:
         self._cut_first(whole, count, may_close=not new)
 
     def add(self, path: KeyPath, spelling: str, after: str | None = None) -> None:
-        """A new key, which follows its sibling `after`, or else the last one."""
+        """Adds a new key, which follows its sibling `after`, or else the last one."""
         parent, anchor = path[:-1], (*path[:-1], after) if after else path[:-1]
         for line in reversed(self._lines):
             if (
@@ -125,11 +127,11 @@ class SourceText:
             self._edits.append((parts[-1].end + comma, parts[-1].end + comma + 1, ""))
 
     def _without_comments(self, gap: str) -> str:
-        """Of the same length."""
+        """Blanks out the comments, so that the text keeps its length."""
         return re.sub("#.*", lambda comment: " " * len(comment[0]), gap) if self._is_toml else to_plain_json(gap)
 
     def _cut_comma(self, start: int, end: int) -> None:
-        """With the space around it, unless that has a comment."""
+        """Removes a comma, with the space around it unless that has a comment."""
         if self._text[start:end].strip() != ",":
             start, end = next(token.span() for token in self._tokens(start, end))
         self._edits.append((start, end, ""))

@@ -91,7 +91,7 @@ def _with(text: str, path: KeyPath, wanted: dict[str, Any]) -> str:
 
 
 def _inserted(text: str, path: KeyPath, value: str) -> str:
-    """Below the last of its siblings, since the comments after that introduce the next table."""
+    """Adds a key below the last of its siblings, since the comments after that introduce the next table."""
     parent = path[:-1]
     for each in reversed(list(statements_of(text))):
         if each.table == parent or (_starts(parent, each.table) and _starts(each.path, parent)):
@@ -106,6 +106,7 @@ def _inserted(text: str, path: KeyPath, value: str) -> str:
 
 
 def statements_of(text: str) -> Iterator[Statement]:
+    """Splits a valid text that ends with a line end into its statements."""
     table: KeyPath = ()
     tokens: list[re.Match[str]] = []
     start = depth = 0
@@ -126,6 +127,7 @@ def statements_of(text: str) -> Iterator[Statement]:
 
 
 def path_of(statement: str) -> KeyPath:
+    """Gives the keys that one header or assignment names."""
     path: list[str] = []
     value: Any = toml.loads(statement)
     while isinstance(value, dict) and value:

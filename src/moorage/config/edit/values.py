@@ -24,7 +24,10 @@ MOST_VALUES, DEEPEST = 1000, 16
 def write_config(
     home: Path, client: ClientContext, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None
 ) -> str:
-    """Blocks, and gives the new version. `edits_for` gets the file's values, with other writers locked out."""
+    """Applies a client's edits to config.toml, and gives its new version.
+
+    It blocks. `edits_for` gets the file's values, with other writers locked out.
+    """
     path, version = home / FILE_NAME, ""
 
     def content() -> bytes:
@@ -117,12 +120,15 @@ def _saved(path: Path, data: bytes, before: dict[str, Any], wanted: dict[str, An
 
 
 def _meaning(values: dict[str, Any]) -> dict[KeyPath, str]:
-    """A table that has no header goes with its last key, so empty ones do not count."""
+    """Gives a document's values in a form to compare.
+
+    Empty tables do not count, since a table that has no header goes with its last key.
+    """
     return {path: repr(value) for path, value in leaves(values)}
 
 
 def _faults(home: Path, client: ClientContext, values: dict[str, Any], before: dict[str, Any]) -> Iterator[str]:
-    """For this client, for one whose options hide nothing, and under each profile."""
+    """Yields the faults of a draft: for this client, for one whose options hide nothing, and under each profile."""
     # A server may name a variable that only other clients have.
     named = [each for path, each in leaves(values) if path[-1].endswith("_env_var") or "env_http_headers" in path]
     client = replace(client, env={each: "set" for each in named if isinstance(each, str)} | client.env)

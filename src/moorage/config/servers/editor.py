@@ -43,6 +43,8 @@ class _Entry(Struct):
 
 
 class Reading(NamedTuple):
+    """The outcome of reading an editor's list of servers."""
+
     servers: dict[str, ServerDefinition]
     """The usable ones, in order of name."""
     entries: list[Any]
@@ -51,7 +53,10 @@ class Reading(NamedTuple):
 
 
 def read_editor_servers(entries: Any) -> Reading:
-    """Leaves out what cannot be used, since an editor sends all that its user has. Raises InvalidInputError."""
+    """Defines an editor's servers, or raises InvalidInputError.
+
+    It leaves out what cannot be used, since an editor sends all that its user has.
+    """
     if not isinstance(entries, list):
         raise InvalidInputError("MCP servers must be given as a list. Send [] for none.")
     servers: dict[str, ServerDefinition] = {}

@@ -33,23 +33,27 @@ _RULE_KEYS = {"default_tools_approval_mode", "tools", *_LENT}
 
 
 def only_has_rules(entry: object) -> bool:
-    """Such an entry runs nothing. It is for an editor's server of that name."""
+    """Tells whether an entry runs nothing, and only sets rules for an editor's server of that name."""
     return isinstance(entry, dict) and bool(entry) and entry.keys() <= _RULE_KEYS
 
 
 def valid_name(name: str) -> str:
-    """`name`, or the nearest thing to it that a server may be called."""
+    """Gives `name`, or the nearest thing to it that a server may be called."""
     if re.fullmatch(r"[a-zA-Z0-9_-]+", name):
         return name
     return re.sub(r"[^a-zA-Z0-9_-]+", "-", name).strip("-") or "server"
 
 
 def unusable(name: str, origin: str, problem: object) -> ServerDefinition:
+    """Makes the definition of a server that is disabled by a fault in its entry."""
     return ServerDefinition(name=name, origin=origin, problem=f"MCP server '{name}' is disabled. {problem}")
 
 
 def with_hubs_unwrapped(layers: list[Layer]) -> list[Layer]:
-    """For merging. Where a stronger layer has the same server, an entry that runs the hub is unwrapped first."""
+    """Prepares layers for merging.
+
+    An entry that runs the hub is unwrapped where a stronger layer has the same server.
+    """
     above: dict[str, dict[str, Any]] = {}
     result: list[Layer] = []
     for layer in reversed(layers):
@@ -71,6 +75,7 @@ class ServerReader:
         self._root, self.env = root, client_env
 
     def read(self, servers: Table, name: str) -> ServerDefinition:
+        """Builds the definition of one server. A fault in its entry becomes the definition's `problem`."""
         required, origin = False, servers.origin(name)
         try:
             entry = servers.table(name)
@@ -96,7 +101,7 @@ class ServerReader:
             return replace(unusable(name, origin, error), required=required)
 
     def for_editor(self, server: ServerDefinition) -> ServerDefinition:
-        """An editor's server, under the rules of the user's own entry of that name, if there is one."""
+        """Puts an editor's server under the rules of the user's own entry of that name, if there is one."""
         try:
             mode = self._root.choice("editor_tools_approval_mode", _APPROVAL_MODES, "auto")
             entry = self._root.table("mcp_servers").table(server.name)
@@ -176,7 +181,7 @@ def _with_stdio(server: ServerDefinition, entry: Table, client_env: Mapping[str,
 
 
 def _env_vars(entry: Table) -> tuple[str, ...]:
-    """Codex also takes `{ name = "X" }` in place of "X"."""
+    """Reads the names of the variables to pass on. Codex also takes `{ name = "X" }` in place of "X"."""
     value = entry.values.get("env_vars", [])
     names = [each.get("name") if isinstance(each, dict) else each for each in value] if isinstance(value, list) else [0]
     if not all(isinstance(name, str) and "=" not in name for name in names):

@@ -17,7 +17,10 @@ _SET_BY_TRANSPORT = ("content-length", "transfer-encoding", "mcp-session-id")
 
 
 def with_http(server: ServerDefinition, entry: Table, login: OAuthOptions, env: Mapping[str, str]) -> ServerDefinition:
-    """`login` has what the top of the configuration says for every server."""
+    """Adds an entry's address, headers and login to a server.
+
+    `login` has what the top of the configuration says for every server.
+    """
     _refuse_inline(entry, "bearer_token")
     url, headers = _without_password(_address(entry, "url"))
     for name, value in entry.mapping("http_headers").items():
@@ -60,7 +63,7 @@ def _address(entry: Table, key: str) -> str:
 
 
 def _without_password(url: str) -> tuple[str, dict[str, str]]:
-    """A user and password move to a header, since the address is shown and logged."""
+    """Moves a URL's user and password to a header, since the address is shown and logged."""
     userinfo, at, _ = urlsplit(url).netloc.rpartition("@")
     if not at:
         return url, {}
@@ -100,7 +103,7 @@ def _value_of(entry: Table, key: str, written: str, env: Mapping[str, str]) -> s
 
 
 def _variable(written: str) -> str:
-    """People also write $NAME and ${NAME}."""
+    """Gives a variable's bare name, since people also write $NAME and ${NAME}."""
     return written.strip().removeprefix("$").removeprefix("{").removesuffix("}")
 
 

@@ -31,7 +31,7 @@ class HubCall(NamedTuple):
 
 
 def hub_call(command: str, args: Sequence[str]) -> HubCall | None:
-    """None unless this runs `moorage hub`, directly or as `python -m moorage`."""
+    """Parses a command line that runs `moorage hub`, directly or as `python -m moorage`, and gives None for any other."""
     program, words = os.path.basename(command), list(args)
     if program.startswith("python") and words[:2] == ["-m", "moorage"]:
         words = words[2:]
@@ -70,7 +70,10 @@ def passed_on(env: Mapping[str, str], wanted: Sequence[str] | None) -> dict[str,
 
 
 def unwrapped(server: ServerDefinition) -> ServerDefinition:
-    """`server`, unless it runs the hub: then what that wraps, so that threads and agents meet in one process."""
+    """Gives the server that an entry for the hub wraps, so that threads and agents meet in one process.
+
+    Any other server stays as it is.
+    """
     call = hub_call(server.command, server.args)
     if call is None or server.environment:
         return server
@@ -85,7 +88,7 @@ def unwrapped(server: ServerDefinition) -> ServerDefinition:
 
 
 def below_another(entry: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """`entry` as a stronger layer's should find it. That one speaks of the server, not of the hub in front of it."""
+    """Gives `entry` as a stronger layer's should find it. That one speaks of the server, not of the hub before it."""
     if (call := _call_in(entry)) is None or ("args" in above and _call_in(entry | above)):
         return entry
     if not call.command:

@@ -26,6 +26,8 @@ _LONGEST_NAME = 80
 
 
 class Plugin(Struct, frozen=True):
+    """One plugin's folder, and the servers, connectors and skills that it brings."""
+
     name: str
     """As it is shown."""
     root: Path
@@ -57,7 +59,10 @@ def read_plugins(root: Table, home: Path, client: ClientContext, warnings: list[
 
 
 def plugin_servers(plugins: Sequence[Plugin], reader: ServerReader, workspace: str) -> dict[str, ServerDefinition]:
-    """Of two different servers with one name, the first counts. Plugins that bring the same server share it."""
+    """Defines the servers of all plugins.
+
+    Of two different servers with one name, the first counts. Plugins that bring the same server share it.
+    """
     servers: dict[str, ServerDefinition] = {}
     for plugin in plugins:
         for name, server in dict(_defined(plugin, reader, workspace)).items():
@@ -68,6 +73,7 @@ def plugin_servers(plugins: Sequence[Plugin], reader: ServerReader, workspace: s
 
 
 def clashes(plugins: Sequence[Plugin], servers: Mapping[str, ServerDefinition]) -> Iterator[str]:
+    """Yields a warning for each plugin's server that another plugin's has displaced."""
     for plugin in plugins:
         for name in sorted({name for found in plugin.lists for name in found.entries()}):
             if (owners := servers[name].plugins) and plugin.name not in owners and servers[name].enabled:
@@ -78,12 +84,13 @@ def clashes(plugins: Sequence[Plugin], servers: Mapping[str, ServerDefinition]) 
 
 
 def connector_claims(plugins: Sequence[Plugin]) -> dict[str, tuple[str, ...]]:
+    """Gives the names of the plugins that claim each connector, by its id."""
     ids = sorted({connector for plugin in plugins for connector in plugin.connectors})
     return {each: tuple(sorted({plugin.name for plugin in plugins if each in plugin.connectors})) for each in ids}
 
 
 def _folder(entry: Table, client: ClientContext) -> Path:
-    """A relative path starts from the file that gives it."""
+    """Gives a plugin's folder. A relative path starts from the file that gives it."""
     written, origin = (entry.text("path") or "").strip(), entry.origin("path")
     if written == "~" or written.startswith("~/"):
         written = (client.env.get("HOME") or os.path.expanduser("~")) + written[1:]
@@ -130,7 +137,7 @@ def _skill_roots(root: Path, named: object) -> tuple[Path, ...]:
 
 
 def _portable_manifest(root: Path, *, has_other: bool) -> dict[str, Any] | None:
-    """Other programs have a plugin.json too, so only its schema tells."""
+    """Reads a manifest in the Agent Plugins layout. Other programs have a plugin.json too, so only its schema tells."""
     try:
         document = _object(root, root / "plugin.json") or {}
     except ConfigError:
@@ -141,7 +148,7 @@ def _portable_manifest(root: Path, *, has_other: bool) -> dict[str, Any] | None:
 
 
 def _shown(name: object) -> str:
-    """One short line, since it goes into descriptions that the model reads."""
+    """Cuts a plugin's name to one short line, since it goes into descriptions that the model reads."""
     text = " ".join(name.split()) if isinstance(name, str) else ""
     return "".join(filter(str.isprintable, text[:_LONGEST_NAME]))
 
@@ -154,7 +161,10 @@ def _object(root: Path, path: Path) -> dict[str, Any] | None:
 def _parts(
     root: Path, path: Path, manifest: dict[str, Any], key: str, usual: str
 ) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """The manifest names a file, or several, or has the content in place. Otherwise it is in the usual file."""
+    """Yields the documents under one key of a manifest.
+
+    The manifest names a file, or several, or has the content in place. Otherwise it is in the usual file.
+    """
     value = manifest.get(key)
     for part in (value if isinstance(value, list) else [value]) if value else [usual]:
         if isinstance(part, dict):

@@ -62,19 +62,23 @@ def find_lists(workspace: str, homes: Sequence[Path]) -> tuple[list[ServerList],
 
 
 def record_of(found: ServerList) -> Trusted:
-    """Comments, layout and encoding are no part of it."""
+    """Makes the record that would trust a list. Comments, layout and encoding are no part of its digest."""
     digest = sha256(json.dumps([os.fspath(found.path), found.written], default=str).encode()).hexdigest()
     file = str(found.path.relative_to(found.directory))
     return Trusted(valid_text(str(found.directory)), file, digest, tuple(found.entries()))
 
 
 def standing(record: Trusted, trusted: Sequence[Trusted]) -> str:
+    """Tells whether a list is "trusted", has "changed" since it was, or is "new"."""
     digests = [each.digest for each in trusted if each.path == record.path]
     return "trusted" if record.digest in digests else "changed" if digests else "new"
 
 
 def repository_servers(workspace: str, homes: Sequence[Path], reader: ServerReader) -> dict[str, ServerDefinition]:
-    """`homes` begins with moorage's. A list that cannot be read appears as an unusable server, named like its file."""
+    """Defines the servers of a workspace's lists, of which only trusted ones can run.
+
+    `homes` begins with moorage's. A list that cannot be read appears as an unusable server, named like its file.
+    """
     lists, faults = find_lists(workspace, homes)
     waiting = {
         path.name: ServerDefinition(name=path.name, origin=valid_text(str(path)), problem=problem)
@@ -91,7 +95,7 @@ def repository_servers(workspace: str, homes: Sequence[Path], reader: ServerRead
 
 @lru_cache(maxsize=32)
 def _entries(path: Path, data: bytes) -> dict[str, Any] | str:
-    """Or the fault, which is remembered too, since every turn asks again."""
+    """Parses a list's entries, or gives its fault, which is remembered too, since every turn asks again."""
     try:
         return servers_of(path, parse_object(path, data)) if path.suffix == ".json" else _toml_entries(path, data)
     except ConfigError as error:
@@ -144,5 +148,5 @@ def _defined(found: ServerList, reader: ServerReader) -> Iterator[tuple[str, Ser
 
 
 def _no_looser(mode: ToolApprovalMode) -> ToolApprovalMode:
-    """Only the user can waive an approval."""
+    """Takes back a repository's waiver of approval, since only the user can give one."""
     return "auto" if mode == "approve" else mode

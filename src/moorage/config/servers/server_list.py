@@ -32,6 +32,8 @@ _EXPANDED = (*_PATHS, "url", "http_headers", "oauth")
 
 
 class ServerList(Struct, frozen=True):
+    """One file's entries, as they are written there."""
+
     path: Path
     directory: Path
     """What its relative paths start from."""
@@ -43,7 +45,7 @@ class ServerList(Struct, frozen=True):
         return self.path.suffix != ".toml"
 
     def entries(self) -> dict[str, Any]:
-        """With the keys of config.toml and valid names, but with no variable expanded."""
+        """Gives the entries with the keys of config.toml and valid names, but with no variable expanded."""
         entries: dict[str, Any] = {}
         for written_name in sorted(self.written, key=lambda name: (name != valid_name(name), name)):
             name = stem = valid_name(written_name)[:_LONGEST_NAME]
@@ -65,7 +67,10 @@ class ServerList(Struct, frozen=True):
     def define(
         self, name: str, entry: Any, reader: ServerReader, known: Mapping[str, str], tuning: Layer | None = None
     ) -> ServerDefinition:
-        """`known` has variables beside the client's, and `tuning` the user's changes to the entry."""
+        """Builds the definition of one entry's server.
+
+        `known` has variables beside the client's, and `tuning` the user's changes to the entry.
+        """
         values = {**reader.env, **known}
         used = self.variables(entry) - {"PWD"} if isinstance(entry, dict) else set()  # PWD only looks like a password
         secrets = secrets_in({each: reader.env[each].strip() for each in sorted(used) if each in reader.env})
@@ -103,7 +108,7 @@ class ServerList(Struct, frozen=True):
 
 
 def read_small(path: Path, may_read: MayRead, whereabouts: str) -> bytes | None:
-    """None if there is no such file. `whereabouts` says where a link must not lead out of."""
+    """Reads a list's file, or gives None if there is none. `whereabouts` says where a link must not lead out of."""
     if not os.path.exists(path):
         return None
     if not may_read(os.path.realpath(path)):
@@ -144,6 +149,7 @@ def servers_of(path: Path, document: dict[str, Any]) -> dict[str, Any]:
 
 
 def checked(path: Path, key: str, entries: object) -> dict[str, Any]:
+    """Gives the entries under `key` without comments. Raises ConfigError if they are malformed or too many."""
     if not isinstance(entries, dict):
         raise ConfigError(f"{path}: {key} must give each server's entry under its name.")
     if len(entries) > MOST_SERVERS:

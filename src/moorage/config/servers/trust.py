@@ -39,7 +39,7 @@ def workspace_record(directory: str) -> Trusted:
 
 
 def is_workspace_trusted(home: Path, directory: str) -> bool:
-    """A record that cannot be read trusts nothing."""
+    """Tells whether the user has trusted a workspace. A record that cannot be read trusts nothing."""
     try:
         return bool(trusted := read_trusted(home)) and workspace_record(directory) in trusted
     except ConfigError:
@@ -47,7 +47,7 @@ def is_workspace_trusted(home: Path, directory: str) -> bool:
 
 
 def trust_stamp(home: Path) -> tuple[int, int] | None:
-    """Changes whenever the record does."""
+    """Gives a value that changes whenever the record of trust does."""
     try:
         status = os.stat(f"{home}/{FILE_NAME}")
     except OSError:
@@ -67,5 +67,5 @@ def read_trusted(home: Path) -> list[Trusted]:
 
 
 def change_trusted(home: Path, change: Callable[[list[Trusted]], list[Trusted]]) -> None:
-    """Blocks. A file that cannot be read is never rewritten."""
+    """Rewrites the record under a lock, and blocks meanwhile. A file that cannot be read is never rewritten."""
     rewrite(home / FILE_NAME, lambda: msgspec.json.format(encode(change(read_trusted(home)))) + b"\n")

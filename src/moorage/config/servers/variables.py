@@ -11,7 +11,7 @@ _EDITORS_OWN = re.compile(r"\$\{(?:input|config|command):\w[\w.-]{0,199}\}")
 
 
 class UnsetError(ValueError):
-    """Continues a sentence about the key that holds the variable."""
+    """A variable has no value. The message continues a sentence about the key that holds the variable."""
 
 
 def project_variables(directory: Path) -> dict[str, str]:
@@ -27,7 +27,10 @@ def variables_in(text: str) -> Iterator[str]:
 
 
 def expand(text: str, values: Mapping[str, str], left: Container[str] = ()) -> str:
-    """What a variable holds is never expanded in turn. An unset one stays if it is in `left`, or raises UnsetError."""
+    """Fills in the variables in a text.
+
+    What a variable holds is never expanded in turn. An unset one stays if it is in `left`, or raises UnsetError.
+    """
     if asked := _EDITORS_OWN.search(text):
         raise UnsetError(f"uses {asked[0]}, which only an editor can fill in. Use a variable: ${{NAME}}.")
 
@@ -45,7 +48,7 @@ def expand(text: str, values: Mapping[str, str], left: Container[str] = ()) -> s
 
 
 def with_home(text: str) -> str:
-    """A leading ~, as the variable that it stands for."""
+    """Writes a leading ~ as the variable that it stands for."""
     return "${HOME}" + text[1:] if text == "~" or text.startswith("~/") else text
 
 
@@ -56,7 +59,7 @@ def for_shell(command: str, directory: Path, known: Mapping[str, str]) -> str:
 
 
 def shell_word(text: str, known: Mapping[str, str]) -> str:
-    """`text` as one word of a script, whose shell fills in the variables that are not `known`."""
+    """Quotes `text` as one word of a script, whose shell fills in the variables that are not `known`."""
     pieces, at = [], 0
     for found in _REFERENCE.finditer(text):
         name, default = _name(found), "" if found[2] is None else f":-{shell_word(found[2], known)}"

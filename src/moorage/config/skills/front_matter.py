@@ -13,7 +13,10 @@ _ODD_SPACES = re.compile("[\t\u00a0\u2000-\u200a\u202f\u3000]")
 
 
 def front_matter(text: str) -> dict[str, str]:
-    """Each field as one line of text, by its key in lower case; a nested one as `outer.inner`. Raises ValueError."""
+    """Reads each field as one line of text, by its key in lower case; a nested one as `outer.inner`.
+
+    Raises ValueError.
+    """
     lines = _ODD_SPACES.sub(" ", _INVISIBLE.sub("", text)).strip().split("\n")
     if not _FENCE.fullmatch(lines[0].strip()):
         raise ValueError("It does not begin with front matter. Put name and description between two lines of ---.")

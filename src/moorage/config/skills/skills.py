@@ -35,6 +35,8 @@ _INTRODUCTION = (
 
 
 class Skill(NamedTuple):
+    """One skill, as its front matter describes it."""
+
     name: str
     description: str
     summary: str | None
@@ -46,12 +48,17 @@ class Skill(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """A skill or a folder that is left out, and why."""
+
     path: str
     message: str
 
 
 def find_skills(config: Config, cwd: str, env: Mapping[str, str], may_read: MayRead) -> tuple[list[Skill], list[Fault]]:
-    """Blocks. The repository's skills come first, and those of one scope are in the order of their names."""
+    """Searches every root for skills, and blocks meanwhile.
+
+    The repository's skills come first, and those of one scope are in the order of their names.
+    """
     skills: list[Skill] = []
     faults: list[Fault] = []
     seen: set[str] = set()
@@ -69,7 +76,7 @@ def find_skills(config: Config, cwd: str, env: Mapping[str, str], may_read: MayR
 
 
 def briefing(skills: list[Skill]) -> list[str]:
-    """What the model is told. Descriptions are shortened before any skill is left out."""
+    """Writes what the model is told of the skills. Descriptions are shortened before any skill is left out."""
     offered = [skill for skill in skills if skill.is_enabled and skill.is_offered]
     for room in (LONGEST_DESCRIPTION, 400, 200, 100):
         lines = [f"- {each.name}: {_cut(each.description, room)} (file: {each.path})" for each in offered]
@@ -96,7 +103,10 @@ def _roots(config: Config, cwd: Path, env: Mapping[str, str]) -> dict[Scope, lis
 
 
 def _files(root: Path, seen: set[str], may_read: MayRead, faults: list[Fault]) -> Iterator[str]:
-    """The shallow ones first. Links are followed, as installers make them, but no folder is entered twice."""
+    """Yields the skills' files, shallow ones first.
+
+    Links are followed, as installers make them, but no folder is entered twice.
+    """
     waiting = deque([(os.path.abspath(root), 0)] if os.path.isdir(root) else [])
     for _ in range(MOST_DIRECTORIES):
         if not waiting:

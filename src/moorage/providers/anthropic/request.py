@@ -23,6 +23,8 @@ _BUDGETED_MODEL = re.compile(r"claude-(3|4-|\w+-4(-[015](?!\d)|[-@]\d{8}|$))")
 
 
 class Anthropic(Adapter):
+    """The adapter for the Messages API."""
+
     FALLBACKS: ClassVar[Mapping[str, str]] = {
         "no_cache_control": r"cache_control",
         "budget": r"adaptive.{0,40}not supported|not support.{0,40}(adaptive|effort)|tag 'adaptive'",
@@ -30,7 +32,7 @@ class Anthropic(Adapter):
     }
 
     def _path(self) -> str:
-        """The vendor's own clients take the address without its version."""
+        """Gives the endpoint's path. The vendor's own clients take the address without its version."""
         return "/messages" if self._definition.base_url.endswith("/v1") else "/v1/messages"
 
     def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject:
@@ -132,7 +134,10 @@ def _result(call: Call) -> JsonObject:
 
 
 def _turn_may_think(messages: list[JsonObject]) -> bool:
-    """With a budget, a run of tool calls has to have begun with thinking, which another model's did not."""
+    """Tells whether thinking can be on.
+
+    With a budget, a run of tool calls has to have begun with thinking, which another model's did not.
+    """
     index = len(messages) - 1
     while messages[index]["content"][0]["type"] == "tool_result":
         index -= 2
@@ -145,7 +150,7 @@ def _remove_thinking(messages: list[JsonObject]) -> None:
 
 
 def _mark_for_caching(body: JsonObject) -> None:
-    """The four marks allowed: the tools, the system prompt, the end of the request before, and the end of this one."""
+    """Sets the four marks allowed: the tools, the system prompt, and the ends of this request and the one before."""
     prompts = [message["content"] for message in body["messages"] if message["role"] == "user"]
     for blocks in (body.get("tools"), body.get("system"), *prompts[-2:]):
         if blocks:

@@ -34,6 +34,8 @@ class _Block:
 
 
 class AnthropicStream:
+    """Gathers the events of one reply."""
+
     def __init__(self) -> None:
         self.stop_reason = ""
         self._explanation = ""
@@ -90,7 +92,10 @@ def _extend(block: _Block, news: JsonObject) -> Iterator[Piece]:
 
 
 def _usage(usage: JsonObject) -> Usage | None:
-    """This API leaves what was read from the cache, or written to it, out of `input_tokens`."""
+    """Reads the counts of tokens.
+
+    This API leaves what was read from the cache, or written to it, out of `input_tokens`.
+    """
     if not usage:
         return None
     cached, written = count_at(usage, "cache_read_input_tokens"), count_at(usage, "cache_creation_input_tokens")

@@ -16,6 +16,8 @@ _IMAGES_FOLLOW = "[moorage: this call's images are in the next user message.]"
 
 
 class Chat(Adapter):
+    """The adapter for the Chat Completions API."""
+
     FALLBACKS: ClassVar[Mapping[str, str]] = {
         "no_prompt_cache_key": r"prompt_cache_key",
         "no_stream_options": r"stream_options",
@@ -51,7 +53,10 @@ class Chat(Adapter):
         return body
 
     def _messages(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> list[JsonObject]:
-        """Many chat templates take only one system message, and never two of the user's in a row."""
+        """Writes the history as messages.
+
+        Many chat templates take only one system message, and never two of the user's in a row.
+        """
         system, exchanges = system_text(request.instructions, exchanges)
         messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
         waiting: list[Text | Image] = []

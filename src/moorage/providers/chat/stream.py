@@ -31,7 +31,10 @@ class _Call:
     _is_whole: bool = False
 
     def has_whole_object(self) -> bool:
-        """Some servers make this a question at each fragment, so the arguments are parsed only once they close."""
+        """Tells whether the arguments so far are a whole JSON object.
+
+        Some servers make this a question at each fragment, so the arguments are parsed only once they close.
+        """
         news, self._escape, has_closed = self._escape + "".join(self.arguments[self._scanned :]), "", False
         self._scanned = len(self.arguments)
         for token in _STRUCTURE.findall(news):
@@ -49,12 +52,14 @@ class _Call:
         return self._is_whole
 
     def drop_placeholder(self) -> None:
-        """Some servers open a call with {}, and then send its arguments."""
+        """Drops the {} with which some servers open a call before they send its arguments."""
         if self.arguments == ["{}"]:
             self.arguments, self._scanned, self._has_closed, self._is_whole = [], 0, False, False
 
 
 class ChatStream:
+    """Gathers the chunks of one reply."""
+
     def __init__(self) -> None:
         self.has_begun = False
         self.finish_reason = ""
@@ -103,7 +108,7 @@ class ChatStream:
         return Reply(said, calls, _usage(self._usage), self.finish_reason if self.finish_reason in _CUT_OFF else None)
 
     def _take_detail(self, detail: JsonObject) -> None:
-        """A router streams each block of signed reasoning in fragments, and wants it back whole."""
+        """Joins the fragments of a block of signed reasoning, which a router streams in pieces and wants back whole."""
         last = self._details[-1] if self._details else {}
         is_same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not last or not is_same_block or "data" in detail or last.get("signature"):

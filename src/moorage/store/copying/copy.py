@@ -17,6 +17,8 @@ _TURN_MARKS = (b'{"type":"turn_started"', b'{"type":"turn_ended"')
 
 
 class Copy:
+    """One run of a copy, with counts of what became of the threads."""
+
     def __init__(
         self, source: End, target: End, on_thread: Callable[[str, Outcome], None], on_events: Callable[[int, int], None]
     ) -> None:
@@ -66,7 +68,7 @@ class Copy:
             after = page[-1].summary.id
 
     async def _compare(self, batch: Sequence[Head]) -> tuple[dict[str, Outcome], dict[str, Head]]:
-        """The outcomes of those that are not to be written, and what the target has of any."""
+        """Gives the outcomes of the threads that are not to be written, and what the target has of any."""
         ids = [head.summary.id for head in batch]
         found, deleted = await self.target.find(ids), await self.target.deleted(ids)
         counts = await self.source.counts([Span(head.summary.id, 0, head.seq) for head in batch])

@@ -16,6 +16,8 @@ DeletionRow = tuple[str, int, bytes]
 
 
 class Head(NamedTuple):
+    """A thread's row: its summary, the number of its last event, and who may write to it."""
+
     summary: Summary
     seq: int
     epoch: int
@@ -23,19 +25,26 @@ class Head(NamedTuple):
 
 
 class Span(NamedTuple):
+    """The events of one thread after number `after`, up to number `last`."""
+
     thread: str
     after: int
     last: int
 
 
 class Totals(NamedTuple):
+    """How many threads and events a store has, and how many of the threads are loaded."""
+
     threads: int
     events: int
     owned: int
 
 
 class End(Protocol):
-    """Every method raises StoreError if the store fails. A source shows one moment, until `refresh`."""
+    """A store as the source or the target of a copy.
+
+    Every method raises StoreError if the store fails. A source shows one moment, until `refresh`.
+    """
 
     label: str
     secret: bytes
@@ -43,14 +52,17 @@ class End(Protocol):
     async def open_source(self) -> None: ...
 
     async def open_target(self, secret: bytes) -> None:
-        """Creates it if need be. One that holds nothing, and that no process has open, takes this secret."""
+        """Opens the store, and creates it if need be.
+
+        One that holds nothing, and that no process has open, takes this secret.
+        """
 
     async def refresh(self) -> None: ...
 
     async def totals(self) -> Totals: ...
 
     async def heads(self, after: str, limit: int) -> list[Head]:
-        """In the order of their ids."""
+        """Gives a page of threads, in the order of their ids."""
 
     async def find(self, ids: Sequence[str]) -> dict[str, Head]: ...
 
@@ -59,27 +71,27 @@ class End(Protocol):
     async def deleted(self, ids: Sequence[str]) -> set[str]: ...
 
     async def counts(self, spans: Sequence[Span]) -> list[int]:
-        """How many events of each it has."""
+        """Counts the events that the store has of each span."""
 
     async def digests(self, spans: Sequence[Span]) -> list[bytes]:
-        """For each, the SHA-256 of every event's SHA-256, which is of its time in 8 bytes and its body."""
+        """Gives for each span the SHA-256 of every event's SHA-256, which is of its time in 8 bytes and its body."""
 
     def events(self, spans: Sequence[Span]) -> AsyncIterator[list[EventRow]]:
-        """In order, and in chunks of bounded size."""
+        """Yields the spans' events in order, and in chunks of bounded size."""
 
     def transaction(self) -> AbstractAsyncContextManager[None]: ...
 
     async def hold(self, heads: Sequence[Head]) -> set[str]:
-        """Those that nobody has claimed since they were found. Nobody can until the transaction ends."""
+        """Locks the threads that nobody has claimed since they were found, until the transaction ends, and names them."""
 
     async def add_events(self, rows: Sequence[EventRow]) -> None: ...
 
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
-        """`open_turns` has the threads whose added events start or end a turn."""
+        """Writes the threads' rows. `open_turns` has the threads whose added events start or end a turn."""
 
     async def add_deletions(self, rows: Sequence[DeletionRow]) -> None: ...
 
     async def settle(self) -> None:
-        """After much has been written."""
+        """Readies the store for use after much has been written."""
 
     async def close(self) -> None: ...

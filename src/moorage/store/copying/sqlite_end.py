@@ -30,6 +30,8 @@ _PUT = (
 
 
 class SqliteEnd:
+    """The source or the target of a copy, on one connection to a SQLite file."""
+
     secret: bytes
 
     def __init__(self, path: Path) -> None:
@@ -127,7 +129,7 @@ class SqliteEnd:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        """After a failure, closing takes it back."""
+        """Commits the block's writes together. After a failure, closing takes them back."""
         self._all("BEGIN IMMEDIATE")
         yield
         self._all("COMMIT")

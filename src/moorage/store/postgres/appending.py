@@ -57,6 +57,8 @@ _APPEND_MANY = f"""
 
 
 class Write(NamedTuple):
+    """One thread's new events and summary, with the owner and epoch that they are written under."""
+
     id: str
     owner: str
     epoch: int
@@ -68,12 +70,12 @@ class Write(NamedTuple):
 
     @property
     def values(self) -> tuple[Any, ...]:
-        """For CREATE and APPEND."""
+        """The parameters of CREATE and APPEND."""
         return (*self[:-1], *self.summary)
 
 
 class Appender:
-    """Its queue is bounded by its callers: each waits for its write."""
+    """Sends appends to Postgres in batches. Its queue is bounded by its callers: each waits for its write."""
 
     def __init__(self, database: Database, lease: NodeLease, tasks: Tasks) -> None:
         self._database, self._lease, self._tasks = database, lease, tasks
@@ -81,7 +83,10 @@ class Appender:
         self._is_sending = False
 
     async def append(self, write: Write) -> bool:
-        """False if the thread's row has moved on. Raises StoreError, which may be the fault of another write."""
+        """Writes one append, and gives False if the thread's row has moved on.
+
+        Raises StoreError, which may be the fault of another write.
+        """
         if write.id in self._waiting or sum(map(len, write.bodies)) > _LARGEST_TO_SHARE:
             return bool(await self._send([write]))
         if self._is_sending:

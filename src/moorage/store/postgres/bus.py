@@ -24,6 +24,8 @@ _SEND = "SELECT count(pg_notify(channel, payload)) FROM unnest($1::text[], $2::t
 
 
 class Bus:
+    """This node's line to the others, which is open only while the node has a lease."""
+
     def __init__(self, database: Database, lease: NodeLease, cluster_id: str) -> None:
         self._database, self._lease, self._cluster_id = database, lease, cluster_id
         self.on_message: Callable[[str, bytes], None] = lambda sender, message: None
@@ -36,7 +38,7 @@ class Bus:
         self._news, self._sent = asyncio.Event(), asyncio.Event()
 
     def send(self, node: str | None, message: bytes) -> None:
-        """To all others, without a node."""
+        """Queues a message for one node, or with None for all others."""
         if self._id and self._id == self._lease.id:
             self.backlog += len(message)
             if self.backlog <= MAX_BACKLOG:
@@ -55,7 +57,7 @@ class Bus:
                     await self._sent.wait()
 
     async def run(self) -> None:
-        """Runs until it is cancelled."""
+        """Keeps the line open and carries messages, until it is cancelled."""
         loop = asyncio.get_running_loop()
         silent_since, is_cause_logged = loop.time(), False
         while True:
@@ -117,7 +119,7 @@ class Bus:
         self._sent.set()
 
     def _receive(self, connection: object, pid: int, channel: str, payload: object) -> None:
-        """The pieces of a message come in a row, since one transaction sent them."""
+        """Joins the pieces of a message. The pieces of a message come in a row, since one transaction sent them."""
         sender, _, is_last, piece = str(payload).split(" ")
         if self._id and sender != self._id:
             self._pieces.append(b64decode(piece))

@@ -46,6 +46,8 @@ _decode_summary = msgspec.json.Decoder(Summary).decode
 
 
 class PostgresEnd:
+    """The source or the target of a copy, on one connection to Postgres."""
+
     secret: bytes
 
     def __init__(self, url: str) -> None:
@@ -100,7 +102,7 @@ class PostgresEnd:
         return await self._for_each(_DIGEST, spans)
 
     async def events(self, spans: Sequence[Span]) -> AsyncIterator[list[EventRow]]:
-        """Large events come one by one, so that a fetch has a bounded size."""
+        """Yields the spans' events in chunks. Large events come one by one, so that a fetch has a bounded size."""
         async with self._using() as connection:
             await connection.execute("CLOSE ALL")
             cursor = await connection.cursor(_EVENTS, *_columns(spans))
@@ -123,7 +125,7 @@ class PostgresEnd:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        """After a failure, closing takes it back."""
+        """Commits the block's writes together. After a failure, closing takes them back."""
         await self._fetch("BEGIN ISOLATION LEVEL READ COMMITTED")
         yield
         await self._fetch("COMMIT")
@@ -150,7 +152,7 @@ class PostgresEnd:
             await connection.executemany(statement, [(key(thread), *rest) for thread, *rest in rows])
 
     async def settle(self) -> None:
-        """Or the nodes would plan their queries for empty tables, until autovacuum came by."""
+        """Updates the statistics, or the nodes would plan their queries for empty tables until autovacuum came by."""
         await self._fetch("ANALYZE moorage_threads, moorage_events")
 
     async def close(self) -> None:

@@ -28,10 +28,15 @@ FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Inte
 
 
 class UnreachableError(StoreError):
-    """It may be over in a moment. A statement that was under way may or may not have taken effect."""
+    """Postgres cannot be reached, which may be over in a moment.
+
+    A statement that was under way may or may not have taken effect.
+    """
 
 
 class Database:
+    """A small pool of connections to one database."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self.label = label_of(url)
@@ -39,7 +44,7 @@ class Database:
         self._room = asyncio.Semaphore(MOST_CONNECTIONS)
 
     async def connect(self) -> Connection:
-        """One that the caller keeps. Raises StoreError."""
+        """Opens a connection that the caller keeps. Raises StoreError."""
         try:
             if _is_misread(self._url):
                 raise ValueError
@@ -55,7 +60,10 @@ class Database:
             raise self.explain(error) from None
 
     async def run(self, job: Job[T], seconds: float) -> T:
-        """Raises StoreError. asyncpg's own pool would wait for a silent server to confirm a cancellation."""
+        """Runs a job on a pooled connection within `seconds`, or raises StoreError.
+
+        The pool of asyncpg itself would wait for a silent server to confirm a cancellation.
+        """
         try:
             async with asyncio.timeout(seconds), self._room:
                 while self._idle and self._idle[-1].is_closed():
@@ -95,7 +103,10 @@ class Database:
 
 
 def _is_misread(url: str) -> bool:
-    """With a bare / or @ in its password, a part of that would be taken for a host or a database, and be shown."""
+    """Tells whether a URL would be parsed wrongly.
+
+    With a bare / or @ in its password, a part of that would be taken for a host or a database, and be shown.
+    """
     place = url.partition("://")[2].partition("?")[0]
     authority, _, path = place.partition("/")
     is_cut = "@" in url and "@" not in place and ":" in authority and not path and "=" not in url.rpartition("@")[0]
@@ -103,7 +114,10 @@ def _is_misread(url: str) -> bool:
 
 
 def label_of(url: str) -> str:
-    """Without the user, the password and the parameters. A password may hold any sign, even where it should not."""
+    """Gives a URL to show, without the user, the password and the parameters.
+
+    A password may hold any sign, even where it should not.
+    """
     scheme, _, rest = url.partition("://")
     place, mark, _ = rest.partition("?")
     is_ambiguous = mark and "@" in rest[len(place) :]

@@ -35,6 +35,8 @@ _RENEW = """
 
 
 class NodeLease:
+    """Takes and renews this node's lease, and gives it up when it cannot be renewed in time."""
+
     def __init__(self, settings: NodeSettings, process: str) -> None:
         self._database = Database(settings.url)  # its own, so that a renewal never queues behind other work
         self._process, self.name, self.seconds = process, settings.name, settings.lease_seconds
@@ -50,7 +52,10 @@ class NodeLease:
         self._expiry: asyncio.TimerHandle | None = None
 
     def held(self) -> str:
-        """Its id. Raises StoreError. It looks at the clock, since no timer runs in a frozen process."""
+        """Gives the lease's id, or raises StoreError.
+
+        It looks at the clock, since no timer runs in a frozen process.
+        """
         if self.id and time.monotonic() >= self.deadline:
             self.lose("it could not be renewed in time")
         if not self.id:
@@ -59,7 +64,7 @@ class NodeLease:
         return self.id
 
     async def take(self, dead_processes: Sequence[str] = ()) -> None:
-        """The leases of processes that are known to be dead end at once."""
+        """Joins the cluster under a new id. The leases of processes that are known to be dead end at once."""
         new_id, began = os.urandom(8).hex(), time.monotonic()
         values = (new_id, *self._terms(), self._process, self.name, [self._process, *dead_processes], __version__)
         await self._database.run(lambda connection: connection.execute(_JOIN, *values), self.seconds / 2)
@@ -67,7 +72,7 @@ class NodeLease:
         self._extend(began)
 
     async def keep(self) -> None:
-        """Runs until it is cancelled."""
+        """Renews the lease, or takes a new one after a loss, until it is cancelled."""
         while True:
             await asyncio.sleep(self.seconds / _RENEWALS / (4 if self.trouble else 1))
             try:

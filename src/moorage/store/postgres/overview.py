@@ -31,6 +31,8 @@ _SERVER = """
 
 
 class Node(NamedTuple):
+    """One node of a cluster, as the database knows it."""
+
     name: str
     state: Literal["up", "draining", "lost"]
     version: str
@@ -43,6 +45,8 @@ class Node(NamedTuple):
 
 
 class Overview(NamedTuple):
+    """A cluster's nodes, and the state of its database."""
+
     label: str
     format: int
     """0 where there are no tables yet."""
@@ -55,7 +59,7 @@ class Overview(NamedTuple):
 
 
 async def latest_threads(url: str, queries: Sequence[Query], seconds: float) -> list[Summary]:
-    """Among the last few thousand only, which the index finds at once. Raises StoreError."""
+    """Finds threads among the last few thousand only, which the index gives at once. Raises StoreError."""
 
     async def job(connection: Connection) -> list[Summary]:
         await schema.version_of(connection, database.label)
@@ -68,7 +72,7 @@ async def latest_threads(url: str, queries: Sequence[Query], seconds: float) -> 
 
 
 async def overview(url: str) -> Overview:
-    """Raises StoreError."""
+    """Reads the nodes and the database's settings. Raises StoreError."""
 
     async def job(connection: Connection) -> Overview:
         version = await schema.version_of(connection, database.label)

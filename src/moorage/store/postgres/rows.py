@@ -41,13 +41,13 @@ def event_columns(records: Sequence[Record]) -> tuple[list[int], list[int], list
 
 
 def leaves_a_turn_open(records: Sequence[Record]) -> bool | None:
-    """None if they neither start nor end one."""
+    """Tells whether a turn is running after these records, or gives None if they neither start nor end one."""
     kinds = (type(each.event) for each in reversed(records))
     return next((kind is TurnStarted for kind in kinds if kind is TurnStarted or kind is TurnEnded), None)
 
 
 def key(thread_id: str) -> str:
-    """Any text as ASCII with no NUL, in the same order. A UUID stays as it is."""
+    """Encodes any thread id as ASCII with no NUL, in the same order. A UUID stays as it is."""
     if not _UNFIT.search(thread_id):
         return thread_id
     raw = thread_id.encode(errors="surrogatepass").decode("latin-1")
@@ -55,15 +55,17 @@ def key(thread_id: str) -> str:
 
 
 def id_of(stored: str) -> str:
+    """Decodes what `key` gave."""
     if not _ESCAPE.search(stored):
         return stored
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), stored).encode("latin-1").decode(errors="surrogatepass")
 
 
 def select(query: Query, *, is_near: bool) -> tuple[str, list[Any]]:
-    """Near, it looks only at the next few threads of the index, and so may give too few. Else it reads the table.
+    """Builds the statement for a page of threads, with its values.
 
-    Postgres cannot tell how rare the matches are, and all of the index takes several times as long as the table.
+    Near, it looks only at the next few threads of the index, and so may give too few. Else it reads the table. Postgres
+    cannot tell how rare the matches are, and all of the index takes several times as long as the table.
     """
     values: list[Any] = []
 

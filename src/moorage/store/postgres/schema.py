@@ -101,7 +101,10 @@ async def _migrate(connection: Connection, label: str) -> None:
 
 
 async def version_of(connection: Connection, label: str) -> int:
-    """0 where there is no store. Raises StoreError if it is newer than this moorage."""
+    """Reads the format's version, which is 0 where there is no store.
+
+    Raises StoreError if it is newer than this moorage.
+    """
     exists = await connection.fetchval(_EXISTS)
     version: int = (exists and await connection.fetchval("SELECT version FROM moorage_meta")) or 0
     if version > VERSION:

@@ -47,6 +47,8 @@ _decode_summary = msgspec.json.Decoder(Summary).decode
 
 
 class Ownership(NamedTuple):
+    """Which node owns a thread, where the thread works, and how far its log goes."""
+
     id: str
     owner: str | None
     """None also if its lease has expired."""
@@ -55,6 +57,8 @@ class Ownership(NamedTuple):
 
 
 class PostgresStore:
+    """One node's access to the shared store, with its lease and its bus to the other nodes."""
+
     secret: bytes
     bus: Bus
 
@@ -99,7 +103,7 @@ class PostgresStore:
             )
 
     async def disown(self, thread_id: str) -> None:
-        """For a claim whose release failed, or whose maker left before it learnt the epoch."""
+        """Gives up a claim whose release failed, or whose maker left before it learnt the epoch."""
         statement = "UPDATE moorage_threads SET owner = NULL WHERE id = $1 AND owner = $2"
         await self._change(statement, key(thread_id), self.lease.held())
 
@@ -154,7 +158,7 @@ class PostgresStore:
         return [_decode_summary(row[0]) for row in found]
 
     async def place(self, thread_id: str) -> Ownership:
-        """Raises NotFoundError."""
+        """Looks up who owns a thread. Raises NotFoundError."""
         if not (found := await self.places([thread_id])):
             raise no_such_thread(thread_id)
         return found[0]
@@ -206,7 +210,10 @@ class PostgresStore:
         return bool(found)
 
     async def _change(self, statement: str, *values: object) -> list[Any]:
-        """Not knowing whether it took effect costs the lease, after which every thread is read afresh."""
+        """Runs a statement that writes.
+
+        Not knowing whether it took effect costs the lease, after which every thread is read afresh.
+        """
         self.lease.held()
         try:
             return await self._fetch(statement, *values, seconds=self.lease.seconds)
@@ -215,7 +222,7 @@ class PostgresStore:
             raise
 
     async def _fetch(self, statement: str, *values: object, seconds: float = _STATEMENT_SECONDS) -> list[Any]:
-        """Tried again while the lease lasts, so that nobody notices a quick restart of Postgres."""
+        """Runs a statement, again while the lease lasts, so that nobody notices a quick restart of Postgres."""
         own, give_up = self.lease.id, time.monotonic() + self.lease.seconds
         while True:
             try:

@@ -21,7 +21,7 @@ _BYTE_ORDERS = {b"\x37\x7f\x06\x82": "<", b"\x37\x7f\x06\x83": ">"}
 
 
 def inspect(path: Path, *, only_reads: bool = False) -> None:
-    """Raises StoreError, having written nothing, unless SQLite may open it."""
+    """Checks that SQLite may open the store, and otherwise raises StoreError, having written nothing."""
     if not path.exists():
         return
     log = Path(f"{path.resolve()}-wal")

@@ -11,7 +11,7 @@ _NEAR = 2000
 
 
 def near_page(database: sqlite3.Connection, query: Query) -> list[Any] | None:
-    """Through the index, while matches are near. None if they are too rare for that."""
+    """Finds a page through the index, while matches are near. It gives None if they are too rare for that."""
     if query.ids is not None:
         return far_page(database, query)  # which finds these by their key
     (place, values), column = _place(query), f"{query.order}_ms"
@@ -23,7 +23,7 @@ def near_page(database: sqlite3.Connection, query: Query) -> list[Any] | None:
 
 
 def far_page(database: sqlite3.Connection, query: Query) -> list[Any]:
-    """By reading the table through, which is five times as quick as going through all of the index."""
+    """Finds a page by reading the table through, which is five times as quick as going through all of the index."""
     place, values = _place(query)
     return _select(database, query, f"+{place}", values)  # the plus keeps SQLite from using the index
 

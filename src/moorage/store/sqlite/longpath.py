@@ -31,7 +31,7 @@ class _Vfs(ctypes.Structure):
 
 @cache
 def short_uri(path: Path) -> str:
-    """Its descriptor stays open for the life of the process."""
+    """Gives a short URI for a long path. Its descriptor stays open for the life of the process."""
     if not os.path.isdir("/proc/self/fd") or _register() is None:
         raise StoreError(f"SQLite cannot open a path as long as {path} here. Set MOORAGE_HOME to a shorter one.")
     return f"file:/proc/self/fd/{os.open(path.parent, os.O_RDONLY)}/{path.name}?vfs={_NAME}"
@@ -39,7 +39,7 @@ def short_uri(path: Path) -> str:
 
 @cache
 def _register() -> _Vfs | None:
-    """The cache keeps the structure alive for SQLite."""
+    """Registers the file system with SQLite. The cache keeps the structure alive."""
     library = ctypes.CDLL(getattr(_sqlite3, "__file__", None))
     if not hasattr(library, "sqlite3_vfs_register"):
         return None

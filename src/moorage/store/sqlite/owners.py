@@ -9,6 +9,8 @@ _PREFIX = "owner-"
 
 
 class Owner:
+    """This process as an owner of threads, with the file lock that shows it to be alive."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.name = f"{os.getpid()}-{os.urandom(6).hex()}"
@@ -37,7 +39,7 @@ class Owner:
 
 
 def living(directory: Path) -> list[str]:
-    """For one who only looks, and is no owner."""
+    """Lists the owners that are alive, for one who only looks and is no owner."""
     return [path.name.removeprefix(_PREFIX) for path in directory.glob(f"{_PREFIX}*") if _is_locked(path)]
 
 

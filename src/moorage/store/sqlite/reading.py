@@ -21,7 +21,10 @@ _decode_one = msgspec.json.Decoder(Event).decode
 
 
 def read(database: sqlite3.Connection, thread_id: str, after: int, limit: int | None) -> list[Record]:
-    """Raises ValueError or TypeError for a damaged event, and LookupError for a missing one."""
+    """Reads a thread's records after number `after`.
+
+    Raises ValueError or TypeError for a damaged event, and LookupError for a missing one.
+    """
     row = database.execute("SELECT seq FROM threads WHERE id = ?", (thread_id,)).fetchone()
     end = 0 if row is None else min(row[0], after + limit) if limit else row[0]
     records: list[Record] = []

@@ -88,7 +88,7 @@ def secret_of(database: sqlite3.Connection, path: Path) -> bytes:
 
 
 def version_of(database: sqlite3.Connection, path: Path) -> int:
-    """Raises StoreError if it is newer than this moorage."""
+    """Reads the format's version. Raises StoreError if it is newer than this moorage."""
     return check_known(database.execute("PRAGMA user_version").fetchone()[0], path)
 
 
@@ -102,7 +102,10 @@ def check_known(version: int, path: Path) -> int:
 
 
 def _switch_to_wal(database: sqlite3.Connection) -> None:
-    """SQLite does not wait its turn for this one statement, and processes may create the file together."""
+    """Turns on the write-ahead log.
+
+    SQLite does not wait its turn for this one statement, and processes may create the file together.
+    """
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

@@ -37,6 +37,8 @@ _UPDATE = (
 
 
 class SqliteStore:
+    """The threads and the catalog cache of one home, in its threads.db."""
+
     node_name: str | None = None
 
     def __init__(self, home: Path, run_directory: Path) -> None:
@@ -53,12 +55,12 @@ class SqliteStore:
 
     @cached_property
     def _reader(self) -> Worker:
-        """Apart, so that reading a long thread does not hold up the commits of others."""
+        """The worker for reads. It is apart, so that reading a long thread does not hold up the commits of others."""
         return self._new_reader()
 
     @cached_property
     def _scanner(self) -> Worker:
-        """Apart again, so that a search through all threads holds up no other read."""
+        """The worker for searches through all threads, so that they hold up no other read."""
         return self._new_reader()
 
     def _new_reader(self) -> Worker:

@@ -58,7 +58,10 @@ def store_error(path: Path, error: Exception) -> StoreError:
 
 
 class Worker:
-    """Its queue is bounded by its callers: each waits for its job. Waiting writes share one transaction."""
+    """Runs jobs on one connection, in a thread of its own.
+
+    Its queue is bounded by its callers: each waits for its job. Waiting writes share one transaction.
+    """
 
     def __init__(self, path: Path, database: sqlite3.Connection, *, writes: bool) -> None:
         self._path, self._database, self._writes = path, database, writes
@@ -70,7 +73,7 @@ class Worker:
         self._thread.start()
 
     def run(self, job: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        """The job runs even if its caller leaves."""
+        """Queues a job, which runs even if its caller leaves."""
         result: asyncio.Future[T] = self._loop.create_future()
         if self._closed:
             settle(result, StoreError("moorage is shutting down. Start it again and retry."))

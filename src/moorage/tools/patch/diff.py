@@ -16,7 +16,10 @@ class _Change(NamedTuple):
 
 
 def unified(old: Lines, new: Lines, origins: list[int | None]) -> str:
-    """`origins` gives, for each new line, the old line that it was kept from."""
+    """Writes the hunks between two versions of a file.
+
+    `origins` gives, for each new line, the old line that it was kept from.
+    """
     groups: list[list[_Change]] = []
     for change in _changes(old, new, origins):
         if groups and change.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:

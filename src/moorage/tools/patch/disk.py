@@ -118,6 +118,7 @@ def missing_parents(path: str, name: str) -> list[str]:
 
 @contextmanager
 def explained(verb: str, name: str) -> Iterator[None]:
+    """Turns an OSError into a PatchError that names the file."""
     try:
         yield
     except OSError as error:

@@ -52,6 +52,7 @@ _Row = tuple[int, str]
 
 
 def parse(text: str) -> Patch:
+    """Parses a patch, forgiving what models usually wrap it in. Raises PatchError."""
     if len(text) > MAX_PATCH_CHARACTERS:
         raise PatchError(f"The patch has more than {MAX_PATCH_CHARACTERS:,} characters. Split it into several.")
     if re.search("[\ud800-\udfff]", text):

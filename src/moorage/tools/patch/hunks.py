@@ -16,12 +16,14 @@ _QUOTED_LINES = 12
 
 
 class Edited(NamedTuple):
+    """A file's new bytes, and the diff that the user is shown."""
+
     data: bytes
     diff: str
 
 
 def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
-    """The file after its hunks. `name` is what errors call it."""
+    """Applies hunks to a file's bytes. `name` is what errors call the file."""
     text, encoding = decode(data)
     if "\0" in text or encoding.encode(text) != data:
         raise PatchError(
@@ -48,7 +50,7 @@ def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
 
 
 def overwrite(data: bytes, content: str, name: str) -> Edited:
-    """`content` in place of the whole file, with the file's line ends and, if it fits, its encoding."""
+    """Puts `content` in place of the whole file, with the file's line ends and, if it fits, its encoding."""
     text, encoding = decode(data)
     if "\0" in text:
         text, encoding = shown(data) + "\n", Encoding()

@@ -21,6 +21,8 @@ class PatchError(InvalidInputError):
 
 
 class Hunk(Struct, frozen=True):
+    """One run of kept, removed and added lines, with what helps to find its place."""
+
     lines: tuple[tuple[str, str], ...]
     """Each line's mark (a space, `-` or `+`) and its text."""
     anchors: tuple[str, ...] = ()
@@ -32,6 +34,8 @@ class Hunk(Struct, frozen=True):
 
 
 class Operation(Struct, frozen=True):
+    """What a patch says about one file."""
+
     kind: Literal["add", "update", "delete"]
     path: str
     content: str = ""
@@ -40,6 +44,8 @@ class Operation(Struct, frozen=True):
 
 
 class Patch(Struct, frozen=True):
+    """A parsed patch."""
+
     operations: tuple[Operation, ...]
 
 

@@ -24,6 +24,8 @@ class _Route(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """A checked patch: what to show for approval, and the steps that write it."""
+
     changes: tuple[FileChange, ...]
     targets: tuple[str, ...]
     """Every real path that applying creates, changes or removes, new directories included."""
@@ -42,6 +44,7 @@ class Plan(Struct, frozen=True):
 
 
 def plan(patch: Patch, cwd: str, may_read: Callable[[str], bool]) -> Plan:
+    """Reads the files and works out their new bytes, but writes nothing. Raises PatchError."""
     planner = _Planner(cwd, may_read)
     for operation in patch.operations:
         {"add": planner.add, "update": planner.update, "delete": planner.delete}[operation.kind](operation)

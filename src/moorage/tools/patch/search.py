@@ -21,6 +21,7 @@ _MAX_VOTES = 500_000
 
 
 def fold(line: str) -> str:
+    """Gives a line in the loosest form that is compared: with plain punctuation, and no space at either end."""
     if not line.isascii():
         line = unicodedata.normalize("NFC", line).translate(_PLAIN)
     return line.strip()
@@ -60,6 +61,8 @@ class View:
 
 
 class Finder:
+    """Searches one file's lines, ever more loosely."""
+
     def __init__(self, lines: list[str], is_single_byte: bool) -> None:
         self.lines = lines
         self._is_single_byte = is_single_byte

@@ -18,12 +18,14 @@ _ESCAPES = {'"': '\\"', "\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
 class Summary:
+    """Gathers a turn's patches, and remembers each file as it was before the first."""
+
     def __init__(self) -> None:
         self._first: dict[str, Snapshot | None] = {}
         self._sections: dict[str, str] = {}
 
     def add(self, steps: Iterable[Step], root: str) -> str:
-        """The whole diff, with these steps. Paths are given from `root`. It blocks."""
+        """Takes in a patch's steps, and gives the whole diff, with paths from `root`. It blocks."""
         for step in steps:
             before = self._first.setdefault(step.path, step.before)
             inside = os.path.commonpath([root, step.path]) == root

@@ -15,7 +15,10 @@ class Lines(Struct, frozen=True):
 
 
 def separator(text: str) -> str:
-    """A lone CR ends lines only in a file that has no LF. Elsewhere it is part of its line."""
+    """Gives what ends a text's lines.
+
+    A lone CR does so only in a file that has no LF, and is elsewhere part of its line.
+    """
     return "\r" if "\r" in text and "\n" not in text else "\n"
 
 

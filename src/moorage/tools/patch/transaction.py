@@ -14,6 +14,8 @@ from moorage.wire.codec import valid_text
 
 
 class Step(Struct, frozen=True):
+    """The writing or removal of one file."""
+
     path: str
     """A real path."""
     name: str
@@ -26,10 +28,12 @@ class Step(Struct, frozen=True):
 
 
 def stale(name: str) -> PatchError:
+    """Makes the error for a file that has changed since the patch was checked."""
     return PatchError(f"{name} changed after the patch was checked. Read it again and send a new patch.")
 
 
 def commit(steps: Sequence[Step], new_directories: Collection[str], umask: int) -> None:
+    """Carries out all the steps, or undoes those it began. Raises PatchError."""
     for step in steps:
         if disk.read(step.path, step.name) != step.before:
             raise stale(step.name)
@@ -38,7 +42,10 @@ def commit(steps: Sequence[Step], new_directories: Collection[str], umask: int) 
 
 
 class _Transaction:
-    """Content goes to a new file that is renamed into place, which is why no hard link is ever written through."""
+    """Writes the steps, and knows how to undo each.
+
+    Content goes to a new file that is renamed into place, which is why no hard link is ever written through.
+    """
 
     def __init__(self, descriptors: ExitStack, new_directories: Collection[str], umask: int) -> None:
         self._descriptors = descriptors

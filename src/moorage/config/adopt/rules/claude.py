@@ -63,7 +63,10 @@ def _add_lists(limits: Limits, server: Server, files: Files, layers: list[Settin
 
 
 def _desktops(files: Files) -> list[Settings]:
-    """The user's settings can add to a managed list there, but mean nothing without one."""
+    """Returns the settings that bind Claude Desktop.
+
+    The user's can add to a managed list there, but mean nothing without one.
+    """
     managed = _managed(files)
     return _everywhere(files) if any(each.has(_ALLOWED) for each in managed) else managed
 

@@ -53,7 +53,10 @@ def vscode_command_rule(server: Server, files: Files) -> str | None:
 
 
 def _vscodes(server: Server, files: Files) -> list[Settings]:
-    """A profile's servers are under that profile's settings. A project's and Copilot's are under any."""
+    """Returns the settings of VS Code that bear on a server.
+
+    A profile's servers are under that profile's settings. A project's and Copilot's are under any.
+    """
     *editors, copilots = files.users["vscode"]
     own = [files.place.path] if files.place.path in editors else editors
     paths = [*(path.with_name("settings.json") for path in own), *files.in_projects("vscode", server)]
@@ -65,7 +68,7 @@ def _vscodes(server: Server, files: Files) -> list[Settings]:
 
 
 def _listed(settings: Settings, key: str) -> list[Settings]:
-    """A policy may hold its list as a text of JSON."""
+    """Returns the rules of a list, which a policy may hold as a text of JSON."""
     with suppress(ValueError, TypeError, RecursionError):
         return Settings(settings.origin, json.loads(settings.at(key))).parts()
     return settings.parts(key)

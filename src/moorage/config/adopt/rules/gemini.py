@@ -121,7 +121,7 @@ def _is_same(one: str, other: str) -> bool:
 
 
 class _Naming:
-    """Gemini calls a tool mcp_SERVER_TOOL, and once called it SERVER__TOOL."""
+    """Gemini's names for one server's tools. Gemini calls a tool mcp_SERVER_TOOL, and once called it SERVER__TOOL."""
 
     def __init__(self, server: str, all_servers: list[str]) -> None:
         self.server, self.prefix = server, _prefix(server)

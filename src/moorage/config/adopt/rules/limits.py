@@ -12,12 +12,16 @@ LIMIT_KEYS = ("enabled", "enabled_tools", "disabled_tools", "default_tools_appro
 
 
 class Verdict(IntEnum):
+    """What a rule does with a call of a tool, from the mildest to the strictest."""
+
     ALLOW = 0
     ASK = 1
     DENY = 2
 
 
 class Rule(NamedTuple):
+    """An agent's verdict on the tools that fit a pattern."""
+
     pattern: str
     """For the name that the server itself gives a tool."""
     verdict: Verdict

@@ -21,6 +21,7 @@ def may_fit(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
 
 
 def surely_fits(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
+    """Tells whether a rule fits beyond doubt."""
     if server.url and (pattern := rule.texts("serverUrl")):
         return _fits_url(_expanded(pattern[0], env), _expanded(server.url, env), False)
     if server.words and (words := rule.texts("serverCommand")):

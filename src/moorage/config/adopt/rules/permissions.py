@@ -30,7 +30,7 @@ def tool_rules(written: Iterable[str], name: str, verdict: Verdict, origin: str)
 
 
 def add_hooks(limits: Limits, settings: Settings, event: str, prefix: str) -> None:
-    """moorage runs no hook, so it asks about the tools that one was written for."""
+    """Adds a rule to ask about the tools that a hook was written for, since moorage runs no hook."""
     for hook in settings.parts("hooks", event):
         matcher = "".join(hook.texts("matcher"))
         if hook.has("hooks") and (matcher in ("", "*") or matcher.startswith(".*")) and "mcp" not in matcher:

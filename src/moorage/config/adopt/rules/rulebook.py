@@ -32,7 +32,10 @@ _MERGED_WITH = {"codex": codex.other_entries, "opencode": opencode.other_entries
 
 
 class Rulebook:
-    """Reads settings as they are needed, and raises ConfigError if it cannot. `root` holds the machine's /etc."""
+    """The rules of all agents that use one file.
+
+    Reads settings as they are needed, and raises ConfigError if it cannot. `root` holds the machine's /etc.
+    """
 
     def __init__(self, place: AgentFile, env: Mapping[str, str], cwd: Path, root: Path = Path("/")) -> None:
         if not place.agent and is_toml(place.path):
