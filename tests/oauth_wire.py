@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from harness import PATIENCE
 
-from moorage.auth.vault import Address, Vault
+from moorage.auth.vault import LoginAddress, Vault
 
 TOOLS = [
     {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
@@ -110,7 +110,7 @@ class Service:
         }
         tokens = {"access": access, "refresh": refresh, **times, "document": json.dumps(document)}
         record = {"identity": secrets.token_hex(), "url": self.url, "environment": environment, "issued_at": now - 1}
-        path = Vault(home, name, Address(self.url, environment)).path
+        path = Vault(home, name, LoginAddress(self.url, environment)).path
         path.parent.mkdir(exist_ok=True)
         path.write_text(json.dumps(record | {"tokens": tokens}))
         return path

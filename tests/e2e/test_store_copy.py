@@ -7,15 +7,15 @@ import pytest
 from copying import FORMATS, add_threads, contents, rename, sql
 
 from moorage.config.shown import without_secrets
-from moorage.store.copying.copy import Copy
+from moorage.store.copying.copy import StoreCopy
 from moorage.store.copying.sqlite_end import SqliteEnd
 from moorage.store.sqlite.owners import Owner
 
 
-def copy(source, target, on_events=lambda done, total: None):
+def copy(source, target, on_events=lambda done, total: None, **options):
     outcomes = {}
     ends = (SqliteEnd(each / "threads.db") for each in (source, target))
-    asyncio.run((made := Copy(*ends, outcomes.__setitem__, on_events)).run())
+    asyncio.run((made := StoreCopy(*ends, outcomes.__setitem__, on_events, **options)).run())
     return outcomes, made
 
 
@@ -31,7 +31,6 @@ def test_every_format_is_copied_whole_and_left_as_it_was(tmp_path, version):
 
 
 def test_an_interrupted_copy_leaves_whole_threads_and_a_busy_source_is_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr("moorage.store.copying.copy._BATCH_EVENTS", 120)
     monkeypatch.setattr("moorage.store.copying.sqlite_end.CHUNK_ROWS", 10)
     sql(source := tmp_path / "source", (FORMATS / "3.sql").read_text())
     add_threads(source, *"abcd")
@@ -41,9 +40,11 @@ def test_an_interrupted_copy_leaves_whole_threads_and_a_busy_source_is_noticed(t
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        copy(source, target := tmp_path / "target", interrupt)
+        copy(source, target := tmp_path / "target", interrupt, batch_events=120)
     assert [len(contents(target)[name]) for name in ("threads", "events")] == [2, 108]
-    assert copy(source, target, lambda done, _: done == 108 and rename(source, "d", "late"))[1].has_source_changed
+    assert copy(source, target, lambda done, _: done == 108 and rename(source, "d", "late"), batch_events=120)[
+        1
+    ].has_source_changed
     assert copy(source, target)[0]["d"] == "extended" and contents(target) == contents(source)
 
 

@@ -11,10 +11,10 @@ from fuzz.target import NOT_JSON, chunks, dice, plain_json, target, text_of
 from moorage.cli import relay
 from moorage.client import bare_json
 from moorage.domain.errors import ModelError
-from moorage.providers.anthropic.request import Anthropic
-from moorage.providers.base import Reply
-from moorage.providers.chat.request import Chat
-from moorage.providers.responses import Responses
+from moorage.providers.anthropic.request import AnthropicAdapter
+from moorage.providers.base import ModelReply
+from moorage.providers.chat.request import ChatAdapter
+from moorage.providers.responses import ResponsesAdapter
 from moorage.rpc.lines import LineSplitter
 from moorage.wire import jsonrpc
 from moorage.wire.codec import MalformedError, decode_any, encode
@@ -142,7 +142,7 @@ def outcome(api, pieces):
     try:
         adapter._read(adapter._events({}), "origin", listen).send(None)
     except StopIteration as finished:
-        reply = msgspec.json.decode(encode(finished.value), type=Reply | None)  # each field has its declared type
+        reply = msgspec.json.decode(encode(finished.value), type=ModelReply | None)  # each field has its declared type
         return encode(shown), reply and msgspec.structs.replace(
             reply, said=[msgspec.structs.replace(each, id="") for each in reply.said]
         )
@@ -186,7 +186,7 @@ def choice(**delta):
     stream({"error": {"code": 429, "message": "try again in 1.5s", "metadata": {"raw": "busy"}}}),
 )
 def chat_stream(data):
-    check_stream(Chat, data)
+    check_stream(ChatAdapter, data)
 
 
 @target(
@@ -206,7 +206,7 @@ def chat_stream(data):
     stream({"type": "error", "error": {"type": "overloaded_error", "message": "busy"}}),
 )
 def anthropic_stream(data):
-    check_stream(Anthropic, data)
+    check_stream(AnthropicAdapter, data)
 
 
 @target(
@@ -225,4 +225,4 @@ def anthropic_stream(data):
     stream({"type": "response.failed", "response": {"error": {"code": "server_error", "message": "no"}}}),
 )
 def responses_stream(data):
-    check_stream(Responses, data)
+    check_stream(ResponsesAdapter, data)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from moorage.cli.commands.adopt.diff import diff_lines
+from moorage.config.adopt.agent_files import AgentFile, chosen_files
 from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import AgentEntry, entries_in, parse_agent_file
-from moorage.config.adopt.places import AgentFile, chosen_places
 from moorage.config.adopt.revision import revised
 from moorage.config.adopt.wrapping import HubCommand, unwrapped, wrapped
 from moorage.domain.errors import ConfigError, InvalidInputError
@@ -233,11 +233,11 @@ def test_every_agents_files_are_found(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     env = {"HOME": str(tmp_path), "CLAUDE_CONFIG_DIR": str(tmp_path / "claude")}
-    found = chosen_places([], [], env, tmp_path / "work")
+    found = chosen_files([], [], env, tmp_path / "work")
     assert {str(place.path.relative_to(tmp_path)): place.agent for place in found} == files
-    assert [place.project for place in chosen_places(["Gemini CLI"], [], env, tmp_path)] == [None]
+    assert [place.project for place in chosen_files(["Gemini CLI"], [], env, tmp_path)] == [None]
     with pytest.raises(InvalidInputError, match="Did you mean cursor"):
-        chosen_places(["curser"], [], env, tmp_path)
+        chosen_files(["curser"], [], env, tmp_path)
 
 
 def test_importing_translates_variables():

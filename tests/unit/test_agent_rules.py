@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from moorage.config.adopt.agent_files import chosen_files
 from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import entries_in, parse_agent_file
-from moorage.config.adopt.places import chosen_places
 from moorage.config.adopt.rules.rulebook import Rulebook
 from moorage.config.adopt.wrapping import HubCommand, within_rules, wrapped
 from moorage.domain.errors import ConfigError
@@ -50,7 +50,7 @@ class Machine:
             text = content if isinstance(content, str) else json.dumps(content)
             (self.root / name).write_text(text.replace("ROOT", str(self.root)))
         chosen = ([], [str(self.root / file)]) if file else ([agent], [])
-        places = chosen_places(*chosen, self.env, self.cwd)
+        places = chosen_files(*chosen, self.env, self.cwd)
         found = (
             (place, entries_in(place.path, parse_agent_file(place.path, place.path.read_bytes()))) for place in places
         )

@@ -9,8 +9,8 @@ import pytest
 from moorage.auth import vault
 from moorage.auth.bearer import read_secret
 from moorage.cli.commands.exec.input import read_schema
+from moorage.config.adopt.agent_files import chosen_files
 from moorage.config.adopt.entries import entries_in, parse_agent_file, read_agent_file
-from moorage.config.adopt.places import chosen_places
 from moorage.config.adopt.revision import revised
 from moorage.config.adopt.wrapping import HubCommand, wrapped
 from moorage.config.credentials import read_logins
@@ -59,7 +59,7 @@ def repository(root):
 def agents(root):
     """What is found in them, and what they hold once adopted."""
     found, hub = [], HubCommand(("moorage",), "/home/me/.moorage")
-    for place in chosen_places([], [], {"HOME": str(root), "XDG_CONFIG_HOME": str(root)}, root / "project"):
+    for place in chosen_files([], [], {"HOME": str(root), "XDG_CONFIG_HOME": str(root)}, root / "project"):
         data = read_agent_file(place.path)
         adopted = revised(place.path, data, lambda entry: wrapped(entry, hub, inherits=False)).data
         assert adopted != data

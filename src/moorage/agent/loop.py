@@ -13,7 +13,7 @@ from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import TakeInput
 from moorage.domain.errors import ContextOverflowError
 from moorage.domain.events import CutOff, Notice
-from moorage.providers.base import ModelRequest, Note, Provider, Reply, Retry
+from moorage.providers.base import ModelReply, ModelRequest, Note, Provider, Retry
 from moorage.providers.tool_terms import FewerToolsError
 from moorage.tools.gate import Gate
 from moorage.tools.toolset import Toolset
@@ -60,7 +60,7 @@ async def run_compaction(turn: TurnSetup, focus: str | None) -> None:
         await run_turn(turn)
 
 
-async def _step(turn: TurnSetup) -> Reply:
+async def _step(turn: TurnSetup) -> ModelReply:
     """Gets one reply from the model, and makes room if the request does not fit its context."""
     attempts = 0
     while True:

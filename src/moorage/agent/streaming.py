@@ -10,7 +10,7 @@ from moorage.domain.commands import BeginItem, FinishItems
 from moorage.domain.events import Delta, Retrying
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Item, Reasoning, cut_short
-from moorage.providers.base import Piece, Reply, Retry
+from moorage.providers.base import ModelReply, Piece, Retry
 
 Key = tuple[str, int]
 
@@ -67,7 +67,7 @@ class Stream:
         if text := self._open[key].news(text):
             self._log.publish(Delta(self._turn_id, self._open[key].item.id, news.kind, text))
 
-    async def finish(self, reply: Reply, window: int | None) -> None:
+    async def finish(self, reply: ModelReply, window: int | None) -> None:
         """Commits the reply's items. One that the reply streamed but left out keeps what was streamed."""
         await self._drop_earlier()
         counts = Counter[str]()

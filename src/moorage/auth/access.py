@@ -9,7 +9,7 @@ from typing import Literal
 from moorage.auth.account import Account
 from moorage.auth.errors import AccessError, needs_login
 from moorage.auth.header_command import run_header_command
-from moorage.auth.oauth.issuer import Caller
+from moorage.auth.oauth.issuer import ServerView
 from moorage.process.child import Spawner
 
 AuthStatus = Literal["unsupported", "notLoggedIn", "bearerToken", "oAuth"]
@@ -23,7 +23,7 @@ _REMEMBERED_SECRETS = 64
 class Access:
     """Gives the headers for one client's requests to one server, and renews them when they are refused."""
 
-    def __init__(self, account: Account, spawner: Spawner, caller: Caller) -> None:
+    def __init__(self, account: Account, spawner: Spawner, caller: ServerView) -> None:
         self._account, self._spawner = account, spawner
         self._caller, self._definition = caller, caller.definition
         self._printed: dict[str, str] | None = None

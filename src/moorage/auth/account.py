@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from moorage.auth.errors import AccessError, needs_login, no_keyring
 from moorage.auth.keychain import keychain
-from moorage.auth.oauth.issuer import Caller, Issuers
-from moorage.auth.oauth.messages import Failure, Refresh, Tokens
-from moorage.auth.vault import Record, Vault
+from moorage.auth.oauth.issuer import Issuers, ServerView
+from moorage.auth.oauth.messages import OAuthFailure, Refresh, Tokens
+from moorage.auth.vault import LoginRecord, Vault
 from moorage.domain.secrets import redact
 from moorage.runtime.tasks import Tasks
 
@@ -44,7 +44,7 @@ class Account:
         """By the access token that each replaces."""
         self._next_early_try = 0.0
 
-    async def token(self, caller: Caller) -> str | None:
+    async def token(self, caller: ServerView) -> str | None:
         """Gives the access token, refreshed if it is due, or None without a login."""
         if (tokens := await self._current(caller.env)) is None:
             return None
@@ -62,14 +62,14 @@ class Account:
         tokens = await self._current(caller.env)
         return tokens.access if tokens else None
 
-    async def replace(self, stale: str, caller: Caller) -> None:
+    async def replace(self, stale: str, caller: ServerView) -> None:
         """Refreshes the login, and returns once the stored access token is not `stale`."""
         await asyncio.shield(self._refresh(stale, caller))
 
     async def note_challenge(self, challenge: str, scopes: tuple[str, ...] = ()) -> None:
         """Stores a server's demand for the next login, which may run in another process."""
 
-        def noted(record: Record) -> Record:
+        def noted(record: LoginRecord) -> LoginRecord:
             wanted = tuple(dict.fromkeys([*record.wanted_scopes, *scopes]))[-_MOST_SCOPES:]
             return replace(record, challenge=challenge, wanted_scopes=wanted)
 
@@ -82,10 +82,10 @@ class Account:
         if noted(record := self.vault.read()) != record:
             await asyncio.shield(self._tasks.start(note()))
 
-    async def log_in(self, tokens: Tokens, caller: Caller) -> None:
+    async def log_in(self, tokens: Tokens, caller: ServerView) -> None:
         async with self.vault.locked() as earlier:
             url, environment = self.vault.address
-            record = Record(identity=os.urandom(16).hex(), url=url, environment=environment)
+            record = LoginRecord(identity=os.urandom(16).hex(), url=url, environment=environment)
             record = await self._stored(record, tokens, caller)
             self._remember(record.identity, tokens)
             if earlier.keyring and earlier.keyring != record.keyring:
@@ -101,7 +101,7 @@ class Account:
                 return known
             return await self._latest(record, env)
 
-    async def _latest(self, record: Record, env: Mapping[str, str]) -> Tokens:
+    async def _latest(self, record: LoginRecord, env: Mapping[str, str]) -> Tokens:
         stored = await self.vault.tokens(record, env)
         known = self._known_of(record)
         # Ours are the newer if they could not be saved, or if a refresh ended while the keyring was being read.
@@ -110,20 +110,20 @@ class Account:
         self._remember(record.identity, stored)
         return stored
 
-    def _known_of(self, record: Record) -> Tokens | None:
+    def _known_of(self, record: LoginRecord) -> Tokens | None:
         return self._known[1] if self._known and self._known[0] == record.identity else None
 
     def _remember(self, identity: str, tokens: Tokens) -> None:
         self._known = (identity, tokens)
         self.secrets.extend([each for each in (tokens.access, tokens.refresh) if each and each not in self.secrets])
 
-    def _refresh(self, stale: str, caller: Caller) -> asyncio.Task[None]:
+    def _refresh(self, stale: str, caller: ServerView) -> asyncio.Task[None]:
         self._refreshing = {token: task for token, task in self._refreshing.items() if not task.done()}
         if stale not in self._refreshing:
             self._refreshing[stale] = self._tasks.start(self._refresh_in_turn(stale, caller))
         return self._refreshing[stale]
 
-    async def _refresh_in_turn(self, stale: str, caller: Caller) -> None:
+    async def _refresh_in_turn(self, stale: str, caller: ServerView) -> None:
         async with self.vault.locked() as record:
             name, tokens = caller.definition.name, await self._latest(record, caller.env)
             if tokens.access != stale and (tokens.expires_at is None or tokens.expires_at > time.time()):
@@ -144,7 +144,7 @@ class Account:
             self._remember(record.identity, answer.tokens)
             self._next_early_try = 0
 
-    async def _stored(self, record: Record, tokens: Tokens, caller: Caller) -> Record:
+    async def _stored(self, record: LoginRecord, tokens: Tokens, caller: ServerView) -> LoginRecord:
         """Stores tokens in the keyring or the file. A refresh leaves the tokens where the login put them."""
         store, entry = caller.definition.oauth.store, None
         if record.keyring or (store != "file" and record.tokens is None):
@@ -158,7 +158,7 @@ class Account:
         return record
 
 
-def _not_refreshed(name: str, failure: Failure) -> AccessError:
+def _not_refreshed(name: str, failure: OAuthFailure) -> AccessError:
     if failure.kind in ("refused", "ended"):
         return needs_login(name, f"needs a new login, since the last one could not be refreshed: {failure.message}")
     advice = ". The login is kept, so try again later" if failure.kind == "unavailable" else ""

@@ -3,7 +3,7 @@
 import re
 
 from moorage.auth.errors import AccessError
-from moorage.auth.oauth.issuer import Caller
+from moorage.auth.oauth.issuer import ServerView
 from moorage.auth.running import RunError, run
 from moorage.domain.secrets import redact, secrets_in
 from moorage.process.child import Program, Spawner, describe_exit
@@ -14,7 +14,7 @@ _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LAST_WORDS = 300
 
 
-async def run_header_command(spawner: Spawner, caller: Caller) -> dict[str, str]:
+async def run_header_command(spawner: Spawner, caller: ServerView) -> dict[str, str]:
     """Runs a server's command, and gives the headers that it prints. Raises AccessError."""
     definition, env, cwd = caller.definition, caller.env, caller.cwd
     argv = ("sh", "-c", definition.headers_helper or "")

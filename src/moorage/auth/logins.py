@@ -11,10 +11,10 @@ from moorage.auth.access import Access
 from moorage.auth.account import Account
 from moorage.auth.errors import AccessError, no_keyring
 from moorage.auth.keychain import keychain
-from moorage.auth.oauth.issuer import Caller, Issuers
-from moorage.auth.oauth.messages import Answer, Finish, Revoke, Start, Started
+from moorage.auth.oauth.issuer import Issuers, ServerView
+from moorage.auth.oauth.messages import Finish, OAuthAnswer, Revoke, Start, Started
 from moorage.auth.oauth.pending import PendingLogin, listen
-from moorage.auth.vault import Address, Record, Vault, addresses
+from moorage.auth.vault import LoginAddress, LoginRecord, Vault, addresses
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.settings import ServerDefinition
 from moorage.process.child import Spawner
@@ -28,7 +28,7 @@ _CLOSE_SECONDS = 15
 class Logout(NamedTuple):
     """The outcome of logging out at one address."""
 
-    address: Address
+    address: LoginAddress
     revoked: bool
     warnings: list[str]
 
@@ -38,13 +38,13 @@ class Logins:
 
     def __init__(self, home: Path, spawner: Spawner) -> None:
         self._home, self._spawner = home, spawner
-        self._accounts = WeakValueDictionary[tuple[str, Address], Account]()
+        self._accounts = WeakValueDictionary[tuple[str, LoginAddress], Account]()
         """Only those in use, since editors bring servers on a new port each time."""
         self._pending: dict[Account, PendingLogin] = {}
         self._issuers, self._tasks = Issuers(home, spawner), Tasks()
 
     def access(self, definition: ServerDefinition, env: Mapping[str, str], cwd: str) -> Access:
-        return Access(self._account(definition), self._spawner, Caller(definition, env, cwd))
+        return Access(self._account(definition), self._spawner, ServerView(definition, env, cwd))
 
     async def begin(
         self,
@@ -60,7 +60,7 @@ class Logins:
         `cwd` is for a launcher. Raises MoorageError.
         """
         _check_takes_login(definition)
-        account, caller = self._account(definition), Caller(definition, env, cwd)
+        account, caller = self._account(definition), ServerView(definition, env, cwd)
         if earlier := self._pending.pop(account, None):
             earlier.cancel()
             await asyncio.wait([earlier.task], timeout=_CLOSE_SECONDS)
@@ -86,23 +86,23 @@ class Logins:
         self._pending[account] = PendingLogin(definition.name, started, listener, finish, timeout, self._tasks)
         return self._pending[account]
 
-    def place(self, definition: ServerDefinition) -> Path | None:
+    def token_file(self, definition: ServerDefinition) -> Path | None:
         """The file that holds the tokens, or None if the keyring does."""
         vault = self._account(definition).vault
         return None if vault.read().keyring else vault.path
 
     async def log_out(self, definition: ServerDefinition, env: Mapping[str, str], cwd: str) -> list[Logout]:
         """Ends every login under a server's name, so that none outlives a change of `url`. Raises MoorageError."""
-        own = Address.of(definition)
+        own = LoginAddress.of(definition)
         found = dict.fromkeys([*([own] if own.url else []), *addresses(self._home, definition.name)])
         outcomes = []
         for address in found:
             entry = definition if address == own else ServerDefinition(name=definition.name, url=address.url)
-            if outcome := await self._log_out(address, Caller(entry, env, cwd)):
+            if outcome := await self._log_out(address, ServerView(entry, env, cwd)):
                 outcomes.append(outcome)
         return outcomes
 
-    async def _log_out(self, address: Address, caller: Caller) -> Logout | None:
+    async def _log_out(self, address: LoginAddress, caller: ServerView) -> Logout | None:
         definition, env = caller.definition, caller.env
         vault, tokens, warnings = Vault(self._home, definition.name, address), None, []
         try:
@@ -113,7 +113,7 @@ class Logins:
                     tokens = await vault.tokens(record, env)
                 except AccessError:
                     warnings.append("The tokens could not be read, so they were not revoked.")
-                await vault.write(Record(challenge=""))
+                await vault.write(LoginRecord(challenge=""))
                 try:
                     if record.keyring:
                         await keychain.forget(record.keyring, env)
@@ -121,10 +121,10 @@ class Logins:
                     warnings.append(f"The tokens are no longer used, but are still in the keyring ({error}).")
         except AccessError as error:
             raise error.in_full(definition.name) from None
-        if tokens and address != Address.of(definition):  # from here, they would go to a stranger on the same port
+        if tokens and address != LoginAddress.of(definition):  # from here, they would go to a stranger on the same port
             tokens = None
             warnings.append(f"The tokens were not revoked: the entry no longer leads to '{address.environment}'.")
-        answer = await self._issuers.ask(caller, Revoke(tokens)) if tokens else Answer()
+        answer = await self._issuers.ask(caller, Revoke(tokens)) if tokens else OAuthAnswer()
         if answer.failure:
             warnings.append(f"The tokens were not revoked: {answer.failure.message}.")
         return Logout(address, answer.revoked, warnings)
@@ -140,11 +140,11 @@ class Logins:
         await self._tasks.close()
 
     def _account(self, definition: ServerDefinition) -> Account:
-        if (account := self._accounts.get(key := (definition.name, Address.of(definition)))) is None:
+        if (account := self._accounts.get(key := (definition.name, LoginAddress.of(definition)))) is None:
             account = self._accounts[key] = Account(Vault(self._home, *key), self._issuers, self._tasks)
         return account
 
-    async def _start(self, caller: Caller, redirect: str, scopes: tuple[str, ...]) -> Started:
+    async def _start(self, caller: ServerView, redirect: str, scopes: tuple[str, ...]) -> Started:
         vault = self._account(caller.definition).vault
         record, earlier = vault.read(), None
         with suppress(AccessError):
@@ -172,7 +172,7 @@ def _check_takes_login(definition: ServerDefinition) -> None:
         )
 
 
-async def _check_store(caller: Caller) -> None:
+async def _check_store(caller: ServerView) -> None:
     """Checks that the keyring works if it is required, so that nobody consents to a login that cannot be kept."""
     if caller.definition.oauth.store == "keyring":
         try:
@@ -181,6 +181,6 @@ async def _check_store(caller: Caller) -> None:
             raise no_keyring(str(error)) from None
 
 
-def _not_logged_in(answer: Answer) -> AccessError:
+def _not_logged_in(answer: OAuthAnswer) -> AccessError:
     assert answer.failure
     return AccessError(f"was not logged in to: {answer.failure.message}")

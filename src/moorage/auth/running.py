@@ -16,7 +16,7 @@ class RunError(Exception):
     """A program could not start, took too long or printed too much. The message continues "it ..."."""
 
 
-class Outcome(NamedTuple):
+class ProgramResult(NamedTuple):
     """A program's exit code, and what it printed."""
 
     code: int
@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     errors: bytes
 
 
-async def run(spawner: Spawner, program: Program, given: bytes, seconds: float) -> Outcome:
+async def run(spawner: Spawner, program: Program, given: bytes, seconds: float) -> ProgramResult:
     """Runs a program with `given` as its input, for at most `seconds`. Raises RunError."""
     output, errors = bytearray(), bytearray()
     flooded: asyncio.Future[int] = asyncio.get_running_loop().create_future()
@@ -56,7 +56,7 @@ async def run(spawner: Spawner, program: Program, given: bytes, seconds: float) 
         raise RunError(f"printed more than {MOST_BYTES >> 20} MiB")
     if not child.exited.done():
         raise RunError(f"did not finish in {seconds:g} s")
-    return Outcome(child.exited.result(), bytes(output), bytes(errors))
+    return ProgramResult(child.exited.result(), bytes(output), bytes(errors))
 
 
 def _pipes() -> list[tuple[int, int]]:

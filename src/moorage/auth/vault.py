@@ -27,7 +27,7 @@ _LOCK_SECONDS = 150
 _LOCK_POLL_SECONDS = 0.05
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
+class LoginRecord(Struct, frozen=True, omit_defaults=True):
     """What the file of one server's login holds."""
 
     identity: str = ""
@@ -48,7 +48,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """Why the file could not be read. It is never stored."""
 
 
-class Address(NamedTuple):
+class LoginAddress(NamedTuple):
     """Where a server is, as far as that tells one login from another."""
 
     url: str
@@ -56,7 +56,7 @@ class Address(NamedTuple):
     """Only for a URL without TLS, whose loopback is another machine in each environment."""
 
     @classmethod
-    def of(cls, definition: ServerDefinition) -> "Address":
+    def of(cls, definition: ServerDefinition) -> "LoginAddress":
         url, environment = definition.url or "", definition.environment
         return cls(url, environment.name if environment and not url.lower().startswith("https:") else "")
 
@@ -64,17 +64,17 @@ class Address(NamedTuple):
 class Vault:
     """Reads, locks and writes the stored login of one server at one address."""
 
-    def __init__(self, home: Path, name: str, address: Address) -> None:
+    def __init__(self, home: Path, name: str, address: LoginAddress) -> None:
         self._name, self.address = name, address
         where = _digest(" ".join(filter(None, address)))
         self.path = home / DIRECTORY / f"{_digest(name)}-{where}.json"
         self._account = f"MCP server {name!a} ({where}) in {str(home)!a}"
 
-    def read(self) -> Record:
+    def read(self) -> LoginRecord:
         return _read(self.path)
 
     @asynccontextmanager
-    async def locked(self) -> AsyncIterator[Record]:
+    async def locked(self) -> AsyncIterator[LoginRecord]:
         """Shuts out other tasks and processes, and gives what the last of them left."""
         deadline = asyncio.get_running_loop().time() + _LOCK_SECONDS
         try:
@@ -90,14 +90,14 @@ class Vault:
         finally:
             os.close(lock)
 
-    async def write(self, record: Record) -> None:
+    async def write(self, record: LoginRecord) -> None:
         """Replaces the record, which only the lock's holder may do. A reader sees the old file or the new one."""
         try:
             await asyncio.to_thread(write_atomically, self.path, encode(record) + b"\n")
         except OSError as error:
             raise self._unwritable(error) from None
 
-    async def tokens(self, record: Record, env: Mapping[str, str]) -> Tokens:
+    async def tokens(self, record: LoginRecord, env: Mapping[str, str]) -> Tokens:
         """Gives a record's tokens, from the file or from the keyring. Raises AccessError."""
         if record.tokens:
             return record.tokens
@@ -124,23 +124,23 @@ class Vault:
         return AccessError(f"cannot keep its login in {self.path.parent}: {error.strerror}. Make that writable")
 
 
-def addresses(home: Path, name: str) -> list[Address]:
+def addresses(home: Path, name: str) -> list[LoginAddress]:
     """Lists the addresses that have a login under a server's name."""
     records = map(_read, sorted((home / DIRECTORY).glob(f"{_digest(name)}-*.json")))
-    return [Address(record.url, record.environment) for record in records if record.identity]
+    return [LoginAddress(record.url, record.environment) for record in records if record.identity]
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path) -> LoginRecord:
     """Reads a login's file. A damaged file counts as no login, which the next one replaces."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            return decode(saved_json(file.read(_MOST_BYTES)) or "{}", Record)
+            return decode(saved_json(file.read(_MOST_BYTES)) or "{}", LoginRecord)
     except (FileNotFoundError, NotADirectoryError):
-        return Record()
+        return LoginRecord()
     except OSError as error:
-        return Record(fault=f"cannot be read ({error.strerror})")
+        return LoginRecord(fault=f"cannot be read ({error.strerror})")
     except ValueError:
-        return Record(fault="is damaged")
+        return LoginRecord(fault="is damaged")
 
 
 def _digest(text: str) -> str:

@@ -159,13 +159,13 @@ class OwnLimits:
     def __init__(self, home: Path) -> None:
         self._home, self._path = home, str(home / FILE_NAME)
         self._limits = Limits()
-        self._stamp: tuple[int, ...] = ()
+        self._fingerprint: tuple[int, ...] = ()
 
     def __call__(self) -> Limits:
         with suppress(OSError, ConfigError):
             file = os.stat(self._path)
-            if (stamp := (file.st_ino, file.st_size, file.st_mtime_ns)) != self._stamp:
-                self._stamp = stamp
+            if (fingerprint := (file.st_ino, file.st_size, file.st_mtime_ns)) != self._fingerprint:
+                self._fingerprint = fingerprint
                 self._limits = Config(self._home, ClientContext(cwd="/", env={"CODEX_HOME": str(self._home)})).limits
         return self._limits
 

@@ -15,7 +15,7 @@ _MOST_RECENT_TOOLS = 200
 _NO_USAGE = e.Usage()
 _NEW_GENERATION = {e.TurnStarted, e.SettingsChanged, e.EditorServersChanged, e.TurnsReverted}
 _NEW_REVISION = {e.TurnEnded, e.ThreadNamed, e.ThreadArchived}
-_TIDYING = {e.ThreadNamed, e.ThreadArchived, e.Mutated, e.EditorServersChanged}
+_NOT_UPDATES = {e.ThreadNamed, e.ThreadArchived, e.Mutated, e.EditorServersChanged}
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -299,7 +299,7 @@ def _moves_revision(event: e.Event) -> bool:
 
 def _updated(updated_ms: int, record: e.Record) -> int:
     """Gives the time of the thread's last update after a record. Renaming or archiving does not reorder a list."""
-    return record.at_ms if record.at_ms > updated_ms and type(record.event) not in _TIDYING else updated_ms
+    return record.at_ms if record.at_ms > updated_ms and type(record.event) not in _NOT_UPDATES else updated_ms
 
 
 def _tokens_after(tokens: int, item: Item) -> int:

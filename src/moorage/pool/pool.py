@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from moorage.config.servers.trust import trust_stamp
+from moorage.config.servers.trust import trust_fingerprint
 from moorage.domain.errors import ServerError
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.pool.context import PoolContext
@@ -60,7 +60,7 @@ class Pool:
 
     def fingerprint_of(self, workspace: str) -> tuple[object, ...]:
         """Returns a value that changes when a workspace may need other leases: it is made anew, or trust changes."""
-        return workspace, directory_identity(workspace), trust_stamp(self._context.home)
+        return workspace, directory_identity(workspace), trust_fingerprint(self._context.home)
 
     def restart(self, name: str) -> int:
         """Restarts every process or session of that name. Returns how many were running."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from moorage.domain.errors import ModelError
 from moorage.domain.items import Call, Image, Reasoning, UserMessage
-from moorage.providers.base import Listener, ModelRequest, Reply, Retry, ToolSpec
+from moorage.providers.base import Listener, ModelReply, ModelRequest, Retry, ToolSpec
 from moorage.providers.failures import RejectedError, TransientError, breakdown, error_text
 from moorage.providers.fields import json_text, object_in
 from moorage.providers.history import Exchange, arrange
@@ -50,10 +50,10 @@ class Adapter(ABC):
     def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject: ...
 
     @abstractmethod
-    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
+    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         """Puts the reply together from its events, or gives None if the stream ended early."""
 
-    async def respond(self, request: ModelRequest, listen: Listener) -> Reply:
+    async def respond(self, request: ModelRequest, listen: Listener) -> ModelReply:
         body = first = self._compose(request)
         while True:
             try:

@@ -69,7 +69,7 @@ class ToolRequest(Struct, frozen=True):
     """Whatever the provider wants back with this call. It is stored as `Call.echo`."""
 
 
-class Reply(Struct, frozen=True):
+class ModelReply(Struct, frozen=True):
     """The model's whole answer to one request."""
 
     said: Sequence[AgentMessage | Reasoning]
@@ -85,7 +85,7 @@ Listener = Callable[[Piece | Retry], Awaitable[None]]
 class Provider(Protocol):
     """A model API that answers requests."""
 
-    async def respond(self, request: ModelRequest, listen: Listener) -> Reply:
+    async def respond(self, request: ModelRequest, listen: Listener) -> ModelReply:
         """Streams a reply to `listen`, and gives it whole.
 
         Raises ContextOverflowError if the request is too long for the model, else ModelError.

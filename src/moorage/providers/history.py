@@ -23,7 +23,7 @@ _REFUSED_IMAGE = left_out("the model's provider refused it")
 
 
 @dataclass(slots=True)
-class Prompt:
+class PromptMessage:
     """One message to the model, from the user or the developer."""
 
     role: Literal["developer", "user"]
@@ -37,14 +37,14 @@ class Prompt:
 
 
 @dataclass(slots=True)
-class Answer:
+class ModelAnswer:
     """One reply of the model, with the results of its calls."""
 
     said: list[AgentMessage | Reasoning] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
 
 
-Exchange = Prompt | Answer
+Exchange = PromptMessage | ModelAnswer
 
 
 def arrange(history: Iterable[Note | ModelItem], readable: Collection[str], blinded: Collection[str]) -> list[Exchange]:
@@ -57,25 +57,27 @@ def arrange(history: Iterable[Note | ModelItem], readable: Collection[str], blin
     for entry in history:
         last = found[-1] if found else None
         if isinstance(entry, Note):
-            is_leading = last is None or (isinstance(last, Prompt) and last.role == "developer")
+            is_leading = last is None or (isinstance(last, PromptMessage) and last.role == "developer")
             if entry.text.strip():
-                found.append(Prompt(entry.role if is_leading else "user", [Text(entry.text)]))
+                found.append(PromptMessage(entry.role if is_leading else "user", [Text(entry.text)]))
         elif isinstance(entry, UserMessage):
             if parts := _parts(entry.content, entry.id in blinded):
-                found.append(Prompt("user", parts, entry.is_developers))
+                found.append(PromptMessage("user", parts, entry.is_developers))
         else:
-            if not isinstance(last, Answer) or (last.calls and not (isinstance(entry, Call) and entry.joins_previous)):
-                found.append(last := Answer())
+            if not isinstance(last, ModelAnswer) or (
+                last.calls and not (isinstance(entry, Call) and entry.joins_previous)
+            ):
+                found.append(last := ModelAnswer())
             if isinstance(entry, Call):
                 last.calls.append(_call(entry, call_ids, entry.id in blinded))
             elif entry.text.strip() if isinstance(entry, AgentMessage) else entry.id in readable:
                 last.said.append(entry)
-    return _framed([each for each in found if isinstance(each, Prompt) or _trim(each)])
+    return _framed([each for each in found if isinstance(each, PromptMessage) or _trim(each)])
 
 
 def system_text(instructions: str, exchanges: Sequence[Exchange]) -> tuple[str, Sequence[Exchange]]:
     """Joins the instructions and the developer's notes into one system prompt, and gives the rest of the history."""
-    notes = [each.text for each in exchanges if isinstance(each, Prompt) and each.role == "developer"]
+    notes = [each.text for each in exchanges if isinstance(each, PromptMessage) and each.role == "developer"]
     return "\n\n".join(text for text in (instructions, *notes) if text.strip()), exchanges[len(notes) :]
 
 
@@ -102,7 +104,7 @@ def _call(call: Call, taken: set[str], is_blinded: bool) -> Call:
     )
 
 
-def _trim(answer: Answer) -> bool:
+def _trim(answer: ModelAnswer) -> bool:
     """Takes off reasoning that led to nothing, and says whether anything is left."""
     while not answer.calls and answer.said and isinstance(answer.said[-1], Reasoning):
         answer.said.pop()
@@ -110,10 +112,10 @@ def _trim(answer: Answer) -> bool:
 
 
 def _framed(found: list[Exchange]) -> list[Exchange]:
-    start = sum(isinstance(each, Prompt) and each.role == "developer" for each in found)
-    if start == len(found) or isinstance(found[start], Answer):
-        found.insert(start, Prompt("user", [_GO_ON]))
+    start = sum(isinstance(each, PromptMessage) and each.role == "developer" for each in found)
+    if start == len(found) or isinstance(found[start], ModelAnswer):
+        found.insert(start, PromptMessage("user", [_GO_ON]))
     # A last message from the model would be taken as the beginning of its reply, or refused.
-    if isinstance(last := found[-1], Answer) and not last.calls:
-        found.append(Prompt("user", [_GO_ON]))
+    if isinstance(last := found[-1], ModelAnswer) and not last.calls:
+        found.append(PromptMessage("user", [_GO_ON]))
     return found

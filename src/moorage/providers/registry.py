@@ -12,12 +12,12 @@ from moorage.domain.errors import ConfigError
 from moorage.domain.provider import ProviderDefinition, WireApi, is_address
 from moorage.net.http import Http
 from moorage.providers.adapter import Adapter
-from moorage.providers.anthropic.request import Anthropic
+from moorage.providers.anthropic.request import AnthropicAdapter
 from moorage.providers.base import Provider
-from moorage.providers.chat.request import Chat
+from moorage.providers.chat.request import ChatAdapter
 from moorage.providers.http import Endpoint
-from moorage.providers.responses import Responses
-from moorage.providers.retry import Retrying
+from moorage.providers.responses import ResponsesAdapter
+from moorage.providers.retry import RetryingProvider
 from moorage.providers.tool_terms import ToolTerms
 
 NO_SUBSCRIPTIONS = "ChatGPT and Claude subscriptions are not used."
@@ -26,7 +26,11 @@ No model is configured. Export OPENAI_API_KEY or ANTHROPIC_API_KEY, or run `moor
 For another model, set it in {{}}, as in:
   model = "qwen3-coder"  # and model_provider = "ollama", "lmstudio", "llama.cpp" or "openrouter\""""
 
-_ADAPTERS: dict[WireApi, type[Adapter]] = {"responses": Responses, "chat": Chat, "anthropic": Anthropic}
+_ADAPTERS: dict[WireApi, type[Adapter]] = {
+    "responses": ResponsesAdapter,
+    "chat": ChatAdapter,
+    "anthropic": AnthropicAdapter,
+}
 
 
 def make_provider(
@@ -55,7 +59,7 @@ def make_provider(
         definition = replace(definition, base_url=address.rstrip("/"))
     endpoint = Endpoint(http, definition, env, _login(definition, env, home))
     adapter = _ADAPTERS[definition.wire_api](endpoint, terms or ToolTerms(definition.wire_api, model))
-    return Retrying(adapter, definition)
+    return RetryingProvider(adapter, definition)
 
 
 def lack_of_key(definition: ProviderDefinition, model: str, env: Mapping[str, str], home: Path) -> str | None:

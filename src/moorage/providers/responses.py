@@ -8,9 +8,9 @@ from moorage.domain.events import Usage
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import Adapter, parameters_of
-from moorage.providers.base import Listener, ModelRequest, Piece, Reply, ToolRequest
+from moorage.providers.base import Listener, ModelReply, ModelRequest, Piece, ToolRequest
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
-from moorage.providers.history import Exchange, Prompt
+from moorage.providers.history import Exchange, PromptMessage
 from moorage.wire.mcp import JsonObject, member
 
 _PIECES: dict[str, Literal["message", "reasoning"]] = {
@@ -21,7 +21,7 @@ _PIECES: dict[str, Literal["message", "reasoning"]] = {
 }
 
 
-class Responses(Adapter):
+class ResponsesAdapter(Adapter):
     """The adapter for the Responses API."""
 
     FALLBACKS: ClassVar[Mapping[str, str]] = {
@@ -66,7 +66,7 @@ class Responses(Adapter):
             body["max_output_tokens"] = self._definition.max_output_tokens
         return body
 
-    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
+    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         done: list[JsonObject] = []
         counts = Counter[str]()
 
@@ -93,7 +93,7 @@ class Responses(Adapter):
 
 
 def _input(exchange: Exchange) -> Iterator[JsonObject]:
-    if isinstance(exchange, Prompt):
+    if isinstance(exchange, PromptMessage):
         role = "developer" if exchange.is_developers else exchange.role
         yield {"type": "message", "role": role, "content": [_part(part) for part in exchange.parts]}
         return
@@ -125,7 +125,7 @@ def _part(part: Text | Image) -> JsonObject:
     return {"type": "input_image", "image_url": part.url, "detail": "auto"}
 
 
-def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin: str) -> Reply:
+def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin: str) -> ModelReply:
     said: list[AgentMessage | Reasoning] = []
     calls = []
     for item in items:
@@ -138,7 +138,7 @@ def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin
                 arguments = json_text(item.get("arguments"))
                 calls.append(ToolRequest(text_at(item, "call_id"), text_at(item, "name"), arguments))
     cut_off = text_at(member(response, "incomplete_details"), "reason") or "no reason given"
-    return Reply(said, calls, _usage(member(response, "usage")), None if is_whole else cut_off)
+    return ModelReply(said, calls, _usage(member(response, "usage")), None if is_whole else cut_off)
 
 
 def _reasoning(item: JsonObject, origin: str) -> Reasoning:

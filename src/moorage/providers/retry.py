@@ -6,7 +6,7 @@ from collections import Counter
 
 from moorage.domain.errors import ModelError
 from moorage.domain.provider import ProviderDefinition
-from moorage.providers.base import Listener, ModelRequest, Provider, Reply, Retry
+from moorage.providers.base import Listener, ModelReply, ModelRequest, Provider, Retry
 from moorage.providers.failures import TransientError
 from moorage.runtime.backoff import backoff
 
@@ -15,14 +15,14 @@ LONGEST_PAUSE = 30.0
 LONGEST_ASKED_PAUSE = 300.0
 
 
-class Retrying:
+class RetryingProvider:
     """A provider that tries again after a passing failure, with growing pauses."""
 
     def __init__(self, provider: Provider, definition: ProviderDefinition) -> None:
         self._provider = provider
         self._limits = {"request": definition.request_max_retries, "stream": definition.stream_max_retries}
 
-    async def respond(self, request: ModelRequest, listen: Listener) -> Reply:
+    async def respond(self, request: ModelRequest, listen: Listener) -> ModelReply:
         retries = Counter[str]()
         while True:
             try:

@@ -49,7 +49,7 @@ class ToolTerms:
         self.forget()
 
     def forget(self) -> None:
-        """Drops all that was learnt, after a request that failed whatever was given up: the tools were not the cause."""
+        """Drops all that was learnt, after a request that failed even so: the tools were not the cause."""
         is_chat = self._api == "chat"
         self.most = _MOST_IN_CHAT if is_chat else None
         """How many tools a request may have."""

@@ -13,7 +13,7 @@ from moorage.sandbox.confiner import Confiner
 from moorage.sandbox.policy import Confinement
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.output.spill import Spill
-from moorage.tools.patch.summary import Summary
+from moorage.tools.patch.summary import PatchSummary
 from moorage.wire.mcp import JsonObject
 
 
@@ -48,7 +48,7 @@ class ToolContext:
     output_budget: int
     """How many bytes of one call's output the model gets. The rest goes to `spill`."""
     spill: Spill
-    diff: Summary
+    diff: PatchSummary
     """What the turn's patches have changed so far."""
     leases: Sequence[Lease]
     """The thread's MCP servers, by name."""

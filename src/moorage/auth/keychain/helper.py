@@ -14,14 +14,14 @@ def main() -> None:
     signal.alarm(_LIFETIME_SECONDS)  # in case whoever waits for it is killed
     try:
         with redirect_stdout(sys.stderr):
-            order = json.loads(sys.stdin.buffer.read())
-            answer = {"value": _use(order) if "backend" in order else _choose(order)}
+            request = json.loads(sys.stdin.buffer.read())
+            answer = {"value": _use(request) if "backend" in request else _choose(request)}
     except Exception as error:
         answer = {"error": " ".join(str(error).split()).rstrip(".") or type(error).__name__}
     json.dump(answer, sys.stdout)
 
 
-def _choose(order: dict[str, str]) -> str:
+def _choose(request: dict[str, str]) -> str:
     """The name of the backend that took the key, or would take one."""
     import keyring
 
@@ -29,26 +29,26 @@ def _choose(order: dict[str, str]) -> str:
     backend = getattr(found, "backends", [found])[0]
     if backend.priority < _SECURE_PRIORITY:
         raise LookupError("there is none")
-    if order["action"] == "store":
-        backend.set_password(SERVICE, order["account"], order["key"])
-        if backend.get_password(SERVICE, order["account"]) != order["key"]:
+    if request["action"] == "store":
+        backend.set_password(SERVICE, request["account"], request["key"])
+        if backend.get_password(SERVICE, request["account"]) != request["key"]:
             raise LookupError("it did not keep the key")
     return f"{type(backend).__module__}.{type(backend).__name__}"
 
 
-def _use(order: dict[str, str]) -> str:
+def _use(request: dict[str, str]) -> str:
     # By name, since the library's own search obeys a file in the user's home that can name any code to load.
     from keyring.core import load_keyring
 
-    backend = load_keyring(order["backend"])
-    if order["action"] == "replace":
-        backend.set_password(SERVICE, order["account"], order["key"])
+    backend = load_keyring(request["backend"])
+    if request["action"] == "replace":
+        backend.set_password(SERVICE, request["account"], request["key"])
         return ""
-    key = backend.get_password(SERVICE, order["account"])
-    if order["action"] == "fetch":
+    key = backend.get_password(SERVICE, request["account"])
+    if request["action"] == "fetch":
         if not key:
             raise LookupError("it has no such entry")
         return key
     if key:
-        backend.delete_password(SERVICE, order["account"])
+        backend.delete_password(SERVICE, request["account"])
     return ""

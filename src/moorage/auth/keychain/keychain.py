@@ -41,7 +41,7 @@ async def forget(entry: KeyringEntry, env: Mapping[str, str]) -> None:
     await _ask(env, action="forget", account=entry.account, backend=entry.backend)
 
 
-async def _ask(env: Mapping[str, str], **order: str) -> str:
+async def _ask(env: Mapping[str, str], **request: str) -> str:
     # Isolated and on our own path, so that no module in a workspace can stand in for the library.
     path = [entry for entry in sys.path if os.path.isabs(entry)]
     code = f"import sys; sys.path[:] = {path!a}; from moorage.auth.keychain.helper import main; main()"
@@ -54,7 +54,7 @@ async def _ask(env: Mapping[str, str], **order: str) -> str:
         raise KeyringError(f"its helper did not start: {error}") from None
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
-            out, _ = await helper.communicate(encode(order))
+            out, _ = await helper.communicate(encode(request))
         answer = decode(out, dict[str, str])
     except TimeoutError:
         raise KeyringError(f"it did not answer in {DEADLINE_SECONDS:g} s") from None

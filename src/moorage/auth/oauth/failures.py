@@ -4,7 +4,7 @@ from urllib.parse import parse_qs
 
 from mcp.client import oauth
 
-from moorage.auth.oauth.messages import Failure, Finish, OAuthRequest, Refresh, Revoke
+from moorage.auth.oauth.messages import Finish, OAuthFailure, OAuthRequest, Refresh, Revoke
 from moorage.domain.errors import MoorageError
 from moorage.domain.secrets import redact
 from moorage.wire.codec import decode_any
@@ -28,42 +28,44 @@ class DamagedTokensError(Exception):
     """The SDK cannot read what was stored."""
 
 
-def describe(error: Exception, order: OAuthRequest) -> Failure:
+def describe(error: Exception, request: OAuthRequest) -> OAuthFailure:
     """Turns an exception of the SDK into a failure that quotes no secret."""
     if isinstance(error, DamagedTokensError):
-        return Failure("ended", "what is stored of it is damaged")
+        return OAuthFailure("ended", "what is stored of it is damaged")
     if not isinstance(error, oauth.OAuthError):
         # Any other exception may quote a token.
         is_safe = isinstance(error, MoorageError) or type(error) is ValueError
-        return Failure("other", _tidy(str(error), order) if is_safe else f"the SDK raised {type(error).__name__}")
+        return OAuthFailure(
+            "other", _tidy(str(error), request) if is_safe else f"the SDK raised {type(error).__name__}"
+        )
     if isinstance(error, oauth.PreRegistrationRequiredError):
         address = error.redirect_uri.removesuffix(f"/{oauth.issuer_hash(error.issuer)}")
-        return Failure(
+        return OAuthFailure(
             "other",
-            f"{_tidy(error.issuer, order)} does not let clients register themselves. Register one there with a "
+            f"{_tidy(error.issuer, request)} does not let clients register themselves. Register one there with a "
             f"redirect address such as {address}, then set `oauth.client_id` and that port as `oauth.callback_port`",
         )
-    message = _tidy(str(error).partition(". ")[0], order)  # the rest is advice for programmers
+    message = _tidy(str(error).partition(". ")[0], request)  # the rest is advice for programmers
     message = message[:1].lower() + message[1:]
     if detail := error.description or (str(error.__cause__ or "") if error.reason == "network_error" else ""):
-        message += f" ({_tidy(detail, order)})"
+        message += f" ({_tidy(detail, request)})"
     if isinstance(error, oauth.AuthorizationRequiredError):
         is_final = error.error_code == "invalid_grant" or error.reason == "no_refresh_token"
-        return Failure("ended" if is_final else "refused", message)
+        return OAuthFailure("ended" if is_final else "refused", message)
     if advice := _ADVICE.get(error.reason):
         message += f". {advice}"
-    return Failure("unavailable" if isinstance(error, oauth.OAuthUnavailableError) else "other", message)
+    return OAuthFailure("unavailable" if isinstance(error, oauth.OAuthUnavailableError) else "other", message)
 
 
-def _tidy(text: str, order: OAuthRequest) -> str:
+def _tidy(text: str, request: OAuthRequest) -> str:
     """Makes a text fit to show, with secrets hidden, since some issuers quote the request in their errors."""
-    printable = "".join(each if each.isprintable() else " " for each in redact(text, _secrets(order)))
+    printable = "".join(each if each.isprintable() else " " for each in redact(text, _secrets(request)))
     return " ".join(printable.split())[:_LONGEST_QUOTE].rstrip(".")
 
 
-def _secrets(order: OAuthRequest) -> list[str]:
-    found = [order.options.client_secret, *order.headers.values()]
-    if isinstance(step := order.step, Finish):
+def _secrets(request: OAuthRequest) -> list[str]:
+    found = [request.options.client_secret, *request.headers.values()]
+    if isinstance(step := request.step, Finish):
         pending = decode_any(step.started.document)
         found += [pending["code_verifier"], pending["client"]["client_secret"]]
         found += parse_qs(step.address.partition("?")[2]).get("code", [])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import to_builtins
 
-from moorage.auth.oauth.messages import Answer, Failure, OAuthRequest, Step
+from moorage.auth.oauth.messages import OAuthAnswer, OAuthFailure, OAuthRequest, Step
 from moorage.auth.running import RunError, run
 from moorage.domain.settings import ServerDefinition
 from moorage.home import library_path
@@ -20,7 +20,7 @@ DEADLINE_SECONDS = 75
 
 
 @dataclass(frozen=True)
-class Caller:
+class ServerView:
     """A server as one client sees it."""
 
     definition: ServerDefinition
@@ -34,7 +34,7 @@ class Issuers:
     def __init__(self, home: Path, spawner: Spawner) -> None:
         self._home, self._spawner = home, spawner
 
-    async def ask(self, caller: Caller, step: Step) -> Answer:
+    async def ask(self, caller: ServerView, step: Step) -> OAuthAnswer:
         """Runs one step for a server. A process that fails gives an answer with a `failure`."""
         # Isolated and on our own path, so that no module in a workspace can stand in for the library.
         path = [entry for entry in sys.path if os.path.isabs(entry)]
@@ -44,7 +44,7 @@ class Issuers:
         program = Program(sys.executable, (sys.executable, "-I", "-c", code), library_path(), "/", 0o077)
         server = caller.definition
         launcher = server.environment.launcher if server.environment else ()
-        order = OAuthRequest(
+        request = OAuthRequest(
             server.url or "",
             server.headers,
             server.oauth,
@@ -56,10 +56,10 @@ class Issuers:
         )
         try:
             # Not JSON, which cannot carry a variable or a path whose bytes are not text.
-            outcome = await run(self._spawner, program, marshal.dumps(to_builtins(order)), DEADLINE_SECONDS)
-            return decode(outcome.output, Answer)
+            outcome = await run(self._spawner, program, marshal.dumps(to_builtins(request)), DEADLINE_SECONDS)
+            return decode(outcome.output, OAuthAnswer)
         except RunError as error:
             what = str(error)
         except ValueError:
             what = f"ended with {describe_exit(outcome.code)} and no answer"
-        return Answer(failure=Failure("unavailable", f"moorage's OAuth process {what}"))
+        return OAuthAnswer(failure=OAuthFailure("unavailable", f"moorage's OAuth process {what}"))

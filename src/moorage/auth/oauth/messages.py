@@ -76,7 +76,7 @@ class OAuthRequest(Struct, frozen=True):
     step: Step
 
 
-class Failure(Struct, frozen=True):
+class OAuthFailure(Struct, frozen=True):
     """Why a step failed."""
 
     kind: Literal["unavailable", "refused", "ended", "other"]
@@ -84,10 +84,10 @@ class Failure(Struct, frozen=True):
     message: str
 
 
-class Answer(Struct, frozen=True):
+class OAuthAnswer(Struct, frozen=True):
     """The outcome of a step: the field for that step, or else `failure`."""
 
     started: Started | None = None
     tokens: Tokens | None = None
     revoked: bool = False
-    failure: Failure | None = None
+    failure: OAuthFailure | None = None

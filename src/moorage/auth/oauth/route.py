@@ -18,27 +18,27 @@ from moorage.process.child import Spawner
 class Route(httpx2.AsyncBaseTransport):
     """The transport for the SDK's HTTP client. The SDK makes one for each request, and sets the deadline."""
 
-    def __init__(self, order: OAuthRequest) -> None:
-        self._order, self._http = order, Http()
+    def __init__(self, oauth: OAuthRequest) -> None:
+        self._oauth, self._http = oauth, Http()
         self._spawner: Spawner | None = None
-        if order.launcher:
-            self._spawner = Spawner(Path(order.home), Path(order.home, "run"))
-            self._http = Tunnel(self._spawner, order.launcher, order.env, order.cwd)
+        if oauth.launcher:
+            self._spawner = Spawner(Path(oauth.home), Path(oauth.home, "run"))
+            self._http = Tunnel(self._spawner, oauth.launcher, oauth.env, oauth.cwd)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        order, url, server = self._order, str(request.url), httpx2.URL(self._order.url)
+        oauth, url, server = self._oauth, str(request.url), httpx2.URL(self._oauth.url)
         # A gateway in front of the server may want the configured headers for discovery too.
         is_server = (request.url.scheme, request.url.netloc) == (server.scheme, server.netloc)
         with _as_the_sdk_expects():
             response = await (await self._http.session()).request(
                 request.method,
                 URL(url, encoded=True),
-                headers=(order.headers if is_server else {}) | dict(request.headers),
+                headers=(oauth.headers if is_server else {}) | dict(request.headers),
                 data=await request.aread() or None,
                 allow_redirects=False,
                 auto_decompress=False,
-                proxy=None if order.launcher else proxy_for(url, order.env),
-                ssl=trust_for(order.env) or True,
+                proxy=None if oauth.launcher else proxy_for(url, oauth.env),
+                ssl=trust_for(oauth.env) or True,
             )
         return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config import keys
+from moorage.config.adopt.agent_files import AgentFile
 from moorage.config.adopt.entries import AgentEntry, is_toml
-from moorage.config.adopt.places import AgentFile
 from moorage.config.adopt.wrapping import HOME_VARIABLE
 from moorage.config.edit.servers import Entry
 from moorage.config.servers.respelling import respelled
@@ -33,10 +33,10 @@ class Converted(NamedTuple):
     notes: list[str]
 
 
-def converted(source: AgentEntry, place: AgentFile, env: Mapping[str, str]) -> Converted:
+def converted(source: AgentEntry, agent_file: AgentFile, env: Mapping[str, str]) -> Converted:
     """Translates an agent's entry into one for config.toml. Raises ConfigError if that cannot be done."""
     entry = _unwrapped(source) if source.is_stdio else dict(source.written)
-    if is_toml(place.path):
+    if is_toml(agent_file.path):
         return Converted(entry, [])
     if entry.get("envFile"):
         raise ConfigError('moorage reads no envFile. Export its variables, and write "env": {"A": "${A}"} instead.')
@@ -44,14 +44,14 @@ def converted(source: AgentEntry, place: AgentFile, env: Mapping[str, str]) -> C
         raise ConfigError(
             "VS Code runs it in a sandbox, and moorage would not. Use `moorage mcp add` if you mean that."
         )
-    entry = respelled(_mapped(entry, lambda text: _standard(text, place, env)), place.agent)
+    entry = respelled(_mapped(entry, lambda text: _standard(text, agent_file, env)), agent_file.agent)
     dropped = sorted(entry.keys() - keys.SERVER.ours - _IMPLIED)
     entry = {key: entry[key] for key in entry if key in keys.SERVER.ours}
     if isinstance(login := entry.get("oauth"), dict):
         known = keys.OAUTH.ours | keys.OAUTH.foreign
         dropped += sorted(f"oauth.{key}" for key in login.keys() - known - {"enabled"})
         entry["oauth"] = _with_whole_redirect({key: login[key] for key in login if key in known})
-    filler = _Filler(env, Path(source.project) if source.project else place.project, entry)
+    filler = _Filler(env, Path(source.project) if source.project else agent_file.project, entry)
     entry = filler.stdio(entry) if source.is_stdio else filler.http(entry)
     notes = [f"moorage has no use for its {', '.join(dropped)}."] * bool(dropped) + filler.notes()
     # An empty list of enabled tools means none, where no list means all.
@@ -92,7 +92,7 @@ def _unwrapped(source: AgentEntry) -> Entry:
     return {key: value for key, value in launch.items() if value} | rest
 
 
-def _standard(text: str, place: AgentFile, env: Mapping[str, str]) -> str:
+def _standard(text: str, agent_file: AgentFile, env: Mapping[str, str]) -> str:
     """Returns `text` with OpenCode's {env:NAME}, and Gemini's and Qwen's $name, as ${NAME}."""
 
     def braced(found: re.Match[str]) -> str:
@@ -102,7 +102,7 @@ def _standard(text: str, place: AgentFile, env: Mapping[str, str]) -> str:
         return f"${{{name}}}" if is_variable else found[0]
 
     text = re.sub(r"(?<!\$)\{env:(\w+)\}", r"${\1}", text).replace("${/}", os.sep)
-    return _BARE.sub(braced, text) if place.agent in ("gemini", "qwen") else text
+    return _BARE.sub(braced, text) if agent_file.agent in ("gemini", "qwen") else text
 
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config.adopt.entries import AgentEntry, entries_in, is_toml, parse_agent_file
-from moorage.config.adopt.wrapping import HOME_VARIABLE, Outcome
+from moorage.config.adopt.wrapping import HOME_VARIABLE, EntryOutcome
 from moorage.config.edit.key_paths import KeyPath
 from moorage.config.edit.source_text import SourceText
 from moorage.config.edit.toml_text import canonical
@@ -14,7 +14,7 @@ from moorage.domain.errors import ConfigError
 from moorage.files.text import opened_for_editing
 
 
-class Change(NamedTuple):
+class EntryChange(NamedTuple):
     """An entry, and the launch that replaces its own."""
 
     entry: AgentEntry
@@ -25,20 +25,20 @@ class Revision(NamedTuple):
     """A file's new bytes, with what changed and notes on what did not."""
 
     data: bytes
-    changes: list[Change]
+    changes: list[EntryChange]
     notes: list[str]
 
 
-def revised(path: Path, data: bytes, decide: Callable[[AgentEntry], Outcome]) -> Revision:
+def revised(path: Path, data: bytes, decide: Callable[[AgentEntry], EntryOutcome]) -> Revision:
     """Works out a file's new bytes, with each entry as `decide` wants it. Raises ConfigError."""
     document = parse_agent_file(path, data)
     outcomes = [(entry, decide(entry)) for entry in entries_in(path, document)]
-    changes = [Change(entry, outcome.launch) for entry, outcome in outcomes if outcome.launch]
+    changes = [EntryChange(entry, outcome.launch) for entry, outcome in outcomes if outcome.launch]
     notes = [f"{entry.label} {outcome.note}" for entry, outcome in outcomes if outcome.note]
     return Revision(_with_changes(path, data, document, changes) if changes else data, changes, notes)
 
 
-def _with_changes(path: Path, data: bytes, document: dict[str, Any], changes: list[Change]) -> bytes:
+def _with_changes(path: Path, data: bytes, document: dict[str, Any], changes: list[EntryChange]) -> bytes:
     text, save = opened_for_editing(data, path)
     for change in changes:
         document = _with_value(document, change.entry.launch_path, change.launch)
@@ -61,7 +61,7 @@ def _with_value(table: dict[str, Any], path: KeyPath, value: Any) -> dict[str, A
     return table | {path[0]: _with_value(table[path[0]], path[1:], value) if path[1:] else value}
 
 
-def _edit_command(source: SourceText, change: Change) -> None:
+def _edit_command(source: SourceText, change: EntryChange) -> None:
     entry, after = change
     before, at = entry.launch, entry.launch_path
     # A word that moves between `command` and `args` keeps its quotes and escapes.
@@ -90,7 +90,7 @@ def _edit_command(source: SourceText, change: Change) -> None:
             source.replace((*at, key), spelled(new))
 
 
-def _edit_env_vars(source: SourceText, change: Change) -> None:
+def _edit_env_vars(source: SourceText, change: EntryChange) -> None:
     entry, after = change
     path, old, new = (*entry.launch_path, "env_vars"), entry.launch.get("env_vars"), after.get("env_vars")
     if old == new:
@@ -109,7 +109,7 @@ def _shared_end(one: list[Any], other: list[Any]) -> int:
     return next((count for count, (a, b) in enumerate(pairs) if a != b), min(len(one), len(other)))
 
 
-def _edit_env(source: SourceText, change: Change) -> None:
+def _edit_env(source: SourceText, change: EntryChange) -> None:
     entry, after = change
     key = entry.env_key
     path, old, new = (*entry.launch_path, key), entry.launch.get(key), after.get(key)

@@ -36,7 +36,7 @@ class HubCommand(NamedTuple):
     """The standard variables that the user has set."""
 
 
-class Outcome(NamedTuple):
+class EntryOutcome(NamedTuple):
     """What is to become of one entry, and what to tell the user of it."""
 
     launch: dict[str, Any] | None = None
@@ -44,19 +44,19 @@ class Outcome(NamedTuple):
     note: str | None = None
 
 
-def wrapped(entry: AgentEntry, hub: HubCommand, *, inherits: bool) -> Outcome:
+def wrapped(entry: AgentEntry, hub: HubCommand, *, inherits: bool) -> EntryOutcome:
     """Gives the launch that sends an entry through the hub.
 
     `inherits` is false for an agent that passes on only the variables that an entry names.
     """
     if not entry.is_stdio:
-        return Outcome()
+        return EntryOutcome()
     if reason := entry.fault or _reason_to_stay(entry):
-        return Outcome(note=f"is left as it is. {reason}")
+        return EntryOutcome(note=f"is left as it is. {reason}")
     if (call := entry.hub) and call.command:
-        return Outcome(_refreshed(entry, call, hub))
+        return EntryOutcome(_refreshed(entry, call, hub))
     if entry.runs_moorage:
-        return Outcome()
+        return EntryOutcome()
     names = sorted({*_named_variables(entry), *(_inherited_variables(entry) if inherits else ())})
     is_open = bool(entry.written.get("envFile")) or any("," in name for name in names)
     options = ["--name", entry.name, *(() if is_open else _env_option(names))]
@@ -68,44 +68,44 @@ def wrapped(entry: AgentEntry, hub: HubCommand, *, inherits: bool) -> Outcome:
     if hub.home and (not hub.is_default_home or "HOME" in entry.env) and HOME_VARIABLE not in names:
         launch[entry.env_key] = (launch.get(entry.env_key) or {}) | {HOME_VARIABLE: hub.home}
     note = "keeps its agent's whole environment, since --env cannot list its variables. Other agents will not share it."
-    return Outcome(launch, note if is_open else None)
+    return EntryOutcome(launch, note if is_open else None)
 
 
-def within_rules(entry: AgentEntry, outcome: Outcome, rules: Rulebook) -> Outcome:
+def within_rules(entry: AgentEntry, outcome: EntryOutcome, rules: Rulebook) -> EntryOutcome:
     """Returns what `wrapped` gave, unless the agent would then treat the server differently."""
     if not (inner := entry.inner_words):
         return outcome
     if inner != entry.words:  # it goes through the hub already
         if rules.command_rule(entry, entry.words):
-            return Outcome()
+            return EntryOutcome()
         if origin := rules.command_rule(entry, inner):
             note = f"is taken out of the hub again. A rule in {origin} names its command line, which the hub hides."
-            return Outcome(unwrapped(entry).launch, note)
+            return EntryOutcome(unwrapped(entry).launch, note)
     elif outcome.launch:
         if origin := rules.command_rule(entry, inner):
-            return Outcome(
+            return EntryOutcome(
                 note=f"is left as it is. A rule in {origin} names its command line, which the hub would hide."
             )
         if cause := rules.sandbox(entry):
-            return Outcome(
+            return EntryOutcome(
                 note=f"is left as it is. Its agent runs it in a sandbox, by {cause}, and the hub is outside."
             )
         if origin := rules.completed_in(entry):
             advice = "Give both the same keys and variables, with `args`, to adopt it."
-            return Outcome(note=f"is left as it is. Its agent merges it with the entry in {origin}. {advice}")
+            return EntryOutcome(note=f"is left as it is. Its agent merges it with the entry in {origin}. {advice}")
     return outcome
 
 
 def unwrapped(
     entry: AgentEntry, original: AgentEntry | None = None, standard: Collection[str] | None = None
-) -> Outcome:
+) -> EntryOutcome:
     """Gives the launch that takes an entry out of the hub again.
 
     `original` is the entry in a backup. It tells only what the wrapped one cannot, such as an absent `args`. `standard`
     is that of the HubCommand which wrapped it. Any other name in `env_vars` is the user's.
     """
     if not entry.is_stdio or entry.fault or not (call := entry.hub) or not call.command:
-        return Outcome()
+        return EntryOutcome()
     words, earlier = entry.inner_words, original.launch if original else None
     launch = _with_words(entry, words)
     if (
@@ -128,7 +128,7 @@ def unwrapped(
         launch["env_vars"] = kept
         if not kept and (earlier or {}).get("env_vars") != []:
             del launch["env_vars"]
-    return Outcome(launch)
+    return EntryOutcome(launch)
 
 
 def _restore(launch: dict[str, Any], key: str, earlier: dict[str, Any]) -> None:

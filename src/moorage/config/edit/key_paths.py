@@ -1,4 +1,4 @@
-"""Places in the configuration, and edits to them."""
+"""The keys that lead to a value in the configuration, and edits to such values."""
 
 import re
 from typing import Any, NamedTuple

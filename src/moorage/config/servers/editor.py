@@ -42,7 +42,7 @@ class _Entry(Struct):
     headers: list[_Pair] | None = None
 
 
-class Reading(NamedTuple):
+class EditorList(NamedTuple):
     """The outcome of reading an editor's list of servers."""
 
     servers: dict[str, ServerDefinition]
@@ -52,7 +52,7 @@ class Reading(NamedTuple):
     warnings: list[str]
 
 
-def read_editor_servers(entries: Any) -> Reading:
+def read_editor_servers(entries: Any) -> EditorList:
     """Defines an editor's servers, or raises InvalidInputError.
 
     It leaves out what cannot be used, since an editor sends all that its user has.
@@ -76,14 +76,14 @@ def read_editor_servers(entries: Any) -> Reading:
             servers[server.name], room = server, room - size
             kept.append(given)
     warnings = [_warning(labels, why) for why, labels in islice(left_out.items(), _MOST_NAMED)]
-    return Reading(dict(sorted(servers.items())), kept, warnings)
+    return EditorList(dict(sorted(servers.items())), kept, warnings)
 
 
 def with_credentials(server: ServerDefinition, configured: ServerDefinition | None) -> ServerDefinition:
     """Lends an editor's server what its configured namesake at the same URL logs in with. Editors pass on no login."""
-    if not (server.url and configured and configured.url) or _place(server.url) != _place(configured.url):
+    if not (server.url and configured and configured.url) or _endpoint(server.url) != _endpoint(configured.url):
         return server
-    is_another_machine = configured.environment and _place(server.url)[0] != "https"
+    is_another_machine = configured.environment and _endpoint(server.url)[0] != "https"
     if is_another_machine or "authorization" in server.headers:
         return server
     return replace(
@@ -118,7 +118,7 @@ def _warning(labels: list[str], why: str) -> str:
     return f"The editor's MCP {subject} left out: {why}. Change that in the editor's settings."
 
 
-def _place(url: str) -> tuple[object, ...]:
+def _endpoint(url: str) -> tuple[object, ...]:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     return parts.scheme, parts.username, parts.hostname, port, parts.path.removesuffix("/"), parts.query

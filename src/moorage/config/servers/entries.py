@@ -21,15 +21,15 @@ _APPROVAL_MODES = get_args(ToolApprovalMode)
 _DEFAULTS = ServerDefinition(name="")
 POOL_KEYS = ("share", "scope", "direct_start", "idle_timeout_sec")
 """How the pool runs a server. An entry can set these for a server that an editor or another agent defines."""
-_LENT: tuple[str, ...] = (
+_RULE_FIELDS: tuple[str, ...] = (
     "enabled_tools",
     "disabled_tools",
     "tool_approval_modes",
     "startup_timeout_sec",
     "tool_timeout_sec",
 )
-_LENT += POOL_KEYS
-_RULE_KEYS = {"default_tools_approval_mode", "tools", *_LENT}
+_RULE_FIELDS += POOL_KEYS
+_RULE_KEYS = {"default_tools_approval_mode", "tools", *_RULE_FIELDS}
 
 
 def only_has_rules(entry: object) -> bool:
@@ -109,9 +109,9 @@ class ServerReader:
             oauth = read_login_defaults(self._root) if server.url else server.oauth
         except ConfigError as error:
             return unusable(server.name, "", error)
-        lent = {name: getattr(rules, name) for name in _LENT}
+        fields = {name: getattr(rules, name) for name in _RULE_FIELDS}
         mode = rules.approval_mode if "default_tools_approval_mode" in entry else mode
-        return replace(server, enabled=enabled, approval_mode=mode, oauth=oauth, **lent)
+        return replace(server, enabled=enabled, approval_mode=mode, oauth=oauth, **fields)
 
     def _common(self, name: str, entry: Table) -> ServerDefinition:
         return _common(name, entry, direct_start=self._root.flag("direct_start", True))

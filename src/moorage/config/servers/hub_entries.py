@@ -31,7 +31,7 @@ class HubCall(NamedTuple):
 
 
 def hub_call(command: str, args: Sequence[str]) -> HubCall | None:
-    """Parses a command line that runs `moorage hub`, directly or as `python -m moorage`, and gives None for any other."""
+    """Parses a command line that runs `moorage hub`, directly or as `python -m moorage`. Any other gives None."""
     program, words = os.path.basename(command), list(args)
     if program.startswith("python") and words[:2] == ["-m", "moorage"]:
         words = words[2:]

@@ -46,7 +46,7 @@ def is_workspace_trusted(home: Path, directory: str) -> bool:
         return False
 
 
-def trust_stamp(home: Path) -> tuple[int, int] | None:
+def trust_fingerprint(home: Path) -> tuple[int, int] | None:
     """Gives a value that changes whenever the record of trust does."""
     try:
         status = os.stat(f"{home}/{FILE_NAME}")

@@ -118,7 +118,7 @@ class ClusterHost(Host):
         """Brings a mirror level with the store, so that every node shows what one has acknowledged."""
         if (role := self._cluster.role(thread_id)) and not role.is_owner and self.lease.id:
             with suppress(MoorageError):  # without the store, a mirror shows what it has
-                await role.mirror.level_with((await self._store.place(thread_id)).seq)
+                await role.mirror.level_with((await self._store.ownership(thread_id)).seq)
 
     async def _at_owner(
         self, thread_id: str, request: m.Amend | m.Delete, here: Callable[[], Awaitable[object]]
@@ -129,7 +129,7 @@ class ClusterHost(Host):
         while True:
             try:
                 is_local = (found := self.find(thread_id)) and found.state.is_ephemeral
-                owner = None if is_local else (await self._store.place(thread_id)).owner
+                owner = None if is_local else (await self._store.ownership(thread_id)).owner
                 if owner is None or owner == self.lease.id:
                     await here()
                     return
@@ -152,7 +152,7 @@ class ClusterHost(Host):
             self._spawner.end_commands_at(self.lease.deadline)
         if self.lease.id != self._lease_id:
             self._lease_id = self.lease.id
-            self._store.bus.review()
+            self._store.bus.check_lease()
             self._peers.give_up_on(self._peers.called_nodes())
             for role in self._cluster.roles():
                 role.step_down()

@@ -11,7 +11,7 @@ from moorage.domain.settings import ClientContext
 from moorage.host.cluster.peers import Peers
 from moorage.host.cluster.registry import ClusterRegistry
 from moorage.runtime.tasks import Tasks
-from moorage.store.postgres.store import Ownership
+from moorage.store.postgres.store import ThreadOwnership
 
 log = logging.getLogger(__name__)
 
@@ -84,13 +84,13 @@ class OwnershipPoller:
         # Noted first, since a node that joins during the query would pass for dead.
         known, mirrors = registry.known_nodes(), [role for role in registry.roles() if not role.is_owner]
         registry.forget_nodes(known - await store.living_nodes())
-        found = {each.id: each for each in await store.places([role.thread.id for role in mirrors])}
+        found = {each.id: each for each in await store.ownerships([role.thread.id for role in mirrors])}
         for role in mirrors:
             role.observe(found[role.thread.id]) if role.thread.id in found else role.mirror.unload_closed()
         self._take_stranded(await store.stranded() if self.takes_stranded else [])
         self._peers.forget_old_replies()
 
-    def _take_stranded(self, stranded: list[Ownership]) -> None:
+    def _take_stranded(self, stranded: list[ThreadOwnership]) -> None:
         """Takes stranded threads, after a head start for nodes that mirror them and may have a client's environment."""
         now, seen, self._seen = asyncio.get_running_loop().time(), self._seen, {}
         self._failed = {key: until for key, until in self._failed.items() if until > now}

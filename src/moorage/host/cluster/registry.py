@@ -78,7 +78,7 @@ class ClusterRegistry(ThreadRegistry):
         try:
             thread = await super().create(client, config, created, past, once)
         except StoreError:
-            if not (once and await self._store.places([once.thread_id])):
+            if not (once and await self._store.ownerships([once.thread_id])):
                 raise
             # The same request came before, on another node.
             load = partial(self.load, client, once.thread_id, SettingsChange(), even_archived=True)
@@ -90,7 +90,7 @@ class ClusterRegistry(ThreadRegistry):
         return thread
 
     async def load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
-        found, lease = await self._store.place(thread_id), self._peers.lease
+        found, lease = await self._store.ownership(thread_id), self._peers.lease
         has_workspace = os.path.isdir(os.path.join(client.cwd, change.cwd) if change.cwd else found.cwd)
         if found.owner in (None, lease.id) and has_workspace and not lease.is_draining:
             with suppress(OwnedElsewhereError):

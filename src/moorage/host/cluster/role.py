@@ -43,7 +43,7 @@ from moorage.host.thread.local_engine import LocalEngine
 from moorage.host.thread.thread import Thread
 from moorage.pool.lease import OnProgress
 from moorage.runtime.tasks import Tasks
-from moorage.store.postgres.store import Ownership
+from moorage.store.postgres.store import ThreadOwnership
 
 log = logging.getLogger(__name__)
 
@@ -265,7 +265,7 @@ class Role:
         """What the owner should know of this mirror."""
         return m.Interest(round_, len(self._journal.viewers), self.thread.client_calls.has_runners, self._priority())
 
-    def observe(self, found: Ownership) -> None:
+    def observe(self, found: ThreadOwnership) -> None:
         """Acts on what the store says of the thread: follows its owner, or sets about finding it one."""
         if self.is_owner or not self.thread.is_open or self.is_changing:
             return
@@ -305,7 +305,7 @@ class Role:
                 return events
         raise InvalidInputError(self._why_it_cannot_run())
 
-    async def _fill_vacancy(self, found: Ownership) -> None:
+    async def _fill_vacancy(self, found: ThreadOwnership) -> None:
         """Takes a thread that has no owner, or asks for a node that can. A failure leaves it to the next poll."""
         now = asyncio.get_running_loop().time()
         await self.mirror.settled()  # the last owner may have closed it

@@ -34,7 +34,7 @@ from moorage.tools.context import ToolContext
 from moorage.tools.gate import Gate
 from moorage.tools.mcp.sandbox_state import sandbox_state
 from moorage.tools.output.spill import Spill
-from moorage.tools.patch.summary import Summary
+from moorage.tools.patch.summary import PatchSummary
 from moorage.tools.toolset import ToolBudget, build_toolset
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import SANDBOX_STATE, JsonObject
@@ -187,7 +187,7 @@ class TurnRunner:
             umask=self._client.umask,
             output_budget=self._config.output_budget,
             spill=self._spill,
-            diff=Summary(),
+            diff=PatchSummary(),
             leases=leases,
             call_meta=self._call_meta(policy) if leases else {},
         )

@@ -8,9 +8,9 @@ from moorage.domain.errors import ContextOverflowError
 from moorage.domain.items import Call, Image, Reasoning, Text
 from moorage.providers.adapter import Adapter, parameters_of
 from moorage.providers.anthropic.stream import AnthropicStream
-from moorage.providers.base import Listener, ModelRequest, Reply, ToolSpec
+from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
 from moorage.providers.fields import object_in
-from moorage.providers.history import Answer, Exchange, Prompt, system_text
+from moorage.providers.history import Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject
 
 DEFAULT_MAX_TOKENS = 32_000
@@ -22,7 +22,7 @@ _BUDGETS = {"minimal": _LEAST_BUDGET, "low": 4096, "medium": 10_000, "high": 20_
 _BUDGETED_MODEL = re.compile(r"claude-(3|4-|\w+-4(-[015](?!\d)|[-@]\d{8}|$))")
 
 
-class Anthropic(Adapter):
+class AnthropicAdapter(Adapter):
     """The adapter for the Messages API."""
 
     FALLBACKS: ClassVar[Mapping[str, str]] = {
@@ -44,7 +44,7 @@ class Anthropic(Adapter):
             body["system"] = [{"type": "text", "text": system}]
         if request.tools:
             body["tools"] = [_tool(tool) for tool in request.tools]
-        elif used := sorted({call.name for each in exchanges if isinstance(each, Answer) for call in each.calls}):
+        elif used := sorted({call.name for each in exchanges if isinstance(each, ModelAnswer) for call in each.calls}):
             # Some hosts refuse calls in a history unless the request declares tools.
             body["tools"] = [_tool(ToolSpec(name, "Not available now.", {})) for name in used]
             body["tool_choice"] = {"type": "none"}
@@ -75,7 +75,7 @@ class Anthropic(Adapter):
         _remove_thinking(messages)
         return {}
 
-    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
+    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         stream = AnthropicStream()
         async for event in events:
             if event.get("type") == "message_stop":
@@ -106,7 +106,7 @@ def _messages(exchanges: Sequence[Exchange]) -> list[JsonObject]:
 
 
 def _sides(exchange: Exchange) -> Iterator[tuple[str, list[JsonObject]]]:
-    if isinstance(exchange, Prompt):
+    if isinstance(exchange, PromptMessage):
         yield "user", [_block(part) for part in exchange.parts]
         return
     said = [

@@ -8,7 +8,7 @@ from typing import Literal
 from moorage.domain.events import Usage
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Reasoning
-from moorage.providers.base import Piece, Reply, ToolRequest
+from moorage.providers.base import ModelReply, Piece, ToolRequest
 from moorage.providers.fields import count_at, json_text, text_at
 from moorage.wire.mcp import JsonObject, member
 
@@ -62,7 +62,7 @@ class AnthropicStream:
                 self.stop_reason = text_at(delta, "stop_reason") or self.stop_reason
                 self._explanation = text_at(member(delta, "stop_details"), "explanation")
 
-    def reply(self, origin: str) -> Reply:
+    def reply(self, origin: str) -> ModelReply:
         said: list[AgentMessage | Reasoning] = []
         calls = []
         for block in self._blocks:
@@ -79,7 +79,7 @@ class AnthropicStream:
                     arguments = text or json_text(block.start.get("input") or None)
                     calls.append(ToolRequest(text_at(block.start, "id"), text_at(block.start, "name"), arguments))
         cut_off = None if self.stop_reason in _WHOLE else ": ".join(filter(None, (self.stop_reason, self._explanation)))
-        return Reply(said, calls, _usage(self._usage), cut_off)
+        return ModelReply(said, calls, _usage(self._usage), cut_off)
 
 
 def _extend(block: _Block, news: JsonObject) -> Iterator[Piece]:

@@ -5,17 +5,17 @@ from typing import ClassVar
 
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import END, Adapter, parameters_of
-from moorage.providers.base import Listener, ModelRequest, Reply
+from moorage.providers.base import Listener, ModelReply, ModelRequest
 from moorage.providers.chat.stream import ChatStream
 from moorage.providers.failures import TransientError
 from moorage.providers.fields import object_in, objects_at
-from moorage.providers.history import Answer, Exchange, Prompt, system_text
+from moorage.providers.history import Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject, member
 
 _IMAGES_FOLLOW = "[moorage: this call's images are in the next user message.]"
 
 
-class Chat(Adapter):
+class ChatAdapter(Adapter):
     """The adapter for the Chat Completions API."""
 
     FALLBACKS: ClassVar[Mapping[str, str]] = {
@@ -61,7 +61,7 @@ class Chat(Adapter):
         messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
         waiting: list[Text | Image] = []
         for exchange in exchanges:
-            if isinstance(exchange, Prompt):
+            if isinstance(exchange, PromptMessage):
                 waiting += exchange.parts
                 continue
             messages += _user(waiting)
@@ -70,7 +70,7 @@ class Chat(Adapter):
             waiting = [image for call in exchange.calls for image in call.images]  # a tool message holds only text
         return messages + _user(waiting)
 
-    def _assistant(self, answer: Answer, origin: str) -> JsonObject:
+    def _assistant(self, answer: ModelAnswer, origin: str) -> JsonObject:
         text = "\n\n".join(item.text for item in answer.said if isinstance(item, AgentMessage))
         message: JsonObject = {"role": "assistant", "content": text or None}
         if "blank_reasoning" in self._fallbacks:
@@ -86,7 +86,7 @@ class Chat(Adapter):
             ]
         return message
 
-    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> Reply | None:
+    async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         stream = ChatStream()
         try:
             async for chunk in events:
@@ -105,7 +105,7 @@ class Chat(Adapter):
 
 def _user(parts: list[Text | Image]) -> list[JsonObject]:
     if not any(isinstance(part, Image) for part in parts):
-        return [{"role": "user", "content": Prompt("user", parts).text}] if parts else []
+        return [{"role": "user", "content": PromptMessage("user", parts).text}] if parts else []
     content = [
         {"type": "text", "text": part.text}
         if isinstance(part, Text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from moorage.domain.events import Usage
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Reasoning
-from moorage.providers.base import Piece, Reply, ToolRequest
+from moorage.providers.base import ModelReply, Piece, ToolRequest
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
 from moorage.wire.mcp import JsonObject, member
 
@@ -90,7 +90,7 @@ class ChatStream:
             for fragment in objects_at(delta, "tool_calls"):
                 self._take_call(fragment)
 
-    def reply(self, origin: str) -> Reply:
+    def reply(self, origin: str) -> ModelReply:
         said: list[AgentMessage | Reasoning] = []
         if self._thought or self._details:
             thought = "".join(self._thought)
@@ -105,7 +105,9 @@ class ChatStream:
             for call in self._calls
             if call.name or call.arguments
         ]
-        return Reply(said, calls, _usage(self._usage), self.finish_reason if self.finish_reason in _CUT_OFF else None)
+        return ModelReply(
+            said, calls, _usage(self._usage), self.finish_reason if self.finish_reason in _CUT_OFF else None
+        )
 
     def _take_detail(self, detail: JsonObject) -> None:
         """Joins the fragments of a block of signed reasoning, which a router streams in pieces and wants back whole."""

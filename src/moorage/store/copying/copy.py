@@ -16,14 +16,20 @@ _BATCH_EVENTS = 20_000
 _TURN_MARKS = (b'{"type":"turn_started"', b'{"type":"turn_ended"')
 
 
-class Copy:
+class StoreCopy:
     """One run of a copy, with counts of what became of the threads."""
 
     def __init__(
-        self, source: End, target: End, on_thread: Callable[[str, Outcome], None], on_events: Callable[[int, int], None]
+        self,
+        source: End,
+        target: End,
+        on_thread: Callable[[str, Outcome], None],
+        on_events: Callable[[int, int], None],
+        batch_events: int = _BATCH_EVENTS,
     ) -> None:
-        """`on_events` is told how many of the source's events have been dealt with, and of how many."""
+        """Prepares a copy. `on_events` is told how many of the source's events are dealt with, and of how many."""
         self.source, self.target, self._on_thread, self._on_events = source, target, on_thread, on_events
+        self._batch_events = batch_events
         self.outcomes: Counter[Outcome] = Counter()
         self.events_written = self.deletions_written = self.with_waiting_input = 0
         self.has_source_changed = False
@@ -58,7 +64,7 @@ class Copy:
     async def _copy_threads(self) -> None:
         after = ""
         while page := await self.source.heads(after, _BATCH_THREADS):
-            for batch in _batches(page):
+            for batch in _batches(page, self._batch_events):
                 done = self._done + sum(head.seq for head in batch)
                 outcomes, bases = await self._compare(batch)
                 await self._write([head for head in batch if head.summary.id not in outcomes], bases, outcomes)
@@ -141,11 +147,11 @@ class Copy:
         await asyncio.sleep(0)  # between two SQLite files, nothing else would let Ctrl-C in
 
 
-def _batches(heads: Sequence[Head]) -> Iterator[list[Head]]:
+def _batches(heads: Sequence[Head], most_events: int) -> Iterator[list[Head]]:
     batch: list[Head] = []
     events = 0
     for head in heads:
-        if batch and events + head.seq > _BATCH_EVENTS:
+        if batch and events + head.seq > most_events:
             yield batch
             batch, events = [], 0
         batch.append(head)

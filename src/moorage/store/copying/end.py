@@ -82,7 +82,7 @@ class End(Protocol):
     def transaction(self) -> AbstractAsyncContextManager[None]: ...
 
     async def hold(self, heads: Sequence[Head]) -> set[str]:
-        """Locks the threads that nobody has claimed since they were found, until the transaction ends, and names them."""
+        """Locks, until the transaction ends, the threads that nobody has claimed since `find`, and names them."""
 
     async def add_events(self, rows: Sequence[EventRow]) -> None: ...
 

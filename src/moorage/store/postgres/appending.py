@@ -56,7 +56,7 @@ _APPEND_MANY = f"""
 """
 
 
-class Write(NamedTuple):
+class ThreadWrite(NamedTuple):
     """One thread's new events and summary, with the owner and epoch that they are written under."""
 
     id: str
@@ -79,10 +79,10 @@ class Appender:
 
     def __init__(self, database: Database, lease: NodeLease, tasks: Tasks) -> None:
         self._database, self._lease, self._tasks = database, lease, tasks
-        self._waiting: dict[str, tuple[Write, asyncio.Future[bool]]] = {}
+        self._waiting: dict[str, tuple[ThreadWrite, asyncio.Future[bool]]] = {}
         self._is_sending = False
 
-    async def append(self, write: Write) -> bool:
+    async def append(self, write: ThreadWrite) -> bool:
         """Writes one append, and gives False if the thread's row has moved on.
 
         Raises StoreError, which may be the fault of another write.
@@ -117,7 +117,7 @@ class Appender:
                 settle(done, outcome if isinstance(outcome, Exception) else write.id in outcome)
             self._send_next()
 
-    async def _send(self, writes: list[Write]) -> set[str]:
+    async def _send(self, writes: list[ThreadWrite]) -> set[str]:
         if not writes:
             return set()
         statement, values = (APPEND, writes[0].values) if len(writes) == 1 else (_APPEND_MANY, _columns(writes))
@@ -125,7 +125,7 @@ class Appender:
         return {row[0] for row in found}
 
 
-def _columns(writes: list[Write]) -> tuple[Any, ...]:
+def _columns(writes: list[ThreadWrite]) -> tuple[Any, ...]:
     events = [(each.id, *event) for each in writes for event in zip(each.seqs, each.times, each.bodies, strict=True)]
     threads = [(each.id, each.epoch, each.is_active, each.seqs[0], each.seqs[-1], *each.summary) for each in writes]
     return (writes[0].owner, *zip(*events, strict=True), *zip(*threads, strict=True))

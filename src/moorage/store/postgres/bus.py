@@ -45,7 +45,8 @@ class Bus:
                 self._outbox.append((f"moorage_{node or self._cluster_id}", message))
             self._news.set()
 
-    def review(self) -> None:
+    def check_lease(self) -> None:
+        """Has the line opened anew if the node's lease has changed."""
         if self._id != self._lease.id:
             self._news.set()
 

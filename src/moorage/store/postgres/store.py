@@ -17,7 +17,7 @@ from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import DELETIONS_KEPT_MS, Deletion, Query, no_such_thread
 from moorage.store.postgres import rows, schema
-from moorage.store.postgres.appending import APPEND, CREATE, Appender, Write
+from moorage.store.postgres.appending import APPEND, CREATE, Appender, ThreadWrite
 from moorage.store.postgres.bus import Bus
 from moorage.store.postgres.database import Database, UnreachableError
 from moorage.store.postgres.lease import LIVING, NodeLease
@@ -41,12 +41,12 @@ _DELETE = f"""
     ON CONFLICT (thread) DO UPDATE SET deleted_ms = $3, receipt = $4
     RETURNING true
 """
-_PLACES = f"SELECT id, CASE WHEN owner IN {LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
+_OWNERSHIPS = f"SELECT id, CASE WHEN owner IN {LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_summary = msgspec.json.Decoder(Summary).decode
 
 
-class Ownership(NamedTuple):
+class ThreadOwnership(NamedTuple):
     """Which node owns a thread, where the thread works, and how far its log goes."""
 
     id: str
@@ -93,7 +93,7 @@ class PostgresStore:
     async def claim(self, thread_id: str) -> int:
         if found := await self._change(_CLAIM, key(thread_id), self.lease.held()):
             return int(found[0][0])
-        await self.place(thread_id)
+        await self.ownership(thread_id)
         raise OwnedElsewhereError(f"thread {thread_id} is loaded on another node. Try again.")
 
     async def release(self, thread_id: str, epoch: int) -> None:
@@ -108,7 +108,7 @@ class PostgresStore:
         await self._change(statement, key(thread_id), self.lease.held())
 
     async def is_owned(self, thread_id: str) -> bool:
-        return any(each.owner for each in await self.places([thread_id]))
+        return any(each.owner for each in await self.ownerships([thread_id]))
 
     async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
         statement = "SELECT seq, at_ms, body FROM moorage_events WHERE thread = $1 AND seq > $2 ORDER BY seq LIMIT $3"
@@ -125,7 +125,7 @@ class PostgresStore:
 
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
         values = (key(thread_id), self.lease.held(), now_ms(), encode(receipt))
-        if not await self._change(_DELETE, *values) and await self.places([thread_id]):
+        if not await self._change(_DELETE, *values) and await self.ownerships([thread_id]):
             raise OwnedElsewhereError(f"thread {thread_id} was taken over by another node. Try again.")
 
     async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
@@ -157,22 +157,22 @@ class PostgresStore:
                 break
         return [_decode_summary(row[0]) for row in found]
 
-    async def place(self, thread_id: str) -> Ownership:
+    async def ownership(self, thread_id: str) -> ThreadOwnership:
         """Looks up who owns a thread. Raises NotFoundError."""
-        if not (found := await self.places([thread_id])):
+        if not (found := await self.ownerships([thread_id])):
             raise no_such_thread(thread_id)
         return found[0]
 
-    async def places(self, thread_ids: Sequence[str]) -> list[Ownership]:
-        return await self._places("id = ANY($1)", [key(each) for each in thread_ids]) if thread_ids else []
+    async def ownerships(self, thread_ids: Sequence[str]) -> list[ThreadOwnership]:
+        return await self._ownerships("id = ANY($1)", [key(each) for each in thread_ids]) if thread_ids else []
 
     async def seconds_to_next_expiry(self) -> float:
         statement = f"SELECT extract(epoch FROM min(expires_at) - now()) FROM moorage_nodes WHERE id IN {LIVING}"
         return float((await self._fetch(statement, seconds=self.lease.seconds))[0][0] or 0)
 
-    async def stranded(self) -> list[Ownership]:
+    async def stranded(self) -> list[ThreadOwnership]:
         """The threads with work to do, and no node to do it."""
-        return await self._places(
+        return await self._ownerships(
             f"(is_active OR has_waiting) AND NOT is_archived AND (owner IS NULL OR owner NOT IN {LIVING})"
         )
 
@@ -186,13 +186,13 @@ class PostgresStore:
         await self.lease.give_back()
         self._database.close()
 
-    async def _places(self, condition: str, *values: object) -> list[Ownership]:
-        found = await self._fetch(_PLACES + condition, *values, seconds=self.lease.seconds)
-        return [Ownership(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
+    async def _ownerships(self, condition: str, *values: object) -> list[ThreadOwnership]:
+        found = await self._fetch(_OWNERSHIPS + condition, *values, seconds=self.lease.seconds)
+        return [ThreadOwnership(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
 
     async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
         fence, events = (key(summary.id), self.lease.held(), epoch), rows.event_columns(records)
-        write = Write(*fence, rows.leaves_a_turn_open(records), *events, rows.summary_values(summary))
+        write = ThreadWrite(*fence, rows.leaves_a_turn_open(records), *events, rows.summary_values(summary))
         try:
             if statement is APPEND:
                 found: object = await self._appender.append(write)

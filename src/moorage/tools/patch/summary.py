@@ -17,7 +17,7 @@ _MOST_COMPARISONS = 25_000_000
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
-class Summary:
+class PatchSummary:
     """Gathers a turn's patches, and remembers each file as it was before the first."""
 
     def __init__(self) -> None:

@@ -14,12 +14,12 @@ from moorage.cli.commands.adopt.diff import diff_lines
 from moorage.cli.ui.keyboard import agrees
 from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import counted, remark, show
+from moorage.config.adopt.agent_files import AgentFile, chosen_files, distinct, is_shared
 from moorage.config.adopt.backups import Backups
 from moorage.config.adopt.entries import AgentEntry, is_toml, read_agent_file
-from moorage.config.adopt.places import AgentFile, chosen_places, distinct, is_shared
 from moorage.config.adopt.revision import Revision, revised
 from moorage.config.adopt.rules.rulebook import Rulebook
-from moorage.config.adopt.wrapping import HubCommand, Outcome, unwrapped, within_rules, wrapped
+from moorage.config.adopt.wrapping import EntryOutcome, HubCommand, unwrapped, within_rules, wrapped
 from moorage.config.servers.trust import is_workspace_trusted
 from moorage.domain.errors import ConfigError
 from moorage.domain.variables import standard_variables
@@ -35,8 +35,8 @@ _ABOUT_VARIABLES = (
 
 
 class _Plan(NamedTuple):
-    place: AgentFile
-    decide: Callable[[AgentEntry], Outcome]
+    agent_file: AgentFile
+    decide: Callable[[AgentEntry], EntryOutcome]
     shown: Revision
     standard: tuple[str, ...] | None = None
     """For a file whose entries may gain these names in `env_vars`."""
@@ -45,27 +45,27 @@ class _Plan(NamedTuple):
 def run(options: Namespace) -> int:
     home = Path(find_home())
     backups = Backups(home)
-    places = chosen_places(options.agents, options.file, os.environ, Path.cwd())
+    agent_files = chosen_files(options.agents, options.file, os.environ, Path.cwd())
     if options.undo and not options.agents and not options.file:
-        places = distinct([*places, *map(AgentFile, backups.files())])
+        agent_files = distinct([*agent_files, *map(AgentFile, backups.files())])
     plans, failures = [], 0
     with Progress("Reading the agents' files") as progress:
-        for done, place in enumerate(places):
-            progress.update(done=done, total=len(places))
+        for done, agent_file in enumerate(agent_files):
+            progress.update(done=done, total=len(agent_files))
             try:
-                plan = _undoing(place, backups) if options.undo else _adopting(place, home)
+                plan = _undoing(agent_file, backups) if options.undo else _adopting(agent_file, home)
             except ConfigError as error:
                 remark(f"moorage: {error} It is left as it is.")
                 failures += 1
                 continue
             if plan.shown.changes:
-                show(*diff_lines(place, plan.shown.changes), "")
+                show(*diff_lines(agent_file, plan.shown.changes), "")
                 plans.append(plan)
             for note in plan.shown.notes:
-                remark(f"{place.path}: {note}")
+                remark(f"{agent_file.path}: {note}")
     if not plans:
         if not failures:
-            show(_why_nothing(places, options.undo))
+            show(_why_nothing(agent_files, options.undo))
         return int(bool(failures))
     if not options.undo:
         show(*_ABOUT_VARIABLES)
@@ -82,37 +82,37 @@ def run(options: Namespace) -> int:
     return int(bool(failures) or not all(written))
 
 
-def _adopting(place: AgentFile, home: Path) -> _Plan:
+def _adopting(agent_file: AgentFile, home: Path) -> _Plan:
     hub = HubCommand(_own_command(), str(home), is_default_home=home == Path(os.path.expanduser("~/.moorage")))
     hub = hub._replace(standard=tuple(standard_variables(os.environ)))
-    if shared := is_shared(place):
+    if shared := is_shared(agent_file):
         hub = HubCommand(("moorage",))  # this machine's paths would mean nothing on another
-    rules = Rulebook(place, os.environ, Path.cwd())
+    rules = Rulebook(agent_file, os.environ, Path.cwd())
 
-    def decide(entry: AgentEntry) -> Outcome:
+    def decide(entry: AgentEntry) -> EntryOutcome:
         try:
-            outcome = within_rules(entry, wrapped(entry, hub, inherits=not is_toml(place.path)), rules)
+            outcome = within_rules(entry, wrapped(entry, hub, inherits=not is_toml(agent_file.path)), rules)
         except ConfigError as error:
-            raise ConfigError(f"{error} That file may have rules for the servers in {place.path}.") from None
+            raise ConfigError(f"{error} That file may have rules for the servers in {agent_file.path}.") from None
         is_new = outcome.launch and not entry.hub
-        return (is_new and _for_lack_of_trust(entry, place, home)) or outcome
+        return (is_new and _for_lack_of_trust(entry, agent_file, home)) or outcome
 
-    plan = _planned(place, decide)
-    if place.agent == "qwen" and place.project and plan.shown.changes:
+    plan = _planned(agent_file, decide)
+    if agent_file.agent == "qwen" and agent_file.project and plan.shown.changes:
         plan.shown.notes.append("Qwen Code will ask you again to approve the servers that change.")
-    plan = plan._replace(standard=hub.standard if is_toml(place.path) else None)
+    plan = plan._replace(standard=hub.standard if is_toml(agent_file.path) else None)
     if not shared or not plan.shown.changes:
         return plan
     note = "git tracks this file, and whoever uses it would need moorage on their PATH."
-    if place.is_named:
+    if agent_file.is_named:
         return plan._replace(shown=plan.shown._replace(notes=[*plan.shown.notes, note]))
-    note += f" It is left as it is. `moorage adopt --file {shlex.quote(str(place.path))}` adopts it."
+    note += f" It is left as it is. `moorage adopt --file {shlex.quote(str(agent_file.path))}` adopts it."
     return plan._replace(shown=plan.shown._replace(changes=[], notes=[note]))
 
 
-def _for_lack_of_trust(entry: AgentEntry, place: AgentFile, home: Path) -> Outcome | None:
+def _for_lack_of_trust(entry: AgentEntry, agent_file: AgentFile, home: Path) -> EntryOutcome | None:
     """Leaves an entry alone if it takes code from its own directory, which the hub would keep from it."""
-    project, own = entry.project or place.project, entry.written.get("cwd")
+    project, own = entry.project or agent_file.project, entry.written.get("cwd")
     directory = os.path.join(project or "", os.path.expanduser(own) if isinstance(own, str) else "")
     is_for_all_projects = not os.path.isabs(directory)
     if is_workspace_trusted(home, directory := os.path.abspath(directory)):
@@ -125,19 +125,19 @@ def _for_lack_of_trust(entry: AgentEntry, place: AgentFile, home: Path) -> Outco
         files = [file for file in files if os.path.basename(file).removesuffix(".py") in words]
     if not files:
         return None
-    return Outcome(
+    return EntryOutcome(
         note=f"is left as it is. It takes code from {files[0]}, which the hub allows only in a trusted workspace. "
         f"Run `moorage trust` in {directory}, and adopt it again."
     )
 
 
-def _undoing(place: AgentFile, backups: Backups) -> _Plan:
-    originals = backups.originals(place.path)
-    return _planned(place, lambda entry: unwrapped(entry, *originals.get(entry.path, ())))
+def _undoing(agent_file: AgentFile, backups: Backups) -> _Plan:
+    originals = backups.originals(agent_file.path)
+    return _planned(agent_file, lambda entry: unwrapped(entry, *originals.get(entry.path, ())))
 
 
-def _planned(place: AgentFile, decide: Callable[[AgentEntry], Outcome]) -> _Plan:
-    return _Plan(place, decide, revised(place.path, read_agent_file(place.path), decide))
+def _planned(agent_file: AgentFile, decide: Callable[[AgentEntry], EntryOutcome]) -> _Plan:
+    return _Plan(agent_file, decide, revised(agent_file.path, read_agent_file(agent_file.path), decide))
 
 
 def _own_command() -> tuple[str, ...]:
@@ -151,7 +151,7 @@ def _own_command() -> tuple[str, ...]:
 
 
 def _write(plan: _Plan, home: Path, backups: Backups) -> bool:
-    path, copies = plan.place.path, []
+    path, copies = plan.agent_file.path, []
 
     def content() -> bytes:
         # Agents keep their state in these files, so one may well have changed while the question was open.
@@ -172,8 +172,8 @@ def _write(plan: _Plan, home: Path, backups: Backups) -> bool:
     return True
 
 
-def _why_nothing(places: list[AgentFile], is_undo: bool) -> str:
-    if not places:
+def _why_nothing(agent_files: list[AgentFile], is_undo: bool) -> str:
+    if not agent_files:
         return "No agent's MCP configuration was found. Give its path with --file."
     state = "no server goes" if is_undo else "no further server can go"
-    return f"Nothing to change: {state} through the hub in {', '.join(str(place.path) for place in places)}."
+    return f"Nothing to change: {state} through the hub in {', '.join(str(each.path) for each in agent_files)}."

@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from moorage.config.adopt.places import AgentFile
-from moorage.config.adopt.revision import Change
+from moorage.config.adopt.agent_files import AgentFile
+from moorage.config.adopt.revision import EntryChange
 from moorage.config.adopt.wrapping import HOME_VARIABLE
 from moorage.config.shown import without_secrets
 from moorage.domain.secrets import redact, secrets_in
 
 
-def diff_lines(place: AgentFile, changes: Sequence[Change]) -> Iterator[str]:
-    yield f"--- {place}"
-    yield f"+++ {place}"
+def diff_lines(agent_file: AgentFile, changes: Sequence[EntryChange]) -> Iterator[str]:
+    yield f"--- {agent_file}"
+    yield f"+++ {agent_file}"
     for change in changes:
         yield f"@@ {change.entry.label} @@"
         before, after = _lines(change, change.entry.launch), _lines(change, change.launch)
@@ -21,7 +21,7 @@ def diff_lines(place: AgentFile, changes: Sequence[Change]) -> Iterator[str]:
         yield from (f"+{line}" for line in after if line not in before)
 
 
-def _lines(change: Change, launch: dict[str, Any]) -> list[str]:
+def _lines(change: EntryChange, launch: dict[str, Any]) -> list[str]:
     entry = change.entry
     secrets = secrets_in({name: str(value) for name, value in entry.env.items()}, list(map(str, entry.words)))
 

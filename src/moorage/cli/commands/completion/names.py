@@ -53,7 +53,7 @@ def threads(*, archived: bool | None, whole_ids: bool = False) -> dict[str, str]
 
 
 def agents() -> dict[str, str]:
-    from moorage.config.adopt.places import AGENTS
+    from moorage.config.adopt.agent_files import AGENTS
 
     return dict.fromkeys(AGENTS, "")
 

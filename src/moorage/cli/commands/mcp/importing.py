@@ -9,10 +9,10 @@ from typing import Any
 from moorage.cli.commands.mcp.edit import check_entry, in_codex
 from moorage.cli.connect.conversation import reload_servers
 from moorage.cli.ui.terminal import remark, show
+from moorage.config.adopt.agent_files import AGENTS, AgentFile, chosen_files
 from moorage.config.adopt.conversion import converted
 from moorage.config.adopt.entries import AgentEntry, entries_in, parse_agent_file, read_agent_file
-from moorage.config.adopt.places import AGENTS, AgentFile, chosen_places
-from moorage.config.adopt.rules.limits import LIMIT_KEYS, Limits
+from moorage.config.adopt.rules.limits import LIMIT_KEYS, ServerLimits
 from moorage.config.adopt.rules.rulebook import Rulebook
 from moorage.config.adopt.rules.settings import Settings
 from moorage.config.edit.servers import Entry, change_server
@@ -26,33 +26,33 @@ _WITH_SWITCHES = ("claude-desktop", "cursor", "vscode")
 
 def import_servers(options: Namespace) -> int:
     importer, failures, found = _Importer(options), 0, 0
-    for place in chosen_places(options.agents, options.file, os.environ, Path.cwd()):
+    for agent_file in chosen_files(options.agents, options.file, os.environ, Path.cwd()):
         try:
-            entries = entries_in(place.path, parse_agent_file(place.path, read_agent_file(place.path)))
+            entries = entries_in(agent_file.path, parse_agent_file(agent_file.path, read_agent_file(agent_file.path)))
         except ConfigError as error:
             remark(f"moorage: {error}")
             failures += 1
             continue
         found += len(entries)
-        if entries and (reason := _reason_to_pass_over(place, bool(options.agents))):
-            show(f"Passed over {place}: {reason} `--file {shlex.quote(str(place.path))}` copies them.")
+        if entries and (reason := _reason_to_pass_over(agent_file, bool(options.agents))):
+            show(f"Passed over {agent_file}: {reason} `--file {shlex.quote(str(agent_file.path))}` copies them.")
             continue
-        rules, before = Rulebook(place, os.environ, Path.cwd()), len(importer.copied)
+        rules, before = Rulebook(agent_file, os.environ, Path.cwd()), len(importer.copied)
         # In Claude Code, a project's entry beats the user's of the same name.
         for entry in sorted(entries, key=lambda each: each.project is None):
             if entry.project and not Path.cwd().is_relative_to(entry.project):
-                show(f"Skipped {entry.label} from {place}: It belongs to that project. Run this there to copy it.")
+                show(f"Skipped {entry.label} from {agent_file}: It belongs to that project. Run this there to copy it.")
                 continue
             try:
                 limits = rules.limits(entry)
             except ConfigError as error:
-                remark(f"moorage: {error} That file may restrict {entry.label} from {place}, which is not copied.")
+                remark(f"moorage: {error} That file may restrict {entry.label} from {agent_file}, which is not copied.")
                 failures += 1
                 continue
-            importer.take(place, entry, limits)
-        if place.agent in _WITH_SWITCHES and len(importer.copied) > before:
+            importer.take(agent_file, entry, limits)
+        if agent_file.agent in _WITH_SWITCHES and len(importer.copied) > before:
             show(
-                f"moorage cannot see what you switched off in the window of {AGENTS[place.agent]}. "
+                f"moorage cannot see what you switched off in the window of {AGENTS[agent_file.agent]}. "
                 "Repeat that with `enabled` or `disabled_tools`."
             )
     if not found and not failures:
@@ -65,12 +65,12 @@ def import_servers(options: Namespace) -> int:
     return int(bool(failures))
 
 
-def _reason_to_pass_over(place: AgentFile, agents_are_named: bool) -> str | None:
-    if place.is_named:
+def _reason_to_pass_over(agent_file: AgentFile, agents_are_named: bool) -> str | None:
+    if agent_file.is_named:
         return None
-    if place.project:
+    if agent_file.project:
         return "a project's servers would run everywhere, and without `moorage trust`."
-    return "moorage reads its servers there." if place.agent == "codex" and not agents_are_named else None
+    return "moorage reads its servers there." if agent_file.agent == "codex" and not agents_are_named else None
 
 
 class _Importer:
@@ -80,26 +80,26 @@ class _Importer:
         self._earlier: dict[str, Any] = servers if isinstance(servers, dict) else {}
         self.copied: dict[str, Entry] = {}
 
-    def take(self, place: AgentFile, source: AgentEntry, limits: Limits) -> None:
+    def take(self, agent_file: AgentFile, source: AgentEntry, limits: ServerLimits) -> None:
         name = source.name
         try:
-            entry, notes = converted(source, place, os.environ)
+            entry, notes = converted(source, agent_file, os.environ)
             check_entry(name, entry)
             entry, limit_notes = limits.applied(entry)
-            entry = self._over_codex(name, entry, place)
+            entry = self._over_codex(name, entry, agent_file)
             notes += limit_notes
             if (replacement := self._replacement(name, entry)) is None:
-                show(f"{source.label} from {place} is there already.")
+                show(f"{source.label} from {agent_file} is there already.")
                 return
         except (ConfigError, InvalidInputError) as error:
-            show(f"Skipped {source.label} from {place}: {str(error).removeprefix('Nothing was added: ')}")
+            show(f"Skipped {source.label} from {agent_file}: {str(error).removeprefix('Nothing was added: ')}")
             return
         if not self._options.dry_run:
             prepare_home(str(self.path.parent))
             change_server(self.path, name, lambda _: replacement)
         self.copied[name] = replacement
         verb, renamed = "Would copy" if self._options.dry_run else "Copied", f" as '{name}'" * (name != source.path[-1])
-        show(" ".join([f"{verb} {source.label} from {place}{renamed}.", *notes]))
+        show(" ".join([f"{verb} {source.label} from {agent_file}{renamed}.", *notes]))
 
     def _replacement(self, name: str, entry: Entry) -> Entry | None:
         """Returns what to write, or None if it is there. One server from two sources gets the limits of both."""
@@ -117,14 +117,14 @@ class _Importer:
             raise ConfigError(f"{self.path} has another server '{name}'. Add --force to replace it.")
         return entry
 
-    def _over_codex(self, name: str, entry: Entry, place: AgentFile) -> Entry:
+    def _over_codex(self, name: str, entry: Entry, agent_file: AgentFile) -> Entry:
         """moorage's entry is laid over Codex's of the same name, key by key."""
         codex_file, below = in_codex(name, self.path)
-        if below and place.agent != "codex" and not self._options.force:
+        if below and agent_file.agent != "codex" and not self._options.force:
             raise ConfigError(
                 f"moorage has a server '{name}' from {codex_file}. Add --force to lay this entry over that one."
             )
-        if below and place.agent != "codex" and entry.keys() & LIMIT_KEYS:
+        if below and agent_file.agent != "codex" and entry.keys() & LIMIT_KEYS:
             entry = _under(entry, below)  # or its keys would take the place of Codex's limits
         return entry | {"args": entry.get("args", [])} if "command" in entry and "args" in below else entry
 
@@ -135,6 +135,6 @@ def _without_limits(entry: Entry) -> Entry:
 
 def _under(entry: Entry, other: Entry) -> Entry:
     """Returns `entry` with the limits of `other` as well."""
-    limits = Limits()
+    limits = ServerLimits()
     limits.add_entry(Settings("", other))
     return limits.applied(entry)[0]

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from moorage.auth.logins import Logins, PendingLogin
-from moorage.auth.vault import Address, Vault
+from moorage.auth.vault import LoginAddress, Vault
 from moorage.cli.settings import read_config
 from moorage.cli.ui.browser import open_browser
 from moorage.cli.ui.progress import Progress
@@ -69,7 +69,7 @@ async def _log_in(home: Path, server: ServerDefinition, options: Namespace) -> N
             remark("A browser on another machine ends on a page that does not load. Paste that page's address here.")
             threading.Thread(target=_read_pasted, args=(asyncio.get_running_loop(), pending), daemon=True).start()
         await pending.finished()
-        file = logins.place(server)
+        file = logins.token_file(server)
         place = f"{file}, which only you can read" if file else "the keyring"
         print(harmless(f"Logged in to '{server.name}'. The tokens are stored in {place}."))
 
@@ -100,7 +100,7 @@ def _editors(home: Path, config: Config, options: Namespace) -> ServerDefinition
     """Gives an editor's server of that name, whose URL only the daemon has. One that waits for a login comes first."""
 
     def waits(server: ServerDefinition) -> bool:
-        record = Vault(home, server.name, Address.of(server)).read()
+        record = Vault(home, server.name, LoginAddress.of(server)).read()
         return bool(record.challenge) and (not record.identity or record.ended or bool(record.wanted_scopes))
 
     urls = _ask_daemon(home, options, "moorage/mcp/editorUrls").get("urls", [])

@@ -15,7 +15,7 @@ from moorage.config.layers import FILE_NAME as CONFIG_NAME
 from moorage.config.node import SCHEMES, node_settings
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.home import find_home
-from moorage.store.copying.copy import Copy, Outcome
+from moorage.store.copying.copy import Outcome, StoreCopy
 from moorage.store.copying.end import End
 from moorage.store.copying.sqlite_end import SqliteEnd
 from moorage.store.sqlite.store import FILE_NAME
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
             remark(f"Thread {thread_id} is deleted in the source. `moorage threads delete` deletes it in the target.")
 
     progress = Progress("Opening the stores")
-    copy = Copy(
+    copy = StoreCopy(
         _end(source),
         _end(target),
         tell_of,
@@ -102,7 +102,7 @@ def _end(place: str | Path) -> End:
     return PostgresEnd(place)
 
 
-def _summary(copy: Copy) -> Iterator[str]:
+def _summary(copy: StoreCopy) -> Iterator[str]:
     yield f"From {copy.source.label} to {copy.target.label}"
     counts = [f"{copy.outcomes[outcome]:,} {words}" for outcome, words in _COUNTED.items() if copy.outcomes[outcome]]
     yield f"Threads: {'; '.join(counts) or 'none'}"

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from moorage.config.adopt.rules.limits import Limits
+from moorage.config.adopt.rules.limits import ServerLimits
 from moorage.config.adopt.rules.matchers import may_fit, naming_command, surely_fits
 from moorage.config.adopt.rules.permissions import add_permissions, plain_name
-from moorage.config.adopt.rules.settings import Files, Server, Settings
+from moorage.config.adopt.rules.settings import AgentServer, Files, Settings
 
 _ALLOWED, _DENIED = "allowedMcpServers", "deniedMcpServers"
 
 
-def add_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     managed, everywhere, projects = _managed(files), _everywhere(files), _projects(server, files)
     for settings in files.read(*(folder / "managed-mcp.json" for folder in _managed_folders(files))):
-        if settings.origin != str(files.place.path):
+        if settings.origin != str(files.agent_file.path):
             limits.turn_off(f"{settings.origin}, beside which Claude Code runs no other server")
     for settings in managed:
         if settings.says(key := "strictPluginOnlyCustomization") or "mcp" in settings.texts(key):
@@ -22,7 +22,7 @@ def add_limits(limits: Limits, server: Server, files: Files) -> None:
     with_lists = [own for own in projects.values() if any(each.has(_ALLOWED) or each.has(_DENIED) for each in own)]
     for own in with_lists if server.project and with_lists else [[], *with_lists]:
         _add_lists(limits, server, files, [*everywhere, *own])
-    is_listed = files.place.path.name == ".mcp.json"
+    is_listed = files.agent_file.path.name == ".mcp.json"
     for settings in (*everywhere, *(each for own in projects.values() for each in own)):
         add_permissions(limits, settings, server.name)
         for key in ("disabledMcpServers", *["disabledMcpjsonServers"] * is_listed):
@@ -30,25 +30,25 @@ def add_limits(limits: Limits, server: Server, files: Files) -> None:
                 limits.turn_off(settings.where(key))
 
 
-def add_desktop_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_desktop_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     _add_lists(limits, server, files, _desktops(files))
 
 
-def command_rule(server: Server, files: Files) -> str | None:
+def command_rule(server: AgentServer, files: Files) -> str | None:
     in_projects = [each for own in _projects(server, files).values() for each in own]
     return _naming_command([*_everywhere(files), *in_projects], server, files)
 
 
-def desktop_command_rule(server: Server, files: Files) -> str | None:
+def desktop_command_rule(server: AgentServer, files: Files) -> str | None:
     return _naming_command(_desktops(files), server, files)
 
 
-def _naming_command(layers: list[Settings], server: Server, files: Files) -> str | None:
+def _naming_command(layers: list[Settings], server: AgentServer, files: Files) -> str | None:
     rules = [rule for settings in layers for key in (_DENIED, _ALLOWED) for rule in settings.parts(key)]
     return naming_command(rules, server, files.env)
 
 
-def _add_lists(limits: Limits, server: Server, files: Files, layers: list[Settings]) -> None:
+def _add_lists(limits: ServerLimits, server: AgentServer, files: Files, layers: list[Settings]) -> None:
     for settings in layers:
         if any(may_fit(rule, server, files.env) for rule in settings.parts(_DENIED)):
             limits.turn_off(settings.where(_DENIED))
@@ -75,7 +75,7 @@ def _everywhere(files: Files) -> list[Settings]:
     return [*_managed(files), *files.layers(_folder(files) / "settings.json")]
 
 
-def _projects(server: Server, files: Files) -> dict[Path, list[Settings]]:
+def _projects(server: AgentServer, files: Files) -> dict[Path, list[Settings]]:
     """Returns the settings of each project that has the server, with what `.claude.json` keeps for it."""
     states = files.layers(*files.users["claude-code"])
     known = {name: state for state in states for name in state.table("projects")}

@@ -2,12 +2,12 @@
 
 import re
 
-from moorage.config.adopt.rules.limits import Limits
-from moorage.config.adopt.rules.settings import Files, Server, Settings
+from moorage.config.adopt.rules.limits import ServerLimits
+from moorage.config.adopt.rules.settings import AgentServer, Files, Settings
 from moorage.domain.errors import ConfigError
 
 
-def add_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     for settings in _requirements(files):
         if not _is_identity(settings.part("mcp_servers", server.name, "identity"), server):
             limits.turn_off(settings.where("mcp_servers"))
@@ -15,19 +15,19 @@ def add_limits(limits: Limits, server: Server, files: Files) -> None:
         limits.add_entry(entry)
 
 
-def command_rule(server: Server, files: Files) -> str | None:
+def command_rule(server: AgentServer, files: Files) -> str | None:
     fitting = (
         each for each in _requirements(files) if _is_identity(each.part("mcp_servers", server.name, "identity"), server)
     )
     return next((each.origin for each in fitting), None)
 
 
-def other_entries(server: Server, files: Files) -> list[Settings]:
+def other_entries(server: AgentServer, files: Files) -> list[Settings]:
     """Returns the entries that Codex merges with the server's, key by key."""
     [own], system = files.users["codex"], files.system("codex")
     known = [name for settings in files.read(own) for name in settings.table("projects")]
     paths = [system / "config.toml", own, *files.in_projects("codex", server, known), system / "managed_config.toml"]
-    layers = files.read(*(path for path in paths if path != files.place.path))
+    layers = files.read(*(path for path in paths if path != files.agent_file.path))
     return [each.part("mcp_servers", server.name) for each in layers if each.has("mcp_servers", server.name)]
 
 
@@ -35,7 +35,7 @@ def _requirements(files: Files) -> list[Settings]:
     return [each for each in files.read(files.system("codex") / "requirements.toml") if each.has("mcp_servers")]
 
 
-def _is_identity(identity: Settings, server: Server) -> bool:
+def _is_identity(identity: Settings, server: AgentServer) -> bool:
     if server.url or not server.words:
         return _fits(identity.part("url"), server.url or "")
     program, *args = server.words

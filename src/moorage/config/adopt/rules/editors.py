@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from moorage.config.adopt.rules.limits import Limits, Rule, Verdict
+from moorage.config.adopt.rules.limits import ServerLimits, ToolRule, Verdict
 from moorage.config.adopt.rules.matchers import may_fit, naming_command, surely_fits
 from moorage.config.adopt.rules.patterns import matches
-from moorage.config.adopt.rules.settings import Files, Server, Settings
+from moorage.config.adopt.rules.settings import AgentServer, Files, Settings
 from moorage.config.layers import merge
 
 _ALLOWED = ("chat.mcp.allowedServers", "ChatAllowedMcpServers", "allowedMcpServers")
@@ -16,7 +16,7 @@ _DENIED = ("chat.mcp.deniedServers", "ChatDeniedMcpServers", "deniedMcpServers")
 _ZEDS = {"allow": Verdict.ALLOW, "confirm": Verdict.ASK, "deny": Verdict.DENY}
 
 
-def add_cursor_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_cursor_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     folder = files.home / ".cursor"
     for settings in files.read(*sorted(folder.glob("projects/*/mcp-disabled.json"))):
         if server.name in settings.texts():
@@ -30,11 +30,11 @@ def add_cursor_limits(limits: Limits, server: Server, files: Files) -> None:
         for rule in settings.texts("permissions", "deny"):
             found = re.fullmatch(r"(?i:mcp)\(([^:]*):?(.*)\)", rule.strip())
             if found and matches(found[1].strip() or "*", server.name):
-                limits.add([Rule(found[2].strip() or "*", Verdict.DENY, settings.origin)])
+                limits.add([ToolRule(found[2].strip() or "*", Verdict.DENY, settings.origin)])
 
 
-def add_vscode_limits(limits: Limits, server: Server, files: Files) -> None:
-    is_from_registry = any(each.has("servers", server.name, "gallery") for each in files.layers(files.place.path))
+def add_vscode_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
+    is_from_registry = any(each.has("servers", server.name, "gallery") for each in files.layers(files.agent_file.path))
     for settings in _vscodes(server, files):
         for key in ("chat.mcp.access", "chat.mcp.enabled", "ChatMCP"):
             if settings.at(key) in ("none", False) or (settings.at(key) == "registry" and not is_from_registry):
@@ -47,20 +47,20 @@ def add_vscode_limits(limits: Limits, server: Server, files: Files) -> None:
                 limits.turn_off(settings.where(key))
 
 
-def vscode_command_rule(server: Server, files: Files) -> str | None:
+def vscode_command_rule(server: AgentServer, files: Files) -> str | None:
     rules = [rule for each in _vscodes(server, files) for key in (*_DENIED, *_ALLOWED) for rule in _listed(each, key)]
     return naming_command(rules, server, files.env)
 
 
-def _vscodes(server: Server, files: Files) -> list[Settings]:
+def _vscodes(server: AgentServer, files: Files) -> list[Settings]:
     """Returns the settings of VS Code that bear on a server.
 
     A profile's servers are under that profile's settings. A project's and Copilot's are under any.
     """
     *editors, copilots = files.users["vscode"]
-    own = [files.place.path] if files.place.path in editors else editors
+    own = [files.agent_file.path] if files.agent_file.path in editors else editors
     paths = [*(path.with_name("settings.json") for path in own), *files.in_projects("vscode", server)]
-    if files.place.path not in editors:
+    if files.agent_file.path not in editors:
         paths += [copilots.with_name(name) for name in ("settings.json", "config.json")]
     managed = files.system("github-copilot", "GitHubCopilot") / "managed-settings.json"
     paths = [path for path in paths if path.name != "mcp.json"]
@@ -74,8 +74,8 @@ def _listed(settings: Settings, key: str) -> list[Settings]:
     return settings.parts(key)
 
 
-def add_zed_limits(limits: Limits, server: Server, files: Files) -> None:
-    for settings in files.read(*(path for path in files.in_projects("zed", server) if path != files.place.path)):
+def add_zed_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
+    for settings in files.read(*(path for path in files.in_projects("zed", server) if path != files.agent_file.path)):
         if settings.says("context_servers", server.name, "enabled") is False:
             limits.turn_off(f"its entry in {settings.origin}")
     for settings in files.layers(*files.users["zed"]):
@@ -84,22 +84,24 @@ def add_zed_limits(limits: Limits, server: Server, files: Files) -> None:
         limits.add(_zeds_permissions(agent.part("tool_permissions"), server.name))
 
 
-def _zeds_profile(agent: Settings, server: str) -> Iterator[Rule]:
+def _zeds_profile(agent: Settings, server: str) -> Iterator[ToolRule]:
     name = "".join(agent.texts("default_profile")) or "write"
     profile = agent.part("profiles", name)
     has_all = profile.says("enable_all_context_servers")
     if not (name == "write" if has_all is None else has_all):
-        yield Rule("*", Verdict.DENY, agent.origin)
+        yield ToolRule("*", Verdict.DENY, agent.origin)
     tools = profile.part("context_servers", server, "tools")
-    yield from (Rule(tool, Verdict.ALLOW if tools.says(tool) else Verdict.DENY, agent.origin) for tool in tools.table())
+    yield from (
+        ToolRule(tool, Verdict.ALLOW if tools.says(tool) else Verdict.DENY, agent.origin) for tool in tools.table()
+    )
 
 
-def _zeds_permissions(permissions: Settings, server: str) -> Iterator[Rule]:
+def _zeds_permissions(permissions: Settings, server: str) -> Iterator[ToolRule]:
     usual = _ZEDS.get(str(permissions.at("default")), Verdict.ALLOW)
-    yield Rule("*", usual, permissions.origin)
+    yield ToolRule("*", usual, permissions.origin)
     for key in permissions.table("tools"):
         if (tool := key.removeprefix(f"mcp:{server}:")) != key:
             own = permissions.part("tools", key)
             verdict = _ZEDS.get(str(own.at("default") or own.at("default_mode")), usual)
             floor = Verdict.DENY if own.at("always_deny") else Verdict.ASK if own.at("always_confirm") else verdict
-            yield Rule(tool, max(verdict, floor), permissions.origin, floor <= verdict)
+            yield ToolRule(tool, max(verdict, floor), permissions.origin, floor <= verdict)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from moorage.config.adopt.rules.limits import Limits, Rule, Verdict
+from moorage.config.adopt.rules.limits import ServerLimits, ToolRule, Verdict
 from moorage.config.adopt.rules.patterns import after, matches
 from moorage.config.adopt.rules.permissions import add_hooks, add_permissions, tool_rules
-from moorage.config.adopt.rules.settings import Files, Server, Settings
+from moorage.config.adopt.rules.settings import AgentServer, Files, Settings
 from moorage.config.servers.respelling import respelled
 
 AGENTS = {"gemini": ("GEMINI_CLI", "gemini-cli", "GeminiCli"), "qwen": ("QWEN_CODE", "qwen-code", "QwenCode")}
@@ -18,13 +18,13 @@ _VERDICTS = {"allow": Verdict.ALLOW, "ask_user": Verdict.ASK, "deny": Verdict.DE
 _CONDITIONS = ("argsPattern", "toolAnnotations", "modes", "interactive", "commandPrefix", "commandRegex")
 
 
-def add_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     system, layers = files.system(*AGENTS["gemini"][1:]), _layers("gemini", server, files)
     _add_shared(limits, server, files, layers)
     for where, names in _allowed(layers):
         if server.name not in names:
             limits.turn_off(where)
-    folders = (files.users["gemini"][0].parent, files.place.path.parent)
+    folders = (files.users["gemini"][0].parent, files.agent_file.path.parent)
     for settings in files.read(*(folder / "mcp-server-enablement.json" for folder in folders)):
         if any(_is_same(name, server.name) and settings.says(name, "enabled") is False for name in settings.table()):
             limits.turn_off(settings.origin)
@@ -35,9 +35,9 @@ def add_limits(limits: Limits, server: Server, files: Files) -> None:
         for each in _excluded_tools(settings):
             # Here a tool's own name counts too, whichever server has it.
             tools = naming.tools(each.partition("(")[0]) or [each] * bool(re.fullmatch(r"(?!mcp_)[\w.-]+", each))
-            limits.add(Rule(tool, Verdict.DENY, settings.origin, "(" not in each) for tool in tools)
+            limits.add(ToolRule(tool, Verdict.DENY, settings.origin, "(" not in each) for tool in tools)
         for each in settings.texts("tools", "confirmationRequired"):
-            limits.add(Rule(tool, Verdict.ASK, settings.origin) for tool in naming.tools(each))
+            limits.add(ToolRule(tool, Verdict.ASK, settings.origin) for tool in naming.tools(each))
         if settings.has("tools", "core"):
             allowed = [
                 *settings.texts("tools", "core"),
@@ -52,7 +52,7 @@ def add_limits(limits: Limits, server: Server, files: Files) -> None:
         limits.add(_policy_rules([rule for policy in policies for rule in policy.parts("rule")], naming))
 
 
-def add_qwen_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_qwen_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     layers = _layers("qwen", server, files)
     _add_shared(limits, server, files, layers)
     # Its lists add up, but what a project adds holds only there.
@@ -70,9 +70,9 @@ def add_qwen_limits(limits: Limits, server: Server, files: Files) -> None:
             limits.turn_off(settings.origin)
 
 
-def sandbox(server: Server, files: Files) -> str | None:
+def sandbox(server: AgentServer, files: Files) -> str | None:
     """Returns the setting that turns on the agent's sandbox, if one does."""
-    agent = str(files.place.agent)
+    agent = str(files.agent_file.agent)
     if written := files.env.get(variable := f"{agent.upper()}_SANDBOX", "").strip().lower():
         return None if written in ("0", "false") else f"${variable}"
     for settings in _layers(agent, server, files)[::-1]:
@@ -84,18 +84,18 @@ def sandbox(server: Server, files: Files) -> str | None:
     return None
 
 
-def _layers(agent: str, server: Server, files: Files) -> list[Settings]:
+def _layers(agent: str, server: AgentServer, files: Files) -> list[Settings]:
     stem, *folders = AGENTS[agent]
     managed = files.named(f"{stem}_SYSTEM_SETTINGS_PATH", files.system(*folders) / "settings.json")
     defaults = files.named(f"{stem}_SYSTEM_DEFAULTS_PATH", managed.with_name("system-defaults.json"))
     return files.layers(defaults, *files.users[agent], *files.in_projects(agent, server), managed)
 
 
-def _is_a_projects(settings: Settings, agent: str, server: Server, files: Files) -> bool:
+def _is_a_projects(settings: Settings, agent: str, server: AgentServer, files: Files) -> bool:
     return Path(settings.origin) in files.in_projects(agent, server)
 
 
-def _add_shared(limits: Limits, server: Server, files: Files, layers: list[Settings]) -> None:
+def _add_shared(limits: ServerLimits, server: AgentServer, files: Files, layers: list[Settings]) -> None:
     """Adds the rules that both agents read alike."""
     is_stronger = False
     for settings in layers:
@@ -104,7 +104,7 @@ def _add_shared(limits: Limits, server: Server, files: Files, layers: list[Setti
                 limits.turn_off(settings.where(*keys))
         if is_stronger:
             limits.add_entry(Settings(settings.origin, respelled(settings.table("mcpServers", server.name))))
-        is_stronger |= settings.origin == str(files.place.path)
+        is_stronger |= settings.origin == str(files.agent_file.path)
 
 
 def _allowed(layers: list[Settings]) -> list[tuple[str, list[str]]]:
@@ -149,7 +149,7 @@ def _policy_files(path: Path) -> list[Path]:
     return [path] if path.suffix == ".toml" else sorted(path.glob("*.toml"))
 
 
-def _policy_rules(rules: list[Settings], naming: _Naming) -> Iterator[Rule]:
+def _policy_rules(rules: list[Settings], naming: _Naming) -> Iterator[ToolRule]:
     """Yields the rules by rising priority, and among equals the strictest last."""
 
     def verdict(rule: Settings) -> Verdict:
@@ -167,4 +167,4 @@ def _policy_rules(rules: list[Settings], naming: _Naming) -> Iterator[Rule]:
             continue
         for name in rule.texts("toolName") or ["*"] * bool(server):
             tools = naming.tools(name) if not server or name.startswith("mcp_") else [name]
-            yield from (Rule(tool, verdict(rule), rule.origin, is_exact) for tool in tools)
+            yield from (ToolRule(tool, verdict(rule), rule.origin, is_exact) for tool in tools)

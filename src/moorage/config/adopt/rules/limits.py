@@ -19,7 +19,7 @@ class Verdict(IntEnum):
     DENY = 2
 
 
-class Rule(NamedTuple):
+class ToolRule(NamedTuple):
     """An agent's verdict on the tools that fit a pattern."""
 
     pattern: str
@@ -34,12 +34,12 @@ class Rule(NamedTuple):
         return self.is_exact and (self.pattern == "*" or is_literal(self.pattern))
 
 
-class Limits:
+class ServerLimits:
     """Gathers restrictions. Where they disagree, or cannot be written exactly, the stricter reading wins."""
 
     def __init__(self) -> None:
         self._off: list[str] = []
-        self._chains: list[list[Rule]] = []
+        self._chains: list[list[ToolRule]] = []
         self._notes: list[str] = []
 
     def turn_off(self, cause: str) -> None:
@@ -48,12 +48,12 @@ class Limits:
     def note(self, text: str) -> None:
         self._notes.append(text)
 
-    def add(self, rules: Iterable[Rule]) -> None:
+    def add(self, rules: Iterable[ToolRule]) -> None:
         """Takes rules of which the last that fits a tool decides. They cannot loosen those of another call."""
         self._chains.append(list(rules))
 
     def allow_only(self, patterns: Iterable[str], origin: str) -> None:
-        self.add([Rule("*", Verdict.DENY, origin), *(Rule(each, Verdict.ALLOW, origin) for each in patterns)])
+        self.add([ToolRule("*", Verdict.DENY, origin), *(ToolRule(each, Verdict.ALLOW, origin) for each in patterns)])
 
     def add_entry(self, entry: Settings) -> None:
         """Takes the restrictions of another entry for the same server, which has the keys of config.toml."""
@@ -61,11 +61,13 @@ class Limits:
             self.turn_off(f"its entry in {entry.origin}")
         if entry.has("enabled_tools"):
             self.allow_only(entry.texts("enabled_tools"), entry.origin)
-        self.add(Rule(name, Verdict.DENY, entry.origin) for name in entry.texts("disabled_tools"))
+        self.add(ToolRule(name, Verdict.DENY, entry.origin) for name in entry.texts("disabled_tools"))
         modes = {"*": entry.at("default_tools_approval_mode")}
         modes |= {name: entry.at("tools", name, "approval_mode") for name in entry.table("tools")}
         self.add(
-            Rule(name, Verdict.ASK if mode in ("prompt", "writes") else Verdict.ALLOW, entry.origin, mode != "writes")
+            ToolRule(
+                name, Verdict.ASK if mode in ("prompt", "writes") else Verdict.ALLOW, entry.origin, mode != "writes"
+            )
             for name, mode in modes.items()
             if mode
         )
@@ -123,7 +125,7 @@ class Limits:
         return max((rule.verdict for rule in last if rule), default=Verdict.ALLOW)
 
 
-def _for_other_tools(chain: list[Rule]) -> list[Verdict]:
+def _for_other_tools(chain: list[ToolRule]) -> list[Verdict]:
     """Returns the verdicts that a tool may get if no rule names it, mildest first."""
     possible = {Verdict.ALLOW}
     for rule in chain:

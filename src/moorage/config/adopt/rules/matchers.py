@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from moorage.config.adopt.rules.patterns import matches
-from moorage.config.adopt.rules.settings import Server, Settings
+from moorage.config.adopt.rules.settings import AgentServer, Settings
 from moorage.config.servers.variables import UnsetError, expand
 
 _VARIABLE = re.compile(r"\$\{[^{}]*\}")
 _PARTS = re.compile(r"(?:([^/]*)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)(\?[^#]*)?.*", re.S)
 
 
-def may_fit(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
+def may_fit(rule: Settings, server: AgentServer, env: Mapping[str, str]) -> bool:
     """Tells whether a rule fits, giving it the benefit of every doubt, such as a variable that is not set here."""
     if server.url and (pattern := rule.texts("serverUrl")):
         url = _expanded(server.url, env)
@@ -20,7 +20,7 @@ def may_fit(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
     return rule.at("serverName") == server.name or rule.values == server.name or _may_be_command(rule, server, env)
 
 
-def surely_fits(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
+def surely_fits(rule: Settings, server: AgentServer, env: Mapping[str, str]) -> bool:
     """Tells whether a rule fits beyond doubt."""
     if server.url and (pattern := rule.texts("serverUrl")):
         return _fits_url(_expanded(pattern[0], env), _expanded(server.url, env), False)
@@ -29,12 +29,12 @@ def surely_fits(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
     return bool(rule.at("serverName") == server.name)
 
 
-def naming_command(rules: Iterable[Settings], server: Server, env: Mapping[str, str]) -> str | None:
+def naming_command(rules: Iterable[Settings], server: AgentServer, env: Mapping[str, str]) -> str | None:
     """Returns the origin of the first rule that may fit the server's command line."""
     return next((rule.origin for rule in rules if _may_be_command(rule, server, env)), None)
 
 
-def _may_be_command(rule: Settings, server: Server, env: Mapping[str, str]) -> bool:
+def _may_be_command(rule: Settings, server: AgentServer, env: Mapping[str, str]) -> bool:
     def may_be(one: str, other: str) -> bool:
         one, other = _expanded(one, env), _expanded(other, env)
         return one == other or bool(_VARIABLE.search(one + other))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from moorage.config.adopt.rules.limits import Limits, Rule, Verdict
+from moorage.config.adopt.rules.limits import ServerLimits, ToolRule, Verdict
 from moorage.config.adopt.rules.patterns import after
 from moorage.config.adopt.rules.permissions import plain_name
-from moorage.config.adopt.rules.settings import Files, Server, Settings
+from moorage.config.adopt.rules.settings import AgentServer, Files, Settings
 from moorage.config.servers.respelling import respelled
 from moorage.config.servers.server_list import parse_object
 
@@ -20,7 +20,7 @@ _VERDICTS = {
 }
 
 
-def add_limits(limits: Limits, server: Server, files: Files) -> None:
+def add_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
     prefix, layers = f"{plain_name(server.name)}_", _layers(server, files)
     in_projects = set(map(str, files.in_projects("opencode", server)))
     # What a project allows again holds only there, and the copy of a user's server would run everywhere.
@@ -32,21 +32,21 @@ def add_limits(limits: Limits, server: Server, files: Files) -> None:
     for settings in layers:
         for entry in _entries(settings, server) if is_stronger else ():
             limits.add_entry(Settings(entry.origin, respelled(entry.table())))
-        is_stronger |= settings.origin == str(files.place.path)
+        is_stronger |= settings.origin == str(files.agent_file.path)
 
 
-def other_entries(server: Server, files: Files) -> list[Settings]:
+def other_entries(server: AgentServer, files: Files) -> list[Settings]:
     """Returns the entries that OpenCode merges with the server's, key by key."""
-    others = [settings for settings in _layers(server, files) if settings.origin != str(files.place.path)]
+    others = [settings for settings in _layers(server, files) if settings.origin != str(files.agent_file.path)]
     return [entry for settings in others for entry in _entries(settings, server)]
 
 
-def _entries(settings: Settings, server: Server) -> list[Settings]:
+def _entries(settings: Settings, server: AgentServer) -> list[Settings]:
     paths = (("mcp", server.name), ("mcp", "servers", server.name))
     return [settings.part(*path) for path in paths if settings.table(*path)]
 
 
-def _layers(server: Server, files: Files) -> list[Settings]:
+def _layers(server: AgentServer, files: Files) -> list[Settings]:
     extra = files.named("OPENCODE_CONFIG_DIR", Path())
     usual, late = (
         [path for path in files.users["opencode"] if (path.parent == extra) is each] for each in (False, True)
@@ -62,11 +62,11 @@ def _layers(server: Server, files: Files) -> list[Settings]:
 
 
 def _variable(name: str, files: Files) -> list[Settings]:
-    text = files.env.get(name) if files.place.agent else None
+    text = files.env.get(name) if files.agent_file.agent else None
     return [Settings(f"${name}", parse_object(Path(f"${name}"), text.encode(errors="replace")))] if text else []
 
 
-def _rules(layers: list[Settings], prefix: str) -> Iterator[Rule]:
+def _rules(layers: list[Settings], prefix: str) -> Iterator[ToolRule]:
     # The files are merged first, so a pattern keeps the place where it first stood.
     merged: dict[str, tuple[Any, str]] = {}
     for key in ("tools", "permission"):
@@ -83,4 +83,4 @@ def _rules(layers: list[Settings], prefix: str) -> Iterator[Rule]:
             written += [(pattern, rule.at("effect"), rule.origin) for pattern in rule.texts("action")]
     for pattern, value, origin in written:
         verdict = _VERDICTS.get(str(value).lower(), Verdict.DENY)
-        yield from (Rule(rest, verdict, origin) for rest in after(prefix, pattern))
+        yield from (ToolRule(rest, verdict, origin) for rest in after(prefix, pattern))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from moorage.config.adopt.rules.limits import Limits, Rule, Verdict
+from moorage.config.adopt.rules.limits import ServerLimits, ToolRule, Verdict
 from moorage.config.adopt.rules.patterns import after
 from moorage.config.adopt.rules.settings import Settings
 
@@ -13,30 +13,32 @@ def plain_name(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
 
 
-def add_permissions(limits: Limits, settings: Settings, name: str) -> None:
+def add_permissions(limits: ServerLimits, settings: Settings, name: str) -> None:
     limits.add(tool_rules(settings.texts("permissions", "deny"), name, Verdict.DENY, settings.origin))
     limits.add(tool_rules(settings.texts("permissions", "ask"), name, Verdict.ASK, settings.origin))
     add_hooks(limits, settings, "PreToolUse", f"mcp__{plain_name(name)}__")
 
 
-def tool_rules(written: Iterable[str], name: str, verdict: Verdict, origin: str) -> Iterator[Rule]:
+def tool_rules(written: Iterable[str], name: str, verdict: Verdict, origin: str) -> Iterator[ToolRule]:
     for each in written:
         pattern, _, condition = each.strip().partition("(")
         pattern = pattern.removesuffix("__")
         if re.fullmatch(r"mcp__(?:(?!__).)+", pattern) or pattern == f"mcp__{name}":  # a whole server
             pattern += "" if pattern.endswith("*") else "__*"
         for prefix in {f"mcp__{name}__", f"mcp__{plain_name(name)}__"}:
-            yield from (Rule(rest, verdict, origin, condition in ("", ")", "*)")) for rest in after(prefix, pattern))
+            yield from (
+                ToolRule(rest, verdict, origin, condition in ("", ")", "*)")) for rest in after(prefix, pattern)
+            )
 
 
-def add_hooks(limits: Limits, settings: Settings, event: str, prefix: str) -> None:
+def add_hooks(limits: ServerLimits, settings: Settings, event: str, prefix: str) -> None:
     """Adds a rule to ask about the tools that a hook was written for, since moorage runs no hook."""
     for hook in settings.parts("hooks", event):
         matcher = "".join(hook.texts("matcher"))
         if hook.has("hooks") and (matcher in ("", "*") or matcher.startswith(".*")) and "mcp" not in matcher:
             limits.note(f"moorage does not run the hook that {settings.origin} has before any tool.")
         elif hook.has("hooks") and (guarded := _guarded(matcher, prefix)):
-            limits.add(Rule(pattern, Verdict.ASK, settings.origin) for pattern in guarded)
+            limits.add(ToolRule(pattern, Verdict.ASK, settings.origin) for pattern in guarded)
             limits.note(f"moorage does not run the hook that {settings.origin} has before its tools, and asks instead.")
 
 

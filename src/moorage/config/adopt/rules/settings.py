@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from moorage.config.adopt.agent_files import IN_A_PROJECT, AgentFile, users_files
 from moorage.config.adopt.entries import parse_agent_file, read_agent_file
-from moorage.config.adopt.places import IN_A_PROJECT, AgentFile, users_files
 from moorage.config.edit.key_paths import value_at
 from moorage.config.project_docs import project_root
 from moorage.config.servers.server_list import parse_json
@@ -45,7 +45,7 @@ class Settings(NamedTuple):
         return f"`{'.'.join(keys)}` in {self.origin}"
 
 
-class Server(NamedTuple):
+class AgentServer(NamedTuple):
     """A server as an agent's rules see it."""
 
     name: str
@@ -59,8 +59,8 @@ class Server(NamedTuple):
 class Files:
     """The settings around one file of servers. Each is read once, and one that cannot be read raises ConfigError."""
 
-    def __init__(self, place: AgentFile, env: Mapping[str, str], cwd: Path, root: Path) -> None:
-        self.place, self.env, self.cwd, self._root = place, env, cwd, root
+    def __init__(self, agent_file: AgentFile, env: Mapping[str, str], cwd: Path, root: Path) -> None:
+        self.agent_file, self.env, self.cwd, self._root = agent_file, env, cwd, root
         self.home = cwd / (env.get("HOME") or os.path.expanduser("~"))
         self.users = users_files(env, cwd)
         self._read: dict[Path, Settings] = {}
@@ -73,7 +73,7 @@ class Files:
         is_apart = on_macos and sys.platform == "darwin"
         return self._root / (f"Library/Application Support/{on_macos}" if is_apart else f"etc/{name}")
 
-    def projects(self, server: Server, known: Iterable[str] = ()) -> list[Path]:
+    def projects(self, server: AgentServer, known: Iterable[str] = ()) -> list[Path]:
         """Returns the projects that have the server: of those `known` to the agent, and the one around here."""
         here = [*reversed(self.cwd.parents), self.cwd]
         near = (name for name in known if name.startswith(str(server.project or "")))
@@ -82,7 +82,7 @@ class Files:
             found = [project_root(own), own, *(each for each in found if each.is_relative_to(own))]
         return [each for each in dict.fromkeys(found) if each.is_absolute()]
 
-    def in_projects(self, agent: str, server: Server, known: Iterable[str] = ()) -> list[Path]:
+    def in_projects(self, agent: str, server: AgentServer, known: Iterable[str] = ()) -> list[Path]:
         paths = [project / name for project in self.projects(server, known) for name in IN_A_PROJECT[agent]]
         return [path for path in paths if path not in self.users[agent]]
 
@@ -106,7 +106,7 @@ class LoneFile(Files):
     """A file of no known agent, which is then all the settings that there are."""
 
     def layers(self, *paths: Path) -> list[Settings]:
-        return [self._settings(self.place.path)]
+        return [self._settings(self.agent_file.path)]
 
     def read(self, *paths: Path) -> list[Settings]:
         return []

@@ -57,10 +57,10 @@ class AgentFile(NamedTuple):
         return f"{self.path} ({AGENTS[self.agent]})" if self.agent else str(self.path)
 
 
-def chosen_places(agents: Sequence[str], files: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
+def chosen_files(agents: Sequence[str], files: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
     """Finds the files of the given agents and paths, or those of every agent if neither is given."""
     names = [_agent_named(each) for each in agents] or ([] if files else list(AGENTS))
-    named = [_place_of(each, env, cwd)._replace(is_named=True) for each in files]
+    named = [_named_file(each, env, cwd)._replace(is_named=True) for each in files]
     return distinct([*named, *_found(names, env, cwd)])
 
 
@@ -76,16 +76,16 @@ def _agent_named(written: str) -> str:
 def _found(agents: Sequence[str], env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
     """The files that exist: the user's own, then those of the project around `cwd`."""
     own = users_files(env, cwd)
-    places = [AgentFile(path, agent) for agent in agents for path in own[agent]]
+    agent_files = [AgentFile(path, agent) for agent in agents for path in own[agent]]
     # The home directory may pass for a project, and its files are still the user's own.
     taken = {path for paths in own.values() for path in paths}
     for project in (cwd, project_root(cwd)):
         found = [AgentFile(project / name, agent, project) for agent in agents for name in IN_A_PROJECT.get(agent, ())]
-        places += [place for place in found if place.path not in taken]
-    return [place for place in places if os.path.exists(place.path)]
+        agent_files += [agent_file for agent_file in found if agent_file.path not in taken]
+    return [agent_file for agent_file in agent_files if os.path.exists(agent_file.path)]
 
 
-def _place_of(written: str, env: Mapping[str, str], cwd: Path) -> AgentFile:
+def _named_file(written: str, env: Mapping[str, str], cwd: Path) -> AgentFile:
     """What can be told about a file that the user names."""
     path = Path(os.path.normpath(cwd / os.path.expanduser(written)))
     if not os.path.exists(path):
@@ -100,30 +100,30 @@ def _place_of(written: str, env: Mapping[str, str], cwd: Path) -> AgentFile:
     return AgentFile(path)
 
 
-def distinct(places: Iterable[AgentFile]) -> list[AgentFile]:
+def distinct(agent_files: Iterable[AgentFile]) -> list[AgentFile]:
     """Keeps one name for each real file, since people link one file into several agents' directories."""
     first: dict[str, AgentFile] = {}
-    for place in places:
-        first.setdefault(os.path.realpath(place.path), place)
+    for agent_file in agent_files:
+        first.setdefault(os.path.realpath(agent_file.path), agent_file)
     return list(first.values())
 
 
-def aliases(place: AgentFile, env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
+def aliases(agent_file: AgentFile, env: Mapping[str, str], cwd: Path) -> list[AgentFile]:
     """Returns `agent_file`, and the paths at which other agents find the same file through a link."""
-    real = os.path.realpath(place.path)
+    real = os.path.realpath(agent_file.path)
     others = [each for each in _found(list(AGENTS), env, cwd) if os.path.realpath(each.path) == real]
-    return [place, *(each for each in others if each.agent != place.agent)]
+    return [agent_file, *(each for each in others if each.agent != agent_file.agent)]
 
 
-def is_shared(place: AgentFile) -> bool:
+def is_shared(agent_file: AgentFile) -> bool:
     """Tells whether a file is a project's that git tracks, and so one that other people's machines read."""
-    if place.project is None:
+    if agent_file.project is None:
         return False
     # A repository's own settings can name a program as its file monitor.
-    command = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--", place.path.name]
+    command = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--", agent_file.path.name]
     try:
         listing = subprocess.run(
-            command, cwd=place.path.parent, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS
+            command, cwd=agent_file.path.parent, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired):
         return False
