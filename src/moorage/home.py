@@ -23,6 +23,7 @@ _LONGEST_SOCKET_PATH = 100
 
 
 def find_home() -> str:
+    """Returns the absolute path of moorage's home, which need not exist yet."""
     return os.path.abspath(os.path.expanduser(os.environ.get("MOORAGE_HOME") or "~/.moorage"))
 
 
@@ -31,7 +32,7 @@ def server_log(home: str, name: str) -> str:
 
 
 def server_folder(home: str, kind: str, name: str) -> str:
-    """The path of one server below the home's folder `kind`. Any name makes a safe one."""
+    """Returns the path of one server below the home's folder `kind`. Any name makes a safe path."""
     plain = "".join(
         each if each.isascii() and (each.isalnum() or each in "-_") else f"%{ord(each):02X}" for each in name
     )
@@ -39,12 +40,16 @@ def server_folder(home: str, kind: str, name: str) -> str:
 
 
 def check_owner(home: str) -> None:
-    """Whoever owns the home could put a socket there, and be sent this client's environment."""
+    """Raises DaemonError if another user owns the home.
+
+    That user could put a socket there, and be sent this client's environment.
+    """
     if os.stat(home).st_uid != os.geteuid():
         raise DaemonError(f"{home} belongs to another user. Set MOORAGE_HOME to a directory of your own.")
 
 
 def prepare_home(home: str) -> None:
+    """Creates the home if need be, and makes it private. Raises DaemonError."""
     try:
         os.makedirs(home, 0o700, exist_ok=True)
         check_owner(home)
@@ -56,7 +61,7 @@ def prepare_home(home: str) -> None:
 
 
 def try_lock(path: str) -> int | None:
-    """A descriptor that holds the lock until it is closed, or None if another process has it."""
+    """Locks a file, and returns a descriptor that holds the lock until closed, or None if another process has it."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -67,7 +72,10 @@ def try_lock(path: str) -> int | None:
 
 
 def attach_socket(sock: _socket.socket, home: str, *, listen: bool) -> None:
-    """Binds or connects. A socket's path is limited to about 100 bytes, so a long one is reached from inside."""
+    """Binds or connects to the daemon's socket.
+
+    A socket's path is limited to about 100 bytes, so a long one is reached from inside the home.
+    """
     attach = sock.bind if listen else sock.connect
     path = os.path.join(home, SOCKET)
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
@@ -90,6 +98,7 @@ def attach_socket(sock: _socket.socket, home: str, *, listen: bool) -> None:
 
 
 def mount_namespace() -> str:
+    """Returns the name of this process's mount namespace, or "" on a system that does not tell."""
     try:
         return os.readlink("/proc/self/ns/mnt")
     except OSError:
@@ -97,7 +106,7 @@ def mount_namespace() -> str:
 
 
 def bare_python(module: str) -> list[str]:
-    """The command that runs `module.main` without site packages, in a third of the usual memory and time."""
+    """Returns the command that runs `module.main` without site packages, in a third of the usual memory and time."""
     code = f"import sys; sys.path.append({_PACKAGES!a}); from {module} import main; main()"
     return [sys.executable, "-IS", "-Xutf8", "-c", code]
 
@@ -107,10 +116,10 @@ def python_path() -> list[str]:
 
 
 def foreign_python_path() -> list[str]:
-    """The directories in PYTHONPATH, unless moorage itself is installed in one of them."""
+    """Returns the directories in PYTHONPATH, or none if moorage itself is installed in one of them."""
     return [] if _PACKAGES in (named := python_path()) else named
 
 
 def library_path() -> dict[str, str]:
-    """What an otherwise empty environment needs, since some Pythons cannot start without it."""
+    """Returns the variables that an otherwise empty environment needs, as some Pythons cannot start without them."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}

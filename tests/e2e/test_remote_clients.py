@@ -98,7 +98,7 @@ def test_it_replaces_a_daemon_that_a_client_started_when_the_turn_has_ended(worl
     for name, scheme, status in (("localhost", "http", 200), ("lb.test", "https", 200), ("rebound.test", "http", 403)):
         assert served.get("/status", TOKEN, Host=name, Origin=f"{scheme}://{name}").status == status
     with pytest.raises(DaemonError, match="Another `moorage daemon run`"):
-        link.connect_if_running(str(world.home), link.Caller("give-way"))
+        link.connect_if_running(str(world.home), link.DaemonCaller("give-way"))
 
 
 def test_bad_options_name_the_cause_and_the_fix(tmp_path, monkeypatch):

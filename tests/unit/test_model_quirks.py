@@ -13,10 +13,10 @@ from moorage.domain.events import Usage
 from moorage.providers.base import Piece
 from moorage.providers.failures import TransientError, breakdown, refusal
 from moorage.testing import call, script
-from moorage.testing.apis.anthropic import Anthropic
-from moorage.testing.apis.base import Point, Take
-from moorage.testing.apis.chat import Chat
-from moorage.testing.apis.responses import Responses
+from moorage.testing.apis.anthropic import AnthropicApi
+from moorage.testing.apis.base import PlannedReply, Point
+from moorage.testing.apis.chat import ChatApi
+from moorage.testing.apis.responses import ResponsesApi
 
 
 @pytest.fixture
@@ -213,7 +213,9 @@ def places(value):
 @pytest.mark.parametrize("api", APIS)
 def test_nonsense_anywhere_in_a_stream_gives_a_reply_or_a_model_error(canned, api):
     step = {"think": "Hm", "say": ["a"], "calls": [("f", A)]}
-    played = {"responses": Responses, "chat": Chat, "anthropic": Anthropic}[api]().events(Take("x", step, "m", 1))
+    played = {"responses": ResponsesApi, "chat": ChatApi, "anthropic": AnthropicApi}[api]().events(
+        PlannedReply("x", step, "m", 1)
+    )
     sound = json.dumps([event for event in played if not isinstance(event, Point)])
     ask = Asker(canned.url, api, stream_max_retries=0)
 

@@ -9,7 +9,7 @@ from moorage.domain.errors import MoorageError
 
 
 def _fill_closed_stdio() -> None:
-    """Or the next descriptor that is opened would be taken for one of the three."""
+    """Opens /dev/null for each closed standard stream, or the next file opened would be taken for that stream."""
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None and os.open(os.devnull, os.O_RDWR) == fd:
             os.set_inheritable(fd, True)
@@ -36,6 +36,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    """Runs the command line, and exits with its code. An expected failure becomes one line on stderr."""
     _fill_closed_stdio()
     code: int | str
     try:

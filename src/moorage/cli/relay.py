@@ -34,6 +34,13 @@ _LOST = (
 
 
 class Relay:
+    """The loop that passes lines between a client on stdio and the daemon, and reconnects when the daemon is lost.
+
+    It notes the ids of the requests under way, so that it can fail them if the daemon goes; none is sent twice. Lines
+    from the daemon that begin with `#` are for the relay itself, and `daemon/connection.py` describes them. They give
+    it the frames with which to set the next daemon up as this one was.
+    """
+
     def __init__(self, front: str, sock: _socket.socket, reconnect: "Callable[[], _socket.socket]") -> None:
         self._is_hub = front == "hub"
         self._is_mcp = self._is_hub or front == "mcp-server"
@@ -52,6 +59,7 @@ class Relay:
         self._exit_at: float | None = None
 
     def run(self) -> None:
+        """Relays until the input has ended, and the replies that are due have come or been waited for long enough."""
         while self._exit_at is None or ((self._in_flight or self._to_daemon) and time.monotonic() < self._exit_at):
             sock = self._sock
             daemon = [sock.fileno()] if sock else []
@@ -133,6 +141,7 @@ class Relay:
             self._last_words.pop(request_id, None)
 
     def _obey(self, line: bytes) -> None:
+        """Carries out one of the daemon's `#` lines."""
         if line == b"#bye":
             self._said_goodbye = True
         elif line.startswith(b"#lost "):
@@ -158,7 +167,11 @@ class Relay:
             self._to_daemon.clear()  # the next read finds the end, after what the daemon had still sent
 
     def _lose_daemon(self, sock: _socket.socket) -> None:
-        """After a crash a new daemon starts by itself, to tell the client how its turns ended; else on demand."""
+        """Answers the requests under way, now that the daemon has gone.
+
+        After a crash the relay starts a new daemon at once, to tell the client how its turns ended. After a goodbye it
+        starts one only on demand.
+        """
         sock.close()
         self._sock = None
         self._kept_with_next.clear()
@@ -200,6 +213,7 @@ class Relay:
 
 
 def _id_of(reply: bytes) -> object:
+    """Returns the id of a reply that begins with it, without parsing the rest."""
     found = bare_json.loads(reply[6:8192].decode(errors="replace"), may_go_on=True)
     if found is None and reply.startswith(b'"', 6):  # a very long one
         return bare_json.loads(reply[6:].decode(errors="replace"), may_go_on=True)
@@ -207,14 +221,17 @@ def _id_of(reply: bytes) -> object:
 
 
 def _as_echoed(request_id: object) -> object:
-    """The daemon has U+FFFD for each lone surrogate."""
+    """Returns the id as the daemon will repeat it, which is with U+FFFD for each lone surrogate."""
     if isinstance(request_id, str) and not request_id.isascii():
         return "".join("\ufffd" if "\ud800" <= each <= "\udfff" else each for each in request_id)
     return request_id
 
 
 def _readable(readers: list[int], writers: list[int], timeout: float | None) -> list[int]:
-    """Waits until any of them is ready. macOS cannot poll a terminal, so `select` comes first."""
+    """Waits until any descriptor is ready, and returns those that can be read.
+
+    macOS cannot poll a terminal, so `select` comes first.
+    """
     try:
         return select.select(readers, writers, [], timeout)[0]
     except ValueError:  # a descriptor above 1023, as when a client leaks its own to its children
@@ -225,7 +242,10 @@ def _readable(readers: list[int], writers: list[int], timeout: float | None) -> 
 
 
 def _whole_lines(pending: bytearray, data: bytes) -> list[bytes]:
-    """Only whole lines are passed on, so that neither side gets half a frame when the other dies."""
+    """Returns the lines that `data` completes, and keeps the rest in `pending`.
+
+    Only whole lines are passed on, so that neither side gets half a frame when the other dies.
+    """
     *lines, rest = data.split(b"\n") if b"\n" in data else (data,)  # `in` is thirty times as quick
     if lines and pending:
         lines[0] = b"".join((pending, lines[0]))
@@ -244,6 +264,7 @@ def _write_out(data: bytes) -> None:
 
 
 def relay(front: str, sock: _socket.socket, reconnect: "Callable[[], _socket.socket]") -> None:
+    """Runs a Relay until the client leaves. It exits with a message if the daemon cannot be kept running."""
     try:
         Relay(front, sock, reconnect).run()
     except (ConnectionError, KeyboardInterrupt):
@@ -253,9 +274,9 @@ def relay(front: str, sock: _socket.socket, reconnect: "Callable[[], _socket.soc
 
 
 def main() -> None:
-    """Takes over a connection that the full interpreter made: its front and descriptor, and what a Caller needs."""
+    """Takes over the connection that the full interpreter made, given its front, descriptor and how to reconnect."""
     front, fd, profile, hub, *overrides = sys.argv[1:]
-    home, caller = files.find_home(), link.Caller(front, profile or None, overrides, bare_json.loads(hub))
+    home, caller = files.find_home(), link.DaemonCaller(front, profile or None, overrides, bare_json.loads(hub))
     caller.may_restart = front != "hub"  # a daemon of another version is then the newer, and serves it as it is
     os.set_inheritable(int(fd), False)
     relay(front, _socket.socket(fileno=int(fd)), lambda: link.connect(home, caller))

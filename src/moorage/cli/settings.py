@@ -13,6 +13,7 @@ from moorage.home import find_home
 
 
 def read_config(options: Namespace) -> Config:
+    """Loads the configuration for this directory and environment, with the command line's profile and overrides."""
     overrides = tuple(map(parse_override, options.overrides))
     client = ClientContext(cwd=os.getcwd(), env=dict(os.environ), profile=options.profile, overrides=overrides)
     return Config(Path(find_home()), client)
@@ -24,6 +25,7 @@ def named_settings(config: Config, profile: str | None) -> dict[str, Any]:
 
 
 def check_usable(server: ServerDefinition) -> None:
+    """Raises ConfigError if the server is disabled, or its entry has a problem."""
     if server.problem:
         raise ConfigError(server.problem)
     if not server.enabled:

@@ -1,4 +1,4 @@
-"""The client of `app-server`."""
+"""`AppServer`, the SDK's client of an app-server, and the handle of a turn."""
 
 import functools
 import os
@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 from moorage.client import results
-from moorage.client.base import CLIENT_INFO, Client, Opening
-from moorage.client.connection import Connection, ReplyTooLongError
+from moorage.client.base import CLIENT_INFO, BaseClient, Opening
+from moorage.client.connection import ClientConnection, ReplyTooLongError
 from moorage.client.handle import Handle
 from moorage.client.history import note_cursor, paged_turns
 from moorage.client.options import (
@@ -26,7 +26,7 @@ from moorage.client.options import (
 from moorage.client.results import Thread, ThreadPage, Turn, member
 from moorage.client.spawned import Spawned
 from moorage.client.transport import DaemonSocket, Transport
-from moorage.client.turns import TURN_END, Follower, Turns
+from moorage.client.turns import TURN_END, TurnFollower, TurnTracker
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class TurnHandle(Handle[Turn]):
     under it ChannelClosedError.
     """
 
-    def __init__(self, connection: Connection, follower: Follower) -> None:
+    def __init__(self, connection: ClientConnection, follower: TurnFollower) -> None:
         super().__init__(follower.call)
         self._connection, self._follower = connection, follower
 
@@ -54,14 +54,14 @@ class TurnHandle(Handle[Turn]):
         return Handle(call)
 
 
-class AppServer(Client):
+class AppServer(BaseClient):
     """Threads and turns, over Codex's app-server protocol. Get one from `spawn` or `connect`.
 
     Each call is sent at once and gives a Handle, whose result raises any ClientError. It belongs to the event loop
     that opened it. `extra` takes further parameters of the request, spelled as on the wire.
     """
 
-    def __init__(self, connection: Connection, info: Mapping[str, Any], turns: Turns) -> None:
+    def __init__(self, connection: ClientConnection, info: Mapping[str, Any], turns: TurnTracker) -> None:
         super().__init__(connection, info)
         self._turns = turns
 
@@ -104,7 +104,7 @@ class AppServer(Client):
         return cls._open(lambda: WebSocket(url, token), experimental, options)
 
     def start_thread(self, *, ephemeral: bool = False, **options: Unpack[ThreadOptions]) -> Handle[Thread]:
-        """A new thread. An `ephemeral` one is not stored."""
+        """Starts a new thread. An `ephemeral` one is not stored."""
         return self._open_thread("thread/start", options, ephemeral=ephemeral or None)
 
     def resume_thread(self, thread_id: str, **options: Unpack[ThreadOptions]) -> Handle[Thread]:
@@ -116,11 +116,11 @@ class AppServer(Client):
     def fork_thread(
         self, thread_id: str, *, last_turn_id: str | None = None, **options: Unpack[ThreadOptions]
     ) -> Handle[Thread]:
-        """A new thread with a copy of this one's history: all of it, or up to and including `last_turn_id`."""
+        """Starts a thread with a copy of another's history: all of it, or up to and including `last_turn_id`."""
         return self._open_thread("thread/fork", options, thread_id=checked_id(thread_id), last_turn_id=last_turn_id)
 
     def read_thread(self, thread_id: str) -> Handle[Thread]:
-        """A thread with its turns, archived or not. It is neither loaded nor joined."""
+        """Reads a thread with its turns, archived or not. The thread is neither loaded nor joined."""
         params = {"threadId": thread_id, "includeTurns": True}
         return self._with_history("thread/read", params, {"includeTurns": False}, lambda thread: thread)
 
@@ -135,14 +135,17 @@ class AppServer(Client):
         cursor: str | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> Handle[ThreadPage]:
-        """One page of the threads that any client began, newest first. `cursor` is the last page's `next_cursor`."""
+        """Lists one page of the threads that any client began, newest first.
+
+        `cursor` is the last page's `next_cursor`.
+        """
         given = {"search_term": search_term, "archived": archived, "sort_key": sort_key, "limit": limit}
         params = spelled(given | {"cursor": cursor, "extra": extra}, camel)
         where = {} if cwd is None else {"cwd": _spellings(cwd)}
         return self._call("thread/list", {**_EVERY_THREAD, **where, **params}, results.thread_page)
 
     def last_thread_id(self, cwd: PathLike) -> Handle[str | None]:
-        """The thread of `cwd` with the greatest (updated, created, id), or None if it has none.
+        """Finds the thread of `cwd` with the greatest (updated, created, id). The result is None if it has none.
 
         It reads every page of `thread/list`, unfiltered, since a thread may have reached `cwd` by any symbolic link.
         The result is ServerError if a cursor repeats.
@@ -192,7 +195,7 @@ class AppServer(Client):
         return self._call("turn/interrupt", {"threadId": thread_id, "turnId": turn_id}, lambda _: None)
 
     def request(self, method: str, params: Mapping[str, Any] | None = None) -> Handle[Any]:
-        """Any request of the protocol, spelled as on the wire. The result is the reply's JSON."""
+        """Sends any request of the protocol, spelled as on the wire. The result is the reply's JSON."""
 
         def read(reply: Any) -> Any:
             if method == "thread/unsubscribe" and params:  # the end of its turn would never be heard
@@ -208,8 +211,8 @@ class AppServer(Client):
             raise ValueError(f"A client cannot opt out of {TURN_END}, which is what ends a turn's handle.")
 
         async def start() -> Self:
-            connection = Connection(transport(), options, states_version=False)
-            connection.dialect = turns = Turns(connection)
+            connection = ClientConnection(transport(), options, states_version=False)
+            connection.handler = turns = TurnTracker(connection)
             greeting = {"clientInfo": options.get("client_info", CLIENT_INFO), "capabilities": capabilities}
             info = await connection.open(greeting)
             connection.peer.notify("initialized", {})
@@ -227,7 +230,10 @@ class AppServer(Client):
     def _with_history(
         self, method: str, params: dict[str, Any], without_turns: dict[str, bool], then: Callable[[Thread], Thread]
     ) -> Handle[Thread]:
-        """For a request that is safe to repeat."""
+        """Sends a request whose reply has a thread's turns. The request must be safe to repeat.
+
+        If the reply is too long, the request is sent again without turns, and those are read in pages.
+        """
         connection = self._connection
         sent = connection.begin(call := connection.new_call(), method, params)
 
@@ -255,5 +261,8 @@ def _thread_params(options: ThreadOptions, **own: object) -> dict[str, Any]:
 
 
 def _spellings(cwd: PathLike) -> list[str]:
-    """A thread has the path that its client gave, or the real one if it took the working directory."""
+    """Returns the paths that a thread may have for `cwd`.
+
+    A thread has the path that its client gave, or the real one if it took the working directory.
+    """
     return list(dict.fromkeys((absolute(cwd), os.path.realpath(absolute(cwd)))))

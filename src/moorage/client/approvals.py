@@ -1,4 +1,4 @@
-"""Questions that wait for a decision. Nothing but a clear yes accepts."""
+"""The approvals that wait for a decision from the SDK's user. Nothing but a clear yes accepts."""
 
 import asyncio
 import inspect
@@ -22,6 +22,8 @@ def next_id() -> int:
 
 
 class Approvals:
+    """One connection's open approvals, each of which the `on_approval` callback or a call of `answer` decides."""
+
     def __init__(self, options: ClientOptions) -> None:
         self._policy = options.get("on_approval")
         if not (self._policy in (None, "manual") or callable(self._policy)):
@@ -29,6 +31,7 @@ class Approvals:
         self._open: dict[int, tuple[Approval, asyncio.Future[Decision]]] = {}
 
     async def decide(self, approval: Approval) -> Decision:
+        """Waits for the decision on an approval. With no `on_approval`, it declines."""
         if self._policy is None:
             return "decline"
         decision: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
@@ -50,13 +53,14 @@ class Approvals:
         return True
 
     def decline_all(self, thread_id: str | None, turn_id: str | None) -> None:
-        """For a turn that has ended, whose questions the server may never withdraw."""
+        """Declines the open approvals of a turn that has ended, which the server may never withdraw."""
         for approval, decision in self._open.values():
             if (approval.thread_id, approval.turn_id) == (thread_id, turn_id):
                 settle(decision, "decline")
 
 
 async def called(callback: Callable[..., Any], *arguments: object) -> Any:
+    """Calls a callback that may or may not be async, and returns its result."""
     result = callback(*arguments)
     return await result if inspect.isawaitable(result) else result
 

@@ -16,7 +16,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> T:
-    """Waits for `work`, and cancels it on Ctrl-C."""
+    """Runs `work` on the background loop and waits for it. Ctrl-C cancels it."""
     future = asyncio.run_coroutine_threadsafe(work, _loop())
     try:
         return future.result()
@@ -25,6 +25,8 @@ def in_background(work: Coroutine[Any, Any, T]) -> T:
 
 
 def on_the_loop(function: Callable[[], T]) -> T:
+    """Calls a plain function on the background loop, and returns its result."""
+
     async def call() -> T:
         return function()
 
@@ -32,7 +34,10 @@ def on_the_loop(function: Callable[[], T]) -> T:
 
 
 def off_the_loop(callback: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
-    """Not in a pool, whose threads the program's exit would wait for while one sits in `input()` or on a socket."""
+    """Makes a blocking callback async, by running each call on a thread of its own.
+
+    A pool would not do: the program's exit would wait for its threads while one sits in `input()` or on a socket.
+    """
 
     async def call(*arguments: object) -> Any:
         future: Future[Any] = Future()

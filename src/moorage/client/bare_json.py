@@ -11,7 +11,7 @@ _MOST_DIGITS = 4300
 
 
 class _Rules:
-    """Numbers come out as the daemon reads them, so that both mean the same by an id."""
+    """The scanner's settings. Numbers come out as the daemon reads them, so that both mean the same by an id."""
 
     strict = False
     object_hook = object_pairs_hook = None
@@ -30,7 +30,10 @@ _scan = _json.make_scanner(_Rules)  # type: ignore[arg-type]
 
 
 def loads(text: str, *, may_go_on: bool = False) -> "Any":
-    """None if it is not JSON. With `may_go_on`, whatever follows the first value is ignored."""
+    """Parses JSON, and returns None if the text is not JSON.
+
+    With `may_go_on`, what follows the first value is ignored.
+    """
     try:
         value, end = _scan(text := text.strip(), 0)
     except (StopIteration, ValueError, RecursionError, SystemError):  # the last, where it cannot find its error class
@@ -39,7 +42,7 @@ def loads(text: str, *, may_go_on: bool = False) -> "Any":
 
 
 def dumps(value: object) -> str:
-    """For text, numbers, flags, None, and lists and dicts of those."""
+    """Writes text, numbers, flags, None, and lists and dicts of those, as JSON."""
     if isinstance(value, str):
         return _json.encode_basestring_ascii(value)
     if isinstance(value, dict):

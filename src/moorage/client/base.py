@@ -4,19 +4,21 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mappi
 from typing import Any, Generic, Self, TypeVar
 
 from moorage import __version__
-from moorage.client.connection import Connection
+from moorage.client.connection import ClientConnection
 from moorage.client.events import Approval, Decision, Event
-from moorage.client.handle import Handle, Reading
+from moorage.client.handle import EventIterator, Handle
 from moorage.client.options import ClientInfo
 
 T = TypeVar("T")
-C = TypeVar("C", bound="Client")
+C = TypeVar("C", bound="BaseClient")
 
 CLIENT_INFO = ClientInfo("moorage-sdk", __version__)
 
 
-class Client:
-    def __init__(self, connection: Connection, info: Mapping[str, Any]) -> None:
+class BaseClient:
+    """The base of both async clients, which has their raw requests, events, approvals and closing."""
+
+    def __init__(self, connection: ClientConnection, info: Mapping[str, Any]) -> None:
         self._connection, self._info = connection, info
 
     @property
@@ -25,18 +27,18 @@ class Client:
         return self._info
 
     def request(self, method: str, params: Mapping[str, Any] | None = None) -> Handle[Any]:
-        """Any request of the protocol, spelled as on the wire. The result is the reply's JSON."""
+        """Sends any request of the protocol, spelled as on the wire. The result is the reply's JSON."""
         return self._call(method, params or {}, lambda reply: reply)
 
     def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
-        """Every event of the connection that has not been read from here yet, until the client is closed.
+        """Yields every event of the connection that has not been read from here yet, until the client is closed.
 
         Raises TransportError if the connection is lost, and CallTimeoutError if none comes for `timeout` seconds.
         """
-        return Reading(self._connection.stream, timeout)
+        return EventIterator(self._connection.stream, timeout)
 
     def answer(self, approval: Approval, decision: Decision) -> bool:
-        """Answers an approval, which waits for this under `on_approval="manual"`. False if it is no longer open."""
+        """Answers an approval, which waits for this under `on_approval="manual"`. Returns False if it is not open."""
         return self._connection.approvals.answer(approval, decision)
 
     async def close(self, *, interrupt: bool = True) -> None:
@@ -65,7 +67,10 @@ class Client:
 
 
 class Opening(Generic[C]):
-    """Use it in `async with`, which closes the client at the end; or await it, and call `close` yourself."""
+    """A client that is yet to be opened, as `spawn` and `connect` return it.
+
+    Use it in `async with`, which closes the client at the end; or await it, and call `close` yourself.
+    """
 
     def __init__(self, start: Callable[[], Coroutine[Any, Any, C]]) -> None:
         self._start = start

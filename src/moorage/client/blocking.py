@@ -14,7 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from moorage.client import app_server, base, handle, mcp_agent
 from moorage.client.background import finish_background, in_background, off_the_loop, on_the_loop
-from moorage.client.events import Approval, Decision, Event, Stream
+from moorage.client.events import Approval, Decision, Event, EventStream
 from moorage.client.options import Input
 from moorage.client.results import Turn
 
@@ -24,7 +24,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 C = TypeVar("C", bound="_Client")
 
-_open: set[base.Client] = set()
+_open: set[base.BaseClient] = set()
 
 
 class Handle(Generic[T]):
@@ -49,11 +49,14 @@ class Handle(Generic[T]):
         return self._twin.done()
 
     def result(self, timeout: float | None = None) -> T:
-        """Raises the ClientError that the call failed with, or CallTimeoutError, which leaves the call running."""
+        """Waits for the end of the call, and returns its result.
+
+        Raises the ClientError that the call failed with, or CallTimeoutError, which leaves the call running.
+        """
         return in_background(self._twin.result(timeout))
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:
-        """The events not yet read, until the call ends. Raises CallTimeoutError if none comes for `timeout` seconds."""
+        """Yields the unread events until the call ends. Raises CallTimeoutError after `timeout` seconds of none."""
         return _iterate(self._twin._call.stream, timeout)
 
     def cancel(self) -> None:
@@ -104,7 +107,7 @@ class _Opener(Generic[P]):
 
 
 class _Client:
-    def __init__(self, twin: base.Client) -> None:
+    def __init__(self, twin: base.BaseClient) -> None:
         self._twin = twin
 
     @property
@@ -112,14 +115,14 @@ class _Client:
         """The server's reply to `initialize`."""
         return self._twin.info
 
-    request = _call(base.Client.request)
+    request = _call(base.BaseClient.request)
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:
-        """Every event of the connection not yet read from here. Raises TransportError or CallTimeoutError."""
+        """Yields each event of the connection not yet read from here. Raises TransportError or CallTimeoutError."""
         return _iterate(self._twin._connection.stream, timeout)
 
     def answer(self, approval: Approval, decision: Decision) -> bool:
-        """Answers an approval, which waits for this under `on_approval="manual"`. False if it is no longer open."""
+        """Answers an approval, which waits for this under `on_approval="manual"`. Returns False if it is not open."""
         return on_the_loop(lambda: self._twin.answer(approval, decision))
 
     def close(self, *, interrupt: bool = True) -> None:
@@ -158,13 +161,13 @@ class McpAgent(_Client):
     codex_reply = _call(mcp_agent.McpAgent.codex_reply)
 
 
-async def _opened(opening: base.Opening[base.Client]) -> base.Client:
+async def _opened(opening: base.Opening[base.BaseClient]) -> base.BaseClient:
     _open.add(client := await opening)
     return client
 
 
-def _iterate(stream: Stream, timeout: float | None) -> Iterator[Event]:
-    """Not a generator, which would seem to have ended after a timeout."""
+def _iterate(stream: EventStream, timeout: float | None) -> Iterator[Event]:
+    """Returns an iterator over a stream. It is not a generator, which would seem to have ended after a timeout."""
     return iter(lambda: in_background(stream.next(timeout)), None)
 
 

@@ -10,8 +10,8 @@ import msgspec
 from moorage.client import errors, link
 from moorage.client.approvals import Approvals, called, log
 from moorage.client.errors import ChannelClosedError, ClientError, HandshakeError, SerializationError
-from moorage.client.events import Stream
-from moorage.client.handle import Call
+from moorage.client.events import EventStream
+from moorage.client.handle import CallState
 from moorage.client.options import ClientOptions, check_names, check_timeouts
 from moorage.client.transport import Transport
 from moorage.rpc.peer import Peer
@@ -26,36 +26,42 @@ _TOO_LONG = f"is longer than the limit of {jsonrpc.MAX_FRAME_BYTES >> 20} MiB"
 
 
 class ReplyTooLongError(SerializationError):
-    """The request was carried out."""
+    """A reply was over the limit on a message's size. The request was carried out all the same."""
 
 
-class Dialect(Protocol):
-    """What the server's own messages mean."""
+class ServerMessageHandler(Protocol):
+    """What gives the server's own notifications and requests their meaning, which differs between the protocols."""
 
     def notice(self, method: str, params: dict[str, Any], size: int) -> None: ...
 
     def serve(self, method: str, params: dict[str, Any], size: int) -> Awaitable[Any] | None:
-        """None for a request that it does not know."""
+        """Begins to answer a request of the server's. Returns None for a request that it does not know."""
 
 
-class Connection:
-    dialect: Dialect
+class ClientConnection:
+    """A JSON-RPC peer on a transport, with the calls that are under way on it.
+
+    It ends once, by `close` or by the loss of the transport. Every open call then fails with the reason, and so does
+    every later one.
+    """
+
+    handler: ServerMessageHandler
 
     def __init__(self, transport: Transport, options: ClientOptions, *, states_version: bool) -> None:
         check_names(options, ClientOptions)
         check_timeouts(options)
         self.options = options
         self.approvals = Approvals(options)
-        self.stream = Stream()
+        self.stream = EventStream()
         self.peer = Peer(transport.send, self, states_version=states_version)
         self._transport = transport
-        self._calls: dict[Call[Any], asyncio.Task[None]] = {}
+        self._calls: dict[CallState[Any], asyncio.Task[None]] = {}
         self._tasks = Tasks()
         self._end: ClientError | None = None
         self._closing: asyncio.Task[None] | None = None
 
     async def open(self, greeting: Mapping[str, Any]) -> dict[str, Any]:
-        """The reply to `initialize`. Whatever goes wrong, nothing is left behind."""
+        """Opens the transport, and returns the reply to `initialize`. Whatever goes wrong, nothing is left behind."""
         seconds = self.options.get("startup_timeout", 30)
         try:
             try:
@@ -71,20 +77,21 @@ class Connection:
             raise
 
     def send(self, method: str, params: Any, request_id: int | None = None) -> asyncio.Future[msgspec.Raw]:
-        """Sends at once. Every failure is the future's, for `reply` to raise."""
+        """Sends a request at once. Every failure is the future's, for `reply` to raise."""
         try:
             return self.peer.request(method, encoded(params), request_id)
         except SerializationError as error:
             return _failed(error)
 
-    def new_call(self) -> Call[Any]:
-        return Call(self.peer.next_id())
+    def new_call(self) -> CallState[Any]:
+        return CallState(self.peer.next_id())
 
-    def begin(self, call: Call[Any], method: str, params: Any) -> asyncio.Future[msgspec.Raw]:
+    def begin(self, call: CallState[Any], method: str, params: Any) -> asyncio.Future[msgspec.Raw]:
         """Sends the request that a call begins with."""
         return _failed(self._end) if self._end else self.send(method, params, call.request_id)
 
     async def reply(self, sent: asyncio.Future[msgspec.Raw], *, is_timed: bool = True) -> Any:
+        """Waits for the reply to a request that was sent, and decodes it. Every failure is raised as a ClientError."""
         seconds = self.options.get("request_timeout", 600) if is_timed else None
         try:
             async with asyncio.timeout(seconds):
@@ -102,7 +109,7 @@ class Connection:
                 raise errors.TransportError(error.message) from None
             raise errors.RpcError(error.code, error.message, error.data) from None
 
-    def run(self, call: Call[T], work: Coroutine[Any, Any, T]) -> None:
+    def run(self, call: CallState[T], work: Coroutine[Any, Any, T]) -> None:
         """Settles `call` with what `work` comes to."""
         task = self._calls[call] = self._tasks.start(self._settle(call, work))
 
@@ -115,7 +122,7 @@ class Connection:
         if call.stop is None:
             call.outcome.add_done_callback(lambda _: task.cancel())
 
-    def abandon(self, is_meant: Callable[[Call[Any]], bool], outcome: object) -> None:
+    def abandon(self, is_meant: Callable[[CallState[Any]], bool], outcome: object) -> None:
         """Settles calls whose work would never come to an end."""
         for call, task in self._calls.items():
             if is_meant(call):
@@ -143,7 +150,7 @@ class Connection:
 
     async def on_request(self, method: str, params: msgspec.Raw) -> Any:
         fields = _fields(params)
-        if (serving := self.dialect.serve(method, fields, len(params))) is not None:
+        if (serving := self.handler.serve(method, fields, len(params))) is not None:
             return await serving
         if (callback := self.options.get("on_request")) is None:
             raise unhandled(method)
@@ -157,18 +164,18 @@ class Connection:
 
     def on_notification(self, method: str, params: msgspec.Raw) -> None:
         async def notice() -> None:
-            self.dialect.notice(method, _fields(params), len(params))
+            self.handler.notice(method, _fields(params), len(params))
 
         self._tasks.start(notice())  # as a request is, so that events keep the order in which they came
 
     def on_bad_frame(self, error: jsonrpc.BadFrameError) -> None:
-        """A banner or a log line is no reason to give up."""
+        """Skips a line that is no message, since a banner or a log line is no reason to give up."""
         log.debug("A line of the server's was skipped: %s", error)
         if error.request_id is not None and not error.is_reply:
             self.peer.refuse(error.request_id, error)
 
     def on_late_reply(self, request_id: jsonrpc.RequestId) -> None:
-        """Its call was cancelled."""
+        """Ignores a reply whose call was cancelled."""
 
     @property
     def _patience(self) -> float:
@@ -190,7 +197,7 @@ class Connection:
         self.stream.end(self._end)
         self._begin_closing(interrupt=False, patience=self._patience)
 
-    async def _settle(self, call: Call[T], work: Coroutine[Any, Any, T]) -> None:
+    async def _settle(self, call: CallState[T], work: Coroutine[Any, Any, T]) -> None:
         try:
             call.settle(await work)
         except ClientError as error:

@@ -1,4 +1,4 @@
-"""A blocking app-server client, for moorage's own commands."""
+"""A blocking app-server client for moorage's own commands, which unlike the SDK loads neither asyncio nor msgspec."""
 
 import _socket
 import json
@@ -18,6 +18,8 @@ Message = dict[str, Any]
 
 
 class Conversation:
+    """An initialised app-server connection on a socket, whose messages are plain dictionaries."""
+
     def __init__(self, sock: _socket.socket, client_name: str) -> None:
         self._sock = sock
         # Read on a thread, since the daemon gives up a client that stalls, as one does when its pager is not scrolled.
@@ -29,7 +31,10 @@ class Conversation:
         self.call("initialize", {"clientInfo": {"name": client_name, "version": __version__}})
 
     def call(self, method: str, params: Message, patience: float | None = PATIENCE) -> Message:
-        """A `patience` of None is for a request that waits for servers, whose own timeouts bound it."""
+        """Sends a request, and returns its result. Raises MoorageError if it is refused or not answered in time.
+
+        A `patience` of None is for a request that waits for servers, whose own timeouts bound it.
+        """
         request_id = self.begin(method, params)
         deadline = None if patience is None else time.monotonic() + patience
         try:
@@ -43,6 +48,7 @@ class Conversation:
         return result
 
     def begin(self, method: str, params: Message) -> int:
+        """Sends a request without waiting, and returns its id."""
         request_id = next(self._ids)
         self.send({"id": request_id, "method": method, "params": params})
         return request_id
@@ -54,13 +60,14 @@ class Conversation:
             raise _daemon_gone() from None
 
     def is_moot(self, request_id: object) -> bool:
-        """Whether a request of the daemon's has had its answer from elsewhere. It does not wait."""
+        """Says whether a request of the daemon's has had its answer from elsewhere. It does not wait."""
         while not self._lines.empty():
             self.unread.append(self._read())
         resolved = (each["params"] for each in self.unread if each.get("method") == "serverRequest/resolved")
         return any(params["requestId"] == request_id for params in resolved)
 
     def receive(self) -> Message:
+        """Waits for the next message of any kind, beginning with those in `unread`."""
         return self.unread.popleft() if self.unread else self._read()
 
     def _read_lines(self) -> None:

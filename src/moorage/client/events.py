@@ -36,6 +36,8 @@ class TextDelta(Event, frozen=True, kw_only=True):
 
 
 class ReasoningDelta(Event, frozen=True, kw_only=True):
+    """The next piece of the model's reasoning, or of its summary."""
+
     item_id: str
     text: str
 
@@ -48,15 +50,19 @@ class OutputDelta(Event, frozen=True, kw_only=True):
 
 
 class ItemStarted(Event, frozen=True, kw_only=True):
+    """An item of the turn has begun."""
+
     item: Item
 
 
 class ItemCompleted(Event, frozen=True, kw_only=True):
+    """An item of the turn has ended, and this is its final form."""
+
     item: Item
 
 
 class EventsMissed(Event, frozen=True, kw_only=True):
-    """Stands for the oldest events of a stream that was read too slowly. The call's result is whole all the same."""
+    """A stand-in for the oldest events of a stream that was read too slowly. The call's result is whole regardless."""
 
     count: int
 
@@ -89,6 +95,7 @@ _ITEMS: dict[str, type[ItemStarted | ItemCompleted]] = {"item/started": ItemStar
 
 
 def event(kind: str, raw: dict[str, Any], thread_id: str | None, turn_id: str | None) -> Event:
+    """Reads a notification as the most exact class of Event that fits it."""
     common: dict[str, Any] = {"kind": kind, "raw": raw, "thread_id": thread_id, "turn_id": turn_id}
     if kind in _DELTAS and (text := text_at(raw, "delta")) is not None:
         return _DELTAS[kind](item_id=text_at(raw, "itemId") or text_at(raw, "item_id") or "", text=text, **common)
@@ -97,8 +104,11 @@ def event(kind: str, raw: dict[str, Any], thread_id: str | None, turn_id: str | 
     return Event(**common)
 
 
-class Stream:
-    """Putting never waits: past the bounds the oldest events go, except approvals, which somebody must answer."""
+class EventStream:
+    """A bounded queue of events, to which putting never waits.
+
+    Past the bounds the oldest events go, except approvals, which somebody must answer.
+    """
 
     def __init__(self) -> None:
         self._events: deque[tuple[Event, int]] = deque()
@@ -122,6 +132,7 @@ class Stream:
         self._news.set()
 
     def take_over(self, other: Self) -> None:
+        """Adds all that another stream holds, and its count of missed events."""
         self._missed += other._missed
         self._spared += other._spared
         for event, size in other._events:
@@ -133,7 +144,7 @@ class Stream:
             self._news.set()
 
     async def next(self, timeout: float | None) -> Event | None:
-        """None at the end. Nothing is taken if the wait is given up."""
+        """Waits for the next event, and returns None at the end. Nothing is taken if the wait is given up."""
         while not (self._missed or self._spared or self._events or self._has_ended):
             self._news.clear()
             try:

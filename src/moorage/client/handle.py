@@ -1,11 +1,11 @@
-"""A call in progress."""
+"""A call in progress: the handle that the SDK's user holds, and the state behind it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any, Generic, TypeVar
 
 from moorage.client.errors import CallCancelledError, CallTimeoutError, ClientError
-from moorage.client.events import Event, Stream
+from moorage.client.events import Event, EventStream
 from moorage.runtime.tasks import settle
 
 T = TypeVar("T")
@@ -13,14 +13,14 @@ T = TypeVar("T")
 CANCEL_SECONDS = 5
 
 
-class Call(Generic[T]):
-    """The client's side of a handle. The outcome can be settled before the work behind it has stopped."""
+class CallState(Generic[T]):
+    """The state behind a handle. The outcome can be settled before the work behind it has stopped."""
 
     def __init__(self, request_id: int) -> None:
         self.request_id = request_id
         self.thread_id: str | None = None
         self.turn_id: str | None = None
-        self.stream = Stream()
+        self.stream = EventStream()
         self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.stop: Callable[[], None] | None = None
         """Asks the server to stop, for a call that it can stop."""
@@ -50,7 +50,7 @@ class Handle(Generic[T]):
     Giving up a wait, by a timeout or by cancelling the task, leaves the call running. `cancel()` ends it.
     """
 
-    def __init__(self, call: Call[T]) -> None:
+    def __init__(self, call: CallState[T]) -> None:
         self._call = call
 
     @property
@@ -69,7 +69,7 @@ class Handle(Generic[T]):
         return self._call.turn_id
 
     def done(self) -> bool:
-        """Whether `result` would return or raise at once."""
+        """Says whether `result` would return or raise at once."""
         return self._call.outcome.done()
 
     async def result(self, timeout: float | None = None) -> T:
@@ -84,11 +84,11 @@ class Handle(Generic[T]):
         return self._call.outcome.result()
 
     def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
-        """The call's events that have not been read yet, until it ends. How it ended is for `result` to say.
+        """Yields the call's events that have not been read yet, until it ends. How it ended is for `result` to say.
 
         Raises CallTimeoutError if none comes for `timeout` seconds. Only a call that runs a prompt has events.
         """
-        return Reading(self._call.stream, timeout)
+        return EventIterator(self._call.stream, timeout)
 
     def cancel(self) -> None:
         """Interrupts the call's turn, or abandons its reply. It does not wait, and does nothing to an ended call.
@@ -105,10 +105,10 @@ class Handle(Generic[T]):
         return self.events()
 
 
-class Reading(AsyncIterator[Event]):
-    """Not a generator, which would seem to have ended after a timeout or a cancelled wait."""
+class EventIterator(AsyncIterator[Event]):
+    """An iterator over a stream. A generator would seem to have ended after a timeout or a cancelled wait."""
 
-    def __init__(self, stream: Stream, timeout: float | None) -> None:
+    def __init__(self, stream: EventStream, timeout: float | None) -> None:
         self._stream, self._timeout = stream, timeout
 
     async def __anext__(self) -> Event:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from moorage.client.connection import Connection, ReplyTooLongError
+from moorage.client.connection import ClientConnection, ReplyTooLongError
 from moorage.client.errors import ServerError
 from moorage.client.results import objects, text_at
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 500
 
 
-async def paged_turns(connection: Connection, thread_id: str) -> list[dict[str, Any]]:
-    """As `thread/read` gives them. Raises ClientError."""
+async def paged_turns(connection: ClientConnection, thread_id: str) -> list[dict[str, Any]]:
+    """Reads a thread's turns in pages, and returns them as `thread/read` would. Raises ClientError."""
     params = {"threadId": thread_id, "sortDirection": "asc"}
     bare = await _all(connection, "thread/turns/list", params | {"itemsView": "notLoaded"})
     turns: dict[str | None, dict[str, Any]]
@@ -22,14 +22,14 @@ async def paged_turns(connection: Connection, thread_id: str) -> list[dict[str, 
 
 
 def note_cursor(method: str, cursor: str, seen: set[str]) -> None:
-    """Raises ServerError if the listing goes round in a circle."""
+    """Adds a cursor to those seen. Raises ServerError if the listing goes round in a circle."""
     if cursor in seen:
         raise ServerError(f"{method} gave the cursor {cursor!r:.100} twice, so it has no end.")
     seen.add(cursor)
 
 
-async def _all(connection: Connection, method: str, params: dict[str, str]) -> list[dict[str, Any]]:
-    """Entries are of any size, so the pages grow until one is too long."""
+async def _all(connection: ClientConnection, method: str, params: dict[str, str]) -> list[dict[str, Any]]:
+    """Reads every page of a listing. Entries are of any size, so the pages grow until one is too long."""
     entries: list[dict[str, Any]] = []
     limit, cursor, seen = _FIRST_PAGE, None, set[str]()
     while True:

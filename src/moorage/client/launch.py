@@ -13,9 +13,10 @@ _KEPT = "HOME LANG LC_ALL LC_CTYPE LD_LIBRARY_PATH PATH PYTHONHOME PYTHONPATH PY
 
 
 def start_in_background(home: str, *, is_wrapper: bool = False) -> bool:
-    """False if a daemon, or another starter, has the lock. By a double fork, as some clients kill all they started.
+    """Starts a daemon, unless one or another starter has the lock, and says whether it did.
 
-    A wrapper's PYTHONPATH is meant for the server that it wraps, and may be for another Python.
+    It forks twice, as some clients kill all that they started. A wrapper's PYTHONPATH is left out, since that is meant
+    for the server that it wraps, and may be for another Python.
     """
     if (fds := _claim(home)) is None:
         return False
@@ -40,12 +41,13 @@ def start_in_background(home: str, *, is_wrapper: bool = False) -> bool:
 
 
 def run_in_foreground(home: str, *more: str) -> None:
-    """Replaces this process, which sheds its environment. Returns only if a daemon has the lock."""
+    """Replaces this process with the daemon, which sheds its environment. Returns only if a daemon has the lock."""
     if (fds := _claim(home)) is not None:
         _become_daemon(home, fds, "foreground", *more)
 
 
 def is_running(home: str) -> bool:
+    """Says whether a daemon, or one that is being started, has the home's lock."""
     try:
         lock = files.try_lock(os.path.join(home, files.LOCK))
     except FileNotFoundError:
@@ -56,7 +58,7 @@ def is_running(home: str) -> bool:
 
 
 def _claim(home: str) -> list[int] | None:
-    """The lock and the listening socket."""
+    """Takes the lock and makes the listening socket. Returns their descriptors, or None if the lock is taken."""
     files.prepare_home(home)
     lock = None
     try:
@@ -79,7 +81,7 @@ def _claim(home: str) -> list[int] | None:
 
 
 def _above_stdio(fd: int) -> int:
-    """A starter may have been given no stdio at all, and then a new descriptor takes its place."""
+    """Moves a descriptor to 3 or above. A starter may have no stdio at all, and then a new one takes its place."""
     moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
     os.close(fd)
     return moved
@@ -96,7 +98,10 @@ def _detach(home: str, fds: list[int]) -> None:
 
 
 def _become_daemon(home: str, fds: list[int], *words: str) -> None:
-    """A relay from before an upgrade starts the new daemon, so the words after the mode must stay optional."""
+    """Replaces this process with the daemon, which inherits `fds`.
+
+    A relay from before an upgrade starts the new daemon, so the words after the mode must stay optional.
+    """
     env = {name: os.environ[name] for name in _KEPT.split() if os.environ.get(name)} | {"MOORAGE_HOME": home}
     env |= files.MALLOC_SETTINGS
     if "PYTHONPATH" in env:

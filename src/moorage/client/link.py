@@ -30,7 +30,7 @@ class OtherNamespaceError(DaemonError):
     """The daemon sees other files than this client does, so it cannot work for it."""
 
 
-class Caller:
+class DaemonCaller:
     """What the daemon is told of a client."""
 
     def __init__(
@@ -40,15 +40,17 @@ class Caller:
         overrides: list[str] | None = None,
         hub: list[object] | None = None,
     ) -> None:
-        """`hub` has the arguments of `moorage hub`, in the order of HubCall."""
+        """Describes a client. `hub` has the arguments of `moorage hub`, in the order of HubCall."""
         self.hub, self.may_restart, self.is_urgent = hub, True, False
         self.purpose, self.profile, self.overrides = purpose, profile, overrides or []
 
     @property
     def is_wrapper(self) -> bool:
+        """Whether the client is a `moorage hub` that wraps a server's command."""
         return bool(self.hub and self.hub[2])
 
     def introduction(self, may_restart: bool) -> bytes:
+        """Returns the line with which the client answers the daemon's hello."""
         fields: dict[str, object] = {
             "version": __version__,
             "purpose": self.purpose,
@@ -64,8 +66,8 @@ class Caller:
         return bare_json.dumps(fields).encode() + b"\n"
 
 
-def connect(home: str, caller: Caller, start: "Callable[[str], bool] | None" = None) -> _socket.socket:
-    """Starts a daemon if there is none. Raises DaemonError."""
+def connect(home: str, caller: DaemonCaller, start: "Callable[[str], bool] | None" = None) -> _socket.socket:
+    """Returns a socket on which the caller has been introduced, starting a daemon if need be. Raises DaemonError."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         if sock := _reach(home, caller, starting=True):
@@ -82,12 +84,16 @@ def connect(home: str, caller: Caller, start: "Callable[[str], bool] | None" = N
     )
 
 
-def connect_if_running(home: str, caller: Caller) -> _socket.socket | None:
+def connect_if_running(home: str, caller: DaemonCaller) -> _socket.socket | None:
+    """Connects as `connect` does, but returns None if no daemon is running."""
     return _reach(home, caller, starting=False)
 
 
-def introduce(sock: _socket.socket, caller: Caller, *, starting: bool = False) -> bool:
-    """False if the daemon went away meanwhile. Raises DaemonError if it refuses."""
+def introduce(sock: _socket.socket, caller: DaemonCaller, *, starting: bool = False) -> bool:
+    """Introduces the caller on a new connection.
+
+    Returns False if the daemon went away meanwhile, and raises DaemonError if it refuses.
+    """
     sock.settimeout(PATIENCE)
     try:
         word, _, rest = read_line(sock).partition(b" ")
@@ -113,7 +119,7 @@ def no_answer(seconds: float) -> DaemonError:
     )
 
 
-def _reach(home: str, caller: Caller, *, starting: bool) -> _socket.socket | None:
+def _reach(home: str, caller: DaemonCaller, *, starting: bool) -> _socket.socket | None:
     sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
         files.check_owner(home)
@@ -130,7 +136,7 @@ def _reach(home: str, caller: Caller, *, starting: bool) -> _socket.socket | Non
 
 
 def read_line(sock: _socket.socket) -> bytes:
-    """The daemon says nothing more until it is answered, so this cannot read too far."""
+    """Reads one line. The daemon says nothing more until it is answered, so this cannot read too far."""
     line = b""
     while not line.endswith(b"\n") and (data := sock.recv(4096)):
         line += data
@@ -145,7 +151,10 @@ def _cwd() -> str:
 
 
 def _umask() -> int:
-    """Without /proc it can be read only by setting it, which other threads of the program would see."""
+    """Returns the umask.
+
+    Without /proc it can be read only by setting it, which the program's other threads would see.
+    """
     try:
         with open("/proc/self/status", "rb") as status:
             return int(status.read().partition(b"\nUmask:")[2].partition(b"\n")[0], 8)

@@ -1,4 +1,4 @@
-"""The client of `mcp-server`."""
+"""`McpAgent`, the SDK's client of an `mcp-server`."""
 
 import asyncio
 import shlex
@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from moorage.client import approvals, events, results
-from moorage.client.base import CLIENT_INFO, Client, Opening
-from moorage.client.connection import Connection
+from moorage.client.base import CLIENT_INFO, BaseClient, Opening
+from moorage.client.connection import ClientConnection
 from moorage.client.errors import CallCancelledError, ClientError, ServerError
 from moorage.client.events import Approval, Event
-from moorage.client.handle import Call, Handle
+from moorage.client.handle import CallState, Handle
 from moorage.client.options import (
     ClientOptions,
     PathLike,
@@ -40,14 +40,14 @@ _ANSWERS: dict[str, dict[str, Any]] = {
 }
 
 
-class McpAgent(Client):
+class McpAgent(BaseClient):
     """An agent as two MCP tools, as `mcp-server` offers it. Get one from `spawn`.
 
     Each call is sent at once and gives a Handle, whose result raises any ClientError: ServerError if the tool
     failed, and CallCancelledError if its turn was interrupted. It belongs to the event loop that opened it.
     """
 
-    def __init__(self, connection: Connection, info: Mapping[str, Any], calls: "_ToolCalls") -> None:
+    def __init__(self, connection: ClientConnection, info: Mapping[str, Any], calls: "_ToolCalls") -> None:
         super().__init__(connection, info)
         self._calls = calls
 
@@ -69,8 +69,8 @@ class McpAgent(Client):
         command = arguments("mcp-server", args)
 
         async def start() -> Self:
-            connection = Connection(Spawned(binary, command, env, cwd), options, states_version=True)
-            connection.dialect = calls = _ToolCalls(connection)
+            connection = ClientConnection(Spawned(binary, command, env, cwd), options, states_version=True)
+            connection.handler = calls = _ToolCalls(connection)
             greeting = {
                 "protocolVersion": _PROTOCOL,
                 "clientInfo": options.get("client_info", CLIENT_INFO),
@@ -95,11 +95,11 @@ class McpAgent(Client):
 
 
 class _ToolCalls:
-    """The MCP server's own messages: whose call each belongs to, and what its questions ask."""
+    """The handler of the MCP server's own messages, which finds the call that each belongs to and reads approvals."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ClientConnection) -> None:
         self._connection = connection
-        self._calls: dict[str, Call[Reply]] = {}
+        self._calls: dict[str, CallState[Reply]] = {}
         self._cancelled: deque[int] = deque(maxlen=_MOST_REMEMBERED)
         self._unanswered: dict[str, str | None] = {}
         """Requests that Codex never replied to, each with the turn that it last had.
@@ -108,9 +108,9 @@ class _ToolCalls:
         come under one of these ids.
         """
 
-    def start(self, tool: str, arguments: dict[str, Any], thread_id: str | None) -> Call[Reply]:
+    def start(self, tool: str, arguments: dict[str, Any], thread_id: str | None) -> CallState[Reply]:
         connection = self._connection
-        call: Call[Reply] = connection.new_call()
+        call: CallState[Reply] = connection.new_call()
         call.thread_id = thread_id
         call.stop = lambda: self._stop(call)
         sent = connection.begin(call, "tools/call", {"name": tool, "arguments": arguments})
@@ -175,7 +175,7 @@ class _ToolCalls:
         self._publish(params.get("codex_mcp_tool_call_id"), approval, size)
         return self._answer(approval)
 
-    def _stop(self, call: Call[Reply]) -> None:
+    def _stop(self, call: CallState[Reply]) -> None:
         self._cancelled.append(call.request_id)
         self._connection.peer.notify("notifications/cancelled", {"requestId": call.request_id})
         error = CallCancelledError("The call was cancelled before its turn began.")
@@ -183,7 +183,9 @@ class _ToolCalls:
             _BEGIN_SECONDS, self._connection.abandon, lambda each: each is call and call.turn_id is None, error
         )
 
-    def _leave(self, call: Call[Reply] | None, request_id: object, last: Event, outcome: Reply | ClientError) -> None:
+    def _leave(
+        self, call: CallState[Reply] | None, request_id: object, last: Event, outcome: Reply | ClientError
+    ) -> None:
         """Ends a call for which no reply will come."""
         for each in {str(request_id), str(call.request_id if call else request_id)}:
             self._unanswered[each] = last.turn_id
@@ -195,7 +197,7 @@ class _ToolCalls:
     async def _answer(self, approval: Approval) -> dict[str, Any]:
         return _ANSWERS[await self._connection.approvals.decide(approval)]
 
-    def _publish(self, request_id: object, event: Event, size: int) -> Call[Reply] | None:
+    def _publish(self, request_id: object, event: Event, size: int) -> CallState[Reply] | None:
         self._connection.stream.put(event, size)
         call = self._calls.get(str(request_id))
         if self._unanswered.get(str(request_id), event.turn_id) != event.turn_id:
@@ -211,7 +213,7 @@ async def _given(answer: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def _reply(call: Call[Reply], result: Any) -> Reply:
+def _reply(call: CallState[Reply], result: Any) -> Reply:
     call.thread_id = text_at(result, "structuredContent", "threadId") or call.thread_id
     text = text_at(result, "structuredContent", "content")
     text = results.joined_text(result) if text is None else text

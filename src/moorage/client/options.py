@@ -24,6 +24,8 @@ class ClientInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class ClientOptions(TypedDict, total=False):
+    """The keyword arguments of `spawn` and `connect`: the client's name, its callbacks and its timeouts."""
+
     client_info: ClientInfo
     capabilities: Mapping[str, Any]
     on_approval: Callable[[Approval], Decision | Awaitable[Decision]] | Literal["manual"] | None
@@ -34,6 +36,8 @@ class ClientOptions(TypedDict, total=False):
 
 
 class ThreadOptions(TypedDict, total=False):
+    """The keyword arguments that set a thread up. One that is None or left out is not sent."""
+
     cwd: PathLike | None
     model: str | None
     sandbox: SandboxMode | None
@@ -45,7 +49,7 @@ class ThreadOptions(TypedDict, total=False):
 
 
 def check_names(given: Mapping[str, object], shape: type) -> None:
-    """A misspelt `sandbox` must not pass unseen."""
+    """Raises TypeError for an option that `shape` does not have, since a misspelt `sandbox` must not pass unseen."""
     if unknown := given.keys() - shape.__annotations__.keys():
         raise TypeError(f"There is no option {min(unknown)!r}. The options are {', '.join(shape.__annotations__)}.")
 
@@ -70,7 +74,7 @@ def arguments(command: str, args: Sequence[str]) -> list[str]:
 
 
 def spelled(options: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
-    """Leaves out what is None, and adds `extra` as it is."""
+    """Spells options as the wire has them. It leaves out what is None, and adds `extra` as it is."""
     given = {name: value for name, value in options.items() if value is not None}
     if "cwd" in given:
         given["cwd"] = absolute(given["cwd"])
@@ -92,5 +96,6 @@ def absolute(path: PathLike) -> str:
 
 
 def parts(prompt: Input) -> list[Mapping[str, Any]]:
+    """Returns a prompt as the wire's list of input parts."""
     given = [prompt] if isinstance(prompt, str | Mapping) else prompt
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in given]

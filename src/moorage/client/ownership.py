@@ -1,4 +1,7 @@
-"""Which questions a client with no callback refuses. The first answer wins, so it leaves other clients' turns alone."""
+"""Which turns a client began, and so which questions it refuses if it has no callback.
+
+The first answer wins, so such a client leaves other clients' turns alone.
+"""
 
 import asyncio
 from collections import deque
@@ -11,10 +14,12 @@ _BEGINS_TURN = ("turn/start", "review/start")
 _MOST_TURNS = 10_000
 
 
-class Ownership:
+class TurnOwnership:
+    """The threads that one client has opened, and the turns that it has begun."""
+
     def __init__(self) -> None:
         self._threads: set[str] = set()
-        """Those that this client opened. Any other that asks is one of Codex's sub-agents, at work for it."""
+        """The threads that this client opened. Any other that asks is one of Codex's sub-agents, at work for it."""
         self._turns: deque[str] = deque(maxlen=_MOST_TURNS)
         self._news = asyncio.Event()
 
@@ -29,7 +34,10 @@ class Ownership:
             self._news.set()
 
     async def until_ours(self, params: dict[str, Any]) -> None:
-        """A question can come before the reply that names its turn. The wait is cancelled if it is withdrawn."""
+        """Waits until a question's turn is known to be this client's, which for another client's turn is never.
+
+        A question can come before the reply that names its turn. The wait is cancelled if the question is withdrawn.
+        """
         thread_id, turn_id = text_at(params, "threadId"), text_at(params, "turnId")
         if thread_id and turn_id and thread_key(thread_id) in self._threads:
             while turn_id not in self._turns:
@@ -38,5 +46,5 @@ class Ownership:
 
 
 def thread_key(thread_id: str) -> str:
-    """A server takes a UUID in any of its spellings, and answers in one."""
+    """Returns one form for all spellings of a thread's id. A server takes a UUID in any, and answers in one."""
     return thread_id.strip().lower().removeprefix("urn:uuid:").strip("{}").replace("-", "")

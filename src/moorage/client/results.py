@@ -13,6 +13,8 @@ V = TypeVar("V", bound="Value")
 
 
 class Value(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The base of results and events: a frozen struct that keeps the object from which it was read."""
+
     raw: Mapping[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -28,14 +30,20 @@ class Item(Value, frozen=True, kw_only=True):
 
 
 class UserMessage(Item, frozen=True, kw_only=True):
+    """A prompt, or input that was added to a running turn."""
+
     text: str
 
 
 class AgentMessage(Item, frozen=True, kw_only=True):
+    """A message that the agent wrote."""
+
     text: str
 
 
 class CommandExecution(Item, frozen=True, kw_only=True):
+    """A shell command that was run, or that is running."""
+
     command: str
     cwd: str
     status: str
@@ -45,6 +53,8 @@ class CommandExecution(Item, frozen=True, kw_only=True):
 
 
 class Change(Value, frozen=True, kw_only=True):
+    """What a patch does to one file."""
+
     path: str
     kind: str
     """add, update or delete."""
@@ -54,11 +64,15 @@ class Change(Value, frozen=True, kw_only=True):
 
 
 class FileChange(Item, frozen=True, kw_only=True):
+    """A patch, with its change to each file."""
+
     changes: tuple[Change, ...] = ()
     status: str
 
 
 class McpToolCall(Item, frozen=True, kw_only=True):
+    """A call of an MCP server's tool."""
+
     server: str
     tool: str
     status: str
@@ -67,6 +81,8 @@ class McpToolCall(Item, frozen=True, kw_only=True):
 
 
 class Usage(Value, frozen=True, kw_only=True):
+    """Counts of the tokens that the model took and gave."""
+
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
@@ -76,6 +92,8 @@ class Usage(Value, frozen=True, kw_only=True):
 
 
 class Turn(Value, frozen=True, kw_only=True):
+    """One prompt, and all that the agent did in answer to it."""
+
     id: str
     status: str
     """inProgress, completed, interrupted or failed."""
@@ -90,6 +108,8 @@ class Turn(Value, frozen=True, kw_only=True):
 
 
 class Thread(Value, frozen=True, kw_only=True):
+    """One conversation with the agent."""
+
     id: str
     cwd: str = ""
     name: str | None = None
@@ -105,6 +125,8 @@ class Thread(Value, frozen=True, kw_only=True):
 
 
 class ThreadPage(Value, frozen=True, kw_only=True):
+    """One page of a listing of threads. `next_cursor` is None on the last."""
+
     threads: tuple[Thread, ...] = ()
     next_cursor: str | None = None
 
@@ -124,7 +146,10 @@ _ITEMS: dict[str, type[Item]] = {
 
 
 def read(shape: type[V], raw: Any, **given: Any) -> V:
-    """`given` has the fields that the wire spells in another way. Raises SerializationError."""
+    """Reads a server's object as `shape`, or raises SerializationError.
+
+    `given` has the fields that the wire spells in another way.
+    """
     try:
         if not isinstance(raw, dict):
             raise msgspec.ValidationError(f"Expected an object, got {raw!r:.100}")
@@ -137,7 +162,7 @@ def read(shape: type[V], raw: Any, **given: Any) -> V:
 
 
 def member(raw: Any, *path: str) -> Any:
-    """None where the path leads nowhere."""
+    """Returns what is at this path through nested objects, or None where the path leads nowhere."""
     for name in path:
         raw = raw.get(name) if isinstance(raw, dict) else None
     return raw
@@ -157,6 +182,7 @@ def joined_text(raw: Any) -> str:
 
 
 def item(raw: dict[str, Any]) -> Item:
+    """Reads an item as the class for its kind, or as a plain Item if there is none or it does not fit."""
     kind = text_at(raw, "type") or ""
     try:
         if kind == "userMessage":
@@ -169,7 +195,7 @@ def item(raw: dict[str, Any]) -> Item:
 
 
 def turn(raw: Any, seen: Iterable[Item] = (), usage: Usage | None = None) -> Turn:
-    """A turn's end carries a summary at most, so the items that were `seen` on the way come first."""
+    """Reads a turn. A turn's end carries a summary at most, so the items that were `seen` on the way come first."""
     items = list(seen)
     known = {each.id for each in items}
     items += [each for each in map(item, objects(raw, "items")) if each.id not in known]

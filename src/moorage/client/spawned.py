@@ -23,6 +23,8 @@ _POLL = 0.02
 
 
 class Spawned:
+    """The transport to a server that the client starts, over that process's stdio."""
+
     def __init__(
         self,
         binary: PathLike | Sequence[PathLike] | None,
@@ -135,7 +137,7 @@ class _Family:
         self._started: dict[int, int | None] = {}
 
     def look(self) -> None:
-        """Remembers who there is now, since a process that left the session is lost with its parent."""
+        """Remembers which processes there are now, since one that left the session is lost with its parent."""
         everyone = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
         level = self._living() | {pid for pid in everyone if tree.session_of(pid) == self._leader}
         self._started = {}
@@ -173,5 +175,8 @@ def _runs(pid: int) -> bool:
 
 
 def _is_daemon(pid: int) -> bool:
-    """It detaches itself, but a wrapper that adopts orphans is its parent all the same."""
+    """Says whether a process is a moorage daemon.
+
+    A daemon detaches itself, but a wrapper that adopts orphans is its parent all the same.
+    """
     return b"from moorage.daemon.main import main; " in _about(pid, "cmdline")

@@ -26,34 +26,40 @@ except launch.DaemonError as error:
 
 
 class Receiver(Protocol):
+    """Where a transport delivers the frames that it reads."""
+
     def receive(self, frame: bytes) -> None: ...
 
     def receive_overlong(self, head: bytes, tail: bytes) -> None: ...
 
     def lose(self, why: str) -> None:
-        """Nothing more will come."""
+        """Reports that nothing more will come, and why."""
 
 
 class Transport(Protocol):
+    """A way to exchange frames with a server: a child process, a WebSocket or the daemon's socket."""
+
     async def open(self, receiver: Receiver) -> None: ...
 
     def send(self, frame: bytes) -> None: ...
 
     def last_words(self) -> str:
-        """What the other side wrote to stderr, as a sentence to add to an error."""
+        """Returns what the other side wrote to stderr, as a sentence to add to an error."""
 
     async def close(self, patience: float) -> None:
-        """Also after an `open` that failed or was cancelled."""
+        """Releases everything, also after an `open` that failed or was cancelled."""
 
 
 class DaemonSocket:
+    """The transport to this user's daemon, which is started if need be."""
+
     def __init__(self) -> None:
         self._reader: Reader | None = None
         self._writer: Writer | None = None
 
     async def open(self, receiver: Receiver) -> None:
         try:
-            sock = await off_the_loop(link.connect)(files.find_home(), link.Caller("app-server"), _start)
+            sock = await off_the_loop(link.connect)(files.find_home(), link.DaemonCaller("app-server"), _start)
         except (DaemonError, OSError, subprocess.TimeoutExpired) as error:
             raise TransportError(str(error)) from None
 
@@ -85,7 +91,7 @@ class DaemonSocket:
 
 
 def _start(home: str) -> bool:
-    """From another process, since starting takes a fork, which a program with threads cannot afford."""
+    """Starts the daemon from another process, since that takes a fork, which a program with threads cannot afford."""
     if launch.is_running(home):
         return False
     command = [sys.executable, "-P", "-c", _START, home]

@@ -1,4 +1,4 @@
-"""The app-server's own messages: whose turn each belongs to, and what its questions ask."""
+"""Following an app-server's turns: which call each of its messages belongs to, and answering its requests."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping
@@ -7,11 +7,11 @@ from typing import Any
 
 from moorage.client import events, results
 from moorage.client.approval_requests import approval_reply, read_approval
-from moorage.client.connection import Connection, unhandled
+from moorage.client.connection import ClientConnection, unhandled
 from moorage.client.errors import CallCancelledError, ChannelClosedError, RpcError, SerializationError, ServerError
-from moorage.client.events import Approval, Event, ItemCompleted, ItemStarted, Stream
-from moorage.client.handle import Call
-from moorage.client.ownership import Ownership, thread_key
+from moorage.client.events import Approval, Event, EventStream, ItemCompleted, ItemStarted
+from moorage.client.handle import CallState
+from moorage.client.ownership import TurnOwnership, thread_key
 from moorage.client.results import Change, FileChange, Item, Thread, Turn, Usage, member, text_at
 
 TURN_END = "turn/completed"
@@ -23,7 +23,7 @@ class _Record:
     """What has been heard of one turn."""
 
     def __init__(self) -> None:
-        self.stream = Stream()
+        self.stream = EventStream()
         self.items: list[Item] = []
         self.usage = Usage()
         self._total: object = None
@@ -42,7 +42,10 @@ class _Record:
             self.has_ended.set()
 
     def _count(self, report: Any) -> None:
-        """A report has the thread's total, and the last request's share. Codex may send one twice."""
+        """Adds a usage report to the turn's sum.
+
+        A report has the thread's total, and the last request's share. Codex may send one twice.
+        """
         if (total := member(report, "total")) != self._total:
             self._total = total
             with suppress(SerializationError):
@@ -61,18 +64,21 @@ class _Record:
         return turn
 
 
-class Follower:
-    """One `turn/start`. Events can come before the reply that names the turn, so until then each turn has a record."""
+class TurnFollower:
+    """Follows one `turn/start` to the end of its turn.
 
-    def __init__(self, connection: Connection, thread_id: str, params: Mapping[str, Any]) -> None:
+    Events can come before the reply that names the turn, so until then each of the thread's turns has a record.
+    """
+
+    def __init__(self, connection: ClientConnection, thread_id: str, params: Mapping[str, Any]) -> None:
         self._connection = connection
-        self.call: Call[Turn] = connection.new_call()
+        self.call: CallState[Turn] = connection.new_call()
         self.call.thread_id, self.call.stop = thread_id, self._interrupt
         self._records: dict[str, _Record] = {}
         self._is_named = asyncio.Event()
         self._sent = connection.begin(self.call, "turn/start", params)
 
-    async def follow(self, ownership: Ownership) -> Turn:
+    async def follow(self, ownership: TurnOwnership) -> Turn:
         reply = await self._connection.reply(self._sent)
         if not (turn_id := text_at(reply, "turn", "id")):
             raise SerializationError("The server's reply to turn/start names no turn.")
@@ -125,16 +131,18 @@ class Follower:
             waiting.cancel()
 
 
-class Turns:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.ownership = Ownership()
-        self._followers: dict[str, list[Follower]] = {}
-        self._patches: dict[tuple[str | None, str | None], tuple[Change, ...]] = {}
-        """The request to approve a patch does not repeat its changes."""
+class TurnTracker:
+    """The handler of an app-server's own messages, which passes events to the followers and answers approvals."""
 
-    def start(self, thread_id: str, params: Mapping[str, Any]) -> Follower:
-        follower = Follower(self._connection, thread_id, params)
+    def __init__(self, connection: ClientConnection) -> None:
+        self._connection = connection
+        self.ownership = TurnOwnership()
+        self._followers: dict[str, list[TurnFollower]] = {}
+        self._patches: dict[tuple[str | None, str | None], tuple[Change, ...]] = {}
+        """The changes of each open patch, which the request to approve it does not repeat."""
+
+    def start(self, thread_id: str, params: Mapping[str, Any]) -> TurnFollower:
+        follower = TurnFollower(self._connection, thread_id, params)
         key = thread_key(thread_id)
         self._followers.setdefault(key, []).append(follower)
 
@@ -150,13 +158,14 @@ class Turns:
         return follower
 
     def join(self, thread: Thread) -> Thread:
-        """A patch that began before this client came may be waiting for its approval."""
+        """Takes note of a thread's open patches, which began before this client came and may wait for approval."""
         for item in (each for turn in thread.turns[-1:] for each in turn.items):
             if isinstance(item, FileChange) and item.status == "inProgress":
                 self._note_patch(thread.id, item)
         return thread
 
     def end_thread(self, thread_id: str, how: str) -> None:
+        """Fails the calls that follow a thread's turns, since their ends will not be heard."""
         calls = [each.call for each in self._followers.get(thread_key(thread_id), ())]
         error = ChannelClosedError(f"Thread {thread_id} was {how} before its turn ended.")
         # In a moment, so that a turn whose end came just before keeps its result.

@@ -1,4 +1,4 @@
-"""A server at a URL. This is imported only when one is used, as it loads aiohttp."""
+"""The transport to a server at a URL. This is imported only when one is used, as it loads aiohttp."""
 
 import asyncio
 import os
@@ -19,6 +19,8 @@ _LONGEST_SOCKET_PATH = 100
 
 
 class WebSocket:
+    """A connection to a ws://, wss:// or unix:// listener."""
+
     def __init__(self, url: str, token: str | None) -> None:
         self._path: str | None = None
         if url.startswith("unix://"):
@@ -99,7 +101,7 @@ class WebSocket:
 
 
 def _short(path: str, stack: ExitStack) -> str:
-    """A socket's path is limited in length, so a long one is reached through a link."""
+    """Returns a path for the socket that is within the limit on length. A long one is reached through a link."""
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         return path
     link = os.path.join(stack.enter_context(TemporaryDirectory()), "socket")

@@ -35,11 +35,15 @@ Json = dict[str, Any]
 
 
 class Refusal(Exception):
+    """A JSON-RPC error, raised to answer a request with it."""
+
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
         self.error = {"code": code, "message": message, **({"data": data} if data else {})}
 
 
 class FakeServer:
+    """An MCP server on stdio, which behaves or misbehaves as its options say."""
+
     def __init__(self, options: Json) -> None:
         self.options = options
         self.tools = [_tool(name, *facts) for name, facts in _TOOLS.items()] + options["extra_tools"]
@@ -168,7 +172,7 @@ class FakeServer:
                 self._report("notifications/resources/updated", stream, uri=uri)
 
     def _report(self, method: str, stream: Any, **params: Any) -> None:
-        """News that belongs to no call."""
+        """Sends a notification that belongs to no call."""
         self._send(method=method, params=params | {"_meta": {_PREFIX + "subscriptionId": stream} if stream else {}})
 
     def _page(self, cursor: str | None) -> Json:

@@ -7,19 +7,22 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from moorage.testing.apis.anthropic import Anthropic
-from moorage.testing.apis.base import Api, Json, Point, Take
-from moorage.testing.apis.chat import Chat
-from moorage.testing.apis.responses import Responses
+from moorage.testing.apis.anthropic import AnthropicApi
+from moorage.testing.apis.base import Api, Json, PlannedReply, Point
+from moorage.testing.apis.chat import ChatApi
+from moorage.testing.apis.responses import ResponsesApi
 from moorage.testing.script import next_step
 
 _LONGEST_HOLD = 120
 _BYTES_PER_TOKEN = 4
-_APIS: dict[str, Api] = {"/responses": Responses(), "/chat/completions": Chat(), "/messages": Anthropic()}
+_APIS: dict[str, Api] = {"/responses": ResponsesApi(), "/chat/completions": ChatApi(), "/messages": AnthropicApi()}
 
 
 class ScriptedModel:
-    """Serves from a thread of its own while it is entered as a context manager."""
+    """An HTTP server on loopback that stands in for a model, and plays the script in each prompt.
+
+    It serves from a thread of its own while it is entered as a context manager.
+    """
 
     def __init__(self) -> None:
         self.requests: list[dict[str, Any]] = []
@@ -62,12 +65,12 @@ class ScriptedModel:
             self.headers.append(headers)
             self.requests.append(body)
 
-    def _failure(self, take: Take) -> int | str | None:
-        """How this attempt is to end, if not well."""
+    def _failure(self, reply: PlannedReply) -> int | str | None:
+        """Counts an attempt at a reply, and returns how the attempt is to fail, or None if it is to end well."""
         with self._lock:
-            attempt = self._attempts[take.name]
-            self._attempts[take.name] += 1
-        return next(iter(take.step.get("fail", ())[attempt:]), None)
+            attempt = self._attempts[reply.name]
+            self._attempts[reply.name] += 1
+        return next(iter(reply.step.get("fail", ())[attempt:]), None)
 
 
 class _Server(ThreadingHTTPServer):
@@ -79,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def log_message(self, format: str, *args: object) -> None:
-        """Silent."""
+        """Logs nothing."""
 
     def do_POST(self) -> None:
         with suppress(ConnectionError):
@@ -95,18 +98,18 @@ class _Handler(BaseHTTPRequestHandler):
                 self._refuse(400, api.too_long(size // _BYTES_PER_TOKEN, limit // _BYTES_PER_TOKEN))
             else:
                 tokens = 1 if limit is None else size // _BYTES_PER_TOKEN
-                self._play(api, Take(*next_step(api.conversation(body)), body.get("model", ""), tokens))
+                self._play(api, PlannedReply(*next_step(api.conversation(body)), body.get("model", ""), tokens))
 
-    def _play(self, api: Api, take: Take) -> None:
-        failure = self.server.model._failure(take)
+    def _play(self, api: Api, reply: PlannedReply) -> None:
+        failure = self.server.model._failure(reply)
         if isinstance(failure, int):
             self._refuse(failure, api.error(failure, f"scripted failure {failure}"))
             return
         self._begin(200, "text/event-stream")
-        for event in api.events(take):
+        for event in api.events(reply):
             is_break = event is Point.BREAK and failure
-            if (event is Point.HOLD or is_break) and "hold" in take.step:
-                self.server.model._hold(take.step["hold"]).wait(_LONGEST_HOLD)
+            if (event is Point.HOLD or is_break) and "hold" in reply.step:
+                self.server.model._hold(reply.step["hold"]).wait(_LONGEST_HOLD)
             if is_break:
                 if failure == "overloaded":
                     self._send(api.overloaded())

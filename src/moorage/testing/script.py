@@ -12,7 +12,7 @@ Step = dict[str, Any]
 
 
 def script(*steps: Step) -> str:
-    """A prompt that makes the model take these steps, one for each request. After the last it says "done"."""
+    """Returns a prompt that makes the model take these steps, one for each request. After the last it says "done"."""
     return MARK + json.dumps({"id": os.urandom(6).hex(), "steps": steps})
 
 
@@ -39,7 +39,7 @@ def call(
 
 
 def together(*steps: Step) -> Step:
-    """One reply with the calls of all these steps. One of them may be a `say`, which comes before the calls."""
+    """Joins steps into one reply with all their calls. One of them may be a `say`, which comes before the calls."""
     merged = {key: value for step in steps for key, value in step.items() if value or key == "say"}
     return merged | {"calls": [each for step in steps for each in step.get("calls", ())]}
 
@@ -49,7 +49,7 @@ def _step(**fields: Any) -> Step:
 
 
 def next_step(conversation: Iterable[str | None]) -> tuple[str, Step]:
-    """The step that a conversation has come to, with a name that its retries share.
+    """Returns the step that a conversation has come to, with a name that its retries share.
 
     `conversation` has each text of the user's, and None for each reply that called tools.
     """

@@ -26,7 +26,7 @@ def fake_server(
     instructions: str = "A fake server.",
     capabilities: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """An entry for `[mcp_servers]`.
+    """Returns an entry for `[mcp_servers]` that runs the fake MCP server.
 
     versions: the MCP versions that it speaks. With both eras, the first request fixes which one holds.
     name: its `serverInfo.name`.

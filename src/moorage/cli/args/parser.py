@@ -38,7 +38,7 @@ class _Formatter(HelpFormatter):
         return wrap(text, width, break_on_hyphens=False, break_long_words=False)
 
     def _fill_text(self, text: str, width: int, indent: str) -> str:
-        """Indented lines are examples or tables, and stay as they are."""
+        """Wraps the text's paragraphs. Indented lines are examples or tables, and stay as they are."""
         parts = (
             [line] if line[:1] in " " else self._split_lines(line, width - len(indent)) for line in text.split("\n")
         )
@@ -106,7 +106,7 @@ class Parser(ArgumentParser):
         self.exit(2, f"{self.format_usage()}{self.prog}: error: {harmless(message)}\nSee `{self.prog} --help`.\n")
 
     def refuse_words(self, words: list[str]) -> None:
-        """A value after = is left out, since it may be a secret."""
+        """Exits with the complaint that these words are unknown. A value after = is left out, as it may be a secret."""
         words = [word.partition("=")[0] if word.startswith("--") else word for word in words]
         flags = [flag for each in self.arguments for flag in each.option_strings]
         mistyped = next((word for word in words if word.startswith("--")), "")
@@ -128,7 +128,7 @@ class Parser(ArgumentParser):
 
 
 def _without_password(word: str) -> str:
-    """A misplaced URL may have one, before its host or among its parameters."""
+    """Shortens a misplaced URL that may have a password, before its host or among its parameters."""
     scheme, mark, rest = word.partition("://")
     return f"{scheme}://..." if mark and ("@" in rest or "?" in rest) else word
 

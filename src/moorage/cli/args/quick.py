@@ -18,11 +18,11 @@ _DEFAULTS: "dict[str, dict[str, object]]" = {
 
 
 class _Options:
-    """Stands in for argparse's Namespace."""
+    """A stand-in for argparse's Namespace."""
 
 
 def parse_quickly(arguments: list[str]) -> "Any":
-    """None if the grammar is needed."""
+    """Returns the options of a plain command line, or None if the grammar is needed to read it."""
     found: dict[str, Any] = {"command": None, "profile": None, "no_daemon": False, "overrides": [], "wrapped": None}
     words = iter(arguments)
     for word in words:
@@ -48,6 +48,7 @@ def parse_quickly(arguments: list[str]) -> "Any":
 
 
 def _take(found: "dict[str, Any]", flag: str, value: str) -> bool:
+    """Records a flag's value in `found`, and says whether the flag is one that this module knows."""
     match flag, found["command"]:
         case "-c" | "--config", _ if "=" in value and value.partition("=")[0].strip():
             found["overrides"].append(value)

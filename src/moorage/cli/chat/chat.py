@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.text import Text
 
 from moorage import home as files
-from moorage.cli.chat.questions import Questions
+from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.slash import ACTIONS, COMMAND, SUMMARIES, columns
 from moorage.cli.chat.thread import OpenThread
-from moorage.cli.connect.threads import reason, short_id
+from moorage.cli.connect.threads import error_text, short_id
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import failure, note, plain, warning
 from moorage.cli.ui.terminal import one_line
@@ -30,18 +30,25 @@ _LAST_SEND_SECONDS = 5
 _WORDLESS = ("new", "compact", "status", "quit", "exit")
 
 
-class Chat:
+class TerminalChat:
+    """One run of the chat, which joins a screen to the thread that is open.
+
+    Three tasks run beside the screen: one passes the server's events to the transcript, one carries out what was typed,
+    and one ticks. The chat ends when the person leaves or any of the three ends.
+    """
+
     def __init__(
-        self, server: AppServer, screen: Screen, questions: Questions, thread: Thread, *, has_daemon: bool
+        self, server: AppServer, screen: Screen, questions: ChatQuestions, thread: Thread, *, has_daemon: bool
     ) -> None:
         self._server, self._screen, self._questions, self._has_daemon = server, screen, questions, has_daemon
         self._thread = OpenThread(server, screen, questions, thread)
         self._typed: asyncio.Queue[str] = asyncio.Queue(_MOST_UNSENT)
-        self._errands = Tasks()
+        self._side_calls = Tasks()
         self._wants_interrupt = False
         screen.listener = self
 
     async def run(self, prompt: str) -> None:
+        """Runs the chat until the person leaves. `prompt`, unless it is empty, is sent first."""
         await self._thread.change()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self.interrupt)  # Ctrl-C is a signal only while a form is open
@@ -49,7 +56,7 @@ class Chat:
             loop.add_signal_handler(number, self._leave)
         if prompt:
             self._typed.put_nowait(f" {prompt}")
-        workers = [asyncio.create_task(each) for each in (self._listen(), self._obey(), self._tick())]
+        workers = [asyncio.create_task(each) for each in (self._listen(), self._take_typed(), self._tick())]
         for worker in workers:
             worker.add_done_callback(lambda _: self._leave())
         try:
@@ -63,7 +70,7 @@ class Chat:
         finally:
             for worker in workers:
                 worker.cancel()
-            await self._errands.close()
+            await self._side_calls.close()
             self._thread.leave(turn_goes_on=self._has_daemon, is_asking=self._questions.is_open)
             self._screen.print_waiting()
 
@@ -78,7 +85,7 @@ class Chat:
     def interrupt(self) -> bool:
         transcript = self._thread.transcript
         if transcript.turn_id:
-            self._errands.start(self._quietly(self._server.interrupt_turn(self._thread.id, transcript.turn_id)))
+            self._side_calls.start(self._quietly(self._server.interrupt_turn(self._thread.id, transcript.turn_id)))
         else:
             self._wants_interrupt = bool(transcript.steers)  # the turn is about to begin
         return bool(transcript.turn_id or transcript.steers)
@@ -123,7 +130,7 @@ class Chat:
         if isinstance(event, EventsMissed):
             transcript.print([warning("The terminal fell behind. `moorage threads show` has what it missed.")])
         elif event.kind == "turn/started":
-            self._errands.start(self._quietly(thread.change()))
+            self._side_calls.start(self._quietly(thread.change()))
             if self._wants_interrupt:
                 self._wants_interrupt = False
                 self.interrupt()
@@ -138,15 +145,15 @@ class Chat:
         elif event.kind == "thread/deleted":
             transcript.print([warning("This thread was deleted. /new starts another.")])
 
-    async def _obey(self) -> None:
-        """One line at a time, so that a message follows the command that was typed before it."""
+    async def _take_typed(self) -> None:
+        """Carries out what was typed, a line at a time, so that a message follows the command typed before it."""
         while True:
             text = await self._typed.get()
             try:
                 await self._carry_out(text)
             except (ClientError, MoorageError) as error:
                 self._wants_interrupt = False
-                self._thread.transcript.print([failure(reason(error))])
+                self._thread.transcript.print([failure(error_text(error))])
                 if not COMMAND.fullmatch(text):
                     self._screen.give_back(text)
             self._typed.task_done()
@@ -167,7 +174,7 @@ class Chat:
             raise InvalidInputError(f"There is no command /{name[:50]}. See /help, or begin with a space to send it.")
 
     async def _start_another(self) -> None:
-        """With the directory, model and permissions of this one."""
+        """Moves the chat to a new thread, with the directory, model and permissions of the present one."""
         old = self._thread
         if self._questions.is_open:
             raise InvalidInputError("A question is waiting. Answer it first, or interrupt the turn.")
@@ -188,16 +195,20 @@ class Chat:
                 self._screen.refresh()
             if self._has_daemon and (started := _daemon_started()) not in (None, known):
                 known = started
-                self._errands.start(self._quietly(self._server.request("thread/loaded/list")))
+                self._side_calls.start(self._quietly(self._server.request("thread/loaded/list")))
 
     async def _quietly(self, call: Awaitable[object]) -> None:
-        """For what may come too late, as when the turn has ended. A lost connection is for `_listen` to report."""
+        """Awaits a call that may come too late, as when the turn has ended, and ignores its failure.
+
+        A lost connection is for `_listen` to report.
+        """
         with suppress(ClientError):
             await call
         self._screen.refresh()
 
 
 def _daemon_started() -> int | None:
+    """Returns when the present daemon wrote its record, or None if there is no record."""
     try:
         return os.stat(os.path.join(files.find_home(), files.RECORD)).st_mtime_ns
     except OSError:
@@ -205,5 +216,5 @@ def _daemon_started() -> int | None:
 
 
 def _fitting(draft: str) -> list[str]:
-    """The commands that the input may become."""
+    """Returns the slash commands that the input may become."""
     return [usage for usage in SUMMARIES if draft.startswith("/") and f"{usage.split()[0]} ".startswith(draft)]

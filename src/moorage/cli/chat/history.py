@@ -15,7 +15,7 @@ _LONGEST_ENTRY = 64 << 10
 
 
 class InputHistory(History):
-    """A file that cannot be read or written costs the history, and not the chat."""
+    """The input's history, kept in moorage's home. A file that cannot be used costs the history, and not the chat."""
 
     def __init__(self, home: str) -> None:
         super().__init__()

@@ -19,7 +19,10 @@ _RESIZE_SECONDS = 0.5
 
 
 class ScrollingOutput(Vt100_Output):
-    """Erasing the prompt, printing and drawing it again go out as one write, so nothing flickers."""
+    """An output that prints above the prompt.
+
+    Erasing the prompt, printing and drawing the prompt again go out as one write, so nothing flickers.
+    """
 
     def __init__(self) -> None:
         depth = ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT
@@ -30,6 +33,7 @@ class ScrollingOutput(Vt100_Output):
         self._resizing: asyncio.TimerHandle | None = None
 
     def serve(self, app: Application[str]) -> None:
+        """Hooks this output into the application's drawing of each frame."""
         app.before_render += self._begin_frame
         app.after_render += self._end_frame
         # Its own handler erases as many rows as it drew, though the terminal may have wrapped them into more.
@@ -44,14 +48,15 @@ class ScrollingOutput(Vt100_Output):
         app._redraw = redraw_unless_resizing  # type: ignore[method-assign]
 
     def get_size(self) -> Size:
-        """A frame is erased and drawn for one size."""
+        """Returns the terminal's size, which is held still during a frame so that it is erased and drawn alike."""
         return self._drawn_at if self._is_in_frame else _size()
 
     def print(self, text: str) -> None:
+        """Queues text, to be printed with the next frame."""
         self._waiting.append(text)
 
     def print_waiting(self) -> None:
-        """For when no prompt is on the screen."""
+        """Prints the queued text now. No prompt may be on the screen."""
         while self._waiting:
             self.write_raw(self._waiting.popleft())
         self.flush()
@@ -62,7 +67,10 @@ class ScrollingOutput(Vt100_Output):
                 super().flush()
 
     def _watch_size(self, app: Application[str]) -> None:
-        """Erasing for a width that the window has already left would take rows of the transcript with it."""
+        """Holds drawing back while the window is being resized.
+
+        Erasing for a width that the window has already left would take rows of the transcript with it.
+        """
 
         def settled() -> None:
             self._resizing = None
@@ -99,7 +107,7 @@ def _size() -> Size:
 
 
 def _rows_gained(app: Application[str], columns: int) -> int:
-    """Above the cursor, when what was drawn last is wrapped at a smaller width."""
+    """Counts the rows that are added above the cursor when the last frame is wrapped at a smaller width."""
     if (screen := app.renderer.last_rendered_screen) is None:
         return 0
     cursor = screen.get_cursor_position(app.layout.current_window)

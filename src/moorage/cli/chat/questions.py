@@ -22,29 +22,33 @@ from moorage.client import Approval, Decision, RpcError
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND
 
 
-class Questions:
+class ChatQuestions:
+    """The SDK's callbacks for a chat, which put each approval or form to the person in turn."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self._floor = asyncio.Lock()
+        self._asking = asyncio.Lock()
         self._is_followed = asyncio.Event()
         self._transcript: Transcript
         self._is_over = False
 
     @property
     def is_open(self) -> bool:
-        return self._floor.locked()
+        return self._asking.locked()
 
     def follow(self, transcript: Transcript) -> None:
-        """Questions wait for this, so that they come after the history."""
+        """Sets the transcript in which questions appear. They wait for this, so that they come after the history."""
         self._transcript = transcript
         self._is_followed.set()
 
     def end(self) -> None:
+        """Notes that the chat is ending, so that an open form gives the terminal back unanswered."""
         self._is_over = True
 
     async def approve(self, approval: Approval) -> Decision:
+        """Shows an approval, and waits for the key that answers it."""
         await self._is_followed.wait()
-        async with self._floor:
+        async with self._asking:
             await asyncio.sleep(0)  # for the events that came with it
             transcript = self._transcript
             transcript.print(_described(approval, transcript.cwd))
@@ -61,15 +65,16 @@ class Questions:
             return DECISIONS[key]
 
     async def serve(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Answers a request that is no approval. Of those, the chat takes only an MCP server's question."""
         if method != "mcpServer/elicitation/request":
             raise RpcError(METHOD_NOT_FOUND, f"moorage chat does not handle {method[:100]}")
         await self._is_followed.wait()
-        async with self._floor:
+        async with self._asking:
             await self._screen.pause_in_typing()
             self._screen.print([Text()])
             reply = None
             with suppress(OSError):
-                async with self._screen.lent():
+                async with self._screen.suspended():
                     reply = await self._fill_in(dict(params))
             if reply is None or self._is_over or not os.isatty(0):
                 return await asyncio.Future()  # leaving is no answer; closing the client cancels this
@@ -90,7 +95,7 @@ class Questions:
 
 
 def _described(approval: Approval, cwd: str) -> Block:
-    """In full: nobody should approve what they were shown only part of."""
+    """Describes an approval in full, since nobody should approve what they were shown only part of."""
     bar, asked = Text("  │ ", "yellow"), marked("? ", question(approval), "bold yellow", "bold")
     if approval.subject == "tool":
         return [asked, Hanging(bar, plain(json.dumps(approval.arguments, ensure_ascii=False, indent=2)), bar)]

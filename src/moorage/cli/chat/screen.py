@@ -31,16 +31,18 @@ _REACTION_SECONDS = 0.25
 _MOST_MOVING_ROWS = 14
 
 
-class Listener(Protocol):
+class ScreenListener(Protocol):
+    """What a screen needs of its chat: somewhere to send keys, and the content of each frame."""
+
     def submit(self, text: str) -> None: ...
 
     def interrupt(self) -> bool:
-        """False if there is nothing to interrupt."""
+        """Interrupts the turn. Returns False if there is nothing to interrupt."""
 
     def complete(self, draft: str) -> str: ...
 
     def advance(self, console: Console) -> None:
-        """The last chance to print before a frame."""
+        """Prints what has become final. This is the last chance to print before a frame."""
 
     def moving(self, draft: str) -> Block: ...
 
@@ -48,7 +50,9 @@ class Listener(Protocol):
 
 
 class Screen:
-    listener: Listener
+    """A prompt_toolkit input line, with a status and the unfinished output above it, and single-key questions."""
+
+    listener: ScreenListener
 
     def __init__(self) -> None:
         self._console, self._output = new_console(is_styled=True), ScrollingOutput()
@@ -84,7 +88,7 @@ class Screen:
         self._is_leaving = False
 
     async def run(self) -> None:
-        """Until the person leaves."""
+        """Draws the screen and reads keys until the person leaves."""
         try:
             with suppress(EOFError):
                 if not self._is_leaving:
@@ -102,19 +106,19 @@ class Screen:
         self.refresh()
 
     def print_waiting(self) -> None:
-        """For after the last frame."""
+        """Prints what was queued after the last frame."""
         self._output.print_waiting()
 
     def refresh(self) -> None:
         self._app.invalidate()
 
     def give_back(self, text: str) -> None:
-        """What could not be sent returns to the input."""
+        """Puts text that could not be sent back into the input."""
         self._input.document = Document("\n".join(filter(None, [text, self._input.text])))
         self.refresh()
 
     async def choose(self, choices: Mapping[str, str]) -> str:
-        """One of the keys, pressed after the choices were shown."""
+        """Shows the choices, and returns the first of their keys that is pressed after that."""
         self._output.print("\a")
         await self.pause_in_typing()
         self._choices, self._answer = choices, asyncio.get_running_loop().create_future()
@@ -127,7 +131,11 @@ class Screen:
             self.refresh()
 
     async def pause_in_typing(self) -> None:
-        """Counted from when what was printed is on the screen, which at the start or under an editor is not at once."""
+        """Waits until the person has stopped typing.
+
+        The pause counts from when what was printed is on the screen, which at the start or under an editor is not at
+        once.
+        """
         self._was_drawn.clear()
         self.refresh()
         await self._was_drawn.wait()
@@ -136,8 +144,8 @@ class Screen:
             await asyncio.sleep(left)
 
     @asynccontextmanager
-    async def lent(self) -> AsyncIterator[None]:
-        """The terminal as it is without a chat, for what reads whole lines."""
+    async def suspended(self) -> AsyncIterator[None]:
+        """Gives the terminal back as it is without a chat, for code that reads whole lines."""
         with set_app(self._app):
             async with in_terminal():
                 self._output.print_waiting()
@@ -177,7 +185,7 @@ class Screen:
             self._last_key = time.monotonic()
 
     def _note_writing(self, _: object) -> None:
-        """Somebody who is writing may not have looked up at a question."""
+        """Ignores answers for a moment, since somebody who is writing may not have looked up at a question."""
         self._deaf_until = time.monotonic() + _PAUSE_SECONDS
 
     def _bindings(self) -> KeyBindings:
@@ -238,7 +246,7 @@ class Screen:
 
 
 def _packed(choices: list[Text], width: int) -> list[Text]:
-    """As many on each line as fit."""
+    """Puts as many choices on each line as fit."""
     lines = [choices[0]]
     for choice in choices[1:]:
         if lines[-1].cell_len + 2 + choice.cell_len <= width:

@@ -37,6 +37,7 @@ _POLICIES = ("untrusted", "on-request", "never")
 
 
 def columns(rows: Iterable[tuple[str, str]], width: int = 24) -> Block:
+    """Lays out names with their texts, in two columns."""
     return [Hanging(Text(name.ljust(width), "cyan"), plain(text)) for name, text in rows]
 
 

@@ -6,17 +6,18 @@ import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
-from moorage.cli.chat.chat import Chat
-from moorage.cli.chat.questions import Questions
+from moorage.cli.chat.chat import TerminalChat
+from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.screen import Screen
 from moorage.cli.connect.reach import reach_daemon
-from moorage.cli.connect.threads import reached
+from moorage.cli.connect.threads import open_app_server
 from moorage.client import AppServer, Thread
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 from moorage.domain.errors import InvalidInputError
 
 
 def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Thread]], prompt: str = "") -> int:
+    """Runs a chat in the thread that `open_thread` gives, and returns the exit code."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise InvalidInputError(
             f"`moorage {options.command}` needs a terminal that can move its cursor. Without one, use `moorage exec` "
@@ -24,16 +25,16 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Th
         )
 
     # Only here can it be seen that the daemon is of no use to this process, whose turns then end with it.
-    if sock := reach_daemon(Caller("app-server"), options.no_daemon):
+    if sock := reach_daemon(DaemonCaller("app-server"), options.no_daemon):
         sock.close()
     options.no_daemon = sock is None
 
     async def talk() -> None:
         screen = Screen()
-        questions = Questions(screen)
-        async with reached(options, on_approval=questions.approve, on_request=questions.serve) as server:
+        questions = ChatQuestions(screen)
+        async with open_app_server(options, on_approval=questions.approve, on_request=questions.serve) as server:
             thread = await open_thread(server)
-            await Chat(server, screen, questions, thread, has_daemon=not options.no_daemon).run(prompt)
+            await TerminalChat(server, screen, questions, thread, has_daemon=not options.no_daemon).run(prompt)
 
     asyncio.run(talk())
     return 0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from moorage.cli.chat.questions import Questions
+from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.transcript import Transcript
 from moorage.cli.connect.threads import from_home, short_id, title
@@ -16,13 +16,15 @@ SANDBOXES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dang
 
 
 class OpenThread:
-    def __init__(self, server: AppServer, screen: Screen, questions: Questions, thread: Thread) -> None:
+    """A thread as a chat has it open, with its settings and its transcript. Making one prints the recent history."""
+
+    def __init__(self, server: AppServer, screen: Screen, questions: ChatQuestions, thread: Thread) -> None:
         self.server, self.id, self.name = server, thread.id, thread.name
         self.transcript = Transcript(thread, screen.print)
         self.settings: Mapping[str, Any] = {}
-        """As the reply to thread/resume has them."""
+        """The thread's settings, as the reply to thread/resume has them."""
         self.next_effort: str | None = None
-        """Only a turn can change it."""
+        """The effort to send with the next message, since only a turn can change the effort."""
         self.is_closed = False
         name = one_line(title(thread), 50) if thread.turns or thread.name else "New thread"
         heading = f"{name} · {short_id(thread.id)} · {from_home(thread.cwd)}"
@@ -43,18 +45,19 @@ class OpenThread:
         return " ".join(filter(None, [self.settings["model"] or "no model", self.effort]))
 
     async def request(self, method: str, **params: object) -> Any:
+        """Sends a request about this thread, and first loads the thread again if it was closed."""
         if self.is_closed:
             await self.change()
         return await self.server.request(method, {"threadId": self.id, **params})
 
     async def change(self, **settings: object) -> None:
-        """With none, it finds out what other clients have changed."""
+        """Changes the thread's settings. With none given, it finds out what other clients have changed."""
         params = {"threadId": self.id, "excludeTurns": True, **settings}
         self.settings, self.is_closed = await self.server.request("thread/resume", params), False
         self.transcript.cwd = self.settings["cwd"]
 
     async def send(self, text: str) -> None:
-        """It begins a turn, or joins the one that is running."""
+        """Sends a message, which begins a turn or joins the one that is running."""
         message_id = new_id()
         self.transcript.steers[message_id] = text
         try:
@@ -66,6 +69,7 @@ class OpenThread:
         self.next_effort = None
 
     def leave(self, *, turn_goes_on: bool, is_asking: bool = False) -> None:
+        """Prints how to come back to the thread, unless it is empty or closed."""
         if self.is_closed or (self.transcript.is_empty and not self.transcript.steers):
             return
         if not (self.transcript.turn_id or self.transcript.steers):

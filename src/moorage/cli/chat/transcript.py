@@ -35,6 +35,8 @@ _CALLS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall")
 
 
 class _Message:
+    """An agent's message that is still arriving."""
+
     def __init__(self) -> None:
         self.stream, self.has_printed = MarkdownStream(), False
         self.heard = self.unread = ""
@@ -46,6 +48,8 @@ class _Message:
 
 
 class Transcript:
+    """What the chat shows of one thread. It prints what is final, and keeps what is still moving for each frame."""
+
     def __init__(self, thread: Thread, write: Callable[[Block], None]) -> None:
         self._write, self.cwd = write, thread.cwd
         self.turn_id: str | None = None
@@ -59,9 +63,10 @@ class Transcript:
         self._open: dict[str, Item] = {}
         self._tails: dict[str, str] = {}
         self._messages: dict[str, _Message] = {}
-        """Those that were heard from their start. Any other is printed once it is whole."""
+        """The messages that were heard from their start. Any other is printed once it is whole."""
 
     def replay(self, thread: Thread) -> None:
+        """Prints the thread's recent history, and takes up the items of a turn that is still running."""
         recent = thread.turns[-_REPLAYED_TURNS:]
         skipped = max(0, sum(len(turn.items) for turn in recent) - _REPLAYED_ITEMS)
         if skipped or len(recent) < len(thread.turns):
@@ -115,12 +120,16 @@ class Transcript:
                 self.print([note("Another client took back the last turns.")])
 
     def advance(self, console: Console) -> None:
-        """Once for each frame and not for each delta, so that no model is too fast to keep up with."""
+        """Prints the lines of messages that have become final.
+
+        It runs once for each frame and not for each delta, so that no model is too fast to keep up with.
+        """
         for message in self._messages.values():
             if message.unread:
                 self._continue(message, message.read() + message.stream.overflow(console))
 
     def moving(self) -> Block:
+        """Returns what is drawn anew in each frame: the open items, and messages that the model has yet to take."""
         block: Block = []
         for item_id, item in self._open.items():
             if message := self._messages.get(item_id):
@@ -134,6 +143,7 @@ class Transcript:
         return block + [clipped(plain(f"> {one_line(text, 200)} (sent)", "dim")) for text in self.steers.values()]
 
     def activity(self) -> str:
+        """Returns what the turn is doing, and for how long it has run."""
         doing = next((_ACTIVITIES[each.type] for each in self._open.values() if each.type in _ACTIVITIES), "Working")
         minutes, seconds = divmod(max(0, int(time.time() - self._began)), 60)
         return f"{doing} {minutes}m {seconds:02}s" if minutes else f"{doing} {seconds}s"

@@ -1,7 +1,7 @@
-"""`moorage acp`."""
+"""`moorage acp`: serving the agent to an editor over the Agent Client Protocol."""
 
 from moorage.cli.connect.stdio import serve_stdio
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,4 +23,4 @@ def run(options: "Namespace") -> int:
 
         options.provider, options.remove = None, False
         return login.run(options)
-    return serve_stdio(Caller("acp", options.profile, options.overrides), options.no_daemon)
+    return serve_stdio(DaemonCaller("acp", options.profile, options.overrides), options.no_daemon)

@@ -1,4 +1,4 @@
-"""`moorage help [COMMAND [ACTION]]`."""
+"""`moorage help [COMMAND [ACTION]]`: showing what `--help` would."""
 
 from argparse import Namespace
 

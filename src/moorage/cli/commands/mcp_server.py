@@ -1,7 +1,7 @@
-"""`moorage mcp-server`."""
+"""`moorage mcp-server`: serving the agent as two MCP tools, on stdio."""
 
 from moorage.cli.connect.stdio import serve_stdio
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,4 +16,4 @@ def add_options(parser: "Parser") -> None:
 
 
 def run(options: "Namespace") -> int:
-    return serve_stdio(Caller("mcp-server", options.profile, options.overrides), options.no_daemon)
+    return serve_stdio(DaemonCaller("mcp-server", options.profile, options.overrides), options.no_daemon)

@@ -12,7 +12,8 @@ from moorage.domain.errors import DaemonError
 
 
 @contextmanager
-def in_process(caller: link.Caller) -> Iterator[_socket.socket]:
+def in_process(caller: link.DaemonCaller) -> Iterator[_socket.socket]:
+    """Runs a moorage inside this process, and yields a socket on which the caller has been introduced."""
     from moorage.daemon.embedded import embedded  # the whole server, which other clients never load
 
     home = files.find_home()

@@ -5,7 +5,7 @@ import os
 from moorage import home as files
 from moorage.cli.connect.reach import reach_daemon
 from moorage.client import bare_json
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 from moorage.domain.errors import DaemonError
 
 TYPE_CHECKING = False
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def serve_stdio(caller: Caller, no_daemon: bool = False) -> int:
-    """With a daemon, this process becomes the relay and never returns."""
+def serve_stdio(caller: DaemonCaller, no_daemon: bool = False) -> int:
+    """Serves the caller's front until stdin ends. With a daemon, this process becomes the relay and never returns."""
     if sock := reach_daemon(caller, no_daemon):
         os.set_inheritable(sock.fileno(), True)
         command = [

@@ -22,8 +22,11 @@ _PAGE = 500
 
 
 @asynccontextmanager
-async def reached(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIterator[AppServer]:
-    """Through `moorage app-server`, which takes the shared options and outlives a daemon. Turns outlive it."""
+async def open_app_server(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIterator[AppServer]:
+    """Opens the SDK on a `moorage app-server`, which takes the shared options and outlives a daemon.
+
+    Turns go on after the client is closed.
+    """
     arguments = [f"--config={each}" for each in (*options.overrides, 'on_disconnect="continue"')]
     arguments += [f"--profile={options.profile}"] if options.profile else []
     arguments += ["--no-daemon"] if options.no_daemon else []
@@ -35,10 +38,11 @@ async def reached(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIt
         finally:
             await server.close(interrupt=False)
     except ClientError as error:
-        raise MoorageError(reason(error)) from None
+        raise MoorageError(error_text(error)) from None
 
 
-def reason(error: Exception) -> str:
+def error_text(error: Exception) -> str:
+    """Returns the words in which to tell a person of an error of the SDK's."""
     if not isinstance(error, RpcError):
         return said[1] if (said := _OWN_WORDS.search(str(error))) else str(error)
     if missing := _NO_THREAD.match(error.message):
@@ -47,7 +51,10 @@ def reason(error: Exception) -> str:
 
 
 def short_id(thread_id: str) -> str:
-    """The end, which is random. A UUIDv7 begins with the time, so threads of one minute begin alike."""
+    """Returns the end of an id, which is random.
+
+    A UUIDv7 begins with the time, so threads of one minute begin alike.
+    """
     return thread_id[-8:]
 
 
@@ -62,12 +69,13 @@ def state(thread: Thread) -> str:
 
 
 def from_home(path: str) -> str:
+    """Writes a path inside the user's home directory with ~."""
     home = os.path.expanduser("~")
     return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
 
 
 async def listed(server: AppServer, *, archived: bool = False, cwd: str | None = None) -> AsyncIterator[Thread]:
-    """The latest first."""
+    """Yields the threads of every page, the latest first."""
     cursor = None
     while True:
         page = await server.list_threads(cwd=cwd, archived=archived, sort_key="updated_at", limit=_PAGE, cursor=cursor)
@@ -78,6 +86,7 @@ async def listed(server: AppServer, *, archived: bool = False, cwd: str | None =
 
 
 async def latest_here(server: AppServer) -> Thread:
+    """Returns this directory's latest thread. One that waits for an answer comes first, and then one that runs."""
     threads = [each async for each in listed(server, cwd=os.getcwd())]
     if not threads:
         raise NotFoundError("This directory has no thread. `moorage chat` starts one, and `moorage threads` lists all.")
@@ -85,7 +94,10 @@ async def latest_here(server: AppServer) -> Thread:
 
 
 async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
-    """The thread, and whether it is archived. What could mean several threads means none."""
+    """Returns the thread with this name, id or part of an id, and whether it is archived.
+
+    What could mean several threads is refused.
+    """
     wanted = " ".join(given.split())
     folded = wanted.casefold()
     known = [(each, archived) for archived in (False, True) async for each in listed(server, archived=archived)]

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 
 def browsers() -> list[str]:
+    """Returns the commands that may open a browser here, the best first."""
     commands = [each for each in os.environ.get("BROWSER", "").split(os.pathsep) if each.strip()]
     if sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ:
         commands.append("open")
@@ -19,6 +20,7 @@ def browsers() -> list[str]:
 
 
 def open_browser(url: str) -> bool:
+    """Starts a browser on the URL without waiting for it, and says whether one could be started."""
     for command in browsers():
         with suppress(OSError, ValueError):
             words = [command] if os.path.isfile(command) else shlex.split(command)

@@ -25,6 +25,10 @@ _WIDTH = 300
 
 
 def answer_server(params: Message, is_moot: Callable[[], bool]) -> Message:
+    """Puts an MCP server's question to the person, and returns the reply. With no terminal, it declines.
+
+    `is_moot` says whether the question has been answered elsewhere or withdrawn.
+    """
     server, message = params["serverName"], params["message"]
     if not is_attended():
         address = f" ({params.get('url')})" if params.get("mode") == "url" else ""
@@ -38,7 +42,10 @@ def answer_server(params: Message, is_moot: Callable[[], bool]) -> Message:
 
 
 def _visit(url: str, is_moot: Callable[[], bool]) -> Message:
-    """It is never opened unasked, and its real host is named, since an address can be made to look like another."""
+    """Asks whether the person will visit an address, which moorage never opens unasked.
+
+    The real host is named, since an address can be made to look like another.
+    """
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna").decode() if parts.scheme in ("http", "https") else ""
@@ -69,7 +76,7 @@ def _fill_in(schema: object, is_moot: Callable[[], bool]) -> Message:
 
 
 def _ask(name: str, field: Message, is_required: bool, content: Message, is_moot: Callable[[], bool]) -> bool:
-    """Puts the answer into `content`. False if there will be none."""
+    """Asks for one field, and puts the answer into `content`. Returns False if there will be none."""
     kinds, choices = kinds_of(field, field), _choices(field)
     about = f": {field['description']}" if field.get("description") else ""
     remark(one_line(f"{field.get('title') or name}{about}", _WIDTH))
@@ -96,7 +103,7 @@ def _ask(name: str, field: Message, is_required: bool, content: Message, is_moot
 
 
 def _shown(value: Any, choices: list[tuple[Any, str]]) -> str:
-    """As it would be typed."""
+    """Writes a value as it would be typed."""
     if isinstance(value, list):
         return ", ".join(_shown(each, choices) for each in value)
     if isinstance(value, bool):
@@ -105,7 +112,7 @@ def _shown(value: Any, choices: list[tuple[Any, str]]) -> str:
 
 
 def _choices(field: Message) -> list[tuple[Any, str]]:
-    """Values with their titles."""
+    """Returns the values that a field offers, with their titles."""
     holder = field["items"] if isinstance(field.get("items"), dict) else field
     if isinstance(values := holder.get("enum"), list):
         names = holder.get("enumNames")
@@ -128,7 +135,7 @@ def _value(line: str, field: Message, choices: list[tuple[Any, str]]) -> Any:
 
 
 def _pick(text: str, choices: list[tuple[Any, str]]) -> Any:
-    """A value or title comes before a place in the list, since values may be numbers too."""
+    """Returns the choice that was typed. A value or title beats a place in the list, as values may be numbers too."""
     by_place = {str(number): value for number, (value, _) in enumerate(choices, 1)}
     by_name = {label.casefold(): value for value, title in choices for label in (title, str(value))}
     exact = {str(value): value for value, _ in choices}

@@ -8,7 +8,7 @@ _SIGNS = {"add": "+", "update": "", "delete": "-"}
 
 
 def command_line(item: CommandExecution) -> str:
-    """As it was written, without the shell that runs it."""
+    """Returns a command as it was written, without the shell that runs it."""
     actions = item.raw.get("commandActions")
     return str(actions[0]["command"]) if actions else item.command
 

@@ -1,4 +1,4 @@
-"""How each piece of a turn looks, live and in history alike."""
+"""How each item of a turn is drawn with rich, in the chat and in `moorage threads show` alike."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,6 +27,7 @@ _STEPS = {"completed": ("[x] ", "dim"), "inProgress": ("[>] ", "bold"), "pending
 
 
 def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Block:
+    """Draws an item that is complete."""
     match item:
         case UserMessage():
             images = ["[image]" for part in item.raw["content"] if part["type"] != "text"]
@@ -57,7 +58,7 @@ def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Blo
 
 
 def heading(item: Item) -> Text:
-    """One line for a call."""
+    """Draws a call as one line."""
     mark, raw = "* ", item.raw
     if isinstance(item, CommandExecution):
         mark, text = "$ ", command_line(item)
@@ -71,7 +72,7 @@ def heading(item: Item) -> Text:
 
 
 def output(text: str, most: int) -> Block:
-    """Its end, which is where a program says how it went."""
+    """Draws the end of a program's output, which is where it says how it went."""
     lines = output_lines(text)
     shown = lines if len(lines) <= most + 1 else [f"… {len(lines) - most} earlier lines", *lines[-most:]]
     if most > _OUTPUT_LINES:
@@ -80,7 +81,7 @@ def output(text: str, most: int) -> Block:
 
 
 def diffs(changes: Iterable[Change], cwd: str, most: int | None) -> Block:
-    """With `most` lines of each file, or with None in full."""
+    """Draws a patch's changes, with `most` lines of each file, or in full if that is None."""
     block: Block = []
     for change in changes:
         # A carriage return by itself ends a line in many languages, so it could hide code behind a comment.
@@ -108,6 +109,7 @@ def plan(explanation: str | None, steps: Sequence[Mapping[str, Any]]) -> Block:
 
 
 def ending(turn: Mapping[str, Any]) -> Block:
+    """Draws how a turn ended, if it failed or was interrupted."""
     if turn.get("error"):
         return [failure(turn["error"]["message"])]
     return [marked("", "The turn was interrupted.", style="yellow")] if turn["status"] == "interrupted" else []

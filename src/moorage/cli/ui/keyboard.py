@@ -14,17 +14,18 @@ _GLANCE_SECONDS = 0.2
 
 
 def is_attended() -> bool:
+    """Says whether there is a terminal to ask on."""
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def forget_keys() -> None:
-    """Keys pressed before a question are no answer to it."""
+    """Drops the keys that were pressed before a question, which are no answer to it."""
     with suppress(termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def read_line(prompt: str, is_moot: Callable[[], bool]) -> str | None:
-    """None at the end of input, or once the answer is no longer wanted."""
+    """Prompts on stderr and reads a line. Returns None at the end of input, or once the answer is no longer wanted."""
     remark(prompt, end=" > ")
     while not select.select([0], [], [], _GLANCE_SECONDS)[0]:
         if is_moot():
@@ -37,7 +38,7 @@ def read_line(prompt: str, is_moot: Callable[[], bool]) -> str | None:
 
 
 def choose(choices: Mapping[str, str], is_moot: Callable[[], bool]) -> str:
-    """One of the keys, among which "n" is what no answer means."""
+    """Asks until one of the keys is typed, and returns that key. No answer means "n"."""
     prompt = "  ".join(f"[{key}] {meaning}" for key, meaning in choices.items())
     while (line := read_line(prompt, is_moot)) is not None:
         if (choice := {"yes": "y", "no": "n"}.get(word := line.strip().lower(), word)) in choices:
@@ -46,7 +47,10 @@ def choose(choices: Mapping[str, str], is_moot: Callable[[], bool]) -> str:
 
 
 def agrees(question: str, otherwise: str) -> bool:
-    """`otherwise` says what has not happened if there is nobody to ask."""
+    """Asks a question on stdout that takes yes or no.
+
+    With no terminal it raises InvalidInputError, in which `otherwise` says what has not happened.
+    """
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInputError(
             f"There is no terminal to ask on, so {otherwise}. Run it in one, or read the above and add --yes."

@@ -44,6 +44,8 @@ _MAY_OPEN = re.compile(r"`|(?<!\w)_+\w|(\*|~~)\S|\[[^\]]*(\]\(|\]?\Z)")
 
 
 class MarkdownStream:
+    """Draws one message, whose text is fed to it in pieces."""
+
     def __init__(self) -> None:
         self._unfinished = ""
         self._given = ""
@@ -54,7 +56,7 @@ class MarkdownStream:
         self._has_begun = self._owes_gap = False
 
     def feed(self, text: str) -> list[RenderableType]:
-        """What has become final."""
+        """Takes the next piece of text, and returns the lines that have become final."""
         *lines, self._unfinished = (self._unfinished + text).split("\n")
         done: list[RenderableType] = []
         code: list[str] = []
@@ -68,7 +70,7 @@ class MarkdownStream:
         return done + self._highlighted(code)
 
     def overflow(self, console: Console) -> list[RenderableType]:
-        """The first rows of an unfinished paragraph, which would otherwise move out of sight until its end."""
+        """Gives out the first rows of an unfinished paragraph, which would otherwise be out of sight until its end."""
         line = self._unfinished
         if self._fence or line.lstrip().startswith(("|", "```", "~~~")) or len(line) > _LONGEST_STYLED:
             return []
@@ -90,10 +92,11 @@ class MarkdownStream:
         return self._table() + self._spaced([Hanging(rest.mark, head, rest.below)])
 
     def finish(self) -> list[RenderableType]:
+        """Returns all that is left, now that the message has ended."""
         return self.feed("\n" if self._unfinished else "") + self._table()
 
     def pending(self) -> list[RenderableType]:
-        """What has come and is not final, as it looks so far."""
+        """Returns what has come and is not final, as it looks so far."""
         line = self._unfinished
         shown: list[RenderableType] = [plain(row, "dim") for row in self._rows[-10:]]
         if line.strip(" `~"):
@@ -186,7 +189,7 @@ def _lexer(language: str) -> Lexer | None:
 
 
 def _colour(lines: list[Text], lexer: Lexer, code: str, start: int) -> None:
-    """`lines` are those of `code` from `start` on."""
+    """Highlights `lines`, which are those of `code` from `start` on."""
     starts = list(accumulate((len(line) + 1 for line in lines), initial=start))
     for at, kind, token in lexer.get_tokens_unprocessed(code):
         if (end := at + len(token)) > start and token.strip() and (style := _THEME.get_style_for_token(kind)):
@@ -217,7 +220,10 @@ def _prose(line: str, *, is_styled: bool = True) -> RenderableType:
 
 
 def _inline(source: str, style: str = "") -> Text:
-    """A link shows where it leads. Text is made harmless after parsing, which turns entities into characters."""
+    """Draws the markup within one line. A link shows where it leads.
+
+    Text is made harmless after parsing, which turns entities into characters.
+    """
     text = Text(style=style)
     opened: list[tuple[int, str]] = []
     for token in _PARSER.parseInline(source)[0].children or ():

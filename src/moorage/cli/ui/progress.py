@@ -16,8 +16,10 @@ _ERASE = "\r\x1b[K"
 
 
 class Progress:
-    """Inside its `with`, a command prints as usual: output erases the line, and an unfinished line, such as a
-    question, keeps it away. They do not nest.
+    """A context manager that shows what a command is waiting for, whenever the command has been silent for a while.
+
+    Inside its `with`, a command prints as usual: output erases the line, and an unfinished line, such as a question,
+    keeps it away. These blocks do not nest.
     """
 
     def __init__(self, text: str) -> None:
@@ -29,7 +31,10 @@ class Progress:
         self._drawer: threading.Thread | None = None
 
     def update(self, text: str | None = None, *, done: int | None = None, total: int | None = None) -> None:
-        """It only takes note, so it can be called for every item. A new text starts the clock again."""
+        """Notes what the line is to say. It draws nothing, so it can be called for every item.
+
+        A new text starts the clock again.
+        """
         if text is not None and text != self._text:
             self._text, self._began = text, time.monotonic()
         self._count = "" if done is None else f": {done:,}" if total is None else f": {done:,} of {total:,}"
@@ -51,6 +56,7 @@ class Progress:
                 self._erase()
 
     def give_way(self, stream: TextIO, text: str) -> int:
+        """Erases the line, and writes the command's own output."""
         with self._lock:
             if text:
                 self._erase()
@@ -80,6 +86,8 @@ class Progress:
 
 
 class _Watched:
+    """A stream whose writes first erase the progress line."""
+
     def __init__(self, stream: TextIO, progress: Progress) -> None:
         self._stream, self._progress = stream, progress
 
@@ -91,7 +99,7 @@ class _Watched:
 
 
 def _is_in_foreground(terminal: int) -> bool:
-    """A job in the background would draw over the shell's prompt."""
+    """Says whether this job has the terminal. One in the background would draw over the shell's prompt."""
     try:
         return os.tcgetpgrp(terminal) == os.getpgrp()
     except OSError:  # not the controlling terminal, so there is no job control

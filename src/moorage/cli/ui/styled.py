@@ -13,7 +13,10 @@ _SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*([@-~]|\Z)|\][^\x07\x1b\n]*(\x07|\x1
 
 
 def new_console(*, is_styled: bool) -> Console:
-    """With the terminal's own sixteen colours, which suit its background. NO_COLOR leaves only bold and the like."""
+    """Returns a console that uses the terminal's own sixteen colours, which suit its background.
+
+    NO_COLOR leaves only bold and the like.
+    """
     return Console(color_system="standard" if is_styled else None, markup=False, emoji=False, highlight=False)
 
 
@@ -22,18 +25,19 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def unwrapped(text: Text) -> Text:
-    """Left for the terminal to wrap, so that it can be copied as it was written."""
+    """Leaves text for the terminal to wrap, so that it can be copied as it was written."""
     text.no_wrap, text.overflow = True, "ignore"
     return text
 
 
 def clipped(text: Text) -> Text:
+    """Cuts text off at the terminal's edge, with an ellipsis."""
     text.no_wrap, text.overflow = True, "ellipsis"
     return text
 
 
 def output_lines(output: str) -> list[str]:
-    """A program's output without its colours, and with only the last state of a line that it drew again and again."""
+    """Splits a program's output into lines, without colours, and with only the last state of a redrawn line."""
     lines = _SEQUENCE.sub("", output).rstrip().split("\n")
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines] if lines != [""] else []
 

@@ -8,12 +8,15 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def harmless(text: str) -> str:
-    """Control characters are shown instead of obeyed."""
+    """Spells out control characters, so that the terminal shows them instead of obeying them."""
     return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
 def with_returns_shown(text: str) -> str:
-    """For what is to be approved: code after a lone carriage return would look like part of a comment before it."""
+    """Spells out lone carriage returns in what is to be approved.
+
+    Code after one would look like part of a comment before it.
+    """
     return text.replace("\r\n", "\n").replace("\r", "\\r")
 
 
@@ -29,11 +32,15 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def remark(text: str, end: str = "\n") -> None:
+    """Prints text harmlessly on stderr."""
     print(harmless(text), end=end, file=sys.stderr, flush=True)
 
 
 def show(*lines: str) -> None:
-    """Line breaks and invisible characters are spelled out too, or an entry could hide one part behind another."""
+    """Prints lines that quote a file, with every unprintable character spelled out.
+
+    That goes for line breaks and invisible characters too, or an entry could hide one part behind another.
+    """
     for line in lines:
         print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line), flush=True)
 

@@ -21,7 +21,7 @@ _MOST_BRANCHES = 100
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError, also for the numbers that only Python takes for JSON."""
+    """Parses strict JSON. Raises ValueError, also for the numbers that only Python takes for JSON."""
     try:
         return json.loads(text, parse_constant=_finite, parse_float=_finite)
     except RecursionError:
@@ -39,7 +39,7 @@ def required_of(schema: object) -> list[str]:
 
 
 def kinds_of(schema: object, root: object) -> list[str]:
-    """The JSON types that it allows; none if it does not say."""
+    """Returns the JSON types that a schema allows, which are none if it does not say."""
     kinds: list[object] = []
     for branch in _branches(schema, root):
         stated, choices = branch.get("type"), [branch["const"]] if "const" in branch else branch.get("enum")
@@ -51,7 +51,10 @@ def kinds_of(schema: object, root: object) -> list[str]:
 
 
 def typed(text: str, schema: object, root: object) -> Any:
-    """One item stands for a list of one. The message of its ValueError continues "The argument ..."."""
+    """Reads text as the value that a schema asks for. One item stands for a list of one.
+
+    The message of its ValueError continues "The argument ...".
+    """
     try:
         return _plain(text, kinds := kinds_of(schema, root))
     except ValueError:
@@ -89,7 +92,7 @@ def _finite(text: str) -> float:
 
 
 def _branches(schema: object, root: object) -> list[Message]:
-    """It, and what it refers to or combines."""
+    """Returns a schema, and those that it refers to or combines."""
     found = [schema] if isinstance(schema, dict) else []
     for branch in found:
         inner = [

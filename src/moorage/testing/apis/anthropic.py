@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from moorage.testing.apis.base import Json, Point, Take, halves, texts
+from moorage.testing.apis.base import Json, PlannedReply, Point, halves, texts
 
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
 
-class Anthropic:
+class AnthropicApi:
+    """Plays steps as the events and errors of the Messages API."""
+
     def conversation(self, body: Json) -> Iterator[str | None]:
         for message in body["messages"]:
             if message["role"] == "user":
@@ -16,7 +18,7 @@ class Anthropic:
             elif any(isinstance(block, dict) and block["type"] == "tool_use" for block in message["content"]):
                 yield None
 
-    def events(self, take: Take) -> Iterator[Json | Point]:
+    def events(self, reply: PlannedReply) -> Iterator[Json | Point]:
         indices = count()
 
         def block(start: Json, deltas: Iterable[Json | Point]) -> Iterator[Json | Point]:
@@ -30,20 +32,26 @@ class Anthropic:
                 )
             yield {"type": "content_block_stop", "index": index}
 
-        message = {"id": f"msg_{take.name}", "type": "message", "role": "assistant", "model": take.model, "content": []}
-        usage = {"input_tokens": take.input_tokens, "output_tokens": 0}
+        message = {
+            "id": f"msg_{reply.name}",
+            "type": "message",
+            "role": "assistant",
+            "model": reply.model,
+            "content": [],
+        }
+        usage = {"input_tokens": reply.input_tokens, "output_tokens": 0}
         yield {"type": "message_start", "message": message | {"usage": usage}}
-        if "think" in take.step:
-            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in halves(take.step["think"])]
-            signature = {"type": "signature_delta", "signature": f"sealed-{take.name}"}
+        if "think" in reply.step:
+            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in halves(reply.step["think"])]
+            signature = {"type": "signature_delta", "signature": f"sealed-{reply.name}"}
             yield from block({"type": "thinking", "thinking": "", "signature": ""}, [*deltas, signature])
-        if "say" in take.step:
-            yield from block({"type": "text", "text": ""}, _text(take.step["say"]))
-        for call_id, tool, arguments in take.calls():
+        if "say" in reply.step:
+            yield from block({"type": "text", "text": ""}, _text(reply.step["say"]))
+        for call_id, tool, arguments in reply.calls():
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in halves(arguments)]
             yield from block({"type": "tool_use", "id": call_id, "name": tool, "input": {}}, deltas)
         yield Point.BREAK
-        stop = {"stop_reason": "tool_use" if take.step.get("calls") else "end_turn"}
+        stop = {"stop_reason": "tool_use" if reply.step.get("calls") else "end_turn"}
         yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 1}}
         yield {"type": "message_stop"}
 

@@ -15,10 +15,11 @@ class Point(Enum):
     BREAK = auto()
     """Where an attempt that is to fail does so, if it has not yet."""
     HOLD = auto()
+    """Where a step with `hold` waits to be released."""
 
 
-class Take(NamedTuple):
-    """One reply to be played."""
+class PlannedReply(NamedTuple):
+    """One reply to be played: a step of a script, and what the request adds to it."""
 
     name: str
     step: Step
@@ -26,19 +27,21 @@ class Take(NamedTuple):
     input_tokens: int
 
     def calls(self) -> Iterator[tuple[str, str, str]]:
-        """The id, tool and arguments of each."""
+        """Yields the id, tool and arguments of each call."""
         for index, (tool, arguments) in enumerate(self.step.get("calls", ())):
             yield f"call_{self.name}" + (f"-{index}" if index else ""), tool, arguments
 
 
 class Api(Protocol):
-    def conversation(self, body: Json) -> Iterator[str | None]:
-        """In the form that `next_step` takes."""
+    """One model API, as the scripted model reads its requests and writes its replies."""
 
-    def events(self, take: Take) -> Iterator[Json | str | Point]: ...
+    def conversation(self, body: Json) -> Iterator[str | None]:
+        """Reads a request's history, in the form that `next_step` takes."""
+
+    def events(self, reply: PlannedReply) -> Iterator[Json | str | Point]: ...
 
     def overloaded(self) -> Json:
-        """The event."""
+        """Returns the event with which a stream says that the model is overloaded."""
 
     def error(self, status: int, message: str) -> Json: ...
 

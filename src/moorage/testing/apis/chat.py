@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from moorage.testing.apis.base import Json, Point, Take, halves, openai_error, texts
+from moorage.testing.apis.base import Json, PlannedReply, Point, halves, openai_error, texts
 
 
-class Chat:
+class ChatApi:
+    """Plays steps as the chunks and errors of the Chat Completions API."""
+
     def conversation(self, body: Json) -> Iterator[str | None]:
         for message in body["messages"]:
             if message["role"] == "user":
@@ -13,27 +15,27 @@ class Chat:
             elif message.get("tool_calls"):
                 yield None
 
-    def events(self, take: Take) -> Iterator[Json | str | Point]:
-        head = {"id": f"chatcmpl-{take.name}", "object": "chat.completion.chunk", "created": 0, "model": take.model}
+    def events(self, reply: PlannedReply) -> Iterator[Json | str | Point]:
+        head = {"id": f"chatcmpl-{reply.name}", "object": "chat.completion.chunk", "created": 0, "model": reply.model}
 
         def chunk(finish_reason: str | None = None, **delta: object) -> Json:
             return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
         yield chunk(role="assistant")
-        for piece in halves(take.step["think"]) if "think" in take.step else ():
+        for piece in halves(reply.step["think"]) if "think" in reply.step else ():
             yield chunk(reasoning_content=piece)
-        for piece in take.step.get("say", ()):
+        for piece in reply.step.get("say", ()):
             yield chunk(content=piece)
             yield Point.BREAK
         yield Point.HOLD
-        for index, (call_id, tool, arguments) in enumerate(take.calls()):
+        for index, (call_id, tool, arguments) in enumerate(reply.calls()):
             function = {"name": tool, "arguments": ""}
             yield chunk(tool_calls=[{"index": index, "id": call_id, "type": "function", "function": function}])
             for piece in halves(arguments):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
         yield Point.BREAK
-        yield chunk("tool_calls" if take.step.get("calls") else "stop")
-        usage = {"prompt_tokens": take.input_tokens, "completion_tokens": 1, "total_tokens": take.input_tokens + 1}
+        yield chunk("tool_calls" if reply.step.get("calls") else "stop")
+        usage = {"prompt_tokens": reply.input_tokens, "completion_tokens": 1, "total_tokens": reply.input_tokens + 1}
         yield head | {"choices": [], "usage": usage}
         yield "[DONE]"
 

@@ -3,13 +3,15 @@
 from collections.abc import Generator, Iterator
 from itertools import count
 
-from moorage.testing.apis.base import Json, Point, Take, halves, openai_error, texts
+from moorage.testing.apis.base import Json, PlannedReply, Point, halves, openai_error, texts
 from moorage.testing.script import MARK
 
 _Item = Generator[Json | Point, None, Json]
 
 
-class Responses:
+class ResponsesApi:
+    """Plays steps as the events and errors of the Responses API."""
+
     def conversation(self, body: Json) -> Iterator[str | None]:
         items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
         before = None
@@ -20,9 +22,9 @@ class Responses:
                 yield None
             before = item.get("type")
 
-    def events(self, take: Take) -> Iterator[Json | Point]:
+    def events(self, reply: PlannedReply) -> Iterator[Json | Point]:
         numbers = count()
-        for event in _events(take):
+        for event in _events(reply):
             yield event if isinstance(event, Point) else event | {"sequence_number": next(numbers)}
 
     def overloaded(self) -> Json:
@@ -36,8 +38,8 @@ class Responses:
         return openai_error(message, "invalid_request_error", "context_length_exceeded")
 
 
-def _events(take: Take) -> Iterator[Json | Point]:
-    response = {"id": f"resp_{take.name}", "object": "response", "created_at": 0, "model": take.model, "output": []}
+def _events(reply: PlannedReply) -> Iterator[Json | Point]:
+    response = {"id": f"resp_{reply.name}", "object": "response", "created_at": 0, "model": reply.model, "output": []}
     response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     yield {"type": "response.created", "response": response | {"status": "in_progress"}}
     output: list[Json] = []
@@ -47,19 +49,19 @@ def _events(take: Take) -> Iterator[Json | Point]:
         yield {"type": "response.output_item.done", "output_index": len(output), "item": done}
         output.append(done)
 
-    if "think" in take.step:
-        yield from finish(_reasoning(take, len(output)))
-    if "say" in take.step:
-        yield from finish(_message(take, len(output)))
-    for call in take.calls():
+    if "think" in reply.step:
+        yield from finish(_reasoning(reply, len(output)))
+    if "say" in reply.step:
+        yield from finish(_message(reply, len(output)))
+    for call in reply.calls():
         yield from finish(_call(*call, len(output)))
     yield Point.BREAK
     usage = {
-        "input_tokens": take.input_tokens,
+        "input_tokens": reply.input_tokens,
         "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
         "output_tokens": 1,
         "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": take.input_tokens + 1,
+        "total_tokens": reply.input_tokens + 1,
     }
     yield {
         "type": "response.completed",
@@ -71,29 +73,29 @@ def _added(item: Json, index: int) -> Json:
     return {"type": "response.output_item.added", "output_index": index, "item": item}
 
 
-def _reasoning(take: Take, index: int) -> _Item:
-    item = {"type": "reasoning", "id": f"rs_{take.name}", "summary": []}
+def _reasoning(reply: PlannedReply, index: int) -> _Item:
+    item = {"type": "reasoning", "id": f"rs_{reply.name}", "summary": []}
     where = {"item_id": item["id"], "output_index": index, "summary_index": 0}
     yield _added(item, index)
     yield {"type": "response.reasoning_summary_part.added", **where, "part": {"type": "summary_text", "text": ""}}
-    for piece in halves(take.step["think"]):
+    for piece in halves(reply.step["think"]):
         yield {"type": "response.reasoning_summary_text.delta", **where, "delta": piece}
-    summary = [{"type": "summary_text", "text": take.step["think"]}]
-    return item | {"summary": summary, "encrypted_content": f"sealed-{take.name}"}
+    summary = [{"type": "summary_text", "text": reply.step["think"]}]
+    return item | {"summary": summary, "encrypted_content": f"sealed-{reply.name}"}
 
 
-def _message(take: Take, index: int) -> _Item:
-    item = {"type": "message", "id": f"msg_{take.name}", "role": "assistant", "status": "in_progress", "content": []}
+def _message(reply: PlannedReply, index: int) -> _Item:
+    item = {"type": "message", "id": f"msg_{reply.name}", "role": "assistant", "status": "in_progress", "content": []}
     where = {"item_id": item["id"], "output_index": index, "content_index": 0}
     part = {"type": "output_text", "text": "", "annotations": []}
     yield _added(item, index)
     yield {"type": "response.content_part.added", **where, "part": part}
-    for piece in take.step["say"]:
+    for piece in reply.step["say"]:
         yield {"type": "response.output_text.delta", **where, "delta": piece, "logprobs": []}
         yield Point.BREAK
     yield Point.HOLD
     yield Point.BREAK
-    return item | {"status": "completed", "content": [part | {"text": "".join(take.step["say"])}]}
+    return item | {"status": "completed", "content": [part | {"text": "".join(reply.step["say"])}]}
 
 
 def _call(call_id: str, tool: str, arguments: str, index: int) -> _Item:

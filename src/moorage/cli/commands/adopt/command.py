@@ -35,11 +35,13 @@ _ABOUT_VARIABLES = (
 
 
 class _Plan(NamedTuple):
+    """What is to change in one agent's file: how each entry is decided, and the revision that the user is shown."""
+
     agent_file: AgentFile
     decide: Callable[[AgentEntry], EntryOutcome]
     shown: Revision
     standard: tuple[str, ...] | None = None
-    """For a file whose entries may gain these names in `env_vars`."""
+    """The names that the file's entries may gain in `env_vars`, if it has that key."""
 
 
 def run(options: Namespace) -> int:
@@ -83,6 +85,7 @@ def run(options: Namespace) -> int:
 
 
 def _adopting(agent_file: AgentFile, home: Path) -> _Plan:
+    """Plans the changes that send a file's servers through the hub."""
     hub = HubCommand(_own_command(), str(home), is_default_home=home == Path(os.path.expanduser("~/.moorage")))
     hub = hub._replace(standard=tuple(standard_variables(os.environ)))
     if shared := is_shared(agent_file):
@@ -132,6 +135,7 @@ def _for_lack_of_trust(entry: AgentEntry, agent_file: AgentFile, home: Path) -> 
 
 
 def _undoing(agent_file: AgentFile, backups: Backups) -> _Plan:
+    """Plans the changes that give a file's servers their own commands back."""
     originals = backups.originals(agent_file.path)
     return _planned(agent_file, lambda entry: unwrapped(entry, *originals.get(entry.path, ())))
 
@@ -141,7 +145,11 @@ def _planned(agent_file: AgentFile, decide: Callable[[AgentEntry], EntryOutcome]
 
 
 def _own_command() -> tuple[str, ...]:
-    """By its full path, since an agent that starts from the desktop has a short PATH. Links outlast upgrades."""
+    """Returns the command that runs this moorage, for other agents' files.
+
+    It has the full path, since an agent that starts from the desktop has a short PATH. A link is preferred, as links
+    outlast upgrades.
+    """
     beside = os.path.join(os.path.dirname(sys.executable), "moorage")
     started_as = sys.argv[0] if os.path.basename(sys.argv[0]) == "moorage" else beside
     if not (script := shutil.which(started_as)):
@@ -151,6 +159,7 @@ def _own_command() -> tuple[str, ...]:
 
 
 def _write(plan: _Plan, home: Path, backups: Backups) -> bool:
+    """Backs a file up and carries out its plan. Returns False, having said why, if the file is left as it is."""
     path, copies = plan.agent_file.path, []
 
     def content() -> bytes:

@@ -1,7 +1,7 @@
-"""`moorage app-server`."""
+"""Runs `moorage app-server`: as a relay on stdio, or as a listener."""
 
 from moorage.cli.connect.stdio import serve_stdio
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 from moorage.domain.errors import InvalidInputError
 
 TYPE_CHECKING = False
@@ -16,4 +16,4 @@ def run(options: "Namespace") -> int:
         return listen(options)
     if any(value is not None for name, value in vars(options).items() if name.startswith("ws_")):
         raise InvalidInputError("The --ws- options have no effect on stdio. Add --listen ws://IP:PORT.")
-    return serve_stdio(Caller("app-server", options.profile, options.overrides), options.no_daemon)
+    return serve_stdio(DaemonCaller("app-server", options.profile, options.overrides), options.no_daemon)

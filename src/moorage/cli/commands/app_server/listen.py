@@ -14,10 +14,11 @@ from moorage.cli.commands.app_server import upstream as lines
 from moorage.cli.commands.app_server.server import Listener
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.ui.terminal import remark
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 
 
 def listen(options: Namespace) -> int:
+    """Serves the address of --listen until a signal ends it, and returns the exit code."""
     home = files.find_home()
     address, admits = sockets.read_address(options.listen, home), tokens.read_flags(options)
     files.prepare_home(home)
@@ -38,8 +39,11 @@ def listen(options: Namespace) -> int:
 
 
 def _opener(options: Namespace, home: str, stack: ExitStack) -> lines.Opener:
-    """The daemon is reached once now, so that what stands in its way is reported at the start."""
-    caller = Caller("app-server", options.profile, options.overrides)
+    """Returns what opens each client's way to moorage.
+
+    The daemon is reached once now, so that what stands in its way is reported at the start.
+    """
+    caller = DaemonCaller("app-server", options.profile, options.overrides)
     if sock := reach_daemon(caller, options.no_daemon):
         with closing(sock):
             return partial(lines.to_daemon, caller)

@@ -27,13 +27,15 @@ _LINGER_SECONDS = 4
 
 
 class Listener:
+    """An HTTP server that admits WebSocket clients, and joins each to an app-server connection of its own."""
+
     def __init__(self, admits: Admits | None, open_lines: Opener) -> None:
         self._admits, self._open_lines = admits, open_lines
         self._connections = 0
         self._stopping = asyncio.Event()
 
     async def serve(self, sock: socket.socket, on_ready: Callable[[], None]) -> None:
-        """Until a signal."""
+        """Serves the socket until a signal comes."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
@@ -78,7 +80,10 @@ class Listener:
         return client
 
     async def _carry(self, client: web.WebSocketResponse, lines: socket.socket) -> None:
-        """Each direction waits for its reader, so a slow one holds back only its own sender."""
+        """Passes frames both ways until either side ends.
+
+        Each direction waits for its reader, so a slow one holds back only its own sender.
+        """
         reader, writer = await asyncio.open_connection(sock=lines)
         tasks, sending = Tasks(), asyncio.Lock()
         with closing(writer):

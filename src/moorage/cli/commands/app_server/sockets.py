@@ -1,4 +1,4 @@
-"""From the URL of --listen to a listening socket."""
+"""Turning the URL of --listen into a listening socket."""
 
 import errno
 import os
@@ -14,12 +14,14 @@ from moorage.domain.errors import InvalidInputError
 
 DEFAULT_SOCKET = "app-server.sock"
 LONGEST_PATH = 103
-"""On macOS. Linux allows four bytes more."""
+"""The longest path of a unix socket on macOS. Linux allows four bytes more."""
 _BACKLOG = 1024
 _PROBE_SECONDS = 2
 
 
 class Port(NamedTuple):
+    """An IP address and a port number."""
+
     host: str
     number: int
 
@@ -29,7 +31,7 @@ class Port(NamedTuple):
 
 
 def read_address(url: str, home: str) -> Port | str:
-    """A port, or the absolute path of a unix socket."""
+    """Reads the URL of --listen as a port, or as the absolute path of a unix socket."""
     scheme, separator, rest = url.strip().partition("://")
     if separator and scheme.lower() == "unix":
         return os.path.abspath(os.path.expanduser(rest)) if rest else os.path.join(home, DEFAULT_SOCKET)
@@ -56,7 +58,7 @@ def listen_on_port(port: Port) -> socket.socket:
 
 @contextmanager
 def listening_on_path(path: str, home: str) -> Iterator[socket.socket]:
-    """The socket is for this user alone, and is removed afterwards."""
+    """Listens on a unix socket, which is for this user alone and is removed afterwards."""
     if os.path.realpath(path) == os.path.realpath(os.path.join(home, files.SOCKET)):
         raise InvalidInputError(f"{path} is the daemon's own socket. Use unix://, or another path.")
     with socket.socket(socket.AF_UNIX) as sock:
@@ -96,7 +98,7 @@ def _remove_stale(path: str) -> None:
 
 
 def _attach(attach: Callable[[str], None], path: str) -> None:
-    """A path that is too long for a socket's address is reached from its directory."""
+    """Binds or connects. A path that is too long for a socket's address is reached from its directory."""
     if len(os.fsencode(path)) <= LONGEST_PATH:
         attach(path)
         return

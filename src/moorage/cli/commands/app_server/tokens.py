@@ -11,7 +11,7 @@ from moorage.auth.bearer import OneToken, one_token, signed_tokens
 from moorage.domain.errors import InvalidInputError
 
 Admits = Callable[[bytes], bool]
-"""Takes a bearer token."""
+"""A check that says whether a bearer token is to be let in."""
 
 _FLAGS = {
     "capability-token": ("--ws-token-file", "--ws-token-sha256"),
@@ -20,7 +20,7 @@ _FLAGS = {
 
 
 def read_flags(options: Namespace) -> Admits | None:
-    """None if they name no token."""
+    """Returns the check of tokens that the --ws- flags ask for, or None if they name no token."""
     for mode, flags in _FLAGS.items():
         for flag in flags:
             if getattr(options, flag[2:].replace("-", "_")) is not None and options.ws_auth != mode:
@@ -36,7 +36,10 @@ def read_flags(options: Namespace) -> Admits | None:
 
 @contextmanager
 def generated_token(path: str) -> Iterator[Admits]:
-    """It lasts for one run, so that whoever takes the port afterwards learns nothing from a client that calls."""
+    """Writes a new token to a private file, and yields the check for it.
+
+    The token lasts for one run, so that whoever takes the port afterwards learns nothing from a client that calls.
+    """
     token = secrets.token_hex(32).encode()
     with suppress(FileNotFoundError):
         os.unlink(path)

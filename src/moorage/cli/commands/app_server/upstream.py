@@ -15,8 +15,8 @@ _EXIT_SECONDS = 1
 
 
 @asynccontextmanager
-async def to_daemon(caller: link.Caller) -> AsyncIterator[socket.socket]:
-    """Through a relay of its own, which is what makes a connection outlive the daemon as a stdio client does."""
+async def to_daemon(caller: link.DaemonCaller) -> AsyncIterator[socket.socket]:
+    """Connects to the daemon through a new relay, so that the connection outlives the daemon as one on stdio does."""
     flags = [f"--config={each}" for each in caller.overrides] + [f"--profile={caller.profile}"] * bool(caller.profile)
     command = [sys.executable, "-P", "-m", "moorage", "app-server", *flags]
     ours, theirs = socket.socketpair()
@@ -38,7 +38,10 @@ async def to_daemon(caller: link.Caller) -> AsyncIterator[socket.socket]:
 
 
 @asynccontextmanager
-async def to_this_process(caller: link.Caller, connect: Callable[[], socket.socket]) -> AsyncIterator[socket.socket]:
+async def to_this_process(
+    caller: link.DaemonCaller, connect: Callable[[], socket.socket]
+) -> AsyncIterator[socket.socket]:
+    """Connects to the moorage that runs inside this process."""
     with connect() as sock:
         # This blocks the loop for a moment. On threads, two introductions would race for the umask.
         if not link.introduce(sock, caller):

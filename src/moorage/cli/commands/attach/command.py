@@ -28,7 +28,10 @@ async def _resume(options: Namespace, server: AppServer) -> Thread:
 
 
 def _changes(options: Namespace) -> dict[str, Any]:
-    """A thread keeps its settings, but for those that this command names. Null takes the configured value."""
+    """Returns the parameters of thread/resume for the settings that this command names.
+
+    A thread keeps its other settings. Null takes the configured value.
+    """
     if not (options.overrides or options.profile):
         return {}
     from moorage.cli.settings import named_settings, read_config  # slow to import

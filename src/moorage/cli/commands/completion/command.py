@@ -71,6 +71,7 @@ def run(options: Namespace) -> int:
 
 
 def answer(shell: str) -> int:
+    """Answers one request of a completion script, as the top of this module describes."""
     line, _, replaced = os.fsdecode(sys.stdin.buffer.read(_LONGEST_LINE)).partition("\0")
     words, quote = split(line)
     while len(words) > 1 and re.match(r"\w+=", words[0]):
@@ -93,7 +94,10 @@ def answer(shell: str) -> int:
 
 
 def split(line: str) -> tuple[list[str], str]:
-    """The words without their quoting, of which the last may be empty, and the quote that is still open."""
+    """Splits a line as a shell would, and returns its words and the quote that is still open.
+
+    The words come without their quoting, and the last may be empty.
+    """
     words, quote, is_escaped, is_begun = [""], "", False, False
     for each in line:
         if is_escaped:
@@ -114,7 +118,7 @@ def split(line: str) -> tuple[list[str], str]:
 
 
 def _for_bash(word: str, quote: str) -> str:
-    """Unlike the others, bash puts a word on the line as it gets it."""
+    """Quotes a word for bash, which unlike the others puts a word on the line as it gets it."""
     if quote == "'":
         return word.replace("'", r"'\''")
     if quote:

@@ -39,7 +39,7 @@ def profiles() -> dict[str, str]:
 
 
 def threads(*, archived: bool | None, whole_ids: bool = False) -> dict[str, str]:
-    """The ids and names of the latest."""
+    """Returns the ids and names of the latest threads, each with a description."""
     from moorage.config.node import node_settings
 
     found = {}

@@ -8,7 +8,7 @@ from moorage.cli.command_table import COMMANDS
 from moorage.cli.commands.completion import names
 
 Words = dict[str, str]
-"""Each with its description."""
+"""The words that may come next, each with its description."""
 
 _PATHS = {"FILE": "files", "PATH": "files", "DIR": "directories"}
 _EXEC_WORDS = {"resume": "continue a thread", "fork": "continue a copy of a thread", "review": "review changes"}
@@ -62,7 +62,7 @@ class _Line:
 
 
 def complete(before: list[str], begun: str) -> Words | str:
-    """The words that `begun` may become, or the kind of path that the shell should complete by itself."""
+    """Returns the words that `begun` may become, or the kind of path that the shell should complete by itself."""
     line, prefix = _Line(before), ""
     found: Words | str
     if line.awaited:

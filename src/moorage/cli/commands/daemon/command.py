@@ -1,4 +1,4 @@
-"""`moorage daemon start|stop|status|run|drain`."""
+"""Runs `moorage daemon start|stop|status|run|drain`."""
 
 import _socket
 import json
@@ -38,8 +38,8 @@ def run(options: Namespace) -> int:
         return _drain(home)
     if options.action == "start":
         with Progress("Starting the daemon"):
-            link.connect(home, link.Caller("stay", options.profile, options.overrides)).close()
-    elif link.connect_if_running(home, link.Caller("look")) is None:
+            link.connect(home, link.DaemonCaller("stay", options.profile, options.overrides)).close()
+    elif link.connect_if_running(home, link.DaemonCaller("look")) is None:
         print(f"No daemon is running in {home}.")
         return NOT_RUNNING
     print(f"The daemon is running in {home}{_details(home)}.")
@@ -50,7 +50,7 @@ def _stop(home: str) -> int:
     deadline, running = time.monotonic() + _STOP_SECONDS, None
     while running is None and launch.is_running(home) and time.monotonic() < deadline:
         record = _record(home)
-        running = link.connect_if_running(home, link.Caller("stop"))
+        running = link.connect_if_running(home, link.DaemonCaller("stop"))
         time.sleep(0.01)
     if running is None and not launch.is_running(home):
         print(f"No daemon is running in {home}.")
@@ -65,8 +65,8 @@ def _stop(home: str) -> int:
 
 
 def _drain(home: str) -> int:
-    """It waits for as long as turns run. Leaving does not undo it."""
-    if (sock := link.connect_if_running(home, link.Caller("drain"))) is None:
+    """Has this node hand its threads over, and waits for as long as turns run. Leaving early does not undo it."""
+    if (sock := link.connect_if_running(home, link.DaemonCaller("drain"))) is None:
         print(f"No daemon is running in {home}.")
         return 0
     total = 0

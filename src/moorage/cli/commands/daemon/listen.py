@@ -18,7 +18,7 @@ from moorage.daemon.http.listening import Listening
 from moorage.daemon.http.tls import TlsFiles
 from moorage.domain.errors import DaemonError, InvalidInputError
 
-Place = tuple[socket.AddressFamily, tuple[Any, ...]]
+SocketAddress = tuple[socket.AddressFamily, tuple[Any, ...]]
 
 _BACKLOG = 1024
 _REPLACE_SECONDS = 100
@@ -29,12 +29,13 @@ _NO_SUCH_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
 def run_listening(home: str, options: Namespace) -> NoReturn:
+    """Binds the address and becomes the daemon, in place of one that a client has started."""
     terms = str(prepare(home, options).hand_over())
     deadline, asked_at = time.monotonic() + _REPLACE_SECONDS, None
     while (now := time.monotonic()) < deadline:
         launch.run_in_foreground(home, terms)
         is_due = asked_at is None or now > asked_at + _ASK_SECONDS
-        if is_due and (sock := link.connect_if_running(home, link.Caller("give-way"))):
+        if is_due and (sock := link.connect_if_running(home, link.DaemonCaller("give-way"))):
             with closing(sock):
                 if asked_at is None:
                     remark(f"A client has started a daemon in {home}. Replacing it when its turns end, or in a minute.")
@@ -44,7 +45,7 @@ def run_listening(home: str, options: Namespace) -> NoReturn:
 
 
 def prepare(home: str, options: Namespace) -> Listening:
-    """Raises InvalidInputError."""
+    """Checks the flags for remote clients, and binds their address. Raises InvalidInputError."""
     host, port = read_address(options.listen)
     tokens, tls, places = _tokens(home, options), _tls(options), _look_up(host, port)
     addresses = [ip_address(place[0]) for _, place in places]
@@ -99,7 +100,7 @@ def _tls(options: Namespace) -> TlsFiles | None:
     return files
 
 
-def _look_up(host: str, port: int) -> list[Place]:
+def _look_up(host: str, port: int) -> list[SocketAddress]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
@@ -108,8 +109,11 @@ def _look_up(host: str, port: int) -> list[Place]:
     return list(dict.fromkeys((family, place) for family, _, _, _, place in found))
 
 
-def _bind(places: list[Place], host: str, wanted: int) -> tuple[list[int], int]:
-    """Every address of a name gets the same port. One that this machine lacks is left out, as ::1 often is."""
+def _bind(places: list[SocketAddress], host: str, wanted: int) -> tuple[list[int], int]:
+    """Listens on every address of a name, with one port for all, and returns the descriptors and that port.
+
+    An address that this machine lacks is left out, as ::1 often is.
+    """
     bound: list[socket.socket] = []
     port, code = wanted, 0
     with ExitStack() as stack:

@@ -16,7 +16,7 @@ from moorage import __version__
 from moorage import home as files
 from moorage.cli.commands.doctor.store import try_store
 from moorage.cli.commands.doctor.trials import Finding, try_model, try_sandbox
-from moorage.cli.connect.conversation import converse, withheld_tools
+from moorage.cli.connect.conversation import open_conversation, withheld_tools
 from moorage.cli.settings import read_config
 from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import counted, harmless
@@ -46,6 +46,7 @@ def run(options: Namespace) -> int:
 
 
 def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
+    """Runs every check in turn, and yields the findings as they come."""
     home, config, conversation = Path(files.find_home()), None, None
     yield (housing := _home(home))
     yield from _bytecode()
@@ -65,7 +66,7 @@ def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
         # If the daemon fails, the servers are still tried, in this process.
         for no_daemon in dict.fromkeys((options.no_daemon, True)):
             try:
-                conversation = stack.enter_context(converse(options, "moorage-doctor", no_daemon=no_daemon))
+                conversation = stack.enter_context(open_conversation(options, "moorage-doctor", no_daemon=no_daemon))
                 yield _daemon(conversation.call("moorage/status", {})["daemon"])
                 break
             except MoorageError as error:
@@ -98,7 +99,7 @@ def _home(home: Path) -> Finding:
 
 
 def _bytecode() -> Iterator[Finding]:
-    """uv installs none, and Python cannot add it later to a place that is read-only."""
+    """Warns of an installation without bytecode. uv installs none, and Python cannot add it to a read-only place."""
     if not os.path.exists(cache_from_source(__file__)) and not os.access(os.path.dirname(__file__), os.W_OK):
         command = shlex.join([sys.executable, "-m", "compileall", "-q", sysconfig.get_path("purelib")])
         advice = f"Install it with uv's --compile-bytecode, or have its owner run: {command}"
@@ -122,6 +123,7 @@ def _daemon(daemon: Message) -> Finding:
 
 
 def _begin_checks(conversation: Conversation, servers: list[ServerDefinition]) -> dict[int, str]:
+    """Asks the daemon to try each usable server, and returns the servers' names by request id."""
     names = [server.name for server in servers if server.enabled and not server.problem]
     return {conversation.begin("moorage/mcp/check", {"server": name}): name for name in names}
 

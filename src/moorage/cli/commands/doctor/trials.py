@@ -48,12 +48,15 @@ print("done")
 
 
 class Finding(NamedTuple):
+    """The outcome of one check, which is one line of doctor's report."""
+
     subject: str
     status: Literal["ok", "warning", "failed", "skipped"]
     message: str
 
 
 def try_model(config: Config, home: Path) -> Finding:
+    """Sends the configured model one small request, without retries."""
     settings, began = config.defaults, time.monotonic()
     try:
         definition = config.provider(settings.provider)
@@ -91,7 +94,7 @@ async def _greet(definition: ProviderDefinition, config: Config, home: Path) -> 
 
 
 def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
-    """With no configuration, the default settings are tried."""
+    """Runs a command that tries to leave the sandbox. With no configuration, the default settings are tried."""
     sandbox = config.defaults.sandbox if config else Sandbox("workspace-write")
     if sandbox.mode == "danger-full-access":
         yield Finding("sandbox", "warning", 'Commands are not confined. Set sandbox_mode = "workspace-write".')
@@ -119,7 +122,7 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
 
 
 def _escapes(confiner: Confiner, confinement: Confinement, hidden: Path) -> tuple[Confined, list[str]]:
-    """Runs a trial command, and says what it could do and should not. All that it reaches for is made here."""
+    """Returns what a confined command could do and should not. All that it reaches for is made here for the purpose."""
     (hidden / "readable").touch()
     said: list[str] = []
     complaint = f"it did not finish in {PROBE_SECONDS:g} s"

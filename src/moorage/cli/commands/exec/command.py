@@ -11,13 +11,13 @@ from typing import BinaryIO
 from moorage.cli.commands.exec.input import read_prompt, read_schema
 from moorage.cli.commands.exec.json_output import JsonPrinter
 from moorage.cli.commands.exec.text_output import TextPrinter
-from moorage.cli.commands.exec.thread import Choice, add_overrides, choose_thread, names_a_thread, open_thread
+from moorage.cli.commands.exec.thread import ThreadChoice, add_overrides, choose_thread, names_a_thread, open_thread
 from moorage.cli.connect.in_process import in_process
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Conversation, Message
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 from moorage.domain.errors import DaemonError, InvalidInputError, MoorageError
 
 Printer = JsonPrinter | TextPrinter
@@ -40,14 +40,16 @@ def run(options: Namespace) -> int:
 
 
 def _run_turn(options: Namespace, printer: Printer) -> str:
-    """How it ended. What can be checked without the daemon is checked first."""
+    """Runs the turn, and returns its status. What can be checked without the daemon is checked first."""
     target, is_named = _review_target(options), names_a_thread(options)
     prompt = None if target or is_named else read_prompt(options.prompt, adds_stdin=True)
     schema = read_schema(options.output_schema) if options.output_schema else None
     with ExitStack() as stack:
         keep = options.output_last_message and stack.enter_context(_opened(options.output_last_message))
         conversation = stack.enter_context(_connected(options))
-        choice = choose_thread(conversation, options) if is_named else Choice("thread/start", None, options.prompt)
+        choice = (
+            choose_thread(conversation, options) if is_named else ThreadChoice("thread/start", None, options.prompt)
+        )
         if is_named:
             prompt = read_prompt(choice.words, adds_stdin=choice.words is options.prompt)
         progress = stack.enter_context(Progress("Opening the thread"))
@@ -76,7 +78,7 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
 def _follow(
     conversation: Conversation, thread_id: str, turn_id: str, printer: Printer, progress: Progress
 ) -> tuple[str, str]:
-    """How the turn ended, and its last message."""
+    """Prints the turn's events and answers its questions. Returns the turn's status, and its last message."""
     open_items: dict[str, Message] = {}
     last_message = ""
     starting: set[str] = set()
@@ -122,6 +124,7 @@ def _answer(method: str, params: Message, open_items: dict[str, Message], is_moo
 
 
 def _awaited(open_items: dict[str, Message], starting: set[str]) -> str:
+    """Returns the text of the progress line."""
     for item in open_items.values():
         if item["type"] == "mcpToolCall":
             return f"Waiting for {item['server']}.{item['tool']}"
@@ -131,7 +134,7 @@ def _awaited(open_items: dict[str, Message], starting: set[str]) -> str:
 
 
 def _review_target(options: Namespace) -> Message | None:
-    """Without one of these flags, `review` is the first word of a prompt."""
+    """Returns what the flags ask to have reviewed. Without such a flag, `review` is the first word of a prompt."""
     if options.uncommitted:
         target = {"type": "uncommittedChanges"}
     elif options.base is not None:
@@ -149,6 +152,7 @@ def _review_target(options: Namespace) -> Message | None:
 
 
 def _unhonoured(options: Namespace, policy: Message) -> Iterator[str]:
+    """Yields a warning for each option that will have no effect."""
     if options.add_dir and policy["type"] == "readOnly":
         yield "--add-dir has no effect in the read-only sandbox. Add -s workspace-write."
     if any(each.partition("=")[0].strip() == "web_search" and "disabled" not in each for each in options.overrides):
@@ -160,7 +164,7 @@ def _connected(options: Namespace) -> Iterator[Conversation]:
     # The daemon interrupts the turn when the socket closes, which covers every way for this command to end. It also
     # unloads the thread, or the next `exec resume` would get this command's environment in place of its own.
     overrides = ["thread_unload_delay_secs=0", *options.overrides, 'on_disconnect="interrupt"']
-    caller = Caller("app-server", options.profile, overrides)
+    caller = DaemonCaller("app-server", options.profile, overrides)
     with ExitStack() as stack:
         sock = reach_daemon(caller, options.no_daemon) or stack.enter_context(in_process(caller))
         yield Conversation(sock, "moorage-exec")
@@ -168,7 +172,7 @@ def _connected(options: Namespace) -> Iterator[Conversation]:
 
 @contextmanager
 def _showing_typos(conversation: Conversation) -> Iterator[None]:
-    """One that was warned of may be the cause of a failure."""
+    """Shows the configuration's warnings if the block fails, since a mistyped key may be the cause."""
     try:
         yield
     except MoorageError as error:
@@ -179,13 +183,17 @@ def _showing_typos(conversation: Conversation) -> Iterator[None]:
 
 
 def _opened(path: str) -> BinaryIO:
-    """Before the turn, so that a wrong path costs none. What the file holds stays until there is an answer."""
+    """Opens the file for the last message before the turn, so that a wrong path costs no turn.
+
+    What the file holds stays until there is an answer.
+    """
     with _naming(path):
         return open(path, "ab")
 
 
 @contextmanager
 def _naming(path: str) -> Iterator[None]:
+    """Reports an OSError as a failure to write the last message to this path."""
     try:
         yield
     except OSError as error:

@@ -23,6 +23,7 @@ _FORKED_ONLY = 0x40
 
 
 def read_prompt(words: list[str], *, adds_stdin: bool) -> str:
+    """Returns the prompt that the words give, or else stdin. With `adds_stdin`, piped text follows the words."""
     if words and words != ["-"]:
         prompt = " ".join(words)
         if adds_stdin and _is_meant_for_us() and (piped := _read_stdin(may_stay_open=True)).strip():
@@ -78,7 +79,10 @@ def _read_stdin(*, may_stay_open: bool) -> str:
 
 
 def _is_meant_for_us() -> bool:
-    """In `while read x; do moorage exec "$x"; done`, the rest of stdin is the loop's."""
+    """Says whether stdin is this command's to read.
+
+    In `while read x; do moorage exec "$x"; done`, the rest of stdin is the loop's.
+    """
     if sys.stdin.isatty():
         return False
     with suppress(OSError):
@@ -91,7 +95,7 @@ def _is_meant_for_us() -> bool:
 
 
 def _feeds_a_shell_block() -> bool:
-    """Whether a shell gave the pipe to several commands, and did not just inherit it. Raises OSError."""
+    """Says whether a shell gave the pipe to several commands, and did not just inherit it. Raises OSError."""
     pid = os.getppid()
     while os.readlink(f"/proc/{pid}/fd/0") == os.readlink("/proc/self/fd/0"):
         name, (parent, flags) = os.path.basename(os.readlink(f"/proc/{pid}/exe")), _parent_and_flags(f"/proc/{pid}")
@@ -109,7 +113,7 @@ def _parent_and_flags(process: str) -> tuple[int, int]:
 
 
 def _is_in_pipeline() -> bool:
-    """Whether a sibling writes to stdin. The shell waits for that one anyway, so waiting for it hangs nobody."""
+    """Says whether a sibling writes to stdin. The shell waits for that one anyway, so waiting hangs nobody."""
     for output in glob("/proc/[0-9]*/fd/1"):
         with suppress(OSError):
             if os.readlink(output) == os.readlink("/proc/self/fd/0"):

@@ -16,6 +16,8 @@ _USAGE = {
 
 
 class JsonPrinter:
+    """Prints a turn's notifications as the lines of `codex exec --json`."""
+
     def __init__(self) -> None:
         self._new_ids = (f"item_{number}" for number in count())
         self._ids: dict[str, str] = {}
@@ -49,7 +51,7 @@ class JsonPrinter:
                 self._end(turn)
 
     def end_line(self) -> None:
-        """Every line is written whole."""
+        """Does nothing, since every line is written whole."""
 
     def _end(self, turn: Message) -> None:
         if self._plan:
@@ -77,5 +79,5 @@ def _text(item: Message) -> Message | None:
 
 
 def _emit(kind: str, **fields: object) -> None:
-    """In ASCII, so that no terminal obeys a character of it and no reader takes one for a line end."""
+    """Prints one event, in ASCII so that no terminal obeys a character of it and no reader takes one for a line end."""
     print(json.dumps({"type": kind, **fields}, separators=(",", ":")), flush=True)

@@ -91,7 +91,7 @@ def add_options(parser: Parser) -> None:
 
 
 def _with_a_flag_for_each_image(arguments: Sequence[str]) -> list[str]:
-    """`-i *.png PROMPT` names several. Codex would take the prompt for one more."""
+    """Repeats -i before each file of `-i *.png PROMPT`. Codex would take the prompt for one more image."""
     spread: list[str] = []
     for word in arguments:
         if spread[-2:-1] in (["-i"], ["--image"]) and word.lower().endswith(_IMAGE_ENDINGS) and os.path.isfile(word):
@@ -101,7 +101,7 @@ def _with_a_flag_for_each_image(arguments: Sequence[str]) -> list[str]:
 
 
 def _from_here(path: str) -> str:
-    """As in Codex, --cd does not change what a file's name means."""
+    """Makes a path absolute at once, so that --cd does not change what it means. Codex does the same."""
     return os.path.abspath(os.path.expanduser(path))
 
 

@@ -10,6 +10,8 @@ _WIDTH = 160
 
 
 class TextPrinter:
+    """Prints a turn's notifications for a person to read."""
+
     def __init__(self) -> None:
         self._shown: dict[str, list[str]] = {}
         self._mid_line = False
@@ -56,6 +58,7 @@ class TextPrinter:
                 self._remark("moorage: The turn was interrupted.")
 
     def end_line(self) -> None:
+        """Ends the line of the answer that is unfinished, if there is one."""
         if self._mid_line:
             self._say("\n")
 

@@ -19,16 +19,18 @@ _POLICY_FIELDS = {
 }
 
 
-class Choice(NamedTuple):
+class ThreadChoice(NamedTuple):
+    """Which thread to open, and with which request."""
+
     method: str
     thread_id: str | None
     words: list[str]
-    """Those that are left for the prompt."""
+    """The words that are left for the prompt."""
     warning: str | None = None
 
 
 def add_overrides(options: Namespace) -> None:
-    """Turns the flags that stand for settings into those. What is given outright comes later, and so wins."""
+    """Turns the flags that stand for settings into overrides. What is given outright comes later, and so wins."""
     implied = {}
     if options.full_auto:
         implied["sandbox_mode"] = "workspace-write"
@@ -46,32 +48,35 @@ def add_overrides(options: Namespace) -> None:
 
 
 def names_a_thread(options: Namespace) -> bool:
-    """Whether the first words may be `resume` or `fork` and a thread, and not the start of a prompt."""
+    """Says whether the first words may be `resume` or `fork` and a thread, and not the start of a prompt."""
     words = options.prompt
     if (options.last or options.all) and words[:1] != ["resume"]:
         raise InvalidInputError("--last and --all go with resume. Run moorage exec resume --last PROMPT.")
     return options.last or options.all or (words[:1] in (["resume"], ["fork"]) and len(words) > 1)
 
 
-def choose_thread(conversation: Conversation, options: Namespace) -> Choice:
+def choose_thread(conversation: Conversation, options: Namespace) -> ThreadChoice:
+    """Finds the thread that `resume` or `fork` names. If there is none, it chooses a new thread with a warning."""
     verb, *words = options.prompt
     if words and _LOOKS_LIKE_ID.fullmatch(words[0]):
-        return Choice(f"thread/{verb}", words[0], words[1:])
+        return ThreadChoice(f"thread/{verb}", words[0], words[1:])
     if options.last:
         found = _latest(conversation, {} if options.all else {"cwd": os.getcwd()})
         if found is None:
-            return Choice("thread/start", None, words, "There is no thread to resume here, so a new one was started.")
-        return Choice("thread/resume", found, words)
+            return ThreadChoice(
+                "thread/start", None, words, "There is no thread to resume here, so a new one was started."
+            )
+        return ThreadChoice("thread/resume", found, words)
     if words and (found := _latest(conversation, {"searchTerm": words[0]}, name=words[0])):
-        return Choice(f"thread/{verb}", found, words[1:])
+        return ThreadChoice(f"thread/{verb}", found, words[1:])
     if options.all:
         raise InvalidInputError("No thread has that name. Give an id, a name or --last.")
     warning = f"No thread is named {words[0][:80]!r}, so `{verb}` was taken as the prompt's first word."
-    return Choice("thread/start", None, options.prompt, warning)
+    return ThreadChoice("thread/start", None, options.prompt, warning)
 
 
-def open_thread(conversation: Conversation, choice: Choice, options: Namespace) -> tuple[Message, Message]:
-    """The reply, and the sandbox policy for the turn."""
+def open_thread(conversation: Conversation, choice: ThreadChoice, options: Namespace) -> tuple[Message, Message]:
+    """Starts, resumes or forks the thread. Returns the reply, and the sandbox policy for the turn."""
     params: Message = {"ephemeral": True} if options.ephemeral else {}
     if choice.thread_id is None:
         opened = conversation.call("thread/start", params, patience=None)

@@ -1,9 +1,9 @@
-"""`moorage hub`."""
+"""Runs `moorage hub`: checks its arguments, and then relays stdio to the daemon's hub."""
 
 import sys
 
 from moorage.cli.connect.stdio import serve_stdio
-from moorage.client.link import Caller
+from moorage.client.link import DaemonCaller
 from moorage.domain.errors import InvalidInputError
 from moorage.home import foreign_python_path
 
@@ -32,4 +32,4 @@ def run(options: "Namespace") -> int:
     if command:  # what the server's entry has put there must not stand in for moorage's own modules
         sys.path.sort(key=foreign_python_path().__contains__)
     call = [options.name, names, command or [], options.server, options.search]
-    return serve_stdio(Caller("hub", options.profile, options.overrides, call), options.no_daemon)
+    return serve_stdio(DaemonCaller("hub", options.profile, options.overrides, call), options.no_daemon)

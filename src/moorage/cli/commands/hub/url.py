@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
 
 
 def _ask(options: Namespace) -> tuple[str, str]:
-    with closing(link.connect(find_home(), link.Caller("stay", options.profile, options.overrides))) as sock:
+    with closing(link.connect(find_home(), link.DaemonCaller("stay", options.profile, options.overrides))) as sock:
         sock.settimeout(link.PATIENCE)
         try:
             sock.sendall(b"new-token\n" if options.new_token else b"hub\n")

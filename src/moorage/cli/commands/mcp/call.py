@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from moorage.cli.commands.mcp.client import Server, reach_server, suggest
+from moorage.cli.commands.mcp.client import PooledServer, reach_server, suggest
 from moorage.cli.ui.terminal import harmless, one_line, remark
 from moorage.cli.ui.values import kinds_of, parse_json, properties_of, required_of, typed
 from moorage.client.conversation import Message
@@ -30,7 +30,7 @@ def call(options: Namespace) -> int:
         if options.resource is not None:
             result = server.request("resources/read", {"uri": options.resource})
         elif tool is None:
-            schema = Server.prompt_schema(_find(server, "prompt", options.prompt))
+            schema = PooledServer.prompt_schema(_find(server, "prompt", options.prompt))
             given = _pairs(words, schema) if whole is None else whole
             texts = {key: each if isinstance(each, str) else json.dumps(each) for key, each in given.items()}
             result = server.request("prompts/get", {"name": options.prompt, "arguments": texts})
@@ -52,7 +52,7 @@ def _see_tools(server: str) -> str:
     return f"`moorage mcp tools {shlex.quote(server)}` shows what there is."
 
 
-def _find(server: Server, kind: str, name: str) -> Message:
+def _find(server: PooledServer, kind: str, name: str) -> Message:
     if kind == "tool" and name in server.definition.disabled_tools:
         raise InvalidInputError(f"'{name}' is among the `disabled_tools` of '{server.name}'. Take it out of that list.")
     named = {str(each.get("name")): each for each in server.listing(f"{kind}s")}
@@ -64,7 +64,7 @@ def _find(server: Server, kind: str, name: str) -> Message:
 
 
 def _whole_object(words: Sequence[str]) -> Message | None:
-    """None if the arguments are pairs."""
+    """Reads arguments that are given as one JSON object. Returns None if they are KEY=VALUE pairs."""
     if list(words) == ["-"]:
         if len(data := sys.stdin.buffer.read(MAX_ARGUMENT_BYTES + 1)) > MAX_ARGUMENT_BYTES:
             raise InvalidInputError(f"The arguments are over {MAX_ARGUMENT_BYTES >> 20} MiB. Give less at a time.")
@@ -89,6 +89,7 @@ def _whole_object(words: Sequence[str]) -> Message | None:
 
 
 def _pairs(words: Sequence[str], schema: object) -> Message:
+    """Reads KEY=VALUE arguments, each as the type that the schema gives it."""
     known, given = properties_of(schema), Message()
     for key, _, text in (word.partition("=") for word in words):
         if known and key not in known:
@@ -109,7 +110,10 @@ def _pairs(words: Sequence[str], schema: object) -> Message:
 
 
 def _check_extra(key: str, known: Message, schema: object) -> None:
-    """Most servers ignore a mistyped argument, and then do something else than was meant."""
+    """Refuses an argument that the schema does not allow.
+
+    Most servers ignore a mistyped argument, and then do something else than was meant.
+    """
     is_open = isinstance(schema, dict) and schema.get("additionalProperties", False) is not False
     if not is_open:
         guess = nearest(key, frozenset(known), 0.6)
@@ -139,7 +143,7 @@ def _show(result: Message) -> None:
 
 
 def _show_part(part: object) -> str | None:
-    """Gives the text that it printed."""
+    """Prints one part of a result, or a remark in its place. Returns the text that it printed, if any."""
     match part:
         case {"text": str(text)} | {"resource": {"text": str(text)}}:
             _say(text)
@@ -160,6 +164,7 @@ def _show_part(part: object) -> str | None:
 
 
 def _repeats(text: str, structured: object) -> bool:
+    """Says whether the text only repeats the structured content."""
     # The SDKs wrap a result that is not an object in one.
     same = [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]
     try:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from moorage.cli.connect.conversation import converse
+from moorage.cli.connect.conversation import open_conversation
 from moorage.cli.settings import check_usable, read_config
 from moorage.cli.ui.forms import answer_server
 from moorage.cli.ui.progress import Progress
@@ -21,7 +21,9 @@ _WIDTH = 160
 _MOST_NAMED = 12
 
 
-class Server:
+class PooledServer:
+    """One configured MCP server, to which requests go by way of the daemon's pool."""
+
     def __init__(self, conversation: Conversation, definition: ServerDefinition) -> None:
         self.conversation, self.definition, self.name = conversation, definition, definition.name
 
@@ -30,7 +32,11 @@ class Server:
         return [each for each in found if isinstance(each, dict)]
 
     def request(self, method: str, params: Message) -> Message:
-        """Meanwhile it shows progress and puts the server's questions. The daemon cancels it if this process ends."""
+        """Sends the server a request, and returns its result.
+
+        Meanwhile it shows progress and puts the server's questions. The daemon cancels the request if this process
+        ends.
+        """
         conversation = self.conversation
         request = {"server": self.name, "method": method, "params": params}
         request_id = conversation.begin("moorage/mcp/request", request)
@@ -51,7 +57,7 @@ class Server:
 
     @staticmethod
     def prompt_schema(prompt: Message) -> Message:
-        """A prompt's arguments in the shape of a tool's."""
+        """Returns a prompt's arguments in the shape of a tool's input schema."""
         listed = prompt.get("arguments")
         named = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
         return {
@@ -61,15 +67,15 @@ class Server:
 
 
 @contextmanager
-def reach_server(options: Namespace) -> Iterator[Server]:
+def reach_server(options: Namespace) -> Iterator[PooledServer]:
     definition = find_server(options)
     waiting = Progress(f"Waiting for MCP server '{definition.name}'")
-    with waiting, converse(options, "moorage-mcp", no_daemon=options.no_daemon) as conversation:
-        yield Server(conversation, definition)
+    with waiting, open_conversation(options, "moorage-mcp", no_daemon=options.no_daemon) as conversation:
+        yield PooledServer(conversation, definition)
 
 
 def find_server(options: Namespace) -> ServerDefinition:
-    """Raises MoorageError unless it can be used."""
+    """Returns the configured server that the command names. Raises MoorageError unless it can be used."""
     servers = read_config(options).servers
     if (server := servers.get(options.name)) is None:
         raise no_such_server(options.name, servers)
@@ -84,6 +90,7 @@ def no_such_server(name: str, names: Collection[str]) -> InvalidInputError:
 
 
 def suggest(name: str, names: Collection[str], otherwise: str) -> str:
+    """Returns advice for a name that is not among `names`: a guess, the whole list, or else `otherwise`."""
     folded = {each.casefold(): each for each in names}
     if guess := nearest(name.casefold(), frozenset(folded), 0.6):
         return f"Did you mean '{folded[guess]}'?"

@@ -161,7 +161,10 @@ def _pair(text: str, usage: str) -> tuple[str, str]:
 
 
 def check_entry(name: str, entry: Entry) -> None:
-    """What can be set up later, a variable or an environment, is taken for granted."""
+    """Raises InvalidInputError unless the entry would load.
+
+    What can be set up later, a variable or an environment, is taken for granted.
+    """
     if valid_text(text := json.dumps(entry, ensure_ascii=False)) != text:
         raise InvalidInputError("An argument has bytes that are not UTF-8, which config.toml cannot hold. Change it.")
     named = filter(None, [entry.get("bearer_token_env_var"), *entry.get("env_http_headers", {}).values()])
@@ -175,6 +178,7 @@ def check_entry(name: str, entry: Entry) -> None:
 
 
 def in_codex(name: str, ours: Path) -> tuple[Path, Entry]:
+    """Returns the path of Codex's config.toml, and its entry of this name, which is empty if there is none."""
     path = codex_home(ClientContext(cwd=os.getcwd(), env=dict(os.environ))) / FILE_NAME
     with suppress(ConfigError):
         servers = parse_toml(path, read_file(path) or b"").get("mcp_servers")

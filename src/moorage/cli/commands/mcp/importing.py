@@ -74,6 +74,8 @@ def _reason_to_pass_over(agent_file: AgentFile, agents_are_named: bool) -> str |
 
 
 class _Importer:
+    """Copies entries into config.toml one by one, and remembers which it has copied."""
+
     def __init__(self, options: Namespace) -> None:
         self._options, self.path = options, Path(find_home(), FILE_NAME)
         servers = parse_toml(self.path, read_file(self.path) or b"").get("mcp_servers")
@@ -118,7 +120,7 @@ class _Importer:
         return entry
 
     def _over_codex(self, name: str, entry: Entry, agent_file: AgentFile) -> Entry:
-        """moorage's entry is laid over Codex's of the same name, key by key."""
+        """Fits an entry to Codex's of the same name, over which moorage's is laid key by key."""
         codex_file, below = in_codex(name, self.path)
         if below and agent_file.agent != "codex" and not self._options.force:
             raise ConfigError(

@@ -1,4 +1,4 @@
-"""`moorage mcp list|tools|call|logs|restart`."""
+"""`moorage mcp list|tools|restart`: looking at the configured servers, and restarting one."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from moorage import home as files
 from moorage.auth.logins import Logins
-from moorage.cli.commands.mcp.client import Server, find_server, reach_server
+from moorage.cli.commands.mcp.client import PooledServer, find_server, reach_server
 from moorage.cli.connect.conversation import withheld_tools
 from moorage.cli.settings import read_config
 from moorage.cli.ui.terminal import harmless, one_line, remark, table
@@ -63,7 +63,7 @@ def tools(options: Namespace) -> int:
 
 
 def restart(options: Namespace) -> int:
-    name, caller = options.name, link.Caller("app-server", options.profile, options.overrides)
+    name, caller = options.name, link.DaemonCaller("app-server", options.profile, options.overrides)
     sock = None if options.no_daemon else link.connect_if_running(files.find_home(), caller)
     daemon = Conversation(sock, "moorage-mcp") if sock else None
     rows = daemon.call("moorage/status", {})["servers"] if daemon else []
@@ -83,7 +83,7 @@ def restart(options: Namespace) -> int:
 
 
 async def _entries(servers: Iterable[ServerDefinition]) -> list[Message]:
-    """In an event loop, which a Spawner needs."""
+    """Describes each server for the list. It is async only because a Spawner needs an event loop."""
     home = Path(files.find_home())
     logins = Logins(home, Spawner(home, home / "run"))
     return [_entry(server, logins) for server in servers]
@@ -135,7 +135,7 @@ def _offer_lines(offered: dict[str, list[Message]], withheld: dict[str, str]) ->
             yield f"\n{heading} ({len(offered[kind])})"
         for each in offered[kind]:
             label = each.get("uri") or each.get("uriTemplate") or each.get("name")
-            yield from _described(f"{label}{_signature(Server.prompt_schema(each))}", each)
+            yield from _described(f"{label}{_signature(PooledServer.prompt_schema(each))}", each)
 
 
 def _described(label: str, thing: Message) -> Iterator[str]:
@@ -145,7 +145,7 @@ def _described(label: str, thing: Message) -> Iterator[str]:
 
 
 def _signature(schema: object) -> str:
-    """As `moorage mcp call` takes the arguments."""
+    """Spells out a schema's arguments as `moorage mcp call` takes them."""
     required = required_of(schema)
     words = {name: f"{name}=<{_takes(each, schema)}>" for name, each in properties_of(schema).items()}
     return "".join(f" {word}" if name in required else f" [{word}]" for name, word in words.items())

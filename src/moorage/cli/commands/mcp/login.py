@@ -127,7 +127,10 @@ async def _logins(home: Path) -> AsyncIterator[Logins]:
 
 
 def _may_read_input(has_browser: bool) -> bool:
-    """A job in the background is stopped if it reads its terminal, and a script's input may be meant for others."""
+    """Says whether a pasted address may be read from stdin.
+
+    A job in the background is stopped if it reads its terminal, and a script's input may be meant for others.
+    """
     if not os.isatty(0):
         return not has_browser
     try:
@@ -149,14 +152,17 @@ def _read_pasted(loop: asyncio.AbstractEventLoop, pending: PendingLogin) -> None
 
 
 def _tell_daemon(home: Path, options: Namespace) -> None:
-    """So that it forgets a failed start at once. It would notice the change at its next request in any case."""
+    """Has a running daemon restart the server, so that it forgets a failed start at once.
+
+    The daemon would notice the changed login at its next request in any case.
+    """
     _ask_daemon(home, options, "moorage/mcp/restart")
 
 
 def _ask_daemon(home: Path, options: Namespace, method: str) -> Message:
     """Gives the result of a request about this server, which is empty if no daemon answers."""
     with suppress(MoorageError):
-        caller = link.Caller("app-server", options.profile, options.overrides)
+        caller = link.DaemonCaller("app-server", options.profile, options.overrides)
         if not options.no_daemon and (sock := link.connect_if_running(str(home), caller)):
             with closing(sock):
                 return Conversation(sock, "moorage-mcp-login").call(method, {"server": options.name})

@@ -14,7 +14,7 @@ _WIDTH = 400
 
 
 def run(options: Namespace) -> int:
-    caller = link.Caller("app-server", options.profile, options.overrides)
+    caller = link.DaemonCaller("app-server", options.profile, options.overrides)
     caller.is_urgent = True
     sock = link.connect_if_running(files.find_home(), caller)
     nothing: Message = {"daemon": None, "servers": [], "warnings": [], "saved": None}

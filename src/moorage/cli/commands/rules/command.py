@@ -1,4 +1,4 @@
-"""`moorage rules list|remove`."""
+"""Runs `moorage rules list|remove`, on the file that holds the rules."""
 
 import json
 import shlex
@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
 
 
 def _named(rules: list[Rule], name: str) -> list[Rule]:
-    """By its id anywhere, or by what it allows in the project that the user is in."""
+    """Finds rules by their id anywhere, or by what they allow in the project that the user is in."""
     here = Path.cwd().resolve()
     found = [
         rule for rule in rules if name == rule.id or (name == _subject(rule) and here.is_relative_to(rule.project))

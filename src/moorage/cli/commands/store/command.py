@@ -1,4 +1,4 @@
-"""`moorage store copy FROM TO`."""
+"""Runs `moorage store copy FROM TO`, and says what was copied and how to use the copy."""
 
 import asyncio
 import json
@@ -71,7 +71,7 @@ def run(options: Namespace) -> int:
 
 
 def _place(text: str, role: str, home: Path) -> str | Path:
-    """A URL, or the path of a SQLite file."""
+    """Reads FROM or TO as a URL, or as the path of a SQLite file."""
     if text == _CONFIGURED:
         return settings.url if (settings := node_settings(home)) else home / FILE_NAME
     if text.strip().startswith(SCHEMES):
@@ -146,7 +146,7 @@ def _next_step(target: str | Path, home: Path) -> str:
 
 
 def _without_password(url: str) -> str:
-    """For a URL that has been connected to, and so is well formed."""
+    """Takes the password out of a URL that has been connected to, and so is well formed."""
     place, _, query = url.partition("#")[0].partition("?")
     kept = "&".join(each for each in query.split("&") if "password" not in unquote(each.partition("=")[0]).lower())
     return re.sub(r"(://[^:@]*):.*@", r"\1@", place, flags=re.S) + (f"?{kept}" if kept else "")

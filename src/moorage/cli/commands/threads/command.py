@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from moorage.cli.commands.threads.export import as_markdown, messages
-from moorage.cli.connect.threads import find, from_home, listed, reached, reason, short_id, state, title
+from moorage.cli.connect.threads import error_text, find, from_home, listed, open_app_server, short_id, state, title
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
 from moorage.cli.ui.progress import Progress
 from moorage.cli.ui.terminal import harmless, one_line, remark, table
@@ -34,7 +34,10 @@ class _Row(NamedTuple):
 
 
 def run(options: Namespace) -> int:
-    """Reading is apart from printing and asking, so that a slow pager holds nothing open and Ctrl-C works."""
+    """Runs one action.
+
+    Reading is apart from printing and asking, so a slow pager holds nothing open and Ctrl-C works.
+    """
     if options.action in ("show", "export"):
         with Progress("Reading the thread"):
             thread = asyncio.run(_read(options))
@@ -49,14 +52,18 @@ def run(options: Namespace) -> int:
 
 
 async def _rows(options: Namespace, progress: Progress) -> list[_Row]:
-    """One more than the limit, if there are more."""
+    """Returns the threads to list, the latest first. If there are more than the limit, so are the rows."""
     is_search, cwd = options.action == "search", os.getcwd() if options.here else None
     words = [_folded(word) for word in options.words if word.strip()] if is_search else []
     if is_search and not words:
         raise InvalidInputError("There is nothing to search for. Give at least one word.")
-    shelves = (True,) if options.archived else (False, True) if is_search else (False,)
-    async with reached(options) as server:
-        rows = [_Row(each, shelf) for shelf in shelves async for each in listed(server, archived=shelf, cwd=cwd)]
+    kinds = (True,) if options.archived else (False, True) if is_search else (False,)
+    async with open_app_server(options) as server:
+        rows = [
+            _Row(each, is_archived)
+            for is_archived in kinds
+            async for each in listed(server, archived=is_archived, cwd=cwd)
+        ]
         rows.sort(key=lambda row: -row.thread.updated_at)
         if not is_search:
             return rows
@@ -71,10 +78,11 @@ async def _rows(options: Namespace, progress: Progress) -> list[_Row]:
 
 
 async def _matched(server: AppServer, row: _Row, words: list[str]) -> _Row | None:
+    """Returns the row with an excerpt if its thread has all the words, and otherwise None."""
     try:
         texts = [*messages(await server.read_thread(row.thread.id)), row.thread.name or ""]
     except ClientError as error:
-        remark(f"warning: Thread {short_id(row.thread.id)} was not searched: {reason(error)}")
+        remark(f"warning: Thread {short_id(row.thread.id)} was not searched: {error_text(error)}")
         return None
     folded = [_folded(text) for text in texts]
     if not all(any(word in text for text in folded) for word in words):
@@ -126,7 +134,7 @@ def _as_json(row: _Row) -> dict[str, object]:
 
 
 async def _read(options: Namespace) -> Thread:
-    async with reached(options) as server:
+    async with open_app_server(options) as server:
         return await server.read_thread((await find(server, options.thread))[0].id)
 
 
@@ -162,13 +170,15 @@ def _show(thread: Thread) -> None:
 
 
 def _put_away(options: Namespace) -> int:
+    """Archives, unarchives or deletes the named threads."""
+
     async def look_up() -> list[_Row]:
-        async with reached(options) as server:
+        async with open_app_server(options) as server:
             rows = [_Row(*await find(server, given)) for given in options.threads]
             return list({row.thread.id: row for row in rows}.values())
 
     async def carry_out(progress: Progress) -> None:
-        async with reached(options) as server:
+        async with open_app_server(options) as server:
             for done, row in enumerate(rows):
                 progress.update(done=done, total=len(rows))
                 if options.action == "delete" or row.is_archived != (options.action == "archive"):

@@ -10,6 +10,7 @@ from moorage.client import AgentMessage, CommandExecution, FileChange, Item, Mcp
 
 
 def messages(thread: Thread) -> list[str]:
+    """Returns the text of each message of the user's or the agent's."""
     return [item.text for turn in thread.turns for item in turn.items if isinstance(item, UserMessage | AgentMessage)]
 
 
@@ -62,6 +63,6 @@ def _blocks(item: Item) -> Iterator[str]:
 
 
 def _fenced(language: str, text: str) -> str:
-    """With a fence that nothing in the text can close."""
+    """Puts text in a code block, with a fence that nothing in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -1,4 +1,4 @@
-"""`moorage trust`: accepting a workspace, after a review of its own lists of servers."""
+"""`moorage trust`: showing a workspace's own lists of servers, and recording that the user accepts them."""
 
 import json
 import os
@@ -33,10 +33,11 @@ def run(options: Namespace) -> int:
     if options.revoke:
         return _revoke(home, options)
     config = read_config(options)
-    return _list(home, config) if options.list else _review(home, config, options)
+    return _list(home, config) if options.list else _show_and_accept(home, config, options)
 
 
-def _review(home: Path, config: Config, options: Namespace) -> int:
+def _show_and_accept(home: Path, config: Config, options: Namespace) -> int:
+    """Shows what the workspace would run, asks, and records the trust."""
     here = os.getcwd()
     lists, faults = find_lists(here, config.homes)
     trusted, own = read_trusted(home), config.own_servers_in(here)
@@ -73,7 +74,7 @@ def _review(home: Path, config: Config, options: Namespace) -> int:
 
 
 def _describe(found: ServerList, entry: Any, own: ServerDefinition | None) -> Iterator[str]:
-    """Every key is shown, in full: nobody should accept what they were shown only part of."""
+    """Yields the lines for one entry, with every key in full: nobody should accept what they saw only part of."""
     if own:
         yield f"not used: the server of this name in {own.origin} takes its place"
     if not isinstance(entry, dict):

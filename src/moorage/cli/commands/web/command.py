@@ -29,7 +29,7 @@ def run(options: Namespace) -> int:
 
 
 def _ask_for_link(options: Namespace) -> str:
-    with closing(link.connect(find_home(), link.Caller("web", options.profile, options.overrides))) as sock:
+    with closing(link.connect(find_home(), link.DaemonCaller("web", options.profile, options.overrides))) as sock:
         sock.settimeout(link.PATIENCE)
         try:
             sock.sendall(b"link\n")
@@ -42,7 +42,7 @@ def _ask_for_link(options: Namespace) -> str:
 
 
 def _open_privately(url: str) -> bool:
-    """Other users can read a browser's command line, so it gets a private file that forwards to the link."""
+    """Opens the link through a private file that forwards to it, as other users can read a browser's arguments."""
     path = Path(find_home(), _FORWARDER)
     try:
         path.unlink(missing_ok=True)
