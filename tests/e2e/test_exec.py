@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from harness import MOORAGE, PATIENCE, outputs, texts
+from terminal import at_a_terminal
 
 from moorage.cli.args.grammar import parse
 from moorage.cli.commands.exec.input import read_schema
@@ -14,7 +15,7 @@ from moorage.cli.commands.exec.thread import add_overrides
 from moorage.config.load import Config
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.settings import ClientContext
-from moorage.testing import call, say, script
+from moorage.testing import call, fake_server, say, script
 
 
 def test_json_lines_and_resuming(world, model):
@@ -68,6 +69,24 @@ def test_piped_text_joins_the_prompt_and_an_open_stdin_hangs_nothing(world, mode
 def test_piped_text_keeps_its_carriage_returns(world, model, words):
     assert world.run("exec", *words, stdin=b"-old line\r\n+old line\n").returncode == 0
     assert "-old line\r\n+old line\n" in texts(model.requests[-1], "user")[-1]
+
+
+def test_each_kind_of_call_is_announced_and_a_failure_has_its_reason(world):
+    world.configure(one=fake_server())
+    patch = call("apply_patch", {"input": "*** Begin Patch\n*** Add File: file\n+new\n*** End Patch"})
+    prompt = script(patch, call("exec_command", {"cmd": "exit 3"}), call("mcp__one__read", {"a": "é"}))
+    said = world.run("exec", "-s", "danger-full-access", prompt).stderr.splitlines()
+    assert said[1:] == [f"* add {world.workspace}/file", "$ exit 3", "  failed: exit code 3", '> one.read {"a": "é"}']
+
+
+def test_a_tool_is_approved_for_the_thread_at_a_terminal(world):
+    world.configure(one=fake_server(extra_tools=[{"name": "risky", "inputSchema": {"type": "object"}}]))
+    prompt = script(call("mcp__one__risky", {"a": 1}), call("mcp__one__risky"))
+    with at_a_terminal(world, "exec", "-a", "untrusted", prompt) as (process, type_in):
+        asked = type_in(b"t\n")
+        assert '\n  {"a": 1}' in asked and "always allow this tool here" in asked
+        assert process.wait(PATIENCE) == 0
+    assert ['"pid"' in each for each in outputs(world.model.requests[-1])] == [True, True]
 
 
 def test_a_call_of_another_clients_tool_fails_with_the_reason(world):
