@@ -51,6 +51,15 @@ class Viewer:
         self._closed = True
         self._news.set()
 
+    def __aiter__(self) -> Viewer:
+        """Iterating gives batches of updates, until the viewer is closed and has had everything."""
+        return self
+
+    async def __anext__(self) -> list[Update]:
+        if batch := await self.next_batch():
+            return batch
+        raise StopAsyncIteration
+
     async def next_batch(self) -> list[Update]:
         """Empty once the viewer is closed and has had everything. Raises StoreError."""
         while not (self._buffer or self._behind or self._closed):
