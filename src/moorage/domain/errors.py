@@ -59,3 +59,8 @@ class DaemonError(MoorageError):
 
 class TurnCancelledError(Exception):
     """The user answered a question with "cancel"."""
+
+
+def internal_error(error: BaseException, where: str = "in moorage's home") -> str:
+    """Words an unexpected exception for a user. Its own text may hold secrets, so only the log has that."""
+    return f"Internal error ({type(error).__name__}); daemon.log {where} has the details"

@@ -2,7 +2,6 @@
 
 import os
 import re
-from base64 import b64decode
 from typing import assert_never
 from urllib.parse import unquote
 
@@ -16,8 +15,9 @@ from moorage.domain.settings import ThreadSettings
 from moorage.files.images import image_of
 from moorage.files.text import NotTextError, decode_exactly
 from moorage.fronts.acp.render import settings as render_settings
-from moorage.fronts.acp.render.text import fenced
 from moorage.wire import acp as wire
+from moorage.wire.binary import decode_base64
+from moorage.wire.markdown import fenced
 from moorage.wire.mcp import JsonObject, member
 
 _LONGEST_MODEL = 200
@@ -140,6 +140,6 @@ def _place(uri: str) -> str:
 
 def _bytes(encoded: str, name: str) -> bytes:
     try:
-        return b64decode(encoded.rpartition(";base64,")[2] + "==")
+        return decode_base64(encoded, is_strict=False)
     except ValueError:
         raise InvalidInputError(f"{name} is not valid base64. Attach it again.") from None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from moorage.config.models import named_models
 from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings
-from moorage.domain.errors import MoorageError, StoreError
+from moorage.domain.errors import MoorageError, StoreError, internal_error
 from moorage.domain.items import UserMessage
 from moorage.fronts.acp import parse, slash
 from moorage.fronts.acp.asking import Asking
@@ -187,24 +187,23 @@ class Session:
             async with asyncio.timeout(0 if self.prompts else _SETTLING_SECONDS):
                 await self._is_heard.wait()
         self.send([slash.LISTING, *self.transcript.retitled()])
-        batch: Iterable[render.Happening] = [*opening, *map(e.QuestionAsked, questions)]
         try:
-            while True:
-                for news in batch:
-                    self._show(news)
-                self._keep_place()
-                self._plan_refresh()
-                await self.editor.channel.drained()
-                if not (updates := await viewer.next_batch()):
-                    break
-                batch = [each.event if isinstance(each, e.Record) else each for each in updates]
+            await self._show_batch([*opening, *map(e.QuestionAsked, questions)])
+            async for batch in viewer:
+                await self._show_batch(each.event if isinstance(each, e.Record) else each for each in batch)
         except StoreError as error:
             self.send([render.note(str(error))])
         except Exception as error:  # or the editor's prompts would never end
             log.exception("a thread could not be shown to an editor")
-            name = type(error).__name__
-            self.send([render.note(f"Internal error ({name}); daemon.log in moorage's home has the details")])
+            self.send([render.note(internal_error(error))])
         self.leave()
+
+    async def _show_batch(self, batch: Iterable[render.Happening]) -> None:
+        for news in batch:
+            self._show(news)
+        self._keep_place()
+        self._plan_refresh()
+        await self.editor.channel.drained()
 
     def _show(self, news: render.Happening) -> None:
         self.send(self.transcript.updates(news))

@@ -63,7 +63,7 @@ class Subscription:
         for question in open_questions:
             self._ask(question)
         try:
-            while batch := await self._viewer.next_batch():
+            async for batch in self._viewer:
                 for update in batch:
                     self._show(update)
                 await self._session.channel.drained()

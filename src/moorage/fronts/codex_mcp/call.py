@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from moorage.domain import events as e
 from moorage.domain.commands import StartTurn
-from moorage.domain.errors import InvalidInputError, MoorageError
+from moorage.domain.errors import InvalidInputError, MoorageError, internal_error
 from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import SettingsChange
@@ -113,8 +113,7 @@ class TurnCall:
             self._result = self._failure(str(error))
         except Exception as error:
             log.exception("a tool call failed")
-            message = f"Internal error ({type(error).__name__}); daemon.log in moorage's home has the details"
-            self._result = self._failure(message)
+            self._result = self._failure(internal_error(error))
         self._news.set()
 
     async def _begin(self, thread: Thread, viewer: Viewer) -> None:

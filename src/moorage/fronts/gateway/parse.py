@@ -1,7 +1,6 @@
 """The gateway's params, turned into the domain's values."""
 
 import os
-from base64 import b64decode
 
 from moorage.domain import events as e
 from moorage.domain.commands import checked_name
@@ -13,6 +12,7 @@ from moorage.domain.settings import ClientContext
 from moorage.files.images import image_of, read_image
 from moorage.host.servers.editor import EditorSpec
 from moorage.wire import gateway as wire
+from moorage.wire.binary import decode_base64
 
 _CODEX_SOURCES = ("cli", "vscode", "exec", "appServer")
 
@@ -52,7 +52,7 @@ def _image(given: wire.Attachment, cwd: str) -> Image:
     if given.url and not given.path:
         if given.url.startswith("data:"):  # one that the provider refuses would fail every later turn too
             try:
-                return image_of(b64decode(given.url.partition(";base64,")[2] + "=="), "the attachment")
+                return image_of(decode_base64(given.url, is_strict=False), "the attachment")
             except ValueError:
                 raise InvalidInputError("the attachment is not valid base64; encode it again") from None
         if is_address(given.url):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from moorage.domain.errors import InvalidInputError, MoorageError, StoreError
+from moorage.domain.errors import InvalidInputError, MoorageError, StoreError, internal_error
 from moorage.host.cluster import messages as m
 from moorage.pool.lease import OnProgress
 from moorage.rpc.peer import MAX_REQUESTS_IN_FLIGHT
@@ -134,6 +134,5 @@ class Peers:
             failure = error
         except Exception as error:
             log.exception("another node's request failed")
-            name = type(error).__name__
-            failure = MoorageError(f"Internal error ({name}); daemon.log on node {self.lease.name} has the details")
+            failure = MoorageError(internal_error(error, f"on node {self.lease.name}"))
         return m.Reply(call.id, failure=m.Failure.of(failure))

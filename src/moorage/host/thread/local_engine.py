@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
-from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError
+from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, internal_error
 from moorage.domain.items import ClientCall
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.host.servers.forwarding import forward
@@ -248,8 +248,7 @@ class LocalEngine:
             self._end_turn(turn.turn_id, "failed", valid_text(str(error)))
         except Exception as error:
             log.exception("a turn failed")
-            message = f"Internal error ({type(error).__name__}); daemon.log in moorage's home has the details"
-            self._end_turn(turn.turn_id, "failed", message)
+            self._end_turn(turn.turn_id, "failed", internal_error(error))
 
     def _task_ended(self, turn_id: str, task: asyncio.Task[None]) -> None:
         """Ends a cancelled turn. A task that is cancelled before its first step runs no code that could do so."""

@@ -1,7 +1,6 @@
 """What the model gets of an MCP result: every part, as text, as an image, or as a file that a note names."""
 
 import asyncio
-import binascii
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from moorage.files.text import NotTextError, decode_exactly
 from moorage.providers.images import image_from
 from moorage.tools.output.excerpt import shorten
 from moorage.tools.output.spill import Spill
+from moorage.wire.binary import decode_base64
 from moorage.wire.codec import decode_any, encode, valid_text
 from moorage.wire.mcp import JsonObject, member
 
@@ -20,7 +20,6 @@ MOST_FILES = 32
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,40}/(?:x-)?([\w.+-]{1,80})", re.A)
 _TEXTUAL = re.compile(r"text/|application/(.*\+)?(json|xml|yaml|toml)$")
 _SUFFIXES = {"plain": "txt", "mpeg": "mp3", "svg+xml": "svg"}
-_DATA_URL = re.compile(r"data:[^,]{0,100};base64,")
 _SHORTEST_REPEAT = 64
 _ENVELOPE = ("content", "structuredContent", "isError", "resultType", "_meta")
 
@@ -114,11 +113,8 @@ class _Reading:
 
 
 def _decoded(payload: str) -> bytes | None:
-    """Servers also send data URLs, the URL-safe alphabet, line breaks, and no padding."""
-    start = found.end() if (found := _DATA_URL.match(payload)) else 0
     try:
-        letters = payload[start:].encode("ascii").translate(bytes.maketrans(b"-_", b"+/"), b"\r\n=")
-        return binascii.a2b_base64(letters + b"=" * (-len(letters) % 4), strict_mode=True)
+        return decode_base64(payload, is_strict=True)
     except ValueError:
         return None
 

@@ -1,12 +1,12 @@
 """A thread as plain text: whole as Markdown, and its messages for searching."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime
 
 from moorage.cli.connect.threads import title
 from moorage.cli.ui.item_text import bad_exit, command_line, diff_lines, error_message, result_text, tool_call
 from moorage.client import AgentMessage, CommandExecution, FileChange, Item, McpToolCall, Thread, UserMessage
+from moorage.wire.markdown import fenced
 
 
 def messages(thread: Thread) -> list[str]:
@@ -41,28 +41,22 @@ def _blocks(item: Item) -> Iterator[str]:
         case AgentMessage():
             yield item.text
         case CommandExecution():
-            yield _fenced("console", f"$ {command_line(item)}\n{item.output or ''}")
+            yield fenced(f"$ {command_line(item)}\n{item.output or ''}", "console")
         case FileChange():
             for change in item.changes:
                 name = f"{change.kind} {change.path}" + (f", moved to {change.move_path}" if change.move_path else "")
-                yield _fenced("diff", "\n".join([name, *diff_lines(change.kind, change.diff)]))
+                yield fenced("\n".join([name, *diff_lines(change.kind, change.diff)]), "diff")
         case Item(type="mcpToolCall" | "dynamicToolCall", raw=raw):
             texts = (each.get("text", "[image]") for each in raw.get("contentItems") or ())
             result = result_text(item) if isinstance(item, McpToolCall) else "\n".join(texts)
-            yield _fenced("text", f"{tool_call(item)}\n{result or error_message(item) or ''}")
+            yield fenced(f"{tool_call(item)}\n{result or error_message(item) or ''}", "text")
         case Item(type="reasoning"):
             yield "\n".join(f"> {line}" for line in "\n\n".join(item.raw["summary"]).splitlines())
         case Item(type="imageView"):
-            yield _fenced("text", f"view {item.raw['path']}")
+            yield fenced(f"view {item.raw['path']}", "text")
         case Item(type="contextCompaction"):
             yield "*The thread so far was summarised.*"
         case Item(type="enteredReviewMode"):
             yield f"*Review:* {item.raw['review']}"
     if (status := item.raw.get("status")) in ("failed", "declined"):
         yield f"*{(bad_exit(item) or status).capitalize()}.*"
-
-
-def _fenced(language: str, text: str) -> str:
-    """Puts text in a code block, with a fence that nothing in the text can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -9,6 +9,7 @@ from moorage.fronts.acp.render import diffs as render_diffs
 from moorage.fronts.acp.render import text
 from moorage.shell.intent import intents
 from moorage.wire.codec import decode_stored
+from moorage.wire.markdown import fenced
 from moorage.wire.mcp import JsonObject
 
 Carded = i.CommandRun | i.PatchRun | i.McpCall | i.ClientCall | i.ImageView | i.ToolSearch | i.Compaction
@@ -124,7 +125,7 @@ def _changes(patch: i.PatchRun) -> list[JsonObject]:
     """A diff cannot say that its file moves."""
     moves = [f"{each.path} -> {each.moved_to}" for each in patch.changes if each.moved_to]
     shown = [diff for each in patch.changes for diff in render_diffs.diffs(each)]
-    return shown + ([text.content(text.fenced(text.visible("\n".join(moves))))] if moves else [])
+    return shown + ([text.content(fenced(text.visible("\n".join(moves))))] if moves else [])
 
 
 def _short(path: str, workspace: str) -> str:

@@ -7,6 +7,7 @@ from moorage.domain import events as e
 from moorage.domain.command_line import without_shell
 from moorage.fronts.acp.render import text
 from moorage.wire.codec import encode
+from moorage.wire.markdown import fenced
 from moorage.wire.mcp import JsonObject, member
 
 
@@ -28,9 +29,9 @@ def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
     match asked:
         case e.CommandApproval():
             where = f"In {asked.cwd}{', outside the sandbox' if asked.unconfined else ''}:"
-            details += [text.prose(where), text.fenced(text.visible(without_shell(asked.command)), "sh")]
+            details += [text.prose(where), fenced(text.visible(without_shell(asked.command)), "sh")]
         case e.ToolApproval():
-            details.append(text.fenced(text.visible(encode(asked.arguments).decode()), "json"))
+            details.append(fenced(text.visible(encode(asked.arguments).decode()), "json"))
         case e.PatchApproval():
             pass
         case _:

@@ -3,6 +3,7 @@
 import re
 
 from moorage.wire.codec import valid_text
+from moorage.wire.markdown import fenced
 from moorage.wire.mcp import JsonObject
 
 LONGEST_TITLE = 200
@@ -20,12 +21,6 @@ def block(text: str) -> JsonObject:
 
 def content(text: str) -> JsonObject:
     return {"type": "content", "content": block(text)}
-
-
-def fenced(text: str, language: str = "") -> str:
-    """The fence is longer than any in the text, which therefore cannot close it."""
-    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def output(text: str) -> list[JsonObject]:
