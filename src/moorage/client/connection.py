@@ -148,7 +148,7 @@ class ClientConnection:
     def lose(self, why: str) -> None:
         asyncio.get_running_loop().call_soon(self._lose, why)  # after what has come already
 
-    async def on_request(self, method: str, params: msgspec.Raw) -> Any:
+    async def on_request(self, request_id: jsonrpc.RequestId, method: str, params: msgspec.Raw) -> Any:
         fields = _fields(params)
         if (serving := self.handler.serve(method, fields, len(params))) is not None:
             return await serving

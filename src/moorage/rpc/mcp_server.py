@@ -1,22 +1,19 @@
 """The serving side of MCP on one connection, for clients that shake hands and for stateless ones alike."""
 
-import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec import UNSET, Raw, Struct, field
 
 from moorage.rpc.channel import Channel
-from moorage.rpc.peer import Load, Peer
+from moorage.rpc.peer import Peer, Send
 from moorage.runtime.tasks import Tasks
 from moorage.wire import jsonrpc, mcp
 from moorage.wire.codec import decode, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, BadFrameError, Frame, Framer, RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
-
-log = logging.getLogger(__name__)
 
 CANCELLED = "notifications/cancelled"
 _RESTORE = "moorage/restore"
@@ -24,8 +21,6 @@ _CACHEABLE = frozenset(
     {"server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read"}
 )
 _FRAMER = Framer(states_version=True)
-
-Send = Callable[[bytes], None]
 
 
 class RelayedChannel(Channel, Protocol):
@@ -77,15 +72,16 @@ class Request:
             self.notify("notifications/progress", {"progress": self._progress, **given, "progressToken": self._token})
 
     def reply_if_lost(self, result: JsonObject) -> None:
-        self._server.channel.keep_reply(self.reply(result))
+        self._server.channel.keep_reply(_FRAMER.result(self.id, self.in_envelope(result)))
 
-    def reply(self, result: JsonObject) -> bytes:
+    def in_envelope(self, result: JsonObject) -> JsonObject:
+        """Adds to a result the members that a stateless client expects."""
         if self.is_stateless:
             is_cacheable = self.method in _CACHEABLE and "inputRequests" not in result
             freshness = {"ttlMs": 0, "cacheScope": "private"} if is_cacheable else {}
             meta = member(result, "_meta") | {mcp.META_SERVER_INFO: self._server.identity.info}
             result = {"resultType": "complete", **freshness, **result, "_meta": meta}
-        return _FRAMER.result(self.id, result)
+        return result
 
 
 Method = Callable[[Request], Awaitable[JsonObject]]
@@ -93,7 +89,10 @@ Method = Callable[[Request], Awaitable[JsonObject]]
 
 
 class McpServer:
-    """It serves requests itself, since a method needs its request's id; the peer has the other direction."""
+    """Greets one MCP client, checks each request against the client's era, and has its peer run the request's method.
+
+    The checks are made as a frame arrives, so that a handshake counts for the frames that follow it at once.
+    """
 
     def __init__(
         self,
@@ -108,13 +107,12 @@ class McpServer:
     ) -> None:
         """`identify` replaces `identity` at each greeting, and `otherwise` serves methods that are not listed."""
         self._identify, self._otherwise = identify, otherwise
-        self.channel, self.identity, self._tasks = channel, identity, tasks
-        self.peer = Peer(channel.send, self, states_version=True)
+        self.channel, self.identity = channel, identity
+        self.peer = Peer(channel.send, self, states_version=True, tasks=tasks)
         own = {"initialize": self._initialize, "server/discover": self._discover, "ping": self._ping}
         self._methods: Mapping[str, Method] = {**methods, **own}
         self._notifications = {**notifications, CANCELLED: self._cancel, _RESTORE: self._restore}
-        self._serving: dict[RequestId, tuple[Request, asyncio.Task[None]]] = {}
-        self._load = Load()
+        self._serving: dict[RequestId, tuple[Request, Method]] = {}
         self.capabilities: JsonObject | None = None
         """The client's, once it has shaken hands."""
         self.client_info: JsonObject = {}
@@ -145,11 +143,12 @@ class McpServer:
 
     def close(self) -> None:
         self.peer.fail(ConnectionError("the client has gone"))
-        for request_id in list(self._serving):
-            self._cancel({"requestId": request_id})
+        for request, _ in list(self._serving.values()):
+            self._end(request)
 
-    async def on_request(self, method: str, params: Raw) -> Any:
-        raise AssertionError("requests are not handed to the peer")
+    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+        request, serve = self._serving[request_id]
+        return request.in_envelope(await serve(request))
 
     def on_notification(self, method: str, params: Raw) -> None:
         if handle := self._notifications.get(method):
@@ -157,7 +156,7 @@ class McpServer:
                 handle(decode(params, JsonObject))
 
     def on_bad_frame(self, error: BadFrameError) -> None:
-        self.peer.refuse(None if error.is_reply else error.request_id, error)
+        self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
         """The question was withdrawn."""
@@ -165,7 +164,7 @@ class McpServer:
     def _admit(self, request_id: RequestId, method: str, frame: Frame, send: Send) -> None:
         if request_id in self._serving:
             raise RpcError(INVALID_REQUEST, "A request with this id is still running. Give each request its own id.")
-        self._load.check(len(frame.params))
+        self.peer.check_room(len(frame.params))
         try:
             params = decode(frame.params, JsonObject)
         except ValueError as error:
@@ -178,8 +177,8 @@ class McpServer:
             message = f"Method not found: {method[:100]}. This server has: {', '.join(self._methods)}"
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, message, {"method": method[:100]})
         request = Request(self, request_id, method, params, send)
-        self._serving[request_id] = request, (task := self._tasks.start(self._serve(request, serve)))
-        self._load.add(task, len(frame.params))
+        self._serving[request_id] = request, serve
+        self.peer.serve(request_id, method, frame.params, partial(self._end, request))
 
     def _check_era(self, method: str, meta: JsonObject) -> None:
         version = meta.get(mcp.META_VERSION)
@@ -198,26 +197,19 @@ class McpServer:
             data = {"supported": mcp.VERSIONS, "requested": str(version)[:100]}
             raise RpcError(mcp.UNSUPPORTED_VERSION, message, data)
 
-    async def _serve(self, request: Request, serve: Method) -> None:
-        try:
-            reply = request.reply(await serve(request))
-        except RpcError as error:
-            reply = _FRAMER.error(request.id, error)
-        except Exception as error:
-            log.exception("%s failed", request.method[:100])
-            message = f"Internal error ({type(error).__name__}); daemon.log in moorage's home has the details"
-            reply = _FRAMER.error(request.id, RpcError(jsonrpc.INTERNAL_ERROR, message))
+    def _end(self, request: Request, reply: bytes | None = None) -> None:
+        """Closes a request, with its reply if it has one. A request that was cancelled gets none."""
         if request.is_open:
             request.is_open = False
             del self._serving[request.id]
-            request.send(reply)
+            if reply:
+                request.send(reply)
 
     def _cancel(self, params: JsonObject) -> None:
         request_id = params.get("requestId")
         if isinstance(request_id, RequestId) and request_id in self._serving:
-            request, task = self._serving.pop(request_id)
-            request.is_open = False
-            task.cancel()
+            self._end(self._serving[request_id][0])
+            self.peer.cancel_serving(request_id)
 
     def _shake_hands(self, params: JsonObject) -> None:
         if self.capabilities is not None:

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
 from msgspec import UNSET, Raw
 
+from moorage.domain.errors import internal_error
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
 from moorage.wire.jsonrpc import BadFrameError, Frame, Framer, RequestId, RpcError
@@ -20,9 +22,14 @@ _SMALL_REQUEST = 4096
 log = logging.getLogger(__name__)
 
 
+Send = Callable[[bytes], None]
+
+
 class Handler(Protocol):
-    async def on_request(self, method: str, params: Raw) -> Any:
-        """The result; raises RpcError to refuse."""
+    """What a Peer calls for each frame that is not an awaited reply."""
+
+    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+        """Gives the result of a request, or raises RpcError to refuse it."""
 
     def on_notification(self, method: str, params: Raw) -> None: ...
 
@@ -32,42 +39,21 @@ class Handler(Protocol):
         """A reply came to a request that was forgotten."""
 
 
-class Load:
-    """The requests that one connection has in flight."""
-
-    def __init__(self) -> None:
-        self._count = self._bytes = 0
-
-    def check(self, size: int) -> None:
-        """Raises RpcError. Small requests, such as an interrupt, get past large ones."""
-        if self._count >= MAX_REQUESTS_IN_FLIGHT:
-            excess = f"{MAX_REQUESTS_IN_FLIGHT} requests are already in flight"
-        elif size > _SMALL_REQUEST and self._bytes + size > MAX_BYTES_IN_FLIGHT:
-            excess = f"The requests in flight would take over {MAX_BYTES_IN_FLIGHT >> 20} MiB"
-        else:
-            return
-        raise RpcError(jsonrpc.OVERLOADED, f"{excess}; wait for their replies, then retry")
-
-    def add(self, task: asyncio.Task[None], size: int) -> None:
-        def remove(_: object) -> None:
-            self._count -= 1
-            self._bytes -= size
-
-        self._count += 1
-        self._bytes += size
-        task.add_done_callback(remove)
-
-
 class Peer:
-    """Receiving never waits for a handler, so answers and interrupts always get through."""
+    """One end of a JSON-RPC conversation: it sends requests and matches their replies, and serves the other end's.
 
-    def __init__(self, send: Callable[[bytes], None], handler: Handler, *, states_version: bool) -> None:
+    Each request is served in a task of its own. Receiving never waits for one, so answers and interrupts get through.
+    """
+
+    def __init__(self, send: Send, handler: Handler, *, states_version: bool, tasks: Tasks | None = None) -> None:
+        """Requests run in `tasks` if it is given, and `fail` then cancels all of those."""
         self._send, self._handler = send, handler
         self._framer = Framer(states_version=states_version)
         self._ids = count(1)
         self._pending: dict[RequestId, asyncio.Future[Raw]] = {}
         self._serving: dict[RequestId, asyncio.Task[None]] = {}
-        self._tasks, self._load = Tasks(), Load()
+        self._tasks = Tasks() if tasks is None else tasks
+        self._requests_in_flight = self._bytes_in_flight = 0
         self._failure: Exception | None = None
 
     def next_id(self) -> int:
@@ -96,9 +82,26 @@ class Peer:
     def refuse(self, request_id: RequestId | None, error: RpcError) -> None:
         self._send(self._framer.error(request_id, error))
 
-    def served_id(self) -> RequestId | None:
-        """The id of the request whose handler is calling."""
-        return next((key for key, task in self._serving.items() if task is asyncio.current_task()), None)
+    def refuse_bad_frame(self, error: BadFrameError) -> None:
+        """Answers a frame that cannot be read. The id of a reply is one of ours, so it is not repeated."""
+        self.refuse(None if error.is_reply else error.request_id, error)
+
+    def check_room(self, size: int) -> None:
+        """Raises RpcError if too much is in flight for another request. A small one gets past large ones."""
+        if self._requests_in_flight >= MAX_REQUESTS_IN_FLIGHT:
+            excess = f"{MAX_REQUESTS_IN_FLIGHT} requests are already in flight"
+        elif size > _SMALL_REQUEST and self._bytes_in_flight + size > MAX_BYTES_IN_FLIGHT:
+            excess = f"The requests in flight would take over {MAX_BYTES_IN_FLIGHT >> 20} MiB"
+        else:
+            return
+        raise RpcError(jsonrpc.OVERLOADED, f"{excess}; wait for their replies, then retry")
+
+    def serve(self, request_id: RequestId, method: str, params: Raw, send: Send) -> None:
+        """Has the handler serve a request for which there is room, and gives its reply to `send`."""
+        task = self._serving[request_id] = self._tasks.start(self._serve(request_id, method, params, send))
+        self._requests_in_flight += 1
+        self._bytes_in_flight += len(params)
+        task.add_done_callback(partial(self._served, request_id, len(params)))
 
     def cancel_serving(self, request_id: RequestId) -> None:
         if task := self._serving.get(request_id):
@@ -123,12 +126,11 @@ class Peer:
                 log.exception("a notification could not be handled")
         else:
             try:
-                self._load.check(len(frame.params))
+                self.check_room(len(frame.params))
             except RpcError as error:
                 self.refuse(frame.id, error)
             else:
-                task = self._serving[frame.id] = self._tasks.start(self._serve(frame.id, frame.method, frame.params))
-                self._load.add(task, len(frame.params))
+                self.serve(frame.id, frame.method, frame.params, self._send)
 
     def receive_bad_frame(self, error: BadFrameError) -> None:
         if error.is_reply and error.request_id in self._pending:
@@ -167,20 +169,23 @@ class Peer:
         else:
             self._handler.on_late_reply(request_id)
 
-    async def _serve(self, request_id: RequestId, method: str, params: Raw) -> None:
+    async def _serve(self, request_id: RequestId, method: str, params: Raw, send: Send) -> None:
         try:
-            frame = self._framer.result(request_id, await self._handler.on_request(method, params))
+            frame = self._framer.result(request_id, await self._handler.on_request(request_id, method, params))
             if len(frame) > MAX_REPLY_BYTES:
                 message = (
                     f"This was carried out, but its reply is over {MAX_REPLY_BYTES >> 20} MiB; ask for it in pages"
                 )
                 raise RpcError(jsonrpc.INTERNAL_ERROR, message, jsonrpc.REPLY_TOO_LONG)
-            self._send(frame)
+            send(frame)
         except RpcError as error:
-            self.refuse(request_id, error)
+            send(self._framer.error(request_id, error))
         except Exception as error:
             log.exception("%s failed", method[:100])
-            message = f"Internal error ({type(error).__name__}); daemon.log in moorage's home has the details"
-            self.refuse(request_id, RpcError(jsonrpc.INTERNAL_ERROR, message))
-        finally:
-            self._serving.pop(request_id, None)
+            send(self._framer.error(request_id, RpcError(jsonrpc.INTERNAL_ERROR, internal_error(error))))
+
+    def _served(self, request_id: RequestId, size: int, task: asyncio.Task[None]) -> None:
+        self._requests_in_flight -= 1
+        self._bytes_in_flight -= size
+        if self._serving.get(request_id) is task:  # the id of a cancelled request may be in use again
+            del self._serving[request_id]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Raw
@@ -15,6 +16,7 @@ from moorage.fronts.acp.render import updates as render
 from moorage.fronts.acp.session import REATTACH, Session
 from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
+from moorage.rpc.dispatch import dispatch
 from moorage.rpc.mcp_server import RelayedChannel
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
@@ -23,7 +25,8 @@ from moorage.wire import jsonrpc
 from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import BadFrameError, RequestId, RpcError
 
-Method = tuple[type[Any], Callable[["Editor", Any], Awaitable[Any]]]
+Method = tuple[type[Any], Callable[..., Awaitable[Any]]]
+"""As for `dispatch`, but the handler of a prompt also takes `request_id`."""
 
 _RESTORE = "moorage/restore"
 _SERVERS = "moorage/servers"
@@ -93,27 +96,18 @@ class Editor:
         self._warned.update(news)
         return news
 
-    async def on_request(self, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
         if method not in self._methods:
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"moorage has no method {method[:100]!r}.")
         if not self._is_greeted and method != "initialize":
             raise RpcError(jsonrpc.INVALID_REQUEST, "Send initialize first.")
         shape, handle = self._methods[method]
-        try:
-            given = decode(params, shape)
-        except ValueError as error:
-            raise RpcError(jsonrpc.INVALID_PARAMS, f"Invalid params: {str(error)[:300]}") from None
-        if method == "session/prompt" and (request_id := self.peer.served_id()) is not None:
+        if method == "session/prompt":  # the one request that can be cancelled, which is done by its id
             reply = jsonrpc.Framer(states_version=True).result(request_id, prompt.result("end_turn", prompt.LOST))
             self.channel.keep_reply(reply)
+            handle = partial(handle, request_id=request_id)
         await self._restoring.wait(_RESTORE_SECONDS)
-        try:
-            return await handle(self, given)
-        except NotFoundError:
-            raise RpcError(wire.NOT_FOUND, "There is no such session. session/list gives the stored ones.") from None
-        except MoorageError as error:
-            code = jsonrpc.INVALID_PARAMS if isinstance(error, InvalidInputError) else jsonrpc.INTERNAL_ERROR
-            raise RpcError(code, valid_text(str(error))) from None
+        return await dispatch((shape, handle), self, params, _refusal)
 
     def on_notification(self, method: str, params: Raw) -> None:
         with suppress(ValueError):
@@ -130,7 +124,7 @@ class Editor:
                 self._restoring.start(self._reattach(decode(params, wire.Place)))
 
     def on_bad_frame(self, error: BadFrameError) -> None:
-        self.peer.refuse(None if error.is_reply else error.request_id, error)
+        self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
         """The question had its answer from another viewer, or was withdrawn."""
@@ -173,3 +167,12 @@ class Editor:
         self.servers.pop(session_id, None)
         self.channel.keep(session_id, None)
         self.channel.keep(f"{session_id}/servers", None)
+
+
+def _refusal(error: ValueError | MoorageError) -> RpcError:
+    if isinstance(error, ValueError):
+        return RpcError(jsonrpc.INVALID_PARAMS, f"Invalid params: {str(error)[:300]}")
+    if isinstance(error, NotFoundError):
+        return RpcError(wire.NOT_FOUND, "There is no such session. session/list gives the stored ones.")
+    code = jsonrpc.INVALID_PARAMS if isinstance(error, InvalidInputError) else jsonrpc.INTERNAL_ERROR
+    return RpcError(code, valid_text(str(error)))

@@ -24,7 +24,7 @@ from moorage.host.servers.editor import EditorList
 from moorage.host.thread.thread import Thread
 from moorage.wire import acp as wire
 from moorage.wire.codec import valid_text
-from moorage.wire.jsonrpc import RpcError
+from moorage.wire.jsonrpc import RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
 
 PAGE = 50
@@ -123,12 +123,12 @@ async def delete(editor: Editor, params: wire.OfSession) -> JsonObject:
     return {}
 
 
-async def prompt(editor: Editor, params: wire.Prompt) -> JsonObject:
+async def prompt(editor: Editor, params: wire.Prompt, *, request_id: RequestId) -> JsonObject:
     session, message = await editor.session(params.session_id), parse.message(params.prompt)
     thread = session.thread
     if not slash.find(message):
         _require_login(editor, thread.client, thread.config, thread.state.settings)
-    return await session.run(message, editor.peer.served_id())
+    return await session.run(message, request_id)
 
 
 async def set_mode(editor: Editor, params: wire.SetMode) -> JsonObject:

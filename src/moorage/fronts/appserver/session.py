@@ -1,7 +1,7 @@
 """One client's app-server connection: its handshake, its subscriptions, and what it is told of every thread."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -22,6 +22,7 @@ from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusCh
 from moorage.host.servers.leases import LeaseSet
 from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Channel
+from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import appserver as wire
@@ -29,7 +30,7 @@ from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
-Method = tuple[type[Any], Callable[["AppServerConnection", Any], Awaitable[Any]]]
+Method = TypedMethod["AppServerConnection"]
 
 _RESTORE = "moorage/restore"
 _RESTORE_SECONDS = 60
@@ -150,25 +151,15 @@ class AppServerConnection:
         if method not in self._muted:
             self.peer.notify(method, params)
 
-    async def on_request(self, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
         if self.greeting is None and method != "initialize":
             raise RpcError(INVALID_REQUEST, "Not initialized")
         if method not in self._methods:
             raise experimental.unsupported(method)
         if not self.is_experimental:
             experimental.check_stable(method, params)
-        shape, handle = self._methods[method]
-        try:
-            given = decode(params, shape)
-        except ValueError as error:
-            raise RpcError(INVALID_REQUEST, f"Invalid request: {error}") from None
-        if self._restoring:
-            await self._restoring.wait(_RESTORE_SECONDS)
-        try:
-            return await handle(self, given)
-        except MoorageError as error:
-            code = INTERNAL_ERROR if isinstance(error, ServerError | StoreError) else INVALID_REQUEST
-            raise RpcError(code, valid_text(str(error))) from None
+        await self._restoring.wait(_RESTORE_SECONDS)
+        return await dispatch(self._methods[method], self, params, _refusal)
 
     def on_notification(self, method: str, params: Raw) -> None:
         with suppress(ValueError):
@@ -180,7 +171,7 @@ class AppServerConnection:
                 self._restoring.start(self._reattach(decode(params, wire.Reattach)))
 
     def on_bad_frame(self, error: BadFrameError) -> None:
-        self.peer.refuse(None if error.is_reply else error.request_id, error)
+        self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
         """The question had its answer from another viewer, or was withdrawn."""
@@ -234,3 +225,10 @@ class AppServerConnection:
 
     def _tell_status(self, thread_id: str, status: e.Status) -> None:
         self.notify(*render.status_changed(thread_id, status))
+
+
+def _refusal(error: ValueError | MoorageError) -> RpcError:
+    if isinstance(error, ValueError):
+        return RpcError(INVALID_REQUEST, f"Invalid request: {error}")
+    code = INTERNAL_ERROR if isinstance(error, ServerError | StoreError) else INVALID_REQUEST
+    return RpcError(code, valid_text(str(error)))

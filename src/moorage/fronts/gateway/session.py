@@ -1,6 +1,6 @@
 """One viewer's connection to the gateway, and its subscriptions."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -16,14 +16,15 @@ from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged
 from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Outlet
+from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import gateway as wire
-from moorage.wire.codec import decode, valid_text
+from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
-Method = tuple[type[Any], Callable[["GatewayConnection", Any], Awaitable[Any]]]
+Method = TypedMethod["GatewayConnection"]
 
 
 class GatewayConnection:
@@ -62,33 +63,30 @@ class GatewayConnection:
             thread.tell(Notice(warning))
         return snapshot | {"subscription_id": subscription.id}
 
-    async def on_request(self, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
         if method not in self._methods:
             raise RpcError(
                 METHOD_NOT_FOUND, f"there is no method {method[:100]}; there are: {', '.join(self._methods)}"
             )
-        shape, handle = self._methods[method]
-        try:
-            given = decode(params, shape)
-        except ValueError as error:
-            raise _refusal("invalid_params", str(error)[:500]) from None
-        try:
-            return await handle(self, given)
-        except MoorageError as error:
-            if self.host.is_closing:
-                raise _refusal("runtime_draining", "the daemon is stopping; try again with the next one") from None
-            if isinstance(error, ConflictError):
-                raise _refusal(error.reason, str(error), error.facts) from None
-            raise _refusal(_reason(error), str(error)) from None
+        return await dispatch(self._methods[method], self, params, self._refusal)
 
     def on_notification(self, method: str, params: Raw) -> None:
         """The gateway takes none."""
 
     def on_bad_frame(self, error: BadFrameError) -> None:
-        self.peer.refuse(None if error.is_reply else error.request_id, error)
+        self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
         """The gateway sends no requests."""
+
+    def _refusal(self, error: ValueError | MoorageError) -> RpcError:
+        if isinstance(error, ValueError):
+            return _rpc_error("invalid_params", str(error)[:500])
+        if self.host.is_closing:
+            return _rpc_error("runtime_draining", "the daemon is stopping; try again with the next one")
+        if isinstance(error, ConflictError):
+            return _rpc_error(error.reason, str(error), error.facts)
+        return _rpc_error(_reason(error), str(error))
 
     def _hear(self, news: News) -> None:
         match news:
@@ -118,7 +116,7 @@ class Subscription:
 
     async def _carry(self) -> None:
         try:
-            while batch := await self._viewer.next_batch():
+            async for batch in self._viewer:
                 for update in batch:
                     self._show(update)
                     await self._session.outlet.drained()
@@ -147,6 +145,6 @@ def _reason(error: MoorageError) -> str:
     return next((reason for kind, reason in reasons.items() if isinstance(error, kind)), "invalid_params")
 
 
-def _refusal(reason: str, detail: str, facts: Mapping[str, int] | None = None) -> RpcError:
+def _rpc_error(reason: str, detail: str, facts: Mapping[str, int] | None = None) -> RpcError:
     code = wire.STORAGE_UNAVAILABLE if reason == "storage_unavailable" else wire.REFUSED
     return RpcError(code, reason, {"reason": reason, "detail": valid_text(detail), **(facts or {})})

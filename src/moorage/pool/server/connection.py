@@ -177,7 +177,7 @@ class Connection:
         workspace = Path(launch.workspace)
         return {"roots": [{"uri": workspace.as_uri(), "name": workspace.name}]} if launch.definition.roots else None
 
-    async def on_request(self, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
         if method == "ping":
             return {}
         if method == mcp.LIST_ROOTS and (roots := self.roots()):

@@ -1,0 +1,33 @@
+"""Calling a row of a front's method table with the params of a request."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from moorage.domain.errors import MoorageError
+from moorage.wire.codec import decode
+from moorage.wire.jsonrpc import RpcError
+
+C = TypeVar("C")
+
+TypedMethod = tuple[type[Any], Callable[[C, Any], Awaitable[Any]]]
+"""The shape of a method's params, and its handler, which takes the client's connection and those params."""
+
+
+async def dispatch(
+    method: TypedMethod[C], connection: C, params: Raw, refusal: Callable[[ValueError | MoorageError], RpcError]
+) -> Any:
+    """Decodes the params, and returns the handler's result.
+
+    `refusal` gives the protocol's own error: for a ValueError if the params do not fit, or for the handler's failure.
+    """
+    shape, handle = method
+    try:
+        given = decode(params, shape)
+    except ValueError as error:
+        raise refusal(error) from None
+    try:
+        return await handle(connection, given)
+    except MoorageError as error:
+        raise refusal(error) from None
