@@ -30,7 +30,7 @@ def load(tmp_path):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        f"\ufeff{CLEAN}".encode("utf-16-be"),
+        CLEAN.encode("utf-16-be"),
         CLEAN.encode("utf-32"),
         CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n") + "\x1a",

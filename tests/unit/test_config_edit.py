@@ -18,7 +18,7 @@ def edited(tmp_path, saved, name, entry):
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_adding_and_removing_keep_every_other_byte(tmp_path, encoding, line_end):
     saved = TEXT.replace("\n", line_end).encode(encoding)
     added = edited(tmp_path, saved, "new", {"command": "run"})

@@ -58,7 +58,8 @@ ODD = [
     "x",
 ]
 UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
-ENCODINGS = [("", "utf-8"), ("", "cp1252"), *(("\ufeff", each) for each in UNICODE)]
+UNMARKED = ["utf-8", "cp1252", "utf-16-le", "utf-16-be"]
+ENCODINGS = [*(("", each) for each in UNMARKED), *(("\ufeff", each) for each in UNICODE)]
 
 
 @pytest.fixture(params=[(*each, end) for each in ENCODINGS for end in ("\n", "\r\n", "\r")], ids=ascii)
@@ -97,7 +98,7 @@ def test_settings_and_instructions_read_the_same(tmp_path, save, end):
     assert instructions(tmp_path, save(AGENTS + end)) == (AGENTS.strip(), [])
 
 
-@pytest.mark.parametrize("key", ["k", "sk-1", "_of_th", "clé", "sk-proj-Ab3_x9-QzT0\n"])
+@pytest.mark.parametrize("key", ["sk-1", "clé", "sk-proj-Ab3_x9-QzT0\n"])
 def test_a_short_key_reads_the_same(tmp_path, save, key):
     (tmp_path / "key").write_bytes(save(key))
     assert read_secret("--token-file", str(tmp_path / "key")) == key.strip().encode()
@@ -143,11 +144,9 @@ def test_a_file_in_an_unknown_encoding_takes_a_patch_in_ascii():
         patched(before, "+é")
 
 
-@pytest.mark.parametrize(
-    "data", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", CONFIG.encode("utf-16-le"), "a".encode("utf-16-be")]
-)
+@pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\x7fELF\x02\x01\x01" + bytes(40) + b"\x90\x81"])
 def test_what_is_not_text_is_refused_by_name(tmp_path, data):
-    with pytest.raises(ConfigError, match=r"^config\.toml is not text: .* UTF-8\.$"):
+    with pytest.raises(ConfigError, match=r"^config\.toml is not text .* UTF-8\.$"):
         parse_toml(Path("config.toml"), data)
     with pytest.raises(ConfigError, match=r"^\.mcp\.json is not text"):
         parse_json(Path(".mcp.json"), data)

@@ -55,7 +55,7 @@ def test_a_socket_can_lie_at_a_long_path_in_a_new_directory(tmp_path):
     assert not path.exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize("text", ["t0ken", "t0ken\n", " t0ken \r\n\r\n"])
 def test_a_token_file_as_people_save_it(tmp_path, text, encoding):
     (tmp_path / "token").write_bytes(text.encode(encoding))

@@ -53,7 +53,7 @@ def test_edits(before, body, after):
         (b"caf\xe9\n\x81\n", " café\n+x", b"caf\xe9\nx\n\x81\n"),
         (b"caf\xe9\nx\n", " caf\ufffd\n-x", b"caf\xe9\n"),
         (b"\xc3\xa9\n\xff\nx\n", " \ufffd\n-x\n+y", b"\xc3\xa9\n\xff\ny\n"),
-        ("\ufeffab\ncd\n".encode("utf-16-be"), "-cd\n+日", "\ufeffab\n日\n".encode("utf-16-be")),
+        ("ab\ncd\n".encode("utf-16-be"), "-cd\n+日", "ab\n日\n".encode("utf-16-be")),
     ],
 )
 def test_encodings(before, body, after):

@@ -145,6 +145,7 @@ def ways_to_save(path, text):
     yield "mixed line ends", text.replace("\n", "\r\n", 1).encode()
     for encoding in ("utf-16-le", "utf-16-be", "utf-32-le"):
         yield encoding, f"\ufeff{windows}".encode(encoding)
+    yield "UTF-16 with no mark", text.encode("utf-16-le")
     yield "Windows-1252", windows.encode("cp1252")
     yield "DOS end mark", f"{windows}\x1a".encode()
     yield "no final newline", text.rstrip().encode()

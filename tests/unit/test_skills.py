@@ -27,7 +27,7 @@ def find(root, cwd=None, may_read=anything):
     "data",
     [
         CLEAN,
-        *(CLEAN.replace("\n", "\r\n").encode(each) for each in ("utf-8-sig", "utf-16", "cp1252")),
+        *(CLEAN.replace("\n", "\r\n").encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
         "\n\n" + CLEAN.replace("---", "--- ").replace(": ", ":\u00a0"),
         f"---\n  Name : fix # short\n  Description:\t{MEANING}\n...",
         f"---\n# about\n'name': 'fix'\ndescription: {json.dumps(MEANING)} # why\n---",

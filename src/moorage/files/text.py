@@ -1,15 +1,23 @@
 """Turning a file's bytes into text, and an edited text back into bytes of the same kind."""
 
+import math
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.domain.errors import ConfigError
 from moorage.files.guarded import MayRead, read_guarded
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 WINDOWS = "cp1252"
 UNKNOWN = "latin_1"
 """Fits any bytes and gives them back, so a file in Shift JIS, say, can be patched although it cannot be read."""
+_RANKS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, WINDOWS: 1, UNKNOWN: 2, "utf_16_le": 3, "utf_16_be": 3}
+"""The encodings that are read, the likeliest first."""
+_MESS = 2.0
+"""The library's score for a text of which a quarter is control characters."""
 
 
 class NotTextError(ConfigError, ValueError):
@@ -30,11 +38,17 @@ def decode(data: bytes) -> tuple[str, Encoding]:
     """Reads any bytes, and is the only place that works out an encoding. The text lacks the byte order mark."""
     from charset_normalizer import from_bytes  # a daemon that has no file to read does without its memory
 
-    # With no sample to judge by, the library goes by the mark, and then takes the first encoding that fits every byte.
-    # Its statistics could find UTF-16 without a mark, but they also take short or odd UTF-8 for something else.
-    candidates = ["utf_8", "utf_16", "utf_32", WINDOWS, UNKNOWN]
-    found = from_bytes(data, steps=1, chunk_size=0, cp_isolation=candidates, preemptive_behaviour=False).best()
-    assert found is not None
+    readings = from_bytes(
+        data,
+        steps=1,
+        chunk_size=256,
+        cp_isolation=list(_RANKS),
+        preemptive_behaviour=False,
+        threshold=math.inf,  # every encoding that fits the bytes is kept, however odd its text
+        language_threshold=math.inf,
+    )
+    # The library files some readings below another that only has the same hash.
+    found = min((each for reading in readings for each in (reading, *reading.submatch)), key=_unlikeliness)
     codec = found.encoding
     if codec in ("utf_16", "utf_32"):  # these names leave out the byte order, which saving must keep
         codec += "_le" if data.startswith("\ufeff".encode(f"{codec}_le")) else "_be"
@@ -87,13 +101,17 @@ def opened_for_editing(data: bytes, name: object) -> tuple[str, Callable[[str], 
     return text, save
 
 
+def _unlikeliness(reading: "CharsetMatch") -> tuple[bool, int, bool]:
+    """Orders the library's readings, since its own favourite would be UTF-16 for short or odd UTF-8.
+
+    A reading that is a mess of NULs comes last. Of the two byte orders, the one that has lines comes first.
+    """
+    text = str(reading)
+    return reading.chaos >= _MESS and "\0" in text.rstrip("\0"), _RANKS[reading.encoding], "\n" not in text
+
+
 def _without_marks(whole: str, encoding: Encoding, name: object) -> str:
     text = whole.lstrip("\ufeff").rstrip("\x1a\0")
-    if "\0" in text:
-        raise NotTextError(
-            f"{name} is not text: it has NUL bytes, as binary data and UTF-16 without a byte order mark do. "
-            "Remove them, or save it as UTF-8."
-        )
-    if encoding.codec == UNKNOWN:
+    if encoding.codec == UNKNOWN or (encoding.codec == WINDOWS and "\0" in text):
         raise NotTextError(f"{name} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
     return text

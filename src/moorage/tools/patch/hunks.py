@@ -27,7 +27,7 @@ def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
     text, encoding = decode(data)
     if "\0" in text or encoding.encode(text) != data:
         raise PatchError(
-            f"{name} is not text that a patch can keep: it has NUL bytes, as UTF-16 without a byte order mark does, "
+            f"{name} is not text that a patch can keep: it has NUL bytes, "
             "or bytes that its encoding does not allow. Edit it with a command, or convert it to UTF-8 first."
         )
     old = _lines(text, name)
