@@ -21,7 +21,7 @@ from world import World, small_server
 from moorage.domain.events import Record, TurnStarted
 from moorage.domain.ids import new_id, now_ms
 from moorage.domain.state import fold, summarise
-from moorage.host.thread import snapshots
+from moorage.host.thread import checkpoints
 from moorage.store.sqlite.store import SqliteStore
 
 TARGET_MS = 200
@@ -87,7 +87,7 @@ async def resuming(world: World, size: int) -> str:
         starts = [place for place, each in enumerate(records) if isinstance(each.event, TurnStarted)]
         last_checkpoint = starts[len(starts) * 10 // 11]  # as old as one can be
         for each in ids[: 2 * _REPEATS]:
-            await snapshots.save(store, each, snapshots.taken(fold(each, records[:last_checkpoint])))
+            await checkpoints.save(store, each, checkpoints.taken(fold(each, records[:last_checkpoint])))
     viewer = await world.viewer()
 
     async def with_turns(thread: str) -> None:

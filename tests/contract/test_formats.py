@@ -11,7 +11,7 @@ from harness import texts
 from msgspec.structs import replace
 
 from moorage.domain.state import fold
-from moorage.host.thread import snapshots, stored
+from moorage.host.thread import checkpoints, stored
 from moorage.store.postgres.schema import VERSION as POSTGRES_VERSION
 from moorage.store.sqlite.schema import VERSION
 from moorage.store.sqlite.store import SqliteStore
@@ -60,7 +60,7 @@ def test_a_stored_thread_shows_what_it_showed_and_carries_on(world, version):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_checkpoint_at_any_pause_loads_as_the_log_does(tmp_path, version, monkeypatch):
-    monkeypatch.setattr(snapshots, "_ITEMS_IN_A_PART", 2)
+    monkeypatch.setattr(checkpoints, "_ITEMS_IN_A_PART", 2)
     with closing(sqlite3.connect(tmp_path / "threads.db")) as database:
         database.executescript((FORMATS / f"{version}.sql").read_text())
         (thread,) = database.execute("SELECT id FROM threads").fetchone()
@@ -70,9 +70,9 @@ def test_a_checkpoint_at_any_pause_loads_as_the_log_does(tmp_path, version, monk
         whole, records = await stored.load(store, thread), await store.read(thread)
         for state in (fold(thread, records[:count]) for count in range(1, len(records) + 1)):
             if not state.active:
-                await snapshots.save(store, thread, snapshots.taken(state))
+                await checkpoints.save(store, thread, checkpoints.taken(state))
                 assert await stored.load(store, thread) == replace(whole, checkpoint_seq=state.seq)
-        await snapshots.save(store, thread, [each[:-9] for each in snapshots.taken(state)])
+        await checkpoints.save(store, thread, [each[:-9] for each in checkpoints.taken(state)])
         assert await stored.load(store, thread) == whole
         await store.close()
 

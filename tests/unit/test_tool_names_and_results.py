@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from moorage.domain.settings import ServerDefinition
-from moorage.tools.mcp.names import claim, settled
+from moorage.tools.mcp.names import request_name, settled
 from moorage.tools.mcp.presentation import Connector, presented
 from moorage.tools.mcp.ranking import ranked, weighted_terms
 from moorage.tools.mcp.results import shown
@@ -26,7 +26,7 @@ names = st.text("a_. é", min_size=1, max_size=4) | st.text(min_size=60, max_siz
 
 @given(st.sets(st.tuples(names, names), max_size=12))
 def test_names_are_valid_distinct_and_depend_on_other_tools_only_in_a_clash(tools):
-    found = settled(claim(*pair) for pair in tools)
+    found = settled(request_name(*pair) for pair in tools)
     assert len(set(found.values())) == len(tools)
     wishes = [each.name for each in found]
     for each, name in found.items():
@@ -45,7 +45,9 @@ def test_the_names_that_saved_threads_know_are_kept():
             "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
         ): "mcp__my_internal__7ecb25ea__xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     }
-    assert {(each.server, each.tool): name for each, name in settled(claim(*pair) for pair in known).items()} == known
+    assert {
+        (each.server, each.tool): name for each, name in settled(request_name(*pair) for pair in known).items()
+    } == known
 
 
 @pytest.mark.parametrize(
@@ -53,14 +55,21 @@ def test_the_names_that_saved_threads_know_are_kept():
     [("apps__drive", "find"), ("apps__drive", "a.b"), ("codex_apps", "drive__find"), ("codex_apps__drive", "find")],
 )
 def test_no_other_tool_looks_like_a_connectors_even_one_that_does_not_exist(server, tool):
-    other = claim(server, tool)
-    assert not settled([other, claim("apps", "send", GMAIL)])[other].startswith(("mcp__apps__", "mcp__codex_apps__"))
+    other = request_name(server, tool)
+    assert not settled([other, request_name("apps", "send", GMAIL)])[other].startswith(
+        ("mcp__apps__", "mcp__codex_apps__")
+    )
 
 
 def test_nothing_takes_a_connectors_name_or_another_tools_digest():
-    real, dotted = claim("apps", "gmail_send", GMAIL), claim("one", "a.b")
-    imitation = claim(*dotted.name.removeprefix("mcp__").split("__"))
-    others = [claim("apps__gmail", "send"), claim("apps", "gmail__send"), claim("apps", "Gmail.Send", GMAIL), imitation]
+    real, dotted = request_name("apps", "gmail_send", GMAIL), request_name("one", "a.b")
+    imitation = request_name(*dotted.name.removeprefix("mcp__").split("__"))
+    others = [
+        request_name("apps__gmail", "send"),
+        request_name("apps", "gmail__send"),
+        request_name("apps", "Gmail.Send", GMAIL),
+        imitation,
+    ]
     found = settled([*others, real, dotted])
     assert (found[real], found[dotted]) == ("mcp__apps__gmail__send", imitation.name) and len(set(found.values())) == 6
     assert not found[others[0]].startswith("mcp__apps__")

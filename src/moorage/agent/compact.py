@@ -15,7 +15,7 @@ from moorage.providers.base import ModelRequest, Note, Piece, Provider, Retry
 from moorage.tools.output.excerpt import shorten
 
 MOST_ATTEMPTS = 2
-"""For one step. The second keeps next to nothing."""
+"""How often one step compacts before it gives up. The second attempt keeps next to nothing."""
 
 _INSTRUCTIONS = """\
 You write handover notes. A coding agent has run out of room, and will carry on from your note alone. \
@@ -44,6 +44,7 @@ async def compact(
     attempt: int,
     focus: str | None = None,
 ) -> None:
+    """Has the model summarise the thread, and commits the summary. A later `attempt` keeps less beside it."""
     past = [entry for entry in context.history(log.state) if isinstance(entry, Entry)]
     unanswered: list[str] = []
     this_turn = log.state.turns[turn_id].items
@@ -68,7 +69,7 @@ async def compact(
 async def _summarise(
     log: ThreadLog, turn_id: str, provider: Provider, request: ModelRequest, past: Sequence[Entry], task: str
 ) -> tuple[str, int]:
-    """The summary, and the size of the record that the model could take."""
+    """Returns the summary, and the size of the record that the model could take."""
 
     async def listen(news: Piece | Retry) -> None:
         if isinstance(news, Retry):
@@ -103,7 +104,7 @@ async def _summarise(
 
 
 def fit(texts: Sequence[str], room: int) -> str:
-    """The longest entries are cut, then the oldest dropped. The first says what the work is for, and has a share."""
+    """Joins texts within `room`: the longest are cut, then the oldest dropped. The first, the task, keeps a share."""
     sizes, cap = [len(text.encode()) for text in texts[1:]], room
     first = shorten(texts[0], max(room // 3, room - sum(size + 2 for size in sizes) - 100))
     left = room - len(first.encode())
@@ -126,7 +127,7 @@ def _text(entry: Entry) -> str:
 
 
 def _latest_messages(past: Sequence[Entry], room: int, current: Collection[str]) -> tuple[str, ...]:
-    """The user's own words, without their images, are kept as far as they fit. The task in hand gets more room."""
+    """Chooses the user's messages that are kept word for word, without images. The current task gets more room."""
     kept: list[str] = []
     spent = 0
     for entry in reversed(past):
@@ -139,7 +140,7 @@ def _latest_messages(past: Sequence[Entry], room: int, current: Collection[str])
 
 
 def _latest_calls(past: Sequence[Entry], room: int, current: Collection[str]) -> tuple[str, ...]:
-    """With its own last steps in front of it, a model does not take them again."""
+    """Chooses the latest calls to keep. With its own last steps in front of it, a model does not repeat them."""
     kept: list[str] = []
     for entry in reversed(past):
         if isinstance(entry, Call) and entry.id in current:

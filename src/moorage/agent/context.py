@@ -27,7 +27,7 @@ together, since they run side by side.
 that you did not see."""
 
 KEPT_OUTPUT_BYTES = 600
-"""Of each call that a compaction keeps."""
+"""How much output stays of each call that a compaction keeps."""
 
 _WAY_OUT = 'run it with sandbox_permissions "require_escalated" and a justification, and the user will be asked'
 _APPROVALS = {

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.agent import context
 from moorage.agent.calls import run_calls
 from moorage.agent.compact import MOST_ATTEMPTS, compact
-from moorage.agent.streaming import Stream
+from moorage.agent.streaming import ReplyStream
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import TakeInput
 from moorage.domain.errors import ContextOverflowError
@@ -64,7 +64,7 @@ async def _step(turn: TurnSetup) -> ModelReply:
     """Gets one reply from the model, and makes room if the request does not fit its context."""
     attempts = 0
     while True:
-        stream = Stream(turn.log, turn.turn_id)
+        stream = ReplyStream(turn.log, turn.turn_id)
         state = turn.log.state
         history = [*turn.preamble, *context.history(state)]
         request = replace(turn.request, history=history, tools=turn.toolset.specs(state.recent_tools))

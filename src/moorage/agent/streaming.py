@@ -34,7 +34,7 @@ class _OpenItem:
         return text
 
 
-class Stream:
+class ReplyStream:
     """The items of one step. A retry goes on in the same items for as long as it says the same.
 
     Where it says something else, the old items are completed empty, and new ones take their place.

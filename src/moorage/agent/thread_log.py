@@ -9,10 +9,12 @@ from moorage.domain.state import ThreadState
 
 
 class ThreadLog(Protocol):
+    """What the loop needs of a thread's journal."""
+
     @property
     def state(self) -> ThreadState: ...
 
     def submit(self, command: Command) -> Awaitable[list[Event]]:
-        """The events, once they are committed."""
+        """Carries out a command, and gives its events once they are committed."""
 
     def publish(self, signal: Signal) -> None: ...

@@ -1,1 +1,1 @@
-"""Internal. Loaded threads and their viewers: the fronts' only door."""
+"""Internal. Loaded threads, and the leases that threads and clients hold. Fronts begin at `host.Host`."""

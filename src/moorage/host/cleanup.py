@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from moorage.host.services import Services
-from moorage.pool.server import log as logbook
+from moorage.pool.server import log as server_log
 from moorage.tools.output import spill
 
 STAMP = ".tidied"
 _EVERY_SECONDS = 24 * 3600
 _DRAFTS = (".*-*", "seccomp.????????")
-"""In run/: an owner's lock and a sandbox's filter, whose process was killed before it gave them their names."""
+"""The files in run/ that a killed process leaves half made: an owner's lock, and a sandbox's filter."""
 
 
 async def clean_up_if_due(services: Services) -> None:
@@ -20,12 +20,12 @@ async def clean_up_if_due(services: Services) -> None:
     with suppress(OSError):
         if not stamp.exists() or _is_old(stamp):
             stamp.touch(0o600)
-            await asyncio.to_thread(_tidy_files, services.home)
+            await asyncio.to_thread(_delete_old_files, services.home)
 
 
-def _tidy_files(home: Path) -> None:
+def _delete_old_files(home: Path) -> None:
     spill.prune(home / spill.DIRECTORY)
-    logbook.prune(str(home / "logs"))
+    server_log.prune(str(home / "logs"))
     for pattern in _DRAFTS:
         for path in (home / "run").glob(pattern):
             with suppress(OSError):

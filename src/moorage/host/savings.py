@@ -9,7 +9,7 @@ from moorage.process import tree
 
 
 class Savings(Struct):
-    """Part of `moorage ps --json`, and so public: add fields, never change one."""
+    """The `saved` part of `moorage ps --json`. It is public: add fields, and never change one."""
 
     processes: int
     memory_bytes: int
@@ -18,7 +18,7 @@ class Savings(Struct):
 
 
 def savings(servers: Sequence[ServerStatus]) -> Savings:
-    """Only what runs is counted, since nothing tells what a server that is not running would take."""
+    """Works out the savings. Only what runs is counted, since nothing tells what another server would take."""
     spared = {row.pid: row.copies_spared for row in servers if row.pid and row.copies_spared}
     relays = {pid for row in servers for pid in row.relay_pids}
     return Savings(

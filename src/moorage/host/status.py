@@ -26,13 +26,15 @@ if TYPE_CHECKING:
 
 
 class DaemonStatus(Struct, omit_defaults=True):
+    """The `daemon` part of `moorage ps --json`."""
+
     pid: int
     version: str
     memory_bytes: int | None
     threads: int
     turns: int
     node: str | None = None
-    """Its name, only in a cluster."""
+    """The node's name, only in a cluster."""
 
 
 class Status(Struct):
@@ -47,7 +49,7 @@ class Status(Struct):
 
 
 async def status(services: Services, threads: Collection[Thread], client: ClientContext | None) -> Status:
-    """With a client, the servers that it has configured are listed even where nobody holds them."""
+    """Gathers the status. With a client, its configured servers are listed even where nobody holds them."""
     try:
         config = Config(services.home, client) if client else None
         warnings = config.warnings if config else []

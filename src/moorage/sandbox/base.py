@@ -10,6 +10,8 @@ _LOADS_CODE = ("LD_", "DYLD_", "GCONV_PATH", "LOCPATH", "PYTHONEXECUTABLE", "__P
 
 
 class Backend(Protocol):
+    """One of the system's ways to confine a command."""
+
     name: str
 
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
@@ -37,12 +39,14 @@ def shield(argv: Sequence[str], env: Mapping[str, str], confinement: Confinement
 
 
 def through_env(arguments: Sequence[str], argv: Sequence[str]) -> list[str]:
+    """The command line that runs `argv` behind /usr/bin/env with these arguments."""
     # env would take a program with "=" in its name for a variable.
     relay = ["/bin/sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []
     return ["/usr/bin/env", *arguments, *relay, *argv]
 
 
 def common_caveats(confinement: Confinement) -> list[str]:
+    """The caveats that hold under every backend."""
     found = []
     if confinement.own_code:
         found.append(

@@ -17,6 +17,8 @@ _IGNORE_KEYS = "trap '' INT QUIT; "
 
 
 class Bubblewrap:
+    """Confines a command with bwrap."""
+
     name = "bubblewrap"
 
     def __init__(self, executable: str, run_directory: Path, *, env_resets_signals: bool) -> None:

@@ -31,6 +31,8 @@ _INSTALL = "Install bubblewrap with the system's package manager, and allow it t
 
 
 class Backends:
+    """Tries each backend once, and remembers which work."""
+
     def __init__(self, run_directory: Path) -> None:
         self._run_directory = run_directory
         self._probes: dict[str, asyncio.Future[tuple[Backend | str, float]]] = {}
@@ -43,7 +45,7 @@ class Backends:
         env: Mapping[str, str],
         confinement: Confinement,
     ) -> Backend:
-        """Raises SandboxError."""
+        """Returns the wanted backend, or the best that works. Raises SandboxError if there is none."""
         if wanted == "none":
             raise SandboxError('There is no sandbox, because sandbox_backend is "none". Set it to "auto" to get one.')
         confinement.check()
@@ -60,7 +62,7 @@ class Backends:
         raise SandboxError(f"No sandbox works here ({'; '.join(reasons)}). {fix}")
 
     async def _try(self, name: str, env: Mapping[str, str]) -> Backend | str:
-        """A backend, or why there is none."""
+        """Returns the backend of that name, or why it does not work."""
         if name == "seatbelt":
             return await self._once(name, lambda: _trial(Seatbelt()))
         if (machine := os.uname().machine) not in seccomp.MACHINES or sys.maxsize < 1 << 32:
@@ -73,7 +75,7 @@ class Backends:
         return await self._once(found, partial(_probe_bubblewrap, found, self._run_directory))
 
     async def _once(self, key: str, probe: Callable[[], Backend]) -> Backend | str:
-        """A failure may pass, or be fixed by the user, so it is kept only for a while."""
+        """Runs a probe, or returns its earlier outcome. A failure may pass or be fixed, so it is kept only briefly."""
         running = self._probes.get(key)
         if running is None or (running.done() and running.result()[1] <= time.monotonic()):
             running = self._probes[key] = asyncio.get_running_loop().run_in_executor(None, _outcome, probe)

@@ -33,7 +33,7 @@ def call(function: str, *arguments: Argument) -> int:
 
 
 def landlock_abi() -> int:
-    """Zero where the kernel has no Landlock, or has it switched off."""
+    """The version of the kernel's Landlock, or zero where it has none or has it switched off."""
     try:
         return call("syscall", _CREATE_RULESET, None, 0, 1)
     except OSError:
@@ -41,13 +41,13 @@ def landlock_abi() -> int:
 
 
 def drop_privileges() -> None:
-    """With no_new_privs set, not even root gets its capabilities back from an exec."""
+    """Drops every capability. With no_new_privs set, not even root gets them back from an exec."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call("syscall", seccomp.number("capset", MACHINE), struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
 def install_filter(program: bytes) -> int:
-    """Returns the descriptor on which its supervised calls arrive."""
+    """Installs a seccomp program, and returns the descriptor on which its supervised calls arrive."""
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
     return call("syscall", seccomp.number("seccomp", MACHINE), 1, seccomp.NEW_LISTENER, header)

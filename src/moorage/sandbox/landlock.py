@@ -12,6 +12,8 @@ from moorage.sandbox.policy import Confinement
 
 
 class Landlock:
+    """Confines a command by starting it through moorage's launcher."""
+
     name = "landlock"
 
     def __init__(self, abi: int) -> None:
@@ -59,7 +61,7 @@ def _rules(confinement: Confinement) -> dict[str, int]:
 
 
 def _barrier(directory: str, rules: dict[str, int]) -> str | None:
-    """A grant covers everything below it, so a writable directory with a protected path inside cannot have one."""
+    """A protected path inside a writable directory, which then can have no grant: one covers all below it."""
     if access_to(directory, rules) != WRITE:
         return None
     return next((path for path, access in rules.items() if access != WRITE and within(path, directory)), None)

@@ -95,7 +95,7 @@ def _supervise(command: int, channel: _socket.socket, status_out: int, rules: di
 
 
 def _reap(command: int, status_out: int) -> bool:
-    """Whether any descendant is left."""
+    """Collects the children that have ended, and returns whether any descendant is left."""
     try:
         while (found := os.waitpid(-1, os.WNOHANG))[0]:
             if found[0] == command:
@@ -106,7 +106,7 @@ def _reap(command: int, status_out: int) -> bool:
 
 
 def _exit_like(report: bytes) -> None:
-    """A signal comes through as 128 plus its number, as it does from bubblewrap and from shells."""
+    """Exits as the command did. A signal becomes 128 plus its number, as under bubblewrap and in shells."""
     code = struct.unpack("i", report)[0] if report else _CANNOT_CONFINE
     os._exit(code if code >= 0 else 128 - code)
 

@@ -12,7 +12,7 @@ def within(path: str, directory: str) -> bool:
 
 
 def parents(path: str) -> list[str]:
-    """Nearest first."""
+    """The directories above a path, the nearest first."""
     found = []
     while (parent := os.path.dirname(path)) != path:
         found.append(path := parent)

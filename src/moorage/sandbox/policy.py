@@ -24,6 +24,8 @@ _LONGEST_POINTER = 8192
 
 @dataclass(frozen=True, kw_only=True)
 class Confinement:
+    """What one command may read and write, and whether it has a network."""
+
     rules: tuple[tuple[str, int], ...]
     """Real paths with HIDDEN, READ or WRITE, parents first. The deepest rule above a path decides."""
     workspace: str = "/"
@@ -57,6 +59,7 @@ class Confinement:
         return sorted(path for path in above if path not in rules and access_to(path, rules) == WRITE)
 
     def check(self) -> None:
+        """Raises SandboxError if no command can run under these rules."""
         if self.refusal:
             raise SandboxError(self.refusal)
 
@@ -70,7 +73,7 @@ def confine(
     spill: Path | None,
     plugins: Sequence[str] = (),
 ) -> Confinement:
-    """Reads the file system as it is now, so a result serves one command or patch. It never raises: see `refusal`."""
+    """Works out the rules for one command or patch, from the files as they are now. It never raises: see `refusal`."""
     draft = _Draft()
     homes = [str(home.absolute()), str(codex_home.absolute())]
     real_workspace = realpath(workspace)
@@ -146,7 +149,7 @@ class _Draft:
         self.refusal = self.refusal or reason
 
     def lower(self, path: str, access: int) -> bool:
-        """Never raises access, since a command may have chosen the path."""
+        """Lowers the access to a path. It never raises the access, since a command may have chosen the path."""
         if lowered := self.access(path) > access:
             self.rules[path] = access
         return lowered
@@ -185,14 +188,14 @@ class _Draft:
             self.rules[real] = HIDDEN  # the rule for /dev will not do, since Landlock has to open /dev/shm
 
     def guard_plugin(self, folder: str) -> bool:
-        """Any file there may run unconfined, a new one too. True if it has to be taken back from a root around it."""
+        """Makes a plugin's whole folder read-only. Returns whether that takes it back from a root around it."""
         self.links.update(links_to(folder))
         real = realpath(folder)
         self.rules = {path: given for path, given in self.rules.items() if given != WRITE or not within(path, real)}
         return self.lower(real, READ) and os.path.exists(real)
 
     def open_skills(self, folder: str, home: str) -> None:
-        """The model reads a skill with a command. A link there must not open any other part of the home."""
+        """Lets commands read the skills, but no other part of the home through a link among them."""
         if (
             within(skills := os.path.join(folder, _SKILLS), home)
             and os.path.isdir(skills)
@@ -201,7 +204,7 @@ class _Draft:
             self.rules[skills] = READ
 
     def guard_home(self, home: str, access: int, workspace: str) -> None:
-        """Dotfile managers leave links in a home, and what they point to is as much a part of it."""
+        """Protects a home, and what its links point to, as dotfile managers leave them."""
         self.guard(home, access)
         if access == HIDDEN:
             # A readable rule from Codex's side must not open any of it.
@@ -225,7 +228,7 @@ def _links_in(directory: str) -> list[str]:
 
 
 def is_worktree(path: str, home: str) -> bool:
-    """Codex checks projects out below its home, in a directory that holds no settings."""
+    """Whether a path is in the part of Codex's home where it checks projects out, which holds no settings."""
     return within(os.path.dirname(path), os.path.join(home, _WORKTREES))
 
 

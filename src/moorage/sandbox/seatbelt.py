@@ -30,6 +30,8 @@ _RULE = {
 
 
 class Seatbelt:
+    """Confines a command with sandbox-exec."""
+
     name = "seatbelt"
 
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:

@@ -85,7 +85,10 @@ def number(call: str, machine: str) -> int | None:
 
 
 def program(machine: str, *, ip: bool, landlock_abi: int = 0, supervised: tuple[str, ...] = ()) -> bytes:
-    """`ip` allows IP sockets. `landlock_abi` adds what that Landlock lacks; `supervised` calls go to a listener."""
+    """Assembles the filter.
+
+    `ip` allows IP sockets. `landlock_abi` adds what that Landlock lacks. `supervised` calls go to a listener.
+    """
     calls = dict.fromkeys(_FORBIDDEN, _give(_DENY)) | dict.fromkeys(_ABSENT, _give(_MISSING))
     routing = _when(_AF_NETLINK, _match(2, (_NETLINK_ROUTE,), _ALLOW) + _give(_DENY))
     calls["socket"] = _match(0, (_AF_INET, _AF_INET6) if ip else (), _ALLOW) + routing + _give(_DENY)
@@ -123,7 +126,7 @@ def _when(value: int, then: Code) -> Code:
 
 
 def _argument(index: int) -> Code:
-    """The low half only, which is all that the kernel reads of an int."""
+    """Loads a call's argument: only its low half, which is all that the kernel reads of an int."""
     return [(_LOAD, 0, 0, 16 + 8 * index)]
 
 

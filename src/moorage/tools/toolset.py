@@ -66,9 +66,9 @@ class Toolset:
         greetings = {lease: lease.catalog.greeting for lease in servers if lease.catalog}
         offers_resources = "mcp_resources" in context.policy.builtin_tools
         self._own = {tool.spec.name: tool for tool in own}
-        names = settled(entry.claim for entries in servers.values() for entry in entries.usable)
+        names = settled(entry.name_request for entries in servers.values() for entry in entries.usable)
         tools = [
-            McpTool(lease, names[entry.claim], entry, context)
+            McpTool(lease, names[entry.name_request], entry, context)
             for lease, entries in servers.items()
             for entry in entries.usable
         ]
@@ -120,7 +120,7 @@ class Toolset:
         withheld = {lease: dict(entries.withheld) for lease, entries in self._servers.items()}
         for tool in self._mcp.values():
             if reason := self._terms.why_refused(tool.spec):
-                withheld[tool.lease][tool.entry.claim.tool] = reason
+                withheld[tool.lease][tool.entry.name_request.tool] = reason
         for lease, reasons in withheld.items():
             lease.withhold(reasons)
             server = f"MCP server '{lease.definition.name}'"

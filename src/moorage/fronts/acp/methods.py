@@ -19,7 +19,7 @@ from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import text as render_text
 from moorage.fronts.acp.session import Session
 from moorage.host.host import Query
-from moorage.host.login import missing_login
+from moorage.host.missing_login import missing_login
 from moorage.host.servers.editor import EditorList
 from moorage.host.thread.thread import Thread
 from moorage.wire import acp as wire

@@ -46,6 +46,8 @@ class Follower(Viewer):
                 self._gapped.add(update.item_id)
             if update.item_id not in self._gapped:
                 self._entries.append(update)
+        elif isinstance(update, m.Reply):  # it may be a repeat, whose first Committed was lost in a gap
+            self._entries += [m.Committed(self._journal.state.seq), update]
         elif not isinstance(update, e.StatusChanged):  # the mirror derives it
             self._entries.append(update)
         self.flush_soon()

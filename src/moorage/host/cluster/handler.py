@@ -17,6 +17,9 @@ from moorage.wire.codec import decode_own
 
 log = logging.getLogger(__name__)
 
+_END_OF_LOG = 2**31 - 1
+"""Has a mirror read all that there is, where this node no longer knows how far the log goes."""
+
 
 class MessageHandler:
     """Passes each message from the bus to the role, mirror or call that it is for."""
@@ -131,5 +134,5 @@ class MessageHandler:
         if role and (follower := role.followers.get(node)):
             follower.push(reply)
         else:
-            seq = [m.Committed(role.thread.state.seq)] if role else []
-            self._peers.send(node, m.Updates(thread_id, 0, [*seq, reply], 0))
+            committed = m.Committed(role.thread.state.seq if role else _END_OF_LOG)
+            self._peers.send(node, m.Updates(thread_id, 0, [committed, reply], 0))

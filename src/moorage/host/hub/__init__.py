@@ -1,1 +1,1 @@
-"""The pool, as other agents use it."""
+"""The pool, as other agents use it through the hub."""

@@ -21,14 +21,16 @@ _MISSHAPEN = "its input schema is not that of an object"
 
 
 class Directory:
-    def __init__(self, holding: HubLeases, on_late: Callable[[str], None]) -> None:
-        self._holding, self._on_late = holding, on_late
-        self._is_single = is_single(holding.target)
+    """Lists what an agent's servers offer, and finds the server behind a name or a URI."""
+
+    def __init__(self, held: HubLeases, on_late: Callable[[str], None]) -> None:
+        self._held, self._on_late = held, on_late
+        self._is_single = is_single(held.target)
         self._owners: dict[Kind, dict[str, tuple[str, str]]] = {kind: {} for kind in LIST_KINDS}
         """For each name or URI that was last listed, its server and what that calls it."""
 
     async def at_hand(self) -> dict[str, Lease]:
-        return await self._holding.at_hand(self._on_late)
+        return await self._held.at_hand(self._on_late)
 
     async def listing(self, kind: Kind, *, is_stateless: bool) -> list[JsonObject]:
         return await self.listing_of(await self.at_hand(), kind, is_stateless=is_stateless)
@@ -50,34 +52,34 @@ class Directory:
         return shown
 
     async def named(self, kind: Kind, name: str) -> tuple[Lease, str]:
-        """The owner of a tool or prompt. A client need not have listed it on this connection."""
-        servers = self._holding.servers
+        """Finds the owner of a tool or prompt, and its own name there. A client need not have listed it first."""
+        servers = self._held.servers
         if self._is_single:
-            return await self._holding.lease(next(iter(servers))), name
+            return await self._held.lease(next(iter(servers))), name
         if (owner := self._owners[kind].get(name)) and owner[0] in servers:
-            return await self._holding.lease(owner[0]), owner[1]
+            return await self._held.lease(owner[0]), owner[1]
         server, _, rest = name.partition("__")
         is_clear = [each for each in servers if each == server or each.startswith(f"{server}_")] == [server]
-        if is_clear and kind == "tools" and rest in (lease := await self._holding.lease(server)).tools:
+        if is_clear and kind == "tools" and rest in (lease := await self._held.lease(server)).tools:
             return lease, rest
         await self.listing(kind, is_stateless=True)
         if owner := self._owners[kind].get(name) or ((server, rest) if server in servers and rest else None):
-            return await self._holding.lease(owner[0]), owner[1]
-        lister = SEARCH if kind == "tools" and self._holding.target.search else LIST_KINDS[kind].method
+            return await self._held.lease(owner[0]), owner[1]
+        lister = SEARCH if kind == "tools" and self._held.target.search else LIST_KINDS[kind].method
         raise InvalidInputError(f"Unknown {kind[:-1]}: {name[:200]}. {lister} gives those that exist.")
 
     async def holders_of(self, uri: str) -> list[tuple[Lease, str]]:
         """The servers that may have a resource or a template, the likeliest first."""
         if self._is_single:
             return [await self.named("resources", uri)]
-        if (found := _QUALIFIED.fullmatch(uri)) and found[1] in self._holding.servers:
-            return [(await self._holding.lease(found[1]), found[2])]
+        if (found := _QUALIFIED.fullmatch(uri)) and found[1] in self._held.servers:
+            return [(await self._held.lease(found[1]), found[2])]
         if not self._lister_of(uri):
             await asyncio.gather(
                 *(self.listing(kind, is_stateless=True) for kind in ("resources", "resourceTemplates"))
             )
         if server := self._lister_of(uri):
-            return [(await self._holding.lease(server), uri)]
+            return [(await self._held.lease(server), uri)]
         # A tool's result may link to a resource that no list has.
         kin = [(_kinship(lease, uri), lease) for lease in (await self.at_hand()).values()]
         closest = max((rank for rank, _ in kin), default=0)
@@ -86,7 +88,7 @@ class Directory:
 
     def _lister_of(self, uri: str) -> str | None:
         owner = self._owners["resources"].get(uri) or self._owners["resourceTemplates"].get(uri)
-        return owner[0] if owner and owner[0] in self._holding.servers else None
+        return owner[0] if owner and owner[0] in self._held.servers else None
 
     async def _entries(self, lease: Lease, kind: Kind, is_stateless: bool) -> list[JsonObject]:
         if kind == "tools":
@@ -105,12 +107,12 @@ class Directory:
 
 
 def qualified(server: str, uri: str) -> str:
-    """For a URI that an earlier server has too."""
+    """The URI under which the agent sees a resource whose own URI an earlier server has too."""
     return f"moorage://{server}/{uri}"
 
 
 def _kinship(lease: Lease, uri: str) -> int:
-    """0 if the server has no resources. The more of `uri` its lists spell out, the higher."""
+    """How likely a server is to have a resource: 0 with no resources, and higher the more of `uri` it lists."""
     catalog = lease.catalog
     if not catalog or not catalog.greeting.offers("resources"):
         return 0

@@ -1,4 +1,4 @@
-"""One agent's requests, carried out on its leases. Methods raise RpcError or MoorageError."""
+"""Carrying out one agent's requests on its leases."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -22,7 +22,7 @@ from moorage.wire.mcp import JsonObject, member
 
 T = TypeVar("T")
 
-LISTS = {shelf.method: kind for kind, shelf in LIST_KINDS.items()}
+LISTS = {listed.method: kind for kind, listed in LIST_KINDS.items()}
 OWN_IDENTITY = Identity(
     info={"name": "moorage", "title": "moorage", "version": __version__},
     capabilities={
@@ -38,14 +38,17 @@ _POOLS_OWN = ("codex/connection/", "tasks/", "moorage/", "subscriptions/")
 
 
 class Hub:
-    def __init__(self, holding: HubLeases, on_change: Callable[[str], None]) -> None:
+    """One MCP server made of one or all of the pool's. Its methods raise RpcError or MoorageError."""
+
+    def __init__(self, held: HubLeases, on_change: Callable[[str], None]) -> None:
         """`on_change` is given the capability whose list is no longer what the agent was told."""
-        self.holding, self._on_change = holding, on_change
-        self.is_single = is_single(holding.target)
-        self._directory = Directory(holding, self.compare)
+        self.holding, self._on_change = held, on_change
+        self.is_single = is_single(held.target)
+        self._directory = Directory(held, self.compare)
         self._shown: dict[Kind, dict[str, object]] = {}
 
     async def identity(self) -> Identity:
+        """The name, capabilities and instructions that the hub gives in its handshake."""
         return self.identity_of(await self._directory.at_hand())
 
     def identity_of(self, leases: dict[str, Lease]) -> Identity:
@@ -65,6 +68,7 @@ class Hub:
         )
 
     async def listing(self, kind: Kind, *, is_stateless: bool) -> JsonObject:
+        """The whole list of one kind, which is remembered so that the agent can be told when it changes."""
         servers = self.holding.reload()
         if kind == "tools" and self.holding.target.search:
             return {kind: search.stand_ins(servers)}
@@ -92,6 +96,7 @@ class Hub:
                     self._on_change(LIST_KINDS[kind].capability)
 
     async def request(self, method: str, params: JsonObject, caller: Caller) -> JsonObject:
+        """Passes a request to the server that it is for. A tool's failure comes back as a result."""
         try:
             return await self._route(method, params, caller)
         except RefusedError as error:
@@ -104,7 +109,7 @@ class Hub:
             return _failure(error)  # which the model reads, where a protocol error may end its turn
 
     async def subscribe(self, uri: str) -> tuple[str, str]:
-        """The server, and what that calls the resource."""
+        """Subscribes to a resource, and returns its server and the URI that the server knows it by."""
 
         async def subscribe(lease: Lease, own: str) -> tuple[str, str]:
             await lease.subscribe(own)
@@ -165,7 +170,7 @@ class Hub:
         return result
 
     async def _complete(self, lease: Lease, params: JsonObject, caller: Caller) -> JsonObject:
-        """The hub of all servers offers completion, though some of them do not."""
+        """Passes on a completion. The hub of all servers offers that, though some of the servers do not."""
         try:
             return await self._send(lease, "completion/complete", params, caller)
         except RefusedError as error:

@@ -1,4 +1,4 @@
-"""One agent's leases."""
+"""The leases of one agent behind the hub."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from moorage.domain.errors import InvalidInputError, MoorageError, ServerError
 from moorage.domain.events import ServerNews
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.host.hub.target import Target, is_single, servers_of
+from moorage.host.servers.held import HeldLeases
 from moorage.host.services import Services
 from moorage.pool.holder import Caller, Serve
 from moorage.pool.lease import Lease
@@ -30,33 +31,34 @@ class Agent(Protocol):
     def name(self) -> str: ...
 
     async def serve(self, method: str, params: JsonObject) -> JsonObject:
-        """A server's request that cannot be traced to one call."""
+        """Answers a server's request that cannot be traced to one call."""
 
     def hear(self, news: ServerNews) -> None: ...
 
     def remember_use(self, server: str, holds_state: bool) -> None:
-        """Has `Holding.recall_use` called with the same in the next daemon, if this one goes."""
+        """Has `HubLeases.recall_use` called with the same arguments in the next daemon, if this one goes."""
 
 
-class HubLeases:
+class HubLeases(HeldLeases):
+    """One agent's servers and its leases on them, which follow its roots and its sampling capability."""
+
     def __init__(
         self, services: Services, client: ClientContext, target: Target, agent: Agent, pid: int | None
     ) -> None:
         """`pid` is that of the agent's relay, if it has one."""
+        super().__init__()
         self._services, self._client, self.target, self._agent, self._pid = services, client, target, agent, pid
         self.sharing_on = True
-        self.lent: JsonObject = {}
+        self.capabilities: JsonObject = {}
         """The agent's roots and sampling capability, as far as they are known. Roots not yet asked for are None."""
         self.has_roots = False
         self.log_level: str | None = None
-        self.leases: dict[str, Lease] = {}
         self._servers: dict[str, ServerDefinition] | None = None
         self._chosen: dict[str, ServerDefinition] = {}
         """The entry from which each lease was last taken."""
         self._used: dict[str, bool] = {}
         """The servers that the agent has called, and whether each then held its state."""
-        self._stamp: tuple[object, ...] = ()
-        self._retired: list[Lease] = []
+        self._fingerprint: tuple[object, ...] = ()
         self._waited_for: set[str] = set()
         self._tasks = Tasks()
         self._is_released = False
@@ -76,9 +78,9 @@ class HubLeases:
         self._agent.hear(news)
 
     def reload(self) -> dict[str, ServerDefinition]:
-        """Once it has servers, a file that is being edited does not take them away."""
-        if (stamp := self._services.pool.fingerprint_of(self._client.cwd)) != self._stamp:
-            self._stamp, self._chosen = stamp, {}
+        """Reads the agent's servers again. Once it has some, a file that is being edited does not take them away."""
+        if (fingerprint := self._services.pool.fingerprint_of(self._client.cwd)) != self._fingerprint:
+            self._fingerprint, self._chosen = fingerprint, {}
         if self._servers is not None and self.target.command:
             return self._servers
         try:
@@ -95,24 +97,28 @@ class HubLeases:
         return servers
 
     def has_changed(self) -> bool:
-        """Reloads, if it has loaded its servers at all."""
+        """Reloads, and returns whether the servers differ. It does nothing before their first use."""
         return (before := self._servers) is not None and self.reload() != before
 
     async def lease(self, name: str) -> Lease:
-        """With its catalog. Only an older server's process depends on what the agent lends, so its era comes first."""
+        """Returns the lease on a server, once that has a catalog.
+
+        Only an older server's process depends on the agent's capabilities, so the server's era is found out first.
+        """
         has_offered = False
         while True:
             lease = self.leases.get(name)
             catalog = lease.catalog if lease else None
             # Never back to a plain lease: two catalogs that disagree about the era would make this go round.
             is_older = catalog and not catalog.greeting.is_stateless
-            lent = self._lent_to(lease) if lease and (lease.definition.client_capabilities or is_older) else {}
+            is_told = lease and (lease.definition.client_capabilities or is_older)
+            capabilities = self._capabilities_for(lease) if lease and is_told else {}
             if (
                 not lease
-                or lease.definition.client_capabilities != lent
+                or lease.definition.client_capabilities != capabilities
                 or self._chosen.get(name) is not self.servers.get(name)
             ):
-                lease, catalog = self._take(name, lent), None
+                lease, catalog = self._take(name, capabilities), None
             lease.has_roots = self.has_roots
             if catalog and (has_offered or not _awaits_offer(lease)):
                 return lease
@@ -120,9 +126,9 @@ class HubLeases:
                 has_offered = bool(catalog)
                 await (lease.wait_until_running("offering it roots") if catalog else lease.wait_for_catalog())
             except ServerError:
-                if self.leases.get(name) is lease and lease.definition.client_capabilities == self.lent:
+                if self.leases.get(name) is lease and lease.definition.client_capabilities == self.capabilities:
                     raise
-                self._take(name, self.lent)  # it may need roots to start
+                self._take(name, self.capabilities)  # it may need roots to start
 
     async def at_hand(self, on_late: Callable[[str], None]) -> dict[str, Lease]:
         """The leases that have a catalog soon. `on_late` is given the name of each that gets one afterwards."""
@@ -142,30 +148,31 @@ class HubLeases:
 
     def lend_roots(self, result: JsonObject) -> None:
         roots = found if isinstance(found := result.get("roots"), list) else []
-        if self.lent.get("roots") not in (None, roots):
+        if self.capabilities.get("roots") not in (None, roots):
             for lease in self.leases.values():
                 if lease.slot.is_private and lease.slot.connection and lease.group.asks_for_roots:
                     lease.slot.connection.lacks_roots = True
-        self._lend("roots", roots)
+        self._declare("roots", roots)
 
     def defer_roots(self) -> None:
-        """For an agent that can only be asked within a call, at the cost of a round."""
-        if "roots" not in self.lent:
-            self._lend("roots", None)
+        """Notes that the agent has roots, but can be asked for them only within a call, at the cost of a round."""
+        if "roots" not in self.capabilities:
+            self._declare("roots", None)
 
     def lend_sampling(self, capability: JsonObject) -> None:
-        if "sampling" not in self.lent:
-            self._lend("sampling", capability)
+        if "sampling" not in self.capabilities:
+            self._declare("sampling", capability)
 
     async def with_roots(self, lease: Lease, caller: Caller) -> Lease:
         """The lease for a call, which is another if the server turns out to use the roots that were deferred."""
         if not _needs_roots(lease) or not can_serve(caller.capabilities or {}, LIST_ROOTS, {}):
             return lease
-        if self.lent.get("roots") is None:
+        if self.capabilities.get("roots") is None:
             self.lend_roots(await caller.serve(LIST_ROOTS, {}))
         return await self.lease(lease.definition.name)
 
     def note_use(self, lease: Lease) -> None:
+        """Notes a call, so that the agent can be told if the server's state goes with the daemon."""
         name, holds_state = lease.definition.name, lease.slot.holds_state
         if self._used.get(name) != holds_state:
             self._used[name] = holds_state
@@ -180,9 +187,8 @@ class HubLeases:
             lease.set_log_level(level)
 
     def let_go(self) -> None:
-        """Later requests take new leases."""
-        for lease in [*self.leases.values(), *self._retired]:
-            lease.release()
+        """Releases every lease. Later requests take new ones."""
+        super().release()
         self.leases, self._retired = {}, []
 
     def release(self) -> None:
@@ -190,14 +196,14 @@ class HubLeases:
         self._tasks.cancel()
         self.let_go()
 
-    def _lend(self, name: str, value: object) -> None:
-        self.lent = dict(sorted((self.lent | {name: value}).items()))  # it is part of the sharing key
+    def _declare(self, name: str, value: object) -> None:
+        self.capabilities = dict(sorted((self.capabilities | {name: value}).items()))  # it is part of the sharing key
 
-    def _lent_to(self, lease: Lease) -> JsonObject:
-        """Roots go only to a server that has asked for them, and do not cost the agent its state in the others."""
+    def _capabilities_for(self, lease: Lease) -> JsonObject:
+        """What a server is told that the agent has. Roots go only to one that has asked, and so split no other."""
         if "roots" in lease.definition.client_capabilities or _needs_roots(lease):
-            return self.lent
-        return {name: value for name, value in self.lent.items() if name != "roots"}
+            return self.capabilities
+        return {name: value for name, value in self.capabilities.items() if name != "roots"}
 
     async def _try(self, name: str) -> bool:
         with suppress(MoorageError):
@@ -209,12 +215,12 @@ class HubLeases:
             self._waited_for.discard(name)
             on_late(name)
 
-    def _take(self, name: str, lent: JsonObject) -> Lease:
+    def _take(self, name: str, capabilities: JsonObject) -> Lease:
         if self._is_released or name not in self.servers:
             raise InvalidInputError(f"MCP server '{name}' is no longer configured.")
         held, entry = self.leases.get(name), self.servers[name]
         lease = self._services.pool.lease(
-            replace(entry, client_capabilities=lent), self._client, self._client.cwd, self, held
+            replace(entry, client_capabilities=capabilities), self._client, self._client.cwd, self, held
         )
         lease.is_agents, lease.has_roots = True, self.has_roots
         self.leases[name], self._chosen[name] = lease, entry
@@ -228,10 +234,6 @@ class HubLeases:
                 lease.restarts.earlier_use, lease.state_lost = lambda: 0, self._used[name]
             lease.slot.note_subscriptions_changed()
         return lease
-
-    def _retire(self, lease: Lease) -> None:
-        self._retired = [each for each in self._retired if each.id in each.group.leases] + [lease]
-        lease.retire()
 
     def _refuse_a_loop(self, servers: dict[str, ServerDefinition], pid: int) -> None:
         above = {(each.command, each.args) for each in self._services.pool.servers_among(tree.with_ancestors(pid))}
@@ -250,7 +252,10 @@ def _awaits_offer(lease: Lease) -> bool:
 
 
 def _needs_roots(lease: Lease) -> bool:
-    """A process that holds the agent's state is kept, and asks within calls, unless it has gone without an answer."""
+    """Whether the lease has to move to a process that has the agent's roots.
+
+    A process that holds the agent's state is kept, and asks within calls, unless it has gone without an answer.
+    """
     slot = lease.slot
     can_stay = slot.is_private and slot.holds_state and slot.connection and not slot.connection.lacks_roots
     return (lease.group.asks_for_roots or lease.launch.defers_roots) and not can_stay

@@ -15,6 +15,7 @@ SEARCH, CALL = "search_tools", "call_tool"
 
 
 def stand_ins(servers: Iterable[str]) -> list[JsonObject]:
+    """The definitions of the search tool and the call tool."""
     from moorage.tools.base import field, schema
     from moorage.tools.mcp.search import DEFAULT_RESULTS, MOST_RESULTS
 
@@ -47,6 +48,7 @@ def stand_ins(servers: Iterable[str]) -> list[JsonObject]:
 
 
 async def search(tools: list[JsonObject], arguments: JsonObject) -> JsonObject:
+    """Carries out a call of the search tool."""
     from moorage.tools.mcp.search import DEFAULT_RESULTS, MOST_RESULTS
 
     query, limit = arguments.get("query"), arguments.get("limit") or DEFAULT_RESULTS

@@ -30,7 +30,7 @@ def alias(server: str, name: str) -> str:
 
 
 def tool(listed: JsonObject, *, is_stateless: bool) -> JsonObject | None:
-    """Clients refuse a whole list for one misshapen tool, so that is mended, or else left out."""
+    """Mends a tool's definition, or returns None if it cannot: clients refuse a whole list for one bad tool."""
     schema = listed.get("inputSchema")
     schema = {} if schema is None or schema is True or schema == [] else schema
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
@@ -48,7 +48,7 @@ def tool(listed: JsonObject, *, is_stateless: bool) -> JsonObject | None:
 
 
 def result(raw: Raw, *, from_stateless: bool, to_stateless: bool) -> JsonObject:
-    """Its members stay unparsed, so a large one costs only a copy."""
+    """Converts a result for the client's era. Its members stay unparsed, so a large one costs only a copy."""
     members: JsonObject = decode(raw, dict[str, Raw])
     if "_meta" in members:
         members["_meta"] = decode_any(members["_meta"])

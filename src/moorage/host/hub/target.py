@@ -26,7 +26,7 @@ def is_single(target: Target) -> bool:
 
 
 def servers_of(target: Target, home: Path, client: ClientContext) -> tuple[dict[str, ServerDefinition], bool]:
-    """The servers, and whether sharing is on. Raises ConfigError or ServerError."""
+    """Returns the target's servers, and whether sharing is on. Raises ConfigError or ServerError."""
     if target.command:
         return _wrapped(target, home, client)
     config = Config(home, client)

@@ -1,4 +1,4 @@
-"""Using servers without a thread."""
+"""Leases for a client that uses MCP servers without a thread."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from moorage.wire.mcp import JsonObject
 
 
 def client_leases(services: Services, client: ClientContext, holder: Holder) -> LeaseSet:
-    """The caller moves it to a workspace, and releases it."""
+    """Makes a set of leases on the client's servers. The caller moves it to a workspace, and releases it."""
 
     def servers_in(workspace: str) -> Mapping[str, ServerDefinition]:
         config = Config(services.home, client)
@@ -26,15 +26,15 @@ def client_leases(services: Services, client: ClientContext, holder: Holder) -> 
 
 async def offers(services: Services, client: ClientContext, only: str | None) -> list[Offer]:
     """What the client's servers offer. Only those with no catalog are started, and only for the listing."""
-    selection = client_leases(services, client, _Onlooker())
+    leases = client_leases(services, client, _CatalogReader())
     try:
-        selection.move_to(client.cwd)
-        return await selection.offers(only)
+        leases.move_to(client.cwd)
+        return await leases.offers(only)
     finally:
-        selection.release()
+        leases.release()
 
 
-class _Onlooker:
+class _CatalogReader:
     """Holds leases only to read catalogs."""
 
     label = "a status request"

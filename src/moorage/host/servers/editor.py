@@ -15,6 +15,8 @@ MOST_REMEMBERED = 1024
 
 
 class EditorSpec(NamedTuple):
+    """An editor's servers, with the digest that stands for them in a thread's log."""
+
     digest: str
     servers: Mapping[str, ServerDefinition]
 
@@ -25,23 +27,24 @@ class EditorList(NamedTuple):
     spec: EditorSpec | None
     """None if no server is usable."""
     entries: list[Any]
-    """The usable ones, as they were given."""
+    """The usable entries, as they were given."""
     warnings: list[str]
 
 
 def change_to(spec: EditorSpec | None) -> UseEditorServers:
+    """The command that gives a thread these servers, or with None, takes its editor's servers away."""
     return UseEditorServers(spec.digest, tuple(spec.servers)) if spec else UseEditorServers(None, ())
 
 
 class EditorSpecs:
-    """By digest, so that a thread finds its servers again when it is loaded anew or forked."""
+    """Editors' servers by digest, so that a thread finds its own again when it is loaded anew or forked."""
 
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
         self._specs: dict[str, EditorSpec] = {}
 
     def read(self, entries: Any) -> EditorList:
-        """Raises InvalidInputError for what is no list."""
+        """Reads and remembers an editor's list of servers. Raises InvalidInputError for what is no list."""
         servers, kept, warnings = read_editor_servers(entries)
         if not servers:
             return EditorList(None, kept, warnings)
@@ -65,7 +68,7 @@ class EditorSpecs:
 
 
 def tools_to_freeze(state: ThreadState, leases: Iterable[Lease]) -> FreezeTools | None:
-    """A server that has not been listed counts as unchanged."""
+    """The command that records the tools of the editor's servers, if any. An unlisted one counts as unchanged."""
     listed = {each.definition.name: each.tools for each in leases if each.definition.is_editors and each.catalog}
     news = {name: tools for name, tools in listed.items() if state.frozen_tools.get(name) != tools}
     return FreezeTools(news) if news else None

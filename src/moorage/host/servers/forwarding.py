@@ -23,7 +23,7 @@ _SUBJECTS = {
 async def forward(
     lease: Lease, method: str, params: JsonObject, meta: JsonObject, on_progress: OnProgress | None = None
 ) -> Any:
-    """`meta` is the host's, and beats what `params` has under `_meta`."""
+    """Sends the request and returns its result. `meta` is the host's, and beats what `params` has under `_meta`."""
     if kind := _LISTS.get(method):
         return {kind: await lease.listing(kind)}
     if method not in _SUBJECTS:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from moorage.domain.errors import ServerError
 from moorage.domain.events import Notice, ServerChanged
 from moorage.domain.settings import ClientContext, ServerDefinition
+from moorage.host.servers.held import HeldLeases
 from moorage.host.services import Services
 from moorage.pool.holder import Holder
 from moorage.pool.lease import Lease
@@ -21,7 +22,7 @@ from moorage.wire.mcp import JsonObject
 _QUIET_WAIT = 0.1
 
 Servers = Callable[[str], Mapping[str, ServerDefinition]]
-"""Gives those of a workspace."""
+"""Gives the servers of a workspace."""
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -38,24 +39,25 @@ class Offer(Struct, frozen=True, kw_only=True):
     error: str | None = None
 
 
-class LeaseSet:
+class LeaseSet(HeldLeases):
+    """The leases of a thread or a client, kept equal to the servers of its workspace."""
+
     def __init__(
         self, services: Services, source: Servers, client: ClientContext, holder: Holder, *, on_demand: bool = False
     ) -> None:
         """With `on_demand`, a server is leased only once it is asked for by name."""
+        super().__init__()
         self._services, self._client, self._holder, self._on_demand = services, client, holder, on_demand
         self._source = source
         self._servers: Mapping[str, ServerDefinition] = {}
         self._workspace = ""
-        self._stamp: tuple[object, ...] = ()
-        self._retired: list[Lease] = []
-        self.leases: dict[str, Lease] = {}
+        self._fingerprint: tuple[object, ...] = ()
 
     def move_to(self, workspace: str) -> None:
         """Makes the leases equal to the servers of that workspace. Calls on one that is replaced may finish."""
         servers = self._source(workspace)
-        stamp = self._services.pool.fingerprint_of(workspace) if servers else ()
-        has_moved, self._stamp = stamp != self._stamp, stamp
+        fingerprint = self._services.pool.fingerprint_of(workspace) if servers else ()
+        has_moved, self._fingerprint = fingerprint != self._fingerprint, fingerprint
         before, self._servers, self._workspace = self._servers, servers, workspace
         if servers == before and not has_moved:
             return
@@ -65,24 +67,19 @@ class LeaseSet:
                 self._take(definition, held.get(name))
             elif definition.problem and before and before.get(name) != definition:
                 self._holder.tell(ServerChanged(name, "failed", definition.problem))
-        self._retired = [lease for lease in self._retired if lease.id in lease.group.leases]
         for name, lease in held.items():
             if self.leases.get(name) is not lease:
-                self._retired.append(lease)
-                lease.retire()
+                self._retire(lease)
 
     def follow(self, workspace: str) -> None:
-        """The same, but it reads no file unless the workspace has changed."""
+        """Moves to the workspace as `move_to` does, but reads no file unless the workspace has changed."""
         if workspace != self._workspace or (
-            self._stamp and self._stamp != self._services.pool.fingerprint_of(workspace)
+            self._fingerprint and self._fingerprint != self._services.pool.fingerprint_of(workspace)
         ):
             self.move_to(workspace)
 
-    def release(self) -> None:
-        for lease in [*self.leases.values(), *self._retired]:
-            lease.release()
-
     def definition(self, name: str) -> ServerDefinition:
+        """The definition of a usable server. Raises ServerError with the reason if there is none."""
         if (definition := self._servers.get(name)) is None:
             known = ", ".join(name for name, each in self._servers.items() if each.enabled and not each.problem)
             raise ServerError(f"unknown MCP server '{name[:200]}'; there are: {known or 'none'}")
@@ -91,7 +88,7 @@ class LeaseSet:
         return definition
 
     def has(self, name: str) -> bool:
-        """Whether it knows of such a server, usable or not."""
+        """Whether a server of that name is configured, usable or not."""
         return name in self._servers
 
     def lease(self, name: str) -> Lease:
@@ -108,6 +105,8 @@ class LeaseSet:
         return news
 
     async def start_required(self) -> None:
+        """Starts the servers that are `required`. Raises ServerError if any fails."""
+
         async def start(name: str, definition: ServerDefinition) -> str | None:
             try:
                 lease = self.lease(name)
@@ -167,7 +166,7 @@ class LeaseSet:
         return lease
 
     def _earlier_use(self, server: str) -> int | None:
-        """When the holder was last active before it had this selection, if it had called that server by then."""
+        """When the holder was last active before it had these leases, if it had called that server by then."""
         return None
 
     async def _prepare(self, lease: Lease, tell: Callable[[Notice], None]) -> None:
@@ -182,7 +181,7 @@ class LeaseSet:
         self._services.metrics.listings.since(began, lease.definition.name, "hit" if is_cached else "miss")
 
     async def _bring_up(self, lease: Lease, tell: Callable[[Notice], None]) -> None:
-        """An editor's server is listed for every turn. One that has failed to start is not waited for again."""
+        """Starts an editor's server, which is listed for every turn. One that has failed is not waited for again."""
         if lease.was_waited_for and lease.slot.has_failed_to_start:
             lease.slot.start_in_background("an editor")
             tell(Notice(f"'{lease.definition.name}' is down, so its tools will fail. {lease.last_error}"))

@@ -1,4 +1,4 @@
-"""A thread's selection of servers, which follows its configuration, its editor and its viewers between turns."""
+"""A thread's leases, which follow its configuration, its editor and its viewers between turns."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -22,6 +22,8 @@ _NO_PROGRAM = (
 
 
 class ThreadLeases(LeaseSet):
+    """A LeaseSet that adds the editor's servers, and changes only while no turn is running."""
+
     def __init__(
         self, services: Services, state: ThreadState, config: Config, client: ClientContext, holder: Holder
     ) -> None:
@@ -34,7 +36,7 @@ class ThreadLeases(LeaseSet):
         self._unpinning: asyncio.TimerHandle | None = None
 
     def reselect(self) -> None:
-        """A running turn keeps its tools until it ends."""
+        """Works out the thread's servers again: now, or when the running turn has ended."""
         self._is_overdue = bool(self._state.active)
         if not (self._is_overdue or self._is_released):
             self.move_to(self._state.settings.cwd)
@@ -44,7 +46,7 @@ class ThreadLeases(LeaseSet):
             self.reselect()
 
     def pin(self, is_in_use: bool) -> None:
-        """An editor's servers run while the thread is in use, and outlast the moment between two turns or viewers."""
+        """Keeps an editor's servers running while the thread is in use, and for a moment after."""
         if is_in_use and self._unpinning:
             self._unpinning.cancel()
             self._unpinning = None
@@ -75,7 +77,7 @@ class ThreadLeases(LeaseSet):
             self.reselect()
 
     def _servers_in(self, workspace: str) -> Mapping[str, ServerDefinition]:
-        """An editor's server stands in for a configured one of its name, unless only that one could run."""
+        """The thread's servers. An editor's stands in for a configured namesake, unless only that could run."""
         servers = self.config.servers_in(workspace)
         if (spec := self._services.editor_specs.find(self._state.editor_digest)) is None:
             return servers

@@ -12,6 +12,8 @@ _LEFT = "The client left before it answered"
 
 
 class ClientCalls:
+    """Gives each call of a client's tool to one of the viewers that can run it, and holds its result."""
+
     def __init__(self) -> None:
         self._runners: list[Viewer] = []
         self._pending: dict[str, tuple[Viewer, asyncio.Future[ClientResult]]] = {}
@@ -33,23 +35,24 @@ class ClientCalls:
                 settle(result, _unknown(_LEFT))
 
     def assign(self, item_id: str) -> asyncio.Future[ClientResult] | None:
-        """Called as the call is committed, and so before any viewer shows it."""
+        """Gives a call to the first volunteer. This happens as it is committed, before any viewer shows it."""
         if not self._runners:
             return None
         self._pending[item_id] = self._runners[0], asyncio.get_running_loop().create_future()
         return self._pending[item_id][1]
 
     def answer(self, item_id: str, result: ClientResult | None) -> None:
-        """For a client of another node; None if it has left."""
+        """Takes the result from a client of another node, or None if that client has left."""
         if item_id in self._pending:
             settle(self._pending[item_id][1], result or _unknown(_LEFT))
 
     def due_from(self, viewer: Viewer, item_id: str) -> asyncio.Future[ClientResult] | None:
+        """The future for a call's result, if this viewer is the one to run the call."""
         runner, result = self._pending.get(item_id, (None, None))
         return result if runner is viewer else None
 
     async def result(self, item_id: str) -> ClientResult:
-        """Raises InvalidInputError if there is none."""
+        """Waits for a call's result. Raises InvalidInputError if none comes."""
         if item_id not in self._pending:
             raise InvalidInputError("Not run: this tool belongs to a client, and none that can run it is connected.")
         try:

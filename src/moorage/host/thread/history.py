@@ -12,7 +12,7 @@ _ITEMS_AT_ONCE = 500
 
 
 async def rendered_ahead(state: ThreadState, render: Callable[[Turn], T]) -> Callable[[Turn], T]:
-    """The same function, with its results at hand for the turns that have ended, which never change."""
+    """Renders the ended turns a few at a time, and returns `render` with those results at hand."""
     ready: dict[str, T] = {}
     count = 0
     for turn in [each for each in state.turns.values() if each.outcome]:

@@ -16,6 +16,8 @@ from moorage.store.base import Log
 
 
 class Journal:
+    """Carries out commands one at a time: decides their events, stores them, applies them and publishes them."""
+
     def __init__(self, store: Log, state: ThreadState, on_commit: Callable[[Command, list[Event]], None]) -> None:
         self._store, self._on_commit = store, on_commit
         self.state = state
@@ -31,7 +33,7 @@ class Journal:
         return bool(self._mailbox)
 
     def submit(self, command: Command) -> asyncio.Future[list[Event]]:
-        """The command is carried out even if its sender leaves. Senders wait, which bounds the mailbox."""
+        """Queues a command, which is carried out even if its sender leaves. Senders wait, which bounds the queue."""
         done: asyncio.Future[list[Event]] = asyncio.get_running_loop().create_future()
         self._mailbox.append((command, done))
         if self._worker is None or self._worker.done():  # it may itself be the sender, having just committed
@@ -43,6 +45,7 @@ class Journal:
         await self._tasks.wait(60)
 
     def publish(self, signal: Signal) -> None:
+        """Shows viewers a signal, which is not stored."""
         if isinstance(signal, Delta):
             self._streamed.setdefault(signal.item_id, (signal.kind, []))[1].append(signal.text)
         for viewer in self.viewers:
@@ -53,7 +56,7 @@ class Journal:
         return {item_id: "".join(parts) for item_id, (_, parts) in self._streamed.items()}
 
     def attach(self, after: int | None) -> Viewer:
-        """A viewer of what follows `after`, or else the state as it is until the caller next awaits."""
+        """Adds a viewer of what follows `after`, or else of what follows the state as it is now."""
         viewer = Viewer(self, self.state.seq if after is None else max(0, min(after, self.state.seq)))
         return self.add(viewer, with_streamed=after is None)
 
@@ -91,6 +94,7 @@ class Journal:
                 _report("a commit's callback failed", error)
 
     def apply_and_publish(self, record: Record) -> None:
+        """Applies a stored record to the state, and shows it to viewers. A mirror calls this directly."""
         before = self.state.status
         apply(self.state, record)
         if isinstance(record.event, ItemCompleted):

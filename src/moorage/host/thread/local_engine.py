@@ -17,7 +17,7 @@ from moorage.host.servers.forwarding import forward
 from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.host.servers.thread_leases import ThreadLeases
 from moorage.host.services import Services
-from moorage.host.thread import settings, snapshots
+from moorage.host.thread import checkpoints, settings
 from moorage.host.thread.inbox import Inbox
 from moorage.host.thread.metrics import count_event
 from moorage.host.thread.questions import Questions
@@ -208,8 +208,8 @@ class LocalEngine:
         self._runner.close()
         await self._tasks.close()
         await self._journal.settled()
-        if self._journal.epoch and snapshots.is_due(self._state):
-            await snapshots.save(self._services.store, self._thread.id, snapshots.taken(self._state))
+        if self._journal.epoch and checkpoints.is_due(self._state):
+            await checkpoints.save(self._services.store, self._thread.id, checkpoints.taken(self._state))
 
     @property
     def _is_running(self) -> bool:
@@ -286,8 +286,8 @@ class LocalEngine:
         if self._next_client and self._is_running:
             self.use_client(*self._next_client)
         self._leases.turn_ended()
-        if self._is_running and snapshots.is_due(self._state):
-            self._tasks.start(snapshots.save(self._services.store, self._thread.id, snapshots.taken(self._state)))
+        if self._is_running and checkpoints.is_due(self._state):
+            self._tasks.start(checkpoints.save(self._services.store, self._thread.id, checkpoints.taken(self._state)))
         self._start_next_input()
 
     def _forget_turn(self) -> None:

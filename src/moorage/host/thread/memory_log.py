@@ -7,6 +7,8 @@ from moorage.domain.state import Summary
 
 
 class MemoryLog:
+    """A log that is a list in memory."""
+
     def __init__(self, records: Sequence[Record]) -> None:
         self._records = list(records)
 

@@ -11,6 +11,7 @@ from moorage.wire.codec import valid_text
 
 
 def changed(settings: ThreadSettings, change: SettingsChange, config: Config, client_cwd: str) -> ThreadSettings:
+    """Returns the settings with a client's change applied. Relative paths start from `client_cwd`."""
     values = {name: value for name, value in asdict(change).items() if value is not None}
     if isinstance(change.sandbox, str):
         values["sandbox"] = config.sandbox(change.sandbox)
@@ -22,6 +23,7 @@ def changed(settings: ThreadSettings, change: SettingsChange, config: Config, cl
 
 
 def workspace(client_cwd: str, path: str) -> str:
+    """Resolves the directory that a client names. Raises InvalidInputError if it cannot be used."""
     path = os.path.normpath(os.path.join(client_cwd, path))
     if valid_text(path) != path:
         raise InvalidInputError(

@@ -21,11 +21,11 @@ async def read(store: Store, thread_id: str, after: int = 0, limit: int | None =
 
 
 async def load(store: Store, thread_id: str) -> ThreadState:
-    """Page by page, so that a long thread neither holds up other clients nor lies in memory twice."""
-    from moorage.host.thread import snapshots  # a daemon that only serves the hub does without
+    """Folds a thread's log into its state, page by page, so that a long one neither blocks nor lies in memory twice."""
+    from moorage.host.thread import checkpoints  # a daemon that only serves the hub does without
 
     with folding(thread_id):
-        state = await snapshots.restore(store, thread_id) or fold(thread_id, await read(store, thread_id, 0, 1))
+        state = await checkpoints.restore(store, thread_id) or fold(thread_id, await read(store, thread_id, 0, 1))
         while True:
             apply_all(state, page := await store.read(thread_id, state.seq, _PAGE))
             if len(page) < _PAGE:
@@ -35,7 +35,7 @@ async def load(store: Store, thread_id: str) -> ThreadState:
 
 @contextmanager
 def folding(thread_id: str) -> Iterator[None]:
-    """A damaged event can still be well formed, and then names a turn or an item that never was."""
+    """Reports a failure to fold as a damaged store: a well-formed event can still name a turn that never was."""
     try:
         yield
     except (AssertionError, LookupError, TypeError, ValueError) as error:
@@ -46,6 +46,7 @@ def folding(thread_id: str) -> Iterator[None]:
 
 
 async def amend(store: Store, thread_id: str, *commands: Command) -> ThreadState:
+    """Claims a thread for just long enough to commit these commands, and returns its new state."""
     epoch = await store.claim(thread_id)
     try:
         state = await load(store, thread_id)
@@ -60,7 +61,7 @@ async def amend(store: Store, thread_id: str, *commands: Command) -> ThreadState
 
 
 async def delete(services: Services, thread_id: str, receipt: Mutated | None) -> None:
-    """It need not be readable."""
+    """Deletes a thread and its saved outputs. Its log need not be readable."""
     epoch = await services.store.claim(thread_id)
     try:
         await services.store.delete(thread_id, receipt)
@@ -70,7 +71,7 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None) ->
 
 
 async def discard_spill(services: Services, thread_id: str) -> None:
-    """A fork's history names its ancestors' files, which then stay until they are old."""
+    """Deletes a thread's saved outputs, unless it has forks, whose history names them. Those go with age."""
     from moorage.tools.output.spill import Spill
 
     with suppress(StoreError):

@@ -22,7 +22,11 @@ _CATCH_UP_BATCH = 128
 
 
 class Viewer:
-    """Publishing never waits for it. If it falls behind, it reads the log: events are never lost, deltas may be."""
+    """The updates of one thread that one client has yet to be sent.
+
+    Publishing never waits for a viewer. One that falls behind reads the log, so events are never lost, but deltas may
+    be.
+    """
 
     def __init__(self, journal: Journal, after: int) -> None:
         self._journal = journal
@@ -61,7 +65,7 @@ class Viewer:
         raise StopAsyncIteration
 
     async def next_batch(self) -> list[Update]:
-        """Empty once the viewer is closed and has had everything. Raises StoreError."""
+        """Waits for updates. Returns none once the viewer is closed and has had everything. Raises StoreError."""
         while not (self._buffer or self._behind or self._closed):
             self._news.clear()
             await self._news.wait()

@@ -15,7 +15,7 @@ _TAG = re.compile(r"<(?=\s*/?\s*mcp_server)", re.I)
 
 
 def instructions(by_server: Mapping[str, str], room: int) -> str:
-    """The servers share `room` bytes; what a brief one leaves goes to the others."""
+    """Joins the servers' instructions. They share `room` bytes, and what a brief one leaves goes to the others."""
     shown: dict[str, str] = {}
     for done, server in enumerate(sorted(by_server, key=lambda name: (len(by_server[name]), name))):
         share = max(min(room // (len(by_server) - done), LONGEST_INSTRUCTIONS), _SHORTEST_INSTRUCTIONS)
@@ -27,7 +27,7 @@ def instructions(by_server: Mapping[str, str], room: int) -> str:
 
 
 def connectors(entries: Mapping[str, PreparedTool]) -> str:
-    """Said once here, so that no tool's description has to repeat it."""
+    """Describes the connectors once, so that no tool's description has to repeat that."""
     listing = sources({name: entry for name, entry in entries.items() if entry.connector})
     return f"These connectors have tools:\n{listing}" if listing else ""
 
@@ -36,7 +36,7 @@ def sources(entries: Mapping[str, PreparedTool]) -> str:
     """A line for each server and connector. The more there are, the less is said of each."""
     groups = defaultdict[tuple[str, str], list[PreparedTool]](list)
     for entry in entries.values():
-        groups[entry.claim.server, entry.connector.name if entry.connector else ""].append(entry)
+        groups[entry.name_request.server, entry.connector.name if entry.connector else ""].append(entry)
     length = min(300, _LONGEST_LISTING // (len(groups) or 1) - 50)
     lines = []
     for (server, connector), members in sorted(groups.items()):
@@ -48,4 +48,4 @@ def sources(entries: Mapping[str, PreparedTool]) -> str:
 
 def _about(members: Iterable[PreparedTool]) -> str:
     described = (each.connector.description for each in members if each.connector and each.connector.description)
-    return next(described, "") or ", ".join(each.claim.tool for each in members if not each.connector)
+    return next(described, "") or ", ".join(each.name_request.tool for each in members if not each.connector)

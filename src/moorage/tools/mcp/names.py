@@ -16,17 +16,17 @@ _INVALID = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 class NameRequest(NamedTuple):
-    """A tool's wish for a name."""
+    """The name that a tool would like to have."""
 
     name: str
     rank: int
-    """Where two wish for one name, the higher rank gets it."""
+    """Where two tools request one name, the higher rank gets it."""
     server: str
     tool: str
     is_connectors: bool
 
 
-def claim(server: str, tool: str, connector: Connector | None = None) -> NameRequest:
+def request_name(server: str, tool: str, connector: Connector | None = None) -> NameRequest:
     """`mcp__server__tool` or `mcp__server__connector__tool`, with a digest if that is invalid or long."""
     short, rank = tool, 0
     if connector:
@@ -39,12 +39,12 @@ def claim(server: str, tool: str, connector: Connector | None = None) -> NameReq
     return NameRequest(name, rank, server, tool, connector is not None)
 
 
-def settled(claims: Iterable[NameRequest]) -> dict[NameRequest, str]:
-    """Distinct names, of which only a connector's look like a connector's."""
-    claims = list(claims)
-    hosts = {CONNECTOR_SERVER, *(each.server for each in claims if each.is_connectors)}
+def settled(requests: Iterable[NameRequest]) -> dict[NameRequest, str]:
+    """Gives each request a distinct name, so that only a connector's tool looks like a connector's."""
+    requests = list(requests)
+    hosts = {CONNECTOR_SERVER, *(each.server for each in requests if each.is_connectors)}
     rivals = defaultdict[str, list[NameRequest]](list)
-    for each in claims:
+    for each in requests:
         rivals[_without_pose(each.name, each, hosts)].append(each)
     names: dict[NameRequest, str] = {}
     losers: list[NameRequest] = []
@@ -64,7 +64,7 @@ def settled(claims: Iterable[NameRequest]) -> dict[NameRequest, str]:
 
 
 def _without_pose(name: str, owner: NameRequest, hosts: set[str]) -> str:
-    """`hosts` are the servers with connectors. `__` in a server's or a tool's name could spell one of theirs."""
+    """Changes a name whose `__` would make it pass for a connector's tool. `hosts` are servers with connectors."""
     for host in hosts - {owner.server} if owner.is_connectors else hosts:
         if name.startswith(prefix := f"mcp__{host}__") and "__" in name[len(prefix) :]:
             return _digested(owner.server.replace("_", "-"), owner.tool, (owner.server, owner.tool, name))

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from moorage.domain.settings import ServerDefinition
-from moorage.tools.mcp.names import NameRequest, claim
+from moorage.tools.mcp.names import NameRequest, request_name
 from moorage.tools.mcp.presentation import Connector, connector_of, description_of, presented
 from moorage.tools.mcp.ranking import weighted_terms
 from moorage.tools.output.excerpt import shorten
@@ -22,7 +22,9 @@ _FRAME_BYTES = 70
 
 @dataclass(frozen=True)
 class PreparedTool:
-    claim: NameRequest
+    """One tool with its schema repaired and its description shortened."""
+
+    name_request: NameRequest
     connector: Connector | None
     title: str
     description: str
@@ -32,25 +34,31 @@ class PreparedTool:
     @cached_property
     def size(self) -> int:
         """About the bytes that it adds to a request."""
-        return _FRAME_BYTES + len(encode([self.claim.name, self.description, self.schema.parameters]))
+        return _FRAME_BYTES + len(encode([self.name_request.name, self.description, self.schema.parameters]))
 
     @cached_property
     def terms(self) -> Counter[str]:
-        source = f"{self.claim.server} {self.connector.name if self.connector else ''}"
+        source = f"{self.name_request.server} {self.connector.name if self.connector else ''}"
         about = self.connector.description if self.connector else ""
         arguments = " ".join(self.schema.parameters["properties"])
         return weighted_terms(
-            (self.claim.tool, 4), (source, 3), (self.title, 2), (self.description, 1), (f"{arguments} {about}", 1)
+            (self.name_request.tool, 4),
+            (source, 3),
+            (self.title, 2),
+            (self.description, 1),
+            (f"{arguments} {about}", 1),
         )
 
 
 class PreparedTools(NamedTuple):
+    """A server's usable tools, and the reason for each that is withheld."""
+
     usable: tuple[PreparedTool, ...]
     withheld: dict[str, str]
 
 
 async def prepared_tools(definition: ServerDefinition, tools: dict[str, JsonObject]) -> PreparedTools:
-    """Remembered by content, since a running server is listed anew for each turn."""
+    """Prepares a server's tools. The result is remembered by content, since a server is listed for each turn."""
     shown_by = (definition.name, definition.trusted_connectors, definition.plugins, definition.connector_plugins)
     try:
         key = encode([shown_by, tools])
@@ -78,6 +86,6 @@ def _prepared(definition: ServerDefinition, tools: dict[str, JsonObject]) -> Pre
         title = next((each for each in (tool.get("title"), hints.get("title")) if isinstance(each, str)), "")
         description = shorten(description_of(tool), LONGEST_DESCRIPTION)
         usable.append(
-            PreparedTool(claim(definition.name, name, connector), connector, title, description, schema, hints)
+            PreparedTool(request_name(definition.name, name, connector), connector, title, description, schema, hints)
         )
     return PreparedTools(tuple(usable), withheld)

@@ -66,5 +66,5 @@ def _presented(definition: ServerDefinition, tool: JsonObject, connector: Connec
 
 
 def _text(fields: JsonObject, *keys: str) -> str:
-    """The first of these members that has any."""
+    """The first of these members that has any text."""
     return next((text for key in keys if isinstance(value := fields.get(key), str) and (text := value.strip())), "")

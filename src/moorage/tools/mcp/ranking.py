@@ -47,7 +47,7 @@ def ranked(query: str, documents: Mapping[str, Counter[str]]) -> list[str]:
 
 
 def _is_akin(term: str, other: str) -> bool:
-    """As "repo" is to "repository"."""
+    """Whether two terms are near enough to match, as "repo" is to "repository"."""
     shorter, longer = (term, other) if len(term) < len(other) else (other, term)
     return _SHORTEST_PREFIX <= len(shorter) < len(longer) and longer.startswith(shorter)
 

@@ -25,6 +25,8 @@ _ENVELOPE = ("content", "structuredContent", "isError", "resultType", "_meta")
 
 
 class Shown(NamedTuple):
+    """The text and the images that the model gets of one result."""
+
     text: str
     images: tuple[Image, ...]
 
@@ -120,7 +122,7 @@ def _decoded(payload: str) -> bytes | None:
 
 
 def _repeats(structured: Any, blocks: list[Any], texts: list[str]) -> bool:
-    """SDKs give a tool's return value both ways, and wrap one that is no object in an object of one member."""
+    """Whether the text only repeats the structured content, as SDKs have it, perhaps wrapped in one member."""
     forms = (
         [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]
     )

@@ -33,6 +33,8 @@ class _Search(Struct):
 
 
 class SearchTools:
+    """Finds tools by name or by a few words. What it finds is offered from the next step on."""
+
     is_offered = True
 
     def __init__(self, entries: Mapping[str, PreparedTool], sources: str, room: int, most: int) -> None:
@@ -48,7 +50,7 @@ class SearchTools:
         return Invocation(item, lambda: self._run(item, asked))
 
     def within_bounds(self, names: Iterable[str]) -> list[str]:
-        """As many of the first as fit. One tool always does, or a large one could never be used."""
+        """As many of the first names as fit. One tool always does, or a large one could never be used."""
         kept: list[str] = []
         room = self._room
         for name in filter(self._entries.__contains__, names):
@@ -70,7 +72,7 @@ class SearchTools:
         is_name = {word for word in words if len(words) == 1 or re.search(r"[_./-]", word)}
         named, used = [], set[str]()
         for name, entry in self._entries.items():
-            if spellings := is_name & {name.casefold(), entry.claim.tool.casefold()}:
+            if spellings := is_name & {name.casefold(), entry.name_request.tool.casefold()}:
                 named.append(name)
                 used |= spellings
         if named and used == set(words) and not query.strip().isalpha():
@@ -90,6 +92,6 @@ class SearchTools:
 
 
 def brief(text: str, length: int) -> str:
-    """On one line."""
+    """Shortens a text to one line."""
     line = " ".join(text[: 4 * length].split())
     return line if len(line) <= length else f"{line[: length - 3]}..."

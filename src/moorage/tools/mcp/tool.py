@@ -34,7 +34,7 @@ class McpTool:
 
     def __init__(self, lease: Lease, name: str, entry: PreparedTool, context: ToolContext) -> None:
         self.lease, self.entry, self._context = lease, entry, context
-        self._tool, self._hints = entry.claim.tool, entry.hints
+        self._tool, self._hints = entry.name_request.tool, entry.hints
         self.spec = ToolSpec(name, entry.description, entry.schema.parameters, entry.schema)
 
     def only_reads(self, arguments: Arguments) -> bool:

@@ -53,6 +53,7 @@ class Excerpt:
 
 
 def shorten(text: str, budget: int, spill: Spill | None = None) -> str:
+    """Cuts the middle out of a text that is over `budget` bytes, and saves the whole if there is a `spill`."""
     excerpt = Excerpt(budget, spill)
     excerpt.add(text.encode())
     return excerpt.finish()

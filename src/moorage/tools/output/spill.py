@@ -13,6 +13,8 @@ KEEP_SECONDS = 7 * 24 * 3600
 
 
 class Spill:
+    """The folder of one thread's saved outputs, which its forks share."""
+
     def __init__(self, home: Path, lineage: str) -> None:
         self._path = home / DIRECTORY / lineage  # a fork's history names its ancestors' files
 
@@ -21,12 +23,12 @@ class Spill:
         return self._path
 
     def new_file(self, suffix: str = "txt") -> FileIO:
-        """Raises OSError."""
+        """Opens a new file, after making room for it. Raises OSError."""
         prune(self._path.parent)
         return (self.directory() / f"{os.urandom(4).hex()}.{suffix}").open("xb", buffering=0)
 
     def save(self, data: bytes, suffix: str) -> str:
-        """The path of a new file with `data`. Raises OSError."""
+        """Writes a new file, and returns its path. Raises OSError."""
         with BufferedWriter(self.new_file(suffix)) as file:  # a bare write may stop short
             file.write(data)
         return str(file.name)
@@ -43,7 +45,7 @@ class Spill:
 
 
 def prune(root: Path) -> None:
-    """Other processes may be at it too, so one file that is gone must not save the rest."""
+    """Deletes the files that are too old or over the total. Other processes may be doing the same."""
     files, total, oldest = [], 0, time.time() - KEEP_SECONDS
     for directory in _entries(root):
         entries = [] if directory.is_symlink() else _entries(directory)

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 LEAST_EVENTS = 2000
 _GROWTH = 1.1
-"""Each is this much further than the last, which keeps the cost of all of them in proportion to the log."""
+"""How much the log grows between checkpoints, which keeps the cost of all of them in proportion to the log."""
 _ITEMS_IN_A_PART = 500
 _LARGEST = 256 << 20
 _encode = msgspec.msgpack.Encoder().encode
@@ -30,11 +30,13 @@ _decode_turns = msgspec.json.Decoder(dict[str, Turn]).decode
 
 
 def is_due(state: ThreadState) -> bool:
+    """Whether the thread is idle, and its log has grown enough for a new checkpoint."""
     wanted = max(state.checkpoint_seq + LEAST_EVENTS, state.checkpoint_seq * _GROWTH)
     return state.seq >= wanted and not (state.active or state.is_ephemeral)
 
 
 def taken(state: ThreadState) -> list[bytes]:
+    """Encodes the state in parts, and notes in it that it has a checkpoint."""
     state.checkpoint_seq = state.seq
     return [msgspec.json.encode(each) for each in (replace(state, turns={}), *_parts(state))]
 
@@ -49,7 +51,7 @@ async def save(store: Store, thread_id: str, parts: list[bytes]) -> None:
 
 
 async def restore(store: Store, thread_id: str) -> ThreadState | None:
-    """Part by part, so that other clients are served meanwhile."""
+    """Loads the checkpoint, if there is a sound one. It goes part by part, so other clients are served meanwhile."""
     try:
         if (body := await store.load_checkpoint(thread_id, __version__)) is None:
             return None
