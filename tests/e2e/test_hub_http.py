@@ -205,7 +205,7 @@ def test_a_token_is_void_once_its_port_was_taken(tmp_path):
 
 
 def test_a_stream_that_is_not_read_ends():
-    stream, frame = hub_http_stream.Stream(), b"x" * (hub_http_stream.MOST_UNREAD_BYTES + 1)
+    stream, frame = hub_http_stream.ResponseStream(), b"x" * (hub_http_stream.MOST_UNREAD_BYTES + 1)
     stream.send(frame)
     assert stream.is_open
     stream.send(frame)

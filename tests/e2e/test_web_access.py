@@ -76,20 +76,20 @@ def test_a_code_buys_one_token_which_lasts_as_long_as_the_daemon_keeps_its_port(
     assert "without --no-daemon" in world.run("web", "--no-daemon").stderr
 
 
-def test_codes_and_tokens_expire_and_a_damaged_file_is_no_obstacle(tmp_path, monkeypatch):
+def test_codes_and_issuerexpire_and_a_damaged_file_is_no_obstacle(tmp_path, monkeypatch):
     (tmp_path / web_tokens.FILE).write_bytes(b'{"port": \xff')
-    now, client, door = time.time(), ClientContext(cwd="/lent", env={}), web_tokens.WebTokens(tmp_path)
-    door.settle_on(5000)
-    late, (token, _) = door.issue_code(client), door.redeem(door.issue_code(client))
+    now, client, issuer = time.time(), ClientContext(cwd="/lent", env={}), web_tokens.WebTokens(tmp_path)
+    issuer.settle_on(5000)
+    late, (token, _) = issuer.issue_code(client), issuer.redeem(issuer.issue_code(client))
     absent = ClientContext(cwd="/", env={}, is_absent=True)
-    assert (door.client_for(token, absent), web_tokens.WebTokens(tmp_path).client_for(token, absent)) == (
+    assert (issuer.client_for(token, absent), web_tokens.WebTokens(tmp_path).client_for(token, absent)) == (
         client,
         absent,
     )
     monkeypatch.setattr(time, "time", lambda: now + web_tokens.CODE_SECONDS + 60)
-    assert not door.has_unused_code and door.redeem(late) is None and door.wanted_port == 5000
+    assert not issuer.has_unused_code and issuer.redeem(late) is None and issuer.wanted_port == 5000
     monkeypatch.setattr(time, "time", lambda: now + web_tokens.TOKEN_SECONDS + 60)
-    assert door.client_for(token, absent) is None and door.wanted_port == 0
+    assert issuer.client_for(token, absent) is None and issuer.wanted_port == 0
 
 
 def test_a_viewer_sees_who_holds_a_server_reads_its_log_and_restarts_it(world):

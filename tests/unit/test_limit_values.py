@@ -10,7 +10,7 @@ from msgspec import Struct
 from moorage.cli import relay
 from moorage.cli.commands.app_server import server as listener
 from moorage.config.load import Limits
-from moorage.daemon import service
+from moorage.daemon.connection import SPARE_CONNECTIONS
 from moorage.daemon.http.hub import endpoint as hub_http
 from moorage.daemon.http.hub import stream as hub_http_stream
 from moorage.domain import commands, events, fences
@@ -31,7 +31,7 @@ VALUES = {
     "Nesting": codec.MAX_DEPTH,
     "Clients": Limits().max_connections,
     "Open HTTP": Limits().max_connections,
-    "Silent": service.SPARE_CONNECTIONS,
+    "Silent": SPARE_CONNECTIONS,
     "Connections": listener.MOST_CONNECTIONS,
     "Holders": hub_http.MOST_CLIENTS,
     "Requests": peer.MAX_REQUESTS_IN_FLIGHT,

@@ -73,13 +73,13 @@ def test_a_form_with_required_fields_is_not_accepted_empty():
 )
 def test_bad_arguments_name_their_cause(name, arguments, complaint):
     with pytest.raises(InvalidInputError, match=complaint):
-        tools.order(name, arguments)
+        tools.parse_call(name, arguments)
 
 
 def test_arguments_as_models_write_them():
-    start = tools.order("codex", {"prompt": "hi", "model": "", "cwd": None, "approval-policy": "on-failure"})
+    start = tools.parse_call("codex", {"prompt": "hi", "model": "", "cwd": None, "approval-policy": "on-failure"})
     assert (start.change.model, start.change.cwd, start.change.approval) == (None, None, "on-request")
-    reply = tools.order("codex-reply", {"prompt": "hi", "threadId": "", "conversationId": f" {THREAD.upper()}\n"})
+    reply = tools.parse_call("codex-reply", {"prompt": "hi", "threadId": "", "conversationId": f" {THREAD.upper()}\n"})
     assert reply.thread_id == THREAD
 
 

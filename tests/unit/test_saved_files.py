@@ -21,7 +21,7 @@ from moorage.config.servers.repository import find_lists, record_of
 from moorage.config.servers.trust import read_trusted
 from moorage.config.skills.skills import find_skills
 from moorage.daemon.http.hub.access import HubAccess
-from moorage.daemon.http.web_tokens import FILE as PASSES
+from moorage.daemon.http.web_tokens import FILE as WEB_TOKENS
 from moorage.daemon.http.web_tokens import WebTokens
 from moorage.domain.settings import ClientContext
 from moorage.files.guarded import anything
@@ -114,7 +114,7 @@ FORMATS = {
     ),
     "hub": ("home/hub.json", {"port": 4000, "token": "abc"}, hub_access),
     "page's passes": (
-        f"home/{PASSES}",
+        f"home/{WEB_TOKENS}",
         {"port": 4000, "expiries": {"abc": 9e9 + 0.5}},
         lambda root: WebTokens(root / "home").wanted_port,
     ),

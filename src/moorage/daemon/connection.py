@@ -24,7 +24,9 @@ import re
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -32,21 +34,27 @@ import msgspec
 from moorage import __version__
 from moorage.config.layers import parse_override
 from moorage.config.servers.hub_entries import HubCall
+from moorage.daemon.service import Service
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 from moorage.home import mount_namespace
 from moorage.rpc.lines import LineSplitter
-from moorage.runtime.streams import HIGH_WATER, Reader, Writer, is_among_the_last
+from moorage.runtime.streams import HIGH_WATER, OUT_OF_DESCRIPTORS, Reader, Writer, is_among_the_last
 
 if TYPE_CHECKING:
-    from moorage.daemon.service import Service
+    from moorage.daemon.http.app import HttpApp
     from moorage.fronts.acp.editor import Editor
-    from moorage.fronts.appserver.session import AppServerConnection
-    from moorage.fronts.codex_mcp.session import McpConnection
-    from moorage.fronts.hub.session import HubConnection
+    from moorage.fronts.appserver.connection import AppServerConnection
+    from moorage.fronts.codex_mcp.connection import McpConnection
+    from moorage.fronts.hub.connection import HubConnection
+
+    Front = AppServerConnection | McpConnection | HubConnection | Editor
 
 INTRODUCTION_SECONDS = 30
+SPARE_CONNECTIONS = 64
 
+_FEW = 8
+_FAREWELL_SECONDS = 1
 _FRONTS = ("app-server", "mcp-server", "acp", "hub")
 
 
@@ -71,20 +79,73 @@ class Introduction(msgspec.Struct):
         )
 
 
-class Connection:
-    def __init__(self, service: Service, sock: socket.socket) -> None:
-        self._service = service
+class LocalClients:
+    """The connections to a service's socket, and the limit on their number."""
+
+    def __init__(
+        self,
+        service: Service,
+        http: HttpApp | None = None,
+        on_gone: Callable[[], None] = lambda: None,
+        give_way: Callable[[], None] | None = None,
+    ) -> None:
+        """Only a daemon has `http`. Only one that a client started has `give_way`, which stops it between turns."""
+        self.service, self.http, self._on_gone, self.give_way = service, http, on_gone, give_way
+        self.connections: set[LocalConnection] = set()
+        self._newcomers: dict[LocalConnection, None] = {}
+        """Those that do not count towards the limit, the oldest first: not yet introduced, or let in past it."""
+
+    def accept(self, sock: socket.socket) -> None:
+        self.connections.add(connection := LocalConnection(self, sock))
+        self._newcomers[connection] = None
+        is_crowded = len(self._newcomers) > SPARE_CONNECTIONS and (
+            len(self.connections) > self.service.limits().max_connections + SPARE_CONNECTIONS
+        )
+        if is_crowded or (connection.is_among_the_last and len(self._newcomers) > _FEW):
+            oldest = next(iter(self._newcomers))
+            del self._newcomers[oldest]
+            oldest.refuse("Too many clients are connecting at once. Try again.")
+
+    def admit(self, connection: LocalConnection) -> str | None:
+        """Counts a connection towards the limit, or else says why there is no room."""
+        admitted = len(self.connections) - len(self._newcomers)
+        if admitted and admitted >= (limit := self.service.limits().max_connections):
+            return (
+                f"The daemon has reached its limit of {limit} clients. "
+                "Close some, or raise max_connections in config.toml."
+            )
+        if connection.is_among_the_last:
+            return f"{OUT_OF_DESCRIPTORS}."
+        self._newcomers.pop(connection, None)
+        return None
+
+    def forget(self, connection: LocalConnection) -> None:
+        self.connections.discard(connection)
+        self._newcomers.pop(connection, None)
+        self._on_gone()
+
+    async def say_goodbye(self) -> None:
+        """Closes every connection. Close the host first, so that clients still hear how their turns ended."""
+        if farewells := [asyncio.ensure_future(each.say_goodbye(_FAREWELL_SECONDS)) for each in self.connections]:
+            await asyncio.wait(farewells)
+
+
+class LocalConnection:
+    """One local client's socket: it takes the introduction, and is then the channel of that client's front."""
+
+    def __init__(self, clients: LocalClients, sock: socket.socket) -> None:
+        self._clients = clients
         self._loop = asyncio.get_running_loop()
-        self._session: AppServerConnection | McpConnection | HubConnection | Editor | None = None
-        self._lender: ClientContext | None = None
-        self._has_lent_to_hub = self._is_draining = False
+        self._front: Front | None = None
+        self._answer: Callable[[bytes], None] | None = None
+        """Replies to each further line of a client whose purpose is not a front."""
         self._unsent: list[bytes] = []
         self._is_closed = False
         self._pid, uid = _peer(sock)
         self._writer = Writer(twin := os.dup(sock.fileno()), self.close)
         self.is_among_the_last = is_among_the_last(twin)
         self._reader = Reader(sock.detach(), LineSplitter(self._on_line, self._on_overlong).feed, self.close)
-        self._patience = self._loop.call_later(INTRODUCTION_SECONDS, self.close)
+        self._introduction_timer = self._loop.call_later(INTRODUCTION_SECONDS, self.close)
         if uid == os.geteuid():
             hello = {"version": __version__, "pid": os.getpid(), "mount_namespace": mount_namespace()}
             self.send(b"#hello " + json.dumps(hello).encode())
@@ -93,7 +154,7 @@ class Connection:
 
     @property
     def is_client(self) -> bool:
-        return self._session is not None
+        return self._front is not None
 
     def send(self, frame: bytes) -> None:
         """Frames of one round of the loop leave in one write."""
@@ -116,8 +177,8 @@ class Connection:
     async def say_goodbye(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                if self._session:
-                    await self._session.tasks.wait(seconds)
+                if self._front:
+                    await self._front.tasks.wait(seconds)
                     self.send(b"#bye")
                 self._flush()
                 await self._writer.drained(0)
@@ -126,13 +187,13 @@ class Connection:
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            self._patience.cancel()
+            self._introduction_timer.cancel()
             self._flush()
             self._reader.close()
             self._writer.close()
-            if self._session:
-                self._session.close()
-            self._service.forget(self)
+            if self._front:
+                self._front.close()
+            self._clients.forget(self)
 
     def _flush(self) -> None:
         if self._unsent:
@@ -143,19 +204,12 @@ class Connection:
             self._writer.write(b"\n".join([*frames, b""]))
 
     def _on_line(self, line: bytes) -> None:
-        if self._session:
-            self._session.peer.receive(line)
-        elif self._lender and self._service.link_for:
-            self.send(b"#link " + self._service.link_for(self._lender).encode())
-        elif self._is_draining and self._service.node:
-            self.send(b"#left %d" % self._service.node.drain())
-        elif self._has_lent_to_hub and self._service.hub_address:
-            try:
-                self.send(b"#hub " + self._service.hub_address(line == b"new-token").encode())
-            except DaemonError as error:
-                self.refuse(str(error))
-        elif not self._is_closed and not self._patience.cancelled():
-            self._patience.cancel()
+        if self._front:
+            self._front.peer.receive(line)
+        elif self._answer:
+            self._answer(line)
+        elif not self._is_closed and not self._introduction_timer.cancelled():
+            self._introduction_timer.cancel()
             try:
                 # The standard parser, since it keeps the escapes that stand for bytes that are not UTF-8.
                 self._welcome(msgspec.convert(json.loads(line), Introduction))
@@ -163,55 +217,73 @@ class Connection:
                 self.refuse("This socket is for moorage's own commands. Run `moorage app-server`.")
 
     def _on_overlong(self, head: bytes, tail: bytes) -> None:
-        if self._session:
-            self._session.peer.receive_overlong(head, tail)
+        if self._front:
+            self._front.peer.receive_overlong(head, tail)
         else:
             self.close()
 
     def _welcome(self, client: Introduction) -> None:
-        service = self._service
+        """Does what a client has come for and tells it `#ready`, or else turns it away."""
+        service, http = self._clients.service, self._clients.http
         if client.purpose == "stop":
             service.stop_wanted.set()
         elif client.purpose == "give-way":
-            if not service.give_way:
+            if not self._clients.give_way:
                 self.refuse("Another `moorage daemon run` is using this home. Run `moorage daemon stop` first.")
                 return
-            service.give_way()
+            self._clients.give_way()
         elif client.purpose == "drain":
-            if not service.node:
+            if (node := service.node) is None:
                 self.refuse("Only a node on Postgres can hand its threads over. Run `moorage daemon stop` instead.")
                 return
-            self._is_draining = True
-        elif client.version != __version__ and client.purpose != "look" and not self._meet_other_version(client):
+            self._answer = lambda _: self.send(b"#left %d" % node.drain())
+        elif client.purpose != "look" and not self._let_in(client):
             return
-        elif not client.is_urgent and client.purpose != "look" and (why_not := service.admit(self)):
-            self.refuse(why_not)
-            return
-        elif client.purpose == "hub":
-            from moorage.fronts.hub import session as hub
-
-            self._session = hub.HubConnection(service.host, client.context(), self, client.hub, self._pid)
-        elif client.purpose == "stay":
-            service.stays_when_idle = self._has_lent_to_hub = True
-            service.lend_to_hub(client.context())
-        elif client.purpose == "web":
-            self._lender = client.context()
-        elif client.purpose in ("app-server", "mcp-server", "acp"):
+        elif client.purpose in _FRONTS:
+            self._front = self._open_front(client)
+        elif client.purpose == "stay" and http:
+            service.stays_when_idle = True
+            http.set_hub_context(client.context())
+            self._answer = partial(self._tell_hub_address, http)
+        elif client.purpose == "web" and http:
             context = client.context()
-            if client.purpose == "app-server":
-                from moorage.fronts.appserver.methods.table import METHODS
-                from moorage.fronts.appserver.session import AppServerConnection
-
-                self._session = AppServerConnection(service.host, context, self, METHODS)
-            elif client.purpose == "acp":
-                from moorage.fronts.acp import editor, methods
-
-                self._session = editor.Editor(service.host, context, self, methods.METHODS)
-            else:
-                from moorage.fronts.codex_mcp import session as codex_mcp
-
-                self._session = codex_mcp.McpConnection(service.host, context, self)
+            self._answer = lambda _: self.send(b"#link " + http.link_for(context).encode())
         self.send(b"#ready")
+
+    def _let_in(self, client: Introduction) -> bool:
+        """Checks the client's version, and that there is room. A client that is not let in has been told so."""
+        if client.version != __version__ and not self._meet_other_version(client):
+            return False
+        if not client.is_urgent and (why_not := self._clients.admit(self)):
+            self.refuse(why_not)
+            return False
+        return True
+
+    def _open_front(self, client: Introduction) -> Front:
+        """Makes the connection of the client's front. A front is imported only once a client asks for it."""
+        host, context = self._clients.service.host, client.context()
+        if client.purpose == "hub":
+            from moorage.fronts.hub.connection import HubConnection
+
+            return HubConnection(host, context, self, client.hub, self._pid)
+        if client.purpose == "app-server":
+            from moorage.fronts.appserver.connection import AppServerConnection
+            from moorage.fronts.appserver.methods.table import METHODS
+
+            return AppServerConnection(host, context, self, METHODS)
+        if client.purpose == "acp":
+            from moorage.fronts.acp import editor, methods
+
+            return editor.Editor(host, context, self, methods.METHODS)
+        from moorage.fronts.codex_mcp.connection import McpConnection
+
+        return McpConnection(host, context, self)
+
+    def _tell_hub_address(self, http: HttpApp, line: bytes) -> None:
+        try:
+            self.send(b"#hub " + http.hub_address(line == b"new-token").encode())
+        except DaemonError as error:
+            self.refuse(str(error))
 
     def _meet_other_version(self, client: Introduction) -> bool:
         """Returns whether a client of another version is served. If it is not, it is refused or gets a new daemon.
@@ -221,9 +293,9 @@ class Connection:
         """
         if client.purpose in _FRONTS and _release(client.version) < _release(__version__):
             return True
-        service = self._service
+        service = self._clients.service
         is_needed = service.serves_remote_clients or service.host.is_working
-        if client.may_restart and not is_needed and not any(c.is_client for c in service.connections):
+        if client.may_restart and not is_needed and not any(c.is_client for c in self._clients.connections):
             self.send(b"#restart")
             service.stop_wanted.set()
         elif client.purpose == "hub":

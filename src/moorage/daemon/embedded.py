@@ -10,8 +10,9 @@ from pathlib import Path
 
 import uvloop
 
+from moorage.daemon.connection import LocalClients
 from moorage.daemon.log import log_to_file
-from moorage.daemon.service import Service, open_service
+from moorage.daemon.service import open_service
 
 _CLOSE_SECONDS = 30
 
@@ -19,7 +20,7 @@ _CLOSE_SECONDS = 30
 @contextmanager
 def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
     """Gives a way to connect. The loop runs on a thread, which leaves signals to the client."""
-    started: Future[tuple[asyncio.AbstractEventLoop, Service]] = Future()
+    started: Future[tuple[asyncio.AbstractEventLoop, LocalClients]] = Future()
 
     async def run() -> None:
         try:
@@ -29,21 +30,24 @@ def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
             return
         if service.node:
             service.node.keep_to_own_clients()
-        started.set_result((asyncio.get_running_loop(), service))
+        clients = LocalClients(service)
+        started.set_result((asyncio.get_running_loop(), clients))
         await service.stop_wanted.wait()
+        await service.host.close()
+        await clients.say_goodbye()
         await service.close()
 
     def connect() -> socket.socket:
         ours, theirs = socket.socketpair()
-        loop.call_soon_threadsafe(service.accept, theirs)
+        loop.call_soon_threadsafe(clients.accept, theirs)
         return ours
 
     log_to_file(Path(home))
     thread = threading.Thread(target=lambda: uvloop.run(run()), daemon=True)
     thread.start()
-    loop, service = started.result()
+    loop, clients = started.result()
     try:
         yield connect
     finally:
-        loop.call_soon_threadsafe(service.stop_wanted.set)
+        loop.call_soon_threadsafe(clients.service.stop_wanted.set)
         thread.join(_CLOSE_SECONDS)

@@ -16,8 +16,8 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(5000)  # loading a long thread would otherwise spend a third of its time in the collector
     gc.enable()
-    terms_fd = int(sys.argv[4]) if sys.argv[4:] else None
-    serve(lock_fd=int(sys.argv[1]), listener_fd=int(sys.argv[2]), mode=sys.argv[3], terms_fd=terms_fd)
+    listening_fd = int(sys.argv[4]) if sys.argv[4:] else None
+    serve(lock_fd=int(sys.argv[1]), listener_fd=int(sys.argv[2]), mode=sys.argv[3], listening_fd=listening_fd)
 
 
 def _import_msgspec() -> None:

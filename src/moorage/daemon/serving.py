@@ -18,7 +18,8 @@ import uvloop
 
 from moorage import __version__
 from moorage import home as files
-from moorage.daemon.http.app import Web
+from moorage.daemon.connection import LocalClients
+from moorage.daemon.http.app import HttpApp
 from moorage.daemon.log import log_to_file
 from moorage.daemon.refusal import starting
 from moorage.daemon.service import Service, absent_client, open_service
@@ -44,25 +45,22 @@ class Daemon:
     def __init__(self, home: Path, service: Service, lock_fd: int, listener: socket.socket, *, stays: bool) -> None:
         self._home, self._lock_fd, self._listener = home, lock_fd, listener
         self._loop = asyncio.get_running_loop()
-        self._service, service.on_client_gone = service, self._restart_idle_clock
-        self._service.stays_when_idle = stays
-        self._web = Web(service, self._restart_idle_clock)
-        self._service.link_for = self._web.link_for
-        self._service.lend_to_hub, self._service.hub_address = self._web.lend_to_hub, self._web.hub_address
+        self._service, service.stays_when_idle = service, stays
+        self._http = HttpApp(service, self._restart_idle_clock)
+        self._clients = LocalClients(service, self._http, self._restart_idle_clock, None if stays else self._give_way)
         self._idle_timer: asyncio.TimerHandle | None = None
         self._gives_way_at: float | None = None
-        service.give_way = None if stays else self._give_way
 
     async def run(self, listening: Listening | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             self._loop.add_signal_handler(number, self._service.stop_wanted.set)
-        web, tasks = self._web, Tasks()
+        http, tasks = self._http, Tasks()
         try:
             with starting(self._home, self._listener):
-                url = await web.start()
-                record = {"pid": os.getpid(), "url": url, "token": web.token, "version": __version__}
+                url = await http.start()
+                record = {"pid": os.getpid(), "url": url, "token": http.token, "version": __version__}
                 if listening:
-                    web.serve_remote_clients(listening)
+                    http.serve_remote_clients(listening)
                     record["listen"] = listening.url
                 self._write_record(record)
             self._listener.setblocking(False)
@@ -83,7 +81,8 @@ class Daemon:
                     (self._home / files.RECORD).unlink()
             await tasks.close()
             await self._service.host.close()  # while viewers can still hear how their turns ended
-            await web.close()
+            await http.close()
+            await self._clients.say_goodbye()
             await self._service.close()
         log.info("stopped")
 
@@ -117,7 +116,7 @@ class Daemon:
     def _accept(self) -> None:
         try:
             with self._listener.accept()[0] as sock:
-                self._service.accept(sock)
+                self._clients.accept(sock)
         except (BlockingIOError, ConnectionError):
             pass
         except OSError as error:  # out of descriptors: the socket would stay readable, and spin the loop
@@ -128,11 +127,11 @@ class Daemon:
     def _restart_idle_clock(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-        if not self._service.connections and not self._service.stays_when_idle:
+        if not self._clients.connections and not self._service.stays_when_idle:
             self._idle_timer = self._loop.call_later(self._idle_seconds(), self._stop_if_idle)
 
     def _stop_if_idle(self) -> None:
-        if self._service.connections or self._web.is_in_use or self._service.host.is_working:
+        if self._clients.connections or self._http.is_in_use or self._service.host.is_working:
             self._restart_idle_clock()
         else:
             self._service.stop_wanted.set()
@@ -145,12 +144,12 @@ class Daemon:
         return max(config.daemon_idle_timeout, _LEAST_IDLE_SECONDS)
 
 
-def serve(lock_fd: int, listener_fd: int, mode: str, terms_fd: int | None) -> None:
+def serve(lock_fd: int, listener_fd: int, mode: str, listening_fd: int | None) -> None:
     home, listening = Path(files.find_home()), None
-    if terms_fd is not None:
+    if listening_fd is not None:
         from moorage.daemon.http.listening import Listening
 
-        listening = Listening.take_over(terms_fd)
+        listening = Listening.take_over(listening_fd)
     for fd in (lock_fd, listener_fd):
         os.set_inheritable(fd, False)
     for name in files.MALLOC_SETTINGS:

@@ -115,7 +115,7 @@ class ElicitationReply(Params):
     meta: Any = field(name="_meta", default=None)
 
 
-class Place(OfSession):
+class Reattach(OfSession):
     """Where an editor stands in a session. The relay keeps it for the next daemon."""
 
     cwd: str

@@ -20,38 +20,38 @@ if TYPE_CHECKING:
 
     from moorage.daemon.http.hub.endpoint import HubEndpoint
     from moorage.daemon.http.listening import Listening
-    from moorage.daemon.http.remote import Remote
-    from moorage.daemon.http.server import Server
+    from moorage.daemon.http.remote import RemoteListener
+    from moorage.daemon.http.server import LimitedServer
     from moorage.daemon.http.websocket import ViewerSocket
 
 _FOR_TOOLS = ("/status", "/metrics")
 """A scraper may come through a tunnel, under another name."""
 
 
-class Web:
+class HttpApp:
     def __init__(self, service: Service, on_viewer_gone: Callable[[], None]) -> None:
         self._service, self._on_viewer_gone = service, on_viewer_gone
         self._host = host = service.host
         self.viewers: set[ViewerSocket] = set()
-        self._passes = WebTokens(host.home_directory)
+        self._web_tokens = WebTokens(host.home_directory)
         self._own_names: list[str] = []
         self.token = os.urandom(32).hex()
         self._listener: asyncio.Server | None = None
-        self._server: Server | None = None
+        self._server: LimitedServer | None = None
         self._hub_access = HubAccess(host.home_directory)
         self._hub: HubEndpoint | None = None
-        self._remote: Remote | None = None
+        self._remote: RemoteListener | None = None
 
     @property
     def is_in_use(self) -> bool:
-        return bool(self.viewers) or self._passes.has_unused_code or bool(self._hub and self._hub.is_in_use)
+        return bool(self.viewers) or self._web_tokens.has_unused_code or bool(self._hub and self._hub.is_in_use)
 
     def link_for(self, client: ClientContext) -> str:
         """A one-time link to the page, whose threads will have that client's environment."""
-        return f"http://{self._own_names[0]}/#code={self._passes.issue_code(client)}"
+        return f"http://{self._own_names[0]}/#code={self._web_tokens.issue_code(client)}"
 
-    def lend_to_hub(self, client: ClientContext) -> None:
-        self._hub_access.lender = client
+    def set_hub_context(self, client: ClientContext) -> None:
+        self._hub_access.context = client
 
     def hub_address(self, is_token_new: bool) -> str:
         """Its URL and its token, with a space between them. Raises DaemonError."""
@@ -64,21 +64,21 @@ class Web:
         """Returns the URL."""
         # Bound here, since the loop would start four threads to look up the address.
         try:
-            sock = socket.create_server(("127.0.0.1", self._hub_access.wanted_port or self._passes.wanted_port))
+            sock = socket.create_server(("127.0.0.1", self._hub_access.wanted_port or self._web_tokens.wanted_port))
         except OSError:
             sock = socket.create_server(("127.0.0.1", 0))
         port = sock.getsockname()[1]
         self._listener = await asyncio.get_running_loop().create_server(self._new_protocol, sock=sock)
-        self._passes.settle_on(port)
+        self._web_tokens.settle_on(port)
         self._hub_access.settle_on(port)
         self._own_names = [f"127.0.0.1:{port}", f"localhost:{port}"]
         return f"http://{self._own_names[0]}"
 
     def serve_remote_clients(self, listening: Listening) -> None:
         """Both addresses have one server, and so one limit. Raises InvalidInputError."""
-        from moorage.daemon.http.remote import Remote
+        from moorage.daemon.http.remote import RemoteListener
 
-        self._remote = Remote(self, listening, self._new_protocol, self._limit)
+        self._remote = RemoteListener(self, listening, self._new_protocol, self._limit)
         self._service.serves_remote_clients = True
         if self._service.node:
             self._service.node.lease.address = listening.public_url
@@ -100,9 +100,9 @@ class Web:
         return self._service.limits().max_connections
 
     def _new_protocol(self) -> asyncio.Protocol:
-        from moorage.daemon.http.server import Server
+        from moorage.daemon.http.server import LimitedServer
 
-        self._server = self._server or Server(self._handle, self._limit)
+        self._server = self._server or LimitedServer(self._handle, self._limit)
         return self._server()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -123,12 +123,12 @@ class Web:
             return web.Response(status=403, text="This Host or Origin is foreign. Use the url in daemon.json.\n")
         if request.path == "/mcp" or request.path.startswith("/mcp/"):
             return await self.serve_hub(request)
-        if (response := await page.handle(request, self._passes)) is not None:
+        if (response := await page.handle(request, self._web_tokens)) is not None:
             return response
         if request.path == "/gateway" and (
-            lender := self._passes.client_for(page.offered_token(request), absent_client())
+            client := self._web_tokens.client_for(page.offered_token(request), absent_client())
         ):
-            return await self._serve_viewer(request, lender)
+            return await self._serve_viewer(request, client)
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
             return web.Response(status=401, text="Send `Authorization: Bearer` with the token in daemon.json.\n")
@@ -158,13 +158,13 @@ class Web:
             from moorage.daemon.http.hub.endpoint import HubEndpoint
 
             assert self._server
-            self._hub = HubEndpoint(self._host, self._server, lambda: self._hub_access.lender or absent_client())
+            self._hub = HubEndpoint(self._host, self._server, lambda: self._hub_access.context or absent_client())
         return await self._hub.handle(request)
 
     async def serve_app_server(self, request: web.BaseRequest) -> web.StreamResponse:
         from moorage.daemon.http.websocket import ViewerSocket
+        from moorage.fronts.appserver.connection import AppServerConnection
         from moorage.fronts.appserver.methods.table import METHODS
-        from moorage.fronts.appserver.session import AppServerConnection
 
         viewer = ViewerSocket(
             lambda channel: AppServerConnection(self._host, absent_client(), channel, METHODS), pings=True
@@ -173,8 +173,8 @@ class Web:
 
     async def _serve_viewer(self, request: web.BaseRequest, client: ClientContext) -> web.StreamResponse:
         from moorage.daemon.http.websocket import ViewerSocket
+        from moorage.fronts.gateway.connection import GatewayConnection
         from moorage.fronts.gateway.methods import METHODS
-        from moorage.fronts.gateway.session import GatewayConnection
 
         viewer = ViewerSocket(
             lambda outlet: GatewayConnection(self._host, client, outlet, METHODS), pings=bool(self._remote)

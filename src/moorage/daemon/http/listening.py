@@ -34,7 +34,7 @@ class Listening(msgspec.Struct, frozen=True):
     @classmethod
     def take_over(cls, reading: int) -> Self:
         with open(reading, "rb") as pipe:
-            terms = msgspec.msgpack.decode(pipe.read(), type=cls)
-        for fd in terms.fds:
+            listening = msgspec.msgpack.decode(pipe.read(), type=cls)
+        for fd in listening.fds:
             os.set_inheritable(fd, False)
-        return terms
+        return listening

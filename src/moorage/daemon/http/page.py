@@ -40,17 +40,17 @@ class _Challenge(msgspec.Struct):
     nonce: str
 
 
-async def handle(request: web.BaseRequest, passes: WebTokens) -> web.Response | None:
+async def handle(request: web.BaseRequest, tokens: WebTokens) -> web.Response | None:
     """None for a path that is not the page's. The caller has checked Host and Origin."""
     if is_file(request):
         response = _file(request)
     elif request.path == "/page/token":
         given = await _read(request, _Code)
-        bought = passes.redeem(given.code) if given else None
+        bought = tokens.redeem(given.code) if given else None
         response = _json({"token": bought[0], "cwd": valid_text(bought[1].cwd)}) if bought else _unknown()
     elif request.path == "/page/proof":
         challenge = await _read(request, _Challenge)
-        proof = passes.proof(challenge.id, challenge.nonce) if challenge else None
+        proof = tokens.proof(challenge.id, challenge.nonce) if challenge else None
         response = _json({"proof": proof}) if proof else _unknown()
     else:
         return None

@@ -1,7 +1,5 @@
 """The address of `daemon run --listen`: taking its connections, and saying who gets in."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import logging
@@ -9,7 +7,7 @@ import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from aiohttp import web
 
@@ -18,9 +16,6 @@ from moorage.daemon.http import page
 from moorage.daemon.http.listening import Listening
 from moorage.runtime.streams import is_among_the_last
 from moorage.runtime.tasks import Tasks
-
-if TYPE_CHECKING:
-    from moorage.daemon.http.app import Web
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +26,30 @@ _HOST = re.compile(r"([a-z0-9._-]+|\[[0-9a-f:.]+\])(:[0-9]+)?")
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
 
 
-class Remote:
+class Routes(Protocol):
+    """Where a request goes once it is let in. The hub checks a token of its own."""
+
+    async def serve_hub(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    async def serve_app_server(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    async def serve_admitted(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+
+class RemoteListener:
     def __init__(
-        self, site: Web, terms: Listening, new_protocol: Callable[[], asyncio.Protocol], limit: Callable[[], int]
+        self,
+        routes: Routes,
+        listening: Listening,
+        new_protocol: Callable[[], asyncio.Protocol],
+        limit: Callable[[], int],
     ) -> None:
-        self._site, self._tokens, self._new_protocol, self._limit = site, terms.tokens, new_protocol, limit
-        self._tls = terms.tls.context() if terms.tls else None
+        self._routes, self._tokens, self._new_protocol, self._limit = routes, listening.tokens, new_protocol, limit
+        self._tls = listening.tls.context() if listening.tls else None
         self._handshakes: dict[asyncio.Task[None], None] = {}
         """The oldest first. The server does not know of these, so they need a bound of their own."""
         self._tasks = Tasks()
-        for fd in terms.fds:
+        for fd in listening.fds:
             self._tasks.start(self._accept(socket.socket(fileno=fd)))
 
     async def close(self) -> None:
@@ -51,7 +60,7 @@ class Remote:
             text = "This Host or Origin is foreign. Open the page with https, and let a proxy pass Host on unchanged.\n"
             return web.Response(status=403, text=text)
         if request.path == "/mcp" or request.path.startswith("/mcp/"):
-            return await self._site.serve_hub(request)
+            return await self._routes.serve_hub(request)
         is_upgrade = request.headers.get("Upgrade", "").lower() == "websocket"
         if page.is_file(request) and not is_upgrade:
             return page.file_for_remote(request)
@@ -61,8 +70,8 @@ class Remote:
         if request.path == "/page/check":
             return web.Response(status=204)
         if is_upgrade and request.path != "/gateway":
-            return await self._site.serve_app_server(request)
-        return await self._site.serve_admitted(request)
+            return await self._routes.serve_app_server(request)
+        return await self._routes.serve_admitted(request)
 
     async def _accept(self, listener: socket.socket) -> None:
         with listener:

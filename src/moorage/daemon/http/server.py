@@ -15,7 +15,7 @@ _FEW = 8
 _ALWAYS_SERVED = ("/healthz", "/readyz", "/status", "/metrics")
 
 
-class Server(web.Server):
+class LimitedServer(web.Server):
     def __init__(self, handler: Any, limit: Callable[[], int]) -> None:
         log = logging.getLogger(__name__)
         log.addFilter(is_own_fault)

@@ -35,7 +35,7 @@ class WebTokens:
         except (OSError, ValueError):
             self._stored = _Stored()
         self._codes: dict[str, tuple[float, ClientContext]] = {}
-        self._lenders: dict[str, ClientContext] = {}
+        self._contexts: dict[str, ClientContext] = {}
 
     @property
     def wanted_port(self) -> int:
@@ -64,16 +64,16 @@ class WebTokens:
         if client is None or expiry <= time.time():
             return None
         token = os.urandom(32).hex()
-        self._lenders[_hash(token)] = client
+        self._contexts[_hash(token)] = client
         self._extend(_hash(token))
         return token, client
 
     def client_for(self, token: str, absent: ClientContext) -> ClientContext | None:
-        """`absent` stands in for a lender that an earlier daemon knew."""
+        """`absent` stands in for a client that an earlier daemon knew."""
         if _hash(token) not in self._valid():
             return None
         self._extend(_hash(token))
-        return self._lenders.get(_hash(token), absent)
+        return self._contexts.get(_hash(token), absent)
 
     def proof(self, token_id: str, nonce: str) -> str | None:
         """Shows a page that its token is known here. It names the port, so a server on another cannot pass it on."""
@@ -86,7 +86,7 @@ class WebTokens:
     def _extend(self, secret: str) -> None:
         expiries = self._valid() | {secret: time.time() + TOKEN_SECONDS}
         self._stored.expiries = dict(sorted(expiries.items(), key=lambda each: each[1])[-MOST:])
-        self._lenders = {each: client for each, client in self._lenders.items() if each in self._stored.expiries}
+        self._contexts = {each: client for each, client in self._contexts.items() if each in self._stored.expiries}
         self._save()
 
     def _save(self) -> None:

@@ -28,11 +28,11 @@ class FrontConnection(Protocol):
 class ViewerSocket:
     """Sending never waits. A viewer that does not read is not read from either, and at a deadline is dropped."""
 
-    def __init__(self, open_session: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
+    def __init__(self, open_front: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
         self._socket = web.WebSocketResponse(
             protocols=(PROTOCOL,), max_msg_size=2 * MAX_FRAME_BYTES, compress=False, timeout=_FAREWELL_SECONDS
         )
-        self._open_session, self._ping_seconds = open_session, _PING_SECONDS if pings else None
+        self._open_front, self._ping_seconds = open_front, _PING_SECONDS if pings else None
         self._frames: deque[bytes] = deque()
         self._size = 0
         self._has_frames, self._has_room = asyncio.Event(), asyncio.Event()
@@ -61,12 +61,12 @@ class ViewerSocket:
 
     async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
         await self._socket.prepare(request)
-        session = self._open_session(self)
-        halves = [asyncio.ensure_future(self._read(session)), asyncio.ensure_future(self._write())]
+        front = self._open_front(self)
+        halves = [asyncio.ensure_future(self._read(front)), asyncio.ensure_future(self._write())]
         try:
             await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            session.close()
+            front.close()
             self._has_gone = True
             self._has_room.set()
             for half in halves:
@@ -78,14 +78,14 @@ class ViewerSocket:
             request.transport.abort()
         return self._socket
 
-    async def _read(self, session: FrontConnection) -> None:
+    async def _read(self, front: FrontConnection) -> None:
         async for message in self._socket:
             if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                 frame = message.data.encode() if message.type is WSMsgType.TEXT else message.data
                 if len(frame) > MAX_FRAME_BYTES:
-                    session.peer.receive_overlong(frame[:512], frame[-512:])
+                    front.peer.receive_overlong(frame[:512], frame[-512:])
                 else:
-                    session.peer.receive(frame)
+                    front.peer.receive(frame)
                 await self.drained()
 
     async def _write(self) -> None:

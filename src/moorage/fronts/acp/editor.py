@@ -92,9 +92,9 @@ class Editor:
                 self._forget(session_id)
 
     def unheard(self, warnings: list[str]) -> list[str]:
-        news = [each for each in dict.fromkeys(warnings) if each not in self._warned]
-        self._warned.update(news)
-        return news
+        new = [each for each in dict.fromkeys(warnings) if each not in self._warned]
+        self._warned.update(new)
+        return new
 
     async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
         if method not in self._methods:
@@ -121,7 +121,7 @@ class Editor:
                 kept = decode(params, wire.KeptServers)
                 self.servers[kept.session_id] = kept.mcp_servers
             elif method == REATTACH and self._is_greeted:
-                self._restoring.start(self._reattach(decode(params, wire.Place)))
+                self._restoring.start(self._reattach(decode(params, wire.Reattach)))
 
     def on_bad_frame(self, error: BadFrameError) -> None:
         self.peer.refuse_bad_frame(error)
@@ -141,19 +141,19 @@ class Editor:
         elif target.session_id in self.sessions:
             self.sessions[target.session_id].cancel_all()
 
-    async def _reattach(self, place: wire.Place) -> None:
-        for request_id in place.open_requests:
+    async def _reattach(self, kept: wire.Reattach) -> None:
+        for request_id in kept.open_requests:
             self.peer.notify(wire.CANCEL_REQUEST, {"requestId": request_id})
         try:
-            session = await self._reopen(place.session_id, place.cwd, is_loader=place.is_loader)
+            session = await self._reopen(kept.session_id, kept.cwd, is_loader=kept.is_loader)
         except MoorageError as error:
-            self._forget(place.session_id)
+            self._forget(kept.session_id)
             update = render.note(f"The daemon has restarted, and could not open this thread again. {error}")
-            self.peer.notify("session/update", {"sessionId": place.session_id, "update": update})
+            self.peer.notify("session/update", {"sessionId": kept.session_id, "update": update})
         else:
-            if place.is_prompting:
+            if kept.is_prompting:
                 session.send([render.note(prompt.LOST)])
-            session.follow(place.after)
+            session.follow(kept.after)
 
     async def _reopen(self, session_id: str, cwd: str, *, is_loader: bool) -> Session:
         context, spec = self.context(cwd), self.host.editor_servers(self.servers.get(session_id, [])).spec

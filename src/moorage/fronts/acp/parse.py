@@ -111,7 +111,7 @@ def _part(block: wire.Block) -> Text | Image:
         case wire.ImageBlock():
             return image_of(_bytes(block.data, "The image"), "The image")
         case wire.LinkBlock():
-            return Text(f"[@{block.name}]({_place(block.uri)})" if block.name else _place(block.uri))
+            return Text(f"[@{block.name}]({_path_or_uri(block.uri)})" if block.name else _path_or_uri(block.uri))
         case wire.ResourceBlock():
             return _embedded(block.resource)
         case wire.AudioBlock():
@@ -121,19 +121,19 @@ def _part(block: wire.Block) -> Text | Image:
 
 
 def _embedded(resource: wire.Resource) -> Text | Image:
-    place, text = _place(resource.uri), resource.text
+    name, text = _path_or_uri(resource.uri), resource.text
     if text is None:
-        data = _bytes(resource.blob or "", place[:200])
+        data = _bytes(resource.blob or "", name[:200])
         if (resource.mime_type or "").startswith("image/") and "svg" not in (resource.mime_type or ""):
-            return image_of(data, place[:200])
+            return image_of(data, name[:200])
         try:
-            text = decode_exactly(data, place)
+            text = decode_exactly(data, name)
         except NotTextError:
-            return Text(f"[{place} was attached, but is neither text nor an image, so its content is left out]")
-    return Text(f"{place}:\n{fenced(text)}")
+            return Text(f"[{name} was attached, but is neither text nor an image, so its content is left out]")
+    return Text(f"{name}:\n{fenced(text)}")
 
 
-def _place(uri: str) -> str:
+def _path_or_uri(uri: str) -> str:
     """The model's tools take paths."""
     return unquote(uri.removeprefix("file://")) if uri.startswith("file:///") else uri
 

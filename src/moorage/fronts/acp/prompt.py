@@ -24,21 +24,21 @@ class Prompt:
         self._usage = e.Usage()
         self.reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
 
-    def follow(self, news: e.UsageReported | e.CutOff | e.KeyRefused | e.TurnEnded | e.LogLost) -> None:
-        match news:
+    def follow(self, event: e.UsageReported | e.CutOff | e.KeyRefused | e.TurnEnded | e.LogLost) -> None:
+        match event:
             case e.UsageReported():
-                self._usage, self._is_cut_off = self._usage + news.last, False
+                self._usage, self._is_cut_off = self._usage + event.last, False
             case e.CutOff():
-                self._is_cut_off = news.is_for_length
+                self._is_cut_off = event.is_for_length
             case e.KeyRefused():
                 self._needs_login = True
-            case e.TurnEnded() if self._needs_login and news.error and not self.is_cancelled:
+            case e.TurnEnded() if self._needs_login and event.error and not self.is_cancelled:
                 advice = "Correct the key where it is set, or store another with `moorage login`."
-                settle(self.reply, RpcError(LOGIN_NEEDED, valid_text(f"{news.error}\n{advice}")))
+                settle(self.reply, RpcError(LOGIN_NEEDED, valid_text(f"{event.error}\n{advice}")))
             case e.TurnEnded():
-                self.end("cancelled" if news.outcome == "interrupted" else "end_turn", news.error)
+                self.end("cancelled" if event.outcome == "interrupted" else "end_turn", event.error)
             case e.LogLost():
-                self.end("end_turn", news.message)
+                self.end("end_turn", event.message)
 
     def end(self, reason: str, error: str | None = None) -> None:
         if self.is_cancelled:

@@ -6,27 +6,33 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Protocol
+
+from msgspec import Raw
 
 from moorage.config.models import named_models
 from moorage.domain import events as e
-from moorage.domain.commands import ChangeSettings
+from moorage.domain.commands import ChangeSettings, StartReview
 from moorage.domain.errors import MoorageError, StoreError, internal_error
+from moorage.domain.ids import new_question_id
 from moorage.domain.items import UserMessage
 from moorage.fronts.acp import parse, slash
-from moorage.fronts.acp.asking import Asking
 from moorage.fronts.acp.prompt import Prompt
+from moorage.fronts.acp.render import items as render_items
+from moorage.fronts.acp.render import questions as render_questions
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import updates as render
+from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
 from moorage.host.thread.viewer import Viewer
+from moorage.rpc.mcp_server import RelayedChannel
+from moorage.rpc.peer import Peer
+from moorage.runtime.tasks import Tasks
 from moorage.wire import acp as wire
-from moorage.wire.codec import encode
-from moorage.wire.jsonrpc import RequestId
+from moorage.wire.codec import decode, encode
+from moorage.wire.jsonrpc import RequestId, RpcError
 from moorage.wire.mcp import JsonObject
-
-if TYPE_CHECKING:
-    from moorage.fronts.acp.editor import Editor
 
 log = logging.getLogger(__name__)
 
@@ -37,21 +43,36 @@ _SETTLING_SECONDS = 0.1
 _REFRESH_SECONDS = 0.15
 _CLOSING_SECONDS = 12
 _CLOSED = "The thread was closed before this prompt had ended. If it was queued, it runs when the thread is next open."
+_UNCLEAR = e.Answer("decline", reason="the editor's answer could not be understood")
+_ELICITED: dict[str, e.Action] = {"accept": "accept", "decline": "decline", "cancel": "cancel"}
+
+
+class EditorLink(Protocol):
+    """What a session needs of the editor's connection."""
+
+    host: Host
+    channel: RelayedChannel
+    peer: Peer
+    tasks: Tasks
+    abilities: wire.Abilities
+
+    def unheard(self, warnings: list[str]) -> list[str]:
+        """Picks the warnings that this editor has not had, and counts them as given."""
 
 
 class Session:
-    def __init__(self, editor: Editor, thread: Thread, *, is_loader: bool) -> None:
+    def __init__(self, editor: EditorLink, thread: Thread, *, is_loader: bool) -> None:
         self.editor, self.thread, self.is_loader = editor, thread, is_loader
         self.prompts: list[Prompt] = []
         self.is_over = False
         providers = {thread.config.defaults.provider, thread.state.settings.provider}
         models = {each: [name for name, _ in named_models(thread.config, each)] for each in providers}
         self.choices = render_settings.Choices(thread.config.defaults, models)
-        self.transcript = render.UpdateRenderer(thread.state, editor.abilities, self.choices)
-        self._asking = Asking(self)
+        self.renderer = render.UpdateRenderer(thread.state, editor.abilities, self.choices)
+        self._questions = SessionQuestions(self)
         self._in_order = asyncio.Lock()
         """Editors send several settings and a prompt without waiting, and each must build on the one before."""
-        self._is_heard = asyncio.Event()
+        self._has_prompted = asyncio.Event()
         self._viewer: Viewer | None = None
         self._pump: asyncio.Task[None] | None = None
         self._refresh: asyncio.TimerHandle | None = None
@@ -67,9 +88,9 @@ class Session:
         """Sends the history, and then follows."""
         async with self._in_order:
             state, viewer = self.thread.state, self._attach(None)
-            self.transcript = render.UpdateRenderer(state, self.editor.abilities, self.choices)
-            for news in render.history(state):
-                self._show(news)
+            self.renderer = render.UpdateRenderer(state, self.editor.abilities, self.choices)
+            for event in render.history(state):
+                self._show(event)
                 await self.editor.channel.drained()
                 if self.is_over:
                     return
@@ -90,26 +111,26 @@ class Session:
         """The reply to a prompt. If this is cancelled, as when the editor goes, the turn goes on."""
         prompt = Prompt(request_id)
         self.prompts.append(prompt)
-        self._is_heard.set()
+        self._has_prompted.set()
         try:
             try:
                 await self._begin(prompt, message)
             except MoorageError as error:
                 self.send([render.note(str(error))])
                 prompt.end("end_turn", str(error))
-            self._keep_place()
+            self._keep_position()
             return await prompt.reply
         finally:
             self.prompts.remove(prompt)
-            self._keep_place()
+            self._keep_position()
 
     def prompt_of(self, turn_id: str | None) -> Prompt | None:
         return next((each for each in self.prompts if turn_id and each.turn_id == turn_id), None)
 
     def cancel(self, prompt: Prompt) -> None:
         prompt.is_cancelled = True
-        if prompt.turn_id and not prompt.reply.done() and prompt.turn_id not in self.transcript.cancelled_turns:
-            self.transcript.cancelled_turns.add(prompt.turn_id)
+        if prompt.turn_id and not prompt.reply.done() and prompt.turn_id not in self.renderer.cancelled_turns:
+            self.renderer.cancelled_turns.add(prompt.turn_id)
             self.editor.tasks.start(self._withdraw(prompt, prompt.turn_id))
 
     def cancel_all(self) -> None:
@@ -137,15 +158,15 @@ class Session:
             self.editor.peer.notify("session/update", {"sessionId": self.thread.id, "update": update})
 
     def warn(self, message: str) -> None:
-        self.send([self.transcript.notice(message)])
+        self.send([self.renderer.notice(message)])
 
     async def _begin(self, prompt: Prompt, message: UserMessage) -> None:
         for warning in self.editor.unheard(self.thread.config.warnings):
             self.warn(warning)
-        self._asking.put_again()
-        self.transcript.own_messages.add(message.id)
-        if found := slash.find(message):
-            await found(self, prompt)
+        self._questions.put_again()
+        self.renderer.own_messages.add(message.id)
+        if command := slash.find(message):
+            await self._run_slash_command(command, prompt)
         else:
             async with self._in_order:
                 is_busy = (active := self.thread.state.active) and not self.prompt_of(active.id)
@@ -154,6 +175,17 @@ class Session:
                 self.warn("Another client's turn is running. This prompt waits for it.")
         if prompt.is_cancelled:
             self.cancel(prompt)
+
+    async def _run_slash_command(self, command: slash.Invocation, prompt: Prompt) -> None:
+        outcome = await command(slash.Scope(self.editor.host, self.thread, self.choices, self.set_option))
+        if isinstance(outcome, str):
+            self.send([render.note(outcome)])
+            prompt.end("end_turn")
+        else:
+            if isinstance(outcome, StartReview):
+                self.renderer.own_messages.add(outcome.message.id)
+            await self.thread.engine.submit(outcome)
+            prompt.turn_id = outcome.turn_id
 
     async def _withdraw(self, prompt: Prompt, turn_id: str) -> None:
         try:
@@ -172,21 +204,21 @@ class Session:
         for running in (self._pump, self._refresh):
             if running:
                 running.cancel()
-        self._asking.close()
+        self._questions.close()
         if self._viewer:
             self.thread.detach(self._viewer)
         self._viewer = self._pump = self._refresh = None
 
     def _start_pump(self, viewer: Viewer, opening: list[render.Happening]) -> None:
-        self._is_heard = asyncio.Event()
-        self._keep_place()
+        self._has_prompted = asyncio.Event()
+        self._keep_position()
         self._pump = self.editor.tasks.start(self._carry(viewer, opening, list(self.thread.state.questions.values())))
 
     async def _carry(self, viewer: Viewer, opening: list[render.Happening], questions: list[e.Question]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(0 if self.prompts else _SETTLING_SECONDS):
-                await self._is_heard.wait()
-        self.send([slash.LISTING, *self.transcript.retitled()])
+                await self._has_prompted.wait()
+        self.send([slash.LISTING, *self.renderer.retitled()])
         try:
             await self._show_batch([*opening, *map(e.QuestionAsked, questions)])
             async for batch in viewer:
@@ -199,44 +231,138 @@ class Session:
         self.leave()
 
     async def _show_batch(self, batch: Iterable[render.Happening]) -> None:
-        for news in batch:
-            self._show(news)
-        self._keep_place()
+        for event in batch:
+            self._show(event)
+        self._keep_position()
         self._plan_refresh()
         await self.editor.channel.drained()
 
-    def _show(self, news: render.Happening) -> None:
-        self.send(self.transcript.updates(news))
-        match news:
+    def _show(self, event: render.Happening) -> None:
+        self.send(self.renderer.updates(event))
+        match event:
             case e.QuestionAsked():
-                self._asking.put(news.question)
+                self._questions.put(event.question)
             case e.QuestionResolved():
-                self._asking.withdraw(news.question_id)
-            case e.InputWithdrawn() if prompt := self.prompt_of(news.admission_id):
-                self.transcript.cancelled_turns.discard(news.admission_id)
+                self._questions.withdraw(event.question_id)
+            case e.InputWithdrawn() if prompt := self.prompt_of(event.admission_id):
+                self.renderer.cancelled_turns.discard(event.admission_id)
                 prompt.end("cancelled")
             case e.CutOff() | e.KeyRefused() | e.TurnEnded() | e.UsageReported() | e.LogLost():
-                if prompt := self.prompt_of(news.turn_id):
-                    prompt.follow(news)
+                if prompt := self.prompt_of(event.turn_id):
+                    prompt.follow(event)
 
     def _plan_refresh(self) -> None:
-        if self._refresh is None and self.transcript.is_behind:
+        if self._refresh is None and self.renderer.is_behind:
             self._refresh = asyncio.get_running_loop().call_later(_REFRESH_SECONDS, self._send_refresh)
 
     def _send_refresh(self) -> None:
         self._refresh = None
-        self.send(self.transcript.caught_up())
+        self.send(self.renderer.caught_up())
 
-    def _keep_place(self) -> None:
+    def _keep_position(self) -> None:
         if self._viewer:
-            place = wire.Place(
+            position = wire.Reattach(
                 session_id=self.thread.id,
                 cwd=self.thread.state.settings.cwd,
                 after=self._viewer.cursor,
                 is_loader=self.is_loader,
                 is_prompting=bool(self.prompts),
-                open_requests=self._asking.request_ids,
+                open_requests=self._questions.request_ids,
             )
-            if (frame := encode({"method": REATTACH, "params": place})) != self._kept:
+            if (frame := encode({"method": REATTACH, "params": position})) != self._kept:
                 self.editor.channel.keep(self.thread.id, frame)
                 self._kept = frame
+
+
+class SessionQuestions:
+    def __init__(self, session: Session) -> None:
+        self._session, self._thread, self._peer = session, session.thread, session.editor.peer
+        self._open: dict[int, tuple[int, asyncio.Future[Raw]]] = {}
+        """By question. Each request has an id of its own, since a question can be put more than once."""
+        self._dismissed: dict[int, e.Question] = {}
+
+    @property
+    def request_ids(self) -> list[int]:
+        return [request_id for request_id, _ in self._open.values()]
+
+    def put(self, question: e.Question) -> None:
+        session, state = self._session, self._thread.state
+        if question.id in self._open or question.id not in state.questions:
+            return
+        if isinstance(question, e.Elicitation):
+            if render_questions.mode(question) not in session.editor.abilities.elicitation_modes:
+                self._pass_over(question)
+                return
+            method, params = "elicitation/create", render_questions.elicitation(question)
+        else:
+            item = state.turn(question.turn_id).items[question.item_id]
+            assert isinstance(item, render_items.Carded)
+            method = "session/request_permission"
+            params = render_questions.permission(question, session.renderer.card(item))
+        request_id = new_question_id()
+        reply = self._peer.request(method, {"sessionId": state.id, **params}, request_id)
+        reply.add_done_callback(partial(self._replied, question))
+        self._open[question.id] = request_id, reply
+
+    def put_again(self) -> None:
+        """A new prompt would wait behind a dialog that is no longer shown."""
+        dismissed, self._dismissed = self._dismissed, {}
+        for question in dismissed.values():
+            self.put(question)
+
+    def withdraw(self, question_id: int) -> None:
+        self._dismissed.pop(question_id, None)
+        if question_id in self._open:
+            request_id, reply = self._open.pop(question_id)
+            if reply.cancel():
+                self._peer.notify(wire.CANCEL_REQUEST, {"requestId": request_id})
+
+    def close(self) -> None:
+        """The questions stay open, for another viewer."""
+        for question_id in list(self._open):
+            self.withdraw(question_id)
+
+    @property
+    def _is_alone(self) -> bool:
+        return self._thread.viewer_count == 1
+
+    def _pass_over(self, question: e.Elicitation) -> None:
+        cannot = f"MCP server '{question.server}' has a question that this editor cannot show"
+        if self._is_alone and (question.turn_id is None or self._session.prompt_of(question.turn_id)):
+            self._thread.engine.answer(question.id, e.Answer("decline"))
+            self._session.warn(f"{cannot}, so it was declined.")
+        else:
+            self._session.warn(f"{cannot}. Answer it in `moorage web` or `moorage attach`.")
+
+    def _replied(self, question: e.Question, reply: asyncio.Future[Raw]) -> None:
+        if reply.cancelled() or self._open.pop(question.id, None) is None:
+            return
+        try:
+            answer = _answer(question, reply.result())
+        except RpcError as error:
+            # An editor that cannot ask outside its own prompt has no say in another client's turn.
+            is_refusal = error.code != wire.REQUEST_CANCELLED and self._session.prompt_of(question.turn_id)
+            answer = e.Answer("decline", reason="the editor could not ask") if is_refusal else None
+        except ValueError:
+            answer = _UNCLEAR
+        except ConnectionError:
+            return  # leaving is neither yes nor no
+        if answer:
+            self._thread.engine.answer(question.id, answer)
+        elif self._is_alone and (prompt := self._session.prompt_of(question.turn_id)):
+            self._session.cancel(prompt)  # which is what the protocol means by it, and nobody else is there to answer
+        else:
+            self._dismissed[question.id] = question
+
+
+def _answer(question: e.Question, reply: Raw) -> e.Answer | None:
+    """None if the dialog was dismissed. Raises ValueError."""
+    if isinstance(question, e.Elicitation):
+        given = decode(reply, wire.ElicitationReply)
+        action = _ELICITED.get(given.action)
+        return e.Answer(action, given.content if action == "accept" else None, given.meta) if action else _UNCLEAR
+    outcome = decode(reply, wire.PermissionReply).outcome
+    if outcome.outcome == "cancelled":
+        return None
+    chosen = next((each for each in render_questions.options(question) if each == outcome.option_id), None)
+    return e.Answer(chosen) if chosen and outcome.outcome == "selected" else _UNCLEAR

@@ -1,71 +1,64 @@
 """Slash commands, which an editor sends as the text of a prompt."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from moorage.domain import review
 from moorage.domain.commands import Rename, StartCompaction, StartReview
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
-from moorage.fronts.acp.prompt import Prompt
 from moorage.fronts.acp.render import settings as render_settings
-from moorage.fronts.acp.render import updates as render
-
-if TYPE_CHECKING:
-    from moorage.fronts.acp.session import Session
+from moorage.host.host import Host
+from moorage.host.thread.thread import Thread
 
 _COMMAND = re.compile(r"\s*/([a-z-]+)(?:\s+|$)")
+
+
+class Scope(NamedTuple):
+    """What a slash command may read and change."""
+
+    host: Host
+    thread: Thread
+    choices: render_settings.Choices
+    set_option: Callable[[str, str], Awaitable[None]]
+
+
+Outcome = str | StartCompaction | StartReview
+"""A command's answer, or the turn to run."""
+Invocation = Callable[[Scope], Awaitable[Outcome]]
 
 
 class _Command(NamedTuple):
     description: str
     hint: str | None
-    run: Callable[[Session, str], Awaitable[str | StartCompaction | StartReview]]
-    """Gives its answer, or the turn to run."""
+    run: Callable[[Scope, str], Awaitable[Outcome]]
 
 
-def find(message: UserMessage) -> Callable[[Session, Prompt], Awaitable[None]] | None:
-    """Anything else that begins with a slash, such as a path, is for the model."""
+def find(message: UserMessage) -> Invocation | None:
+    """Finds the command that a message invokes. Anything else with a leading slash, like a path, is for the model."""
     found = _COMMAND.match(message.text)
     if not found or found[1] not in _COMMANDS:
         return None
     if any(isinstance(part, Image) for part in message.content):
         raise InvalidInputError(f"/{found[1]} takes no image. Send the image in a prompt of its own.")
-    return partial(_carry_out, _COMMANDS[found[1]], message.text[found.end() :].strip())
+    return lambda scope: _COMMANDS[found[1]].run(scope, message.text[found.end() :].strip())
 
 
-async def _carry_out(command: _Command, argument: str, session: Session, prompt: Prompt) -> None:
-    outcome = await command.run(session, argument)
-    if isinstance(outcome, str):
-        session.send([render.note(outcome)])
-        prompt.end("end_turn")
-    else:
-        if isinstance(outcome, StartReview):
-            session.transcript.own_messages.add(outcome.message.id)
-        await session.thread.engine.submit(outcome)
-        prompt.turn_id = outcome.turn_id
+async def _compact(scope: Scope, focus: str) -> str | StartCompaction:
+    return StartCompaction(new_id(), focus or None) if scope.thread.state.turns else "There is nothing to compact yet."
 
 
-async def _compact(session: Session, focus: str) -> str | StartCompaction:
-    return (
-        StartCompaction(new_id(), focus or None) if session.thread.state.turns else "There is nothing to compact yet."
-    )
-
-
-async def _review(_: Session, instructions: str) -> StartReview:
+async def _review(_: Scope, instructions: str) -> StartReview:
     return _reviewing(instructions or "current changes", instructions or review.of_uncommitted_changes())
 
 
-async def _review_branch(_: Session, branch: str) -> StartReview:
+async def _review_branch(_: Scope, branch: str) -> StartReview:
     return _reviewing(f"changes against '{branch}'", review.against_branch(_revision(branch, "/review-branch main")))
 
 
-async def _review_commit(_: Session, sha: str) -> StartReview:
+async def _review_commit(_: Scope, sha: str) -> StartReview:
     return _reviewing(f"commit {sha[:7]}", review.of_commit(_revision(sha, "/review-commit HEAD")))
 
 
@@ -79,19 +72,19 @@ def _reviewing(subject: str, request: str) -> StartReview:
     return StartReview(new_id(), subject, UserMessage(new_id(), (Text(request),)))
 
 
-async def _model(session: Session, name: str) -> str:
+async def _model(scope: Scope, name: str) -> str:
     if name:
-        await session.set_option("model", name)
-    return f"The model is {session.thread.state.settings.model}."
+        await scope.set_option("model", name)
+    return f"The model is {scope.thread.state.settings.model}."
 
 
-async def _rename(session: Session, name: str) -> str:
-    state, _ = await session.editor.host.amend(session.thread.id, Rename(name))
+async def _rename(scope: Scope, name: str) -> str:
+    state, _ = await scope.host.amend(scope.thread.id, Rename(name))
     return f"This thread is now called {state.name}."
 
 
-async def _status(session: Session, _: str) -> str:
-    thread = session.thread
+async def _status(scope: Scope, _: str) -> str:
+    thread = scope.thread
     state, settings, window = thread.state, thread.state.settings, thread.config.context_window
     phases = dict.fromkeys(thread.engine.server_names(), "idle") | {
         each.name: each.phase for each in thread.engine.server_news()
@@ -100,7 +93,7 @@ async def _status(session: Session, _: str) -> str:
         "Thread": f"{state.id} (`moorage attach {state.id}` opens it in a terminal)",
         "Workspace": settings.cwd,
         "Model": f"{settings.model} of {settings.provider}, effort {settings.effort or render_settings.NO_EFFORT}",
-        "Mode": f"{render_settings.current_mode(settings, session.choices)}. {render_settings.policy_of(settings)}",
+        "Mode": f"{render_settings.current_mode(settings, scope.choices)}. {render_settings.policy_of(settings)}",
         "Context": f"{state.context_tokens:,}{f' of {window:,}' if window else ''} tokens",
         "Used": f"{state.usage.input:,} tokens in, {state.usage.output:,} out",
         "MCP servers": ", ".join(f"{name} ({phase})" for name, phase in phases.items()) or "none",

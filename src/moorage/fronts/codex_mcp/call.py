@@ -1,12 +1,9 @@
 """One tool call, which is one turn. For a stateless client it spans a request for each round of questions."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Iterable
 
 from moorage.domain import events as e
 from moorage.domain.commands import StartTurn
@@ -15,17 +12,15 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import SettingsChange
 from moorage.fronts.codex_mcp import tools
-from moorage.fronts.codex_mcp.asking import Asking
+from moorage.fronts.codex_mcp.questions import TurnQuestions
 from moorage.fronts.codex_mcp.render import events as render
 from moorage.fronts.codex_mcp.sequence import Sequencer
 from moorage.host.thread.thread import Thread
 from moorage.host.thread.viewer import Update, Viewer
-from moorage.rpc.mcp_server import Request
+from moorage.rpc.mcp_server import McpServer, Request
+from moorage.runtime.tasks import Tasks
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject, member
-
-if TYPE_CHECKING:
-    from moorage.fronts.codex_mcp.session import McpConnection
 
 log = logging.getLogger(__name__)
 
@@ -45,43 +40,59 @@ _GOES_ON = (
 )
 
 
+OpenThread = Callable[[tools.Start | tools.Reply], Awaitable[tuple[Thread, float]]]
+"""Gives a call's thread, and the seconds that the client has to answer a question."""
+
+
 class TurnCall:
-    def __init__(self, session: McpConnection, order: tools.Start | tools.Reply, request: Request) -> None:
-        self._session, self.order, self._request = session, order, request
-        self.thread_id = order.thread_id if isinstance(order, tools.Reply) else None
+    """Runs one turn in a task of its own, sends its events to the client, and keeps its result for `next_reply`."""
+
+    def __init__(
+        self,
+        server: McpServer,
+        tasks: Tasks,
+        open_thread: OpenThread,
+        arguments: tools.Start | tools.Reply,
+        request: Request,
+    ) -> None:
+        self._server, self._open_thread, self.arguments, self._request = server, open_thread, arguments, request
+        self.thread_id = arguments.thread_id if isinstance(arguments, tools.Reply) else None
         self._turn_id = new_id()
         self._thread: Thread | None = None
         """Set from the moment that the turn is submitted."""
-        self._asking: Asking | None = None
+        self._questions: TurnQuestions | None = None
         self._is_parked = self._is_abandoned = False
         self._unsent: deque[tuple[str, JsonObject]] = deque(maxlen=_MOST_UNSENT)
         """The events that came between two rounds."""
         self._activity = "Starting"
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._result: JsonObject | None = None
-        self.task = session.tasks.start(self._run())
+        self.task = tasks.start(self._run())
 
-    async def attend(self, request: Request) -> JsonObject:
-        """The reply to `request`: the result, or a round of questions. Cancelling this interrupts the turn."""
+    async def next_reply(self, request: Request, park: Callable[["TurnCall"], str]) -> JsonObject:
+        """Waits for the reply to `request`: the result, or a round of questions. Cancelling this interrupts the turn.
+
+        `park` keeps the call until the client's next round, and gives the `requestState` that names it.
+        """
         self._request, self._is_parked = request, False
-        if self._asking:
-            self._asking.take(member(request.params, "inputResponses"))
+        if self._questions:
+            self._questions.take(member(request.params, "inputResponses"))
             request.reply_if_lost(self._failure(_LOST))
         while self._unsent:
             self._send(*self._unsent.popleft())
         try:
             request.report_progress(self._activity)
             while self._result is None:
-                self._news.clear()
-                if self._asking and (wanted := self._asking.put(request)):
+                self._changed.clear()
+                if self._questions and (wanted := self._questions.put(request)):
                     self._is_parked = True
-                    state = self._session.park(self)
+                    state = park(self)
                     return {"resultType": "input_required", "inputRequests": wanted, "requestState": state}
                 try:
                     async with asyncio.timeout(_HEARTBEAT_SECONDS):
-                        await self._news.wait()
+                        await self._changed.wait()
                 except TimeoutError:
-                    await self._session.channel.drained()
+                    await self._server.channel.drained()
                     request.report_progress(self._activity)
         except BaseException:
             self.abandon()
@@ -98,42 +109,42 @@ class TurnCall:
 
     async def _run(self) -> None:
         try:
-            thread, seconds = await self._session.open(self.order)
+            thread, seconds = await self._open_thread(self.arguments)
             self.thread_id = thread.id
             self._request.reply_if_lost(self._failure(_LOST))
-            self._asking, viewer = Asking(self._session.peer.peer, thread, seconds), thread.attach()
+            self._questions, viewer = TurnQuestions(self._server.peer, thread, seconds), thread.attach()
             try:
                 await self._begin(thread, viewer)
-                self._result = await self._follow(thread, viewer, self._asking)
+                self._result = await self._follow(thread, viewer, self._questions)
             finally:
                 thread.engine.abandon(self._turn_id)  # if it is still running, nobody is left to follow it
-                self._asking.close()
+                self._questions.close()
                 thread.detach(viewer)
         except MoorageError as error:
             self._result = self._failure(str(error))
         except Exception as error:
             log.exception("a tool call failed")
             self._result = self._failure(internal_error(error))
-        self._news.set()
+        self._changed.set()
 
     async def _begin(self, thread: Thread, viewer: Viewer) -> None:
-        if isinstance(self.order, tools.Start):
+        if isinstance(self.arguments, tools.Start):
             self._emit(render.opening(thread.state, thread.engine.server_news()), "")
             self._emit(({"type": "warning", "message": valid_text(each)} for each in thread.config.warnings), "")
         await _until_idle(thread, viewer)
         self._thread = thread
-        start = StartTurn(self._turn_id, UserMessage(new_id(), (Text(self.order.prompt),)))
+        start = StartTurn(self._turn_id, UserMessage(new_id(), (Text(self.arguments.prompt),)))
         if await thread.engine.start_turn(start, SettingsChange(), "") != self._turn_id:
             raise InvalidInputError("Another client has just begun a turn in this thread, and the prompt joined it.")
         if self._is_abandoned:
             thread.engine.abandon(self._turn_id)
 
-    async def _follow(self, thread: Thread, viewer: Viewer, asking: Asking) -> JsonObject:
+    async def _follow(self, thread: Thread, viewer: Viewer, questions: TurnQuestions) -> JsonObject:
         sequencer = Sequencer(thread.state)
         for question in list(thread.state.questions.values()):
             if question.turn_id is None and self._is_ours(thread, question):
-                asking.add(question)
-                self._news.set()
+                questions.add(question)
+                self._changed.set()
         while True:
             try:
                 async with asyncio.timeout(_SILENT_START_SECONDS if sequencer.is_holding else None):
@@ -144,35 +155,37 @@ class TurnCall:
             if not batch:
                 return self._failure(_INTERRUPTED if thread.engine.runs_here else _GOES_ON)
             for update in batch:
-                if result := self._show(thread, update, sequencer, asking):
+                if result := self._show(thread, update, sequencer, questions):
                     return result
             if (activity := render.activity(thread.state)) != self._activity:
                 self._activity = activity
                 self._request.report_progress(activity)
-            await self._session.channel.drained()
+            await self._server.channel.drained()
 
-    def _show(self, thread: Thread, update: Update, sequencer: Sequencer, asking: Asking) -> JsonObject | None:
+    def _show(
+        self, thread: Thread, update: Update, sequencer: Sequencer, questions: TurnQuestions
+    ) -> JsonObject | None:
         """Gives the result if this ends the turn."""
-        news = update.event if isinstance(update, e.Record) else update
-        if getattr(news, "turn_id", self._turn_id) != self._turn_id:
+        event = update.event if isinstance(update, e.Record) else update
+        if getattr(event, "turn_id", self._turn_id) != self._turn_id:
             return None
-        if isinstance(news, e.QuestionAsked) and not self._is_ours(thread, news.question):
+        if isinstance(event, e.QuestionAsked) and not self._is_ours(thread, event.question):
             return None
         self._emit(sequencer.messages(update), self._turn_id)
-        match news:
+        match event:
             case e.QuestionAsked():
-                asking.add(news.question)
-                self._news.set()
+                questions.add(event.question)
+                self._changed.set()
             case e.QuestionResolved():
-                asking.withdraw(news.question_id)
+                questions.withdraw(event.question_id)
             case e.Progress():
-                self._request.report_progress(news.message)
+                self._request.report_progress(event.message)
             case e.TurnEnded(outcome="completed"):
                 return tools.result(render.last_message(thread.state.turn(self._turn_id)) or "", thread.id)
             case e.TurnEnded():
-                return self._failure(news.error or _INTERRUPTED)
+                return self._failure(event.error or _INTERRUPTED)
             case e.LogLost():
-                return self._failure(news.message)
+                return self._failure(event.message)
         return None
 
     def _is_ours(self, thread: Thread, question: e.Question) -> bool:

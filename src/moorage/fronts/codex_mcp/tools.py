@@ -88,7 +88,7 @@ class Reply(Struct, frozen=True):
     thread_id: str
 
 
-def order(name: object, arguments: object) -> Start | Reply:
+def parse_call(name: object, arguments: object) -> Start | Reply:
     """Raises InvalidInputError."""
     if name == "codex":
         given = _checked(arguments, _START, is_closed=True)

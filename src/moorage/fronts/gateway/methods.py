@@ -11,10 +11,10 @@ from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundErro
 from moorage.domain.fences import expect_generation
 from moorage.domain.settings import SettingsChange
 from moorage.fronts.gateway import parse, pool
+from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices
-from moorage.fronts.gateway.session import GatewayConnection, Method
 from moorage.host.host import Query
 from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.history import rendered_ahead
@@ -30,52 +30,52 @@ _CATCH_UP_BATCH = 256
 _CURSOR = re.compile(r"([0-9]{1,15})\|(.{36})")
 
 
-async def create(session: GatewayConnection, params: wire.Create) -> JsonObject:
-    host, editor = session.host, params.editor or wire.Editor()
+async def create(connection: GatewayConnection, params: wire.Create) -> JsonObject:
+    host, editor = connection.host, params.editor or wire.Editor()
     spec, _, warnings = host.editor_servers(editor.mcp_servers or [])
     events = parse.first_events(params.title, spec)
-    once = IdempotentCreate(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
+    creation = IdempotentCreate(parse.thread_id(host.digest("create", params.request_id)), host.digest(params), events)
     try:
-        thread = await session.load(once.thread_id)
+        thread = await connection.load(creation.thread_id)
     except NotFoundError:
-        if await host.deletion(once.thread_id):
+        if await host.deletion(creation.thread_id):
             raise NotFoundError("the session of that request id has been deleted; choose a new id") from None
-        cwd = parse.directory(params.cwd, session.client)
+        cwd = parse.directory(params.cwd, connection.client)
         change = SettingsChange(cwd=cwd, model=params.model, edit_policy=editor.edit_approval_policy)
-        thread = await host.start_thread(session.client, change, parse.source(params.source), once=once)
-    if thread.state.request_digest != once.digest:
+        thread = await host.start_thread(connection.client, change, parse.source(params.source), once=creation)
+    if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
     thread.engine.reselect_servers()
-    return session.subscribe(thread, warnings=warnings)
+    return connection.subscribe(thread, warnings=warnings)
 
 
-async def resume(session: GatewayConnection, params: wire.Resume) -> JsonObject:
+async def resume(connection: GatewayConnection, params: wire.Resume) -> JsonObject:
     editor = params.editor or wire.Editor()
-    spec, _, warnings = session.host.editor_servers(editor.mcp_servers or [])
-    thread = await session.load(params.session_id)
+    spec, _, warnings = connection.host.editor_servers(editor.mcp_servers or [])
+    thread = await connection.load(params.session_id)
     if spec and spec.digest != thread.state.editor_digest:
         raise ConflictError("acp_mcp_policy_conflict", "the session has other MCP servers; change them with editor_mcp")
     if spec:
         thread.engine.reselect_servers()
-    await thread.engine.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), session.client.cwd)
+    await thread.engine.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), connection.client.cwd)
     messages = None if params.omit_messages else await rendered_ahead(thread.state, render.messages_of)
-    return session.subscribe(await session.host.still_loaded(session.client, thread), messages, warnings)
+    return connection.subscribe(await connection.host.still_loaded(connection.client, thread), messages, warnings)
 
 
-async def info(session: GatewayConnection, params: wire.SessionRef) -> JsonObject:
-    state, status = await session.host.read_thread(params.session_id)
-    shown: JsonObject = render.snapshot(state, session.host.started_ms, None)["info"]
+async def info(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
+    state, status = await connection.host.read_thread(params.session_id)
+    shown: JsonObject = render.snapshot(state, connection.host.started_ms, None)["info"]
     return shown | {"status": status, "revision": state.revision, "execution_generation": state.generation}
 
 
-async def detach(session: GatewayConnection, params: wire.Detach) -> JsonObject:
-    subscription = session.subscriptions.get(params.session_id)
+async def detach(connection: GatewayConnection, params: wire.Detach) -> JsonObject:
+    subscription = connection.subscriptions.get(params.session_id)
     if is_current := bool(subscription and subscription.id == params.subscription_id):
-        session.subscriptions[params.session_id].close()
+        connection.subscriptions[params.session_id].close()
     return {"detached": is_current}
 
 
-async def list_sessions(session: GatewayConnection, params: wire.List) -> JsonObject:
+async def list_sessions(connection: GatewayConnection, params: wire.List) -> JsonObject:
     after, size = _CURSOR.fullmatch(params.cursor or ""), min(params.limit or DEFAULT_PAGE, LARGEST_PAGE)
     if params.cursor and not after:
         raise InvalidInputError("cursor must be the next_cursor of the page before")
@@ -84,12 +84,12 @@ async def list_sessions(session: GatewayConnection, params: wire.List) -> JsonOb
         order="updated",
         after=(int(after[1]), after[2]) if after else None,
         archived=bool(params.archived),
-        cwds=[os.path.normpath(parse.directory(params.cwd, session.client))] if params.cwd else (),
+        cwds=[os.path.normpath(parse.directory(params.cwd, connection.client))] if params.cwd else (),
         search=params.search or "",
-        ids=_waiting_ids(session) if params.waiting else None,
-        empty_ids=list(session.host.statuses()),
+        ids=_waiting_ids(connection) if params.waiting else None,
+        empty_ids=list(connection.host.statuses()),
     )
-    found = await session.host.list_threads(query)
+    found = await connection.host.list_threads(query)
     last = found[size - 1][0] if len(found) > size else None
     return {
         "sessions": [render.info(*each) for each in found[:size]],
@@ -97,45 +97,50 @@ async def list_sessions(session: GatewayConnection, params: wire.List) -> JsonOb
     }
 
 
-def _waiting_ids(session: GatewayConnection) -> list[str]:
-    return [key for key, status in session.host.statuses().items() if status.startswith("waiting")]
+def _waiting_ids(connection: GatewayConnection) -> list[str]:
+    return [key for key, status in connection.host.statuses().items() if status.startswith("waiting")]
 
 
-async def submit(session: GatewayConnection, params: wire.Submit) -> JsonObject:
+async def submit(connection: GatewayConnection, params: wire.Submit) -> JsonObject:
     if (key := params.input_id or params.submission_id) is None:
         raise InvalidInputError("input_id is missing; choose one, so that a retry is safe")
     if params.submission_id not in (None, key):
         raise InvalidInputError("submission_id is another name for input_id; give only one")
-    if params.session_id not in session.subscriptions:
-        await session.host.read_thread(params.session_id)
+    if params.session_id not in connection.subscriptions:
+        await connection.host.read_thread(params.session_id)
         raise ConflictError("permission_denied", "this connection has not subscribed; call session.resume first")
-    thread, digest = session.host.loaded(params.session_id), session.host.digest(params.text, params.attachments or [])
+    thread, digest = (
+        connection.host.loaded(params.session_id),
+        connection.host.digest(params.text, params.attachments or []),
+    )
     # A retry must not fail because an attached file has gone since.
     attachments = [] if key in thread.state.admission_keys else params.attachments or []
     message = parse.message(params.text, attachments, thread.state.settings.cwd, may_be_empty=bool(params.attachments))
-    return render.receipt(thread.state, await thread.admit(key, message, digest), session.host.started_ms)
+    return render.receipt(thread.state, await thread.admit(key, message, digest), connection.host.started_ms)
 
 
-async def receipt(session: GatewayConnection, params: wire.Receipt) -> JsonObject:
-    state, _ = await session.host.read_thread(params.session_id)
-    return render.receipt(state, params.admission_id, session.host.started_ms, with_result=bool(params.include_result))
+async def receipt(connection: GatewayConnection, params: wire.Receipt) -> JsonObject:
+    state, _ = await connection.host.read_thread(params.session_id)
+    return render.receipt(
+        state, params.admission_id, connection.host.started_ms, with_result=bool(params.include_result)
+    )
 
 
-async def cancel(session: GatewayConnection, params: wire.AdmissionRef) -> JsonObject:
-    thread = await session.load(params.session_id)
+async def cancel(connection: GatewayConnection, params: wire.AdmissionRef) -> JsonObject:
+    thread = await connection.load(params.session_id)
     await thread.withdraw(params.admission_id)
     await thread.engine.turn_closed()
-    return render.receipt(thread.state, params.admission_id, session.host.started_ms)
+    return render.receipt(thread.state, params.admission_id, connection.host.started_ms)
 
 
-async def interrupt(session: GatewayConnection, params: wire.Interrupt) -> JsonObject:
-    thread = await session.load(params.session_id)
+async def interrupt(connection: GatewayConnection, params: wire.Interrupt) -> JsonObject:
+    thread = await connection.load(params.session_id)
     thread.interrupt(expect_generation(thread.state, params.execution_generation))
     return {"status": "interrupted"}
 
 
-async def steer(session: GatewayConnection, params: wire.Steer) -> JsonObject:
-    thread = await session.load(params.session_id)
+async def steer(connection: GatewayConnection, params: wire.Steer) -> JsonObject:
+    thread = await connection.load(params.session_id)
     turn_id = expect_generation(thread.state, params.execution_generation)
     message = parse.message(params.text, [], thread.state.settings.cwd)
     try:
@@ -146,42 +151,42 @@ async def steer(session: GatewayConnection, params: wire.Steer) -> JsonObject:
     return {"status": "steered"}
 
 
-async def approve(session: GatewayConnection, params: wire.Approve) -> JsonObject:
-    thread, question = await _asked(session, params)
+async def approve(connection: GatewayConnection, params: wire.Approve) -> JsonObject:
+    thread, question = await _asked(connection, params)
     if question and (not isinstance(question, e.Approval) or params.choice not in choices(question)):
         raise InvalidInputError("choice must be one of that approval's choices")
     return await _answer(thread, question, e.Answer(CHOICES[params.choice]))
 
 
-async def clarify(session: GatewayConnection, params: wire.Clarify) -> JsonObject:
-    thread, question = await _asked(session, params)
+async def clarify(connection: GatewayConnection, params: wire.Clarify) -> JsonObject:
+    thread, question = await _asked(connection, params)
     if isinstance(question, e.Approval):
         raise InvalidInputError("that prompt is an approval; answer it with approval.respond")
     return await _answer(thread, question, e.Answer("decline" if params.answer is None else "accept", params.answer))
 
 
-async def events_since(session: GatewayConnection, params: wire.Since) -> JsonObject:
-    host, place = session.host, params.last_sequence // render.STRIDE
+async def events_since(connection: GatewayConnection, params: wire.Since) -> JsonObject:
+    host, seq = connection.host, params.last_sequence // render.STRIDE
     state, last = await host.read_log_end(params.session_id)
     epoch, size = render.replay_epoch(state), 0
-    is_lost = params.replay_epoch not in (None, epoch) or place > last
+    is_lost = params.replay_epoch not in (None, epoch) or seq > last
     events: list[Raw] = []
-    while not is_lost and place < last and size < CATCH_UP_BYTES:
-        for record in await host.read_log(state.id, place, min(_CATCH_UP_BATCH, last - place)):
+    while not is_lost and seq < last and size < CATCH_UP_BYTES:
+        for record in await host.read_log(state.id, seq, min(_CATCH_UP_BATCH, last - seq)):
             if size < CATCH_UP_BYTES:
                 shown = render.stored(state, record, host.started_ms)
                 encoded = [Raw(encode(each)) for each in shown if each["seq"] > params.last_sequence]
-                events, size, place = events + encoded, size + sum(map(len, encoded)), record.seq
+                events, size, seq = events + encoded, size + sum(map(len, encoded)), record.seq
     return {
         "events": events,
-        "latest_seq": (last if is_lost else place) * render.STRIDE,
+        "latest_seq": (last if is_lost else seq) * render.STRIDE,
         "replay_epoch": epoch,
         "snapshot_required": is_lost,
-        "has_more": not is_lost and place < last,
+        "has_more": not is_lost and seq < last,
     }
 
 
-async def ping(session: GatewayConnection, _: wire.Params) -> JsonObject:
+async def ping(connection: GatewayConnection, _: wire.Params) -> JsonObject:
     return {}
 
 
@@ -205,9 +210,11 @@ METHODS: dict[str, Method] = {
 }
 
 
-async def _asked(session: GatewayConnection, params: wire.Approve | wire.Clarify) -> tuple[Thread, e.Question | None]:
+async def _asked(
+    connection: GatewayConnection, params: wire.Approve | wire.Clarify
+) -> tuple[Thread, e.Question | None]:
     """With no question if it has had its answer."""
-    thread = await session.load(params.session_id)
+    thread = await connection.load(params.session_id)
     question_id = int(params.prompt_id) if re.fullmatch(r"[0-9]{1,19}", params.prompt_id) else None
     if question_id not in thread.state.was_approval:
         raise NotFoundError(f"this session has no prompt {params.prompt_id}")

@@ -13,8 +13,8 @@ from moorage.domain.ids import new_id
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import ThreadState
 from moorage.fronts.gateway import parse
+from moorage.fronts.gateway.connection import GatewayConnection
 from moorage.fronts.gateway.render.events import end_id
-from moorage.fronts.gateway.session import GatewayConnection
 from moorage.host.registry import IdempotentCreate
 from moorage.host.servers.editor import change_to
 from moorage.host.thread.settings import workspace
@@ -37,23 +37,25 @@ _OPERATIONS: dict[str, tuple[type[wire.Params], Literal["nothing", "no_turn", "n
 }
 
 
-async def mutate(session: GatewayConnection, params: wire.Mutate) -> JsonObject:
-    payload, fence = _read(session, params)
+async def mutate(connection: GatewayConnection, params: wire.Mutate) -> JsonObject:
+    payload, fence = _read(connection, params)
     try:
-        if result := await _tidy_stored(session, params.session_id, payload, fence):
+        if result := await _mutate_unloaded(connection, params.session_id, payload, fence):
             return result
-        return await _carry_out(session, await session.load(params.session_id), payload, fence)
+        return await _carry_out(connection, await connection.load(params.session_id), payload, fence)
     except (NotFoundError, InvalidInputError):  # this very request, or a twin of it, may have deleted the thread
-        if (deletion := await session.host.deletion(params.session_id)) is None:
+        if (deletion := await connection.host.deletion(params.session_id)) is None:
             raise
     if not deletion.receipt or (deletion.receipt.key, deletion.receipt.digest) != (fence.key, fence.digest):
         raise NotFoundError(f"session {params.session_id} has been deleted")
     return _result(params.session_id, deletion.receipt)
 
 
-async def _tidy_stored(session: GatewayConnection, thread_id: str, payload: Any, fence: Fence) -> JsonObject | None:
+async def _mutate_unloaded(
+    connection: GatewayConnection, thread_id: str, payload: Any, fence: Fence
+) -> JsonObject | None:
     """Renaming, archiving and deleting load no thread, since one whose servers cannot start could not be removed."""
-    host, change = session.host, _tidying(payload)
+    host, change = connection.host, _rename_or_archive(payload)
     if not (change or fence.operation == "delete"):
         return None
     if (state := await host.mutate_stored(thread_id, c.Mutate(fence, change))) is None:
@@ -67,16 +69,16 @@ async def _tidy_stored(session: GatewayConnection, thread_id: str, payload: Any,
     return _result(thread_id, state.mutations[fence.key])
 
 
-def _tidying(payload: Any) -> c.Rename | c.Archive | None:
+def _rename_or_archive(payload: Any) -> c.Rename | c.Archive | None:
     if isinstance(payload, wire.Rename):
         return c.Rename(payload.title)
     return c.Archive(payload.archived) if isinstance(payload, wire.Archive) else None
 
 
-async def _carry_out(session: GatewayConnection, thread: Thread, payload: Any, fence: Fence) -> JsonObject:
-    host = session.host
+async def _carry_out(connection: GatewayConnection, thread: Thread, payload: Any, fence: Fence) -> JsonObject:
+    host = connection.host
     if not is_repeat(thread.state, fence):
-        change, result = _change(session, thread, payload, fence)
+        change, result = _change(connection, thread, payload, fence)
         committed = await thread.engine.submit(c.Mutate(replace(fence, result=result), change))
         if committed and isinstance(change, c.Rename | c.Archive):
             host.announce(thread.id, change)
@@ -85,13 +87,13 @@ async def _carry_out(session: GatewayConnection, thread: Thread, payload: Any, f
                 thread.tell(e.Notice(warning))
     receipt = thread.state.mutations[fence.key]
     if isinstance(payload, wire.Branch):
-        await _ensure_branch(session, thread, payload, receipt)
+        await _ensure_branch(connection, thread, payload, receipt)
     elif fence.operation == "delete":
         await host.delete_thread(thread.id, receipt)
     return _result(thread.id, receipt)
 
 
-def _read(session: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fence]:
+def _read(connection: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fence]:
     if params.operation not in _OPERATIONS:
         raise InvalidInputError(f"operation must be one of: {', '.join(_OPERATIONS)}")
     shape, needs = _OPERATIONS[params.operation]
@@ -103,7 +105,7 @@ def _read(session: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fence]:
         raise InvalidInputError(f"payload: {str(error)[:500]}") from None
     return payload, Fence(
         key=params.request_id,
-        digest=session.host.digest(params),
+        digest=connection.host.digest(params),
         operation=params.operation,
         revision=params.expected_revision,
         generation=params.expected_generation,
@@ -112,24 +114,24 @@ def _read(session: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fence]:
 
 
 def _change(
-    session: GatewayConnection, thread: Thread, payload: Any, fence: Fence
+    connection: GatewayConnection, thread: Thread, payload: Any, fence: Fence
 ) -> tuple[c.Command | None, dict[str, str]]:
     state, settings = thread.state, thread.state.settings
     match payload:
         case wire.Rename() | wire.Archive():
-            return _tidying(payload), {}
+            return _rename_or_archive(payload), {}
         case wire.Model():
             provider = thread.config.provider(payload.provider).id if payload.provider else settings.provider
             return c.ChangeSettings(replace(settings, model=payload.model, provider=provider)), {}
         case wire.Reasoning():
             return c.ChangeSettings(replace(settings, effort=payload.effort)), {}
         case wire.Workspace():
-            cwd = workspace(session.client.cwd, parse.directory(payload.cwd, session.client))
+            cwd = workspace(connection.client.cwd, parse.directory(payload.cwd, connection.client))
             return c.ChangeSettings(replace(settings, cwd=cwd)), {}
         case wire.Policy():
             return c.ChangeSettings(replace(settings, edit_policy=payload.policy)), {}
         case wire.EditorMcp():
-            return change_to(session.host.editor_servers(payload.mcp_servers).spec), {}
+            return change_to(connection.host.editor_servers(payload.mcp_servers).spec), {}
         case wire.Compress():
             if payload.preview or payload.partial or payload.keep_last:
                 raise InvalidInputError(
@@ -142,30 +144,30 @@ def _change(
                 raise InvalidInputError("a rewind removes whole turns, so name the message that began one")
             return c.Revert(turn_id), {}
         case wire.Branch():
-            _first_events(session, payload)  # refused now, or the receipt would promise what cannot be made
+            _first_events(connection, payload)  # refused now, or the receipt would promise what cannot be made
             last = _turn_of(state, payload.through_message_id) if payload.through_message_id else None
             last = last or next(reversed(state.turns), None)
-            child = parse.thread_id(session.host.digest("branch", state.id, fence.key))
+            child = parse.thread_id(connection.host.digest("branch", state.id, fence.key))
             return None, {"branched_session_id": child} | ({"through_admission_id": last} if last else {})
         case _:
             return None, {}
 
 
-async def _ensure_branch(session: GatewayConnection, parent: Thread, payload: wire.Branch, receipt: e.Mutated) -> None:
-    host, child = session.host, receipt.result["branched_session_id"]
+async def _ensure_branch(
+    connection: GatewayConnection, parent: Thread, payload: wire.Branch, receipt: e.Mutated
+) -> None:
+    host, child = connection.host, receipt.result["branched_session_id"]
     try:
         await host.read_thread(child)
     except NotFoundError:
         if not await host.deletion(child):
-            once, last = (
-                IdempotentCreate(child, receipt.digest, _first_events(session, payload)),
-                receipt.result.get("through_admission_id"),
-            )
-            await host.fork_thread(parent.client, parent.id, SettingsChange(), parent.state.source, last, once=once)
+            creation = IdempotentCreate(child, receipt.digest, _first_events(connection, payload))
+            last = receipt.result.get("through_admission_id")
+            await host.fork_thread(parent.client, parent.id, SettingsChange(), parent.state.source, last, once=creation)
 
 
-def _first_events(session: GatewayConnection, payload: wire.Branch) -> list[e.Event]:
-    return parse.first_events(payload.title, session.host.editor_servers(payload.mcp_servers or []).spec)
+def _first_events(connection: GatewayConnection, payload: wire.Branch) -> list[e.Event]:
+    return parse.first_events(payload.title, connection.host.editor_servers(payload.mcp_servers or []).spec)
 
 
 def _turn_of(state: ThreadState, message_id: str) -> str:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import asdict
 
 from moorage.domain.state import summarise
-from moorage.fronts.gateway.session import GatewayConnection, Method
+from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.home import server_log
 from moorage.host.host import Host
 from moorage.host.status import Status
@@ -23,7 +23,7 @@ LOG_BYTES = 64 * 1024
 _DAEMON, _SERVERS = "daemon", "servers"
 
 
-class Look(wire.Params):
+class StatusParams(wire.Params):
     history: bool | None = None
 
 
@@ -31,7 +31,7 @@ class ServerRef(wire.Params):
     server: str
 
 
-class History:
+class MemoryHistory:
     """Memory by process, noted when a viewer asks for the status, so that it costs nothing while none does."""
 
     def __init__(self) -> None:
@@ -50,12 +50,12 @@ class History:
         return list(self._series.get(key or 0, ()))
 
 
-_histories: WeakKeyDictionary[Host, History] = WeakKeyDictionary()
+_histories: WeakKeyDictionary[Host, MemoryHistory] = WeakKeyDictionary()
 
 
-async def status(session: GatewayConnection, params: Look) -> JsonObject:
-    host = session.host
-    found, history = await host.status(session.client), _histories.setdefault(host, History())
+async def status(connection: GatewayConnection, params: StatusParams) -> JsonObject:
+    host = connection.host
+    found, history = await host.status(connection.client), _histories.setdefault(host, MemoryHistory())
     history.note(_sizes(found), int(time.time()))
 
     def past(key: int | str | None) -> list[tuple[int, int]]:
@@ -73,16 +73,16 @@ async def status(session: GatewayConnection, params: Look) -> JsonObject:
     }
 
 
-async def log(session: GatewayConnection, params: ServerRef) -> JsonObject:
-    return {"text": await asyncio.to_thread(_tail, server_log(str(session.host.home_directory), params.server))}
+async def log(connection: GatewayConnection, params: ServerRef) -> JsonObject:
+    return {"text": await asyncio.to_thread(_tail, server_log(str(connection.host.home_directory), params.server))}
 
 
-async def restart(session: GatewayConnection, params: ServerRef) -> JsonObject:
-    return {"restarted": session.host.restart_server(params.server)}
+async def restart(connection: GatewayConnection, params: ServerRef) -> JsonObject:
+    return {"restarted": connection.host.restart_server(params.server)}
 
 
 METHODS: dict[str, Method] = {
-    "pool.status": (Look, status),
+    "pool.status": (StatusParams, status),
     "pool.log": (ServerRef, log),
     "pool.restart": (ServerRef, restart),
 }

@@ -30,7 +30,7 @@ class HubAccess:
             self._stored = msgspec.json.decode(saved_json(self._path.read_bytes()), type=_Stored, strict=False)
         except (OSError, ValueError):
             self._stored = _Stored()
-        self.lender: ClientContext | None = None
+        self.context: ClientContext | None = None
 
     @property
     def wanted_port(self) -> int:

@@ -13,8 +13,7 @@ from moorage.wire.mcp_headers import header_flaw, request_headers
 
 SESSION = "Mcp-Session-Id"
 VERSION = "MCP-Protocol-Version"
-_MISSING_CAPABILITY = -32021
-_STATUSES = {METHOD_NOT_FOUND: 404, mcp.HEADER_MISMATCH: 400, _MISSING_CAPABILITY: 400, mcp.UNSUPPORTED_VERSION: 400}
+_STATUSES = {METHOD_NOT_FOUND: 404, mcp.HEADER_MISMATCH: 400, mcp.MISSING_CAPABILITY: 400, mcp.UNSUPPORTED_VERSION: 400}
 _IS_ERROR = re.compile(rb'\{"id":(-?\d+|"([^"\\]|\\.)*"),"error"').match
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 _INTEGER = re.compile(r"-?\d+")

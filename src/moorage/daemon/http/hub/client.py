@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from moorage.daemon.http.hub.stream import Stream, is_reply
+from moorage.daemon.http.hub.stream import ResponseStream, is_reply
 from moorage.domain.settings import ClientContext
-from moorage.fronts.hub.session import HubConnection
+from moorage.fronts.hub.connection import HubConnection
 from moorage.host.host import Host
 from moorage.host.hub.target import Target
 from moorage.wire.jsonrpc import INTERNAL_ERROR, Framer, RequestId, RpcError
@@ -23,7 +23,7 @@ FRAMER = Framer(states_version=True)
 _IS_REQUEST = re.compile(rb'\{"method":"[^"]*","id"').match
 
 
-class Address(NamedTuple):
+class HubUrl(NamedTuple):
     """What a URL says."""
 
     target: Target
@@ -31,22 +31,22 @@ class Address(NamedTuple):
     label: str
 
 
-class Client:
+class HttpHubClient:
     """It is its session's channel, for the frames that belong to no request."""
 
     def __init__(
-        self, host: Host, context: ClientContext, address: Address, idle_seconds: float, on_end: Callable[[], None]
+        self, host: Host, context: ClientContext, url: HubUrl, idle_seconds: float, on_end: Callable[[], None]
     ) -> None:
-        self.address, self.context, self._idle_seconds, self._on_end = address, context, idle_seconds, on_end
+        self.url, self.context, self._idle_seconds, self._on_end = url, context, idle_seconds, on_end
         self._loop = asyncio.get_running_loop()
-        self._calls: dict[Stream, RequestId] = {}
-        self._listener: Stream | None = None
+        self._calls: dict[ResponseStream, RequestId] = {}
+        self._listener: ResponseStream | None = None
         self._held: deque[bytes] = deque()
         self._held_bytes = 0
         self._is_closed = False
         self.marked_tools: dict[str, JsonObject] = {}
         """Those that it last listed whose arguments are repeated in headers."""
-        self.session = HubConnection(host, context, self, address.target)
+        self.connection = HubConnection(host, context, self, url.target)
         self.last_seen = self._loop.time()
         self._expiry = self._loop.call_later(max(idle_seconds, 1), self._expire)
 
@@ -56,7 +56,7 @@ class Client:
 
     @property
     def is_busy(self) -> bool:
-        return self.is_connected or self.session.has_parked_requests
+        return self.is_connected or self.connection.has_parked_requests
 
     def touch(self, patience: float | None = None) -> None:
         self._expiry.cancel()
@@ -65,8 +65,8 @@ class Client:
             self._expiry = self._loop.call_later(max(patience or self._idle_seconds, 1), self._expire)
 
     @contextmanager
-    def calling(self, request_id: RequestId) -> Iterator[Stream]:
-        stream = Stream()
+    def calling(self, request_id: RequestId) -> Iterator[ResponseStream]:
+        stream = ResponseStream()
         self._calls[stream] = request_id
         for question in [each for each in self._held if _IS_REQUEST(each)]:  # it need never open a GET stream
             self._held.remove(question)
@@ -80,11 +80,11 @@ class Client:
             self.touch()
 
     @contextmanager
-    def listening(self) -> Iterator[Stream]:
+    def listening(self) -> Iterator[ResponseStream]:
         """A newer stream takes the place of an older one."""
         if self._listener:
             self._listener.end()
-        self._listener = stream = Stream()
+        self._listener = stream = ResponseStream()
         while self._held:
             stream.send(self._held.popleft())
         self._held_bytes = 0
@@ -105,7 +105,7 @@ class Client:
         if not self._is_closed:
             self._is_closed = True
             self._expiry.cancel()
-            self.session.close()
+            self.connection.close()
             for stream, request_id in self._calls.items():
                 stream.send(FRAMER.error(request_id, RpcError(INTERNAL_ERROR, why)))
             if self._listener:

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from moorage.daemon.http.hub import checks
 from moorage.daemon.http.hub.checks import SESSION, RefusalError
-from moorage.daemon.http.hub.client import FRAMER, Address, Client
+from moorage.daemon.http.hub.client import FRAMER, HttpHubClient, HubUrl
 from moorage.daemon.http.hub.stream import is_reply
-from moorage.daemon.http.server import Server
+from moorage.daemon.http.server import LimitedServer
 from moorage.domain.errors import MoorageError
 from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
@@ -28,14 +28,14 @@ from moorage.wire.mcp import JsonObject, member
 MOST_CLIENTS = 128
 BODY_SECONDS = 30
 
-Key = str | tuple[Address, str]
+Key = str | tuple[HubUrl, str]
 """A session's id, or all that tells stateless clients apart: their URL and the name that they give."""
 
 
 class HubEndpoint:
-    def __init__(self, host: Host, server: Server, lender: Callable[[], ClientContext]) -> None:
-        self._host, self._server, self._lender = host, server, lender
-        self._clients: dict[Key, Client] = {}
+    def __init__(self, host: Host, server: LimitedServer, base_context: Callable[[], ClientContext]) -> None:
+        self._host, self._server, self._base_context = host, server, base_context
+        self._clients: dict[Key, HttpHubClient] = {}
 
     @property
     def is_in_use(self) -> bool:
@@ -49,43 +49,43 @@ class HubEndpoint:
         """For a request whose origin and token have been checked."""
         request_id: RequestId | None = None
         try:
-            address = _address(request)
+            url = _hub_url(request)
             if request.method != "POST":
-                return await self._serve_bodiless(request, address)
+                return await self._serve_bodiless(request, url)
             frame = jsonrpc.parse(body := await _body(request))
             request_id = None if frame.method is UNSET else frame.id
             params = _params(frame)
             if checks.is_stateless(request.headers, frame.method, params):
-                return await self._serve_stateless(request, address, frame, params)
-            return await self._serve_in_session(request, address, frame, params, body)
+                return await self._serve_stateless(request, url, frame, params)
+            return await self._serve_in_session(request, url, frame, params, body)
         except BadFrameError as error:
             return _refusal(400, FRAMER.error(None if error.is_reply else error.request_id, error))
         except RefusalError as error:
             return _refusal(error.status, FRAMER.error(request_id, error))
 
-    async def _serve_bodiless(self, request: web.BaseRequest, address: Address) -> web.StreamResponse:
+    async def _serve_bodiless(self, request: web.BaseRequest, url: HubUrl) -> web.StreamResponse:
         if request.method not in ("GET", "DELETE") or SESSION not in request.headers:
             raise RefusalError(405, f"Use POST. GET and DELETE are for a session, and need its {SESSION}.")
-        client = self._session(request, address)
+        client = self._session(request, url)
         if request.method == "DELETE":
             client.close("The client has ended the session.")
             return web.Response()
         with client.listening() as stream, self._server.watching(request, stream.abandon):
-            return await stream.pour(request, {})
+            return await stream.write_events(request, {})
 
     async def _serve_in_session(
-        self, request: web.BaseRequest, address: Address, frame: Frame, params: JsonObject, body: bytes
+        self, request: web.BaseRequest, url: HubUrl, frame: Frame, params: JsonObject, body: bytes
     ) -> web.StreamResponse:
         """A hang-up cancels nothing here: the work goes on until it is cancelled, or the session ends."""
         headers = {}
         if frame.method == "initialize" and frame.id is not None:
             headers[SESSION] = os.urandom(24).hex()
-            client = self._admit(headers[SESSION], request, address)
+            client = self._admit(headers[SESSION], request, url)
         else:
-            client = self._session(request, address)
+            client = self._session(request, url)
         if frame.method is UNSET or frame.id is None:
             client.touch()
-            client.session.peer.receive(body)
+            client.connection.peer.receive(body)
             if frame.method == CANCELLED:
                 client.end_call(params.get("requestId"))
             return web.Response(status=202)
@@ -97,18 +97,18 @@ class HubEndpoint:
                     del headers[SESSION]
                     client.close("The handshake has failed.")
 
-            client.session.peer.receive(body, send)
+            client.connection.peer.receive(body, send)
             return await stream.answer(request, headers, lambda _: 200)
 
     async def _serve_stateless(
-        self, request: web.BaseRequest, address: Address, frame: Frame, params: JsonObject
+        self, request: web.BaseRequest, url: HubUrl, frame: Frame, params: JsonObject
     ) -> web.StreamResponse:
         if (method := frame.method) is UNSET:
             raise RefusalError(400, f"MCP {mcp.STATELESS_VERSION} takes no replies. Answer by `inputResponses`.")
         if frame.id is None:  # even a cancellation: its id could be another client's
             return web.Response(status=202)
         checks.check_stateless(request.headers, method, params)
-        client = self._stateless_client(request, address, member(member(params, "_meta"), mcp.META_CLIENT_INFO))
+        client = self._stateless_client(request, url, member(member(params, "_meta"), mcp.META_CLIENT_INFO))
         if method == "tools/call" and (tool := client.marked_tools.get(str(params.get("name")))):
             checks.check_repeated(request.headers, method, params, tool)
         # Clients that look alike choose the same ids. This one occurs nowhere but as the id, or a subscription's.
@@ -121,37 +121,37 @@ class HubEndpoint:
                     client.marked_tools = checks.marked_tools(line)
                 stream.send(line.replace(own, given))
 
-            client.session.peer.receive(FRAMER.request(own_id, method, frame.params), send)
+            client.connection.peer.receive(FRAMER.request(own_id, method, frame.params), send)
             try:
                 return await stream.answer(request, {}, checks.stateless_status)
             finally:
-                client.session.peer.receive(FRAMER.notification(CANCELLED, {"requestId": own_id}))
+                client.connection.peer.receive(FRAMER.notification(CANCELLED, {"requestId": own_id}))
 
-    def _session(self, request: web.BaseRequest, address: Address) -> Client:
+    def _session(self, request: web.BaseRequest, url: HubUrl) -> HttpHubClient:
         checks.check_session_version(request.headers)
         if (session_id := request.headers.get(SESSION)) is None:
             raise RefusalError(400, f"{SESSION} is missing. Begin with initialize, and send the id that it gives.")
         client = self._clients.get(session_id)
-        if client is None or client.address.target != address.target:
+        if client is None or client.url.target != url.target:
             raise RefusalError(404, "This session has ended or expired, or the daemon restarted. Send initialize.")
         return client
 
-    def _stateless_client(self, request: web.BaseRequest, address: Address, info: JsonObject) -> Client:
-        key = address, str(info.get("name", ""))[:200]
+    def _stateless_client(self, request: web.BaseRequest, url: HubUrl, info: JsonObject) -> HttpHubClient:
+        key = url, str(info.get("name", ""))[:200]
         client = self._clients.get(key)
-        if client and client.context.is_absent and not self._lender().is_absent and not client.is_busy:
+        if client and client.context.is_absent and not self._base_context().is_absent and not client.is_busy:
             client.close("An environment has been lent.")  # it cannot reconnect to get that, as a session can
-        return self._clients.get(key) or self._admit(key, request, address)
+        return self._clients.get(key) or self._admit(key, request, url)
 
-    def _admit(self, key: Key, request: web.BaseRequest, address: Address) -> Client:
+    def _admit(self, key: Key, request: web.BaseRequest, url: HubUrl) -> HttpHubClient:
         if _comes_from_this_process(request):
             why = "This URL is moorage's own hub, which would contain itself"
             raise RefusalError(409, f"{why}. Give the entry enabled = false in moorage's config.toml.")
-        lender = self._lender()
-        workspace = address.workspace or lender.env.get("HOME") or "/"
+        base = self._base_context()
+        workspace = url.workspace or base.env.get("HOME") or "/"
         if not os.path.isabs(workspace) or not os.path.isdir(workspace):
             raise RefusalError(400, f"{workspace[:500]} is no directory. Put ?workspace=ABSOLUTE_PATH into the URL.")
-        context = replace(lender, cwd=os.path.realpath(workspace))
+        context = replace(base, cwd=os.path.realpath(workspace))
         try:
             idle_seconds = self._host.config(context).hub_idle_timeout
         except MoorageError as error:
@@ -164,15 +164,15 @@ class HubEndpoint:
         def forget() -> None:
             del self._clients[key]
 
-        self._clients[key] = Client(self._host, context, address, idle_seconds, forget)
+        self._clients[key] = HttpHubClient(self._host, context, url, idle_seconds, forget)
         return self._clients[key]
 
 
-def _address(request: web.BaseRequest) -> Address:
+def _hub_url(request: web.BaseRequest) -> HubUrl:
     name, query = request.path.removeprefix("/mcp").strip("/") or None, request.query
     if name and "search" in query:
         raise RefusalError(400, "?search is for the hub of all servers. Use /mcp?search, or leave it out.")
-    return Address(Target(server=name, search="search" in query), query.get("workspace"), query.get("client", ""))
+    return HubUrl(Target(server=name, search="search" in query), query.get("workspace"), query.get("client", ""))
 
 
 async def _body(request: web.BaseRequest) -> bytes:

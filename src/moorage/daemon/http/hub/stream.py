@@ -18,11 +18,11 @@ def is_reply(frame: bytes) -> bool:
     return frame.startswith(b'{"id"')
 
 
-class Stream:
+class ResponseStream:
     def __init__(self) -> None:
         self._frames: deque[bytes] = deque()
         self._size = 0
-        self._has_news = asyncio.Event()
+        self._changed = asyncio.Event()
         self.is_open = True
 
     def send(self, frame: bytes) -> None:
@@ -33,11 +33,11 @@ class Stream:
             self._frames.append(frame)
             self._size += len(frame)
             self.is_open = not is_reply(frame)
-            self._has_news.set()
+            self._changed.set()
 
     def end(self) -> None:
         self.is_open = False
-        self._has_news.set()
+        self._changed.set()
 
     def abandon(self) -> None:
         self._frames.clear()
@@ -51,9 +51,9 @@ class Stream:
         await self._wait()
         if self._frames and is_reply(reply := self._frames[0]):
             return web.Response(status=status_of(reply), body=reply, headers=headers, content_type="application/json")
-        return await self.pour(request, headers)
+        return await self.write_events(request, headers)
 
-    async def pour(self, request: web.BaseRequest, headers: dict[str, str]) -> web.StreamResponse:
+    async def write_events(self, request: web.BaseRequest, headers: dict[str, str]) -> web.StreamResponse:
         response = web.StreamResponse(headers=_EVENTS | headers)
         try:
             await response.prepare(request)
@@ -70,7 +70,7 @@ class Stream:
 
     async def _wait(self) -> None:
         if self.is_open and not self._frames:
-            self._has_news.clear()
+            self._changed.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                    await self._has_news.wait()
+                    await self._changed.wait()

@@ -22,11 +22,11 @@ def diffs(change: FileChange) -> list[JsonObject]:
 
 def location(change: FileChange) -> JsonObject:
     """The first line that differs, in the file as the patch leaves it."""
-    place: JsonObject = {"path": change.moved_to or change.path}
+    shown: JsonObject = {"path": change.moved_to or change.path}
     if change.kind == "update" and (first := next(_hunks(change.diff), None)):
         start, rows = first
-        place["line"] = max(start, 1) + next((n for n, row in enumerate(rows) if not row.startswith(" ")), 0)
-    return place
+        shown["line"] = max(start, 1) + next((n for n, row in enumerate(rows) if not row.startswith(" ")), 0)
+    return shown
 
 
 def _hunks(diff: str) -> Iterator[tuple[int, list[str]]]:

@@ -44,34 +44,34 @@ class UpdateRenderer:
     _cards: dict[str, _Card] = field(default_factory=dict)
     _title: str = ""
 
-    def updates(self, news: Happening) -> Updates:
-        match news:
+    def updates(self, event: Happening) -> Updates:
+        match event:
             case e.ItemStarted():
-                yield from self._begun(news.item)
+                yield from self._begun(event.item)
             case e.ItemCompleted():
-                yield from self._ended(news.item)
+                yield from self._ended(event.item)
             case e.Delta(kind="output"):
-                yield from self._printed(news.item_id, news.text)
+                yield from self._printed(event.item_id, event.text)
             case e.Delta():
-                self._said.setdefault(news.item_id, []).append(news.text)
-                yield _chunk(_CHUNKS[news.kind], news.item_id, text.block(news.text))
+                self._said.setdefault(event.item_id, []).append(event.text)
+                yield _chunk(_CHUNKS[event.kind], event.item_id, text.block(event.text))
             case e.Progress():
-                if card := self._cards.get(news.item_id):
-                    card.printed, card.is_stale = news.message, True
+                if card := self._cards.get(event.item_id):
+                    card.printed, card.is_stale = event.message, True
             case e.UsageReported():
-                yield usage(news.last.input + news.last.output, news.window)
+                yield usage(event.last.input + event.last.output, event.window)
             case e.SettingsChanged():
-                yield from render_settings.updates(news.settings, self.choices)
+                yield from render_settings.updates(event.settings, self.choices)
             case e.ThreadNamed():
                 yield from self.retitled()
             case e.TurnEnded():
-                yield from self._turn_ended(news)
+                yield from self._turn_ended(event)
             case e.TurnsReverted():
                 yield note("Another client has taken back the latest turns. Open the thread again to see what is left.")
             case e.LogLost():
-                yield note(news.message)
+                yield note(event.message)
             case e.Notice() | e.Retrying():
-                yield self.notice(news.message)
+                yield self.notice(event.message)
             case e.QuestionAsked(question=asked):
                 if isinstance(asked, e.Approval) and (card := self._cards.get(asked.item_id)) and not card.is_pending:
                     card.is_pending = True
@@ -85,7 +85,7 @@ class UpdateRenderer:
             case e.KeyRefused():
                 pass
             case _:
-                assert_never(news)
+                assert_never(event)
 
     @property
     def is_behind(self) -> bool:

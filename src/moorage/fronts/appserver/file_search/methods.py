@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Meta
 
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.file_search.fuzzy import best_matches, rank
 from moorage.fronts.appserver.file_search.walk import walk
-from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import Id, Params
 from moorage.wire.codec import valid_text
@@ -34,7 +34,7 @@ class _Searches:
     """One client's. They take turns, so that a fast typist cannot occupy the daemon's worker threads."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._stops: dict[str | None, Event] = {}
         self._listings: dict[str, list[str]] = {}
 
@@ -44,7 +44,7 @@ class _Searches:
             self._stops[token].set()
         self._stops[token] = stop
         try:
-            async with self._turn:
+            async with self._lock:
                 listings = {root: await self._listing(path, env, stop) for root, path in roots.items()}
                 found = await asyncio.to_thread(_results, params.query, listings, stop)
                 return [] if stop.is_set() else found
@@ -73,9 +73,9 @@ class _Searches:
 _searches: WeakKeyDictionary[AppServerConnection, _Searches] = WeakKeyDictionary()
 
 
-async def search(session: AppServerConnection, params: Search) -> JsonObject:
-    roots = {root: workspace(session.client.cwd, root) for root in params.roots} if params.query.strip() else {}
-    return {"files": await _searches.setdefault(session, _Searches()).run(params, roots, session.client.env)}
+async def search(connection: AppServerConnection, params: Search) -> JsonObject:
+    roots = {root: workspace(connection.client.cwd, root) for root in params.roots} if params.query.strip() else {}
+    return {"files": await _searches.setdefault(connection, _Searches()).run(params, roots, connection.client.env)}
 
 
 METHODS: dict[str, Method] = {"fuzzyFileSearch": (Search, search)}

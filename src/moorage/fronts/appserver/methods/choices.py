@@ -9,9 +9,9 @@ from moorage.config.shown import without_secrets
 from moorage.domain.errors import ConfigError
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.settings import DEFAULT_EFFORT
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.methods.paging import numbered_page
-from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.wire.appserver import Id, Page, Params
 from moorage.wire.mcp import JsonObject
 
@@ -34,13 +34,13 @@ class HooksList(Params):
     cwds: list[str] | None = None
 
 
-async def account_read(session: AppServerConnection, _: Params) -> JsonObject:
+async def account_read(connection: AppServerConnection, _: Params) -> JsonObject:
     """moorage takes each provider's key from the environment or its own store, and has no account to show."""
     return {"account": None, "requiresOpenaiAuth": False}
 
 
-async def model_list(session: AppServerConnection, params: ModelList) -> JsonObject:
-    config = await current_config(session)
+async def model_list(connection: AppServerConnection, params: ModelList) -> JsonObject:
+    config = await current_config(connection)
     provider = params.model_provider or config.defaults.provider
     if provider != config.defaults.provider:
         config.provider(provider)
@@ -50,9 +50,9 @@ async def model_list(session: AppServerConnection, params: ModelList) -> JsonObj
     return numbered_page([_model(*each, is_default=index == 0) for index, each in enumerate(efforts.items())], params)
 
 
-async def provider_list(session: AppServerConnection, _: Params) -> JsonObject:
+async def provider_list(connection: AppServerConnection, _: Params) -> JsonObject:
     """The default one, and each usable one that the configuration has an entry for."""
-    config, found = await current_config(session), []
+    config, found = await current_config(connection), []
     named = {
         name
         for layer in config.layers
@@ -61,36 +61,36 @@ async def provider_list(session: AppServerConnection, _: Params) -> JsonObject:
     }
     for name in sorted({config.defaults.provider, *named}):
         with suppress(ConfigError):
-            found.append(_provider(config.provider(name), session.client.env))
+            found.append(_provider(config.provider(name), connection.client.env))
     return {"data": found, "defaultProviderId": config.defaults.provider, "canChangeDefault": False}
 
 
-async def feature_list(session: AppServerConnection, params: FeatureList) -> JsonObject:
-    thread = session.loaded(params.thread_id) if params.thread_id else None
+async def feature_list(connection: AppServerConnection, params: FeatureList) -> JsonObject:
+    thread = connection.loaded(params.thread_id) if params.thread_id else None
     sharing = {
         "name": SHARING_FEATURE,
         "stage": "stable",
         "displayName": "Shared MCP servers",
         "description": "Threads share the processes of MCP servers.",
         "announcement": None,
-        "enabled": thread.sharing_on if thread else (await current_config(session)).sharing,
+        "enabled": thread.sharing_on if thread else (await current_config(connection)).sharing,
         "defaultEnabled": True,
     }
     return numbered_page([sharing], params)
 
 
-async def permission_profiles(session: AppServerConnection, params: Page) -> JsonObject:
+async def permission_profiles(connection: AppServerConnection, params: Page) -> JsonObject:
     profiles = [{"id": name, "description": text, "allowed": True} for name, text in _PERMISSION_PROFILES.items()]
     return numbered_page(profiles, params)
 
 
-async def provider_capabilities(session: AppServerConnection, _: Params) -> JsonObject:
+async def provider_capabilities(connection: AppServerConnection, _: Params) -> JsonObject:
     return {"imageGeneration": False, "webSearch": False}
 
 
-async def hooks_list(session: AppServerConnection, params: HooksList) -> JsonObject:
+async def hooks_list(connection: AppServerConnection, params: HooksList) -> JsonObject:
     """moorage runs no hooks."""
-    cwds = params.cwds or [session.client.cwd]
+    cwds = params.cwds or [connection.client.cwd]
     return {"data": [{"cwd": cwd, "hooks": [], "warnings": [], "errors": []} for cwd in cwds]}
 
 

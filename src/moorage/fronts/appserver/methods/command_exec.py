@@ -9,9 +9,9 @@ from msgspec import Meta
 from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.parse import params as parse
-from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.client_command import ClientCommand, ExecSpec, Stream
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import Id, Params, SandboxPolicy
@@ -67,45 +67,47 @@ class Resize(ProcessRef):
 _running: WeakKeyDictionary[AppServerConnection, dict[str, ClientCommand]] = WeakKeyDictionary()
 
 
-async def execute(session: AppServerConnection, params: Exec) -> JsonObject:
+async def execute(connection: AppServerConnection, params: Exec) -> JsonObject:
     """A client that leaves cancels its requests, and that ends the command."""
     _check(params)
-    running, name = _running.setdefault(session, {}), params.process_id or new_id()
+    running, name = _running.setdefault(connection, {}), params.process_id or new_id()
     if name in running:
         raise InvalidInputError(f"A command with processId {name!r} is already running. Choose another id.")
     if len(running) >= MOST_COMMANDS:
         raise InvalidInputError(f"{MOST_COMMANDS} commands are already running. Wait for one, or terminate it.")
-    size, output = params.size or Size(rows=24, cols=80), _Output(session, params)
+    size, output = params.size or Size(rows=24, cols=80), _Output(connection, params)
     try:
-        command = session.host.command(
+        command = connection.host.command(
             has_input=bool(params.stream_stdin), terminal=(size.rows, size.cols) if params.tty else None
         )
     except OSError as error:
         raise InvalidInputError(f"The command could not start: {error.strerror}") from None
     running[name] = command
     try:
-        config = await current_config(session)
-        code = await command.run(_order(session, config, params), config, session.client, output.take, session.warn)
+        config = await current_config(connection)
+        code = await command.run(
+            _exec_spec(connection, config, params), config, connection.client, output.take, connection.warn
+        )
     finally:
         del running[name]
         command.close()
     return {"exitCode": code, **output.kept()}
 
 
-async def write(session: AppServerConnection, params: Write) -> JsonObject:
+async def write(connection: AppServerConnection, params: Write) -> JsonObject:
     if params.delta_base64 is None and not params.close_stdin:
         raise InvalidInputError("command/exec/write needs deltaBase64 or closeStdin.")
-    await _find(session, params).write(params.delta_base64 or b"", is_last=bool(params.close_stdin))
+    await _find(connection, params).write(params.delta_base64 or b"", is_last=bool(params.close_stdin))
     return {}
 
 
-async def resize(session: AppServerConnection, params: Resize) -> JsonObject:
-    _find(session, params).resize(params.size.rows, params.size.cols)
+async def resize(connection: AppServerConnection, params: Resize) -> JsonObject:
+    _find(connection, params).resize(params.size.rows, params.size.cols)
     return {}
 
 
-async def terminate(session: AppServerConnection, params: ProcessRef) -> JsonObject:
-    _find(session, params).end()
+async def terminate(connection: AppServerConnection, params: ProcessRef) -> JsonObject:
+    _find(connection, params).end()
     return {}
 
 
@@ -118,8 +120,8 @@ METHODS: dict[str, Method] = {
 
 
 class _Output:
-    def __init__(self, session: AppServerConnection, params: Exec) -> None:
-        self._session, self._process_id = session, params.process_id
+    def __init__(self, connection: AppServerConnection, params: Exec) -> None:
+        self._connection, self._process_id = connection, params.process_id
         self._streams = bool(params.tty or params.stream_stdout_stderr)
         cap = DEFAULT_OUTPUT_BYTES if params.output_bytes_cap is None else params.output_bytes_cap
         self._cap = None if params.disable_output_cap else cap
@@ -134,8 +136,8 @@ class _Output:
             await asyncio.sleep(_FLOOD_REST)
         elif self._streams:
             delta = {"stream": stream, "deltaBase64": data[:room], "capReached": room < len(data)}
-            self._session.notify("command/exec/outputDelta", {"processId": self._process_id, **delta})
-            await self._session.channel.drained()
+            self._connection.notify("command/exec/outputDelta", {"processId": self._process_id, **delta})
+            await self._connection.channel.drained()
         else:
             self._kept[stream] += data[:room]
             self._is_overfull = len(self._kept[stream]) > MOST_KEPT_BYTES
@@ -163,22 +165,22 @@ def _check(params: Exec) -> None:
         raise InvalidInputError("command/exec takes a size only with tty. Set tty, or leave the size out.")
 
 
-def _order(session: AppServerConnection, config: Config, params: Exec) -> ExecSpec:
-    cwd = workspace(session.client.cwd, params.cwd or "")
+def _exec_spec(connection: AppServerConnection, config: Config, params: Exec) -> ExecSpec:
+    cwd = workspace(connection.client.cwd, params.cwd or "")
     sandbox = parse.sandbox_of(params.sandbox_policy) if params.sandbox_policy else config.defaults.sandbox
     timeout_ms = DEFAULT_TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
     return ExecSpec(
         argv=params.command,
         cwd=cwd,
         # As in Codex, running in a directory does not make it writable, except under a profile.
-        workspace=cwd if params.permission_profile else session.client.cwd or cwd,
+        workspace=cwd if params.permission_profile else connection.client.cwd or cwd,
         sandbox=config.sandbox(parse.PROFILES[params.permission_profile]) if params.permission_profile else sandbox,
         env=params.env or {},
         timeout=None if params.disable_timeout else timeout_ms / 1000,
     )
 
 
-def _find(session: AppServerConnection, params: ProcessRef) -> ClientCommand:
-    if command := _running.get(session, {}).get(params.process_id):
+def _find(connection: AppServerConnection, params: ProcessRef) -> ClientCommand:
+    if command := _running.get(connection, {}).get(params.process_id):
         return command
     raise InvalidInputError(f"no active command/exec for process id {params.process_id!r}; it has ended, or never was")

@@ -14,7 +14,7 @@ from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, merge
 from moorage.config.load import Config
 from moorage.config.shown import leaves, version_of, without_secrets
 from moorage.domain.errors import ConfigError
-from moorage.fronts.appserver.session import AppServerConnection, Method
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.wire.appserver import Params
 from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import INVALID_REQUEST, RpcError
@@ -43,53 +43,53 @@ class BatchWrite(Params):
     reload_user_config: bool | None = None
 
 
-_turns: WeakKeyDictionary[AppServerConnection, asyncio.Lock] = WeakKeyDictionary()
+_locks: WeakKeyDictionary[AppServerConnection, asyncio.Lock] = WeakKeyDictionary()
 """A client's reads and writes take effect in the order in which it sent them."""
 
 
-async def current_config(session: AppServerConnection) -> Config:
-    async with _turns.setdefault(session, asyncio.Lock()):
-        return await asyncio.to_thread(session.host.config, session.context(None))
+async def current_config(connection: AppServerConnection) -> Config:
+    async with _locks.setdefault(connection, asyncio.Lock()):
+        return await asyncio.to_thread(connection.host.config, connection.context(None))
 
 
 async def write_edits(
-    session: AppServerConnection, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None = None
+    connection: AppServerConnection, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None = None
 ) -> str:
     def write() -> str:
         from moorage.config.edit.values import write_config  # few clients write the configuration
 
-        return write_config(session.host.home_directory, session.context(None), edits_for, expected)
+        return write_config(connection.host.home_directory, connection.context(None), edits_for, expected)
 
-    async with _turns.setdefault(session, asyncio.Lock()):
+    async with _locks.setdefault(connection, asyncio.Lock()):
         return await asyncio.to_thread(write)
 
 
-async def config_read(session: AppServerConnection, params: ConfigRead) -> JsonObject:
-    return await asyncio.to_thread(_described, await current_config(session), bool(params.include_layers))
+async def config_read(connection: AppServerConnection, params: ConfigRead) -> JsonObject:
+    return await asyncio.to_thread(_described, await current_config(connection), bool(params.include_layers))
 
 
-async def value_write(session: AppServerConnection, params: ValueWrite) -> JsonObject:
+async def value_write(connection: AppServerConnection, params: ValueWrite) -> JsonObject:
     batch = BatchWrite(edits=[params], file_path=params.file_path, expected_version=params.expected_version)
-    return await batch_write(session, batch)
+    return await batch_write(connection, batch)
 
 
-async def batch_write(session: AppServerConnection, params: BatchWrite) -> JsonObject:
-    own, named = session.host.home_directory / FILE_NAME, params.file_path
+async def batch_write(connection: AppServerConnection, params: BatchWrite) -> JsonObject:
+    own, named = connection.host.home_directory / FILE_NAME, params.file_path
     if named is not None and (
-        "\0" in named or os.path.realpath(os.path.join(session.client.cwd, named)) != os.path.realpath(own)
+        "\0" in named or os.path.realpath(os.path.join(connection.client.cwd, named)) != os.path.realpath(own)
     ):
         raise _refusal("configLayerReadonly", f"moorage writes only its own {own}. Leave filePath out.")
     try:
         edits = [Edit(key_path(each.key_path), each.value, each.merge_strategy == "upsert") for each in params.edits]
-        version = await write_edits(session, lambda _: edits, params.expected_version)
+        version = await write_edits(connection, lambda _: edits, params.expected_version)
     except ConfigError as error:
         code = "configVersionConflict" if isinstance(error, VersionConflictError) else "configValidationError"
         raise _refusal(code, str(error)) from None
     if params.reload_user_config:
-        session.host.reload_servers()
+        connection.host.reload_servers()
     overridden = None
     with suppress(ConfigError):  # it was as broken before
-        config = await current_config(session)
+        config = await current_config(connection)
         overridden = next(filter(None, (_overridden(config, edit.path) for edit in edits)), None)
     return {
         "status": "okOverridden" if overridden else "ok",
@@ -99,7 +99,7 @@ async def batch_write(session: AppServerConnection, params: BatchWrite) -> JsonO
     }
 
 
-async def requirements_read(session: AppServerConnection, _: Params) -> JsonObject:
+async def requirements_read(connection: AppServerConnection, _: Params) -> JsonObject:
     """moorage enforces no administrator's requirements."""
     return {"requirements": None}
 

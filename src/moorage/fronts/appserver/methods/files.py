@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, BinaryIO, Literal
 
 from moorage.domain.errors import InvalidInputError
-from moorage.fronts.appserver.session import AppServerConnection, Method
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.wire.appserver import AbsolutePath, Params
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
@@ -147,9 +147,9 @@ def _opened(path: str, mode: Literal["rb", "wb"]) -> BinaryIO:
 
 
 def _in_thread(work: Callable[[Any, int], JsonObject]) -> Callable[[AppServerConnection, Any], Awaitable[JsonObject]]:
-    async def handle(session: AppServerConnection, params: Any) -> JsonObject:
+    async def handle(connection: AppServerConnection, params: Any) -> JsonObject:
         try:
-            return await asyncio.to_thread(work, params, session.client.umask)
+            return await asyncio.to_thread(work, params, connection.client.umask)
         except OSError as error:
             where = f"{error.filename}: " if isinstance(error.filename, str) else ""
             raise InvalidInputError(f"{where}{error.strerror or error}"[:5000]) from None

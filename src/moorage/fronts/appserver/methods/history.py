@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from moorage.domain.commands import AddContext, Archive, Rename, Revert
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.state import Summary, ThreadState, summarise
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods import paging
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.parse.items import added_context
 from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.render.items import is_shown, item
-from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.host import Query
 from moorage.host.thread.history import rendered_ahead
 from moorage.wire import appserver as wire
@@ -23,21 +23,21 @@ _CURSOR = re.compile(r"(=?)([0-9]{1,15})\|(.{36})")
 _INTERACTIVE_SOURCES = ("cli", "vscode")
 
 
-async def thread_read(session: AppServerConnection, params: wire.ThreadRead) -> JsonObject:
-    state, status = await session.host.read_thread(parse.thread_id(params.thread_id))
+async def thread_read(connection: AppServerConnection, params: wire.ThreadRead) -> JsonObject:
+    state, status = await connection.host.read_thread(parse.thread_id(params.thread_id))
     if not params.include_turns:
         return {"thread": render.thread(summarise(state), status)}
     whole = await rendered_ahead(state, render.whole_turn)
-    status = session.host.status_of(state.id)
+    status = connection.host.status_of(state.id)
     return {"thread": render.thread(summarise(state), status, map(whole, state.turns.values()))}
 
 
-async def thread_list(session: AppServerConnection, params: wire.ThreadList) -> JsonObject:
-    query = _query(params, session.client.cwd)
+async def thread_list(connection: AppServerConnection, params: wire.ThreadList) -> JsonObject:
+    query = _query(params, connection.client.cwd)
     # moorage has no sections, projects or sub-agents, so nothing is in one.
     groups = (params.section_id, params.project_id, params.parent_thread_id, params.ancestor_thread_id)
     is_empty = any(groups) or params.attached_to_thread_id
-    found = [] if is_empty else await session.host.list_threads(replace(query, limit=query.limit + 1))
+    found = [] if is_empty else await connection.host.list_threads(replace(query, limit=query.limit + 1))
     page = found[: query.limit]
 
     def cursor(summary: Summary) -> str:
@@ -50,20 +50,20 @@ async def thread_list(session: AppServerConnection, params: wire.ThreadList) -> 
     }
 
 
-async def loaded_list(session: AppServerConnection, params: wire.Page) -> JsonObject:
+async def loaded_list(connection: AppServerConnection, params: wire.Page) -> JsonObject:
     after = params.cursor and parse.thread_id(params.cursor, "cursor")
-    rest = sorted(each for each in session.host.loaded_ids() if each > (after or ""))
+    rest = sorted(each for each in connection.host.loaded_ids() if each > (after or ""))
     page = rest[: params.limit or None]
     return {"data": page, "nextCursor": page[-1] if len(rest) > len(page) else None}
 
 
-async def turns_list(session: AppServerConnection, params: wire.TurnsList) -> JsonObject:
-    state, _ = await session.host.read_thread(parse.thread_id(params.thread_id))
+async def turns_list(connection: AppServerConnection, params: wire.TurnsList) -> JsonObject:
+    state, _ = await connection.host.read_thread(parse.thread_id(params.thread_id))
     return turns_page(state, params)
 
 
-async def items_list(session: AppServerConnection, params: wire.ItemsList) -> JsonObject:
-    state, _ = await session.host.read_thread(parse.thread_id(params.thread_id))
+async def items_list(connection: AppServerConnection, params: wire.ItemsList) -> JsonObject:
+    state, _ = await connection.host.read_thread(parse.thread_id(params.thread_id))
     cursor = params.cursor
     if isinstance(cursor, wire.ItemAnchor):
         if not params.turn_id:
@@ -75,34 +75,34 @@ async def items_list(session: AppServerConnection, params: wire.ItemsList) -> Js
     return paging.page(entries, cursor, size, descending, lambda each: {"turnId": each[0], "item": item(each[1])})
 
 
-async def name_set(session: AppServerConnection, params: wire.ThreadName) -> JsonObject:
-    await session.host.amend(parse.thread_id(params.thread_id), Rename(params.name))
+async def name_set(connection: AppServerConnection, params: wire.ThreadName) -> JsonObject:
+    await connection.host.amend(parse.thread_id(params.thread_id), Rename(params.name))
     return {}
 
 
-async def archive(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await session.host.amend(parse.thread_id(params.thread_id), Archive(True))
+async def archive(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
+    await connection.host.amend(parse.thread_id(params.thread_id), Archive(True))
     return {}
 
 
-async def unarchive(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    state, status = await session.host.amend(parse.thread_id(params.thread_id), Archive(False))
+async def unarchive(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
+    state, status = await connection.host.amend(parse.thread_id(params.thread_id), Archive(False))
     return {"thread": render.thread(summarise(state), status)}
 
 
-async def delete(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await session.host.delete_thread(parse.thread_id(params.thread_id))
+async def delete(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
+    await connection.host.delete_thread(parse.thread_id(params.thread_id))
     return {}
 
 
-async def revert(session: AppServerConnection, params: wire.ThreadRevert) -> JsonObject:
-    thread = session.loaded(params.thread_id)
+async def revert(connection: AppServerConnection, params: wire.ThreadRevert) -> JsonObject:
+    thread = connection.loaded(params.thread_id)
     await thread.engine.submit(Revert(params.before_turn_id))
     return {"thread": render.thread(summarise(thread.state), thread.state.status), **ends(thread.state)}
 
 
-async def inject_items(session: AppServerConnection, params: wire.InjectItems) -> JsonObject:
-    await session.loaded(params.thread_id).engine.submit(AddContext(added_context(params.items)))
+async def inject_items(connection: AppServerConnection, params: wire.InjectItems) -> JsonObject:
+    await connection.loaded(params.thread_id).engine.submit(AddContext(added_context(params.items)))
     return {}
 
 

@@ -13,8 +13,8 @@ from moorage.config.skills.skills import Fault, Skill, find_skills
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.settings import ClientContext
 from moorage.files.guarded import anything
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config, write_edits
-from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.host import Host
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import AbsolutePath, Params
@@ -38,16 +38,16 @@ class ExtraRoots(Params):
     extra_roots: Annotated[list[AbsolutePath], Meta(max_length=100)]
 
 
-async def skills_list(session: AppServerConnection, params: SkillsList) -> JsonObject:
-    config, client = await current_config(session), session.client
+async def skills_list(connection: AppServerConnection, params: SkillsList) -> JsonObject:
+    config, client = await current_config(connection), connection.client
     return {
         "data": [
-            await asyncio.to_thread(_entry, session.host, config, client, cwd) for cwd in params.cwds or [client.cwd]
+            await asyncio.to_thread(_entry, connection.host, config, client, cwd) for cwd in params.cwds or [client.cwd]
         ]
     }
 
 
-async def switch(session: AppServerConnection, params: Switch) -> JsonObject:
+async def switch(connection: AppServerConnection, params: Switch) -> JsonObject:
     if bool(params.name) == bool(params.path):
         raise InvalidInputError("skills/config/write needs either a name or a path.")
     key, target = ("name", params.name) if params.name else ("path", params.path)
@@ -56,16 +56,16 @@ async def switch(session: AppServerConnection, params: Switch) -> JsonObject:
         others = [entry for entry in switches_in(values) if entry.get(key) != target]
         return [Edit(("skills", "config"), [*others, {key: target, "enabled": params.enabled}])]
 
-    await write_edits(session, edits_for)
-    session.notify("skills/changed", {})
-    return {"effectiveEnabled": (await current_config(session)).skill_switches.allows(params.name, params.path)}
+    await write_edits(connection, edits_for)
+    connection.notify("skills/changed", {})
+    return {"effectiveEnabled": (await current_config(connection)).skill_switches.allows(params.name, params.path)}
 
 
-async def set_extra_roots(session: AppServerConnection, params: ExtraRoots) -> JsonObject:
+async def set_extra_roots(connection: AppServerConnection, params: ExtraRoots) -> JsonObject:
     """Like any override, it applies to the threads that this client loads from now on."""
-    others = [each for each in session.client.overrides if each[0] != _EXTRA_ROOTS]
-    session.client = replace(session.client, overrides=(*others, (_EXTRA_ROOTS, params.extra_roots)))
-    session.notify("skills/changed", {})
+    others = [each for each in connection.client.overrides if each[0] != _EXTRA_ROOTS]
+    connection.client = replace(connection.client, overrides=(*others, (_EXTRA_ROOTS, params.extra_roots)))
+    connection.notify("skills/changed", {})
     return {}
 
 

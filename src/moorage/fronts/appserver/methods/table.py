@@ -14,13 +14,13 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import Turn
+from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.file_search import methods as file_search
 from moorage.fronts.appserver.methods import choices, command_exec, files, history, servers, skills
 from moorage.fronts.appserver.methods import config as configuration
 from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
-from moorage.fronts.appserver.session import AppServerConnection, Method
 from moorage.host.status import Status
 from moorage.host.thread.history import rendered_ahead
 from moorage.host.thread.thread import Thread
@@ -34,130 +34,132 @@ CODEX_VERSION = "0.177.3"
 USER_COMMAND_SECONDS = 3600
 
 
-async def initialize(session: AppServerConnection, params: wire.Initialize) -> JsonObject:
-    if session.greeting:
+async def initialize(connection: AppServerConnection, params: wire.Initialize) -> JsonObject:
+    if connection.greeting:
         raise InvalidInputError("Already initialized")
-    session.begin(params)
-    session.warn_of_config()
+    connection.begin(params)
+    connection.warn_of_config()
     system = os.uname()
     return {
         "userAgent": f"moorage/{CODEX_VERSION} ({system.sysname}; {system.machine}) (moorage; {__version__})",
-        "codexHome": session.host.home,
+        "codexHome": connection.host.home,
         "platformFamily": "unix",
         "platformOs": "macos" if sys.platform == "darwin" else sys.platform,
     }
 
 
-async def thread_start(session: AppServerConnection, params: wire.ThreadOptions) -> JsonObject:
-    client, change = session.context(params.config), parse.thread_change(params)
+async def thread_start(connection: AppServerConnection, params: wire.ThreadOptions) -> JsonObject:
+    client, change = connection.context(params.config), parse.thread_change(params)
     tools, ephemeral = parse_items.client_tools(params.dynamic_tools or []), bool(params.ephemeral)
-    thread = await session.host.start_thread(client, change, _source(session), tools=tools, ephemeral=ephemeral)
-    return _opened(session, client, thread, params, None)
+    thread = await connection.host.start_thread(client, change, _source(connection), tools=tools, ephemeral=ephemeral)
+    return _opened(connection, client, thread, params, None)
 
 
-async def thread_resume(session: AppServerConnection, params: wire.ThreadResume) -> JsonObject:
-    client, change = session.context(params.config), parse.thread_change(params)
-    change = _with_config(session, client, change, params)
-    thread = await session.host.resume_thread(client, parse.thread_id(params.thread_id), change)
+async def thread_resume(connection: AppServerConnection, params: wire.ThreadResume) -> JsonObject:
+    client, change = connection.context(params.config), parse.thread_change(params)
+    change = _with_config(connection, client, change, params)
+    thread = await connection.host.resume_thread(client, parse.thread_id(params.thread_id), change)
     whole = None if params.exclude_turns else await rendered_ahead(thread.state, render.whole_turn)
-    thread = await session.host.still_loaded(client, thread)
-    opened = _opened(session, client, thread, params, whole)
+    thread = await connection.host.still_loaded(client, thread)
+    opened = _opened(connection, client, thread, params, whole)
     first_page = params.initial_turns_page and history.turns_page(thread.state, params.initial_turns_page)
     return opened | history.ends(thread.state) | {"initialTurnsPage": first_page}
 
 
-async def thread_fork(session: AppServerConnection, params: wire.ThreadFork) -> JsonObject:
-    client, change = session.context(params.config), parse.thread_change(params)
-    thread = await session.host.fork_thread(
+async def thread_fork(connection: AppServerConnection, params: wire.ThreadFork) -> JsonObject:
+    client, change = connection.context(params.config), parse.thread_change(params)
+    thread = await connection.host.fork_thread(
         client,
         parse.thread_id(params.thread_id),
-        _with_config(session, client, change, params),
-        _source(session),
+        _with_config(connection, client, change, params),
+        _source(connection),
         params.last_turn_id,
         before_turn_id=params.before_turn_id,
         ephemeral=bool(params.ephemeral),
     )
-    return _opened(session, client, thread, params, None if params.exclude_turns else render.whole_turn)
+    return _opened(connection, client, thread, params, None if params.exclude_turns else render.whole_turn)
 
 
-async def thread_unsubscribe(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
+async def thread_unsubscribe(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     thread_id = parse.thread_id(params.thread_id)
-    if session.host.find(thread_id) is None:
+    if connection.host.find(thread_id) is None:
         return {"status": "notLoaded"}
-    return {"status": "unsubscribed" if session.unsubscribe(thread_id) else "notSubscribed"}
+    return {"status": "unsubscribed" if connection.unsubscribe(thread_id) else "notSubscribed"}
 
 
-async def settings_update(session: AppServerConnection, params: wire.SettingsUpdate) -> JsonObject:
-    thread = session.loaded(params.thread_id)
-    await thread.engine.change_settings(parse.turn_change(params), session.client.cwd)
+async def settings_update(connection: AppServerConnection, params: wire.SettingsUpdate) -> JsonObject:
+    thread = connection.loaded(params.thread_id)
+    await thread.engine.change_settings(parse.turn_change(params), connection.client.cwd)
     # Codex's terminal interface holds back input until it hears that the profile it asked for is active.
     profile = {"activePermissionProfile": {"id": params.permissions} if params.permissions else None}
     settings = render.settings(thread.state) | profile
-    session.notify("thread/settings/updated", {"threadId": thread.id, "threadSettings": settings})
+    connection.notify("thread/settings/updated", {"threadId": thread.id, "threadSettings": settings})
     return {}
 
 
-async def turn_start(session: AppServerConnection, params: wire.TurnStart) -> JsonObject:
-    thread, turn_id, change = session.loaded(params.thread_id), new_id(), parse.turn_change(params)
+async def turn_start(connection: AppServerConnection, params: wire.TurnStart) -> JsonObject:
+    thread, turn_id, change = connection.loaded(params.thread_id), new_id(), parse.turn_change(params)
     message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
-    with session.beginning(thread, turn_id):
+    with connection.beginning(thread, turn_id):
         taken_by = await thread.engine.start_turn(
-            StartTurn(turn_id, message, None, params.output_schema), change, session.client.cwd
+            StartTurn(turn_id, message, None, params.output_schema), change, connection.client.cwd
         )
     if params.output_schema and taken_by != turn_id:
         ignored = "The input joined the running turn, so its outputSchema has no effect. Send it when that has ended."
-        session.notify("warning", {"threadId": thread.id, "message": ignored})
+        connection.notify("warning", {"threadId": thread.id, "message": ignored})
     return {"turn": render.begun_turn(thread.state.turn(taken_by))}
 
 
-async def turn_steer(session: AppServerConnection, params: wire.TurnSteer) -> JsonObject:
-    thread = session.loaded(params.thread_id)
+async def turn_steer(connection: AppServerConnection, params: wire.TurnSteer) -> JsonObject:
+    thread = connection.loaded(params.thread_id)
     message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
     await thread.engine.submit(Steer(params.expected_turn_id, message))
     return {"turnId": params.expected_turn_id}
 
 
-async def thread_compact(session: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await session.loaded(params.thread_id).engine.submit(StartCompaction(new_id()))
+async def thread_compact(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
+    await connection.loaded(params.thread_id).engine.submit(StartCompaction(new_id()))
     return {}
 
 
-async def review_start(session: AppServerConnection, params: wire.ReviewStart) -> JsonObject:
-    thread, turn_id, (subject, request) = session.loaded(params.thread_id), new_id(), parse.review_of(params.target)
+async def review_start(connection: AppServerConnection, params: wire.ReviewStart) -> JsonObject:
+    thread, turn_id, (subject, request) = connection.loaded(params.thread_id), new_id(), parse.review_of(params.target)
     if params.delivery == "detached":  # earlier versions of Codex had it, and their clients still ask
-        thread = await session.host.fork_thread(thread.client, thread.id, SettingsChange(), _source(session), None)
-    with session.beginning(thread, turn_id):
+        thread = await connection.host.fork_thread(
+            thread.client, thread.id, SettingsChange(), _source(connection), None
+        )
+    with connection.beginning(thread, turn_id):
         await thread.engine.submit(StartReview(turn_id, subject, UserMessage(new_id(), (Text(request),))))
     return {"turn": render.begun_turn(thread.state.turn(turn_id)), "reviewThreadId": thread.id}
 
 
-async def shell_command(session: AppServerConnection, params: wire.ShellCommand) -> JsonObject:
-    thread, turn_id = session.loaded(params.thread_id), new_id()
+async def shell_command(connection: AppServerConnection, params: wire.ShellCommand) -> JsonObject:
+    thread, turn_id = connection.loaded(params.thread_id), new_id()
     if not params.command.strip() or "\0" in params.command:
         raise InvalidInputError("command must not be empty, nor have a NUL in it")
     seconds = USER_COMMAND_SECONDS if params.timeout_ms is None else params.timeout_ms / 1000
-    with session.beginning(thread, turn_id):
+    with connection.beginning(thread, turn_id):
         await thread.run_command(turn_id, params.command, seconds)
     return {}
 
 
-async def turn_interrupt(session: AppServerConnection, params: wire.TurnInterrupt) -> JsonObject:
-    session.loaded(params.thread_id).interrupt(params.turn_id)
+async def turn_interrupt(connection: AppServerConnection, params: wire.TurnInterrupt) -> JsonObject:
+    connection.loaded(params.thread_id).interrupt(params.turn_id)
     return {}
 
 
-async def set_enablement(session: AppServerConnection, params: wire.Enablement) -> JsonObject:
+async def set_enablement(connection: AppServerConnection, params: wire.Enablement) -> JsonObject:
     """Echoes what was applied. The other features are Codex's own."""
     if SHARING_FEATURE not in params.enablement:
         return {"enablement": {}}
-    session.switch_sharing(params.enablement[SHARING_FEATURE])
+    connection.switch_sharing(params.enablement[SHARING_FEATURE])
     return {"enablement": {SHARING_FEATURE: params.enablement[SHARING_FEATURE]}}
 
 
-async def status(session: AppServerConnection, _: wire.Params) -> Status:
-    return await session.host.status(session.context(None))
+async def status(connection: AppServerConnection, _: wire.Params) -> Status:
+    return await connection.host.status(connection.context(None))
 
 
 METHODS: dict[str, Method] = {
@@ -197,26 +199,26 @@ async def _check_takes_input(thread: Thread) -> None:
 
 
 def _with_config(
-    session: AppServerConnection, client: ClientContext, change: SettingsChange, params: wire.ThreadOptions
+    connection: AppServerConnection, client: ClientContext, change: SettingsChange, params: wire.ThreadOptions
 ) -> SettingsChange:
     """A stored thread ignores the files' settings, but not those in the request's own `config`."""
-    return session.host.config(client).change_for(params.config, change) if params.config else change
+    return connection.host.config(client).change_for(params.config, change) if params.config else change
 
 
-def _source(session: AppServerConnection) -> str:
-    return "exec" if session.greeting and session.greeting.client_info.name == EXEC_CLIENT else "vscode"
+def _source(connection: AppServerConnection) -> str:
+    return "exec" if connection.greeting and connection.greeting.client_info.name == EXEC_CLIENT else "vscode"
 
 
 def _opened(
-    session: AppServerConnection,
+    connection: AppServerConnection,
     client: ClientContext,
     thread: Thread,
     params: wire.ThreadOptions,
     whole: Callable[[Turn], Raw] | None,
 ) -> JsonObject:
     """The snapshot and the subscription are taken together, so that nothing falls between them."""
-    if whole or thread.id not in session.subscriptions:
-        session.subscribe(thread, params.config, is_loader=thread.client is client)
+    if whole or thread.id not in connection.subscriptions:
+        connection.subscribe(thread, params.config, is_loader=thread.client is client)
     if params.config and thread.client.overrides != client.overrides:
-        session.warn([f"Thread {thread.id} was already loaded, so it keeps the servers and providers that it has."])
+        connection.warn([f"Thread {thread.id} was already loaded, so it keeps the servers and providers that it has."])
     return render.opened_thread(thread.state, map(whole, thread.state.turns.values()) if whole else ())

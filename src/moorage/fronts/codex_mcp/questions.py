@@ -28,7 +28,7 @@ class _Open:
     reply: asyncio.Future[Raw] | None = None
 
 
-class Asking:
+class TurnQuestions:
     def __init__(self, peer: Peer, thread: Thread, seconds: float) -> None:
         self._peer, self._thread, self._seconds = peer, thread, seconds
         self._open: dict[int, _Open] = {}

@@ -41,13 +41,13 @@ async def ask(server: McpServer, cause: Request | None, method: str, params: Jso
             (cause or server.peer).notify(CANCELLED, {"requestId": request_id, "reason": "It is no longer open."})
 
 
-class Errand:
+class MultiRoundRequest:
     """The work for a stateless request. It goes on between the client's rounds, since an older server is waiting."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self._open: dict[str, tuple[JsonObject, asyncio.Future[JsonObject | None]]] = {}
-        self._has_news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._asked = 0
         self._is_over = False
 
@@ -62,12 +62,12 @@ class Errand:
         return unanswered(method, "cancel", "The call has ended.") if answer is None else answer
 
     async def carry(self, method: str, params: JsonObject) -> JsonObject | None:
-        """The client's answer, or None if this errand ends without it."""
+        """The client's answer, or None if this request ends without it."""
         self._asked += 1
         key = f"input-{self._asked}"
         answer: asyncio.Future[JsonObject | None] = asyncio.get_running_loop().create_future()
         self._open[key] = {"method": method, "params": params}, answer
-        self._has_news.set()
+        self._changed.set()
         try:
             return await answer
         finally:
@@ -81,24 +81,24 @@ class Errand:
                 return error
 
         self._outcome = tasks.start(guarded())
-        self._outcome.add_done_callback(lambda _: self._has_news.set())
+        self._outcome.add_done_callback(lambda _: self._changed.set())
 
     def cancel(self) -> None:
         self._outcome.cancel()
         self._end()
 
-    def take_up(self, request: Request) -> None:
+    def resume(self, request: Request) -> None:
         """A question that the client's responses leave out is put again."""
         self.request = request
         for key, response in member(request.params, "inputResponses").items():
             if key in self._open and isinstance(response, dict):
                 settle(self._open.pop(key)[1], response)
 
-    async def attend(self) -> tuple[bool, JsonObject]:
+    async def next_reply(self) -> tuple[bool, JsonObject]:
         """Whether it is over, with its result or else the requests for the client."""
         while not self._outcome.done() and not self._open:
-            self._has_news.clear()
-            await self._has_news.wait()
+            self._changed.clear()
+            await self._changed.wait()
         if not self._outcome.done():
             return False, {key: request for key, (request, _) in self._open.items()}
         self._end()
@@ -112,57 +112,59 @@ class Errand:
             settle(answer, None)
 
 
-class Errands:
+class MultiRoundRequests:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self._parked: dict[str, tuple[Errand, asyncio.TimerHandle]] = {}
+        self._parked: dict[str, tuple[MultiRoundRequest, asyncio.TimerHandle]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._parked)
 
-    async def serve(self, request: Request, work: Callable[[Errand], Coroutine[Any, Any, JsonObject]]) -> JsonObject:
+    async def serve(
+        self, request: Request, work: Callable[[MultiRoundRequest], Coroutine[Any, Any, JsonObject]]
+    ) -> JsonObject:
         state = request.params.get("requestState")
         if isinstance(state, str) and state.startswith(_STATE_PREFIX):
-            errand = self._claim(state, request)
-            errand.take_up(request)
+            rounds = self._claim(state, request)
+            rounds.resume(request)
         else:
-            errand = Errand(request)
-            errand.start(self._tasks, work(errand))
+            rounds = MultiRoundRequest(request)
+            rounds.start(self._tasks, work(rounds))
         try:
-            is_over, result = await errand.attend()
+            is_over, result = await rounds.next_reply()
         except asyncio.CancelledError:
-            errand.cancel()
+            rounds.cancel()
             raise
         if is_over:
             return result
-        return {"resultType": "input_required", "inputRequests": result, "requestState": self._park(errand)}
+        return {"resultType": "input_required", "inputRequests": result, "requestState": self._park(rounds)}
 
     def close(self) -> None:
         for state in list(self._parked):
             self._give_up(state)
 
-    def _park(self, errand: Errand) -> str:
+    def _park(self, rounds: MultiRoundRequest) -> str:
         if len(self._parked) >= MOST_PARKED:
             self._give_up(next(iter(self._parked)))
         state = _STATE_PREFIX + os.urandom(24).hex()
-        self._parked[state] = errand, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._give_up, state)
+        self._parked[state] = rounds, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._give_up, state)
         return state
 
-    def _claim(self, state: str, request: Request) -> Errand:
+    def _claim(self, state: str, request: Request) -> MultiRoundRequest:
         if state not in self._parked:
             why = "it was used, it has expired, or the daemon has restarted since"
             raise RpcError(INVALID_PARAMS, f"This requestState is unknown: {why}. Make the request anew.")
-        errand, expiry = self._parked[state]
-        if _subject(errand.request) != _subject(request):
+        rounds, expiry = self._parked[state]
+        if _subject(rounds.request) != _subject(request):
             raise RpcError(INVALID_PARAMS, "This requestState is of another request. Repeat that one's params.")
         del self._parked[state]
         expiry.cancel()
-        return errand
+        return rounds
 
     def _give_up(self, state: str) -> None:
-        errand, expiry = self._parked.pop(state)
+        rounds, expiry = self._parked.pop(state)
         expiry.cancel()
-        errand.cancel()
+        rounds.cancel()
 
 
 def _subject(request: Request) -> tuple[object, ...]:

@@ -35,7 +35,7 @@ _IDENTITY = Identity(
 
 class McpConnection:
     def __init__(self, host: Host, client: ClientContext, channel: RelayedChannel) -> None:
-        self._host, self._client, self.channel = host, client, channel
+        self._host, self._client, self._channel = host, client, channel
         self.tasks = Tasks()
         methods = {"tools/list": self._list_tools, "tools/call": self._call_tool}
         self.peer = McpServer(channel, _IDENTITY, methods, {_REMEMBER: self._recall}, self.tasks)
@@ -52,19 +52,19 @@ class McpConnection:
         for state in list(self._parked):
             self._unpark(state)
 
-    async def open(self, order: tools.Start | tools.Reply) -> tuple[Thread, float]:
+    async def _open_thread(self, arguments: tools.Start | tools.Reply) -> tuple[Thread, float]:
         """The thread, and how long this client has to answer a question, whoever loaded the thread."""
-        if isinstance(order, tools.Start):
-            context = self._context(order.setup)
-            thread = await self._host.start_thread(context, order.change, _SOURCE)
-            self._remember(thread.id, order.setup)
+        if isinstance(arguments, tools.Start):
+            context = self._context(arguments.setup)
+            thread = await self._host.start_thread(context, arguments.change, _SOURCE)
+            self._remember(thread.id, arguments.setup)
         else:
-            context = self._context(self._setups.get(order.thread_id, tools.Setup()))
-            thread = await self._resume(context, order.thread_id)
+            context = self._context(self._setups.get(arguments.thread_id, tools.Setup()))
+            thread = await self._resume(context, arguments.thread_id)
         config = thread.config if thread.client == context else self._host.config(context)
         return thread, config.elicitation_timeout
 
-    def park(self, call: TurnCall) -> str:
+    def _park(self, call: TurnCall) -> str:
         """The `requestState` with which the client can take the call up again, once."""
         if len(self._parked) >= MOST_PARKED:
             self._unpark(next(iter(self._parked))).abandon()
@@ -78,18 +78,18 @@ class McpConnection:
     async def _call_tool(self, request: Request) -> JsonObject:
         params = request.params
         try:
-            order = tools.order(params.get("name"), params.get("arguments"))
+            arguments = tools.parse_call(params.get("name"), params.get("arguments"))
         except InvalidInputError as error:
             return tools.result(str(error), None, is_error=True)
         if params.get("requestState") is not None or params.get("inputResponses"):
-            return await self._claim(str(params.get("requestState")), order).attend(request)
-        if isinstance(order, tools.Reply):
+            return await self._claim(str(params.get("requestState")), arguments).next_reply(request, self._park)
+        if isinstance(arguments, tools.Reply):
             # Between two rounds there is no request to cancel, so going on is how a client gives a question up.
-            for state in [state for state, call in self._parked.items() if call.thread_id == order.thread_id]:
+            for state in [state for state, call in self._parked.items() if call.thread_id == arguments.thread_id]:
                 self._unpark(state).abandon()
-        call = TurnCall(self, order, request)
+        call = TurnCall(self.peer, self.tasks, self._open_thread, arguments, request)
         call.task.add_done_callback(lambda _: self._expire_later(call))
-        return await call.attend(request)
+        return await call.next_reply(request, self._park)
 
     async def _resume(self, context: ClientContext, thread_id: str) -> Thread:
         """An MCP client has no other way to take a thread out of the archive."""
@@ -105,14 +105,14 @@ class McpConnection:
         await self._host.amend(thread_id, Archive(False))
         return await self._host.resume_thread(context, thread_id, SettingsChange())
 
-    def _claim(self, state: str, order: tools.Start | tools.Reply) -> TurnCall:
+    def _claim(self, state: str, arguments: tools.Start | tools.Reply) -> TurnCall:
         if state not in self._parked:
             raise RpcError(
                 INVALID_PARAMS,
                 "This requestState is unknown: it was used, it has expired, or the daemon has restarted since. "
                 "Continue the thread with codex-reply; its id is in the question.",
             )
-        if self._parked[state].order != order:
+        if self._parked[state].arguments != arguments:
             raise RpcError(INVALID_PARAMS, "This requestState is of another call. Repeat that call's arguments.")
         return self._unpark(state)
 
@@ -135,10 +135,10 @@ class McpConnection:
         if setup == tools.Setup():
             return
         self._setups[thread_id] = setup
-        self.channel.keep(thread_id, encode({"method": _REMEMBER, "params": {"threadId": thread_id, "setup": setup}}))
+        self._channel.keep(thread_id, encode({"method": _REMEMBER, "params": {"threadId": thread_id, "setup": setup}}))
         if len(self._setups) > MOST_SETUPS:
             del self._setups[oldest := next(iter(self._setups))]
-            self.channel.keep(oldest, None)
+            self._channel.keep(oldest, None)
 
     def _recall(self, params: JsonObject) -> None:
         """The relay's copy of what `_remember` had in the daemon before this one."""

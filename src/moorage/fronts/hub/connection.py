@@ -10,8 +10,8 @@ from typing import TypeVar
 from moorage.domain.errors import InvalidInputError, MoorageError, ServerError
 from moorage.domain.events import Notice, ServerChanged, ServerNews
 from moorage.domain.settings import ClientContext
-from moorage.fronts.hub.asking import Errand, Errands, ask
-from moorage.fronts.hub.news import News
+from moorage.fronts.hub.notifier import Notifier
+from moorage.fronts.hub.server_requests import MultiRoundRequest, MultiRoundRequests, ask
 from moorage.host.host import Host
 from moorage.host.hub.hub import LISTS, OWN_IDENTITY, Caller, Hub, unanswered
 from moorage.host.hub.target import Target
@@ -45,26 +45,28 @@ class HubConnection:
             "notifications/initialized": lambda _: self._ask_for_roots(),
             "notifications/roots/list_changed": lambda _: self._ask_for_roots(),
             _RESUBSCRIBE: self._resubscribe,
-            _RESTORE_LEVEL: lambda params: self._holding.set_log_level(_level(params.get("level"))),
-            _RECALL_USE: lambda params: self._holding.recall_use(str(params.get("server")), bool(params.get("state"))),
+            _RESTORE_LEVEL: lambda params: self._hub_leases.set_log_level(_level(params.get("level"))),
+            _RECALL_USE: lambda params: self._hub_leases.recall_use(
+                str(params.get("server")), bool(params.get("state"))
+            ),
         }
         self.peer = McpServer(
             channel,
             OWN_IDENTITY,
-            {name: partial(_refusing, method) for name, method in methods.items()},
+            {name: partial(_with_rpc_errors, method) for name, method in methods.items()},
             notifications,
             self.tasks,
-            identify=partial(_refusing, self._identify),
+            identify=partial(_with_rpc_errors, self._identify),
             otherwise=self._forward,
         )
-        self._holding = host.hub_leases(client, target, self, pid)
-        self._hub = Hub(self._holding, lambda capability: self._news.list_changed(capability))
-        self._news: News = News(self.peer, self._hub)
-        self._stop_hearing = host.subscribe(
+        self._hub_leases = host.hub_leases(client, target, self, pid)
+        self._hub = Hub(self._hub_leases, lambda capability: self._notifier.list_changed(capability))
+        self._notifier: Notifier = Notifier(self.peer, self._hub)
+        self._unsubscribe_from_news = host.subscribe(
             lambda news: self._hub.reload() if isinstance(news, ServersReloaded) else None
         )
-        self._errands = Errands(self.tasks)
-        self._under_way: list[Request | Errand] = []
+        self._multi_round = MultiRoundRequests(self.tasks)
+        self._under_way: list[Request | MultiRoundRequest] = []
         self._roots: asyncio.Task[None] | None = None
         self._roots_due = 0.0
         self._is_greeting = self._has_declined_early = False
@@ -75,14 +77,14 @@ class HubConnection:
 
     @property
     def has_parked_requests(self) -> bool:
-        return bool(self._errands)
+        return bool(self._multi_round)
 
     def close(self) -> None:
-        self._stop_hearing()
+        self._unsubscribe_from_news()
         self.peer.close()
-        self._errands.close()
+        self._multi_round.close()
         self.tasks.cancel()
-        self._holding.release()
+        self._hub_leases.release()
 
     async def serve(self, method: str, params: JsonObject) -> JsonObject:
         if self._is_greeting:  # it may not be asked yet
@@ -91,8 +93,10 @@ class HubConnection:
             return await ask(self.peer, next(reversed(self._requests()), None), method, params)
         else:
             # The request that carries a question need not be the one that caused it, and may end first.
-            while errands := [it for it in self._under_way if isinstance(it, Errand) and it.can_ask(method, params)]:
-                carrier = max(reversed(errands), key=lambda it: it.request.is_open)
+            while carriers := [
+                it for it in self._under_way if isinstance(it, MultiRoundRequest) and it.can_ask(method, params)
+            ]:
+                carrier = max(reversed(carriers), key=lambda it: it.request.is_open)
                 if (answer := await carrier.carry(method, params)) is not None:
                     return answer
         return unanswered(method, "decline", "The client cannot be asked now.")
@@ -108,11 +112,11 @@ class HubConnection:
         elif news.method == _LOG:
             self._log(news.params if self._hub.is_single else {"logger": news.name} | news.params)
         elif news.method == "notifications/resources/updated":
-            self._news.updated(news.name, news.params)
+            self._notifier.updated(news.name, news.params)
         elif news.method.endswith("/list_changed"):
-            self._news.list_changed(news.method.split("/")[-2])
+            self._notifier.list_changed(news.method.split("/")[-2])
         else:
-            self._news.other(news.method, news.params)
+            self._notifier.other(news.method, news.params)
 
     def remember_use(self, server: str, holds_state: bool) -> None:
         frame = encode({"method": _RECALL_USE, "params": {"server": server, "state": holds_state}})
@@ -120,18 +124,18 @@ class HubConnection:
 
     async def _identify(self, request: Request) -> Identity:
         self._is_greeting = True
-        self._holding.has_roots |= mcp.can_serve(request.capabilities, mcp.LIST_ROOTS, {})
+        self._hub_leases.has_roots |= mcp.can_serve(request.capabilities, mcp.LIST_ROOTS, {})
         try:
             return await self._hub.identity()
         except ServerError:
-            if "roots" in request.capabilities and self._holding.leases:
+            if "roots" in request.capabilities and self._hub_leases.leases:
                 return OWN_IDENTITY  # it may start once it has the roots, which cannot be asked for yet
             raise
         finally:
             self._is_greeting = False
             if self._has_declined_early:
                 self._has_declined_early = False
-                self._holding.let_go()  # so that a new process asks again
+                self._hub_leases.let_go()  # so that a new process asks again
 
     async def _list(self, request: Request) -> JsonObject:
         if request.params.get("cursor"):
@@ -144,25 +148,27 @@ class HubConnection:
     def _learn_identity(self) -> None:
         """Each result names the server to a stateless client, which need not have greeted it."""
         if self._hub.is_single and self.peer.identity is OWN_IDENTITY:
-            known = {name: lease for name, lease in self._holding.leases.items() if lease.catalog}
+            known = {name: lease for name, lease in self._hub_leases.leases.items() if lease.catalog}
             self.peer.identity = self._hub.identity_of(known) if known else OWN_IDENTITY
 
     async def _forward(self, request: Request) -> JsonObject:
         if request.is_stateless:
-            return await self._errands.serve(request, partial(_refusing, self._run_errand))
+            return await self._multi_round.serve(request, partial(_with_rpc_errors, self._run_in_rounds))
         caller = Caller(partial(ask, self.peer, request), request.pass_on_progress, request.capabilities)
-        return await _refusing(partial(self._carry_out, request, request), caller)
+        return await _with_rpc_errors(partial(self._carry_out, request, request), caller)
 
-    async def _run_errand(self, errand: Errand) -> JsonObject:
-        request = errand.request
+    async def _run_in_rounds(self, rounds: MultiRoundRequest) -> JsonObject:
+        request = rounds.request
         if level := member(request.params, "_meta").get(mcp.META_LOG_LEVEL):
-            self._holding.set_log_level(min(_level(level), self._holding.log_level or level, key=mcp.LOG_LEVELS.index))
-        if errand.can_ask(mcp.LIST_ROOTS, {}):
-            self._holding.defer_roots()
-        caller = Caller(errand.ask, lambda it: errand.request.pass_on_progress(it), request.capabilities, True)
-        return await self._carry_out(request, errand, caller)
+            self._hub_leases.set_log_level(
+                min(_level(level), self._hub_leases.log_level or level, key=mcp.LOG_LEVELS.index)
+            )
+        if rounds.can_ask(mcp.LIST_ROOTS, {}):
+            self._hub_leases.defer_roots()
+        caller = Caller(rounds.ask, lambda it: rounds.request.pass_on_progress(it), request.capabilities, True)
+        return await self._carry_out(request, rounds, caller)
 
-    async def _carry_out(self, request: Request, work: Request | Errand, caller: Caller) -> JsonObject:
+    async def _carry_out(self, request: Request, work: Request | MultiRoundRequest, caller: Caller) -> JsonObject:
         await self._prepare(request)
         self._under_way.append(work)
         try:
@@ -174,41 +180,41 @@ class HubConnection:
     async def _subscribe(self, request: Request) -> JsonObject:
         uri = _uri(request)
         await self._prepare(request)
-        await self._news.subscribe(uri)
+        await self._notifier.subscribe(uri)
         self._channel.keep(_key(uri), encode({"method": _RESUBSCRIBE, "params": {"uri": uri}}))
         return {}
 
     async def _unsubscribe(self, request: Request) -> JsonObject:
-        self._news.unsubscribe(uri := _uri(request))
+        self._notifier.unsubscribe(uri := _uri(request))
         self._channel.keep(_key(uri), None)
         return {}
 
     async def _set_level(self, request: Request) -> JsonObject:
         _require_era(request, is_stateless=False)
-        self._holding.set_log_level(level := _level(request.params.get("level")))
+        self._hub_leases.set_log_level(level := _level(request.params.get("level")))
         self._channel.keep("level", encode({"method": _RESTORE_LEVEL, "params": {"level": level}}))
         return {}
 
     async def _listen(self, request: Request) -> JsonObject:
         _require_era(request, is_stateless=True)
         await self._prepare(request)
-        return await self._news.listen(request)
+        return await self._notifier.listen(request)
 
     def _resubscribe(self, params: JsonObject) -> None:
         """The relay's copy of a subscription that the daemon before this one had."""
 
         async def resubscribe() -> None:
             await self._prepare(None)
-            await self._news.subscribe(str(params.get("uri")))
+            await self._notifier.subscribe(str(params.get("uri")))
 
         self.tasks.start(resubscribe())
 
     async def _prepare(self, request: Request | None) -> None:
         """Learns what the client can lend to an older server, which decides the process that it gets."""
         capabilities = request.capabilities if request else self.peer.capabilities or {}
-        self._holding.has_roots |= mcp.can_serve(capabilities, mcp.LIST_ROOTS, {})
+        self._hub_leases.has_roots |= mcp.can_serve(capabilities, mcp.LIST_ROOTS, {})
         if isinstance(sampling := capabilities.get("sampling"), dict):
-            self._holding.lend_sampling(sampling)
+            self._hub_leases.lend_sampling(sampling)
         if self._roots is None:
             self._ask_for_roots()
         now = asyncio.get_running_loop().time
@@ -218,7 +224,7 @@ class HubConnection:
     def _ask_for_roots(self) -> None:
         async def fetch() -> None:
             with suppress(RpcError):
-                self._holding.lend_roots(await ask(self.peer, None, mcp.LIST_ROOTS, {}))
+                self._hub_leases.lend_roots(await ask(self.peer, None, mcp.LIST_ROOTS, {}))
 
         if mcp.can_serve(self.peer.capabilities or {}, mcp.LIST_ROOTS, {}):
             if self._roots:
@@ -227,7 +233,7 @@ class HubConnection:
             self._roots_due = asyncio.get_running_loop().time() + ROOTS_SECONDS
 
     def _requests(self) -> list[Request]:
-        return [each.request if isinstance(each, Errand) else each for each in self._under_way]
+        return [each.request if isinstance(each, MultiRoundRequest) else each for each in self._under_way]
 
     def _log(self, params: JsonObject) -> None:
         """A stateless client gets a message only within a request that asked for its level."""
@@ -237,11 +243,15 @@ class HubConnection:
             if member(request.params, "_meta").get(mcp.META_LOG_LEVEL) in wanting and request.is_open:
                 request.notify(_LOG, params)
                 return
-        if self.peer.capabilities is not None and not self._is_greeting and self._holding.log_level in (None, *wanting):
+        if (
+            self.peer.capabilities is not None
+            and not self._is_greeting
+            and self._hub_leases.log_level in (None, *wanting)
+        ):
             (next(reversed(self._requests()), None) or self.peer.peer).notify(_LOG, params)
 
 
-async def _refusing(method: Callable[[T], Awaitable[R]], argument: T) -> R:
+async def _with_rpc_errors(method: Callable[[T], Awaitable[R]], argument: T) -> R:
     try:
         return await method(argument)
     except MoorageError as error:

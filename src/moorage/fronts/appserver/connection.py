@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Raw
@@ -10,13 +11,15 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.errors import ConfigError, MoorageError, ServerError, StoreError
+from moorage.domain.ids import new_question_id
+from moorage.domain.items import ClientCall, ClientResult, Text
 from moorage.domain.settings import ClientContext
 from moorage.domain.state import summarise
 from moorage.fronts.appserver import experimental
-from moorage.fronts.appserver.guest import Guest
+from moorage.fronts.appserver.holder import ClientHolder
+from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
-from moorage.fronts.appserver.subscription import REATTACH, Subscription
 from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged, Unsubscribe
 from moorage.host.servers.leases import LeaseSet
@@ -24,7 +27,7 @@ from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import Channel
 from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
-from moorage.runtime.tasks import Tasks
+from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import appserver as wire
 from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, BadFrameError, RequestId, RpcError
@@ -32,7 +35,7 @@ from moorage.wire.mcp import JsonObject
 
 Method = TypedMethod["AppServerConnection"]
 
-_RESTORE = "moorage/restore"
+_RESTORE, _REATTACH = "moorage/restore", "moorage/reattach"
 _RESTORE_SECONDS = 60
 
 
@@ -43,24 +46,24 @@ class AppServerConnection:
         self.tasks = Tasks()
         self.greeting: wire.Initialize | None = None
         self.is_experimental = False
-        self.subscriptions: dict[str, Subscription] = {}
+        self.subscriptions: dict[str, AppServerSubscription] = {}
         self._ends_with_client: dict[str, Thread] = {}
         self._sharing: bool | None = None
         self._muted: frozenset[str] = frozenset()
         self._warned: set[str] = set()
         self._restoring = Tasks()
-        self._stop_hearing: Unsubscribe = lambda: None
+        self._unsubscribe_from_news: Unsubscribe = lambda: None
         self._servers: LeaseSet | None = None
 
     def begin(self, greeting: wire.Initialize) -> None:
         self.greeting = greeting
         self._muted = frozenset((greeting.capabilities and greeting.capabilities.opt_out_notification_methods) or ())
-        self._stop_hearing = self.host.subscribe(self._hear)
+        self._unsubscribe_from_news = self.host.subscribe(self._hear)
         self.is_experimental = bool(greeting.capabilities and greeting.capabilities.experimental_api)
         self._keep_handshake()
 
     def close(self) -> None:
-        self._stop_hearing()
+        self._unsubscribe_from_news()
         self.peer.fail(ConnectionError("the client has gone"))
         self._restoring.cancel()
         for turn_id, thread in self._ends_with_client.items():
@@ -78,7 +81,7 @@ class AppServerConnection:
         """Those that this client uses without a thread, as its configuration has them now."""
         assert self.greeting
         self._servers = self._servers or self.host.client_leases(
-            self.context(None), Guest(self, self.greeting.client_info.name)
+            self.context(None), ClientHolder(self.greeting.client_info.name, self.peer, self.notify)
         )
         self._servers.move_to(self.client.cwd or "/")
         return self._servers
@@ -111,7 +114,7 @@ class AppServerConnection:
         if earlier := self.subscriptions.get(thread.id):
             earlier.close()
             overrides, is_loader = earlier.overrides, earlier.is_loader
-        self.subscriptions[thread.id] = Subscription(self, thread, overrides, is_loader, after)
+        self.subscriptions[thread.id] = AppServerSubscription(self, thread, overrides, is_loader, after)
         if self._sharing is not None:
             thread.sharing_on = self._sharing
         self.warn(thread.config.warnings)
@@ -167,7 +170,7 @@ class AppServerConnection:
                 restore = decode(params, wire.Restore)
                 self._sharing = restore.sharing
                 self.begin(restore.initialize)
-            elif method == REATTACH and self.greeting:
+            elif method == _REATTACH and self.greeting:
                 self._restoring.start(self._reattach(decode(params, wire.Reattach)))
 
     def on_bad_frame(self, error: BadFrameError) -> None:
@@ -176,16 +179,16 @@ class AppServerConnection:
     def on_late_reply(self, request_id: RequestId) -> None:
         """The question had its answer from another viewer, or was withdrawn."""
 
-    async def _reattach(self, place: wire.Reattach) -> None:
-        context = self.context(place.config)
+    async def _reattach(self, kept: wire.Reattach) -> None:
+        context = self.context(kept.config)
         try:
-            thread = await self.host.reattach(context, place.thread_id, is_loader=place.is_loader)
+            thread = await self.host.reattach(context, kept.thread_id, is_loader=kept.is_loader)
         except MoorageError as error:
-            self.channel.keep(place.thread_id, None)
-            self.notify("warning", {"threadId": place.thread_id, "message": valid_text(str(error))})
-            self.notify("thread/closed", {"threadId": place.thread_id})
+            self.channel.keep(kept.thread_id, None)
+            self.notify("warning", {"threadId": kept.thread_id, "message": valid_text(str(error))})
+            self.notify("thread/closed", {"threadId": kept.thread_id})
         else:
-            self.subscribe(thread, place.config, is_loader=place.is_loader, after=place.after)
+            self.subscribe(thread, kept.config, is_loader=kept.is_loader, after=kept.after)
 
     def _keep_handshake(self) -> None:
         params = {"initialize": self.greeting, "sharing": self._sharing}
@@ -225,6 +228,100 @@ class AppServerConnection:
 
     def _tell_status(self, thread_id: str, status: e.Status) -> None:
         self.notify(*render.status_changed(thread_id, status))
+
+
+class AppServerSubscription:
+    def __init__(
+        self,
+        connection: AppServerConnection,
+        thread: Thread,
+        overrides: JsonObject | None,
+        is_loader: bool,
+        after: int | None,
+    ) -> None:
+        self._connection, self.overrides, self.is_loader = connection, overrides, is_loader
+        self.thread = thread
+        self.interrupts_on_disconnect = connection.interrupts_on_disconnect(thread, overrides)
+        self._viewer = thread.attach(after)
+        self._asked: dict[int, asyncio.Future[Raw]] = {}
+        if connection.is_experimental:
+            thread.client_calls.volunteer(self._viewer, goes_first=is_loader)
+        connection.channel.keep(thread.id, self._reattach_frame(self._viewer.cursor))
+        self.pump = connection.tasks.start(self._pump(list(thread.state.questions.values())))
+
+    def close(self) -> None:
+        """Its open questions stay open, for another viewer."""
+        self.pump.cancel()
+        for reply in self._asked.values():
+            reply.cancel()
+        self.thread.detach(self._viewer)
+
+    def show_rest(self) -> None:
+        """Or a client that is slow to read would wait forever for the end of its turn."""
+        for update in self._viewer.rest():
+            self._show(update)
+
+    async def _pump(self, open_questions: list[e.Question]) -> None:
+        for question in open_questions:
+            self._ask(question)
+        try:
+            async for batch in self._viewer:
+                for update in batch:
+                    self._show(update)
+                await self._connection.channel.drained()
+        except StoreError as error:
+            self._show(e.Notice(f"{error} Then resume the thread to follow it again."))
+            self._connection.unsubscribe(self.thread.id)
+
+    def _show(self, update: e.Record | e.Signal) -> None:
+        if isinstance(update, e.Record):
+            if isinstance(update.event, e.QuestionAsked):
+                self._ask(update.event.question)
+            elif isinstance(update.event, e.QuestionResolved) and update.event.question_id in self._asked:
+                self._asked.pop(update.event.question_id).cancel()
+        notifications = list(render.notifications(self.thread.state, update))
+        for number, (method, params) in enumerate(notifications, 1):
+            if number == len(notifications) and isinstance(update, e.Record):
+                self._connection.channel.keep_with_next(self.thread.id, self._reattach_frame(update.seq))
+            self._connection.notify(method, params)
+        match update:
+            case e.Record(event=e.ItemStarted(turn_id=turn_id, item=ClientCall() as item)):
+                self._call(turn_id, item)
+
+    def _call(self, turn_id: str, item: ClientCall) -> None:
+        def answered(reply: asyncio.Future[Raw]) -> None:
+            if result and not reply.cancelled():
+                try:
+                    settle(result, parse_items.tool_result(reply.result()))
+                except (RpcError, ValueError) as error:
+                    settle(result, ClientResult(False, (Text(f"The client gave no result: {error}"),)))
+                except ConnectionError:
+                    pass  # the thread notices that its viewer has left
+
+        if result := self.thread.client_calls.due_from(self._viewer, item.id):
+            reply = self._connection.peer.request(*render.client_call(self.thread.id, turn_id, item), new_question_id())
+            reply.add_done_callback(answered)
+            result.add_done_callback(lambda _: reply.cancel())
+
+    def _ask(self, question: e.Question) -> None:
+        if question.id not in self._asked and question.id in self.thread.state.questions:
+            method, params = render.question(self.thread.state, question)
+            reply = self._asked[question.id] = self._connection.peer.request(method, params, question.id)
+            reply.add_done_callback(partial(self._answered, question))
+
+    def _answered(self, question: e.Question, reply: asyncio.Future[Raw]) -> None:
+        if reply.cancelled():
+            return
+        try:
+            self.thread.engine.answer(question.id, parse.answer(question, reply.result()))
+        except (RpcError, ValueError):
+            self.thread.engine.answer(question.id, e.Answer("decline"))
+        except ConnectionError:
+            pass  # leaving is neither yes nor no
+
+    def _reattach_frame(self, seq: int) -> bytes:
+        kept = wire.Reattach(thread_id=self.thread.id, after=seq, config=self.overrides, is_loader=self.is_loader)
+        return encode({"method": _REATTACH, "params": kept})
 
 
 def _refusal(error: ValueError | MoorageError) -> RpcError:

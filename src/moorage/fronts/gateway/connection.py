@@ -32,11 +32,11 @@ class GatewayConnection:
         self.host, self.client, self.outlet, self._methods = host, client, outlet, methods
         self.peer = Peer(outlet.send, self, states_version=True)
         self.tasks = Tasks()
-        self.subscriptions: dict[str, Subscription] = {}
-        self._stop_hearing = host.subscribe(self._hear)
+        self.subscriptions: dict[str, GatewaySubscription] = {}
+        self._unsubscribe_from_news = host.subscribe(self._hear)
 
     def close(self) -> None:
-        self._stop_hearing()
+        self._unsubscribe_from_news()
         self.peer.fail(ConnectionError("the viewer has gone"))
         for subscription in list(self.subscriptions.values()):
             subscription.close()
@@ -57,7 +57,7 @@ class GatewayConnection:
         else:
             if subscription:
                 subscription.close()
-            subscription = self.subscriptions[thread.id] = Subscription(self, thread)
+            subscription = self.subscriptions[thread.id] = GatewaySubscription(self, thread)
         snapshot = render.snapshot(thread.state, self.host.started_ms, messages)
         for warning in warnings:
             thread.tell(Notice(warning))
@@ -101,43 +101,45 @@ class GatewayConnection:
         self.peer.notify("sessions.changed", {"session_id": thread_id, "status": status})
 
 
-class Subscription:
-    def __init__(self, session: GatewayConnection, thread: Thread) -> None:
-        self.id, self._session, self.thread = new_id(), session, thread
+class GatewaySubscription:
+    def __init__(self, connection: GatewayConnection, thread: Thread) -> None:
+        self.id, self._connection, self.thread = new_id(), connection, thread
         self._viewer = thread.attach()
         self._seq = self._viewer.cursor * render.STRIDE
-        self._pump = session.tasks.start(self._carry())
+        self._pump = connection.tasks.start(self._carry())
 
     def close(self) -> None:
         """Its open questions stay open, for another viewer."""
         self._pump.cancel()
         self.thread.detach(self._viewer)
-        del self._session.subscriptions[self.thread.id]
+        del self._connection.subscriptions[self.thread.id]
 
     async def _carry(self) -> None:
         try:
             async for batch in self._viewer:
                 for update in batch:
                     self._show(update)
-                    await self._session.outlet.drained()
+                    await self._connection.outlet.drained()
         except StoreError as error:
             self._show(e.Notice(f"{error} Then resume the session to follow it again."))
-        if not self._session.host.is_closing:  # or the viewer would not look for it on the next daemon
+        if not self._connection.host.is_closing:  # or the viewer would not look for it on the next daemon
             self._pass_on(("session.closed", {}), None)
         self.close()
 
     def _show(self, update: e.Record | e.Signal) -> None:
         if isinstance(update, e.Record):
             self._seq = update.seq * render.STRIDE
-            for event in render.stored(self.thread.state, update, self._session.host.started_ms):
-                self._session.peer.notify("event", event)
+            for event in render.stored(self.thread.state, update, self._connection.host.started_ms):
+                self._connection.peer.notify("event", event)
         elif typed := render.passing(update):
             self._pass_on(typed, getattr(update, "turn_id", None))
 
     def _pass_on(self, typed: render.Typed, turn_id: str | None) -> None:
-        state, epoch = self.thread.state, self._session.host.started_ms
+        state, epoch = self.thread.state, self._connection.host.started_ms
         self._seq += self._seq % render.STRIDE < render.STRIDE * 0.99  # the rest is the next record's
-        self._session.peer.notify("event", render.envelope(state, typed, self._seq, state.generation, turn_id, epoch))
+        self._connection.peer.notify(
+            "event", render.envelope(state, typed, self._seq, state.generation, turn_id, epoch)
+        )
 
 
 def _reason(error: MoorageError) -> str:

@@ -24,7 +24,7 @@ class _Listener(Struct, eq=False):
     is_ready: bool = True
 
 
-class News:
+class Notifier:
     def __init__(self, server: McpServer, hub: Hub) -> None:
         self._server, self._hub = server, hub
         self._session = _Listener(None, _LISTS)
