@@ -59,6 +59,8 @@ _FRONTS = ("app-server", "mcp-server", "acp", "hub")
 
 
 class Introduction(msgspec.Struct):
+    """A client's first line: its version, what it has come for, and its environment."""
+
     version: str
     purpose: str = ""
     """The name of a front, or one of: drain, give-way, look, stay, stop, web."""
@@ -157,7 +159,7 @@ class LocalConnection:
         return self._front is not None
 
     def send(self, frame: bytes) -> None:
-        """Frames of one round of the loop leave in one write."""
+        """Queues a frame. The frames of one round of the loop leave in one write."""
         if not self._unsent:
             self._loop.call_soon(self._flush)
         self._unsent.append(frame)
@@ -175,6 +177,7 @@ class LocalConnection:
         await self._writer.drained()
 
     async def say_goodbye(self, seconds: float) -> None:
+        """Gives the front a moment to send what it has, says `#bye`, and closes."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 if self._front:
@@ -318,7 +321,7 @@ def _release(version: str) -> list[int]:
 
 
 def _peer(sock: socket.socket) -> tuple[int | None, int]:
-    """Its pid, where the system tells, and its uid."""
+    """Gives the pid of a socket's other end, where the system tells, and its uid."""
     if sys.platform == "linux":
         pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return pid or None, uid

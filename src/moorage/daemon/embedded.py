@@ -19,7 +19,7 @@ _CLOSE_SECONDS = 30
 
 @contextmanager
 def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
-    """Gives a way to connect. The loop runs on a thread, which leaves signals to the client."""
+    """Runs a service, and gives a way to connect to it. Its loop is on a thread, which leaves signals to the client."""
     started: Future[tuple[asyncio.AbstractEventLoop, LocalClients]] = Future()
 
     async def run() -> None:

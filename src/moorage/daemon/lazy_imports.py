@@ -8,7 +8,7 @@ _lock = _thread.RLock()
 
 
 class _StandIn(ModuleType):
-    """`importlib.util.LazyLoader` would not do, since a second `import` statement makes it load."""
+    """Imports its module at first use. `importlib.util.LazyLoader` would load at a second `import` statement."""
 
     def __getattr__(self, name: str) -> object:
         with _lock:

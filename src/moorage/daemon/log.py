@@ -1,4 +1,4 @@
-"""daemon.log. `logging.handlers` could rotate it too, but would bring pickle and more into every daemon."""
+"""Writing and rotating daemon.log. `logging.handlers` could too, but would bring pickle and more into every daemon."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ _LARGEST = 2 << 20
 
 
 class _LogFile(logging.Handler):
-    """Opened for each line, since several processes share the file and any of them may rotate it."""
+    """Opens the log for each line, since several processes share the file and any of them may rotate it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

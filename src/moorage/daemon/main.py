@@ -21,7 +21,7 @@ def main() -> None:
 
 
 def _import_msgspec() -> None:
-    """It takes typing_extensions if that is installed, which costs 0.5 MB and gives nothing that moorage uses."""
+    """Imports msgspec without typing_extensions, which costs 0.5 MB and gives nothing that moorage uses."""
     if "typing_extensions" not in sys.modules:
         sys.modules["typing_extensions"] = None  # type: ignore[assignment]
         try:

@@ -12,6 +12,7 @@ _STARTER_SECONDS = 0.5
 
 @contextmanager
 def starting(home: Path, listener: socket.socket) -> Iterator[None]:
+    """Wraps a step of the start, and sends its failure to each client that is waiting on `listener`."""
     try:
         yield
     except MoorageError as error:

@@ -1,4 +1,4 @@
-"""A running moorage: its store, pool and host, and the clients connected to it."""
+"""A running moorage's store, pool and host, in a daemon or in a client's own process."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _RUN = "run"
 
 
 class Service:
+    """Builds the pool and the host over the stores, and closes them in order."""
+
     def __init__(self, home: Path, local: SqliteStore, shared: PostgresStore | None) -> None:
         """The pool is this machine's own, so its catalogs stay in `local` even where the threads are shared."""
         self.metrics, self._local = Metrics(), local
@@ -44,7 +46,7 @@ class Service:
         self.serves_remote_clients = False
 
     def why_not_ready(self) -> str | None:
-        """Why a load balancer should send its clients elsewhere."""
+        """Says why a load balancer should send its clients elsewhere, if it should."""
         if self.stop_wanted.is_set():
             return "stopping"
         if self.node and self.node.lease.is_draining:
@@ -61,6 +63,7 @@ class Service:
 
 
 async def open_service(home: Path) -> Service:
+    """Opens the stores that a home is set up for, and builds the service over them."""
     settings = node_settings(home)
     try:
         (home / _RUN).mkdir(mode=0o700, exist_ok=True)
@@ -79,5 +82,5 @@ async def open_service(home: Path) -> Service:
 
 
 def absent_client() -> ClientContext:
-    """For work that no local client stands behind."""
+    """Gives the context for work that no local client stands behind."""
     return ClientContext(cwd="/", env=dict(os.environ), is_absent=True)

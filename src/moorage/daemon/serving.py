@@ -36,12 +36,14 @@ _LEAST_IDLE_SECONDS = 0.2
 _STARTER_SECONDS = 5
 _GIVE_WAY_SECONDS = 60
 _RIGHTFUL_CLIENT_SECONDS = 2
-"""For a queued input's own client to come back, with its environment."""
+"""The time for a queued input's own client to come back, with its environment."""
 
 log = logging.getLogger(__name__)
 
 
 class Daemon:
+    """Serves the socket and the HTTP address until it is told to stop, or has been idle for long enough."""
+
     def __init__(self, home: Path, service: Service, lock_fd: int, listener: socket.socket, *, stays: bool) -> None:
         self._home, self._lock_fd, self._listener = home, lock_fd, listener
         self._loop = asyncio.get_running_loop()
@@ -145,6 +147,7 @@ class Daemon:
 
 
 def serve(lock_fd: int, listener_fd: int, mode: str, listening_fd: int | None) -> None:
+    """Sets the process up, and runs the daemon to its end."""
     home, listening = Path(files.find_home()), None
     if listening_fd is not None:
         from moorage.daemon.http.listening import Listening

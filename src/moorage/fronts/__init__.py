@@ -1,1 +1,1 @@
-"""Internal. Protocol adapters."""
+"""Internal. One package for each protocol that clients speak, which turns its requests into calls of the host."""

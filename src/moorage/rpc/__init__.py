@@ -1,1 +1,1 @@
-"""Internal. Two-way JSON-RPC over lines."""
+"""Internal. Two-way JSON-RPC, and the serving side of MCP on top of it."""

@@ -8,7 +8,10 @@ _KEPT = 512
 
 
 class LineSplitter:
-    """Of a line over the limit only the two ends are kept, which is enough to find whose it was."""
+    """Takes chunks and gives whole lines.
+
+    Of a line over the limit only the two ends are kept, which is enough to find whose it was.
+    """
 
     def __init__(
         self,

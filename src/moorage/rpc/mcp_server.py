@@ -24,11 +24,15 @@ _FRAMER = Framer(states_version=True)
 
 
 class RelayedChannel(Channel, Protocol):
+    """A channel that can also answer for a daemon that has died."""
+
     def keep_reply(self, frame: bytes) -> None:
         """Has the relay send this reply if the daemon dies before it has sent another to that request."""
 
 
 class Identity(Struct, frozen=True, kw_only=True):
+    """What a server says of itself when a client greets it."""
+
     info: JsonObject
     capabilities: JsonObject
     instructions: str | None
@@ -56,7 +60,10 @@ class Request:
         return mcp.can_serve(self.capabilities, mcp.ELICIT, {"mode": mode})
 
     def notify(self, method: str, params: JsonObject) -> None:
-        """Without a handshake there is no session for a notification to belong to, once its request is over."""
+        """Sends a notification for this request.
+
+        Once the request is over, only a client that shook hands gets one, since no other has a session.
+        """
         if self.is_open:
             self.send(_FRAMER.notification(method, params))
         elif not self.is_stateless:
@@ -66,12 +73,14 @@ class Request:
         self.pass_on_progress({"message": message})
 
     def pass_on_progress(self, fields: JsonObject) -> None:
+        """Sends a progress notification, if the request is open and has asked for progress."""
         if self.is_open and type(self._token) in (int, float, str):
             self._progress += 1
             given = {key: value for key, value in fields.items() if value is not None}
             self.notify("notifications/progress", {"progress": self._progress, **given, "progressToken": self._token})
 
     def reply_if_lost(self, result: JsonObject) -> None:
+        """Sets the result that the client gets if the daemon dies before it has replied."""
         self._server.channel.keep_reply(_FRAMER.result(self.id, self.in_envelope(result)))
 
     def in_envelope(self, result: JsonObject) -> JsonObject:
@@ -85,7 +94,7 @@ class Request:
 
 
 Method = Callable[[Request], Awaitable[JsonObject]]
-"""Raises RpcError to refuse. It is cancelled if the client cancels the request, or goes."""
+"""Gives a result, or raises RpcError to refuse. It is cancelled if the client cancels the request, or goes."""
 
 
 class McpServer:
@@ -114,14 +123,14 @@ class McpServer:
         self._notifications = {**notifications, CANCELLED: self._cancel, _RESTORE: self._restore}
         self._serving: dict[RequestId, tuple[Request, Method]] = {}
         self.capabilities: JsonObject | None = None
-        """The client's, once it has shaken hands."""
+        """The client's capabilities, once it has shaken hands."""
         self.client_info: JsonObject = {}
         self.is_shaking_hands = False
         """Some clients give up if anything comes before the reply to `initialize`."""
         self._has_been_stateless = False
 
     def receive(self, line: bytes, send: Send | None = None) -> None:
-        """With `send`, the reply to a request goes there, with all that it causes meanwhile."""
+        """Handles one frame. With `send`, the reply to a request goes there, with all that it causes meanwhile."""
         send = send or self.channel.send
         if not line or line.isspace():
             return
@@ -159,9 +168,10 @@ class McpServer:
         self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
-        """The question was withdrawn."""
+        """Ignores an answer to a question that was withdrawn."""
 
     def _admit(self, request_id: RequestId, method: str, frame: Frame, send: Send) -> None:
+        """Checks a request and starts to serve it. Raises RpcError to refuse it."""
         if request_id in self._serving:
             raise RpcError(INVALID_REQUEST, "A request with this id is still running. Give each request its own id.")
         self.peer.check_room(len(frame.params))
@@ -181,6 +191,7 @@ class McpServer:
         self.peer.serve(request_id, method, frame.params, partial(self._end, request))
 
     def _check_era(self, method: str, meta: JsonObject) -> None:
+        """Raises RpcError unless a request fits one era of MCP: stateless, or after a handshake."""
         version = meta.get(mcp.META_VERSION)
         if version is None:
             # Scripts written for Codex leave the handshake out, and it let them.

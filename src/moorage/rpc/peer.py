@@ -36,7 +36,7 @@ class Handler(Protocol):
     def on_bad_frame(self, error: BadFrameError) -> None: ...
 
     def on_late_reply(self, request_id: RequestId) -> None:
-        """A reply came to a request that was forgotten."""
+        """Takes note of a reply to a request that was forgotten."""
 
 
 class Peer:
@@ -60,14 +60,14 @@ class Peer:
         return next(self._ids)
 
     def request(self, method: str, params: Any, request_id: RequestId | None = None) -> asyncio.Future[Raw]:
-        """Sends at once. The caller owns the deadline, and cancels the future to forget the request."""
+        """Sends a request at once. The caller owns the deadline, and cancels the future to forget the request."""
         request_id = self.next_id() if request_id is None else request_id
         if not self._failure:
             self._send(self._framer.request(request_id, method, params))
         return self.expect(request_id)
 
     def expect(self, request_id: RequestId) -> asyncio.Future[Raw]:
-        """The reply to a request that the caller sends by itself."""
+        """Gives a future for the reply to a request that the caller sends by itself."""
         reply: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
         if self._failure:
             settle(reply, self._failure)

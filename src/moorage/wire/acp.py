@@ -12,7 +12,7 @@ CANCEL_REQUEST = "$/cancel_request"
 
 
 class Params(Struct, rename="camel", kw_only=True):
-    pass
+    """The base of an editor's messages, whose members are in camel case."""
 
 
 class Initialize(Params):
@@ -101,6 +101,8 @@ class CancelRequest(Params):
 
 
 class Outcome(Params):
+    """The option that the user chose in a permission dialog, if any."""
+
     outcome: str
     option_id: str | None = None
 
@@ -126,4 +128,6 @@ class Reattach(OfSession):
 
 
 class KeptServers(OfSession):
+    """An editor's MCP servers for one session. The relay keeps them for the next daemon."""
+
     mcp_servers: list[Any]

@@ -15,7 +15,7 @@ ItemsView = Literal["notLoaded", "summary", "full"]
 
 
 class Params(Struct, rename="camel", kw_only=True):
-    pass
+    """The base of a client's messages, whose members are in camel case."""
 
 
 class ClientInfo(Params):
@@ -47,6 +47,8 @@ class TurnsList(TurnsPage, kw_only=True):
 
 
 class ItemAnchor(Params):
+    """A cursor that names the item to go on after."""
+
     item_id: Id
 
 
@@ -68,6 +70,8 @@ class DynamicTool(Params):
 
 
 class ThreadOptions(Params, kw_only=True):
+    """The params of `thread/start`, which resuming and forking share."""
+
     cwd: str | None = None
     model: str | None = None
     model_provider: str | None = None
@@ -113,6 +117,8 @@ class ThreadRevert(ThreadRef):
 
 
 class ResponseItem(Struct):
+    """An item of the Responses API, as `thread/inject_items` takes it."""
+
     type: str | None = None
     role: str | None = None
     content: Any = None
@@ -255,6 +261,8 @@ class ServerStatusList(Page):
 
 
 class Enablement(Params):
+    """The params of `experimentalFeature/enablement/set`."""
+
     enablement: dict[str, bool]
 
 
@@ -277,6 +285,8 @@ class DynamicToolReply(Params):
 
 
 class Amendment(Struct):
+    """The words that begin the commands which are to be allowed from now on."""
+
     execpolicy_amendment: tuple[str, ...]
 
 

@@ -21,15 +21,18 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class MalformedError(ValueError):
-    """Not JSON."""
+    """The data is not JSON."""
 
 
 class MisshapenError(ValueError):
-    """JSON, but not of the expected shape."""
+    """The data is JSON, but not of the expected shape."""
 
 
 def decode(data: bytes | str | msgspec.Raw, shape: type[T], deepest: int = MAX_DEPTH) -> T:
-    """Only what is decoded counts towards `deepest`: a Raw member is measured when its turn comes."""
+    """Decodes JSON from outside into `shape`. Raises MalformedError or MisshapenError.
+
+    Only what is decoded counts towards `deepest`: a Raw member is measured when its turn comes.
+    """
     value = decode_own(data, shape)
     if len(data) > 2 * deepest and _is_deeper(value, deepest, has_structs=shape not in _PLAIN_SHAPES):
         raise _too_deep()
@@ -37,7 +40,7 @@ def decode(data: bytes | str | msgspec.Raw, shape: type[T], deepest: int = MAX_D
 
 
 def decode_own(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
-    """For what moorage has let in before, and may since have wrapped in further levels."""
+    """Decodes with no limit on depth what moorage has let in before, and may since have wrapped in further levels."""
     try:
         try:
             return msgspec.json.decode(data, type=shape)
@@ -64,12 +67,12 @@ def decode_stored(data: bytes | str | msgspec.Raw) -> Any:
 
 
 def valid_text(text: str) -> str:
-    """`text` with U+FFFD for each lone surrogate, which stands for an undecodable byte and cannot be encoded."""
+    """Puts U+FFFD for each lone surrogate, which stands for an undecodable byte and cannot be encoded."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _is_deeper(value: object, deepest: int, *, has_structs: bool) -> bool:
-    """Level by level in C, by way of the garbage collector. The length of strings costs nothing."""
+    """Measures nesting level by level in C, by way of the garbage collector. The length of strings costs nothing."""
     level = [value]
     for _ in range(deepest):
         level = gc.get_referents(*level)
@@ -85,14 +88,17 @@ def _too_deep() -> MalformedError:
 
 
 def _repaired(data: bytes | str | msgspec.Raw) -> bytes:
-    """Python writes NaN, JavaScript cuts strings inside a surrogate pair, and Windows adds a byte order mark."""
+    """Rewrites nearly valid JSON as valid JSON.
+
+    Python writes NaN, JavaScript cuts strings inside a surrogate pair, and Windows adds a byte order mark.
+    """
     text = data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data).decode("utf-8-sig", "replace")
     value = json.loads(text, parse_constant=lambda _: None, parse_float=_finite, parse_int=_whole, strict=False)
     return valid_text(json.dumps(value, ensure_ascii=False)).encode()
 
 
 def _whole(number: str) -> float:
-    """Python refuses to convert more digits, since the time grows with their square."""
+    """Reads an integer, as a float if it has more digits than Python converts. That time grows with their square."""
     return int(number) if len(number.removeprefix("-")) <= _MOST_DIGITS else _finite(number)
 
 

@@ -15,10 +15,12 @@ Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Params(Struct, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """The base of a viewer's messages."""
 
 
 class Editor(Params):
+    """What an editor brings to a session."""
+
     mcp_servers: Any = None
     edit_approval_policy: EditPolicy | None = None
 
@@ -94,11 +96,15 @@ class Clarify(Interrupt):
 
 
 class Since(SessionRef):
+    """The params of `session.events.since`."""
+
     last_sequence: Count
     replay_epoch: str | None = None
 
 
 class Mutate(SessionRef):
+    """The params of `session.mutate`. The classes below are the payloads of its operations."""
+
     request_id: Id
     operation: str
     expected_revision: int

@@ -27,18 +27,24 @@ _ID_AT_END = re.compile(_ID + rb"(?:\s*,\s*" + _SIMPLE_MEMBER + rb")*\s*\}\s*$")
 
 
 class RpcError(Exception):
+    """A JSON-RPC error, to send or as received."""
+
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code, self.message, self.data = code, message, data
 
 
 class BadFrameError(RpcError):
+    """A frame that cannot be read, with as much as could be made out of whose it is."""
+
     def __init__(self, code: int, message: str, request_id: RequestId | None, is_reply: bool = False) -> None:
         super().__init__(code, message)
         self.request_id, self.is_reply = request_id, is_reply
 
 
 class Frame(Struct):
+    """A request, a notification or a reply."""
+
     id: RequestId | None = None
     method: str | UnsetType = UNSET
     params: Raw = Raw(b"{}")
@@ -55,7 +61,7 @@ class Frame(Struct):
 
 
 def parse(line: bytes) -> Frame:
-    """Raises BadFrameError, with the frame's id where one can be made out."""
+    """Reads one frame. Raises BadFrameError, with the frame's id where one can be made out."""
     if not line.isascii():
         line = line.decode(errors="replace").encode()  # raw payloads are not checked, yet are passed on
     try:
@@ -74,7 +80,7 @@ def parse(line: bytes) -> Frame:
 
 
 def unreadable(code: int, message: str, head: bytes, tail: bytes) -> BadFrameError:
-    """The error for a frame of which only the ends can be looked at. Libraries write the id first or last."""
+    """Makes the error for a frame of which only the ends can be looked at. Libraries write the id first or last."""
     found = _ID_AT_START.match(head) or _ID_AT_END.search(tail)
     request_id = decode_any(found[1]) if found else None
     is_reply = b'"method"' not in head[:100] and (b'"result"' in head[:100] or b'"error"' in head[:100])

@@ -76,7 +76,7 @@ class Task(Struct, rename="camel"):
 
 
 def member(value: Any, key: str) -> JsonObject:
-    """`value[key]` if both are objects, else an empty one: servers send nulls and worse in optional places."""
+    """Gives `value[key]` if both are objects, else an empty one: servers send nulls and worse in optional places."""
     found = value.get(key) if isinstance(value, dict) else None
     return found if isinstance(found, dict) else {}
 
@@ -91,7 +91,7 @@ def carried(capabilities: JsonObject) -> JsonObject:
 
 
 def own_meta(result: JsonObject) -> JsonObject:
-    """Its `_meta`, less the server's name that 2026-07-28 puts there."""
+    """Gives a result's `_meta`, less the server's name that 2026-07-28 puts there."""
     return {key: value for key, value in member(result, "_meta").items() if key != META_SERVER_INFO}
 
 
@@ -103,13 +103,13 @@ def progress_text(fields: JsonObject) -> str:
 
 
 def covers(subscribed: str, updated: str) -> bool:
-    """An update may name a part of the resource that was subscribed to."""
+    """Whether an update concerns a subscription. It may name a part of the resource that was subscribed to."""
     rest = updated.removeprefix(subscribed)
     return updated.startswith(subscribed) and (not rest or rest[0] in "/#?" or subscribed.endswith("/"))
 
 
 def unknown_members(result: JsonObject, known: tuple[str, ...]) -> JsonObject:
-    """What a result has beside the `known` members and its era's envelope."""
+    """Picks what a result has beside the `known` members and its era's envelope."""
     unknown = {key: value for key, value in result.items() if key not in (*known, *ENVELOPE, "_meta")}
     return unknown | {"_meta": meta} if (meta := own_meta(result)) else unknown
 
@@ -125,7 +125,7 @@ def can_serve(capabilities: JsonObject, method: object, params: JsonObject) -> b
 
 
 def elicit_result(question: JsonObject, answer: Answer) -> JsonObject:
-    """A field of an accepted form that was left alone has its default."""
+    """Turns an answer into an elicitation's result. A field of an accepted form that was left alone has its default."""
     content = answer.content if answer.action == "accept" else None
     fields = member(member(question, "requestedSchema"), "properties")
     defaults = {name: each["default"] for name, each in fields.items() if isinstance(each, dict) and "default" in each}

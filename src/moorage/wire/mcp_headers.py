@@ -20,6 +20,7 @@ Path = tuple[str, ...]
 
 
 def request_headers(method: str, params: JsonObject, tool: JsonObject | None = None) -> dict[str, str]:
+    """Gives the headers that a request must carry, with those that its tool's schema asks for."""
     headers = {"mcp-method": method}
     if isinstance(name := params.get(_NAMED_BY.get(method, "")), str):
         headers["mcp-name"] = _header_value(name)
@@ -33,7 +34,7 @@ def request_headers(method: str, params: JsonObject, tool: JsonObject | None = N
 
 
 def header_flaw(tool: JsonObject) -> str | None:
-    """Why the specification has an HTTP client leave this tool out."""
+    """Says why the specification has an HTTP client leave this tool out, if it does."""
     taken: set[str] = set()
     for path, schema in _marked(member(tool, "inputSchema")):
         name, kinds = schema[_MARK], schema.get("type")
@@ -49,7 +50,7 @@ def header_flaw(tool: JsonObject) -> str | None:
 
 
 def _marked(root: JsonObject) -> Iterator[tuple[Path | None, JsonObject]]:
-    """Each marked schema, with its path if only `properties` lead there."""
+    """Yields each marked schema, with its path if only `properties` lead there."""
     pending: list[tuple[Path | None, Any]] = [((), root)]
     while pending:
         path, schema = pending.pop()

@@ -11,7 +11,7 @@ _END = b"\r\r"
 
 
 class SseError(ValueError):
-    pass
+    """An event is over the limit of size."""
 
 
 class SseReader:
@@ -27,14 +27,15 @@ class SseReader:
         self._after_cr = False
 
     def successor(self) -> "SseReader":
-        """For the stream that resumes this one."""
+        """Makes a reader for the stream that resumes this one."""
         return SseReader(self.last_id, self.retry_seconds)
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data alone. Model APIs repeat an event's name in it."""
+        """Gives the data of each event that a chunk completes. Model APIs repeat an event's name in its data."""
         return [_as_error(data) if name == b"error" else data for name, data in self.feed_named(chunk)]
 
     def feed_named(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """Gives the name and the data of each event that a chunk completes. Raises SseError."""
         if not chunk:
             return []
         skip = self._after_cr and chunk.startswith(b"\n")
@@ -71,7 +72,7 @@ class SseReader:
         return events
 
     def finish(self) -> list[bytes]:
-        """The last event, from a server that left out the blank line after it."""
+        """Gives the last event, from a server that left out the blank line after it."""
         return self.feed(_END)
 
     def finish_named(self) -> list[tuple[bytes, bytes]]:
@@ -81,7 +82,7 @@ class SseReader:
 
 
 def _as_error(data: bytes) -> bytes:
-    """An error event whose data does not say that it is one is made to."""
+    """Wraps the data of an error event, unless that data already says that it is an error."""
     try:
         said = decode_any(data)
     except ValueError:

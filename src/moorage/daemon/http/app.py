@@ -29,6 +29,8 @@ _FOR_TOOLS = ("/status", "/metrics")
 
 
 class HttpApp:
+    """Binds the daemon's loopback port, checks who sends each request, and routes it by its path."""
+
     def __init__(self, service: Service, on_viewer_gone: Callable[[], None]) -> None:
         self._service, self._on_viewer_gone = service, on_viewer_gone
         self._host = host = service.host
@@ -47,21 +49,22 @@ class HttpApp:
         return bool(self.viewers) or self._web_tokens.has_unused_code or bool(self._hub and self._hub.is_in_use)
 
     def link_for(self, client: ClientContext) -> str:
-        """A one-time link to the page, whose threads will have that client's environment."""
+        """Makes a one-time link to the page, whose threads will have that client's environment."""
         return f"http://{self._own_names[0]}/#code={self._web_tokens.issue_code(client)}"
 
     def set_hub_context(self, client: ClientContext) -> None:
+        """Has the hub's clients over HTTP use this client's environment from now on."""
         self._hub_access.context = client
 
     def hub_address(self, is_token_new: bool) -> str:
-        """Its URL and its token, with a space between them. Raises DaemonError."""
+        """Gives the hub's URL and its token, with a space between them. Raises DaemonError."""
         token = self._hub_access.token(is_new=is_token_new)
         if is_token_new and self._hub:
             self._hub.close("The token has been replaced. Run `moorage hub --url` for the new one.")
         return f"http://{self._own_names[0]}/mcp {token}"
 
     async def start(self) -> str:
-        """Returns the URL."""
+        """Binds the port, and returns the URL."""
         # Bound here, since the loop would start four threads to look up the address.
         try:
             sock = socket.create_server(("127.0.0.1", self._hub_access.wanted_port or self._web_tokens.wanted_port))
@@ -75,7 +78,7 @@ class HttpApp:
         return f"http://{self._own_names[0]}"
 
     def serve_remote_clients(self, listening: Listening) -> None:
-        """Both addresses have one server, and so one limit. Raises InvalidInputError."""
+        """Takes on the remote address too. Both have one server, and so one limit. Raises InvalidInputError."""
         from moorage.daemon.http.remote import RemoteListener
 
         self._remote = RemoteListener(self, listening, self._new_protocol, self._limit)
@@ -135,6 +138,7 @@ class HttpApp:
         return await self.serve_admitted(request)
 
     async def serve_admitted(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Routes a request that has shown the daemon's token."""
         from aiohttp import web
 
         if request.path == "/gateway":

@@ -1,4 +1,4 @@
-"""The terms of `daemon run --listen`. The command checks them and binds the address, and hands both to the daemon."""
+"""What `daemon run --listen` hands to the daemon, once it has checked its options and bound the address."""
 
 import os
 from typing import Self
@@ -11,6 +11,8 @@ from moorage.domain.errors import InvalidInputError
 
 
 class Listening(msgspec.Struct, frozen=True):
+    """The sockets of the remote address, and who may use them."""
+
     fds: list[int]
     url: str
     public_url: str
@@ -19,7 +21,7 @@ class Listening(msgspec.Struct, frozen=True):
     tls: TlsFiles | None
 
     def hand_over(self) -> int:
-        """A descriptor to read them from. A pipe, since others can read a command line and an environment."""
+        """Gives a descriptor for `take_over`. It is a pipe, since others can read a command line and an environment."""
         reading, writing = os.pipe()
         data = msgspec.msgpack.encode(self)
         os.set_blocking(writing, False)

@@ -41,7 +41,7 @@ class _Challenge(msgspec.Struct):
 
 
 async def handle(request: web.BaseRequest, tokens: WebTokens) -> web.Response | None:
-    """None for a path that is not the page's. The caller has checked Host and Origin."""
+    """Serves a path of the page, or returns None for any other. The caller has checked Host and Origin."""
     if is_file(request):
         response = _file(request)
     elif request.path == "/page/token":
@@ -62,20 +62,23 @@ def is_file(request: web.BaseRequest) -> bool:
 
 
 def file_for_remote(request: web.BaseRequest) -> web.Response:
-    """There the page asks for the configured token. A proxy may have taken the TLS off."""
+    """Serves a file at the remote address, where the page asks for the token. A proxy may have taken the TLS off."""
     response = _file(request, body_tag=b"<body data-remote>")
     return _guarded(response, f"wss://{request.host}" + ("" if request.secure else f" ws://{request.host}"))
 
 
 def offered_token(request: web.BaseRequest) -> str:
-    """A browser cannot give a WebSocket a header of its own, and would send a cookie to every local port."""
+    """Reads the page's token from the WebSocket's subprotocols.
+
+    A browser cannot give a WebSocket a header of its own, and would send a cookie to every local port.
+    """
     offers = (each.strip() for each in request.headers.get("Sec-WebSocket-Protocol", "").split(","))
     return next((each.removeprefix(_TOKEN_PREFIX) for each in offers if each.startswith(_TOKEN_PREFIX)), "")
 
 
 @cache
 def _files() -> dict[str, bytes]:
-    """Read together, so that an upgrade on disk cannot mix two versions."""
+    """Reads the page's files together, so that an upgrade on disk cannot mix two versions."""
     found = files("moorage.fronts.gateway").joinpath("static").iterdir()
     return {each.name: each.read_bytes() for each in found if each.name.rpartition(".")[2] in _TYPES}
 

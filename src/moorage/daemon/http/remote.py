@@ -37,6 +37,8 @@ class Routes(Protocol):
 
 
 class RemoteListener:
+    """Accepts the remote address's connections, with TLS if it has any, and checks each request's origin and token."""
+
     def __init__(
         self,
         routes: Routes,
@@ -100,7 +102,10 @@ class RemoteListener:
 
 
 def _is_own_origin(request: web.BaseRequest) -> bool:
-    """A balancer may have any name. A page cannot pass for it by rebinding its own, for want of a certificate."""
+    """Whether a request comes from no page, or from the daemon's own.
+
+    A balancer may have any name. A page cannot pass for it by rebinding its own, for want of a certificate.
+    """
     name, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
     if not _HOST.fullmatch(name):
         return False
@@ -109,7 +114,7 @@ def _is_own_origin(request: web.BaseRequest) -> bool:
 
 
 def _token(request: web.BaseRequest) -> bytes:
-    """The page sends it in base64url."""
+    """Reads a request's token. The page sends it in base64url."""
     if request.path in ("/gateway", "/page/check") and "Authorization" not in request.headers:
         with suppress(ValueError):
             return base64.urlsafe_b64decode(request.headers.get("Moorage-Token", page.offered_token(request)) + "==")

@@ -1,4 +1,4 @@
-"""aiohttp's server, which by itself takes any number of connections, and tells of a hang-up only at the next write."""
+"""aiohttp's server, with a limit on connections, and word of a hang-up before the next write."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -16,6 +16,8 @@ _ALWAYS_SERVED = ("/healthz", "/readyz", "/status", "/metrics")
 
 
 class LimitedServer(web.Server):
+    """Refuses requests past the limit, and closes the longest silent connection when there are too many."""
+
     def __init__(self, handler: Any, limit: Callable[[], int]) -> None:
         log = logging.getLogger(__name__)
         log.addFilter(is_own_fault)
@@ -28,6 +30,7 @@ class LimitedServer(web.Server):
 
     @contextmanager
     def watching(self, request: web.BaseRequest, on_hang_up: Callable[[], None]) -> Iterator[None]:
+        """Calls `on_hang_up` if the request's client goes during the block."""
         self._watchers[request.protocol] = on_hang_up
         try:
             if request.transport is None:
@@ -75,7 +78,7 @@ class LimitedServer(web.Server):
 
 
 def is_own_fault(record: logging.LogRecord) -> bool:
-    """A request that cannot be parsed gets its 400. aiohttp would also log its text, which may hold a token."""
+    """Filters out the log of a request that cannot be parsed. It gets its 400, and its text may hold a token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 

@@ -13,7 +13,7 @@ _LARGEST_FILE = 4 << 20
 
 
 class TlsFiles(Struct, frozen=True):
-    """Absolute paths, as the bytes that the system has."""
+    """The absolute paths of the TLS files, as the bytes that the system has."""
 
     certificate: bytes
     key: bytes | None
@@ -27,7 +27,7 @@ class TlsFiles(Struct, frozen=True):
         return cls(whole(certificate), *(None if each is None else whole(each) for each in (key, client_ca)))
 
     def context(self) -> ssl.SSLContext:
-        """Raises InvalidInputError."""
+        """Loads the files into a server's context. Raises InvalidInputError."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         self._load_chain(context)

@@ -28,6 +28,8 @@ class _Stored(msgspec.Struct):
 
 
 class WebTokens:
+    """Issues one-time codes, exchanges them for tokens, and knows whose environment each token stands for."""
+
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:
@@ -39,7 +41,7 @@ class WebTokens:
 
     @property
     def wanted_port(self) -> int:
-        """Where pages will look for the daemon, or 0 if there are none."""
+        """The port at which pages will look for the daemon, or 0 if there are none."""
         return self._stored.port if self._valid() and 0 < self._stored.port < 1 << 16 else 0
 
     @property
@@ -47,7 +49,10 @@ class WebTokens:
         return any(expiry > time.time() for expiry, _ in self._codes.values())
 
     def settle_on(self, port: int) -> None:
-        """Whoever has taken the former port may have been given tokens, by tabs that were reloaded."""
+        """Records the port.
+
+        A new one voids the tokens, since reloaded tabs may have given them to whoever has the old.
+        """
         former, self._stored = self._stored, self._stored if port == self._stored.port else _Stored(port)
         if former.expiries and not self._stored.expiries:
             self._save()
@@ -59,7 +64,7 @@ class WebTokens:
         return code
 
     def redeem(self, code: str) -> tuple[str, ClientContext] | None:
-        """A token, and the client that asked for the code."""
+        """Exchanges a code for a token, and also gives the client that asked for the code."""
         expiry, client = self._codes.pop(_hash(code), (0, None))
         if client is None or expiry <= time.time():
             return None
@@ -69,7 +74,10 @@ class WebTokens:
         return token, client
 
     def client_for(self, token: str, absent: ClientContext) -> ClientContext | None:
-        """`absent` stands in for a client that an earlier daemon knew."""
+        """Gives a valid token's client, and extends the token.
+
+        `absent` stands in for one that an earlier daemon knew.
+        """
         if _hash(token) not in self._valid():
             return None
         self._extend(_hash(token))

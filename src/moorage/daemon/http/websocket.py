@@ -20,13 +20,18 @@ _PING_SECONDS = 20
 
 
 class FrontConnection(Protocol):
+    """What a WebSocket needs of the front that serves it."""
+
     peer: Peer
 
     def close(self) -> None: ...
 
 
 class ViewerSocket:
-    """Sending never waits. A viewer that does not read is not read from either, and at a deadline is dropped."""
+    """A WebSocket as a front's channel.
+
+    Sending never waits. A viewer that does not read is not read from either, and at a deadline is dropped.
+    """
 
     def __init__(self, open_front: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
         self._socket = web.WebSocketResponse(
@@ -46,7 +51,7 @@ class ViewerSocket:
             self._has_frames.set()
 
     def keep(self, key: str, frame: bytes | None) -> None:
-        """There is no relay to keep it: the client connects again by itself."""
+        """Keeps nothing, as there is no relay: the client connects again by itself."""
 
     keep_with_next = keep
 

@@ -34,6 +34,8 @@ _RESTORE_SECONDS = 60
 
 
 class Editor:
+    """Serves one editor's requests from the method table, and holds its open sessions."""
+
     def __init__(
         self, host: Host, client: ClientContext, channel: RelayedChannel, methods: Mapping[str, Method]
     ) -> None:
@@ -53,17 +55,18 @@ class Editor:
         self.channel.keep("editor", encode({"method": _RESTORE, "params": abilities}))
 
     def close(self) -> None:
-        """Its turns go on."""
+        """Leaves every session. The editor's turns go on."""
         self.peer.fail(ConnectionError("the editor has gone"))
         self._restoring.cancel()
         for session in self.sessions.values():
             session.leave()
 
     def context(self, cwd: str) -> ClientContext:
-        """One process serves all of an editor's projects, wherever it was started."""
+        """Gives the editor's context for one project. One process serves them all, wherever it was started."""
         return replace(self.client, cwd=cwd)
 
     def adopt(self, thread: Thread, servers: list[Any], *, is_loader: bool) -> Session:
+        """Gives the session for a thread, which it opens if need be, and remembers the editor's servers for it."""
         session = self.sessions.get(thread.id)
         if session is None or session.is_over or session.thread is not thread:
             if session:
@@ -76,7 +79,7 @@ class Editor:
         return session
 
     async def session(self, session_id: str) -> Session:
-        """An open one. If its thread was unloaded under it, as by being archived, it is loaded again."""
+        """Gives an open session. If its thread was unloaded under it, as by being archived, that is loaded again."""
         if (session := self.sessions.get(session_id)) is None:
             message = f"Session {session_id[:100]!r} is not open here. Open it with session/load or session/resume."
             raise RpcError(wire.NOT_FOUND, message)
@@ -127,10 +130,13 @@ class Editor:
         self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
-        """The question had its answer from another viewer, or was withdrawn."""
+        """Ignores an answer to a question that another viewer has answered, or that was withdrawn."""
 
     async def _cancel(self, target: wire.OfSession | wire.CancelRequest) -> None:
-        """A task that waits as requests do, so that it cannot overtake the prompt that it is meant for."""
+        """Cancels prompts.
+
+        It is a task that waits as requests do, so it cannot overtake the prompt that it is meant for.
+        """
         await self._restoring.wait(_RESTORE_SECONDS)
         await asyncio.sleep(0)
         if isinstance(target, wire.CancelRequest):

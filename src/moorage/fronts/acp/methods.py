@@ -1,4 +1,4 @@
-"""The requests of the Agent Client Protocol."""
+"""The table of the Agent Client Protocol's methods, and their handlers."""
 
 import os
 import sys
@@ -62,7 +62,7 @@ async def initialize(editor: Editor, params: wire.Initialize) -> JsonObject:
 
 
 async def authenticate(editor: Editor, params: wire.Authenticate) -> JsonObject:
-    """The login itself happens in a terminal. This says whether it has."""
+    """Checks that the user has logged in. The login itself happens in a terminal."""
     if params.method_id != _LOGIN:
         raise InvalidInputError(f"There is no auth method {params.method_id[:100]!r}. Use {_LOGIN!r}.")
     _require_login(editor, editor.client, editor.host.config(editor.client))
@@ -159,7 +159,7 @@ METHODS: dict[str, Method] = {
 
 
 def _login_method(capabilities: JsonObject) -> JsonObject:
-    """An editor that knows no terminal methods calls `authenticate`, which tells its user what to run."""
+    """Describes the login. An editor with no terminal methods calls `authenticate`, which says what to run."""
     method = {"id": _LOGIN, "name": "Store an API key", "description": "Run `moorage login` in a terminal"}
     terminal = {**method, "type": "terminal", "args": [_LOGIN]}
     if member(capabilities, "_meta").get("terminal-auth") is True:  # how editors asked before `auth.terminal`
@@ -182,6 +182,7 @@ def _project(editor: Editor, params: wire.NewSession) -> _Project:
 
 
 async def _equip(thread: Thread, project: _Project) -> None:
+    """Gives a thread the editor's folders and MCP servers."""
     if project.folders or thread.state.settings.folders:
         await thread.engine.submit(
             ChangeSettings(parse.with_folders(thread.state.settings, project.folders, thread.config))

@@ -53,7 +53,7 @@ def folders(params: wire.NewSession) -> tuple[tuple[str, ...], list[str]]:
 
 
 def with_folders(settings: ThreadSettings, wanted: tuple[str, ...], config: Config) -> ThreadSettings:
-    """Puts these in the place of the editor's earlier folders. Roots from elsewhere stay."""
+    """Puts `wanted` in the place of the editor's earlier folders. Roots from elsewhere stay."""
     sandbox = settings.sandbox
     if sandbox.mode == "workspace-write":
         earlier = set(settings.folders) - set(config.sandbox(sandbox.mode).writable_roots)
@@ -134,7 +134,7 @@ def _embedded(resource: wire.Resource) -> Text | Image:
 
 
 def _path_or_uri(uri: str) -> str:
-    """The model's tools take paths."""
+    """Turns a file's URI into a path, which is what the model's tools take."""
     return unquote(uri.removeprefix("file://")) if uri.startswith("file:///") else uri
 
 

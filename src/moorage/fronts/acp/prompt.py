@@ -16,6 +16,8 @@ LOST = (
 
 
 class Prompt:
+    """Follows a prompt's turn, and settles `reply` with the stop reason and the usage."""
+
     def __init__(self, request_id: RequestId | None) -> None:
         self.request_id = request_id
         self.turn_id: str | None = None
@@ -49,7 +51,10 @@ class Prompt:
 
 
 def result(reason: str, error: str | None = None) -> JsonObject:
-    """No stop reason means failure, so the user is told in the transcript, and a program in `_meta`."""
+    """Makes a prompt's reply.
+
+    No stop reason means failure, so a user is told in the transcript, a program in `_meta`.
+    """
     return {"stopReason": reason, **({"_meta": {"moorage/error": valid_text(error)}} if error else {})}
 
 

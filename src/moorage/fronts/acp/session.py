@@ -1,4 +1,4 @@
-"""One thread as one editor has it open: what the editor is shown, and its own prompts."""
+"""One thread as one editor has it open: what the editor is shown, its own prompts, and the questions put to it."""
 
 from __future__ import annotations
 
@@ -61,6 +61,8 @@ class EditorLink(Protocol):
 
 
 class Session:
+    """A thread that an editor has open, which is what ACP calls a session."""
+
     def __init__(self, editor: EditorLink, thread: Thread, *, is_loader: bool) -> None:
         self.editor, self.thread, self.is_loader = editor, thread, is_loader
         self.prompts: list[Prompt] = []
@@ -79,7 +81,7 @@ class Session:
         self._kept = b""
 
     def follow(self, after: int | None = None) -> None:
-        """From now, or from where the editor stood before a restart. It sends nothing before the caller replies."""
+        """Shows events from now, or from where the editor stood before a restart; none before the caller replies."""
         if self._viewer is None:
             opening = render.under_way(self.thread.state) if after is None else []
             self._start_pump(self._attach(after), opening)
@@ -108,7 +110,7 @@ class Session:
             await thread.engine.submit(ChangeSettings(wanted))
 
     async def run(self, message: UserMessage, request_id: RequestId | None) -> JsonObject:
-        """The reply to a prompt. If this is cancelled, as when the editor goes, the turn goes on."""
+        """Runs a prompt and gives its reply. If this is cancelled, as when the editor goes, the turn goes on."""
         prompt = Prompt(request_id)
         self.prompts.append(prompt)
         self._has_prompted.set()
@@ -134,7 +136,7 @@ class Session:
             self.editor.tasks.start(self._withdraw(prompt, prompt.turn_id))
 
     def cancel_all(self) -> None:
-        """The last first, or it would start when the one before it ends."""
+        """Cancels every prompt, the last first, or it would start when the one before it ends."""
         for prompt in reversed(self.prompts):
             self.cancel(prompt)
 
@@ -145,7 +147,7 @@ class Session:
         self.leave()
 
     def leave(self) -> None:
-        """Ends no turn and answers no question."""
+        """Stops showing the thread. That ends no turn and answers no question."""
         self.is_over = True
         self._detach()
         for prompt in self.prompts:
@@ -215,6 +217,7 @@ class Session:
         self._pump = self.editor.tasks.start(self._carry(viewer, opening, list(self.thread.state.questions.values())))
 
     async def _carry(self, viewer: Viewer, opening: list[render.Happening], questions: list[e.Question]) -> None:
+        """Shows the opening events and open questions, and then all that the viewer gives, until the thread closes."""
         with suppress(TimeoutError):
             async with asyncio.timeout(0 if self.prompts else _SETTLING_SECONDS):
                 await self._has_prompted.wait()
@@ -260,6 +263,7 @@ class Session:
         self.send(self.renderer.caught_up())
 
     def _keep_position(self) -> None:
+        """Has the relay keep where the editor stands, for the next daemon."""
         if self._viewer:
             position = wire.Reattach(
                 session_id=self.thread.id,
@@ -275,6 +279,8 @@ class Session:
 
 
 class SessionQuestions:
+    """The questions of one thread that are before one editor."""
+
     def __init__(self, session: Session) -> None:
         self._session, self._thread, self._peer = session, session.thread, session.editor.peer
         self._open: dict[int, tuple[int, asyncio.Future[Raw]]] = {}
@@ -305,7 +311,7 @@ class SessionQuestions:
         self._open[question.id] = request_id, reply
 
     def put_again(self) -> None:
-        """A new prompt would wait behind a dialog that is no longer shown."""
+        """Puts the dismissed questions again, or a new prompt would wait behind a dialog that is no longer shown."""
         dismissed, self._dismissed = self._dismissed, {}
         for question in dismissed.values():
             self.put(question)
@@ -318,7 +324,7 @@ class SessionQuestions:
                 self._peer.notify(wire.CANCEL_REQUEST, {"requestId": request_id})
 
     def close(self) -> None:
-        """The questions stay open, for another viewer."""
+        """Withdraws the editor's dialogs. The questions stay open, for another viewer."""
         for question_id in list(self._open):
             self.withdraw(question_id)
 
@@ -356,7 +362,7 @@ class SessionQuestions:
 
 
 def _answer(question: e.Question, reply: Raw) -> e.Answer | None:
-    """None if the dialog was dismissed. Raises ValueError."""
+    """Reads an editor's reply, which is None if the dialog was dismissed. Raises ValueError."""
     if isinstance(question, e.Elicitation):
         given = decode(reply, wire.ElicitationReply)
         action = _ELICITED.get(given.action)

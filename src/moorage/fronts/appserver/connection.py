@@ -40,6 +40,8 @@ _RESTORE_SECONDS = 60
 
 
 class AppServerConnection:
+    """Serves one client's requests from the method table, and holds what that client has open."""
+
     def __init__(self, host: Host, client: ClientContext, channel: Channel, methods: Mapping[str, Method]) -> None:
         self.host, self.client, self.channel, self._methods = host, client, channel, methods
         self.peer = Peer(channel.send, self, states_version=False)
@@ -56,6 +58,7 @@ class AppServerConnection:
         self._servers: LeaseSet | None = None
 
     def begin(self, greeting: wire.Initialize) -> None:
+        """Takes the client's handshake, or the relay's copy of it after a restart."""
         self.greeting = greeting
         self._muted = frozenset((greeting.capabilities and greeting.capabilities.opt_out_notification_methods) or ())
         self._unsubscribe_from_news = self.host.subscribe(self._hear)
@@ -78,7 +81,7 @@ class AppServerConnection:
         return self.host.find(thread_id) or self.host.loaded(parse.thread_id(thread_id))
 
     def servers(self) -> LeaseSet:
-        """Those that this client uses without a thread, as its configuration has them now."""
+        """Gives the leases that this client uses without a thread, as its configuration has them now."""
         assert self.greeting
         self._servers = self._servers or self.host.client_leases(
             self.context(None), ClientHolder(self.greeting.client_info.name, self.peer, self.notify)
@@ -87,7 +90,7 @@ class AppServerConnection:
         return self._servers
 
     def interrupts_on_disconnect(self, thread: Thread, overrides: JsonObject | None) -> bool:
-        """It is this client's setting that counts, also in a thread that another client loaded."""
+        """Whether this client's turns end when it leaves. Its own setting counts, also in another client's thread."""
         context = self.context(overrides)
         try:
             return (thread.config if thread.client == context else self.host.config(context)).interrupts_on_disconnect
@@ -95,14 +98,14 @@ class AppServerConnection:
             return thread.config.interrupts_on_disconnect
 
     def context(self, overrides: JsonObject | None) -> ClientContext:
-        """The client's context for one thread."""
+        """Gives the client's context with the overrides for one thread."""
         extra = list((overrides or {}).items())
         if self._sharing is not None:
             extra.append(("features.mcp_connection_sharing", self._sharing))
         return replace(self.client, overrides=(*self.client.overrides, *extra))
 
     def switch_sharing(self, enabled: bool) -> None:
-        """Like any override, it applies to this client's threads. Their leases move at their next call."""
+        """Turns the sharing of servers on or off for this client's threads. Their leases move at their next call."""
         self._sharing = enabled
         for subscription in self.subscriptions.values():
             subscription.thread.sharing_on = enabled
@@ -127,7 +130,10 @@ class AppServerConnection:
 
     @contextmanager
     def beginning(self, thread: Thread, turn_id: str) -> Iterator[None]:
-        """Noted beforehand, since the client may go while its turn is being committed."""
+        """Subscribes for a turn that the client begins, and notes whether the turn ends with the client.
+
+        That is noted beforehand, since the client may go while its turn is being committed.
+        """
         if thread.id not in self.subscriptions:
             self.subscribe(thread)
         if self.subscriptions[thread.id].interrupts_on_disconnect:
@@ -177,7 +183,7 @@ class AppServerConnection:
         self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
-        """The question had its answer from another viewer, or was withdrawn."""
+        """Ignores an answer to a question that another viewer has answered, or that was withdrawn."""
 
     async def _reattach(self, kept: wire.Reattach) -> None:
         context = self.context(kept.config)
@@ -195,7 +201,7 @@ class AppServerConnection:
         self.channel.keep("session", encode({"method": _RESTORE, "params": params}))
 
     def _notify_soon(self, method: str, params: JsonObject) -> None:
-        """After the reply to the request that is being handled."""
+        """Sends a notification after the reply to the request that is being handled."""
         asyncio.get_running_loop().call_soon(self.notify, method, params)
 
     def _hear(self, news: News) -> None:
@@ -211,7 +217,10 @@ class AppServerConnection:
                 self._notify_soon(*render.amended(news.thread_id, news.change))
 
     def _status_changed(self, thread: Thread, status: e.Status) -> None:
-        """A subscriber hears of it from its viewer, in order with the thread's events."""
+        """Acts on a thread's new status.
+
+        A subscriber hears of it from its viewer, in order with the thread's events.
+        """
         if status == "not_loaded" or not thread.state.active:
             for turn_id in [
                 key for key, it in self._ends_with_client.items() if it is thread and key in it.state.turns
@@ -231,6 +240,8 @@ class AppServerConnection:
 
 
 class AppServerSubscription:
+    """Carries one thread's events, questions and calls of client tools to one client."""
+
     def __init__(
         self,
         connection: AppServerConnection,
@@ -250,14 +261,14 @@ class AppServerSubscription:
         self.pump = connection.tasks.start(self._pump(list(thread.state.questions.values())))
 
     def close(self) -> None:
-        """Its open questions stay open, for another viewer."""
+        """Detaches from the thread. Its open questions stay open, for another viewer."""
         self.pump.cancel()
         for reply in self._asked.values():
             reply.cancel()
         self.thread.detach(self._viewer)
 
     def show_rest(self) -> None:
-        """Or a client that is slow to read would wait forever for the end of its turn."""
+        """Sends what is left of an unloaded thread, or a slow client would wait forever for the end of its turn."""
         for update in self._viewer.rest():
             self._show(update)
 

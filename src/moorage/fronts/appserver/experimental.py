@@ -48,7 +48,10 @@ def check_stable(method: str, params: Raw) -> None:
 
 
 def unsupported(method: str) -> RpcError:
-    """Clients do without a feature on -32601. Codex itself answers a name that means nothing with -32600."""
+    """Makes the error for a method that is not served.
+
+    Clients do without a feature on -32601. Codex itself answers a name that means nothing with -32600.
+    """
     listed = "docs/reference/app-server-methods.md lists what is"
     if method.partition("/")[0] in _CODEX_FAMILIES.split():
         return RpcError(METHOD_NOT_FOUND, f"`{method[:100]}` is not supported by moorage; {listed}")

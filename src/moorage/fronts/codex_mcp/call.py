@@ -100,7 +100,7 @@ class TurnCall:
         return self._result
 
     def abandon(self) -> None:
-        """A turn that has begun is followed to its end, so that the client hears of that."""
+        """Interrupts the call. A turn that has begun is followed to its end, so that the client hears of that."""
         self._is_abandoned = True
         if self._thread:
             self._thread.engine.abandon(self._turn_id)
@@ -165,7 +165,7 @@ class TurnCall:
     def _show(
         self, thread: Thread, update: Update, sequencer: Sequencer, questions: TurnQuestions
     ) -> JsonObject | None:
-        """Gives the result if this ends the turn."""
+        """Sends an update of this turn, and gives the call's result if the update ends the turn."""
         event = update.event if isinstance(update, e.Record) else update
         if getattr(event, "turn_id", self._turn_id) != self._turn_id:
             return None
@@ -189,7 +189,10 @@ class TurnCall:
         return None
 
     def _is_ours(self, thread: Thread, question: e.Question) -> bool:
-        """A server that asks outside any turn would hold this one up, if there is nobody else to answer it."""
+        """Whether this client is to answer a question.
+
+        A server that asks outside any turn would hold this one up, if there is nobody else to answer it.
+        """
         return question.turn_id == self._turn_id or (question.turn_id is None and thread.viewer_count == 1)
 
     def _emit(self, messages: Iterable[JsonObject], event_id: str) -> None:
@@ -208,7 +211,10 @@ class TurnCall:
 
 
 async def _until_idle(thread: Thread, viewer: Viewer) -> None:
-    """A prompt that joined a running turn would get that turn's answer, and its cancellation would end that turn."""
+    """Waits briefly until the thread has no turn. Raises InvalidInputError if it still has one.
+
+    A prompt that joined a running turn would get that turn's answer, and its cancellation would end that turn.
+    """
     try:
         async with asyncio.timeout(_BUSY_SECONDS):
             while thread.state.active or thread.journal.is_writing:

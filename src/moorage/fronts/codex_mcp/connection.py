@@ -34,6 +34,8 @@ _IDENTITY = Identity(
 
 
 class McpConnection:
+    """Serves the tools `codex` and `codex-reply` to one client, and keeps the calls that wait for its answers."""
+
     def __init__(self, host: Host, client: ClientContext, channel: RelayedChannel) -> None:
         self._host, self._client, self._channel = host, client, channel
         self.tasks = Tasks()
@@ -46,14 +48,14 @@ class McpConnection:
         """By thread, for when it has been unloaded and is continued."""
 
     def close(self) -> None:
-        """Cancelling a call's task interrupts its turn."""
+        """Cancels every call's task, which interrupts its turn."""
         self.peer.close()
         self.tasks.cancel()
         for state in list(self._parked):
             self._unpark(state)
 
     async def _open_thread(self, arguments: tools.Start | tools.Reply) -> tuple[Thread, float]:
-        """The thread, and how long this client has to answer a question, whoever loaded the thread."""
+        """Gives a call's thread, and how long this client has to answer a question, whoever loaded the thread."""
         if isinstance(arguments, tools.Start):
             context = self._context(arguments.setup)
             thread = await self._host.start_thread(context, arguments.change, _SOURCE)
@@ -65,7 +67,7 @@ class McpConnection:
         return thread, config.elicitation_timeout
 
     def _park(self, call: TurnCall) -> str:
-        """The `requestState` with which the client can take the call up again, once."""
+        """Keeps a call, and gives the `requestState` with which the client can take it up again, once."""
         if len(self._parked) >= MOST_PARKED:
             self._unpark(next(iter(self._parked))).abandon()
         state = os.urandom(24).hex()
@@ -92,7 +94,7 @@ class McpConnection:
         return await call.next_reply(request, self._park)
 
     async def _resume(self, context: ClientContext, thread_id: str) -> Thread:
-        """An MCP client has no other way to take a thread out of the archive."""
+        """Resumes a thread, and takes it out of the archive, since an MCP client has no other way to do that."""
         try:
             return await self._host.resume_thread(context, thread_id, SettingsChange())
         except NotFoundError:
@@ -141,6 +143,6 @@ class McpConnection:
             self._channel.keep(oldest, None)
 
     def _recall(self, params: JsonObject) -> None:
-        """The relay's copy of what `_remember` had in the daemon before this one."""
+        """Takes the relay's copy of what `_remember` had in the daemon before this one."""
         if len(self._setups) < MOST_SETUPS:
             self._setups[str(params.get("threadId"))] = convert(params.get("setup"), tools.Setup)

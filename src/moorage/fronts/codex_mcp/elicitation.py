@@ -30,7 +30,7 @@ def mode(asked: e.Question) -> str:
 
 
 def request(state: ThreadState, asked: e.Question, tool_call_id: str) -> JsonObject:
-    """The params of `elicitation/create`. Most clients show only the message, so it says all that matters."""
+    """Makes the params of `elicitation/create`. Most clients show only the message, so it says all that matters."""
     ids = {"threadId": state.id, "codex_mcp_tool_call_id": tool_call_id, "codex_event_id": asked.turn_id or ""}
     match asked:
         case e.CommandApproval():
@@ -57,7 +57,7 @@ def request(state: ThreadState, asked: e.Question, tool_call_id: str) -> JsonObj
 
 
 def answer(asked: e.Question, reply: object) -> e.Answer:
-    """It accepts only if all that the reply says is yes."""
+    """Reads a client's reply, which accepts only if all that it says is yes."""
     if not isinstance(reply, dict):
         return UNCLEAR
     is_approval, action = isinstance(asked, e.Approval), reply.get("action")
@@ -101,7 +101,7 @@ def _decision(decision: Any) -> e.Answer:
 
 
 def _filled_in(asked: e.Elicitation, reply: JsonObject) -> e.Answer:
-    """A client that says yes to everything has not filled in a form."""
+    """Accepts a form only if it has the required fields. A client that says yes to everything has not filled it in."""
     content, required = member(reply, "content"), member(asked.params, "requestedSchema").get("required")
     if isinstance(required, list) and any(content.get(str(name)) is None for name in required):
         return UNCLEAR
@@ -119,7 +119,7 @@ def _approval(kind: str, asked: e.Approval, *paragraphs: str | None) -> JsonObje
 
 
 def _servers_own(asked: e.Elicitation) -> JsonObject:
-    """Only the protocol's own fields are passed on, so that a server cannot dress its question up as an approval."""
+    """Renders a server's question with only the protocol's own fields, so that it cannot pose as an approval."""
     params = asked.params
     message = _visible(f"MCP server '{asked.server}' asks: {params.get('message') or ''}")
     common = {"message": message, "codex_elicitation": "server-question", "codex_server": asked.server}
@@ -140,5 +140,5 @@ def _cut(text: str) -> str:
 
 
 def _visible(text: str) -> str:
-    """Control and direction characters could hide a part of what is being approved."""
+    """Escapes control and direction characters, which could hide a part of what is being approved."""
     return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

@@ -29,6 +29,8 @@ class _Open:
 
 
 class TurnQuestions:
+    """Puts a turn's questions to the client, and gives the thread each answer."""
+
     def __init__(self, peer: Peer, thread: Thread, seconds: float) -> None:
         self._peer, self._thread, self._seconds = peer, thread, seconds
         self._open: dict[int, _Open] = {}
@@ -57,7 +59,7 @@ class TurnQuestions:
         return wanted
 
     def take(self, responses: JsonObject) -> None:
-        """The `inputResponses` of a stateless request. A question that they leave out is put again."""
+        """Takes the `inputResponses` of a stateless request. A question that they leave out is put again."""
         for key, each in list(self._open.items()):
             if str(key) in responses:
                 self._answer(key, elicitation.answer(each.question, responses[str(key)]))

@@ -1,4 +1,4 @@
-"""Codex's order of events. It announces a command once it may run; the log has it before anyone is asked."""
+"""Putting events in Codex's order. Codex announces a command once it may run; the log has it before anyone is asked."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,10 @@ class Sequencer:
 
     @property
     def is_holding(self) -> bool:
-        """A command that runs in silence gives no sign of it, so the caller must `release` it after a moment."""
+        """Whether a beginning is held with no question open. The caller must then `release` it after a moment.
+
+        A command that runs in silence gives no sign that it does.
+        """
         return bool(self._held) and not self._state.questions
 
     def release(self) -> Iterator[JsonObject]:

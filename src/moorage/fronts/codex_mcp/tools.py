@@ -78,18 +78,22 @@ class Setup(Struct, frozen=True):
 
 
 class Start(Struct, frozen=True):
+    """The arguments of `codex`."""
+
     prompt: str
     change: SettingsChange
     setup: Setup
 
 
 class Reply(Struct, frozen=True):
+    """The arguments of `codex-reply`."""
+
     prompt: str
     thread_id: str
 
 
 def parse_call(name: object, arguments: object) -> Start | Reply:
-    """Raises InvalidInputError."""
+    """Checks and reads the arguments of a call of either tool. Raises InvalidInputError."""
     if name == "codex":
         given = _checked(arguments, _START, is_closed=True)
         policy = given.get("approval-policy")
@@ -110,7 +114,10 @@ def parse_call(name: object, arguments: object) -> Start | Reply:
 
 
 def result(text: str, thread_id: str | None, *, is_error: bool = False) -> JsonObject:
-    """Clients show their model either the text or the structured content, so each is complete."""
+    """Makes a call's result.
+
+    Clients show their model either the text or the structured content, so each is complete.
+    """
     text = valid_text(text)
     reply: JsonObject = {"content": [{"type": "text", "text": text}]}
     if thread_id:
@@ -120,7 +127,7 @@ def result(text: str, thread_id: str | None, *, is_error: bool = False) -> JsonO
 
 
 def _checked(arguments: object, fields: JsonObject, *, is_closed: bool) -> dict[str, Any]:
-    """Models fill optional arguments with null or empty text, which counts as leaving them out."""
+    """Checks arguments against their fields. Null or empty text, which models fill in, counts as leaving one out."""
     if not isinstance(arguments, dict | None):
         raise InvalidInputError('`arguments` must be an object, such as {"prompt": "Fix the tests"}.')
     given = {key: value for key, value in (arguments or {}).items() if value not in (None, "")}

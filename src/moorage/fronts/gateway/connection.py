@@ -28,6 +28,8 @@ Method = TypedMethod["GatewayConnection"]
 
 
 class GatewayConnection:
+    """Serves one viewer's requests from the method table, and tells it of every thread's status."""
+
     def __init__(self, host: Host, client: ClientContext, outlet: Outlet, methods: Mapping[str, Method]) -> None:
         self.host, self.client, self.outlet, self._methods = host, client, outlet, methods
         self.peer = Peer(outlet.send, self, states_version=True)
@@ -50,7 +52,7 @@ class GatewayConnection:
         messages: Callable[[Turn], list[Raw]] | None = render.messages_of,
         warnings: Sequence[str] = (),
     ) -> JsonObject:
-        """The snapshot and the subscription are taken together, so that nothing falls between them."""
+        """Subscribes and takes the thread's snapshot in one step, so that nothing falls between the two."""
         subscription = self.subscriptions.get(thread.id)
         if subscription and subscription.thread is thread and not messages:
             subscription.id = new_id()  # no messages stand in for its events, so none may be dropped or repeated
@@ -71,13 +73,13 @@ class GatewayConnection:
         return await dispatch(self._methods[method], self, params, self._refusal)
 
     def on_notification(self, method: str, params: Raw) -> None:
-        """The gateway takes none."""
+        """Ignores a notification, since the gateway takes none."""
 
     def on_bad_frame(self, error: BadFrameError) -> None:
         self.peer.refuse_bad_frame(error)
 
     def on_late_reply(self, request_id: RequestId) -> None:
-        """The gateway sends no requests."""
+        """Ignores a reply, since the gateway sends no requests."""
 
     def _refusal(self, error: ValueError | MoorageError) -> RpcError:
         if isinstance(error, ValueError):
@@ -102,6 +104,8 @@ class GatewayConnection:
 
 
 class GatewaySubscription:
+    """Carries one thread's events to one viewer, each with its sequence number."""
+
     def __init__(self, connection: GatewayConnection, thread: Thread) -> None:
         self.id, self._connection, self.thread = new_id(), connection, thread
         self._viewer = thread.attach()
@@ -109,7 +113,7 @@ class GatewaySubscription:
         self._pump = connection.tasks.start(self._carry())
 
     def close(self) -> None:
-        """Its open questions stay open, for another viewer."""
+        """Detaches from the thread. Its open questions stay open, for another viewer."""
         self._pump.cancel()
         self.thread.detach(self._viewer)
         del self._connection.subscriptions[self.thread.id]

@@ -1,4 +1,4 @@
-"""The gateway's requests, as calls of the host."""
+"""The table of the gateway's methods, and their handlers. What this protocol calls a session is a thread."""
 
 import os
 import re
@@ -213,7 +213,7 @@ METHODS: dict[str, Method] = {
 async def _asked(
     connection: GatewayConnection, params: wire.Approve | wire.Clarify
 ) -> tuple[Thread, e.Question | None]:
-    """With no question if it has had its answer."""
+    """Gives the thread and the question that a reply names. The question is None if it has had its answer."""
     thread = await connection.load(params.session_id)
     question_id = int(params.prompt_id) if re.fullmatch(r"[0-9]{1,19}", params.prompt_id) else None
     if question_id not in thread.state.was_approval:

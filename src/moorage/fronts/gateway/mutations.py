@@ -1,4 +1,7 @@
-"""`session.mutate`. The receipt is committed first; an effect outside the log follows, and a retry completes it."""
+"""The method `session.mutate`, which changes a thread behind a fence.
+
+The receipt is committed first. An effect outside the log follows, and a retry completes it.
+"""
 
 from typing import Any, Literal
 
@@ -38,6 +41,7 @@ _OPERATIONS: dict[str, tuple[type[wire.Params], Literal["nothing", "no_turn", "n
 
 
 async def mutate(connection: GatewayConnection, params: wire.Mutate) -> JsonObject:
+    """Carries out one operation on a thread at most once, however often the request is repeated."""
     payload, fence = _read(connection, params)
     try:
         if result := await _mutate_unloaded(connection, params.session_id, payload, fence):
@@ -54,7 +58,10 @@ async def mutate(connection: GatewayConnection, params: wire.Mutate) -> JsonObje
 async def _mutate_unloaded(
     connection: GatewayConnection, thread_id: str, payload: Any, fence: Fence
 ) -> JsonObject | None:
-    """Renaming, archiving and deleting load no thread, since one whose servers cannot start could not be removed."""
+    """Renames, archives or deletes a thread that is not loaded, or else returns None.
+
+    These load no thread, since one whose servers cannot start could not be removed.
+    """
     host, change = connection.host, _rename_or_archive(payload)
     if not (change or fence.operation == "delete"):
         return None
@@ -116,6 +123,7 @@ def _read(connection: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fenc
 def _change(
     connection: GatewayConnection, thread: Thread, payload: Any, fence: Fence
 ) -> tuple[c.Command | None, dict[str, str]]:
+    """Gives the command that an operation stands for, if any, and what its receipt is to say."""
     state, settings = thread.state, thread.state.settings
     match payload:
         case wire.Rename() | wire.Archive():

@@ -18,12 +18,12 @@ _CODEX_SOURCES = ("cli", "vscode", "exec", "appServer")
 
 
 def thread_id(digest: str) -> str:
-    """A UUID of version 8, since Codex's clients take nothing else for a thread's id."""
+    """Shapes a digest as a UUID of version 8, since Codex's clients take nothing else for a thread's id."""
     return f"{digest[:8]}-{digest[8:12]}-8{digest[13:16]}-8{digest[17:20]}-{digest[20:32]}"
 
 
 def source(given: str | None) -> str:
-    """Codex's clients list threads by their own few sources, of which this one stands for any interactive program."""
+    """Maps a source to one of the few that Codex's clients list, where "vscode" stands for any interactive program."""
     return given if given in _CODEX_SOURCES else "vscode"
 
 

@@ -1,4 +1,4 @@
-"""The pool, for a viewer: who holds which process, its memory over time, its log, and a restart."""
+"""The gateway's methods about the pool: who holds which process, its memory over time, its log, and a restart."""
 
 import asyncio
 import os
@@ -38,7 +38,7 @@ class MemoryHistory:
         self._series: dict[int | str, deque[tuple[int, int]]] = {}
 
     def note(self, sizes: dict[int | str, int | None], now: int) -> None:
-        """What is not in `sizes` has ended, and is forgotten."""
+        """Records a sample. What is not in `sizes` has ended, and is forgotten."""
         self._series = {key: self._series.get(key, deque()) for key in sizes}
         for key, series in self._series.items():
             if (size := sizes[key]) is not None and (not series or abs(now - series[-1][0]) >= SAMPLE_SECONDS):
@@ -101,7 +101,7 @@ def _holder(host: Host, label: str) -> JsonObject:
 
 
 def _tail(path: str) -> str:
-    """Whole lines, from the file and the one that it has replaced."""
+    """Reads the last whole lines of a log, from its file and the one that it has replaced."""
     data = b""
     for each in (f"{path}.1", path):
         with suppress(OSError), open(each, "rb") as file:

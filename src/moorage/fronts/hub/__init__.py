@@ -1,1 +1,1 @@
-"""The pool as an MCP server."""
+"""The hub: the pool, served to other agents as one MCP server."""

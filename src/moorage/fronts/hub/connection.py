@@ -33,6 +33,8 @@ _LOG = "notifications/message"
 
 
 class HubConnection:
+    """Passes one agent's requests to the servers that it holds leases on, and their requests and news back."""
+
     def __init__(
         self, host: Host, client: ClientContext, channel: RelayedChannel, target: Target, pid: int | None = None
     ) -> None:
@@ -87,6 +89,7 @@ class HubConnection:
         self._hub_leases.release()
 
     async def serve(self, method: str, params: JsonObject) -> JsonObject:
+        """Puts to the client a server's request that belongs to no known call."""
         if self._is_greeting:  # it may not be asked yet
             self._has_declined_early = True
         elif self.peer.capabilities is not None:
@@ -102,6 +105,7 @@ class HubConnection:
         return unanswered(method, "decline", "The client cannot be asked now.")
 
     def hear(self, news: ServerNews) -> None:
+        """Passes a server's news on to the client."""
         if isinstance(news, Notice):
             self._log({"level": "warning", "logger": "moorage", "data": news.message})
         elif isinstance(news, ServerChanged):
@@ -119,6 +123,7 @@ class HubConnection:
             self._notifier.other(news.method, news.params)
 
     def remember_use(self, server: str, holds_state: bool) -> None:
+        """Has the relay keep, for the next daemon, that the client has used a server."""
         frame = encode({"method": _RECALL_USE, "params": {"server": server, "state": holds_state}})
         self._channel.keep(f"used-{server}", frame)
 
@@ -146,7 +151,7 @@ class HubConnection:
         return listed
 
     def _learn_identity(self) -> None:
-        """Each result names the server to a stateless client, which need not have greeted it."""
+        """Takes on a single server's identity. Each result names it to a stateless client, which need not greet it."""
         if self._hub.is_single and self.peer.identity is OWN_IDENTITY:
             known = {name: lease for name, lease in self._hub_leases.leases.items() if lease.catalog}
             self.peer.identity = self._hub.identity_of(known) if known else OWN_IDENTITY
@@ -201,7 +206,7 @@ class HubConnection:
         return await self._notifier.listen(request)
 
     def _resubscribe(self, params: JsonObject) -> None:
-        """The relay's copy of a subscription that the daemon before this one had."""
+        """Renews a subscription that the daemon before this one had, from the relay's copy."""
 
         async def resubscribe() -> None:
             await self._prepare(None)
@@ -210,7 +215,7 @@ class HubConnection:
         self.tasks.start(resubscribe())
 
     async def _prepare(self, request: Request | None) -> None:
-        """Learns what the client can lend to an older server, which decides the process that it gets."""
+        """Learns what the client can do for an older server, which decides the process that it gets."""
         capabilities = request.capabilities if request else self.peer.capabilities or {}
         self._hub_leases.has_roots |= mcp.can_serve(capabilities, mcp.LIST_ROOTS, {})
         if isinstance(sampling := capabilities.get("sampling"), dict):
@@ -236,7 +241,7 @@ class HubConnection:
         return [each.request if isinstance(each, MultiRoundRequest) else each for each in self._under_way]
 
     def _log(self, params: JsonObject) -> None:
-        """A stateless client gets a message only within a request that asked for its level."""
+        """Sends a log message. A stateless client gets one only within a request that asked for its level."""
         level = params["level"] if params.get("level") in mcp.LOG_LEVELS else "info"
         wanting = mcp.LOG_LEVELS[: mcp.LOG_LEVELS.index(level) + 1]
         for request in reversed(self._requests()):

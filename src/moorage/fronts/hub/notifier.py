@@ -1,4 +1,4 @@
-"""What a client wants to be told between its requests, and telling it."""
+"""Telling a hub's client of changed lists and resources, as far as it has subscribed to them."""
 
 import asyncio
 from contextlib import suppress
@@ -16,6 +16,8 @@ _LISTS = ("tools", "resources", "prompts")
 
 
 class _Listener(Struct, eq=False):
+    """What one stream or session has subscribed to."""
+
     stream: Request | None
     """None for the session of a client that shook hands."""
     lists: tuple[str, ...]
@@ -25,6 +27,8 @@ class _Listener(Struct, eq=False):
 
 
 class Notifier:
+    """Keeps one client's subscriptions, and sends each notification to the streams or the session that want it."""
+
     def __init__(self, server: McpServer, hub: Hub) -> None:
         self._server, self._hub = server, hub
         self._session = _Listener(None, _LISTS)
@@ -38,7 +42,7 @@ class Notifier:
             self._drop(owner)
 
     async def listen(self, request: Request) -> JsonObject:
-        """Runs until the client cancels it."""
+        """Serves a stateless client's stream of notifications, until the client cancels it."""
         if len(self._listeners) > MOST_STREAMS:
             raise InvalidInputError(f"There are already {MOST_STREAMS} streams. Cancel some.")
         wanted = member(request.params, "notifications")

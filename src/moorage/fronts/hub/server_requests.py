@@ -21,7 +21,7 @@ _FRAMER = Framer(states_version=True)
 
 
 async def ask(server: McpServer, cause: Request | None, method: str, params: JsonObject) -> JsonObject:
-    """For a client that shook hands."""
+    """Sends a server's request to a client that shook hands, and gives its answer."""
     if not mcp.can_serve(server.capabilities or {}, method, params):
         return unanswered(method, "decline", f"The client does not offer {method}.")
     request_id = os.urandom(8).hex() + "-hub"  # a late answer to an earlier daemon must not fit
@@ -62,7 +62,7 @@ class MultiRoundRequest:
         return unanswered(method, "cancel", "The call has ended.") if answer is None else answer
 
     async def carry(self, method: str, params: JsonObject) -> JsonObject | None:
-        """The client's answer, or None if this request ends without it."""
+        """Puts a request into the next round, and gives the client's answer, or None if the work ends without it."""
         self._asked += 1
         key = f"input-{self._asked}"
         answer: asyncio.Future[JsonObject | None] = asyncio.get_running_loop().create_future()
@@ -88,14 +88,14 @@ class MultiRoundRequest:
         self._end()
 
     def resume(self, request: Request) -> None:
-        """A question that the client's responses leave out is put again."""
+        """Takes the client's next round. A question that its responses leave out is put again."""
         self.request = request
         for key, response in member(request.params, "inputResponses").items():
             if key in self._open and isinstance(response, dict):
                 settle(self._open.pop(key)[1], response)
 
     async def next_reply(self) -> tuple[bool, JsonObject]:
-        """Whether it is over, with its result or else the requests for the client."""
+        """Waits, and gives whether the work is over, with its result or else the requests for the client."""
         while not self._outcome.done() and not self._open:
             self._changed.clear()
             await self._changed.wait()
@@ -113,6 +113,8 @@ class MultiRoundRequest:
 
 
 class MultiRoundRequests:
+    """One client's stateless requests. Between two rounds, each is parked under its `requestState`."""
+
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         self._parked: dict[str, tuple[MultiRoundRequest, asyncio.TimerHandle]] = {}
@@ -123,6 +125,7 @@ class MultiRoundRequests:
     async def serve(
         self, request: Request, work: Callable[[MultiRoundRequest], Coroutine[Any, Any, JsonObject]]
     ) -> JsonObject:
+        """Starts the work for a request, or resumes what it names, and gives the result or a round of questions."""
         state = request.params.get("requestState")
         if isinstance(state, str) and state.startswith(_STATE_PREFIX):
             rounds = self._claim(state, request)

@@ -11,7 +11,7 @@ from moorage.wire.schema.merge import both, noted, types_of, with_any_of, withou
 
 
 class Dialect(IntEnum):
-    """Each is plainer than the one before."""
+    """A vocabulary of schemas. Each is plainer than the one before."""
 
     FULL = 0
     """JSON Schema 2020-12."""
@@ -45,7 +45,7 @@ def in_dialect(parameters: JsonObject, dialect: Dialect) -> JsonObject:
 
 
 def key_aliases(parameters: JsonObject) -> dict[str, str]:
-    """Other names for those arguments that Anthropic's API refuses, such as `filter[name]` and `$top`."""
+    """Makes other names for the arguments that Anthropic's API refuses, such as `filter[name]` and `$top`."""
     names = parameters["properties"]
     found: dict[str, str] = {}
     for name in names:
@@ -58,6 +58,7 @@ def key_aliases(parameters: JsonObject) -> dict[str, str]:
 
 
 def with_keys(parameters: JsonObject, aliases: dict[str, str]) -> JsonObject:
+    """Renames a schema's arguments to their aliases."""
     properties = {
         aliases.get(name, name): noted(schema, [f"stands for {name[:200]}"] if name in aliases else [])
         for name, schema in parameters["properties"].items()

@@ -21,11 +21,14 @@ _LARGEST_REMEMBERED = 16 << 10
 
 
 class UnusableError(Exception):
-    """Its message continues "the tool is withheld, because"."""
+    """No model can be given this schema. The message continues "the tool is withheld, because"."""
 
 
 class InputSchema:
-    """Shared between threads, so nothing that it gives may be changed."""
+    """A repaired schema, in each dialect that is asked for.
+
+    Threads share it, so nothing that it gives may be changed.
+    """
 
     def __init__(self, parameters: JsonObject) -> None:
         self.parameters = parameters
@@ -38,7 +41,7 @@ class InputSchema:
 
 
 def input_schema(tool: JsonObject) -> InputSchema:
-    """Raises UnusableError."""
+    """Repairs a tool's input schema for a model. Raises UnusableError."""
     try:
         written = encode(tool.get("inputSchema"))
         found = _remembered(written) if len(written) <= _LARGEST_REMEMBERED else _outcome(written)
@@ -86,7 +89,7 @@ _remembered = lru_cache(maxsize=2048)(_outcome)
 
 
 def _as_object(schema: JsonObject) -> InputSchema:
-    """MCP and every model API want an object at the root, and the APIs no choice, `enum` or `const` there."""
+    """Makes the root an object, as MCP and every model API want. The APIs take no choice, `enum` or `const` there."""
     choices = schema.get("anyOf", [schema])
     objects = [each for each in choices if "object" in (types_of(each) or ["object"])]
     if not objects and types_of(schema) != ["null"]:
@@ -99,7 +102,7 @@ def _as_object(schema: JsonObject) -> InputSchema:
 
 
 def _completed(schema: JsonObject) -> JsonObject:
-    """With what providers insist on: `items` for an array, and for an object `properties` with all that it requires."""
+    """Adds what providers insist on: `items` for an array, and for an object `properties` with all that it requires."""
     schema, kinds = dict(schema), types_of(schema)
     if "array" in kinds:
         schema.setdefault("items", {})

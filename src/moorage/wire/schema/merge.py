@@ -14,14 +14,14 @@ def types_of(schema: JsonObject) -> list[str]:
 
 
 def noted(schema: JsonObject, facts: Sequence[str]) -> JsonObject:
-    """With what a provider would refuse as keywords said in the description, where the model still reads it."""
+    """Adds to a description what a provider would refuse as keywords, so that the model still reads it."""
     if not facts:
         return schema
     return schema | {"description": f"{schema.get('description', '')} ({'; '.join(facts)})".lstrip()}
 
 
 def both(first: JsonObject, second: JsonObject) -> JsonObject:
-    """Where they differ, `first` holds."""
+    """Merges two schemas that both apply. Where they differ, `first` holds."""
     merged = second | first
     if "properties" in first and "properties" in second:
         ours, theirs = first["properties"], second["properties"]
@@ -32,6 +32,7 @@ def both(first: JsonObject, second: JsonObject) -> JsonObject:
 
 
 def either(choices: Iterable[JsonObject]) -> JsonObject:
+    """Makes a schema that takes what any of the choices takes."""
     flat = [inner for each in choices for inner in (each["anyOf"] if each.keys() == {"anyOf"} else [each])]
     distinct = list({encode(each): each for each in flat}.values())
     if len(distinct) == 1:
@@ -41,7 +42,7 @@ def either(choices: Iterable[JsonObject]) -> JsonObject:
 
 
 def with_any_of(schema: JsonObject, choices: Sequence[JsonObject]) -> JsonObject:
-    """`schema` as one object with the properties of all `choices`, which says in words how they combine."""
+    """Makes `schema` one object with the properties of all `choices`, which says in words how they combine."""
     choices = [with_any_of(each, each["anyOf"]) if "anyOf" in each else each for each in choices]
     variants: dict[str, list[JsonObject]] = {}
     for each in choices:
@@ -61,7 +62,7 @@ def without(schema: JsonObject, *keys: str) -> JsonObject:
 
 
 def _widest(variants: list[JsonObject]) -> JsonObject:
-    """A choice often names a property only to require it."""
+    """Joins a property's variants, less the empty ones: a choice often names a property only to require it."""
     return either([each for each in variants if each] or variants)
 
 

@@ -46,6 +46,8 @@ class TooLargeError(Exception):
 
 
 class Walk:
+    """One attempt to copy a schema within a budget of size."""
+
     def __init__(self, root: JsonObject, room: int, longest_text: int, most_references: int) -> None:
         """`most_references` is how many are followed one inside another."""
         self._root, self._room, self._longest_text = root, room, longest_text
@@ -55,7 +57,7 @@ class Walk:
         """The last one that led nowhere."""
 
     def copy(self, node: Any, depth: int) -> JsonObject:
-        """Below `depth` more levels, only types and descriptions are kept. Raises TooLargeError."""
+        """Copies a node. Below `depth` more levels, only types and descriptions are kept. Raises TooLargeError."""
         self._spend(_NODE_BYTES)
         if isinstance(node, str):  # a type's name, or a description, in place of a schema
             node = {"type": node} if node.lower() in _TYPES else {"description": node}
@@ -175,7 +177,10 @@ class Walk:
         return schema
 
     def _defined(self, name: str) -> Any:
-        """Generators move definitions to the root, or into a property, and leave the references as they were."""
+        """Finds a definition by its name alone.
+
+        Generators move definitions to the root, or into a property, and leave the references as they were.
+        """
         for holder in (self._root, *member(self._root, "properties").values()):
             self._spend(1)
             for key in ("$defs", "definitions"):
@@ -185,7 +190,7 @@ class Walk:
 
 
 def with_root_restored(schema: JsonObject) -> JsonObject:
-    """Some servers send the properties alone, with no schema around them, or with another type than object."""
+    """Mends the root for servers that send the properties alone, or give it another type than object."""
     if member(schema, "properties") and "object" not in _types(schema):
         return schema | {"type": "object"}
     is_bare = schema and all(isinstance(value, dict) and "type" in value for value in schema.values())
@@ -216,7 +221,7 @@ def _limits(node: JsonObject) -> JsonObject:
 
 
 def _compiles(pattern: str) -> bool:
-    """Providers check a pattern with a parser that, like Python's, lacks parts of JavaScript's syntax."""
+    """Whether providers will take a pattern. Their parsers, like Python's, lack parts of JavaScript's syntax."""
     try:
         return not _AMBIGUOUS_SET.search(pattern) and bool(re.compile(pattern))
     except (re.error, OverflowError, RecursionError):

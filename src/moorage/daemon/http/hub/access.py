@@ -24,6 +24,8 @@ class _Stored(msgspec.Struct):
 
 
 class HubAccess:
+    """Keeps the hub's token and port in hub.json, so that its address outlasts the daemon."""
+
     def __init__(self, home: Path) -> None:
         self._path = home / FILE
         try:
@@ -34,11 +36,11 @@ class HubAccess:
 
     @property
     def wanted_port(self) -> int:
-        """Where agents will look for the daemon, or 0 if none was told."""
+        """The port at which agents will look for the daemon, or 0 if none was told."""
         return self._stored.port if self._stored.token and 0 < self._stored.port < 1 << 16 else 0
 
     def settle_on(self, port: int) -> None:
-        """Agents send their token to whoever has taken the former port, so it is void."""
+        """Records the port. A new one voids the token, since agents send that to whoever has taken the former port."""
         if port != self._stored.port:
             if self._stored.token:
                 log.warning("the hub's port %d is taken; run `moorage hub --url` for the new one", self._stored.port)
@@ -47,7 +49,7 @@ class HubAccess:
             self._stored = _Stored(port)
 
     def token(self, *, is_new: bool) -> str:
-        """Raises DaemonError, since a token that is not on disk would not last."""
+        """Gives the token, or makes one. Raises DaemonError if that cannot be saved, since it would not last."""
         if is_new or not self._stored.token:
             stored = _Stored(self._stored.port, os.urandom(32).hex())
             try:

@@ -23,6 +23,8 @@ Headers = Mapping[str, str]
 
 
 class RefusalError(RpcError):
+    """A JSON-RPC error with the HTTP status that carries it."""
+
     def __init__(self, status: int, message: str, code: int = INVALID_REQUEST, data: object = None) -> None:
         super().__init__(code, message, data)
         self.status = status
@@ -43,7 +45,7 @@ def is_stateless(headers: Headers, method: object, params: JsonObject) -> bool:
 
 
 def check_session_version(headers: Headers) -> None:
-    """Clients before 2025-06-18 send none."""
+    """Refuses a version that no session can have. Clients before 2025-06-18 send none."""
     if (version := headers.get(VERSION)) not in (None, *mcp.HANDSHAKE_VERSIONS):
         raise _unsupported(version)
 
@@ -64,6 +66,7 @@ def check_stateless(headers: Headers, method: str, params: JsonObject) -> None:
 
 
 def check_repeated(headers: Headers, method: str, params: JsonObject, tool: JsonObject | None) -> None:
+    """Refuses a request whose headers do not repeat its method, name and marked arguments."""
     for name, expected in request_headers(method, params, tool).items():
         given = headers.get(name)
         if name == "mcp-method":
@@ -75,7 +78,7 @@ def check_repeated(headers: Headers, method: str, params: JsonObject, tool: Json
 
 
 def marked_tools(reply: bytes) -> dict[str, JsonObject]:
-    """Of a reply to tools/list, the tools that may have arguments repeated in headers."""
+    """Picks from a reply to tools/list the tools that may have arguments repeated in headers."""
     if b"x-mcp-header" not in reply or is_error(reply):
         return {}
     tools = decode(jsonrpc.parse(reply).result, JsonObject)["tools"]

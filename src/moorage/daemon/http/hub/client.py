@@ -24,7 +24,7 @@ _IS_REQUEST = re.compile(rb'\{"method":"[^"]*","id"').match
 
 
 class HubUrl(NamedTuple):
-    """What a URL says."""
+    """What a client's URL says: which servers it wants, its workspace, and its label."""
 
     target: Target
     workspace: str | None
@@ -32,7 +32,7 @@ class HubUrl(NamedTuple):
 
 
 class HttpHubClient:
-    """It is its session's channel, for the frames that belong to no request."""
+    """One client's HubConnection, and that connection's channel for the frames that belong to no request."""
 
     def __init__(
         self, host: Host, context: ClientContext, url: HubUrl, idle_seconds: float, on_end: Callable[[], None]
@@ -59,6 +59,7 @@ class HttpHubClient:
         return self.is_connected or self.connection.has_parked_requests
 
     def touch(self, patience: float | None = None) -> None:
+        """Puts off the client's expiry, by `patience` or else by the idle time."""
         self._expiry.cancel()
         self.last_seen = self._loop.time()
         if not self._is_closed:
@@ -66,6 +67,7 @@ class HttpHubClient:
 
     @contextmanager
     def calling(self, request_id: RequestId) -> Iterator[ResponseStream]:
+        """Opens the stream for one request's reply."""
         stream = ResponseStream()
         self._calls[stream] = request_id
         for question in [each for each in self._held if _IS_REQUEST(each)]:  # it need never open a GET stream
@@ -81,7 +83,7 @@ class HttpHubClient:
 
     @contextmanager
     def listening(self) -> Iterator[ResponseStream]:
-        """A newer stream takes the place of an older one."""
+        """Opens the stream of a GET request. A newer one takes the place of an older one."""
         if self._listener:
             self._listener.end()
         self._listener = stream = ResponseStream()
@@ -96,7 +98,7 @@ class HttpHubClient:
                 self.touch(min(self._idle_seconds, RECONNECT_SECONDS))
 
     def end_call(self, request_id: object) -> None:
-        """A request that is cancelled gets no reply."""
+        """Ends the stream of a cancelled request, which gets no reply."""
         for stream, own in self._calls.items():
             if own == request_id:
                 stream.end()
@@ -126,16 +128,16 @@ class HttpHubClient:
                 self._held_bytes -= len(self._held.popleft())
 
     async def drained(self) -> None:
-        """Each stream has a bound instead."""
+        """Returns at once, since each stream has a bound instead."""
 
     def keep(self, key: str, frame: bytes | None) -> None:
-        """There is no relay. After a restart the client gets 404, and shakes hands again."""
+        """Keeps nothing, as there is no relay. After a restart the client gets 404, and shakes hands again."""
 
     def keep_with_next(self, key: str, frame: bytes) -> None:
-        """As for `keep`."""
+        """Keeps nothing, as there is no relay."""
 
     def keep_reply(self, frame: bytes) -> None:
-        """The client sees its connection break."""
+        """Keeps nothing: if the daemon dies, the client sees its connection break."""
 
     def _expire(self) -> None:
         if self.is_busy:

@@ -33,6 +33,8 @@ Key = str | tuple[HubUrl, str]
 
 
 class HubEndpoint:
+    """Finds or admits the client that an HTTP request belongs to, and hands it the request's frame."""
+
     def __init__(self, host: Host, server: LimitedServer, base_context: Callable[[], ClientContext]) -> None:
         self._host, self._server, self._base_context = host, server, base_context
         self._clients: dict[Key, HttpHubClient] = {}
@@ -46,7 +48,7 @@ class HubEndpoint:
             client.close(why)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """For a request whose origin and token have been checked."""
+        """Serves a request whose origin and token have been checked."""
         request_id: RequestId | None = None
         try:
             url = _hub_url(request)
@@ -76,7 +78,10 @@ class HubEndpoint:
     async def _serve_in_session(
         self, request: web.BaseRequest, url: HubUrl, frame: Frame, params: JsonObject, body: bytes
     ) -> web.StreamResponse:
-        """A hang-up cancels nothing here: the work goes on until it is cancelled, or the session ends."""
+        """Serves a frame of a session.
+
+        A hang-up cancels nothing: work goes on until it is cancelled, or the session ends.
+        """
         headers = {}
         if frame.method == "initialize" and frame.id is not None:
             headers[SESSION] = os.urandom(24).hex()
@@ -205,7 +210,10 @@ def _refusal(status: int, frame: bytes) -> web.Response:
 
 
 def _comes_from_this_process(request: web.BaseRequest) -> bool:
-    """moorage reads other agents' lists, so its own URL can be among its servers, under any name and spelling."""
+    """Whether the daemon is calling itself.
+
+    moorage reads other agents' lists, so its own URL can be among its servers, under any name and spelling.
+    """
     if not request.transport:
         return False
     ends = request.transport.get_extra_info("peername"), request.transport.get_extra_info("sockname")

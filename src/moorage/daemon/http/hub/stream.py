@@ -19,6 +19,8 @@ def is_reply(frame: bytes) -> bool:
 
 
 class ResponseStream:
+    """Queues the frames of one HTTP response, and writes them."""
+
     def __init__(self) -> None:
         self._frames: deque[bytes] = deque()
         self._size = 0
@@ -26,7 +28,7 @@ class ResponseStream:
         self.is_open = True
 
     def send(self, frame: bytes) -> None:
-        """A reply ends the stream, and so does a client that has fallen too far behind."""
+        """Queues a frame. A reply ends the stream, and so does a client that has fallen too far behind."""
         if self._size > MOST_UNREAD_BYTES:
             self.abandon()
         if self.is_open:
@@ -47,7 +49,7 @@ class ResponseStream:
     async def answer(
         self, request: web.BaseRequest, headers: dict[str, str], status_of: Callable[[bytes], int]
     ) -> web.StreamResponse:
-        """The headers wait for the first frame, since a refusal may have a status of its own."""
+        """Writes the response. Its headers wait for the first frame, since a refusal may have a status of its own."""
         await self._wait()
         if self._frames and is_reply(reply := self._frames[0]):
             return web.Response(status=status_of(reply), body=reply, headers=headers, content_type="application/json")

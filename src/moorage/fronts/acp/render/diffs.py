@@ -11,7 +11,7 @@ _NO_NEWLINE = "\n\\ No newline at end of file\n"
 
 
 def diffs(change: FileChange) -> list[JsonObject]:
-    """An added or deleted file is shown whole, and a changed one as an excerpt for each hunk."""
+    """Shows an added or deleted file whole, and a changed one as an excerpt for each hunk."""
     texts: list[tuple[str | None, str]]
     if change.kind == "update":
         texts = [(_side(rows, "-"), _side(rows, "+")) for _, rows in _hunks(change.diff)]
@@ -21,7 +21,7 @@ def diffs(change: FileChange) -> list[JsonObject]:
 
 
 def location(change: FileChange) -> JsonObject:
-    """The first line that differs, in the file as the patch leaves it."""
+    """Finds the first line that differs, in the file as the patch leaves it."""
     shown: JsonObject = {"path": change.moved_to or change.path}
     if change.kind == "update" and (first := next(_hunks(change.diff), None)):
         start, rows = first
@@ -30,7 +30,7 @@ def location(change: FileChange) -> JsonObject:
 
 
 def _hunks(diff: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row has its mark, and its line ending if the file has one there."""
+    """Yields each hunk's first line and rows. A row has its mark, and its line ending if the file has one there."""
     _, *parts = _HEADER.split(diff)
     for start, body in zip(parts[::2], parts[1::2], strict=True):
         yield int(start), [row for piece in body.split(_NO_NEWLINE) for row in re.findall(r"[^\n]+\n?", piece)]

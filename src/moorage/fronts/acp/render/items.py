@@ -19,7 +19,7 @@ _VERBS = {"add": "Create", "update": "Edit", "delete": "Delete"}
 
 
 def card(item: Carded, workspace: str, *, has_terminals: bool) -> JsonObject:
-    """All that is known of a call before it runs."""
+    """Renders all that is known of a call before it runs."""
     shown: JsonObject = {"toolCallId": item.id, "status": "pending", "locations": [], "content": []}
     match item:
         case i.CommandRun():
@@ -43,7 +43,10 @@ def card(item: Carded, workspace: str, *, has_terminals: bool) -> JsonObject:
 
 
 def ending(item: Carded, *, has_terminals: bool) -> JsonObject:
-    """Its content takes the place of the card's, so it repeats what should stay."""
+    """Renders the update that ends a card.
+
+    Its content takes the place of the card's, so it repeats what should stay.
+    """
     if isinstance(item, i.Compaction):
         summary = [text.content(item.summary)] if item.summary else []
         return {"toolCallId": item.id, "status": "failed" if item.summary is None else "completed", "content": summary}
@@ -67,7 +70,7 @@ def ending(item: Carded, *, has_terminals: bool) -> JsonObject:
 
 
 def runs_in_terminal(item: i.Item) -> bool:
-    """A command that only looks is shown as a read or a search."""
+    """Whether an item is shown as a terminal. A command that only looks is shown as a read or a search."""
     return isinstance(item, i.CommandRun) and _command(item)["kind"] == "execute"
 
 
@@ -122,7 +125,7 @@ def _change_name(change: i.FileChange, workspace: str) -> str:
 
 
 def _changes(patch: i.PatchRun) -> list[JsonObject]:
-    """A diff cannot say that its file moves."""
+    """Renders a patch's diffs, and its moves as text, since a diff cannot say that its file moves."""
     moves = [f"{each.path} -> {each.moved_to}" for each in patch.changes if each.moved_to]
     shown = [diff for each in patch.changes for diff in render_diffs.diffs(each)]
     return shown + ([text.content(fenced(text.visible("\n".join(moves))))] if moves else [])

@@ -12,7 +12,7 @@ from moorage.wire.mcp import JsonObject, member
 
 
 def options(asked: e.Approval) -> dict[e.Action, tuple[str, str]]:
-    """The name and kind of each. Its id is the action that it stands for."""
+    """Gives the name and kind of each answer that an approval allows. Its id is the action that it stands for."""
     offered: dict[e.Action, tuple[str, str]] = {"accept": ("Allow", "allow_once")}
     if asked.grants:
         offered["accept_for_thread"] = ("Allow for this thread", "allow_always")
@@ -24,7 +24,7 @@ def options(asked: e.Approval) -> dict[e.Action, tuple[str, str]]:
 
 
 def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
-    """A title may be cut short, so the content has all that is being approved."""
+    """Renders a request for permission. A title may be cut short, so the content has all that is being approved."""
     details = [text.prose(asked.reason)] if asked.reason else []
     match asked:
         case e.CommandApproval():
@@ -46,7 +46,7 @@ def mode(asked: e.Elicitation) -> str:
 
 
 def elicitation(asked: e.Elicitation) -> JsonObject:
-    """Only the protocol's own fields are passed on, and the message says who is asking."""
+    """Renders a server's question. Only the protocol's own fields are passed on, and the message says who is asking."""
     message = text.visible(f"MCP server '{asked.server}' asks: {asked.params.get('message') or ''}")
     common = {"mode": mode(asked), "message": message}
     if mode(asked) == "url":
@@ -58,7 +58,7 @@ def elicitation(asked: e.Elicitation) -> JsonObject:
 
 
 def _field(schema: JsonObject) -> JsonObject:
-    """ACP has only MCP's newer way to give the titles of a choice."""
+    """Converts a form's field, since ACP has only MCP's newer way to give the titles of a choice."""
     values, names = schema.get("enum"), schema.get("enumNames")
     if not (isinstance(values, list) and isinstance(names, list) and len(values) == len(names)):
         return {"type": "string"} | schema

@@ -11,6 +11,8 @@ _EFFORTS = (NO_EFFORT, "none", "minimal", "low", "medium", "high", "xhigh")
 
 
 class Policy(NamedTuple):
+    """The settings that make up a mode."""
+
     approval: ApprovalPolicy
     sandbox: SandboxMode
     edits: EditPolicy | None = None
@@ -21,6 +23,8 @@ class Policy(NamedTuple):
 
 
 class Mode(NamedTuple):
+    """An entry of the editor's menu of modes."""
+
     name: str
     description: str
     policy: Policy
@@ -65,7 +69,7 @@ def policy_of(settings: ThreadSettings) -> Policy:
 
 
 def modes(settings: ThreadSettings, choices: Choices) -> dict[str, Mode]:
-    """Settings that fit none of the usual modes are a mode of their own, and never shown as the nearest one."""
+    """Lists the modes. Settings that fit none of the usual ones are a mode of their own, never shown as the nearest."""
     found = dict(_MODES)
     for mode_id, name, source in (("configured", "As configured", choices.defaults), ("custom", "Custom", settings)):
         if (policy := policy_of(source)) not in (each.policy for each in found.values()):
@@ -82,7 +86,7 @@ def efforts(settings: ThreadSettings, choices: Choices) -> list[str]:
 
 
 def opened(settings: ThreadSettings, choices: Choices) -> JsonObject:
-    """An editor that knows config options ignores `modes`, so the mode is in both."""
+    """Renders a session's settings. An editor that knows config options ignores `modes`, so the mode is in both."""
     listed = [
         {"id": mode_id, "name": each.name, "description": each.description}
         for mode_id, each in modes(settings, choices).items()

@@ -24,7 +24,7 @@ def content(text: str) -> JsonObject:
 
 
 def output(text: str) -> list[JsonObject]:
-    """The end of what a tool has printed, as a card's content."""
+    """Renders the end of what a tool has printed, as a card's content."""
     shown = without_controls(text[-LONGEST_OUTPUT:])
     return [content(fenced(f"…{shown}" if len(text) > LONGEST_OUTPUT else shown))] if shown.strip() else []
 
@@ -34,12 +34,12 @@ def without_controls(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """A message of moorage's may quote a server or a provider, who must not get a link or an image into it."""
+    """Escapes links, images and tags, since a message of moorage's may quote a server or a provider."""
     return _LINK_OR_TAG.sub(r"\\\g<0>", visible(text))
 
 
 def visible(text: str) -> str:
-    """Control and direction characters could hide a part of what is being approved."""
+    """Escapes control and direction characters, which could hide a part of what is being approved."""
     return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
 
 

@@ -32,7 +32,7 @@ class _Card:
 
 @dataclass(slots=True)
 class UpdateRenderer:
-    """What one editor has been shown of the open items, and from that, what it is shown next."""
+    """Remembers what one editor has been shown of the open items, and works out what it is shown next."""
 
     state: ThreadState
     abilities: Abilities
@@ -92,7 +92,7 @@ class UpdateRenderer:
         return any(card.is_stale or (card.is_pending and not self._is_asking) for card in self._cards.values())
 
     def caught_up(self) -> Updates:
-        """What is sent at intervals: output so far, and that a call which nobody was asked about is running."""
+        """Yields what is sent at intervals: output so far, and that a call which nobody was asked about is running."""
         for item_id, card in self._cards.items():
             if card.is_stale:
                 card.is_stale = card.is_pending = False
@@ -117,7 +117,7 @@ class UpdateRenderer:
 
     @property
     def _is_asking(self) -> bool:
-        """Then a call that has not been asked about may only be waiting for its own question."""
+        """Whether an approval is open. A call that has not been asked about may then only be waiting for its own."""
         return any(isinstance(each, e.Approval) for each in self.state.questions.values())
 
     def _begun(self, item: i.Item) -> Updates:
@@ -157,7 +157,7 @@ class UpdateRenderer:
                 assert_never(item)
 
     def _rest(self, kind: str, item_id: str, whole: str) -> Updates:
-        """All of it in a replay; else what a slow editor has missed."""
+        """Yields the text that was not streamed: all of it in a replay, else what a slow editor has missed."""
         said = "".join(self._said.pop(item_id, ()))
         if whole.startswith(said) and whole != said:
             yield _chunk(_CHUNKS[kind], item_id, text.block(whole[len(said) :]))
@@ -192,7 +192,7 @@ class UpdateRenderer:
 
 
 def history(state: ThreadState) -> list[Happening]:
-    """Events that would bring an editor to this state."""
+    """Makes the events that would bring an editor to this state."""
     events: list[Happening] = []
     for turn in state.turns.values():
         for item in turn.items.values():
@@ -205,22 +205,25 @@ def history(state: ThreadState) -> list[Happening]:
 
 
 def under_way(state: ThreadState) -> list[Happening]:
-    """For an editor that gets no history, the beginnings of what it will see end."""
+    """Makes the beginnings of the open items, for an editor that gets no history but will see them end."""
     return [e.ItemStarted(state.active.id, item) for item in state.open_items.values()] if state.active else []
 
 
 def note(message: str, message_id: str | None = None) -> JsonObject:
-    """moorage's own words. The blank lines are for editors that join one message to the next."""
+    """Renders moorage's own words as a message. The blank lines are for editors that join one message to the next."""
     return _chunk("agent_message_chunk", message_id or new_id(), text.block(f"\n\n{text.prose(message).strip()}\n\n"))
 
 
 def usage(tokens: int, window: int | None) -> JsonObject:
-    """The protocol wants a size even where none is known."""
+    """Renders how full the context is. The protocol wants a size even where none is known."""
     return {"sessionUpdate": "usage_update", "used": tokens, "size": window or 0}
 
 
 def _missed(printed: str, streamed: str) -> str:
-    """Only the start of a long output is streamed, but its end is what says how the command fared."""
+    """Gives the output that was not streamed.
+
+    Only the start of a long one is, but its end says how the command fared.
+    """
     printed, streamed = printed.replace("\r", ""), streamed.replace("\r", "")
     if printed.startswith(streamed):
         return printed[len(streamed) :]

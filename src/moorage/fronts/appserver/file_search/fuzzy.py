@@ -10,24 +10,29 @@ from typing import NamedTuple
 _SHORTLIST = 400
 _CHUNK = 5000
 _MOST_PLACES = 16
-"""Of one letter in one path, counted from its end."""
+"""How many places of one letter in one path are tried, counted from its end."""
 _LETTER, _WORD_START, _NEIGHBOUR, _IN_NAME, _GAP = 16, 10, 12, 4, 3
 _TIER = 10_000
 
 
 class Match(NamedTuple):
+    """A path that fits, with the positions of the letters that matched."""
+
     score: int
     path: str
     indices: list[int]
 
 
 def folded(text: str) -> str:
-    """Without case or accents, and of the same length."""
+    """Strips text of case and accents, and keeps its length."""
     return text.lower() if text.isascii() else "".join(map(_folded_character, text))
 
 
 def best_matches(query: str, paths: Sequence[str], most: int, should_stop: Callable[[], bool]) -> list[Match]:
-    """Blocks. Each word of the query must occur in the path, its letters in order. A directory ends in a slash."""
+    """Ranks the paths in which each word of the query occurs, its letters in order.
+
+    It blocks. A directory ends in a slash.
+    """
     words = folded(unicodedata.normalize("NFC", query)).replace("\\", "/").removeprefix("./").split()
     if not words:
         return []
@@ -57,7 +62,7 @@ def _folded_character(character: str) -> str:
 
 
 def _scattered(word: str) -> str:
-    """It leaves the search no choices, so its time is linear."""
+    """Makes a pattern for a word's letters in order. It leaves the search no choices, so its time is linear."""
     return "".join(f"[^{letter}]*{letter}" for letter in map(re.escape, word))
 
 
@@ -76,7 +81,7 @@ def _scored(words: list[str], path: str, tier: int) -> Match:
 
 
 def _aligned(word: str, path: str) -> tuple[int, tuple[int, ...]]:
-    """The best places for the letters: side by side, at the starts of words, and in the file's name."""
+    """Finds the best places for the letters: side by side, at the starts of words, and in the file's name."""
     text, name_start = folded(path), path.rstrip("/").rfind("/") + 1
     latest = [len(text)]
     for letter in reversed(word):

@@ -1,4 +1,4 @@
-"""The app-server's search for files by a few letters of their paths."""
+"""The app-server's request `fuzzyFileSearch`."""
 
 import asyncio
 import os
@@ -25,13 +25,15 @@ SLOW_SECONDS, FRESH_SECONDS = 0.1, 3
 
 
 class Search(Params):
+    """The params of `fuzzyFileSearch`."""
+
     query: Annotated[str, Meta(max_length=256)]
     roots: Annotated[list[str], Meta(max_length=32)]
     cancellation_token: Id | None = None
 
 
 class _Searches:
-    """One client's. They take turns, so that a fast typist cannot occupy the daemon's worker threads."""
+    """One client's searches. They take turns, so that a fast typist cannot occupy the daemon's worker threads."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -54,7 +56,10 @@ class _Searches:
                 del self._stops[token]
 
     async def _listing(self, root: str, env: Mapping[str, str], stop: Event) -> list[str]:
-        """A search that is superseded finishes its walk for its successor; one whose client has left does not."""
+        """Lists the paths below a root.
+
+        A search that is superseded finishes its walk for its successor; one whose client has left does not.
+        """
         if root in self._listings or stop.is_set():
             return self._listings.get(root, [])
         began, has_left = time.monotonic(), Event()

@@ -45,7 +45,7 @@ class _Rule(NamedTuple):
 
 
 class _Rules:
-    """Those of one file. The last that matches decides."""
+    """The rules of one ignore file. The last that matches decides."""
 
     def __init__(self, directory: str, text: str) -> None:
         self._start = len(os.path.join(directory, ""))
@@ -67,7 +67,7 @@ class _Rules:
 
 
 def walk(root: str, env: Mapping[str, str], most: int, should_stop: Callable[[], bool]) -> list[str]:
-    """Blocks. Relative paths, the shallow ones first; a directory's ends in a slash. Links are not entered."""
+    """Lists relative paths, the shallow ones first. It blocks. A directory's ends in a slash; links are not entered."""
     root = os.path.realpath(root)
     found: list[str] = []
     start, waiting = len(os.path.join(root, "")), deque([(root, _inherited(Path(root), env))])
@@ -102,7 +102,7 @@ def _inherited(root: Path, env: Mapping[str, str]) -> list[_Rules]:
 
 
 def _read(directory: str, files: list[Path]) -> list[_Rules]:
-    """The strongest, which is the last of `files`, first."""
+    """Reads ignore files, and puts the strongest, which is the last of `files`, first."""
     found = []
     for file in reversed(files):
         with suppress(OSError, NotTextError):
@@ -143,7 +143,10 @@ def _one_of(members: str) -> str:
 
 
 def _joined(runs: list[str], gap: str) -> str:
-    """Each run but the last is taken at its first place, which loses no match and leaves nothing to try again."""
+    """Joins the parts of a glob into a pattern that does not backtrack.
+
+    Each run but the last is taken at its first place, which loses no match and leaves nothing to try again.
+    """
     first, *rest = runs
     names = (f"g{next(_GROUPS)}" for _ in rest)
     settled = "".join(f"(?=(?P<{name}>{gap}?{run}))(?P={name})" for run, name in zip(rest[:-1], names, strict=False))

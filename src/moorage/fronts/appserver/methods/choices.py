@@ -35,7 +35,7 @@ class HooksList(Params):
 
 
 async def account_read(connection: AppServerConnection, _: Params) -> JsonObject:
-    """moorage takes each provider's key from the environment or its own store, and has no account to show."""
+    """Reports no account: moorage takes each provider's key from the environment or its own store."""
     return {"account": None, "requiresOpenaiAuth": False}
 
 
@@ -51,7 +51,7 @@ async def model_list(connection: AppServerConnection, params: ModelList) -> Json
 
 
 async def provider_list(connection: AppServerConnection, _: Params) -> JsonObject:
-    """The default one, and each usable one that the configuration has an entry for."""
+    """Lists the default provider, and each usable one that the configuration has an entry for."""
     config, found = await current_config(connection), []
     named = {
         name
@@ -89,7 +89,7 @@ async def provider_capabilities(connection: AppServerConnection, _: Params) -> J
 
 
 async def hooks_list(connection: AppServerConnection, params: HooksList) -> JsonObject:
-    """moorage runs no hooks."""
+    """Lists no hooks, since moorage runs none."""
     cwds = params.cwds or [connection.client.cwd]
     return {"data": [{"cwd": cwd, "hooks": [], "warnings": [], "errors": []} for cwd in cwds]}
 
@@ -106,7 +106,7 @@ METHODS: dict[str, Method] = {
 
 
 def _provider(provider: ProviderDefinition, env: Mapping[str, str]) -> JsonObject:
-    """Each is a gateway to the client, since "openai" would have it offer a ChatGPT login."""
+    """Renders a provider as a gateway, since "openai" would have the client offer a ChatGPT login."""
     keyless = {"mode": "externallyConfigured" if provider.has_key_header else "none"}
     variable = without_secrets(provider.env_key, ("env_key",))
     auth = {"mode": "environmentVariable", "envKey": variable} if variable else keyless
@@ -120,7 +120,7 @@ def _provider(provider: ProviderDefinition, env: Mapping[str, str]) -> JsonObjec
 
 
 def _model(name: str, efforts: list[str], *, is_default: bool) -> JsonObject:
-    """With no `upgrade`, since the TUI would write that model into the configuration."""
+    """Renders a model with no `upgrade`, since the TUI would write that model into the configuration."""
     efforts = efforts or [DEFAULT_EFFORT]
     return {
         "id": name,

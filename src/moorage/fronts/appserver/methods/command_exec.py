@@ -21,7 +21,7 @@ MOST_COMMANDS = 64
 DEFAULT_TIMEOUT_MS = 10_000
 DEFAULT_OUTPUT_BYTES = 1 << 20
 MOST_KEPT_BYTES = 4 << 20
-"""Of each stream in a reply, which must fit in a frame even if every byte needs escaping."""
+"""The most of each stream in a reply, which must fit in a frame even if every byte needs escaping."""
 
 _FLOOD_REST = 0.002
 
@@ -35,6 +35,8 @@ class Size(Params):
 
 
 class Exec(Params):
+    """The params of `command/exec`."""
+
     command: Annotated[tuple[Word, ...], Meta(min_length=1)]
     cwd: str | None = None
     env: dict[Annotated[str, Meta(pattern=r"^[^\x00=]+\Z")], Word | None] | None = None
@@ -68,7 +70,7 @@ _running: WeakKeyDictionary[AppServerConnection, dict[str, ClientCommand]] = Wea
 
 
 async def execute(connection: AppServerConnection, params: Exec) -> JsonObject:
-    """A client that leaves cancels its requests, and that ends the command."""
+    """Runs a command to its end. A client that leaves cancels its requests, and that ends the command."""
     _check(params)
     running, name = _running.setdefault(connection, {}), params.process_id or new_id()
     if name in running:
@@ -120,6 +122,8 @@ METHODS: dict[str, Method] = {
 
 
 class _Output:
+    """Streams a command's output to the client, or keeps it for the reply, up to the cap."""
+
     def __init__(self, connection: AppServerConnection, params: Exec) -> None:
         self._connection, self._process_id = connection, params.process_id
         self._streams = bool(params.tty or params.stream_stdout_stderr)

@@ -48,6 +48,7 @@ _locks: WeakKeyDictionary[AppServerConnection, asyncio.Lock] = WeakKeyDictionary
 
 
 async def current_config(connection: AppServerConnection) -> Config:
+    """Reads the client's configuration, after the writes that it has asked for."""
     async with _locks.setdefault(connection, asyncio.Lock()):
         return await asyncio.to_thread(connection.host.config, connection.context(None))
 
@@ -55,6 +56,8 @@ async def current_config(connection: AppServerConnection) -> Config:
 async def write_edits(
     connection: AppServerConnection, edits_for: Callable[[dict[str, Any]], Sequence[Edit]], expected: str | None = None
 ) -> str:
+    """Writes edits to moorage's own file, and gives the file's new version."""
+
     def write() -> str:
         from moorage.config.edit.values import write_config  # few clients write the configuration
 
@@ -100,7 +103,7 @@ async def batch_write(connection: AppServerConnection, params: BatchWrite) -> Js
 
 
 async def requirements_read(connection: AppServerConnection, _: Params) -> JsonObject:
-    """moorage enforces no administrator's requirements."""
+    """Reports no administrator's requirements, since moorage enforces none."""
     return {"requirements": None}
 
 
@@ -117,7 +120,10 @@ def _refusal(code: str, message: str) -> RpcError:
 
 
 def _overridden(config: Config, path: KeyPath) -> JsonObject | None:
-    """Also when a key was deleted that Codex's file, which is otherwise the weaker, still sets."""
+    """Describes the layer that overrides a key just written, if one does.
+
+    That is also so when a key was deleted that Codex's file, which is otherwise the weaker, still sets.
+    """
     layers = _layers(config)
     own = next(layer for layer in layers if layer.origin == str(config.path))
     written, effective = value_at(own.values, path), value_at(merge(layer.values for layer in layers), path)
@@ -145,7 +151,7 @@ def _described(config: Config, with_layers: bool) -> JsonObject:
 
 
 def _layers(config: Config) -> list[Layer]:
-    """Weakest first. moorage's own file is there before it exists, as a client needs its version to write to it."""
+    """Lists the layers, weakest first. moorage's own file is there before it exists, as a write needs its version."""
     files = [layer for layer in config.layers if layer.origin != OVERRIDES]
     if not any(layer.origin == str(config.path) for layer in files):
         files.insert(sum(layer.profile is None for layer in files), Layer(str(config.path), {}))
@@ -163,7 +169,7 @@ def _metadata(layer: Layer) -> JsonObject:
 
 
 def _in_effect(config: Config) -> JsonObject:
-    """moorage has defaults of its own, and takes spellings that a client would refuse."""
+    """Gives the values in effect: moorage has defaults of its own, and takes spellings that a client would refuse."""
     defaults, writing = config.defaults, config.sandbox("workspace-write")
     return {
         "model": defaults.model or None,

@@ -127,7 +127,7 @@ def _copy(params: Copy, _: int) -> JsonObject:
 
 
 def _copy_if_regular(source: str, destination: str) -> None:
-    """As in Codex, a socket or a pipe in a tree is left out."""
+    """Copies a file of a tree. As in Codex, a socket or a pipe is left out."""
     if os.path.isfile(source):
         _copy_file(source, destination)
 
@@ -140,7 +140,7 @@ def _copy_file(source: str, destination: str) -> None:
 
 
 def _opened(path: str, mode: Literal["rb", "wb"]) -> BinaryIO:
-    """A pipe or a device could keep a worker thread forever."""
+    """Opens a regular file only, since a pipe or a device could keep a worker thread forever."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(errno.EINVAL, "it is not a regular file", path)
     return open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK, 0o600))

@@ -115,7 +115,7 @@ def turns_page(state: ThreadState, params: wire.TurnsPage) -> JsonObject:
 
 
 def ends(state: ThreadState) -> JsonObject:
-    """The cursors from which a client reads the thread backwards, as it is now."""
+    """Gives the cursors from which a client reads the thread backwards, as it is now."""
     items = (each for turn in reversed(state.turns.values()) for each in reversed(turn.items.values()))
     return {
         "turnsBackwardsCursor": paging.cursor_from(next(reversed(state.turns), None)),

@@ -39,7 +39,7 @@ def page(
 
 
 def numbered_page(entries: Sequence[JsonObject], params: Page) -> JsonObject:
-    """For a short list that is made afresh for each request, and whose entries have no ids."""
+    """Pages by position through a short list that is made afresh for each request, and whose entries have no ids."""
     cursor = params.cursor or "0"
     if cursor not in map(str, range(len(entries) + 1)):
         raise InvalidInputError(f"invalid cursor: {cursor[:100]}; pass the nextCursor of the page before")

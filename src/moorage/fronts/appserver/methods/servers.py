@@ -55,6 +55,7 @@ async def status_list(connection: AppServerConnection, params: wire.ServerStatus
 
 
 async def check(connection: AppServerConnection, params: wire.ServerRef) -> JsonObject:
+    """Starts a server afresh if it had failed, and reports what it offers."""
     servers = connection.servers()
     lease = servers.lease(params.server)
     lease.group.forget_failures()

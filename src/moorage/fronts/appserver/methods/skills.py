@@ -29,6 +29,8 @@ class SkillsList(Params):
 
 
 class Switch(Params):
+    """The params of `skills/config/write`."""
+
     enabled: bool
     name: str | None = None
     path: AbsolutePath | None = None
@@ -62,7 +64,7 @@ async def switch(connection: AppServerConnection, params: Switch) -> JsonObject:
 
 
 async def set_extra_roots(connection: AppServerConnection, params: ExtraRoots) -> JsonObject:
-    """Like any override, it applies to the threads that this client loads from now on."""
+    """Sets more folders of skills. Like any override, they apply to the threads that this client loads from now on."""
     others = [each for each in connection.client.overrides if each[0] != _EXTRA_ROOTS]
     connection.client = replace(connection.client, overrides=(*others, (_EXTRA_ROOTS, params.extra_roots)))
     connection.notify("skills/changed", {})

@@ -1,4 +1,4 @@
-"""The app-server's requests, as calls of the host."""
+"""The table of the app-server's methods, and the handlers of those that open threads and run turns."""
 
 import os
 import sys
@@ -151,7 +151,7 @@ async def turn_interrupt(connection: AppServerConnection, params: wire.TurnInter
 
 
 async def set_enablement(connection: AppServerConnection, params: wire.Enablement) -> JsonObject:
-    """Echoes what was applied. The other features are Codex's own."""
+    """Switches the sharing of servers, and echoes what was applied. The other features are Codex's own."""
     if SHARING_FEATURE not in params.enablement:
         return {"enablement": {}}
     connection.switch_sharing(params.enablement[SHARING_FEATURE])
@@ -189,7 +189,10 @@ METHODS: dict[str, Method] = {
 
 
 async def _check_takes_input(thread: Thread) -> None:
-    """The reviewer would answer it in place of its findings. On this error, Codex's clients send it afterwards."""
+    """Refuses input during a review, where the reviewer would answer it in place of its findings.
+
+    On this error, Codex's clients send the input afterwards.
+    """
     if thread.state.active and thread.state.active.reviews:
         await thread.engine.turn_closed()
     if thread.state.active and thread.state.active.reviews:
@@ -201,7 +204,7 @@ async def _check_takes_input(thread: Thread) -> None:
 def _with_config(
     connection: AppServerConnection, client: ClientContext, change: SettingsChange, params: wire.ThreadOptions
 ) -> SettingsChange:
-    """A stored thread ignores the files' settings, but not those in the request's own `config`."""
+    """Adds the settings in a request's own `config` to a change. A stored thread ignores those in the files."""
     return connection.host.config(client).change_for(params.config, change) if params.config else change
 
 
@@ -216,7 +219,7 @@ def _opened(
     params: wire.ThreadOptions,
     whole: Callable[[Turn], Raw] | None,
 ) -> JsonObject:
-    """The snapshot and the subscription are taken together, so that nothing falls between them."""
+    """Subscribes and renders the thread in one step, so that nothing falls between the two."""
     if whole or thread.id not in connection.subscriptions:
         connection.subscribe(thread, params.config, is_loader=thread.client is client)
     if params.config and thread.client.overrides != client.overrides:

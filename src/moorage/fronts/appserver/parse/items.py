@@ -31,7 +31,7 @@ def message(inputs: list[wire.UserInput], cwd: str, client_id: str | None) -> Us
 
 
 def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
-    """Reasoning is left out: it is bound to the account and the request that it came from."""
+    """Reads injected items. Reasoning is left out: it is bound to the account and the request that it came from."""
     added: dict[str, AddedItem] = {}
     unanswered: set[str] = set()
     for index, given in enumerate(items):
@@ -60,6 +60,7 @@ def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
 
 
 def client_tools(declared: list[wire.DynamicTool]) -> tuple[ClientTool, ...]:
+    """Checks and flattens the tools that a client declares. Raises InvalidInputError."""
     tools: dict[str, ClientTool] = {}
     for tool in _flattened(declared):
         if not _NAME.fullmatch(tool.alias) or not tool.name:
@@ -78,7 +79,7 @@ def client_tools(declared: list[wire.DynamicTool]) -> tuple[ClientTool, ...]:
 
 
 def tool_result(reply: Raw) -> ClientResult:
-    """Raises ValueError."""
+    """Reads a client's reply to a call of its own tool. Raises ValueError."""
     given = decode(reply, wire.DynamicToolReply)
     texts = [
         given.error_message,

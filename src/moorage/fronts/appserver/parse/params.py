@@ -63,7 +63,7 @@ def turn_change(params: wire.SettingsUpdate) -> SettingsChange:
 
 
 def review_of(target: wire.ReviewTarget) -> tuple[str, str]:
-    """What viewers are told is under review, and the request to the model."""
+    """Gives what viewers are told is under review, and the request to the model."""
     if target.type == "uncommittedChanges":
         return "current changes", review.of_uncommitted_changes()
     key = {"baseBranch": "branch", "commit": "sha", "custom": "instructions"}[target.type]
@@ -78,7 +78,7 @@ def review_of(target: wire.ReviewTarget) -> tuple[str, str]:
 
 
 def answer(question: Question, reply: Raw) -> Answer:
-    """Raises ValueError if it is not clear."""
+    """Reads a client's reply to a question. Raises ValueError if it is not clear."""
     if isinstance(question, CommandApproval | PatchApproval):
         decision = decode(reply, wire.ApprovalReply).decision
         if isinstance(decision, wire.AcceptAlways):
@@ -107,7 +107,7 @@ def _approval(given: wire.Approval) -> ApprovalPolicy | None:
 
 
 def sandbox_of(policy: wire.SandboxPolicy) -> Sandbox:
-    """Under an external sandbox, the client has confined moorage as a whole."""
+    """Reads a sandbox policy. Under an external sandbox, the client has confined moorage as a whole."""
     return Sandbox(
         _MODES.get(policy.type, "danger-full-access"),
         policy.writable_roots or (),

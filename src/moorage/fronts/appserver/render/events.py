@@ -107,7 +107,7 @@ def whole_turn(shown: Turn) -> Raw:
 
 
 def viewed_turn(shown: Turn, view: str) -> JsonObject:
-    """A summary has what was asked first and what was answered last."""
+    """Renders a turn with the items of a view. A summary has what was asked first and what was answered last."""
     items = [] if view == "notLoaded" else list(shown.items.values())
     if view == "summary":
         asked = [each for each in items if isinstance(each, i.UserMessage)]
@@ -136,7 +136,7 @@ def begun_turn(begun: Turn) -> JsonObject:
 
 
 def question(state: ThreadState, asked: e.Question) -> Notification:
-    """The request that puts a question to the client. It is the same for every viewer, whenever it comes."""
+    """Makes the request that puts a question to the client. It is the same for every viewer, whenever it comes."""
     where = {"threadId": state.id, "turnId": asked.turn_id}
     match asked:
         case e.Elicitation():
@@ -174,6 +174,7 @@ def server_said(server: str, method: str, params: JsonObject) -> Notification:
 
 
 def notifications(state: ThreadState, update: e.Record | e.Signal) -> Iterator[Notification]:
+    """Yields what a subscriber is sent for one record or signal."""
     for method, params in _record(state, update) if isinstance(update, e.Record) else _signal(state, update):
         yield method, {"threadId": state.id, **params}
 

@@ -59,7 +59,7 @@ def proposed_changes(state: ThreadState, asked: e.PatchApproval) -> JsonObject:
 
 
 def activity(state: ThreadState) -> str:
-    """What the running turn is at, in one line."""
+    """Says in one line what the running turn is doing."""
     if question := next(iter(state.questions.values()), None):
         return "Waiting for approval" if isinstance(question, e.Approval) else "Waiting for an answer"
     match next(reversed(state.open_items.values()), None):

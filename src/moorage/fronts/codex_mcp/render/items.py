@@ -12,7 +12,7 @@ from moorage.wire.mcp import JsonObject
 
 
 def item(shown: i.Item) -> JsonObject | None:
-    """What `item_started` and `item_completed` carry."""
+    """Renders what `item_started` and `item_completed` carry."""
     match shown:
         case i.UserMessage():
             content = [{"type": "text", "text": shown.text, "text_elements": []}]
@@ -107,7 +107,7 @@ def _command(run: i.CommandRun) -> JsonObject:
 
 
 def _command_ending(run: i.CommandRun) -> JsonObject:
-    """Codex's clients need a number for the exit code, also of a command that goes on or was cut short."""
+    """Renders how a command ended. Codex's clients need an exit code, also of one that goes on or was cut short."""
     exit_code = run.exit_code if run.exit_code is not None else 0 if run.status == "completed" else -1
     output = dict.fromkeys(("stdout", "aggregated_output", "formatted_output"), run.printed)
     return {**output, "stderr": "", "exit_code": exit_code, "duration": _duration(run), "status": run.status}

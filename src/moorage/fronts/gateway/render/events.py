@@ -72,6 +72,7 @@ def snapshot(state: ThreadState, authority_epoch: int, messages: Callable[[Turn]
 
 
 def receipt(state: ThreadState, admission_id: str, authority_epoch: int, *, with_result: bool = False) -> JsonObject:
+    """Says how far an admitted input has come. Raises NotFoundError."""
     turn = state.turns.get(admission_id) or state.reverted.get(admission_id)
     if turn is None and admission_id not in state.admissions:
         raise NotFoundError(f"this session has no input {admission_id}")
@@ -92,6 +93,7 @@ def receipt(state: ThreadState, admission_id: str, authority_epoch: int, *, with
 
 
 def stored(state: ThreadState, record: e.Record, authority_epoch: int) -> list[JsonObject]:
+    """Renders a record of the log as numbered events."""
     generation = bisect_right(state.generation_seqs, record.seq)
     typed, event = list(_typed(state, record.event, generation)), record.event
     admission_id = getattr(event.question if isinstance(event, e.QuestionAsked) else event, "turn_id", None)
@@ -118,6 +120,7 @@ def envelope(
 
 
 def passing(signal: e.Signal) -> Typed | None:
+    """Renders a signal, which is not stored, if viewers are shown it."""
     match signal:
         case e.Delta():
             kind, key = _DELTAS.get(signal.kind, ("tool.output", "tool_call_id"))
@@ -135,7 +138,7 @@ def passing(signal: e.Signal) -> Typed | None:
 
 
 def end_id(turn: Turn) -> str:
-    """Of the notice that a failed or interrupted turn ends with."""
+    """Gives the id of the notice that a failed or interrupted turn ends with."""
     return f"{turn.id}-end"
 
 
@@ -219,7 +222,7 @@ def _completed(turn_id: str, item: i.Item) -> Iterator[Typed]:
 
 
 def _ends_a_reply(item: i.Item) -> bool:
-    """Only what follows a message shows that it was not the turn's last. A user's command can come at any moment."""
+    """Whether an item shows that the message before it was not the turn's last. A user's command can come any time."""
     is_users_command = isinstance(item, i.CommandRun) and item.by_user
     return not (is_users_command or isinstance(item, i.AgentMessage | i.Reasoning | i.ReviewMark))
 
