@@ -110,7 +110,7 @@ def test_a_viewer_sees_who_holds_a_server_reads_its_log_and_restarts_it(world):
 
 
 def test_memory_is_remembered_for_an_hour_and_only_of_what_runs():
-    history = pool.History()
+    history = pool.MemoryHistory()
     for now in range(2 * pool.HISTORY_SECONDS):
         history.note({1: now, 2: 5} if now < 100 else {1: now}, now)
     assert len(history.of(1)) == pool.HISTORY_SECONDS // pool.SAMPLE_SECONDS and history.of(2) == []

@@ -14,7 +14,7 @@ def test_a_stop_just_as_a_thread_has_loaded_unloads_it_in_good_order(tmp_path):
         host, client = service.host, ClientContext(cwd=str(tmp_path), env={"HOME": str(tmp_path)})
         thread = await host.start_thread(client, SettingsChange(), "exec")
         await host.amend(thread.id, Archive(True))
-        host.watchers.add(lambda *_: stops.append(loop.create_task(service.close())))
+        host.subscribe(lambda _: stops.append(loop.create_task(service.close())))
         await host.resume_thread(client, thread.id, SettingsChange(), even_archived=True)
         assert host.is_working  # its unloading is under way
         await asyncio.gather(*stops)

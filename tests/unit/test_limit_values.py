@@ -3,6 +3,7 @@
 import asyncio
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec import Struct
@@ -21,6 +22,7 @@ from moorage.domain.state import apply, fold
 from moorage.fronts.appserver.methods.command_exec import MOST_COMMANDS
 from moorage.rpc import peer
 from moorage.runtime import streams
+from moorage.runtime.tasks import Tasks
 from moorage.tools.command.processes import MAX_RUNNING
 from moorage.wire import codec, jsonrpc, sse
 
@@ -93,12 +95,13 @@ def test_both_queues_of_a_thread_share_one_size():
 
 def test_small_requests_get_past_large_ones_in_flight():
     async def run():
-        load, task = peer.Load(), asyncio.create_task(asyncio.sleep(0))
-        load.add(task, peer.MAX_BYTES_IN_FLIGHT)
-        load.check(100)
+        tasks, handler = Tasks(), SimpleNamespace(on_request=lambda *_: asyncio.sleep(0))
+        end = peer.Peer(print, handler, states_version=False, tasks=tasks)
+        end.serve(1, "large", range(peer.MAX_BYTES_IN_FLIGHT), print)  # only the length of its params counts
+        end.check_room(100)
         with pytest.raises(jsonrpc.RpcError, match="over 512 MiB"):
-            load.check(10_000)
-        await task
-        load.check(10_000)
+            end.check_room(10_000)
+        await tasks.wait(5)
+        end.check_room(10_000)
 
     asyncio.run(run())
