@@ -68,7 +68,7 @@ def test_remote_clients_need_the_token_and_the_certificate(world):
 
     with socket.socket(socket.AF_UNIX) as sock, sock.makefile("rb") as lines:
         files.attach_socket(sock, str(world.home), listen=False)
-        sock.sendall(json.dumps({"version": "0.0.0", "purpose": "app-server", "may_restart": True}).encode() + b"\n")
+        sock.sendall(json.dumps({"version": "999.0", "purpose": "app-server", "may_restart": True}).encode() + b"\n")
         assert [lines.readline().split()[0] for _ in range(2)] == [b"#hello", b"#refused"]
 
     turn = app.begin_turn(thread, shell("touch began; sleep 100"))
