@@ -15,7 +15,7 @@ from moorage.fronts.appserver.experimental import EXPERIMENTAL_METHODS
 from moorage.fronts.appserver.methods.table import METHODS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
@@ -65,6 +65,15 @@ def test_pages_that_the_code_names_exist():
     files = [ROOT / "Makefile", *(ROOT / "src").rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
     named = {path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.(?:md|svg)", file.read_text())}
     assert named and [path for path in named if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/internals/architecture.md"])
+def test_the_files_that_the_guides_to_the_code_name_exist(page):
+    named = set(re.findall(r"`(\w+/[a-z_/-]+\.(?:py|md))`", (ROOT / page).read_text())) - {"render/items.py"}
+    assert (
+        named
+        and [path for path in named if not any((top / path).exists() for top in (ROOT, ROOT / "src/moorage"))] == []
+    )
 
 
 def test_the_table_of_methods_says_supported_of_exactly_those_that_are_served():

@@ -109,12 +109,12 @@ class Host:
         *,
         tools: tuple[ClientTool, ...] = (),
         ephemeral: bool = False,
-        once: IdempotentCreate | None = None,
+        idempotent: IdempotentCreate | None = None,
     ) -> Thread:
         config = self.config(client)
         chosen = settings.changed(config.defaults, replace(change, cwd=change.cwd or ""), config, client.cwd)
         return await self._registry.create(
-            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), [], once
+            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), [], idempotent
         )
 
     async def fork_thread(
@@ -127,7 +127,7 @@ class Host:
         *,
         before_turn_id: str | None = None,
         ephemeral: bool = False,
-        once: IdempotentCreate | None = None,
+        idempotent: IdempotentCreate | None = None,
     ) -> Thread:
         """Starts a thread with a copy of another's history, up to or before a turn if one is named."""
         config, records = self.config(client), await self._read(parent_id)
@@ -136,7 +136,7 @@ class Host:
         chosen = settings.changed(parent.settings, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
         return await self._registry.create(
-            client, config, created, inherited(parent, records, last_turn_id, before_turn_id), once
+            client, config, created, inherited(parent, records, last_turn_id, before_turn_id), idempotent
         )
 
     async def resume_thread(

@@ -75,16 +75,16 @@ class ThreadRegistry:
         config: Config,
         created: e.ThreadCreated,
         past: Sequence[e.Record],
-        once: IdempotentCreate | None,
+        idempotent: IdempotentCreate | None,
     ) -> Thread:
         """Stores and opens a new thread, whose log begins with `created` and the records that it inherits."""
-        if once:
-            if twin := await self.settled(once.thread_id):  # the same request came before
+        if idempotent:
+            if twin := await self.settled(idempotent.thread_id):  # the same request came before
                 return twin
-            created = replace(created, request_digest=once.digest)
-            past = [*past, *(e.Record(0, now_ms(), event) for event in once.events)]
+            created = replace(created, request_digest=idempotent.digest)
+            past = [*past, *(e.Record(0, now_ms(), event) for event in idempotent.events)]
         records = [e.Record(1, now_ms(), created), *(replace(each, seq=seq) for seq, each in enumerate(past, 2))]
-        state = fold(once.thread_id if once else new_id(), records)
+        state = fold(idempotent.thread_id if idempotent else new_id(), records)
 
         async def store(thread: Thread) -> None:
             if not state.is_ephemeral:

@@ -42,7 +42,7 @@ async def create(connection: GatewayConnection, params: wire.Create) -> JsonObje
             raise NotFoundError("the session of that request id has been deleted; choose a new id") from None
         cwd = parse.directory(params.cwd, connection.client)
         change = SettingsChange(cwd=cwd, model=params.model, edit_policy=editor.edit_approval_policy)
-        thread = await host.start_thread(connection.client, change, parse.source(params.source), once=creation)
+        thread = await host.start_thread(connection.client, change, parse.source(params.source), idempotent=creation)
     if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
     thread.engine.reselect_servers()

@@ -171,7 +171,9 @@ async def _ensure_branch(
         if not await host.deletion(child):
             creation = IdempotentCreate(child, receipt.digest, _first_events(connection, payload))
             last = receipt.result.get("through_admission_id")
-            await host.fork_thread(parent.client, parent.id, SettingsChange(), parent.state.source, last, once=creation)
+            await host.fork_thread(
+                parent.client, parent.id, SettingsChange(), parent.state.source, last, idempotent=creation
+            )
 
 
 def _first_events(connection: GatewayConnection, payload: wire.Branch) -> list[e.Event]:

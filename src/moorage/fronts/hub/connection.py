@@ -219,7 +219,7 @@ class HubConnection:
         capabilities = request.capabilities if request else self.peer.capabilities or {}
         self._hub_leases.has_roots |= mcp.can_serve(capabilities, mcp.LIST_ROOTS, {})
         if isinstance(sampling := capabilities.get("sampling"), dict):
-            self._hub_leases.lend_sampling(sampling)
+            self._hub_leases.set_sampling(sampling)
         if self._roots is None:
             self._ask_for_roots()
         now = asyncio.get_running_loop().time
@@ -229,7 +229,7 @@ class HubConnection:
     def _ask_for_roots(self) -> None:
         async def fetch() -> None:
             with suppress(RpcError):
-                self._hub_leases.lend_roots(await ask(self.peer, None, mcp.LIST_ROOTS, {}))
+                self._hub_leases.set_roots(await ask(self.peer, None, mcp.LIST_ROOTS, {}))
 
         if mcp.can_serve(self.peer.capabilities or {}, mcp.LIST_ROOTS, {}):
             if self._roots:

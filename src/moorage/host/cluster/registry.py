@@ -73,17 +73,17 @@ class ClusterRegistry(ThreadRegistry):
         config: Config,
         created: e.ThreadCreated,
         past: Sequence[e.Record],
-        once: IdempotentCreate | None,
+        idempotent: IdempotentCreate | None,
     ) -> Thread:
         try:
-            thread = await super().create(client, config, created, past, once)
+            thread = await super().create(client, config, created, past, idempotent)
         except StoreError:
-            if not (once and await self._store.ownerships([once.thread_id])):
+            if not (idempotent and await self._store.ownerships([idempotent.thread_id])):
                 raise
             # The same request came before, on another node.
-            load = partial(self.load, client, once.thread_id, SettingsChange(), even_archived=True)
-            return await self.settled(once.thread_id) or await asyncio.shield(
-                self.begin_transit(once.thread_id, load())
+            load = partial(self.load, client, idempotent.thread_id, SettingsChange(), even_archived=True)
+            return await self.settled(idempotent.thread_id) or await asyncio.shield(
+                self.begin_transit(idempotent.thread_id, load())
             )
         if role := _role_of(thread):
             role.announce()

@@ -42,7 +42,7 @@ class Hub:
 
     def __init__(self, held: HubLeases, on_change: Callable[[str], None]) -> None:
         """`on_change` is given the capability whose list is no longer what the agent was told."""
-        self.holding, self._on_change = held, on_change
+        self.held, self._on_change = held, on_change
         self.is_single = is_single(held.target)
         self._directory = Directory(held, self.compare)
         self._shown: dict[Kind, dict[str, object]] = {}
@@ -69,8 +69,8 @@ class Hub:
 
     async def listing(self, kind: Kind, *, is_stateless: bool) -> JsonObject:
         """The whole list of one kind, which is remembered so that the agent can be told when it changes."""
-        servers = self.holding.reload()
-        if kind == "tools" and self.holding.target.search:
+        servers = self.held.reload()
+        if kind == "tools" and self.held.target.search:
             return {kind: search.stand_ins(servers)}
         leases = await self._directory.at_hand()
         entries = await self._directory.listing_of(leases, kind, is_stateless=is_stateless)
@@ -82,14 +82,14 @@ class Hub:
         return unknown | {kind: entries}
 
     def reload(self) -> None:
-        if self.holding.has_changed():
-            searched = ["tools"] * self.holding.target.search
+        if self.held.has_changed():
+            searched = ["tools"] * self.held.target.search
             for capability in dict.fromkeys([*searched, *(LIST_KINDS[kind].capability for kind in self._shown)]):
                 self._on_change(capability)
 
     def compare(self, server: str) -> None:
         """Tells the agent if a server that came late, or has just started, offers other things than it was shown."""
-        if lease := self.holding.leases.get(server):
+        if lease := self.held.leases.get(server):
             for kind, shown in self._shown.items():
                 if server in shown and (now := _listed(lease, kind)) != shown[server]:
                     shown[server] = now
@@ -118,7 +118,7 @@ class Hub:
         return await self._with_a_holder_of(uri, subscribe)
 
     def unsubscribe(self, server: str, uri: str) -> None:
-        if lease := self.holding.leases.get(server):
+        if lease := self.held.leases.get(server):
             lease.unsubscribe(uri)
 
     async def _route(self, method: str, params: JsonObject, caller: Caller) -> JsonObject:
@@ -127,7 +127,7 @@ class Hub:
             return await self._call(params, caller)
         if method == "prompts/get":
             lease, name = await directory.named("prompts", _text(params, "name"))
-            lease = await self.holding.with_roots(lease, caller)
+            lease = await self.held.with_roots(lease, caller)
             return await self._send(lease, method, params | {"name": name}, caller)
         if method == "resources/read":
             uri = _text(params, "uri")
@@ -146,12 +146,12 @@ class Hub:
 
     async def _call(self, params: JsonObject, caller: Caller) -> JsonObject:
         name, arguments = _text(params, "name"), member(params, "arguments")
-        if self.holding.target.search and name == search.SEARCH:
+        if self.held.target.search and name == search.SEARCH:
             return await search.search(await self._directory.listing("tools", is_stateless=True), arguments)
-        if self.holding.target.search and name == search.CALL:
+        if self.held.target.search and name == search.CALL:
             name, params = _text(arguments, "name"), params | {"arguments": arguments.get("arguments") or {}}
         lease, own = await self._directory.named("tools", name)
-        lease = await self.holding.with_roots(lease, caller)
+        lease = await self.held.with_roots(lease, caller)
         plain = {key: value for key, value in params.items() if key != "task"}
         result = await self._send(lease, "tools/call", plain | {"name": own}, caller)
         if lease.state_lost and isinstance(content := decode_any(result.get("content", b"null")), list):
@@ -160,7 +160,7 @@ class Hub:
         return result
 
     async def _read(self, lease: Lease, uri: str, params: JsonObject, caller: Caller) -> JsonObject:
-        lease = await self.holding.with_roots(lease, caller)
+        lease = await self.held.with_roots(lease, caller)
         result = await self._send(lease, "resources/read", params | {"uri": uri}, caller)
         if uri != params["uri"] and isinstance(contents := decode_any(result.get("contents", b"null")), list):
             shown = {"uri": params["uri"]}
@@ -182,7 +182,7 @@ class Hub:
         rest = {key: value for key, value in params.items() if key != "_meta"}
         meta = {key: value for key, value in member(params, "_meta").items() if key != mcp.META_LOG_LEVEL}
         raw = await lease.send(method, rest, meta, caller)
-        self.holding.note_use(lease)
+        self.held.note_use(lease)
         is_stateless = bool(lease.catalog and lease.catalog.greeting.is_stateless)
         return shapes.result(raw, from_stateless=is_stateless, to_stateless=caller.is_stateless)
 

@@ -146,7 +146,7 @@ class HubLeases(HeldLeases):
                 task.add_done_callback(partial(self._came_late, name, on_late))
         return {name: lease for name in self.servers if (lease := self.leases.get(name)) and lease.catalog}
 
-    def lend_roots(self, result: JsonObject) -> None:
+    def set_roots(self, result: JsonObject) -> None:
         roots = found if isinstance(found := result.get("roots"), list) else []
         if self.capabilities.get("roots") not in (None, roots):
             for lease in self.leases.values():
@@ -159,7 +159,7 @@ class HubLeases(HeldLeases):
         if "roots" not in self.capabilities:
             self._declare("roots", None)
 
-    def lend_sampling(self, capability: JsonObject) -> None:
+    def set_sampling(self, capability: JsonObject) -> None:
         if "sampling" not in self.capabilities:
             self._declare("sampling", capability)
 
@@ -168,7 +168,7 @@ class HubLeases(HeldLeases):
         if not _needs_roots(lease) or not can_serve(caller.capabilities or {}, LIST_ROOTS, {}):
             return lease
         if self.capabilities.get("roots") is None:
-            self.lend_roots(await caller.serve(LIST_ROOTS, {}))
+            self.set_roots(await caller.serve(LIST_ROOTS, {}))
         return await self.lease(lease.definition.name)
 
     def note_use(self, lease: Lease) -> None:
