@@ -16,7 +16,7 @@ from moorage.domain.items import Call, Image, Text, UserMessage
 from moorage.domain.provider import ProviderDefinition
 from moorage.net.http import Http
 from moorage.providers.base import ModelRequest, Retry, ToolSpec
-from moorage.providers.registry import make_provider
+from moorage.providers.factory import make_provider
 
 APIS = ("responses", "chat", "anthropic")
 KEY = "sk-not-a-real-key"

@@ -47,7 +47,7 @@ def test_progress_counts_and_gives_way_to_output_and_questions(monkeypatch):
     ours, theirs = os.openpty()
     with open(ours), closing(open(theirs, "w")) as terminal:
         monkeypatch.setattr(sys, "stderr", terminal)
-        with progress.Progress("Reading \x1b[2J") as line:
+        with progress.ProgressLine("Reading \x1b[2J") as line:
             line.update(done=3, total=2000)
             read_until(ours, r"Reading \x1b[2J: 3 of 2,000 (")
             print("Go on? > ", end="", file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from moorage.files.text import decode
 from moorage.tools.patch import hunks, text
 from moorage.tools.patch.format import parse
 from moorage.tools.patch.invocation import from_shell
-from moorage.tools.patch.model import Hunk, PatchError
+from moorage.tools.patch.operations import Hunk, PatchError
 
 PATCH = """*** Begin Patch
 *** Add File: "a b.txt"

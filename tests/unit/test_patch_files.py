@@ -8,7 +8,7 @@ import pytest
 
 from moorage.domain.items import FileChange
 from moorage.tools.patch.format import PatchError, parse
-from moorage.tools.patch.model import MAX_FILE_BYTES
+from moorage.tools.patch.operations import MAX_FILE_BYTES
 from moorage.tools.patch.plan import plan
 
 EDIT = "-old\n+new"

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.tools.patch.format import GUIDE, PatchError, from_shell, parse
-from moorage.tools.patch.model import MAX_FILES, Hunk, Operation
+from moorage.tools.patch.operations import MAX_FILES, Hunk, Operation
 
 PATCH = "*** Begin Patch\n*** Update File: tide.py\n@@\n low\n-it's $HOME\n+high\n*** End Patch\n"
 

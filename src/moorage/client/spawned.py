@@ -137,7 +137,7 @@ class _Family:
         self._started: dict[int, int | None] = {}
 
     def look(self) -> None:
-        """Remembers which processes there are now, since one that left the session is lost with its parent."""
+        """Records the server's present descendants, so that they can be ended even if their parent exits."""
         everyone = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
         level = self._living() | {pid for pid in everyone if tree.session_of(pid) == self._leader}
         self._started = {}

@@ -1,4 +1,4 @@
-"""Requests that are safe to repeat: inputs that queue, and changes that expect to find a thread as it was."""
+"""Making queued inputs and guarded changes idempotent, by a key that the client chooses."""
 
 from typing import Literal
 

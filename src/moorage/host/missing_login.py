@@ -6,7 +6,7 @@ from pathlib import Path
 from moorage.config.load import Config
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ThreadSettings
-from moorage.providers.registry import lack_of_key
+from moorage.providers.factory import lack_of_key
 
 
 def missing_login(config: Config, settings: ThreadSettings, env: Mapping[str, str], home: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""What all threads share. What the hub does without is imported when a thread first needs it."""
+"""The store, the pool and the other objects that all threads share. Those for threads alone load on first use."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every part of the pool works with."""
+"""PoolContext: the spawner, the store and the other services that all parts of the pool share."""
 
 from __future__ import annotations
 

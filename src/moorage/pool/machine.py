@@ -1,4 +1,4 @@
-"""The life of one slot of the pool, as a table and a plan. The clock and the dice are arguments."""
+"""The state machine that decides when a slot's process starts, drains, stops or backs off. It does no I/O."""
 
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Telling a holder whose call has failed that its earlier calls went to another process."""
+"""Adding a note to a failed call if its server has been restarted since the caller's earlier calls."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -99,7 +99,7 @@ def _is_users_choice(definition: ServerDefinition, command: ServerCommand) -> bo
 
 
 def _works_anywhere(definition: ServerDefinition, command: ServerCommand) -> bool:
-    """Whether the known list says so, and nothing in the entry or the workspace ties the server to the workspace."""
+    """Whether this is a known machine-wide server that nothing in its entry or its workspace ties to that workspace."""
     known, args = known_by_command(command.argv)
     if not known or known.scope != "machine":
         return False

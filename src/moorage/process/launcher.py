@@ -98,7 +98,7 @@ class Passage(NamedTuple):
 def passage(
     launcher: Sequence[str], argv: Sequence[str], env: Mapping[str, str], cwd: str | None, workspace: str
 ) -> Passage:
-    """Builds the way to run `argv` behind a launcher.
+    """Builds the command and the shell script that run `argv` through a launcher such as ssh.
 
     `env` is added to the environment's own variables. A leading ~ in the command or `cwd` is its home.
     """

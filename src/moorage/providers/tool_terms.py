@@ -1,4 +1,4 @@
-"""The form in which one model takes servers' tools, and what its provider's refusals have taught about that."""
+"""How many tools a model accepts, and with which schemas, as learnt from its provider's refusals."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

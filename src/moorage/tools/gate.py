@@ -37,7 +37,7 @@ class Gate:
     """
 
     def __init__(self, context: ToolContext, home: Path, grants: Collection[str]) -> None:
-        """`grants` is the thread's own set, which grows as answers are committed."""
+        """Makes the gate for one turn. `grants` is the thread's own set, which grows as answers are committed."""
         self._context, self._home, self._grants = context, home, grants
         self._one_at_a_time = asyncio.Lock()
         self._is_cancelled = False

@@ -1,4 +1,4 @@
-"""The commands, one for each row of `cli/command_table.py`. No command imports another.
+"""The commands, one for each row of `cli/command_table.py`. None imports another, but for `acp login`.
 
 A command is a folder of its name, with `_` for `-`:
 

@@ -15,7 +15,7 @@ _TICK_SECONDS = 0.2
 _ERASE = "\r\x1b[K"
 
 
-class Progress:
+class ProgressLine:
     """A context manager that shows what a command is waiting for, whenever the command has been silent for a while.
 
     Inside its `with`, a command prints as usual: output erases the line, and an unfinished line, such as a question,
@@ -88,7 +88,7 @@ class Progress:
 class _Watched:
     """A stream whose writes first erase the progress line."""
 
-    def __init__(self, stream: TextIO, progress: Progress) -> None:
+    def __init__(self, stream: TextIO, progress: ProgressLine) -> None:
         self._stream, self._progress = stream, progress
 
     def write(self, text: str) -> int:

@@ -1,4 +1,4 @@
-"""Making a TOML text mean something else by changing only the statements that differ.
+"""Editing TOML text by rewriting only the statements that change, so that comments and layout stay.
 
 Libraries that edit TOML move comments and mistake dotted keys when a table is written in several pieces, so this
 works on the text.
@@ -33,7 +33,7 @@ class Statement(NamedTuple):
 
 
 def rewritten(text: str, before: dict[str, Any], after: dict[str, Any]) -> str:
-    """Changes a valid `text` that means `before` so that it means `after`."""
+    """Returns `text`, which parses to `before`, edited so that it parses to `after`."""
     text += "\n" if text and not text.endswith("\n") else ""
     for path in _differences(before, after, ()):
         text = _with(text, path, after)

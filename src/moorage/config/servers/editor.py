@@ -42,7 +42,7 @@ class _Entry(Struct):
     headers: list[_Pair] | None = None
 
 
-class EditorList(NamedTuple):
+class ParsedEditorList(NamedTuple):
     """The outcome of reading an editor's list of servers."""
 
     servers: dict[str, ServerDefinition]
@@ -52,7 +52,7 @@ class EditorList(NamedTuple):
     warnings: list[str]
 
 
-def read_editor_servers(entries: Any) -> EditorList:
+def read_editor_servers(entries: Any) -> ParsedEditorList:
     """Defines an editor's servers, or raises InvalidInputError.
 
     It leaves out what cannot be used, since an editor sends all that its user has.
@@ -76,7 +76,7 @@ def read_editor_servers(entries: Any) -> EditorList:
             servers[server.name], room = server, room - size
             kept.append(given)
     warnings = [_warning(labels, why) for why, labels in islice(left_out.items(), _MOST_NAMED)]
-    return EditorList(dict(sorted(servers.items())), kept, warnings)
+    return ParsedEditorList(dict(sorted(servers.items())), kept, warnings)
 
 
 def with_credentials(server: ServerDefinition, configured: ServerDefinition | None) -> ServerDefinition:

@@ -21,7 +21,7 @@ class Listening(msgspec.Struct, frozen=True):
     tls: TlsFiles | None
 
     def hand_over(self) -> int:
-        """Gives a descriptor for `take_over`. It is a pipe, since others can read a command line and an environment."""
+        """Writes these settings to a pipe, which others cannot read as they could a command line, for `take_over`."""
         reading, writing = os.pipe()
         data = msgspec.msgpack.encode(self)
         os.set_blocking(writing, False)

@@ -40,7 +40,7 @@ _GOES_ON = (
 )
 
 
-OpenThread = Callable[[tools.Start | tools.Reply], Awaitable[tuple[Thread, float]]]
+OpenThread = Callable[[tools.CodexArguments | tools.CodexReplyArguments], Awaitable[tuple[Thread, float]]]
 """Gives a call's thread, and the seconds that the client has to answer a question."""
 
 
@@ -52,11 +52,11 @@ class TurnCall:
         server: McpServer,
         tasks: Tasks,
         open_thread: OpenThread,
-        arguments: tools.Start | tools.Reply,
+        arguments: tools.CodexArguments | tools.CodexReplyArguments,
         request: Request,
     ) -> None:
         self._server, self._open_thread, self.arguments, self._request = server, open_thread, arguments, request
-        self.thread_id = arguments.thread_id if isinstance(arguments, tools.Reply) else None
+        self.thread_id = arguments.thread_id if isinstance(arguments, tools.CodexReplyArguments) else None
         self._turn_id = new_id()
         self._thread: Thread | None = None
         """Set from the moment that the turn is submitted."""
@@ -128,7 +128,7 @@ class TurnCall:
         self._changed.set()
 
     async def _begin(self, thread: Thread, viewer: Viewer) -> None:
-        if isinstance(self.arguments, tools.Start):
+        if isinstance(self.arguments, tools.CodexArguments):
             self._emit(render.opening(thread.state, thread.engine.server_news()), "")
             self._emit(({"type": "warning", "message": valid_text(each)} for each in thread.config.warnings), "")
         await _until_idle(thread, viewer)

@@ -54,9 +54,9 @@ class McpConnection:
         for state in list(self._parked):
             self._unpark(state)
 
-    async def _open_thread(self, arguments: tools.Start | tools.Reply) -> tuple[Thread, float]:
+    async def _open_thread(self, arguments: tools.CodexArguments | tools.CodexReplyArguments) -> tuple[Thread, float]:
         """Gives a call's thread, and how long this client has to answer a question, whoever loaded the thread."""
-        if isinstance(arguments, tools.Start):
+        if isinstance(arguments, tools.CodexArguments):
             context = self._context(arguments.setup)
             thread = await self._host.start_thread(context, arguments.change, _SOURCE)
             self._remember(thread.id, arguments.setup)
@@ -85,7 +85,7 @@ class McpConnection:
             return tools.result(str(error), None, is_error=True)
         if params.get("requestState") is not None or params.get("inputResponses"):
             return await self._claim(str(params.get("requestState")), arguments).next_reply(request, self._park)
-        if isinstance(arguments, tools.Reply):
+        if isinstance(arguments, tools.CodexReplyArguments):
             # Between two rounds there is no request to cancel, so going on is how a client gives a question up.
             for state in [state for state, call in self._parked.items() if call.thread_id == arguments.thread_id]:
                 self._unpark(state).abandon()
@@ -107,7 +107,7 @@ class McpConnection:
         await self._host.amend(thread_id, Archive(False))
         return await self._host.resume_thread(context, thread_id, SettingsChange())
 
-    def _claim(self, state: str, arguments: tools.Start | tools.Reply) -> TurnCall:
+    def _claim(self, state: str, arguments: tools.CodexArguments | tools.CodexReplyArguments) -> TurnCall:
         if state not in self._parked:
             raise RpcError(
                 INVALID_PARAMS,

@@ -77,7 +77,7 @@ class Setup(Struct, frozen=True):
     config: JsonObject = {}
 
 
-class Start(Struct, frozen=True):
+class CodexArguments(Struct, frozen=True):
     """The arguments of `codex`."""
 
     prompt: str
@@ -85,14 +85,14 @@ class Start(Struct, frozen=True):
     setup: Setup
 
 
-class Reply(Struct, frozen=True):
+class CodexReplyArguments(Struct, frozen=True):
     """The arguments of `codex-reply`."""
 
     prompt: str
     thread_id: str
 
 
-def parse_call(name: object, arguments: object) -> Start | Reply:
+def parse_call(name: object, arguments: object) -> CodexArguments | CodexReplyArguments:
     """Checks and reads the arguments of a call of either tool. Raises InvalidInputError."""
     if name == "codex":
         given = _checked(arguments, _START, is_closed=True)
@@ -106,10 +106,10 @@ def parse_call(name: object, arguments: object) -> Start | Reply:
             developer_instructions=given.get("developer-instructions"),
             compact_prompt=given.get("compact-prompt"),
         )
-        return Start(given["prompt"], change, Setup(given.get("profile"), given.get("config", {})))
+        return CodexArguments(given["prompt"], change, Setup(given.get("profile"), given.get("config", {})))
     if name == "codex-reply":
         given = _checked(arguments, _REPLY, is_closed=False)
-        return Reply(given["prompt"], _thread_id(given.get("threadId") or given.get("conversationId")))
+        return CodexReplyArguments(given["prompt"], _thread_id(given.get("threadId") or given.get("conversationId")))
     raise InvalidInputError(f"Unknown tool '{str(name)[:100]}'. Call codex or codex-reply.")
 
 

@@ -123,7 +123,7 @@ class HubConnection:
             self._notifier.other(news.method, news.params)
 
     def remember_use(self, server: str, holds_state: bool) -> None:
-        """Has the relay keep, for the next daemon, that the client has used a server."""
+        """Has the relay keep the fact that this client has used `server`, so that the next daemon knows."""
         frame = encode({"method": _RECALL_USE, "params": {"server": server, "state": holds_state}})
         self._channel.keep(f"used-{server}", frame)
 

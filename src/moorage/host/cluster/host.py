@@ -44,7 +44,7 @@ class ClusterHost(Host):
 
     @property
     def is_working(self) -> bool:
-        """Also true while other nodes follow a thread here, since none of them may have its workspace."""
+        """Whether this node has work, or other nodes follow one of its threads, whose workspace they may lack."""
         return super().is_working or any(role.followers for role in self._cluster.roles())
 
     def status_of(self, thread_id: str) -> e.Status:

@@ -72,7 +72,7 @@ class OwnershipPoller:
         return min(_LONGEST_PAUSE, self._peers.lease.seconds / 10)
 
     def _next_look(self) -> float:
-        """When to poll next: sooner than usual if a lease runs out, or the head start that mirrors get."""
+        """The time of the next poll: the usual one, or sooner if a node's lease or a mirror's head start ends."""
         now = asyncio.get_running_loop().time()
         dues = (self._next_expiry, *(since + self._pause / 2 for since in self._seen.values()))
         return min((now + self._pause, *(due for due in dues if due > self._looked_at)))

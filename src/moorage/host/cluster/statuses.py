@@ -33,7 +33,7 @@ class RemoteStatuses:
             self._send()
 
     def note_mirror_unloaded(self, thread_id: str) -> None:
-        """Notes that clients here have been told "not_loaded", so that the owner's own is not told a second time."""
+        """Records that clients here were told "not_loaded", so that the same status from the owner is not repeated."""
         if thread_id in self.elsewhere:
             self._shown_unloaded.add(thread_id)
 

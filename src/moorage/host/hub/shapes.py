@@ -1,4 +1,4 @@
-"""A server's lists and results, as a client of either era can take them."""
+"""Converting a server's tool definitions and results for the MCP version of the hub's client."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The bookkeeping that every holder of leases needs."""
+"""Tracking a holder's current leases, and the replaced ones whose calls are still running."""
 
 from moorage.pool.lease import Lease
 

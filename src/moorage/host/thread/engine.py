@@ -1,4 +1,4 @@
-"""What only the owner of a thread can do."""
+"""The Engine protocol: writing a thread's log, running its turns and holding its MCP servers."""
 
 from typing import Any, Protocol
 
@@ -34,7 +34,7 @@ class Engine(Protocol):
         """Changes the settings for later turns. Relative paths start from `client_cwd`."""
 
     def abandon(self, turn_id: str) -> None:
-        """Interrupts that turn if it is running, or is about to."""
+        """Interrupts the given turn if it is running or about to start."""
 
     async def turn_closed(self) -> None:
         """Waits until a turn that is ending has ended."""

@@ -24,7 +24,7 @@ from moorage.host.thread.journal import Journal
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.thread import Thread
 from moorage.providers.base import ModelRequest, Note, Provider
-from moorage.providers.registry import make_provider
+from moorage.providers.factory import make_provider
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
 from moorage.tools.client import client_tools

@@ -86,7 +86,7 @@ class Package:
         return executable.marks(files)
 
     def inquiry(self) -> Program:
-        """Returns the runner's command, with the stand-in for the server and none of the server's arguments."""
+        """Builds the npx or uvx command that reports the server's program instead of running it."""
         words = self._words
         if self.line.registry == "pypi":
             source = () if self.line.source else (f"--from={words[-1]}",)

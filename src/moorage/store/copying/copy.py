@@ -74,7 +74,7 @@ class StoreCopy:
             after = page[-1].summary.id
 
     async def _compare(self, batch: Sequence[Head]) -> tuple[dict[str, Outcome], dict[str, Head]]:
-        """Gives the outcomes of the threads that are not to be written, and what the target has of any."""
+        """Compares a batch with the target. Returns the outcomes of threads to skip, and the target's own heads."""
         ids = [head.summary.id for head in batch]
         found, deleted = await self.target.find(ids), await self.target.deleted(ids)
         counts = await self.source.counts([Span(head.summary.id, 0, head.seq) for head in batch])

@@ -55,7 +55,7 @@ def key(thread_id: str) -> str:
 
 
 def id_of(stored: str) -> str:
-    """Decodes what `key` gave."""
+    """Turns a stored key back into a thread's id."""
     if not _ESCAPE.search(stored):
         return stored
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), stored).encode("latin-1").decode(errors="surrogatepass")

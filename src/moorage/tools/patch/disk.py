@@ -1,4 +1,4 @@
-"""Reaching exactly the real path that was checked, whatever has been swapped for a link since."""
+"""File access for patches, which follows no symbolic link that was swapped in after a path was checked."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from moorage.tools.patch.model import MAX_FILE_BYTES, MIB, PatchError
+from moorage.tools.patch.operations import MAX_FILE_BYTES, MIB, PatchError
 
 # O_PATH passes through a directory that may be searched but not listed.
 _DIRECTORY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

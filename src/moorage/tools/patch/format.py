@@ -3,7 +3,7 @@
 import re
 
 from moorage.tools.patch.invocation import from_shell
-from moorage.tools.patch.model import (
+from moorage.tools.patch.operations import (
     MAX_FILES,
     MAX_HUNKS,
     MAX_PATCH_CHARACTERS,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.files.text import UNKNOWN, WINDOWS, Encoding, decode
 from moorage.tools.patch.diff import unified
-from moorage.tools.patch.model import MAX_FILE_LINES, Hunk, PatchError, clip
+from moorage.tools.patch.operations import MAX_FILE_LINES, Hunk, PatchError, clip
 from moorage.tools.patch.search import Finder, View, fold
 from moorage.tools.patch.text import Lines, separator, split
 

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from moorage.tools.patch.model import PatchError, clip
+from moorage.tools.patch.operations import PatchError, clip
 
 _NAMES = ("apply_patch", "applypatch")
 _KEYWORDS = ("{", "!", "if", "then", "else", "do", "time", "command", "exec", "env", "sudo")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from moorage.domain.items import FileChange
 from moorage.tools.patch import disk, hunks
 from moorage.tools.patch.disk import Snapshot
-from moorage.tools.patch.model import MAX_TOTAL_BYTES, MIB, Operation, Patch, PatchError
+from moorage.tools.patch.operations import MAX_TOTAL_BYTES, MIB, Operation, Patch, PatchError
 from moorage.tools.patch.transaction import Step, commit, stale
 from moorage.wire.codec import valid_text
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from moorage.tools.patch import disk
 from moorage.tools.patch.disk import Snapshot
-from moorage.tools.patch.model import PatchError
+from moorage.tools.patch.operations import PatchError
 from moorage.wire.codec import valid_text
 
 

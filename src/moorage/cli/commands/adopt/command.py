@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from moorage.cli.commands.adopt.diff import diff_lines
 from moorage.cli.ui.keyboard import agrees
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import counted, remark, show
 from moorage.config.adopt.agent_files import AgentFile, chosen_files, distinct, is_shared
 from moorage.config.adopt.backups import Backups
@@ -51,7 +51,7 @@ def run(options: Namespace) -> int:
     if options.undo and not options.agents and not options.file:
         agent_files = distinct([*agent_files, *map(AgentFile, backups.files())])
     plans, failures = [], 0
-    with Progress("Reading the agents' files") as progress:
+    with ProgressLine("Reading the agents' files") as progress:
         for done, agent_file in enumerate(agent_files):
             progress.update(done=done, total=len(agent_files))
             try:

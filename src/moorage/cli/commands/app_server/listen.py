@@ -39,7 +39,7 @@ def listen(options: Namespace) -> int:
 
 
 def _opener(options: Namespace, home: str, stack: ExitStack) -> lines.Opener:
-    """Returns what opens each client's way to moorage.
+    """Returns the function that connects each client to the daemon, or to a moorage in this process.
 
     The daemon is reached once now, so that what stands in its way is reported at the start.
     """

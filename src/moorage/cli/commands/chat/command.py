@@ -17,7 +17,7 @@ async def _start(server: AppServer) -> Thread:
     thread = await server.start_thread()
     if not thread.raw["model"]:
         from moorage.config.layers import FILE_NAME  # slow to import, and needed only now
-        from moorage.providers.registry import NO_MODEL
+        from moorage.providers.factory import NO_MODEL
 
         raise ConfigError(NO_MODEL.format(Path(find_home(), FILE_NAME)))
     return thread

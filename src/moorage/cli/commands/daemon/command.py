@@ -8,7 +8,7 @@ from argparse import Namespace
 from contextlib import closing, suppress
 
 from moorage import home as files
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.client import launch, link
 from moorage.domain.errors import DaemonError, InvalidInputError
 
@@ -32,12 +32,12 @@ def run(options: Namespace) -> int:
         launch.run_in_foreground(home)
         raise DaemonError(f"A daemon is already running in {home}. Run `moorage daemon stop` first.")
     if options.action == "stop":
-        with Progress("Waiting for the daemon to end its turns and servers"):
+        with ProgressLine("Waiting for the daemon to end its turns and servers"):
             return _stop(home)
     if options.action == "drain":
         return _drain(home)
     if options.action == "start":
-        with Progress("Starting the daemon"):
+        with ProgressLine("Starting the daemon"):
             link.connect(home, link.DaemonCaller("stay", options.profile, options.overrides)).close()
     elif link.connect_if_running(home, link.DaemonCaller("look")) is None:
         print(f"No daemon is running in {home}.")
@@ -70,7 +70,7 @@ def _drain(home: str) -> int:
         print(f"No daemon is running in {home}.")
         return 0
     total = 0
-    with closing(sock), Progress("Handing threads over as their turns end") as progress:
+    with closing(sock), ProgressLine("Handing threads over as their turns end") as progress:
         sock.settimeout(link.PATIENCE)
         while left := _threads_left(sock):
             total = max(total, left)

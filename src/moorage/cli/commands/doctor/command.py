@@ -18,7 +18,7 @@ from moorage.cli.commands.doctor.store import try_store
 from moorage.cli.commands.doctor.trials import Finding, try_model, try_sandbox
 from moorage.cli.connect.conversation import open_conversation, withheld_tools
 from moorage.cli.settings import read_config
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import counted, harmless
 from moorage.client.conversation import Conversation, Message
 from moorage.config.load import Config
@@ -31,7 +31,7 @@ _CREDENTIALS = {"oAuth": ", logged in", "bearerToken": ", with a configured toke
 
 def run(options: Namespace) -> int:
     findings = []
-    with Progress("Reaching the daemon") as progress:
+    with ProgressLine("Reaching the daemon") as progress:
         for finding in _examine(options, progress):
             findings.append(finding)
             if not options.json:
@@ -45,7 +45,7 @@ def run(options: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _examine(options: Namespace, progress: Progress) -> Iterator[Finding]:
+def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
     """Runs every check in turn, and yields the findings as they come."""
     home, config, conversation = Path(files.find_home()), None, None
     yield (housing := _home(home))
@@ -129,7 +129,7 @@ def _begin_checks(conversation: Conversation, servers: list[ServerDefinition]) -
 
 
 def _servers(
-    conversation: Conversation, servers: list[ServerDefinition], checks: dict[int, str], progress: Progress
+    conversation: Conversation, servers: list[ServerDefinition], checks: dict[int, str], progress: ProgressLine
 ) -> Iterator[Finding]:
     problems: dict[str, list[str]] = {}
     for server in servers:

@@ -24,7 +24,7 @@ from moorage.home import library_path
 from moorage.net.http import Http
 from moorage.process.child import Program
 from moorage.providers.base import ModelRequest, Piece, Retry
-from moorage.providers.registry import make_provider
+from moorage.providers.factory import make_provider
 from moorage.sandbox.confiner import Confined, Confiner
 from moorage.sandbox.detect import PROBE_SECONDS, Backends
 from moorage.sandbox.policy import Confinement

@@ -14,7 +14,7 @@ from moorage.cli.commands.exec.text_output import TextPrinter
 from moorage.cli.commands.exec.thread import ThreadChoice, add_overrides, choose_thread, names_a_thread, open_thread
 from moorage.cli.connect.in_process import in_process
 from moorage.cli.connect.reach import reach_daemon
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Conversation, Message
 from moorage.client.link import DaemonCaller
@@ -52,7 +52,7 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
         )
         if is_named:
             prompt = read_prompt(choice.words, adds_stdin=choice.words is options.prompt)
-        progress = stack.enter_context(Progress("Opening the thread"))
+        progress = stack.enter_context(ProgressLine("Opening the thread"))
         with _showing_typos(conversation):
             opened, policy = open_thread(conversation, choice, options)
             params = {"threadId": opened["thread"]["id"]}
@@ -76,7 +76,7 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
 
 
 def _follow(
-    conversation: Conversation, thread_id: str, turn_id: str, printer: Printer, progress: Progress
+    conversation: Conversation, thread_id: str, turn_id: str, printer: Printer, progress: ProgressLine
 ) -> tuple[str, str]:
     """Prints the turn's events and answers its questions. Returns the turn's status, and its last message."""
     open_items: dict[str, Message] = {}

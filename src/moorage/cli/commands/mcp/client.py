@@ -9,7 +9,7 @@ from functools import partial
 from moorage.cli.connect.conversation import open_conversation
 from moorage.cli.settings import check_usable, read_config
 from moorage.cli.ui.forms import answer_server
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import one_line, remark
 from moorage.client.conversation import Conversation, Message
 from moorage.config.keys import nearest
@@ -69,7 +69,7 @@ class PooledServer:
 @contextmanager
 def reach_server(options: Namespace) -> Iterator[PooledServer]:
     definition = find_server(options)
-    waiting = Progress(f"Waiting for MCP server '{definition.name}'")
+    waiting = ProgressLine(f"Waiting for MCP server '{definition.name}'")
     with waiting, open_conversation(options, "moorage-mcp", no_daemon=options.no_daemon) as conversation:
         yield PooledServer(conversation, definition)
 

@@ -13,7 +13,7 @@ from moorage.auth.logins import Logins, PendingLogin
 from moorage.auth.vault import LoginAddress, Vault
 from moorage.cli.settings import read_config
 from moorage.cli.ui.browser import open_browser
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import harmless, remark
 from moorage.client import link
 from moorage.client.conversation import Conversation, Message
@@ -58,7 +58,7 @@ def logout(options: Namespace) -> int:
 async def _log_in(home: Path, server: ServerDefinition, options: Namespace) -> None:
     async with _logins(home) as logins:
         scopes = (options.scopes or "").replace(",", " ").split()
-        with Progress(f"Asking '{server.name}' how to log in"):
+        with ProgressLine(f"Asking '{server.name}' how to log in"):
             pending = await logins.begin(
                 server, dict(os.environ), scopes=scopes, timeout=_WAIT_SECONDS, cwd=os.getcwd()
             )
@@ -77,7 +77,7 @@ async def _log_in(home: Path, server: ServerDefinition, options: Namespace) -> N
 async def _log_out(home: Path, name: str, servers: Mapping[str, ServerDefinition]) -> None:
     server = servers.get(name) or ServerDefinition(name=name)  # tokens should not outlive an entry that was removed
     async with _logins(home) as logins:
-        with Progress(f"Logging out of '{name}'"):
+        with ProgressLine(f"Logging out of '{name}'"):
             outcomes = await logins.log_out(server, dict(os.environ), os.getcwd())
     if not outcomes and name not in servers:
         raise _unknown(name, servers)

@@ -5,7 +5,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import harmless, table
 from moorage.config.layers import FILE_NAME
 from moorage.config.node import node_settings
@@ -23,7 +23,7 @@ def run(options: Namespace) -> int:
         return 0
     from moorage.store.postgres.overview import overview
 
-    with Progress("Asking Postgres"):
+    with ProgressLine("Asking Postgres"):
         found = asyncio.run(overview(settings.url))
     if options.json:
         nodes = [each._asdict() | {"since": each.since.isoformat(timespec="seconds")} for each in found.nodes]

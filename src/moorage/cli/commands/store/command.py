@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import harmless, remark
 from moorage.config.layers import FILE_NAME as CONFIG_NAME
 from moorage.config.node import SCHEMES, node_settings
@@ -52,7 +52,7 @@ def run(options: Namespace) -> int:
         elif outcome == "outlived":
             remark(f"Thread {thread_id} is deleted in the source. `moorage threads delete` deletes it in the target.")
 
-    progress = Progress("Opening the stores")
+    progress = ProgressLine("Opening the stores")
     copy = StoreCopy(
         _end(source),
         _end(target),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from moorage.cli.commands.threads.export import as_markdown, messages
 from moorage.cli.connect.threads import error_text, find, from_home, listed, open_app_server, short_id, state, title
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
-from moorage.cli.ui.progress import Progress
+from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import harmless, one_line, remark, table
 from moorage.client import AppServer, ClientError, Thread
 from moorage.domain.errors import InvalidInputError
@@ -39,19 +39,19 @@ def run(options: Namespace) -> int:
     Reading is apart from printing and asking, so a slow pager holds nothing open and Ctrl-C works.
     """
     if options.action in ("show", "export"):
-        with Progress("Reading the thread"):
+        with ProgressLine("Reading the thread"):
             thread = asyncio.run(_read(options))
         _write(thread, options)
     elif options.action in ("archive", "unarchive", "delete"):
         return _put_away(options)
     else:
-        with Progress("Listing threads") as progress:
+        with ProgressLine("Listing threads") as progress:
             rows = asyncio.run(_rows(options, progress))
         _print_rows(rows, options)
     return 0
 
 
-async def _rows(options: Namespace, progress: Progress) -> list[_Row]:
+async def _rows(options: Namespace, progress: ProgressLine) -> list[_Row]:
     """Returns the threads to list, the latest first. If there are more than the limit, so are the rows."""
     is_search, cwd = options.action == "search", os.getcwd() if options.here else None
     words = [_folded(word) for word in options.words if word.strip()] if is_search else []
@@ -177,7 +177,7 @@ def _put_away(options: Namespace) -> int:
             rows = [_Row(*await find(server, given)) for given in options.threads]
             return list({row.thread.id: row for row in rows}.values())
 
-    async def carry_out(progress: Progress) -> None:
+    async def carry_out(progress: ProgressLine) -> None:
         async with open_app_server(options) as server:
             for done, row in enumerate(rows):
                 progress.update(done=done, total=len(rows))
@@ -185,7 +185,7 @@ def _put_away(options: Namespace) -> int:
                     await server.request(f"thread/{options.action}", {"threadId": row.thread.id})
                 print(f"{options.action.capitalize()}d {short_id(row.thread.id)}: {one_line(title(row.thread), 60)}")
 
-    with Progress("Finding the threads"):
+    with ProgressLine("Finding the threads"):
         rows = asyncio.run(look_up())
     if options.action == "delete" and not options.yes:
         if not is_attended():
@@ -194,6 +194,6 @@ def _put_away(options: Namespace) -> int:
         forget_keys()
         if choose({"y": "delete for good", "n": "keep"}, lambda: False) != "y":
             return 1
-    with Progress(f"{options.action.capitalize().removesuffix('e')}ing threads") as progress:
+    with ProgressLine(f"{options.action.capitalize().removesuffix('e')}ing threads") as progress:
         asyncio.run(carry_out(progress))
     return 0

@@ -1,4 +1,4 @@
-"""From a provider's definition to something that answers."""
+"""Building a model provider from its definition, with its key and its retries."""
 
 from collections.abc import Mapping
 from pathlib import Path

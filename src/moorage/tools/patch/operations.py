@@ -1,4 +1,4 @@
-"""What a patch says, and how much it may say."""
+"""The types of a parsed patch, and the limits on its size."""
 
 from typing import Literal
 
