@@ -1,11 +1,12 @@
 """A client's own tools, the user's commands, reviews, diffs, reviewers and the experimental gate."""
 
 import json
+import re
 import subprocess
 
 import pytest
 from acp_editor import Editor
-from harness import RefusedError, outputs, texts, tool_names, until
+from harness import TRUSTED, RefusedError, outputs, texts, tool_names, until
 
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.testing import call, fake_server, say, script
@@ -205,6 +206,16 @@ def test_a_review_asks_again_about_what_was_allowed_before(world, step, method, 
     app.send(id=app.take(method, turnId=turn)["id"], result={"decision": "decline", "action": "decline"})
     app.end_of(turn)
     assert "declined" in outputs(world.model.requests[-1])[0]
+
+
+@pytest.mark.parametrize("chars", ["x\n", "\x03", "\x04"])
+def test_a_review_types_nothing_into_an_earlier_turns_command(world, chars):
+    app = world.app()
+    app.turn(thread := app.thread(**TRUSTED), call("exec_command", {"cmd": "cat; touch made", "yield_time_ms": 1}))
+    running = int(re.search(r"session ID (\d+)", outputs(world.model.requests[-1])[0])[1])
+    app.end_of(begin_review(app, thread, call("write_stdin", {"session_id": running, "chars": chars})))
+    assert "outside the present sandbox" in outputs(world.model.requests[-1])[0]
+    assert not (world.workspace / "made").exists()
 
 
 def test_a_review_tells_servers_that_they_may_not_write(world):

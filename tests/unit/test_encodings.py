@@ -158,6 +158,23 @@ def test_what_is_not_text_is_refused_by_name(tmp_path, data):
     assert not seen and "AGENTS.md is not text" in warning
 
 
+def test_mixed_encodings_garble_no_setting_and_lose_no_prompt(tmp_path):
+    data = 'cwd = "/home/José"\n'.encode() + "# naïve\nx = 1\n".encode("cp1252")
+    with pytest.raises(ConfigError, match="partly UTF-8"):
+        parse_toml(Path("config.toml"), data)
+    with pytest.raises(PatchError, match="adds 'é'"):
+        patched(data, "+é")
+    assert patched(data, "-x = 1\n+x = 2") == data.replace(b"1", b"2")
+    for each in (data, "x = 1 # こんにちは、世界。".encode("shift_jis")):
+        assert "x = 1" in piped(tmp_path, each) and "x = 1" in instructions(tmp_path, each)[0]
+
+
+def test_adding_a_server_leaves_pasted_quotes_alone(tmp_path):
+    (path := tmp_path / "config.toml").write_text(before := "model = “x” # it\u2019s\n")
+    change_server(path, "new", lambda _: {"command": "run"})
+    assert path.read_text().startswith(before)
+
+
 def test_an_edit_that_the_encoding_cannot_hold_is_refused(tmp_path):
     (path := tmp_path / "config.toml").write_bytes(before := CONFIG.encode("cp1252"))
     with pytest.raises(ConfigError, match="Windows-1252, which has no '日'"):

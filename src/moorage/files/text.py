@@ -21,7 +21,7 @@ _MESS = 2.0
 
 
 class NotTextError(ConfigError, ValueError):
-    """A file is binary, or in an encoding that moorage does not read."""
+    """A file is binary, or mixes encodings."""
 
 
 class Encoding(NamedTuple):
@@ -61,8 +61,19 @@ def decode_exactly(data: bytes, name: object) -> str:
 
 
 def decode_text(data: bytes, name: object) -> str:
-    """Gives a file's text with LF line ends. Raises NotTextError, with `name`."""
-    return decode_exactly(data, name).replace("\r\n", "\n").replace("\r", "\n")
+    """Gives the text of a file of settings, with LF line ends. Raises NotTextError, with `name`.
+
+    A file that mixes encodings is refused, since a path or a rule in it would be misread without a sign.
+    """
+    whole, encoding = decode(data)
+    if is_mixed(data, encoding):
+        raise NotTextError(f"{name} is partly UTF-8 and partly not. Save all of it as UTF-8.")
+    return _with_lf(_without_marks(whole, encoding, name))
+
+
+def is_mixed(data: bytes, encoding: Encoding) -> bool:
+    """Whether a file that was read byte by byte also has characters in UTF-8, which that reading garbles."""
+    return encoding.codec in (WINDOWS, UNKNOWN) and not data.decode(errors="ignore").isascii()
 
 
 def read_text_head(path: str | os.PathLike[str], limit: int, may_read: MayRead) -> str:
@@ -72,7 +83,7 @@ def read_text_head(path: str | os.PathLike[str], limit: int, may_read: MayRead) 
     # Half a character would make the whole head invalid, so the cut goes before a sequence or a surrogate pair.
     while 0 < end < len(data) and (0x80 <= data[end] < 0xC0 or any(0xD8 <= b < 0xDC for b in data[end - 2 : end])):
         end -= 1
-    return decode_text(data[:end].ljust(min(limit, len(data)), b"\0"), path)
+    return _with_lf(decode_exactly(data[:end].ljust(min(limit, len(data)), b"\0"), path))
 
 
 def opened_for_editing(data: bytes, name: object) -> tuple[str, Callable[[str], bytes]]:
@@ -90,7 +101,7 @@ def opened_for_editing(data: bytes, name: object) -> tuple[str, Callable[[str], 
         try:
             return encoding.encode(head + edited.replace("\n", line_end) + tail)
         except UnicodeEncodeError as error:
-            if encoding.codec != WINDOWS:
+            if encoding.codec not in (WINDOWS, UNKNOWN):
                 raise
             raise ConfigError(
                 f"{name} is in Windows-1252, which has no {error.object[error.start]!r}. Save it as UTF-8 first."
@@ -110,8 +121,12 @@ def _unlikeliness(reading: "CharsetMatch") -> tuple[bool, int, bool]:
     return reading.chaos >= _MESS and "\0" in text.rstrip("\0"), _RANKS[reading.encoding], "\n" not in text
 
 
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def _without_marks(whole: str, encoding: Encoding, name: object) -> str:
     text = whole.lstrip("\ufeff").rstrip("\x1a\0")
-    if encoding.codec == UNKNOWN or (encoding.codec == WINDOWS and "\0" in text):
+    if encoding.codec in (WINDOWS, UNKNOWN) and "\0" in text:
         raise NotTextError(f"{name} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
     return text

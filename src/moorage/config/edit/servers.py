@@ -29,12 +29,13 @@ def change_server(path: Path, name: str, change: Callable[[Any], Entry | None]) 
             return data
         text, save = opened_for_editing(data, path)
         wanted = {key: value for key, value in (servers | {name: entry}).items() if value is not None}
-        with suppress(LookupError, ValueError, RecursionError):
-            edited = save(_with_server(valid_toml(text), name, entry))
-            # Whatever its layout, a file that would come to mean anything else is left alone.
-            with suppress(ConfigError):
-                if canonical({_SECTION: {}} | parse_toml(path, edited)) == canonical(before | {_SECTION: wanted}):
-                    return edited
+        for base in (text, valid_toml(text)):  # pasted quotes are straightened only if the edit needs that
+            with suppress(LookupError, ValueError, RecursionError):
+                edited = save(_with_server(base, name, entry))
+                # Whatever its layout, a file that would come to mean anything else is left alone.
+                with suppress(ConfigError):
+                    if canonical({_SECTION: {}} | parse_toml(path, edited)) == canonical(before | {_SECTION: wanted}):
+                        return edited
         raise ConfigError(f"{path} is laid out in a way that moorage cannot keep. Edit '{name}' there by hand.")
 
     rewrite(path, content)

@@ -48,6 +48,11 @@ class Follower(Viewer):
                 self._entries.append(update)
         elif isinstance(update, m.Reply):  # it may be a repeat, whose first Committed was lost in a gap
             self._entries += [m.Committed(self._journal.state.seq), update]
+        elif isinstance(update, e.KeyRefused | e.CutOff):  # version 0.3 drops a whole batch that has one of these
+            self.flush()
+            self._entries.append(update)
+            self.flush()
+            return
         elif not isinstance(update, e.StatusChanged):  # the mirror derives it
             self._entries.append(update)
         self.flush_soon()

@@ -69,10 +69,10 @@ class WriteStdin:
         return await self._runner.report(item, running, seconds)
 
     def _approval(self, item: CommandRun, running: RunningCommand, chars: str) -> ApprovalRequest | None:
-        if chars in ("", INTERRUPT, END_OF_INPUT):
-            return None
         policy, purpose = self._context.policy, running.purpose
         beyond = not policy.has_full_access and purpose.sandbox != (policy.sandbox, policy.cwd)
+        if not chars or (chars in (INTERRUPT, END_OF_INPUT) and (policy.keeps_earlier_approvals or not beyond)):
+            return None  # ending a command is part of having started it, except for a review, which did not
         only_reads = policy.approval == "untrusted" and self._runner.only_reads(purpose.command, purpose.cwd)
         if (ruling := approval.for_input(policy.approval, only_reads=only_reads, beyond_policy=beyond)) is Ruling.RUN:
             return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.files.text import UNKNOWN, WINDOWS, Encoding, decode
+from moorage.files.text import UNKNOWN, WINDOWS, Encoding, decode, is_mixed
 from moorage.tools.patch.diff import unified
 from moorage.tools.patch.operations import MAX_FILE_LINES, Hunk, PatchError, clip
 from moorage.tools.patch.search import Finder, View, fold
@@ -37,7 +37,7 @@ def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
     for number, hunk in enumerate(hunks, 1):
         label = f"Hunk {number} of {name}"
         if is_single_byte:
-            _check_additions(hunk, encoding, label)
+            _check_additions(hunk, Encoding(UNKNOWN) if is_mixed(data, encoding) else encoding, label)
         at, fitted = _place(finder, hunk, cursor, placed[-1] if placed else None, label)
         placed.append((at, fitted))
         if sought := _sought(fitted):
