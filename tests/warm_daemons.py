@@ -43,7 +43,6 @@ class WarmDaemons:
 def _import_the_daemon():
     gc.disable()
     import_module("aiohttp.web")
-    import_module("charset_normalizer")
     for name in _LOADED_ON_DEMAND:
         package = import_module(f"moorage.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):

@@ -19,10 +19,10 @@ from moorage.testing import fake_server
 RELAY_STANDARD = "_json, _socket, fcntl, os, select, time"
 HUB_STANDARD = (
     "__future__, array, asyncio, atexit, bisect, concurrent.futures.thread, datetime, decimal, gc, glob, hashlib, "
-    "hmac, json, pathlib, platform, resource, shlex, sqlite3, tomllib, unicodedata, urllib.parse, uuid"
+    "hmac, json, pathlib, platform, resource, shlex, sqlite3, tomllib, urllib.parse, uuid"
 )
 HUB_PUTS_OFF = {"base64", "ipaddress", "locale", "textwrap", "tokenize"}
-HUB_LIBRARIES = {"charset_normalizer", "moorage", "msgspec", "uvloop"}
+HUB_LIBRARIES = {"moorage", "msgspec", "uvloop"}
 NOT_FOR_THE_HUB = {"agent", "auth", "cli", "client", "providers", "sandbox", "testing"}
 # Python imports this as `sitecustomize`. The daemon then lists its modules for whoever opens the pipe.
 REPORTER = """
@@ -113,13 +113,3 @@ def test_a_daemon_that_serves_only_the_hub_loads_nothing_of_the_agent(world):
     assert "postgres" not in parts_of("moorage.store", loaded)
     assert "cluster" not in parts_of("moorage.host", loaded)
     assert parts_of("moorage.host.thread", loaded) & {"journal", "local_engine", "thread", "turn_runner"} == set()
-
-
-def test_the_library_for_encodings_is_not_loaded_where_there_is_no_file_to_read(tmp_path):
-    code = (
-        "import sys, pathlib, moorage.daemon.main; from moorage.config.load import Config; "
-        "from moorage.config.node import node_settings; from moorage.domain.settings import ClientContext; "
-        "home = pathlib.Path.cwd(); node_settings(home); "
-        "Config(home, ClientContext(cwd=str(home), env={'HOME': str(home)})).servers; print(*sys.modules)"
-    )
-    assert "charset_normalizer" not in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)

@@ -230,10 +230,10 @@ def test_a_review_tells_servers_that_they_may_not_write(world):
 
 
 def test_every_row_of_the_table_of_built_in_tools_makes_the_tools_that_it_names(world):
-    world.configure(one=fake_server(capabilities={"resources": {}}))
     app = world.app()
     for key, row in BUILTIN_TOOLS.items():
-        app.turn(app.thread(config={"builtin_tools": [key]}))
+        world.configure(f'builtin_tools = ["{key}"]', one=fake_server(capabilities={"resources": {}}))
+        app.turn(app.thread())
         offered = [name for name in tool_names(world.model.requests[-1]) if not name.startswith("mcp__")]
         assert offered == [name for name in row.names if name != "shell_command"]
 
