@@ -65,11 +65,14 @@ def ancestors(seen):
 @pytest.mark.parametrize(("package", "runner"), [(npm_package, "npm exec"), (wheel, "uvx serve")])
 def test_the_program_gets_what_its_runner_would_have_given_it(world, package, runner):
     argv = package(world)
-    world.configure(one=entry(argv), written=entry(argv, direct_start=False))
     assert world.run("trust", "--yes").returncode == 0
     app = world.app()
-    thread = app.thread()
-    direct, written = (app.tool(thread, server=name, env=True) for name in ("one", "written"))
+
+    def start(**more):  # one after the other, since two runs of npx that install one package can fail each other
+        world.configure(one=entry(argv, **more))
+        return app.tool(app.thread(), env=True)
+
+    direct, written = start(), start(direct_start=False)
     assert [any(runner in line for line in ancestors(each)) for each in (direct, written)] == [False, True]
     assert direct["cwd"] == written["cwd"] == str(world.workspace)
     for each in (direct, written):
