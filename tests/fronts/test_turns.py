@@ -41,6 +41,7 @@ def test_what_the_model_is_told(world):
     inner = world.workspace / "inner"
     inner.mkdir()
     (world.workspace / ".git").mkdir()
+    (world.workspace / ".git" / "HEAD").touch()
     (world.root / "AGENTS.md").write_text("Outside the repository.")
     (world.home / "AGENTS.md").write_text("Mine.")
     (world.workspace / "AGENTS.md").write_text("Tabs, café.\r\n", "utf-16")

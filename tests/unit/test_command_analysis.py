@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from moorage.shell.prefixes import rule_prefixes
 from moorage.shell.read_only import only_reads
-from moorage.shell.syntax import MAX_BYTES, MAX_COMMANDS, plain_commands, rule_prefix
+from moorage.shell.syntax import MAX_BYTES, MAX_COMMANDS, plain_commands
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -44,7 +45,7 @@ ODD = ["", " \n", "ls \\", "l\\\ns", "ls\r", "ls\0", "ls\x0ba", "ls\xa0a", "ls \
 
 @pytest.mark.parametrize("command", NOT_PLAIN + ODD, ids=ascii)
 def test_anything_else_is_not_understood(command):
-    assert (plain_commands(command), rule_prefix(command), only_reads(command)) == (None, None, False)
+    assert (plain_commands(command), only_reads(command)) == (None, False)
 
 
 @pytest.mark.parametrize("command", table("ls *.py ¦ ls a? ¦ ls [ab] ¦ ls ~ ¦ cat ~/a ¦ wc -l src/*.py"))
@@ -74,16 +75,29 @@ PREFIXES = table("""
     uv run python3.12 -m pytest|a ¦ .venv/bin/ruff check|. ¦ gh pr view|1 ¦ bash -c ls| ¦ python -c 'print(1)'|
     sudo ls a| ¦ env ls a| ¦ xargs ls a| ¦ rm -r a| ¦ /bin/rm a| ¦ curl -s a| ¦ git -c a=b push x| ¦ git reset --hard|
     uv run bash -c ls| ¦ python -m timeit a| ¦ npm exec a b| ¦ npm run --silent a| ¦ make -f a b| ¦ unknown a b|
+    .venv/bin/pip install|pytest ruff ¦ npm install|--no-audit ¦ uv pip install|-e . ¦ python3 -m pip install|a
 """)
 
 
 @pytest.mark.parametrize("case", PREFIXES)
 def test_rule_prefix(case):
-    assert rule_prefix(case.replace("|", " ")) == tuple(shlex.split(case.partition("|")[0]))
+    assert rule_prefixes(case.replace("|", " ")) == [tuple(shlex.split(case.partition("|")[0]))]
 
 
-def test_a_list_has_no_prefix():
-    assert rule_prefix("git add a && git push") is None
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("git add a && git commit -m b && git add c && git status", ["git add", "git commit"]),
+        ("cd web && npm install a 2>&1 | tail -3", ["npm install"]),
+        ("./deploy now >/dev/null; ls", ["./deploy now"]),
+        ("rm -r a && npm install", []),
+        ("python3 - <<'E'\nprint(1)\nE", []),
+        ("echo ls | sh", []),
+        ("git add *.py", []),
+    ],
+)
+def test_a_list_is_offered_the_prefixes_that_it_needs(line, offered):
+    assert list(map(shlex.join, rule_prefixes(line))) == offered
 
 
 READS = table(r"""
@@ -130,12 +144,10 @@ PROGRAMS = st.sampled_from(["", "git ", "git log ", "sed ", "find ", "printf ", 
 @given(PROGRAMS, st.text() | st.lists(FRAGMENTS, max_size=12).map("".join))
 def test_no_text_raises(program, text):
     commands = plain_commands(program + text)
-    prefix = rule_prefix(program + text)
+    prefixes = rule_prefixes(program + text)
     only_reads(program + text)
     if commands and len(commands) == 1:
-        assert prefix and commands[0][: len(prefix)] == prefix
-    else:
-        assert prefix is None
+        assert [commands[0][: len(prefix)] for prefix in prefixes] == prefixes != []
 
 
 # Every piece is complete and none substitutes or redirects, so only printf runs even if the parser is wrong.

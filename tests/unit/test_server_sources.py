@@ -29,6 +29,7 @@ class Place:
         self.root, self.home, self.repo = root, root / "home", root / "repo"
         self.home.mkdir()
         (self.repo / ".git").mkdir(parents=True)
+        (self.repo / ".git" / "HEAD").touch()
 
     def write(self, name, content):
         path = self.root / name

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage.config.project import project_root
 from moorage.files.guarded import MayRead, anything
 from moorage.files.text import NotTextError, read_text_head
 
@@ -17,11 +18,6 @@ class ProjectDoc(NamedTuple):
 
     path: Path
     text: str
-
-
-def project_root(cwd: Path) -> Path:
-    """Finds the root of the repository that `cwd` is in, or else gives `cwd`."""
-    return next((each for each in [cwd, *cwd.parents] if os.path.exists(each / ".git")), cwd)
 
 
 def read_project_docs(

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage.domain import review
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
+from moorage.domain.command_rules import CommandRules
 from moorage.domain.settings import ApprovalPolicy, EditPolicy, Reviewer, Sandbox, ThreadSettings, ToolApprovalMode
 
 
@@ -32,6 +33,8 @@ class TurnPolicy(Struct, frozen=True, kw_only=True):
     """The approval mode of an MCP tool whose server has the mode "auto"."""
     keeps_earlier_approvals: bool = True
     """Whether what the user has allowed for the thread, or always, covers a call that reaches beyond the sandbox."""
+    command_rules: CommandRules = CommandRules()
+    """What the `.rules` files say."""
 
     @property
     def has_full_access(self) -> bool:

@@ -17,7 +17,7 @@ MAX_BYTES = 16 * 1024
 # tree-sitter needs quadratic time and memory for a long pipeline that ends in a parse error.
 MAX_COMMANDS = 256
 
-_PIECE = re.compile(
+PIECE = re.compile(
     r"""(?P<bare>[^ \t\n'"\\$`#&|;<>(){}])"""
     r"""|'(?P<single>[^']*)'"""
     r"""|"(?P<double>(?:[^"\\$`]|\\.)*\$?)\""""
@@ -95,7 +95,7 @@ def _scan(text: str) -> list[list[Word]] | None:
 
 def _word(text: str, start: int) -> Word | None:
     value, expands, at = "", False, start
-    while piece := _PIECE.match(text, at):
+    while piece := PIECE.match(text, at):
         at, bare = piece.end(), piece["bare"]
         # These look at the value, not the position, because zsh expands ''~ and ''=ls too.
         if bare == "~" and not value:
@@ -147,47 +147,3 @@ def _parse(source: bytes) -> list[list[bytes]] | None:
         elif node.type not in _JOINTS:
             return None
     return commands
-
-
-# Programs that run or destroy whatever they are given cannot all be listed, so this lists the prefixes that are
-# narrow enough instead. A * stands for the name of a script or target.
-_PREFIXES = {
-    "": "pytest mypy pyright black isort flake8 pylint tsc eslint prettier jest vitest rspec ctest mkdir touch "
-    "ls cat head tail wc grep pwd echo",
-    "git": "add blame commit diff fetch log ls-files merge pull push rev-parse show status",
-    "git stash": "apply list pop push show",
-    "gh issue": "list status view",
-    "gh pr": "checks diff list status view",
-    "gh run": "list view watch",
-    "cargo": "bench build check clippy doc fmt run test tree",
-    "go": "build fmt list test vet",
-    "go mod": "download tidy",
-    "dotnet": "build format restore test",
-    "docker": "images logs ps",
-    "docker compose": "build logs ps",
-    "ruff": "check format",
-    "uv": "lock sync",
-    "pip": "freeze list show",
-    "poetry": "install lock",
-    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "audit build ci lint outdated test"),
-    **dict.fromkeys(("npm run", "pnpm run", "yarn run", "bun run", "make", "just"), "*"),
-}
-_LAUNCHER = re.compile(r"python[\d.]* -m|(?:uv|poetry) run|(?:bundle|pnpm) exec")
-_TARGET = re.compile(r"\w[\w:.-]*")
-
-
-def rule_prefix(command: str) -> tuple[str, ...] | None:
-    """Gives the prefix to offer for "always allow": a known program and subcommand, or else the whole argv."""
-    commands = plain_commands(command)
-    if commands is None or len(commands) != 1:
-        return None
-    argv = commands[0]
-    words = (argv[0].rpartition("/")[2], *argv[1:])
-    start = 0
-    while _LAUNCHER.fullmatch(" ".join(words[start : start + 2])):
-        start += 2
-    for at in range(start, min(start + 3, len(words))):
-        known = _PREFIXES.get(" ".join(words[start:at]), "").split()
-        if _TARGET.fullmatch(words[at]) and (words[at] in known or "*" in known):
-            return argv[: at + 1]
-    return argv

@@ -1,6 +1,8 @@
 """Which calls need approval. These rules do no I/O; the gate then applies what the user has already allowed."""
 
 import json
+import shlex
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -33,6 +35,15 @@ class CommandFacts(NamedTuple):
 def grant(*parts: object) -> str:
     """Names what "accept for the thread" covers. Grants are stored, so their form must stay."""
     return json.dumps(parts)
+
+
+def reason_for(sentences: Sequence[str | None], prefixes: Sequence[tuple[str, ...]]) -> str | None:
+    """Words the reason for a question about a command. Clients show one prefix, so it names any others."""
+    said = [text + "." * text[-1].isalnum() for each in sentences if (text := (each or "").strip())]
+    if prefixes[1:]:
+        named = " and ".join(f"`{shlex.join(prefix)}`" for prefix in prefixes)
+        said.append(f"Always allowing it stores rules for {named}.")
+    return " ".join(said) or None
 
 
 def for_command(facts: CommandFacts) -> Ruling:

@@ -5,7 +5,7 @@ then commits the item, has the gate obtain any approval, and only then runs the 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar
 
@@ -40,8 +40,8 @@ class ApprovalRequest:
     question: Approval
     refusal: str
     """Why the call needs approval, as a clause for the model."""
-    commands: Sequence[tuple[str, ...]] | None = None
-    """The parts of a plain command line, which stored rules match by prefix."""
+    line: str | None = None
+    """The command line, if a rule may allow it."""
     is_confined: bool = False
     """Whether the turn's sandbox still holds for the call once it is approved."""
 

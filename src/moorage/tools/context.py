@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_root
 from moorage.domain.events import Answer, Question, Signal
 from moorage.domain.policy import TurnPolicy
 from moorage.pool.lease import Lease
@@ -57,7 +57,7 @@ class ToolContext:
 
     @property
     def project(self) -> Path:
-        """The root of the workspace's repository."""
+        """The top of the workspace's checkout."""
         return project_root(Path(self.policy.cwd).resolve())
 
     def confinement(self) -> Confinement | None:

@@ -1,24 +1,19 @@
 """The gate that every tool call passes, which obtains the approval that the call needs."""
 
 import asyncio
-import re
-import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
 
+from moorage.config.project import project_names
 from moorage.config.rules import Rule, add_rule, read_rules
 from moorage.domain.errors import ConfigError
-from moorage.domain.events import Answer, Approval, CommandApproval, Notice, ToolApproval
-from moorage.shell.syntax import rule_prefix
+from moorage.domain.events import Answer, CommandApproval, Notice, ToolApproval
+from moorage.shell.parts import parts_of
+from moorage.shell.prefixes import rule_prefixes, what_may_follow
 from moorage.tools.approval import Ruling
 from moorage.tools.base import ApprovalRequest, Invocation
 from moorage.tools.context import ToolContext
-
-# With these, one more argument can make an approved command into any other, or a destructive one.
-_OPEN_ENDED = re.compile(
-    r"awk|chmod|chown|cp|curl|dd|env|find|mv|rm|rsync|scp|ssh|sudo|wget|xargs|(ba|da|z|fi)?sh|node|perl|python[\d.]*|ruby"
-)
+from moorage.tools.permits import is_allowed
 
 
 class DeclinedError(Exception):
@@ -53,8 +48,8 @@ class Gate:
     def _was_allowed(self, request: ApprovalRequest) -> bool:
         if not (self._context.policy.keeps_earlier_approvals or request.is_confined):
             return False
-        question = request.question
-        return all(each in self._grants for each in question.grants) or self._rules_allow(question, request.commands)
+        grants = request.question.grants
+        return (bool(grants) and all(each in self._grants for each in grants)) or self._rules_allow(request)
 
     async def _ask(self, request: ApprovalRequest) -> None:
         if request.ruling is Ruling.REFUSE:
@@ -67,7 +62,7 @@ class Gate:
         answer = Answer("cancel") if self._is_cancelled else await self._context.viewers.ask(request.question)
         self._is_cancelled = answer.action == "cancel"
         if answer.action == "accept_always":
-            await self._store_rule(request.question, answer, request.commands)
+            await self._store_rules(request, answer)
         elif answer.action in ("decline", "cancel"):
             why = f" ({answer.reason[:2000]})" if answer.reason else ""
             message = f"Not run: approval was declined{why}. Do not try to reach the same end by another way."
@@ -76,40 +71,39 @@ class Gate:
     def _tell(self, text: str) -> None:
         self._context.viewers.publish(Notice(text))
 
-    def _rules_allow(self, question: Approval, commands: Sequence[tuple[str, ...]] | None) -> bool:
+    def _stored_rules(self) -> list[Rule]:
+        """Reads the project's rules afresh, since another thread or `moorage rules` may have changed them."""
         try:
-            project = self._context.project
-            rules = [rule for rule in read_rules(self._home) if rule.project == str(project)]
+            rules = read_rules(self._home)
         except ConfigError as error:
             self._tell(str(error))
-            return False
-        if isinstance(question, ToolApproval):
-            return any((rule.server, rule.tool) == (question.server, question.tool) for rule in rules)
-        if not (
-            isinstance(question, CommandApproval) and commands and Path(question.cwd).resolve().is_relative_to(project)
-        ):
-            return False
-        # One that was allowed inside the sandbox is not thereby allowed outside it.
-        rules = [rule for rule in rules if rule.unconfined or not question.unconfined]
-        return all(any(rule.covers(argv) for rule in rules) for argv in commands)
+            return []
+        names = project_names(self._context.project) if rules else ()
+        return [rule for rule in rules if rule.project in names]
 
-    async def _store_rule(self, question: Approval, answer: Answer, commands: Sequence[tuple[str, ...]] | None) -> None:
-        project = str(self._context.project)
+    def _rules_allow(self, request: ApprovalRequest) -> bool:
+        question = request.question
         if isinstance(question, ToolApproval):
-            rule = Rule(project, server=question.server, tool=question.tool)
-        elif isinstance(question, CommandApproval) and (prefix := answer.prefix or question.prefix):
-            then = _what_may_follow(prefix) if prefix in (commands or ()) else "anything"
-            rule = Rule(project, prefix=prefix, then=then, unconfined=question.unconfined)
+            return any((rule.server, rule.tool) == (question.server, question.tool) for rule in self._stored_rules())
+        if isinstance(question, CommandApproval) and request.line:
+            rules = self._stored_rules()
+            return is_allowed(self._context, rules, request.line, question.cwd, unconfined=question.unconfined)
+        return False
+
+    async def _store_rules(self, request: ApprovalRequest, answer: Answer) -> None:
+        project, question = project_names(self._context.project)[0], request.question
+        if isinstance(question, ToolApproval):
+            rules = [Rule(project, server=question.server, tool=question.tool)]
+        elif isinstance(question, CommandApproval) and request.line and (chosen := answer.prefix or question.prefix):
+            whole = [part.argv for part in parts_of(request.line) or ()]
+            rules = [
+                Rule(project, prefix, what_may_follow(prefix) if prefix in whole else "anything", question.unconfined)
+                for prefix in (rule_prefixes(request.line) if chosen == question.prefix else [chosen])
+            ]
         else:
             return
         try:
-            await asyncio.to_thread(add_rule, self._home, rule)
+            for rule in rules:
+                await asyncio.to_thread(add_rule, self._home, rule)
         except ConfigError as error:
             self._tell(f"It is allowed this once only. {error}")
-
-
-def _what_may_follow(argv: tuple[str, ...]) -> Literal["anything", "operands", "nothing"]:
-    """What a rule made of a whole command line lets follow it. The user saw that line, and no further option."""
-    if rule_prefix(shlex.join([*argv, "more"])) == argv:
-        return "anything"
-    return "nothing" if len(argv) == 1 or _OPEN_ENDED.fullmatch(Path(argv[0]).name) else "operands"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.config.keys import nearest
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_root
 from moorage.domain.errors import InvalidInputError
 
 AGENTS = {

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.config.layers import parse_toml, without_typography
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_names, project_root
 from moorage.config.servers.entries import ServerReader
 from moorage.config.servers.server_list import ServerList, checked, parse_object, read_small, servers_of
 from moorage.config.servers.trust import Trusted, read_trusted
@@ -68,10 +68,17 @@ def record_of(found: ServerList) -> Trusted:
     return Trusted(valid_text(str(found.directory)), file, digest, tuple(found.entries()))
 
 
-def standing(record: Trusted, trusted: Sequence[Trusted]) -> str:
-    """Tells whether a list is "trusted", has "changed" since it was, or is "new"."""
-    digests = [each.digest for each in trusted if each.path == record.path]
-    return "trusted" if record.digest in digests else "changed" if digests else "new"
+def standing(found: ServerList, trusted: Sequence[Trusted]) -> str:
+    """Tells whether a list is "trusted", has "changed" since it was, or is "new".
+
+    In a worktree, a list is also trusted if it says what was accepted at the same place in the main checkout.
+    """
+    project, checkout = project_names(found.directory)
+    directory = Path(project, os.path.relpath(found.directory, checkout))
+    twin = replace(found, path=directory / found.path.relative_to(found.directory), directory=directory)
+    records = [record_of(found), record_of(twin)]
+    same = [each.digest == record.digest for record in records for each in trusted if each.path == record.path]
+    return "trusted" if any(same) else "changed" if same else "new"
 
 
 def repository_servers(workspace: str, homes: Sequence[Path], reader: ServerReader) -> dict[str, ServerDefinition]:
@@ -120,7 +127,7 @@ def _is_deeper(value: object, depth: int) -> bool:
 def _why_not_run(found: ServerList, home: Path) -> str | None:
     record = record_of(found)
     try:
-        state = standing(record, read_trusted(home))
+        state = standing(found, read_trusted(home))
     except ConfigError as error:
         return f"The MCP servers in {record.path} do not run. {error}"
     if state == "trusted":

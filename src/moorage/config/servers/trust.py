@@ -1,13 +1,13 @@
 """The record of which workspaces, and which of their server lists, the user has accepted."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
 
 from moorage.config.jsonc import saved_json
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_names
 from moorage.domain.errors import ConfigError
 from moorage.files.atomic import rewrite
 from moorage.files.guarded import anything, read_guarded
@@ -34,14 +34,18 @@ class Trusted(msgspec.Struct, frozen=True):
 
 
 def workspace_record(directory: str) -> Trusted:
-    """The record that trusts `directory`, and with it the whole repository that it lies in."""
-    return Trusted(valid_text(str(project_root(Path(os.path.realpath(directory))))), "", "workspace")
+    """The record that trusts `directory`, and with it the whole project that it lies in."""
+    return Trusted(valid_text(project_names(Path(directory))[0]), "", "workspace")
+
+
+def trusts_workspace(trusted: Sequence[Trusted], directory: str) -> bool:
+    return any(Trusted(valid_text(name), "", "workspace") in trusted for name in project_names(Path(directory)))
 
 
 def is_workspace_trusted(home: Path, directory: str) -> bool:
     """Tells whether the user has trusted a workspace. A record that cannot be read trusts nothing."""
     try:
-        return bool(trusted := read_trusted(home)) and workspace_record(directory) in trusted
+        return bool(trusted := read_trusted(home)) and trusts_workspace(trusted, directory)
     except ConfigError:
         return False
 

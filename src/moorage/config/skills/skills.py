@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from moorage.config.load import Config
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_root
 from moorage.config.skills.front_matter import front_matter
 from moorage.files.guarded import MayRead
 from moorage.files.text import read_text_head

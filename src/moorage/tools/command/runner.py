@@ -16,7 +16,7 @@ from moorage.domain.events import CommandApproval, Delta
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import CommandRun
 from moorage.process.child import Program, SpawnError, describe_exit
-from moorage.shell import read_only, syntax
+from moorage.shell import prefixes, read_only
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Invocation, Origin
@@ -177,20 +177,20 @@ class CommandRunner:
             return None
         unconfined = facts.full_access or facts.leaves_sandbox
         reasons = [spec.justification, "It would run outside the sandbox." if facts.leaves_sandbox else None, trouble]
+        offered = prefixes.rule_prefixes(spec.command)
         question = CommandApproval(
             id=new_question_id(),
             turn_id=self._context.turn_id,
             item_id=item.id,
             grants=_grants(spec, unconfined=unconfined),
-            reason=" ".join(filter(None, reasons)) or None,
+            reason=approval.reason_for(reasons, offered),
             command=item.command,
             cwd=spec.cwd,
             unconfined=unconfined,
-            prefix=syntax.rule_prefix(spec.command),
+            prefix=offered[0] if offered else None,
         )
         refusal = f"no sandbox works here ({trouble})" if trouble else "it would have to leave the sandbox"
-        commands = syntax.plain_commands(spec.command)
-        return ApprovalRequest(ruling, question, refusal, commands, is_confined=not unconfined)
+        return ApprovalRequest(ruling, question, refusal, spec.command, is_confined=not unconfined)
 
     def _warn_if_not_roots(self, workspace: str) -> None:
         with suppress(OSError):

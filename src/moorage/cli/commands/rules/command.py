@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from moorage.cli.ui.terminal import harmless
+from moorage.config.project import project_names
 from moorage.config.rules import Rule, change_rules, read_rules
 from moorage.domain.errors import InvalidInputError
 from moorage.home import find_home
@@ -32,10 +33,9 @@ def run(options: Namespace) -> int:
 
 def _named(rules: list[Rule], name: str) -> list[Rule]:
     """Finds rules by their id anywhere, or by what they allow in the project that the user is in."""
-    here = Path.cwd().resolve()
-    found = [
-        rule for rule in rules if name == rule.id or (name == _subject(rule) and here.is_relative_to(rule.project))
-    ]
+    places = [Path(each) for each in project_names(Path.cwd())]
+    near = [rule for rule in rules if any(place.is_relative_to(rule.project) for place in places)]
+    found = [rule for rule in rules if name == rule.id or (name == _subject(rule) and rule in near)]
     if not found:
         raise InvalidInputError(f"There is no rule {name!r}. `moorage rules list` gives each rule's id.")
     return found

@@ -13,10 +13,10 @@ from moorage.cli.settings import read_config
 from moorage.cli.ui.keyboard import agrees
 from moorage.cli.ui.terminal import remark, show
 from moorage.config.load import Config
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_names
 from moorage.config.servers.repository import find_lists, record_of, standing
 from moorage.config.servers.server_list import ServerList
-from moorage.config.servers.trust import Trusted, change_trusted, read_trusted, workspace_record
+from moorage.config.servers.trust import Trusted, change_trusted, read_trusted, trusts_workspace, workspace_record
 from moorage.config.servers.variables import project_variables
 from moorage.domain.settings import ServerDefinition
 from moorage.home import find_home, prepare_home
@@ -42,18 +42,18 @@ def _show_and_accept(home: Path, config: Config, options: Namespace) -> int:
     lists, faults = find_lists(here, config.homes)
     trusted, own = read_trusted(home), config.own_servers_in(here)
     # What is recorded comes from the same reading as what is shown, whatever happens to the files meanwhile.
-    records = [record_of(found) for found in lists]
-    for found, record in zip(lists, records, strict=True):
-        show(f"{found.path} ({_STANDINGS[standing(record, trusted)]})")
+    for found in lists:
+        show(f"{found.path} ({_STANDINGS[standing(found, trusted)]})")
         for name, entry in found.entries().items():
             show("", f"  {name}", *(f"    {line}" for line in _describe(found, entry, own.get(name))))
         show("")
     for problem in faults.values():
         remark(f"moorage: {problem}")
-    pending = [record for record in records if standing(record, trusted) != "trusted"]
+    pending = [record_of(found) for found in lists if standing(found, trusted) != "trusted"]
     if pending:
         show("These servers run as you, outside the sandbox, and so does any file of the repository that they name.")
-    if (workspace := workspace_record(here)) not in trusted:
+    workspace = workspace_record(here)
+    if not trusts_workspace(trusted, here):
         show(f"{workspace.directory} is not trusted yet. {_CONSEQUENCE}")
         pending.append(workspace)
     elif not pending:
@@ -103,11 +103,13 @@ def _text(value: object) -> str:
 
 
 def _revoke(home: Path, options: Namespace) -> int:
-    root = project_root(Path.cwd())
+    project, root = project_names(Path.cwd())
 
     def is_here(record: Trusted) -> bool:
         directory = Path(record.directory)
-        return directory.is_relative_to(root) and (project_root(directory) == root or not os.path.exists(directory))
+        if os.path.exists(directory):
+            return project_names(directory)[0] == project
+        return any(map(directory.is_relative_to, (project, root)))
 
     if revoked := list(filter(is_here, read_trusted(home))):
         change_trusted(home, lambda records: [record for record in records if not is_here(record)])

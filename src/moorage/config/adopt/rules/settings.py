@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from moorage.config.adopt.agent_files import IN_A_PROJECT, AgentFile, users_files
 from moorage.config.adopt.entries import parse_agent_file, read_agent_file
 from moorage.config.edit.key_paths import value_at
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_root
 from moorage.config.servers.server_list import parse_json
 
 

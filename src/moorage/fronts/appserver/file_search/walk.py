@@ -12,7 +12,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.config.project_docs import project_root
+from moorage.config.project import project_root
 from moorage.files.guarded import anything
 from moorage.files.text import NotTextError, read_text_head
 
