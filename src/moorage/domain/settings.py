@@ -12,19 +12,33 @@ Share = Literal["auto", "always", "never", "copy-on-write"]
 Scope = Literal["auto", "machine", "workspace"]
 Reviewer = Literal["user", "auto_review", "guardian_subagent"]
 EditPolicy = Literal["ask", "workspace_session", "session"]
+Access = Literal["read", "write", "deny"]
 
 DEFAULT_EFFORT = "default"
 """Asks the model for none. Codex's clients need a word for that, and send back the one that they were given."""
 
 
 class Sandbox(Struct, frozen=True):
-    """What a thread's commands may write to, and whether they may use the network."""
+    """What a thread's commands may read and write, and whether they may use the network."""
 
     mode: SandboxMode
     writable_roots: tuple[str, ...] = ()
     network_access: bool = False
     exclude_slash_tmp: bool = False
     exclude_tmpdir_env_var: bool = False
+    hosts: tuple[tuple[str, bool], ...] = ()
+    """Patterns of hosts, each with True for allow. They count where `network_access` is False."""
+    paths: tuple[tuple[str, Access], ...] = ()
+    """A profile's paths and globs. Each begins with `/`, `~`, `:workspace_roots`, `:tmpdir` or `:minimal`."""
+    workspace_roots: tuple[str, ...] = ()
+    """The directories that the profile adds to what `:workspace_roots` stands for."""
+    scan_depth: int | None = None
+    """How many levels of directories are searched for a glob's matches."""
+    profile: str | None = None
+    """The permission profile that this sandbox is, until its mode is changed."""
+    extends: str | None = None
+    chosen_profile: str | None = None
+    """The profile that a client has put in the place of `default_permissions`. It outlasts a change of mode."""
 
 
 class ThreadSettings(Struct, frozen=True, kw_only=True):
@@ -61,6 +75,8 @@ class SettingsChange(Struct, frozen=True, kw_only=True):
     compact_prompt: str | None = None
     reviewer: Reviewer | None = None
     edit_policy: EditPolicy | Literal["default"] | None = None
+    profile: str | None = None
+    """A permission profile, in place of `sandbox`."""
 
 
 class ClientTool(Struct, frozen=True):
