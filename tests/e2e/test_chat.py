@@ -54,8 +54,11 @@ def test_approvals_are_shown_in_full_and_take_one_key_pressed_after_them(world, 
     assert not (world.workspace / "made").exists()
     chat.press("a")
     chat.wait_for(r"^  \+row 49")
-    chat.answer("n")
+    chat.answer("r")
+    chat.wait_for(r"^Why not\?")
+    chat.submit("too long")
     chat.wait_for(r"^All done\.")
+    assert "declined (too long)" in outputs(model.requests[-1])[-1] and re.search(r"│ touch made *$", chat.text(), re.M)
     assert [path.name for path in world.workspace.iterdir()] == ["made"]
     assert "touch" in world.run("rules", "list").stdout
     assert re.search(r"^> yay", chat.text(), re.M) and re.search(rb"\x1b\[32m *\+?row 49", chat.written())

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, is_alive
+from harness import PATIENCE, is_alive, outputs
 from websocket_wire import Listening
 
 from moorage import client as sdk
@@ -168,3 +168,16 @@ def test_a_history_that_fits_no_message_is_read_and_resumed_whole(here):
             assert [(each.id, each.items) for each in handle.result().turns] == [
                 (each.id, each.items) for each in turns
             ]
+
+
+def test_a_decline_carries_its_reason_to_the_model(here):
+    here.configure(one=fake_server() | {"default_tools_approval_mode": "prompt"})
+    prompt = script(call("exec_command", {"cmd": "touch made"}), call("mcp__one__read"))
+    options = {"on_approval": lambda approval: sdk.Decline(f"no {approval.subject}")}
+    with blocking.McpAgent.spawn(**options) as agent:
+        agent.codex(prompt, approval_policy="untrusted").result()
+    told = [outputs(here.model.requests[-1])]
+    with blocking.AppServer.spawn(**options) as server:
+        server.start_turn(server.start_thread(approval_policy="untrusted").result().id, prompt).result()
+    told.append(outputs(here.model.requests[-1]))
+    assert all("(no command)" in command and "(no tool)" in tool for command, tool in told)

@@ -126,7 +126,10 @@ def test_modes_say_what_the_thread_does_and_only_a_clear_yes_approves(world):
     note.write_text("before\n")
     edit = patch("*** Update File: note", "@@", "-before", "+after")
     for reply, text in [
-        ({"result": {"outcome": {"outcome": "selected", "optionId": "decline"}}}, "before\n"),
+        (
+            {"result": {"outcome": {"outcome": "selected", "optionId": "decline"}, "_meta": {"reason": "no"}}},
+            "before\n",
+        ),
         ({"result": {"outcome": {"outcome": "selected", "optionId": "accept_always"}}}, "before\n"),
         ({"result": {"outcome": {"outcome": "other", "optionId": "accept"}}}, "before\n"),
         ({"result": {}}, "before\n"),

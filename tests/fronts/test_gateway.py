@@ -229,8 +229,9 @@ def test_the_edit_policy_governs_patches_only(world, policy, asked):
         prompt = viewer.event("approval.request")["payload"]
         assert prompt.get("edit", [{}])[0].get("path") == expected
         answer = {key: prompt[key] for key in ("prompt_id", "execution_generation")}
-        viewer.call("approval.respond", session_id=session, choice="deny", **answer)
+        viewer.call("approval.respond", session_id=session, choice="deny", reason="not now", **answer)
     viewer.event("message.complete")
+    assert "declined (not now)" in str(world.model.requests[-1])
     assert [index for index, path in enumerate(paths) if not path.exists()] == asked
 
 

@@ -143,7 +143,9 @@ def test_questions_are_answered_from_the_keyboard_and_hide_nothing(world, page):
     for key in ("a", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".question .added")).to_have_text("+aU+200Bb")
+    page.get_by_label("tell the model why").fill("no hidden characters")
     press(page, "Deny")
+    until(lambda: "declined (no hidden characters)" in str(world.model.requests[-1]))
 
     press(page, "Answer")  # which the browser holds back, for want of a name
     page.get_by_label("Your name").fill("Ann")

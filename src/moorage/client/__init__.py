@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from moorage.client.events import (
         Approval,
         Decision,
+        Decline,
         Event,
         EventsMissed,
         ItemCompleted,
@@ -62,6 +63,7 @@ __all__ = [
     "ClientOptions",
     "CommandExecution",
     "Decision",
+    "Decline",
     "Event",
     "EventsMissed",
     "FileChange",

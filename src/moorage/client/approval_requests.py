@@ -3,7 +3,7 @@
 from typing import Any
 
 from moorage.client.approvals import next_id
-from moorage.client.events import Approval, Decision
+from moorage.client.events import Approval, Decision, Decline
 from moorage.client.options import camel
 from moorage.client.results import Change, member, text_at
 
@@ -49,8 +49,10 @@ def offered_prefix(approval: Approval) -> list[str] | None:
     return approval.raw.get("proposedExecpolicyAmendment")
 
 
-def approval_reply(approval: Approval, decision: Decision) -> dict[str, Any]:
+def approval_reply(approval: Approval, decision: Decision | Decline) -> dict[str, Any]:
     """Returns the result that gives the server this decision."""
+    if isinstance(decision, Decline):
+        return approval_reply(approval, "decline") | {"reason": decision.reason}
     if approval.subject == "tool":
         return _TOOL_ANSWERS[decision]
     if decision == "accept_always" and (prefix := offered_prefix(approval)):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any, get_args
 
-from moorage.client.events import Approval, Decision
+from moorage.client.events import Approval, Decision, Decline
 from moorage.client.options import ClientOptions
 from moorage.runtime.tasks import settle
 
@@ -28,13 +28,13 @@ class Approvals:
         self._policy = options.get("on_approval")
         if not (self._policy in (None, "manual") or callable(self._policy)):
             raise TypeError('`on_approval` must be a function, "manual" or None.')
-        self._open: dict[int, tuple[Approval, asyncio.Future[Decision]]] = {}
+        self._open: dict[int, tuple[Approval, asyncio.Future[Decision | Decline]]] = {}
 
-    async def decide(self, approval: Approval) -> Decision:
+    async def decide(self, approval: Approval) -> Decision | Decline:
         """Waits for the decision on an approval. With no `on_approval`, it declines."""
         if self._policy is None:
             return "decline"
-        decision: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
+        decision: asyncio.Future[Decision | Decline] = asyncio.get_running_loop().create_future()
         self._open[approval.id] = approval, decision
         asking = asyncio.create_task(_ask(self._policy, approval, decision)) if callable(self._policy) else None
         try:
@@ -44,8 +44,8 @@ class Approvals:
             if asking:
                 asking.cancel()
 
-    def answer(self, approval: Approval, decision: Decision) -> bool:
-        if decision not in DECISIONS:
+    def answer(self, approval: Approval, decision: Decision | Decline) -> bool:
+        if not _is_decision(decision):
             raise ValueError(f"{decision!r} is no decision. Give one of: {', '.join(DECISIONS)}.")
         if (found := self._open.get(approval.id)) is None or found[1].done():
             return False
@@ -65,9 +65,15 @@ async def called(callback: Callable[..., Any], *arguments: object) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-async def _ask(callback: Callable[[Approval], Any], approval: Approval, decision: asyncio.Future[Decision]) -> None:
+def _is_decision(given: object) -> bool:
+    return isinstance(given.reason, str) if isinstance(given, Decline) else given in DECISIONS
+
+
+async def _ask(
+    callback: Callable[[Approval], Any], approval: Approval, decision: asyncio.Future[Decision | Decline]
+) -> None:
     try:
-        if (given := await called(callback, approval)) in DECISIONS:
+        if _is_decision(given := await called(callback, approval)):
             settle(decision, given)
         else:
             log.error("on_approval returned %r, which declines. Return one of: %s.", given, ", ".join(DECISIONS))

@@ -5,7 +5,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from moorage import __version__
 from moorage.client.connection import ClientConnection
-from moorage.client.events import Approval, Decision, Event
+from moorage.client.events import Approval, Decision, Decline, Event
 from moorage.client.handle import EventIterator, Handle
 from moorage.client.options import ClientInfo
 
@@ -37,7 +37,7 @@ class BaseClient:
         """
         return EventIterator(self._connection.stream, timeout)
 
-    def answer(self, approval: Approval, decision: Decision) -> bool:
+    def answer(self, approval: Approval, decision: Decision | Decline) -> bool:
         """Answers an approval, which waits for this under `on_approval="manual"`. Returns False if it is not open."""
         return self._connection.approvals.answer(approval, decision)
 

@@ -14,7 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from moorage.client import app_server, base, handle, mcp_agent
 from moorage.client.background import finish_background, in_background, off_the_loop, on_the_loop
-from moorage.client.events import Approval, Decision, Event, EventStream
+from moorage.client.events import Approval, Decision, Decline, Event, EventStream
 from moorage.client.options import Input
 from moorage.client.results import Turn
 
@@ -121,7 +121,7 @@ class _Client:
         """Yields each event of the connection not yet read from here. Raises TransportError or CallTimeoutError."""
         return _iterate(self._twin._connection.stream, timeout)
 
-    def answer(self, approval: Approval, decision: Decision) -> bool:
+    def answer(self, approval: Approval, decision: Decision | Decline) -> bool:
         """Answers an approval, which waits for this under `on_approval="manual"`. Returns False if it is not open."""
         return on_the_loop(lambda: self._twin.answer(approval, decision))
 

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+from msgspec import Struct
+
 from moorage.client import results
 from moorage.client.errors import CallTimeoutError, ClientError
 from moorage.client.results import Change, Item, Value, member, text_at
@@ -17,6 +19,12 @@ Decision = Literal["accept", "accept_for_session", "accept_always", "decline", "
 
 "accept_always" stores a rule where the server offers one, and is otherwise "accept_for_session".
 """
+
+
+class Decline(Struct, frozen=True):
+    """The decision "decline", with a reason that the model is told. Codex's app-server drops the reason."""
+
+    reason: str
 
 
 class Event(Value, frozen=True, kw_only=True):

@@ -195,7 +195,10 @@ class _ToolCalls:
             self._connection.abandon(lambda each: each is call, outcome)
 
     async def _answer(self, approval: Approval) -> dict[str, Any]:
-        return _ANSWERS[await self._connection.approvals.decide(approval)]
+        decision = await self._connection.approvals.decide(approval)
+        if isinstance(decision, str):
+            return _ANSWERS[decision]
+        return _ANSWERS["decline"] | {"decision": {"denied": {"rejection": decision.reason}}}
 
     def _publish(self, request_id: object, event: Event, size: int) -> CallState[Reply] | None:
         self._connection.stream.put(event, size)

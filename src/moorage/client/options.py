@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 
-from moorage.client.events import Approval, Decision
+from moorage.client.events import Approval, Decision, Decline
 
 PathLike = str | os.PathLike[str]
 Input = str | Sequence[str | Mapping[str, Any]]
@@ -28,7 +28,7 @@ class ClientOptions(TypedDict, total=False):
 
     client_info: ClientInfo
     capabilities: Mapping[str, Any]
-    on_approval: Callable[[Approval], Decision | Awaitable[Decision]] | Literal["manual"] | None
+    on_approval: Callable[[Approval], Decision | Decline | Awaitable[Decision | Decline]] | Literal["manual"] | None
     on_request: Callable[[str, Mapping[str, Any]], Any] | None
     startup_timeout: float
     request_timeout: float | None

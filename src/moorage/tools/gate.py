@@ -15,6 +15,8 @@ from moorage.tools.base import ApprovalRequest, Invocation
 from moorage.tools.context import ToolContext
 from moorage.tools.permits import is_allowed
 
+_NO_OTHER_WAY = "Do not try to reach the same end by another way"
+
 
 class DeclinedError(Exception):
     """The user or the policy has said no to a call. The message is for the model."""
@@ -64,8 +66,9 @@ class Gate:
         if answer.action == "accept_always":
             await self._store_rules(request, answer)
         elif answer.action in ("decline", "cancel"):
-            why = f" ({answer.reason[:2000]})" if answer.reason else ""
-            message = f"Not run: approval was declined{why}. Do not try to reach the same end by another way."
+            message = f"Not run: approval was declined. {_NO_OTHER_WAY}."
+            if why := (answer.reason or "").strip()[:2000]:
+                message = f"Not run: approval was declined ({why}). {_NO_OTHER_WAY}, unless that reason offers one."
             raise DeclinedError(message, ends_turn=self._is_cancelled)
 
     def _tell(self, text: str) -> None:

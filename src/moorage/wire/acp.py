@@ -109,6 +109,7 @@ class Outcome(Params):
 
 class PermissionReply(Params):
     outcome: Outcome
+    meta: Any = field(name="_meta", default=None)
 
 
 class ElicitationReply(Params):

@@ -270,6 +270,7 @@ class ElicitationReply(Struct, rename={"meta": "_meta"}):
     action: Literal["accept", "decline", "cancel"]
     content: Any = None
     meta: Any = None
+    reason: Any = None
 
 
 class ContentItem(Params):
@@ -296,6 +297,8 @@ class AcceptAlways(Params):
 
 class ApprovalReply(Params):
     decision: Literal["accept", "acceptForSession", "decline", "cancel"] | AcceptAlways
+    reason: str | None = None
+    """Why it is declined. Codex has no such field."""
 
 
 class Restore(Params):

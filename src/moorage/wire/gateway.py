@@ -88,6 +88,7 @@ class Steer(Interrupt):
 class Approve(Interrupt):
     prompt_id: Id
     choice: Literal["once", "session", "always", "deny"]
+    reason: str | None = None
 
 
 class Clarify(Interrupt):

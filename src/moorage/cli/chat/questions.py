@@ -12,13 +12,13 @@ from rich.text import Text
 
 from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.transcript import Transcript
-from moorage.cli.ui.approvals import DECISIONS, choices, question
+from moorage.cli.ui.approvals import DECISIONS, WHY, WITH_REASON, choices, command_of, question
 from moorage.cli.ui.forms import answer_server
 from moorage.cli.ui.items import Block, diffs
 from moorage.cli.ui.keyboard import forget_keys
 from moorage.cli.ui.styled import Hanging, marked, note, plain
 from moorage.cli.ui.terminal import one_line
-from moorage.client import Approval, Decision, RpcError
+from moorage.client import Approval, Decision, Decline, RpcError
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND
 
 
@@ -45,7 +45,7 @@ class ChatQuestions:
         """Notes that the chat is ending, so that an open form gives the terminal back unanswered."""
         self._is_over = True
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> Decision | Decline:
         """Shows an approval, and waits for the key that answers it."""
         await self._is_followed.wait()
         async with self._asking:
@@ -57,10 +57,14 @@ class ChatQuestions:
             offered = {key: one_line(text, 200) for key, text in choices(approval).items()}
             try:
                 key = await self._screen.choose(offered)
+                why = await self._screen.read_line(WHY) if key == WITH_REASON else ""
             except asyncio.CancelledError:
                 if not self._is_over:
                     self._screen.print([note("  It was answered elsewhere, or withdrawn.")])
                 raise
+            if key == WITH_REASON:
+                self._screen.print([note(f"  You answered: no. {why}".rstrip())])
+                return Decline(why)
             self._screen.print([note(f"  You answered: {offered[key]}.")])
             return DECISIONS[key]
 
@@ -101,7 +105,7 @@ def _described(approval: Approval, cwd: str) -> Block:
         return [asked, Hanging(bar, plain(json.dumps(approval.arguments, ensure_ascii=False, indent=2)), bar)]
     body: Block
     if approval.subject == "command":
-        body = [Hanging(bar, plain((approval.command or "").replace("\r", "\\r"), "bold"), bar)]
+        body = [Hanging(bar, plain(command_of(approval).replace("\r", "\\r"), "bold"), bar)]
     else:
         body = diffs(approval.changes, cwd, None)
     return [asked, *body, *([marked("  ", approval.reason)] if approval.reason else [])]

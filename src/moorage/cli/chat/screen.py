@@ -83,6 +83,8 @@ class Screen:
         self._last_key = 0.0
         self._choices: Mapping[str, str] = {}
         self._answer: asyncio.Future[str] | None = None
+        self._line: asyncio.Future[str] | None = None
+        self._line_prompt = ""
         self._deaf_until = 0.0
         self._hint = ""
         self._is_leaving = False
@@ -130,6 +132,17 @@ class Screen:
             self._choices, self._answer = {}, None
             self.refresh()
 
+    async def read_line(self, prompt: str) -> str:
+        """Takes the next input as an answer, which may be empty. What was being written comes back afterwards."""
+        draft, self._input.document = self._input.document, Document()
+        self._line, self._line_prompt = asyncio.get_running_loop().create_future(), prompt
+        self.refresh()
+        try:
+            return await self._line
+        finally:
+            self._line, self._input.document = None, draft
+            self.refresh()
+
     async def pause_in_typing(self) -> None:
         """Waits until the person has stopped typing.
 
@@ -167,6 +180,8 @@ class Screen:
         if self._choices:
             keys = (Text.assemble((f"[{key}] ", "bold yellow"), plain(text)) for key, text in self._choices.items())
             block: Block = [Text(), *_packed(list(keys), width)]
+        elif self._line:
+            block = [Text(), Text(self._line_prompt, "bold yellow")]
         else:
             status = Text(self._hint, "dim") if self._hint else self.listener.status()
             status.truncate(width, overflow="ellipsis")
@@ -197,6 +212,8 @@ class Screen:
             if self._input.document.text_before_cursor.endswith("\\"):
                 self._input.delete_before_cursor()
                 self._input.insert_text("\n")
+            elif self._line:
+                settle(self._line, self._input.text.strip())
             elif self._input.text.strip():
                 self._input.validate_and_handle()
 

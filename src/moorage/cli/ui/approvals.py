@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Callable
 
 from moorage.cli.ui.item_text import diff_lines
-from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
+from moorage.cli.ui.keyboard import choose, forget_keys, is_attended, read_line
 from moorage.cli.ui.terminal import remark, with_returns_shown
 from moorage.client.approval_requests import offered_prefix
-from moorage.client.events import Approval, Decision
+from moorage.client.events import Approval, Decision, Decline
+from moorage.domain.command_line import without_shell
 
 DECISIONS: dict[str, Decision] = {
     "y": "accept",
@@ -17,6 +18,8 @@ DECISIONS: dict[str, Decision] = {
     "n": "decline",
     "c": "cancel",
 }
+WITH_REASON = "r"
+WHY = "Why not? The model is told what you write."
 
 
 def question(approval: Approval) -> str:
@@ -26,31 +29,39 @@ def question(approval: Approval) -> str:
     return f"Run this in {approval.cwd}?" if approval.subject == "command" else "Make these changes?"
 
 
+def command_of(approval: Approval) -> str:
+    """Returns the command as the model wrote it, without the shell that runs it."""
+    return without_shell(approval.command or "")
+
+
 def choices(approval: Approval) -> dict[str, str]:
     """Returns the keys that answer the approval, with what each means."""
     prefix = offered_prefix(approval)
     always = "this tool" if approval.subject == "tool" else f"`{shlex.join(prefix)}`" if prefix else None
     lasting = {"a": f"always allow {always} here"} if always else {}
-    return {"y": "yes", "n": "no", "t": "yes for this thread", **lasting, "c": "cancel the turn"}
+    is_remembered = "acceptForSession" in approval.raw.get("availableDecisions", ["acceptForSession"])
+    for_thread = {"t": "yes for this thread"} if is_remembered else {}
+    return {"y": "yes", "n": "no", WITH_REASON: "no, and say why", **for_thread, **lasting, "c": "cancel the turn"}
 
 
-def ask_in_lines(approval: Approval, is_moot: Callable[[], bool]) -> Decision:
+def ask_in_lines(approval: Approval, is_moot: Callable[[], bool]) -> Decision | Decline:
     """Asks on stderr and reads a line, as `moorage exec` does. With no terminal to ask on, it declines."""
     reason = approval.raw.get("reason")  # `approval.reason` falls back on a tool's question
     if not is_attended():
         advice = "its approval mode" if approval.subject == "tool" else "--sandbox, or approval_policy"
         why = f" {reason}" if reason else ""
         remark(f"warning: That needs approval, and with no terminal to ask on it was declined.{why} See {advice}.")
-        return "decline"
+        return Decline("there is no terminal on which to ask the user")
     remark(with_returns_shown("\n".join([question(approval), *_details(approval), *filter(None, [reason])])))
     forget_keys()
-    return DECISIONS[choose(choices(approval), is_moot)]
+    key = choose(choices(approval), is_moot)
+    return Decline(read_line(WHY, is_moot) or "") if key == WITH_REASON else DECISIONS[key]
 
 
 def _details(approval: Approval) -> list[str]:
     """Describes the action in full, since nobody should approve what they were shown only part of."""
     if approval.subject == "command":
-        return [f"  {approval.command}"]
+        return [f"  {command_of(approval)}"]
     if approval.subject == "tool":
         return [f"  {json.dumps(approval.arguments, ensure_ascii=False)}"]
     lines = []

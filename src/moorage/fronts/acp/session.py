@@ -367,8 +367,13 @@ def _answer(question: e.Question, reply: Raw) -> e.Answer | None:
         given = decode(reply, wire.ElicitationReply)
         action = _ELICITED.get(given.action)
         return e.Answer(action, given.content if action == "accept" else None, given.meta) if action else _UNCLEAR
-    outcome = decode(reply, wire.PermissionReply).outcome
+    said = decode(reply, wire.PermissionReply)
+    outcome, why = said.outcome, said.meta.get("reason") if isinstance(said.meta, dict) else None
     if outcome.outcome == "cancelled":
         return None
     chosen = next((each for each in render_questions.options(question) if each == outcome.option_id), None)
-    return e.Answer(chosen) if chosen and outcome.outcome == "selected" else _UNCLEAR
+    return (
+        e.Answer(chosen, reason=why if isinstance(why, str) else None)
+        if chosen and outcome.outcome == "selected"
+        else _UNCLEAR
+    )

@@ -155,7 +155,7 @@ async def approve(connection: GatewayConnection, params: wire.Approve) -> JsonOb
     thread, question = await _asked(connection, params)
     if question and (not isinstance(question, e.Approval) or params.choice not in choices(question)):
         raise InvalidInputError("choice must be one of that approval's choices")
-    return await _answer(thread, question, e.Answer(CHOICES[params.choice]))
+    return await _answer(thread, question, e.Answer(CHOICES[params.choice], reason=params.reason))
 
 
 async def clarify(connection: GatewayConnection, params: wire.Clarify) -> JsonObject:

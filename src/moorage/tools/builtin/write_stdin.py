@@ -4,6 +4,7 @@ import shlex
 
 from msgspec import Struct
 
+from moorage.domain.command_line import words_of
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import CommandApproval
 from moorage.domain.ids import new_question_id
@@ -82,7 +83,7 @@ class WriteStdin:
             item_id=item.id,
             grants=(grant("input", chars, *purpose.grants),),
             reason="It is typed into a running command" + (", which is outside this sandbox." if beyond else "."),
-            command=f"{purpose.shown} <<< {shlex.quote(chars)}",
+            command=shlex.join([*words_of(purpose.shown)[:2], f"{purpose.command} <<< {shlex.quote(chars)}"]),
             cwd=purpose.cwd,
             unconfined=purpose.sandbox is None,
         )

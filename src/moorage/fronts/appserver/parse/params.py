@@ -80,14 +80,17 @@ def review_of(target: wire.ReviewTarget) -> tuple[str, str]:
 def answer(question: Question, reply: Raw) -> Answer:
     """Reads a client's reply to a question. Raises ValueError if it is not clear."""
     if isinstance(question, CommandApproval | PatchApproval):
-        decision = decode(reply, wire.ApprovalReply).decision
+        said = decode(reply, wire.ApprovalReply)
+        decision = said.decision
         if isinstance(decision, wire.AcceptAlways):
             return Answer("accept_always", prefix=decision.accept_with_execpolicy_amendment.execpolicy_amendment)
-        return Answer("accept_for_thread" if decision == "acceptForSession" else decision)
+        return Answer("accept_for_thread" if decision == "acceptForSession" else decision, reason=said.reason)
     given = decode(reply, wire.ElicitationReply)
     if isinstance(question, ToolApproval) and given.action == "accept" and isinstance(given.meta, dict):
         return Answer(_PERSISTENCE.get(str(given.meta.get("persist")), "accept"))
-    return Answer(given.action, given.content, given.meta)
+    return Answer(
+        given.action, given.content, given.meta, reason=given.reason if isinstance(given.reason, str) else None
+    )
 
 
 def _refuse_unsupported(**given: object) -> None:

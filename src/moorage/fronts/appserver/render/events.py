@@ -150,12 +150,13 @@ def question(state: ThreadState, asked: e.Question) -> Notification:
             return "item/fileChange/requestApproval", where | _about(state, asked) | {"grantRoot": None}
         case e.CommandApproval():
             always = [{"acceptWithExecpolicyAmendment": {"execpolicy_amendment": asked.prefix}}] if asked.prefix else []
+            lasting = [*["acceptForSession"] * bool(asked.grants), *always]
             return "item/commandExecution/requestApproval", where | _about(state, asked) | {
                 "command": asked.command,
                 "cwd": asked.cwd,
                 "commandActions": command_actions(asked.command),
                 "proposedExecpolicyAmendment": asked.prefix,
-                "availableDecisions": ["accept", "acceptForSession", *always, "decline", "cancel"],
+                "availableDecisions": ["accept", *lasting, "decline", "cancel"],
             }
         case _:
             assert_never(asked)

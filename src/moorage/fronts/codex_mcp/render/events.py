@@ -145,12 +145,13 @@ def _question(state: ThreadState, asked: e.Question, at_ms: int) -> Iterator[Jso
     match asked:
         case e.CommandApproval():
             always = {"approved_execpolicy_amendment": {"proposed_execpolicy_amendment": asked.prefix}}
+            lasting = [*["approved_for_session"] * bool(asked.grants), *[always] * bool(asked.prefix)]
             yield _approval("exec_approval_request", asked, at_ms) | {
                 "command": words_of(asked.command),
                 "cwd": asked.cwd,
                 "parsed_cmd": render_items.parsed(asked.command),
                 "proposed_execpolicy_amendment": asked.prefix,
-                "available_decisions": ["approved", "approved_for_session", *[always] * bool(asked.prefix), "abort"],
+                "available_decisions": ["approved", *lasting, "abort"],
             }
         case e.PatchApproval():
             changes = {"changes": proposed_changes(state, asked), "grant_root": None}

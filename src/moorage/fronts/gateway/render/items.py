@@ -78,7 +78,7 @@ def choices(question: e.Approval) -> list[str]:
     if isinstance(question, e.PatchApproval):
         return ["once", "deny"]
     can_be_stored = isinstance(question, e.ToolApproval) or question.prefix
-    return [choice for choice in CHOICES if choice != "always" or can_be_stored]
+    return [choice for choice in CHOICES if {"session": question.grants, "always": can_be_stored}.get(choice, True)]
 
 
 def _asking(text: str, question: e.Approval) -> str:

@@ -28,15 +28,24 @@ function approval(prompt, call, cwd, respond) {
     fileChanges(changes, cwd),
     prompt.prefix && h("p", "“Always approve” stores a rule for ", h("code", visible(prompt.prefix))),
   ];
+  const deny = () => respond("approval.respond", { choice: "deny", reason: reason.value.trim() || undefined });
+  const label = "If you deny it, you can tell the model why";
+  const reason = h("input", { type: "text", maxlength: 2000, placeholder: label, "aria-label": label });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (reason.value.trim()) deny();
+  };
   const choose = (choice) =>
     button(
       CHOICES[choice] ?? choice,
-      () => respond("approval.respond", { choice }),
+      choice === "deny" ? deny : () => respond("approval.respond", { choice }),
       { once: ".primary", deny: ".danger" }[choice],
     );
   let subject = call?.kind === "mcp" ? "a tool call" : `a command${lines > 3 ? ` of ${lines} lines` : ""}`;
   if (changes.length) subject = `changes to ${counted(changes.length, "file")}`;
-  return card(`Approval for ${subject}`, body, prompt.choices.map(choose));
+  const form = card(`Approval for ${subject}`, body, prompt.choices.map(choose), { onsubmit });
+  form.append(reason); // last, so that Tab reaches the answers first
+  return form;
 }
 
 function clarification(prompt, respond) {
