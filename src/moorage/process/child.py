@@ -1,6 +1,7 @@
 """The daemon's side of the keeper: ordering it to start servers and commands, and following what becomes of them."""
 
 import asyncio
+import errno
 import marshal
 import os
 import signal
@@ -8,6 +9,7 @@ import socket
 import subprocess
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +23,10 @@ _HEADER = 4
 _START_SECONDS = 30
 _END_SECONDS = 5
 _FORMER_KEEPER_SECONDS = 11
+_BUFFER_BYTES = 256 * 1024
+# macOS gives these for descriptors sent into a nearly full socket, which may still count as writable.
+_NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS)
+_NO_ROOM_SECONDS = 0.01
 
 
 class SpawnError(Exception):
@@ -83,6 +89,7 @@ class Spawner:
         self._control: socket.socket | None = None
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._inbox = b""
+        self._retry: asyncio.TimerHandle | None = None
         self._lease_end: float | None = None
         if ledger.sweep(run_directory):  # the last daemon's keeper may yet be killed before its work is done
             asyncio.get_running_loop().call_later(_FORMER_KEEPER_SECONDS, ledger.sweep, run_directory)
@@ -122,7 +129,9 @@ class Spawner:
 
     def order(self, order: tuple[Any, ...], fds: list[int] | None = None) -> None:
         body = marshal.dumps(order)
-        self._outbox.append((len(body).to_bytes(_HEADER) + body, fds or []))
+        header = len(body).to_bytes(_HEADER)
+        # macOS sends a message with descriptors whole or not at all, so they go with the short header.
+        self._outbox.extend([(header, fds), (body, [])] if fds else [(header + body, [])])
         self._flush()
 
     async def close(self) -> None:
@@ -138,6 +147,9 @@ class Spawner:
 
     def _start_keeper(self) -> None:
         ours, theirs = socket.socketpair()
+        with suppress(OSError):  # macOS starts with 8 KB, and an order holds a whole environment
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         ledger_path = self._run_directory / f"{ledger.PREFIX}{os.urandom(8).hex()}"
         with theirs:
             self._keeper = subprocess.Popen(
@@ -165,8 +177,14 @@ class Spawner:
             except BlockingIOError:
                 loop.add_writer(control.fileno(), self._flush)
                 return
-            except OSError:
-                self._keeper_died()
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    self._keeper_died()
+                    return
+                loop.remove_writer(control.fileno())
+                if self._retry:
+                    self._retry.cancel()
+                self._retry = loop.call_later(_NO_ROOM_SECONDS, self._flush)
                 return
             _close_all(fds)
             if sent < len(data):
