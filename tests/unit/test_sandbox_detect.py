@@ -47,7 +47,7 @@ def test_a_failure_gives_the_cause_and_is_kept_for_a_while(backends, tmp_path, m
     monkeypatch.setattr(detect, "RETRY_SECONDS", retry)
     env = fake(tmp_path, "echo no namespaces >&2; exit 1")
     for _ in range(2):
-        with pytest.raises(SandboxError, match=r"no namespaces.*Install bubblewrap"):
+        with pytest.raises(SandboxError, match=r"no namespaces.*Allow bubblewrap"):
             asyncio.run(backends.choose("bubblewrap", env, READ_ONLY))
     assert (tmp_path / "runs").read_text() == "\n" * runs
 
@@ -55,6 +55,18 @@ def test_a_failure_gives_the_cause_and_is_kept_for_a_while(backends, tmp_path, m
 def test_auto_falls_back_to_landlock(backends, tmp_path, monkeypatch):
     monkeypatch.setattr(detect, "_probe_landlock", lambda: detect.Landlock(6))
     assert asyncio.run(backends.choose("auto", fake(tmp_path, "exit 1"), READ_ONLY)).name == "landlock"
+
+
+@pytest.mark.parametrize(("switch", "fix"), [("1", "bwrap-userns-restrict"), ("0", "create user namespaces")])
+def test_falling_back_gives_the_true_cause_and_fix(backends, tmp_path, monkeypatch, switch, fix):
+    (tmp_path / "switch").write_text(f"{switch}\n")
+    monkeypatch.setattr(detect, "_APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setattr(detect, "_probe_landlock", lambda: detect.Landlock(6))
+    env = fake(tmp_path, "echo bwrap: setting up uid map: Permission denied >&2; exit 1")
+    [told] = asyncio.run(backends.choose("auto", env, READ_ONLY)).caveats(READ_ONLY)
+    assert "uid map: Permission denied" in told and fix in told and "Install bubblewrap" not in told
+    [told] = asyncio.run(backends.choose("auto", {"PATH": ""}, READ_ONLY)).caveats(READ_ONLY)
+    assert "Install bubblewrap" in told
 
 
 def test_a_probe_has_a_deadline(backends, tmp_path, monkeypatch):

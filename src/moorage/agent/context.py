@@ -113,10 +113,11 @@ def _freedom(policy: TurnPolicy) -> str:
         return "nothing confines you, so take care"
     network = "The network is open" if sandbox.network_access else "There is no network"
     if sandbox.mode == "read-only":
-        return f"you may read files, but not change them. {network}"
+        return f"you may read files, but change only those in $TMPDIR. {network}"
     places = [
         "the workspace (but not its .git)",
         *sandbox.writable_roots,
         *([] if sandbox.exclude_slash_tmp else ["/tmp"]),
+        "$TMPDIR",
     ]
     return f"you may read files, and change those in {', '.join(places)}. {network}"

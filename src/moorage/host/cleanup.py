@@ -7,6 +7,7 @@ from pathlib import Path
 
 from moorage.host.services import Services
 from moorage.pool.server import log as server_log
+from moorage.sandbox import folders
 from moorage.tools.output import spill
 
 STAMP = ".tidied"
@@ -25,6 +26,7 @@ async def clean_up_if_due(services: Services) -> None:
 
 def _delete_old_files(home: Path) -> None:
     spill.prune(home / spill.DIRECTORY)
+    folders.prune(home)
     server_log.prune(str(home / "logs"))
     for pattern in _DRAFTS:
         for path in (home / "run").glob(pattern):

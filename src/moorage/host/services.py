@@ -32,10 +32,16 @@ class Services:
     def logins(self) -> Logins:
         return self._means.logins
 
-    def confiner(self, config: Config, client: ClientContext, spill: Callable[[], Path] | None = None) -> Confiner:
+    def confiner(
+        self,
+        config: Config,
+        client: ClientContext,
+        spill: Callable[[], Path] | None = None,
+        thread_id: str | None = None,
+    ) -> Confiner:
         from moorage.sandbox.confiner import Confiner
 
-        return Confiner(self._backends, self.home, client, config, spill)
+        return Confiner(self._backends, self.home, client, config, spill, thread_id)
 
     @cached_property
     def _backends(self) -> Backends:

@@ -6,13 +6,15 @@ from typing import Protocol
 
 from moorage.sandbox.policy import Confinement
 
-_LOADS_CODE = ("LD_", "DYLD_", "GCONV_PATH", "LOCPATH", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__", "SHELLOPTS")
+_LOADS_CODE = ("LD_", "DYLD_", "GCONV_PATH", "LOCPATH", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__", "SHELLOPTS", "PERL")
 
 
 class Backend(Protocol):
     """One of the system's ways to confine a command."""
 
     name: str
+    confines_sockets: bool
+    """Whether unix sockets can be allowed in one directory. Otherwise a command has none."""
 
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
         """The command line that runs `argv` confined; its first word is an absolute path. Raises SandboxError."""

@@ -1,11 +1,13 @@
 """The bubblewrap backend: the rules become mounts, in new user, pid, IPC and network namespaces."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from moorage.domain.errors import SandboxError
-from moorage.sandbox import seccomp
+from moorage.home import bare_python
+from moorage.sandbox import seccomp, sockets
 from moorage.sandbox.base import common_caveats, through_env
 from moorage.sandbox.paths import HIDDEN, READ, WRITE
 from moorage.sandbox.policy import Confinement
@@ -14,6 +16,9 @@ from moorage.sandbox.policy import Confinement
 _OPEN_FILTER = 'exec "$@" 9<"$0"'
 # bwrap shares the terminal with the command, and would die of a Ctrl-C that the command means to survive.
 _IGNORE_KEYS = "trap '' INT QUIT; "
+# A socket's path can have 107 bytes, and Python's forkserver needs 32 of them.
+_LONGEST_TEMPORARY, _SHORT_TEMPORARY = 70, "/dev/tmp"
+_COMPLAINT = re.compile(r"bwrap: [^\n]*\r?\n?")
 
 
 class Bubblewrap:
@@ -21,15 +26,18 @@ class Bubblewrap:
 
     name = "bubblewrap"
 
-    def __init__(self, executable: str, run_directory: Path, *, env_resets_signals: bool) -> None:
+    def __init__(
+        self, executable: str, run_directory: Path, *, env_resets_signals: bool, confines_sockets: bool = False
+    ) -> None:
         self._executable, self._env_resets_signals = executable, env_resets_signals
-        self._filter = run_directory / "seccomp.bpf"
-        self._written = False
+        self._run_directory, self.confines_sockets = run_directory, confines_sockets
+        self._written: set[Path] = set()
 
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
         confinement.check()
+        private = confinement.private if self.confines_sockets and confinement.may_read(sockets.PERL) else None
         try:
-            self._write_filter()
+            filter_file = self._filter_file(unix=bool(private))
             mounts = _mounts(confinement)
         except OSError as error:
             raise SandboxError(
@@ -39,22 +47,39 @@ class Bubblewrap:
         if not confinement.network:
             options.append("--unshare-net")
         script = _OPEN_FILTER
-        if self._env_resets_signals:
+        if private:
+            script, argv = _IGNORE_KEYS + script, sockets.only_in(private, argv)
+            options += ["--setenv", sockets.QUIET, "1"]
+            if confinement.temporary == private and len(os.fsencode(private)) > _LONGEST_TEMPORARY:
+                mounts += ["--symlink", private, _SHORT_TEMPORARY, "--setenv", "TMPDIR", _SHORT_TEMPORARY]
+        elif self._env_resets_signals:
             script, argv = _IGNORE_KEYS + script, through_env(["--default-signal=INT,QUIT", "--"], argv)
         bwrap = [self._executable, *options, *mounts, "--chdir", os.path.realpath(cwd)]
-        return ["/bin/sh", "-c", script, str(self._filter), *bwrap, "--", *argv]
+        writer = (
+            [*bare_python("moorage.sandbox.git.writer"), *confinement.git_data, "--"] if confinement.git_data else []
+        )
+        return [*writer, "/bin/sh", "-c", script, str(filter_file), *bwrap, "--", *argv]
 
     def caveats(self, confinement: Confinement) -> list[str]:
         return common_caveats(confinement)
 
-    def _write_filter(self) -> None:
-        if self._written and self._filter.exists():
-            return
-        draft = self._filter.with_suffix(f".{os.urandom(4).hex()}")
+    def _filter_file(self, *, unix: bool) -> Path:
+        path = self._run_directory / ("seccomp-unix.bpf" if unix else "seccomp.bpf")
+        if path in self._written and path.exists():
+            return path
+        draft = path.with_name(f"seccomp.{os.urandom(4).hex()}")
         # Without the network, IP sockets reach only the namespace's own loopback, which test servers need.
-        draft.write_bytes(seccomp.program(os.uname().machine, ip=True))
-        draft.replace(self._filter)
-        self._written = True
+        draft.write_bytes(seccomp.program(os.uname().machine, ip=True, unix=unix))
+        draft.replace(path)
+        self._written.add(path)
+        return path
+
+
+def vanished_folder(output: str, confinement: Confinement) -> str | None:
+    """The protected folder that bwrap lost while it mounted it, if that is all that a command's output says."""
+    if not _COMPLAINT.fullmatch(output):
+        return None
+    return max((path for path in confinement.metadata if path in output), key=len, default=None)
 
 
 def _mounts(confinement: Confinement) -> list[str]:
@@ -70,6 +95,8 @@ def _mounts(confinement: Confinement) -> list[str]:
             mounts += ["--dev", path]
         elif path == "/proc":
             mounts += ["--proc", path]
+        elif path in confinement.metadata and access == READ:
+            mounts += ["--ro-bind-try", path, path]  # Codex's sandbox makes and removes such folders all the time
         elif access != HIDDEN:
             mounts += ["--ro-bind" if access == READ else "--bind", path, path]
         elif os.path.isdir(path):

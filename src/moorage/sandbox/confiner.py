@@ -1,6 +1,9 @@
 """Confining one client's commands. Every confined command is wrapped here."""
 
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +12,8 @@ from moorage.config.load import Config
 from moorage.domain.errors import SandboxError
 from moorage.domain.settings import ClientContext, Sandbox
 from moorage.process.child import Program
-from moorage.sandbox.base import shield
+from moorage.sandbox import folders
+from moorage.sandbox.base import Backend, shield
 from moorage.sandbox.detect import Backends
 from moorage.sandbox.policy import Confinement, confine
 
@@ -21,6 +25,11 @@ class Confined(NamedTuple):
     backend: str
     caveats: list[str]
     """Sentences for the user on where the backend falls short of the confinement."""
+    bare: Program
+    """The program as it was before it was wrapped."""
+    confinement: Confinement
+    lacks: list[str]
+    """Sentences for the model and for doctor on what does not work under this backend."""
 
 
 class Confiner:
@@ -33,8 +42,13 @@ class Confiner:
         client: ClientContext,
         config: Config | None,
         spill: Callable[[], Path] | None = None,
+        thread_id: str | None = None,
     ) -> None:
-        """With no `config` the defaults apply. `spill` makes the one folder of the home that commands may read."""
+        """With no `config` the defaults apply. `spill` makes the one folder of the home that commands may read.
+
+        The commands of a thread get a temporary directory of its own.
+        """
+        self._private = os.path.realpath(folders.temporary_folder(home, thread_id)) if thread_id else None
         self._backends, self._home, self._client, self._spill = backends, home, client, spill
         self._config = config
         self.plugin_paths = config.plugin_paths if config else ()
@@ -50,7 +64,10 @@ class Confiner:
             spill = self._spill() if self._spill else None
         except OSError as error:
             raise SandboxError(f"{error.filename} cannot be made: {error.strerror}. Check its disk.") from None
-        return self._confine(sandbox, workspace, spill)
+        confinement = self._confine(sandbox, workspace, spill)
+        return (
+            replace(confinement.with_writable(self._private), private=self._private) if self._private else confinement
+        )
 
     def in_workspace(self, paths: Iterable[str], workspace: str, folders: tuple[str, ...]) -> bool:
         """Whether all these real paths are in the workspace or its other folders, and in no protected part."""
@@ -59,13 +76,72 @@ class Confiner:
 
     async def wrap(self, program: Program, confinement: Confinement) -> Confined:
         """Puts the program into a sandbox that works on this machine. Raises SandboxError if there is none."""
-        wanted = self._config.sandbox_backend if self._config else None
-        backend = await self._backends.choose(wanted or "auto", self._client.env, confinement)
+        backend = await self.backend(confinement)
+        if private := confinement.private:
+            _use(private)
+            if backend.confines_sockets or not confinement.may_write(confinement.temporary):
+                confinement = replace(confinement, temporary=private)
+                program = program._replace(env={**program.env, "TMPDIR": private})
         argv, env = shield((program.executable, *program.argv[1:]), program.env, confinement)
         wrapped = backend.wrap(argv, program.cwd, confinement)
-        program = program._replace(executable=wrapped[0], argv=tuple(wrapped), env=env)
-        return Confined(program, backend.name, backend.caveats(confinement))
+        ready = program._replace(executable=wrapped[0], argv=tuple(wrapped), env=env)
+        return Confined(ready, backend.name, backend.caveats(confinement), program, confinement, _lacks(backend))
+
+    async def wrap_anew(self, confined: Confined, vanished: str) -> Confined:
+        """Wraps a program again after a protected folder vanished. That is left out, unless it is back with files."""
+        confinement = confined.confinement
+        if not _holds_something(vanished):
+            confinement = replace(confinement, rules=tuple(rule for rule in confinement.rules if rule[0] != vanished))
+        return await self.wrap(confined.bare, confinement)
+
+    def with_caches(self, confinement: Confinement, project: Path) -> tuple[Confinement, str]:
+        """Adds a folder for package caches. Who may not change the project may not change its caches either."""
+        if confinement.private and not confinement.may_write(confinement.workspace):
+            _use(confinement.private)
+            _use(folder := os.path.join(confinement.private, folders.CACHES))
+            return confinement, folder
+        _use(folder := os.path.realpath(folders.cache_folder(self._home, project)))
+        return confinement.with_writable(folder), folder
+
+    async def backend(self, confinement: Confinement) -> Backend:
+        wanted = self._config.sandbox_backend if self._config else None
+        return await self._backends.choose(wanted or "auto", self._client.env, confinement)
+
+    async def why_git_stays_closed(self, confinement: Confinement) -> str | None:
+        """Why git's data cannot be opened to one command on this machine, or None if it can."""
+        return await self._backends.why_git_stays_closed(await self.backend(confinement))
+
+    def close(self) -> None:
+        """Removes the thread's temporary directory if it holds nothing."""
+        if self._private:
+            for folder in (os.path.join(self._private, folders.CACHES), self._private):
+                with suppress(OSError):
+                    os.rmdir(folder)
 
     def _confine(self, sandbox: Sandbox, workspace: str, spill: Path | None) -> Confinement:
         client = self._client
         return confine(sandbox, workspace, client.env, self._home, codex_home(client), spill, self.plugin_paths)
+
+
+def _lacks(backend: Backend) -> list[str]:
+    if backend.confines_sockets:
+        return []
+    needs = {
+        "bubblewrap": " They need Linux 7.1 with Landlock, and /usr/bin/perl.",
+        "landlock": " They need Linux 7.1.",
+    }
+    return [f"No unix socket works, so Python's forkserver does not.{needs.get(backend.name, '')}"]
+
+
+def _holds_something(path: str) -> bool:
+    try:
+        return bool(os.listdir(path))
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+
+
+def _use(folder: str) -> None:
+    try:
+        folders.use(folder)
+    except OSError as error:
+        raise SandboxError(f"{folder} cannot be made: {error.strerror}. Check its disk.") from None

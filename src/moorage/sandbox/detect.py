@@ -7,13 +7,14 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from moorage.domain.errors import SandboxError
 from moorage.home import library_path
-from moorage.sandbox import seccomp
+from moorage.sandbox import seccomp, sockets
 from moorage.sandbox.base import Backend
 from moorage.sandbox.bubblewrap import Bubblewrap
 from moorage.sandbox.landlock import Landlock
@@ -27,7 +28,9 @@ RETRY_SECONDS = 60.0
 _TRIAL = Confinement(rules=(("/", READ), *((path, HIDDEN) for path in KERNEL_VIEWS)))
 _TRIAL_CODE = 42
 _ALWAYS_WRITABLE: tuple[str, ...] = ("/tmp", "/dev/shm")
-_INSTALL = "Install bubblewrap with the system's package manager, and allow it to create user namespaces."
+_NO_BWRAP = "there is no bwrap on PATH, outside the directories that commands can write"
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_SIGNS = ("setting up uid map", "RTM_NEWADDR", "RTM_NEWLINK")
 
 
 class Backends:
@@ -49,17 +52,37 @@ class Backends:
         if wanted == "none":
             raise SandboxError('There is no sandbox, because sandbox_backend is "none". Set it to "auto" to get one.')
         confinement.check()
-        self._writable.update(confinement.paths(WRITE))
-        reasons = []
+        # Every thread has a temporary directory, and one entry does for them all.
+        self._writable.update(
+            os.path.dirname(path) if path == confinement.private else path for path in confinement.paths(WRITE)
+        )
+        reasons: list[str] = []
+        fix = (
+            "Use Linux 5.13 with Landlock enabled."
+            if sys.platform == "linux"
+            else "Run moorage outside any other sandbox."
+        )
         for name in _candidates(wanted):
             outcome = await self._try(name, env)
+            if isinstance(outcome, Landlock) and reasons:
+                return outcome.standing_in(f"Landlock stands in for {reasons[0]}. {fix}")
             if not isinstance(outcome, str):
                 return outcome
+            if name == "bubblewrap":
+                fix = _fix_for_bubblewrap(outcome)
             reasons.append(f"{name}: {outcome.rstrip('.')}")
-        fix = _INSTALL if sys.platform == "linux" else "Run moorage outside any other sandbox."
         if wanted != "auto":
             fix += ' Or set sandbox_backend to "auto".'
         raise SandboxError(f"No sandbox works here ({'; '.join(reasons)}). {fix}")
+
+    async def why_git_stays_closed(self, backend: Backend) -> str | None:
+        """Why this backend cannot open git's data to one command, or None if it can."""
+        if not isinstance(backend, Bubblewrap):
+            return "only bubblewrap can do that"
+        trial = replace(_TRIAL, git_data=("/",))
+        if isinstance(outcome := await self._once("git", partial(_trial, backend, trial)), str):
+            return f"that needs Linux 5.19, outside a container that supervises system calls ({outcome})"
+        return None
 
     async def _try(self, name: str, env: Mapping[str, str]) -> Backend | str:
         """Returns the backend of that name, or why it does not work."""
@@ -71,7 +94,7 @@ class Backends:
             return await self._once(name, _probe_landlock)
         found = await asyncio.to_thread(_find_bwrap, env.get("PATH", os.defpath), tuple(self._writable))
         if not found:
-            return "there is no bwrap on PATH, outside the directories that commands can write"
+            return _NO_BWRAP
         return await self._once(found, partial(_probe_bubblewrap, found, self._run_directory))
 
     async def _once(self, key: str, probe: Callable[[], Backend]) -> Backend | str:
@@ -90,6 +113,19 @@ def _candidates(wanted: str) -> list[str]:
     if wanted != "auto":
         raise SandboxError(f'{wanted} exists only on Linux. Set sandbox_backend to "auto".')
     return ["seatbelt"]
+
+
+def _fix_for_bubblewrap(cause: str) -> str:
+    if cause == _NO_BWRAP:
+        return "Install bubblewrap with the system's package manager."
+    with suppress(OSError):
+        if any(sign in cause for sign in _APPARMOR_SIGNS) and _APPARMOR_SWITCH.read_text().strip() == "1":
+            return (
+                "AppArmor stops bubblewrap until its profile is loaded. Install the package apparmor-profiles, copy "
+                "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict to /etc/apparmor.d, and run "
+                "`sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`."
+            )
+    return "Allow bubblewrap to create user namespaces and mount /proc, which a container or a sysctl may forbid."
 
 
 def _find_bwrap(search_path: str, writable: tuple[str, ...]) -> str | None:
@@ -114,7 +150,11 @@ def _probe_bubblewrap(executable: str, run_directory: Path) -> Backend:
         resets = _run(["/usr/bin/env", "--default-signal=INT", "/bin/sh", "-c", ":"])[0] == 0
     except OSError:
         resets = False
-    return _trial(Bubblewrap(executable, run_directory, env_resets_signals=resets))
+    try:
+        has_sockets = _run(list(sockets.ASK_FOR_ABI))[0] in range(sockets.FIRST_ABI, 100)
+    except OSError:
+        has_sockets = False
+    return _trial(Bubblewrap(executable, run_directory, env_resets_signals=resets, confines_sockets=has_sockets))
 
 
 def _probe_landlock() -> Backend:
@@ -125,8 +165,8 @@ def _probe_landlock() -> Backend:
     return _trial(Landlock(abi))
 
 
-def _trial(backend: Backend) -> Backend:
-    code, complaint = _run(backend.wrap(["/bin/sh", "-c", f"exit {_TRIAL_CODE}"], "/", _TRIAL))
+def _trial(backend: Backend, confinement: Confinement = _TRIAL) -> Backend:
+    code, complaint = _run(backend.wrap(["/bin/sh", "-c", f"exit {_TRIAL_CODE}"], "/", confinement))
     if code != _TRIAL_CODE:
         raise SandboxError(complaint or f"a trial command ended with code {code}")
     return backend

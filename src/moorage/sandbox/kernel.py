@@ -16,6 +16,7 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_DEVICES, _REFER, _TRUNCATE = 1 << 6 | 1 << 11, 1 << 13, 1 << 14
+_MAKE_SOCKET, _RESOLVE_UNIX = 1 << 9, 1 << 16
 _FIRST_RIGHTS = (1 << 13) - 1
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3
@@ -40,30 +41,45 @@ def landlock_abi() -> int:
         return 0
 
 
+def own_environment() -> dict[bytes, bytes]:
+    """The variables that this process was started with. In the C locale, Python adds LC_CTYPE to os.environ."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def forbid_new_privileges() -> None:
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
 def drop_privileges() -> None:
     """Drops every capability. With no_new_privs set, not even root gets them back from an exec."""
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    forbid_new_privileges()
     call("syscall", seccomp.number("capset", MACHINE), struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
-def install_filter(program: bytes) -> int:
+def install_filter(program: bytes, flags: int = 0) -> int:
     """Installs a seccomp program, and returns the descriptor on which its supervised calls arrive."""
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    return call("syscall", seccomp.number("seccomp", MACHINE), 1, seccomp.NEW_LISTENER, header)
+    return call("syscall", seccomp.number("seccomp", MACHINE), 1, seccomp.NEW_LISTENER | flags, header)
 
 
-def restrict_files(rules: dict[str, int], abi: int) -> None:
+def restrict_files(rules: dict[str, int], abi: int, sockets: str) -> None:
+    """Applies the rules. If `sockets` names a directory, unix sockets can be made and reached only there."""
     # Listing is left open: the right to list / would reach every directory below it anyway.
     handled = _FIRST_RIGHTS & ~_READ_DIR | (_REFER if abi >= 2 else 0) | (_TRUNCATE if abi >= 3 else 0)
-    attributes = struct.pack("QQQ", handled, 0, _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
+    set_apart = _MAKE_SOCKET | _RESOLVE_UNIX if sockets else 0
+    attributes = struct.pack("QQQ", handled | set_apart, 0, _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
     ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     reading = _EXECUTE | _READ_FILE
-    for level, rights in ((READ, reading), (WRITE, handled & ~_MAKE_DEVICES)):
+    for level, rights in ((READ, reading), (WRITE, handled & ~_MAKE_DEVICES & ~set_apart)):
         barriers = [path for path, access in rules.items() if access < level]
         for top in (path for path, access in rules.items() if access >= level):
             for path in _around(top, barriers, rules):
                 _grant(ruleset, path, rights)
+    if sockets:
+        _grant(ruleset, sockets, set_apart)
     for name in _DEVICES:
         _grant(ruleset, f"/dev/{name}", _READ_FILE | _WRITE_FILE)
     call("syscall", _RESTRICT_SELF, ruleset, 0)

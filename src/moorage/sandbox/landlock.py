@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from moorage.domain.errors import SandboxError
 from moorage.home import bare_python
+from moorage.sandbox import sockets
 from moorage.sandbox.base import common_caveats
 from moorage.sandbox.paths import READ, WRITE, access_to, within
 from moorage.sandbox.policy import Confinement
@@ -16,8 +17,13 @@ class Landlock:
 
     name = "landlock"
 
-    def __init__(self, abi: int) -> None:
-        self._abi = abi
+    def __init__(self, abi: int, because: str = "") -> None:
+        self._abi, self.confines_sockets = abi, abi >= sockets.FIRST_ABI
+        self._because = because
+
+    def standing_in(self, because: str) -> "Landlock":
+        """This backend, with sentences for the user on why bubblewrap is not used and how to mend that."""
+        return Landlock(self._abi, because)
 
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
         confinement.check()
@@ -25,19 +31,20 @@ class Landlock:
         if barrier := _barrier(confinement.workspace, rules):
             raise SandboxError(
                 f"Landlock cannot make {confinement.workspace} writable and still protect {barrier} inside it. "
-                "Work in a narrower directory, use the read-only sandbox, or install bubblewrap."
+                f"Work in a narrower directory, use the read-only sandbox, or use bubblewrap. {self._because}".strip()
             )
         scratch = _make_scratch(confinement) if _barrier(confinement.temporary, rules) else ""
         settings = [str(self._abi), "ip" if confinement.network else "no-ip", cwd, scratch]
+        settings.append(confinement.private or "" if self.confines_sockets else "")
         words = [f"{access}{path}" for path, access in rules.items()]
         return [*bare_python("moorage.sandbox.launcher"), *settings, *words, "--", *argv]
 
     def caveats(self, confinement: Confinement) -> list[str]:
-        found = common_caveats(confinement)
+        found = [*filter(None, [self._because]), *common_caveats(confinement)]
         if confinement.metadata:
             found.append(
                 f"Landlock cannot keep {', '.join(sorted(confinement.metadata))} read-only, so a command can plant a "
-                "git hook or a setting there that later runs outside the sandbox. Install bubblewrap to prevent that."
+                "git hook or a setting there that later runs outside the sandbox. Only bubblewrap prevents that."
             )
         rules = _rules(confinement)
         for root in confinement.paths(WRITE):

@@ -5,7 +5,8 @@
 The supervisor serves the calls in `attributes` for as long as anything of the command lives. It has to be their
 ancestor, or Yama would not let it read their memory. The launcher only waits, to exit when the command does.
 
-Arguments: ABI, "ip" or "no-ip", directory, TMPDIR or "", rules (a digit and a path each), "--", the command
+Arguments: ABI, "ip" or "no-ip", directory, TMPDIR or "", the directory for unix sockets or "", rules (a digit and a
+path each), "--", the command
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -23,8 +24,8 @@ _LEFT_TO_THE_COMMAND = (_signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM, _signa
 
 
 def main() -> None:
-    end = sys.argv.index("--", 5)
-    rules = {word[1:]: int(word[0]) for word in sys.argv[5:end]}
+    end = sys.argv.index("--", 6)
+    rules = {word[1:]: int(word[0]) for word in sys.argv[6:end]}
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _LEFT_TO_THE_COMMAND)
     try:
         kernel.drop_privileges()
@@ -45,20 +46,19 @@ def main() -> None:
 
 
 def _confine(rules: dict[str, int], supervisor: _socket.socket) -> None:
-    abi, ip = int(sys.argv[1]), sys.argv[2] == "ip"
+    abi, ip, sockets = int(sys.argv[1]), sys.argv[2] == "ip", sys.argv[5]
     os.chdir(sys.argv[3])
-    kernel.restrict_files(rules, abi)
-    program = seccomp.program(kernel.MACHINE, ip=ip, landlock_abi=abi, supervised=tuple(attributes.CALLS))
+    kernel.restrict_files(rules, abi, sockets)
+    program = seccomp.program(
+        kernel.MACHINE, ip=ip, unix=bool(sockets), landlock_abi=abi, supervised=tuple(attributes.CALLS)
+    )
     listener = kernel.install_filter(program)
     supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener))])
     os.close(listener)
 
 
 def _exec(argv: list[str], mask: set[int]) -> None:
-    # os.environ will not do: in the C locale, Python adds LC_CTYPE to it.
-    with open("/proc/self/environ", "rb") as file:
-        entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
-    env = {name: value for name, equals, value in entries if name and equals}
+    env = kernel.own_environment()
     if sys.argv[4]:
         env[b"TMPDIR"] = os.fsencode(sys.argv[4])
     for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):

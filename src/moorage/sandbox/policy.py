@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import realpath
 from pathlib import Path
 
@@ -32,6 +32,10 @@ class Confinement:
     network: bool = False
     temporary: str = "/tmp"
     """Where the command's tools will put their temporary files."""
+    private: str | None = None
+    """The thread's own temporary directory, which is the one place for unix sockets."""
+    git_data: tuple[str, ...] = ()
+    """The git directories whose data is opened to this one command."""
     metadata: frozenset[str] = frozenset()
     """The READ rules that are there for a root's .git and .codex, or for a plugin."""
     links: frozenset[str] = frozenset()
@@ -51,6 +55,9 @@ class Confinement:
 
     def paths(self, access: int) -> list[str]:
         return [path for path, given in self.rules if given == access]
+
+    def with_writable(self, real_path: str) -> "Confinement":
+        return replace(self, rules=tuple(sorted((dict(self.rules) | {real_path: WRITE}).items())))
 
     def pins(self) -> list[str]:
         """Writable directories that must keep their names, or a rule below them would miss its mark next time."""
@@ -109,7 +116,10 @@ def confine(
             draft.lower(directory, READ)
     # The repository may begin above the workspace, in another root such as /tmp.
     tops = [*roots, *parents(real_workspace)] if roots else []
-    metadata = {path for root in tops for path in _metadata(root) if path not in roots and draft.lower(path, READ)}
+    found = [path for root in tops for path in _metadata(root) if path not in roots]
+    # A git directory that was named as a root is writable for its worktrees too.
+    found = [path for path in found if not any(_is_kept_by(path, root) for root in roots)]
+    metadata = {path for path in found if draft.lower(path, READ)}
     metadata.update(realpath(folder) for folder in plugins if draft.guard_plugin(folder))
     around = [folder for folder in map(realpath, plugins) if roots and within(real_workspace, folder)]
     links = sorted(link for link in draft.links if draft.access(link) == WRITE)
@@ -250,6 +260,11 @@ def _metadata(root: str) -> list[str]:
         if common := _first_line(os.path.join(gitdir, "commondir")):
             found.append(os.path.join(gitdir, common))
     return sorted(realpath(path) for path in found if os.path.exists(path))
+
+
+def _is_kept_by(path: str, root: str) -> bool:
+    """Whether a path is the git directory of a linked worktree, and `root` is the one that it shares."""
+    return os.path.dirname(path) == os.path.join(root, _WORKTREES) and os.path.isfile(os.path.join(root, "HEAD"))
 
 
 def _first_line(path: str) -> str:

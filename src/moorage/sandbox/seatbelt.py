@@ -33,6 +33,7 @@ class Seatbelt:
     """Confines a command with sandbox-exec."""
 
     name = "seatbelt"
+    confines_sockets = False
 
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
         confinement.check()

@@ -31,6 +31,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "lchown": (94, None),
     "lremovexattr": (198, 15),
     "lsetxattr": (189, 6),
+    "mkdir": (83, None),
+    "mkdirat": (258, 34),
     "open": (2, None),
     "open_by_handle_at": (304, 265),
     "openat": (257, 56),
@@ -44,13 +46,19 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "ptrace": (101, 117),
     "removexattr": (197, 14),
     "removexattrat": (466, 466),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
     "request_key": (249, 218),
+    "rmdir": (84, None),
     "seccomp": (317, 277),
     "setxattr": (188, 5),
     "setxattrat": (463, 463),
     "socket": (41, 198),
     "socketpair": (53, 199),
     "truncate": (76, 45),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
     "userfaultfd": (323, 282),
     "utime": (132, None),
     "utimensat": (280, 88),
@@ -74,8 +82,8 @@ _SOCK_STREAM, _SOCK_SEQPACKET, _NETLINK_ROUTE = 1, 5, 0
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 # FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_SETVERSION and FS_IOC_ENABLE_VERITY work on a file opened only to read.
 _ATTRIBUTE_IOCTLS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
-_O_TRUNC, _O_ACCMODE = 0o1000, 3
-NEW_LISTENER = 8
+_O_CREAT, _O_TRUNC, _O_ACCMODE = 0o100, 0o1000, 3
+NEW_LISTENER, WAIT_FOR_THE_ANSWER = 8, 32
 
 Code = list[tuple[int, int, int, int]]
 
@@ -84,16 +92,20 @@ def number(call: str, machine: str) -> int | None:
     return _NUMBERS[call][MACHINES.index(machine)]
 
 
-def program(machine: str, *, ip: bool, landlock_abi: int = 0, supervised: tuple[str, ...] = ()) -> bytes:
+def program(
+    machine: str, *, ip: bool, unix: bool = False, landlock_abi: int = 0, supervised: tuple[str, ...] = ()
+) -> bytes:
     """Assembles the filter.
 
-    `ip` allows IP sockets. `landlock_abi` adds what that Landlock lacks. `supervised` calls go to a listener.
+    `ip` allows IP sockets. `unix` allows unix sockets, which Landlock must then confine. `landlock_abi` adds what that
+    Landlock lacks. `supervised` calls go to a listener.
     """
     calls = dict.fromkeys(_FORBIDDEN, _give(_DENY)) | dict.fromkeys(_ABSENT, _give(_MISSING))
     routing = _when(_AF_NETLINK, _match(2, (_NETLINK_ROUTE,), _ALLOW) + _give(_DENY))
-    calls["socket"] = _match(0, (_AF_INET, _AF_INET6) if ip else (), _ALLOW) + routing + _give(_DENY)
     # One of a datagram pair can still send to any path, and a filter cannot read the address that sendmsg is given.
     connected = _match(1, (_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, mask=0xF) + _give(_DENY)
+    local = _when(_AF_UNIX, connected) if unix else []
+    calls["socket"] = _match(0, (_AF_INET, _AF_INET6) if ip else (), _ALLOW) + local + routing + _give(_DENY)
     calls["socketpair"] = _argument(0) + _when(_AF_UNIX, connected) + _give(_DENY)
     ioctls = (_TIOCSTI, _TIOCLINUX, *(_ATTRIBUTE_IOCTLS if landlock_abi else ()))
     calls["ioctl"] = _match(1, ioctls, _DENY) + _give(_ALLOW)
@@ -108,7 +120,18 @@ def program(machine: str, *, ip: bool, landlock_abi: int = 0, supervised: tuple[
         for call, flags in (("open", 1), ("openat", 2)):
             without_writing = (_O_TRUNC, _O_TRUNC | _O_ACCMODE)
             calls[call] = _match(flags, without_writing, _DENY, mask=_O_TRUNC | _O_ACCMODE) + _give(_ALLOW)
+    return _assemble(machine, calls)
 
+
+def watching(machine: str, supervised: tuple[str, ...]) -> bytes:
+    """Assembles a filter that sends these calls to a listener, except for opening a file only to read it."""
+    calls = dict.fromkeys(supervised, _give(_NOTIFY))
+    for call, flags in (("open", 1), ("openat", 2)):
+        calls[call] = _match(flags, (0,), _ALLOW, mask=_O_ACCMODE | _O_CREAT | _O_TRUNC) + _give(_NOTIFY)
+    return _assemble(machine, calls)
+
+
+def _assemble(machine: str, calls: dict[str, Code]) -> bytes:
     code: Code = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _AUDIT_ARCH[MACHINES.index(machine)]), *_give(_KILL)]
     code += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32), *_give(_MISSING)]
     for call, verdict in calls.items():

@@ -1,5 +1,6 @@
 """Working on a stored thread without loading it."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -71,9 +72,12 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None) ->
 
 
 async def discard_spill(services: Services, thread_id: str) -> None:
-    """Deletes a thread's saved outputs, unless it has forks, whose history names them. Those go with age."""
+    """Deletes a thread's temporary files, and its saved outputs unless a fork's history names them."""
+    from moorage.sandbox import folders
     from moorage.tools.output.spill import Spill
 
+    if (temporary := folders.temporary_folder(services.home, thread_id)).exists():
+        await asyncio.to_thread(folders.discard, temporary)
     with suppress(StoreError):
         if not await services.store.has_forks(thread_id):
             Spill(services.home, thread_id).discard()

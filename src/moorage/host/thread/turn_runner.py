@@ -53,7 +53,7 @@ class TurnRunner:
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
         self._client_calls = thread.client_calls
         self._spill = Spill(services.home, thread.state.lineage)
-        self.confiner = services.confiner(thread.config, thread.client, self._spill.directory)
+        self.confiner = services.confiner(thread.config, thread.client, self._spill.directory, thread.state.id)
         self._commands = RunningCommands(services.spawner)
         self._warned: set[str] = set()
         self._model_limits: dict[tuple[str, str], tuple[ToolTerms, ToolBudget]] = {}
@@ -146,6 +146,7 @@ class TurnRunner:
         self._tasks.cancel()
         self._commands.end()
         self._spill.remove_if_empty()
+        self.confiner.close()
 
     async def _finish(self, turn_id: str) -> bool:
         """Completes the turn after the user's commands. Returns False if input has come that the model must see."""

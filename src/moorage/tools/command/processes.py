@@ -38,6 +38,8 @@ class Purpose:
     sandbox: tuple[Sandbox, str] | None
     """The policy and the workspace that confine it."""
     grants: tuple[str, ...]
+    lacks: tuple[str, ...] = ()
+    """Sentences for the model on what does not work in its sandbox."""
 
 
 class RunningCommand:

@@ -1,11 +1,14 @@
 """Running one command: its sandbox, the approval that it needs, and what the model is told of it."""
 
+import asyncio
 import os
 import re
 import shlex
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -16,6 +19,9 @@ from moorage.domain.events import CommandApproval, Delta
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import CommandRun
 from moorage.process.child import Program, SpawnError, describe_exit
+from moorage.sandbox import caches
+from moorage.sandbox.bubblewrap import vanished_folder
+from moorage.sandbox.confiner import Confined
 from moorage.shell import prefixes, read_only
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
@@ -36,10 +42,11 @@ _DENIED = re.compile(
     r"could not resolve|EAI_AGAIN|EACCES|EROFS|ptrace",
     re.I,
 )
-_HINT = (
-    "\n[moorage: the sandbox may have caused this. If the command needs more access, run it again with "
-    'sandbox_permissions "require_escalated" and a justification.]'
+_WAY_OUT = (
+    'If the command needs more access, run it again with sandbox_permissions "require_escalated" and a justification.'
 )
+_MOST_STARTS = 8
+_START_SECONDS = 0.25
 _DYING_SECONDS = 5
 
 
@@ -61,6 +68,7 @@ class CommandRunner:
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
+        self._lent: set[caches.Loan] = set()
 
     def only_reads(self, command: str, cwd: str) -> bool:
         is_home = cwd == self._context.policy.cwd
@@ -75,7 +83,7 @@ class CommandRunner:
         confined, trouble = None, None
         if not spec.wants_out:
             try:
-                confined = await self._confined(program)
+                confined = await self._confined(program, spec)
             except SandboxError as error:
                 trouble = str(error)
                 self._context.viewers.warn_once(f"Commands cannot be confined, so each needs approval. {trouble}")
@@ -85,10 +93,10 @@ class CommandRunner:
             ready = confined
             if confined and needed:  # a repository may have been made while the question was open
                 try:
-                    ready = await self._confined(program)
+                    ready = await self._confined(program, spec)
                 except SandboxError as error:
                     return _not_started(item, error)
-            return await self._run(item, spec, ready or program, is_confined=bool(ready))
+            return await (self._run_confined(item, spec, ready) if ready else self._run(item, spec, program))
 
         return Invocation(item, run, needed)
 
@@ -99,7 +107,7 @@ class CommandRunner:
         item = replace(item, command=shlex.join(program.argv), cwd=spec.cwd)
         if not os.path.isdir(spec.cwd):
             return _not_started(item, f"{spec.cwd} is not a directory")
-        return await self._run(item, spec, program, is_confined=False)
+        return await self._run(item, spec, program)
 
     async def report(self, item: CommandRun, running: RunningCommand, seconds: float) -> CommandRun:
         """Waits up to `seconds` for the command to exit, and returns the item with what it has printed."""
@@ -120,8 +128,9 @@ class CommandRunner:
         state = f"Process exited with code {code}" if code >= 0 else f"Process ended by {describe_exit(code)}"
         if running.timed_out_after is not None:
             code, state = 124, f"Process timed out after {running.timed_out_after:g} s and was ended"
-        elif code and running.purpose.sandbox and context.policy.approval != "never" and _DENIED.search(printed):
-            hint = _HINT
+        elif code and running.purpose.sandbox and _DENIED.search(printed):
+            advice = [*running.purpose.lacks, *([] if context.policy.approval == "never" else [_WAY_OUT])]
+            hint = f"\n[moorage: the sandbox may have caused this. {' '.join(advice)}]" if advice else ""
         return replace(
             item,
             status="failed" if code else "completed",
@@ -129,8 +138,24 @@ class CommandRunner:
             output=f"{state}\nOutput:\n{printed}{hint}",
         )
 
-    async def _run(self, item: CommandRun, spec: CommandSpec, program: Program, *, is_confined: bool) -> CommandRun:
-        context = self._context
+    async def _run_confined(self, item: CommandRun, spec: CommandSpec, confined: Confined) -> CommandRun:
+        """Runs a command, and starts it anew if its sandbox was not made because a protected folder vanished."""
+        if confined.confinement.metadata:  # a failed start has to be seen here
+            spec = spec._replace(wait_seconds=max(spec.wait_seconds, _START_SECONDS))
+        for _ in range(_MOST_STARTS):
+            ended = await self._run(item, spec, confined.program, confined)
+            if ended.exit_code != 1 or not (folder := vanished_folder(ended.printed, confined.confinement)):
+                break
+            try:
+                confined = await self._context.confiner.wrap_anew(confined, folder)
+            except SandboxError as error:
+                return _not_started(item, error)
+        return ended
+
+    async def _run(
+        self, item: CommandRun, spec: CommandSpec, program: Program, confined: Confined | None = None
+    ) -> CommandRun:
+        context, is_confined = self._context, confined is not None
         purpose = Purpose(
             turn_id=context.turn_id,
             command=spec.command,
@@ -138,6 +163,7 @@ class CommandRunner:
             cwd=spec.cwd,
             sandbox=(context.policy.sandbox, context.policy.cwd) if is_confined else None,
             grants=_grants(spec, unconfined=not is_confined),
+            lacks=tuple(confined.lacks) if confined else (),
         )
         budget = min(spec.budget or context.output_budget, context.output_budget)
         try:
@@ -155,18 +181,32 @@ class CommandRunner:
         env = {**context.env, **_UNATTENDED, "PWD": spec.cwd} | ({"TERM": "xterm"} if spec.stdin == "terminal" else {})
         return Program(argv[0], argv, env, spec.cwd, context.umask)
 
-    async def _confined(self, program: Program) -> Program | None:
+    async def _confined(self, program: Program, spec: CommandSpec) -> Confined | None:
         """The program inside the turn's sandbox, or None under full access. Raises SandboxError."""
         if (confinement := self._context.confinement()) is None:
             return None
         if is_root := os.geteuid() == 0:  # tar takes root for able to give files away
             program = program._replace(env={"TAR_OPTIONS": "--no-same-owner", **program.env})
-        confined = await self._context.confiner.wrap(program, confinement)
+        confinement, folder = self._context.confiner.with_caches(confinement, self._project)
+        env, loans = caches.redirect(folder, program.env, spec.cwd, spec.command, confinement.may_write)
+        for loan in loans:
+            if (
+                loan not in self._lent
+                and os.path.isdir(loan.source)
+                and confinement.may_read(os.path.realpath(loan.source))
+            ):
+                await asyncio.to_thread(caches.lend, loan, folder)
+                self._lent.add(loan)
+        confined = await self._context.confiner.wrap(program._replace(env=env), confinement)
         for caveat in confined.caveats:
             self._context.viewers.warn_once(caveat)
         if is_root:
             self._warn_if_not_roots(confinement.workspace)
-        return confined.program
+        return confined
+
+    @cached_property
+    def _project(self) -> Path:
+        return self._context.project
 
     def _approval(self, item: CommandRun, spec: CommandSpec, trouble: str | None) -> ApprovalRequest | None:
         """The approval that the command needs, if any. `trouble` says why no sandbox works."""

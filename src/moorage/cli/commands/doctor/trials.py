@@ -119,6 +119,7 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
         refused = "read or write moorage's home" + ("" if confinement.network else ", or open a connection")
         yield Finding("sandbox", "ok", f"{confined.backend}, {sandbox.mode}: a trial command could not {refused}")
     yield from (Finding("sandbox", "warning", caveat) for caveat in confined.caveats)
+    yield from (Finding("sandbox", "skipped", lack) for lack in confined.lacks)
 
 
 def _escapes(confiner: Confiner, confinement: Confinement, hidden: Path) -> tuple[Confined, list[str]]:
