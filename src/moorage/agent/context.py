@@ -111,7 +111,7 @@ def _freedom(policy: TurnPolicy) -> str:
     sandbox = policy.sandbox
     if sandbox.mode == "danger-full-access":
         return "nothing confines you, so take care"
-    network = "The network is open" if sandbox.network_access else "There is no network"
+    network = "The network is open" if sandbox.network_access else "There is no direct network"
     if sandbox.mode == "read-only":
         return f"you may read files, but change only those in $TMPDIR. {network}"
     places = [

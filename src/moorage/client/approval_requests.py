@@ -26,10 +26,12 @@ def read_approval(method: str, params: dict[str, Any], changes: tuple[Change, ..
     is_tool = is_elicitation and member(params, "_meta", "codex_approval_kind") == "mcp_tool_call"
     if not (subject := "tool" if is_tool else _SUBJECTS.get(method)):
         return None
+    host = text_at(params, "networkApprovalContext", "host") if subject == "command" else None
     return Approval(
         id=next_id(),
         kind=method,
-        subject=subject,
+        subject="network" if host else subject,
+        host=host,
         raw=params,
         thread_id=text_at(params, "threadId"),
         turn_id=text_at(params, "turnId"),
@@ -49,12 +51,20 @@ def offered_prefix(approval: Approval) -> list[str] | None:
     return approval.raw.get("proposedExecpolicyAmendment")
 
 
+def offers_host_rule(approval: Approval) -> bool:
+    """Tells whether "accept_always" would store a rule that allows the approval's host."""
+    return {"host": approval.host, "action": "allow"} in (approval.raw.get("proposedNetworkPolicyAmendments") or ())
+
+
 def approval_reply(approval: Approval, decision: Decision | Decline) -> dict[str, Any]:
     """Returns the result that gives the server this decision."""
     if isinstance(decision, Decline):
         return approval_reply(approval, "decline") | {"reason": decision.reason}
     if approval.subject == "tool":
         return _TOOL_ANSWERS[decision]
+    if decision == "accept_always" and offers_host_rule(approval):
+        rule = {"host": approval.host, "action": "allow"}
+        return {"decision": {"applyNetworkPolicyAmendment": {"network_policy_amendment": rule}}}
     if decision == "accept_always" and (prefix := offered_prefix(approval)):
         return {"decision": {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}}
     return {"decision": camel("accept_for_session" if decision == "accept_always" else decision)}

@@ -76,11 +76,11 @@ class EventsMissed(Event, frozen=True, kw_only=True):
 
 
 class Approval(Event, frozen=True, kw_only=True):
-    """The agent asks whether it may run a command, change files or call an MCP tool."""
+    """The agent asks whether it may run a command, change files, call an MCP tool or connect to a host."""
 
     id: int
     subject: str
-    """command, patch or tool."""
+    """command, patch, tool or network."""
     item_id: str | None = None
     reason: str | None = None
     command: str | None = None
@@ -89,6 +89,7 @@ class Approval(Event, frozen=True, kw_only=True):
     server: str | None = None
     tool: str | None = None
     arguments: Mapping[str, Any] | None = None
+    host: str | None = None
 
 
 _DELTAS: dict[str, type[TextDelta | ReasoningDelta | OutputDelta]] = {

@@ -29,7 +29,12 @@ _PROTOCOL = "2025-06-18"
 _BEGIN_SECONDS = 1
 """A call that is cancelled before its turn begins may never be heard of again, so it is waited for only so long."""
 _MOST_REMEMBERED = 1024
-_SUBJECTS = {"exec-approval": "command", "patch-approval": "patch", "tool-approval": "tool"}
+_SUBJECTS = {
+    "exec-approval": "command",
+    "patch-approval": "patch",
+    "tool-approval": "tool",
+    "network-approval": "network",
+}
 # Codex reads only `decision`, and the standard knows only `action`.
 _ANSWERS: dict[str, dict[str, Any]] = {
     "accept": {"decision": "approved", "action": "accept", "content": {}},
@@ -171,6 +176,7 @@ class _ToolCalls:
             server=text_at(params, "codex_server"),
             tool=text_at(params, "codex_tool"),
             arguments=params.get("codex_arguments"),
+            host=text_at(params, "codex_host"),
         )
         self._publish(params.get("codex_mcp_tool_call_id"), approval, size)
         return self._answer(approval)

@@ -16,7 +16,7 @@ FILE_NAME = "rules.json"
 
 
 class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Either a command prefix or an MCP tool. It is stored: add fields with defaults, and never rename one."""
+    """A command prefix, an MCP tool or a host. It is stored: add fields with defaults, and never rename one."""
 
     project: str
     prefix: tuple[str, ...] = ()
@@ -25,6 +25,7 @@ class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
     unconfined: bool = False
     server: str | None = None
     tool: str | None = None
+    host: str | None = None
 
     @property
     def id(self) -> str:

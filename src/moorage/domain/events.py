@@ -77,7 +77,22 @@ class ToolApproval(_Approval, frozen=True, kw_only=True, tag="tool_approval"):
     arguments: dict[str, Any]
 
 
-Approval = CommandApproval | PatchApproval | ToolApproval
+class NetworkApproval(_Approval, frozen=True, kw_only=True, tag="network_approval"):
+    """Asks whether confined commands may connect to a host, while a connection waits. Its `item_id` is no item's."""
+
+    host: str
+    port: int
+    protocol: str
+    """http or https."""
+    can_be_stored: bool
+    """Whether "always allow" would store a rule."""
+
+    @property
+    def text(self) -> str:
+        return f"May commands connect to {self.host}? One is waiting for port {self.port}."
+
+
+Approval = CommandApproval | PatchApproval | ToolApproval | NetworkApproval
 Question = Elicitation | Approval
 
 

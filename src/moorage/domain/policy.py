@@ -40,6 +40,17 @@ class TurnPolicy(Struct, frozen=True, kw_only=True):
     def has_full_access(self) -> bool:
         return self.sandbox.mode == "danger-full-access"
 
+    @property
+    def follows_host_rules(self) -> bool:
+        """Whether a rule can allow a host. A read-only sandbox, as a review has, gets only those that it lists."""
+        return self.sandbox.mode != "read-only"
+
+    @property
+    def hosts(self) -> tuple[tuple[str, bool], ...]:
+        """The patterns of the hosts that confined commands may reach, with True, and may not, with False."""
+        from_rules = (each for each in self.command_rules.hosts if self.follows_host_rules or not each[1])
+        return (*self.sandbox.hosts, *from_rules)
+
 
 def ordinary_policy(settings: ThreadSettings, builtin_tools: Collection[str]) -> TurnPolicy:
     """The policy of a turn that follows the thread's settings."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import io
 import marshal
 import os
 import signal
@@ -41,6 +42,8 @@ class Program(NamedTuple):
     env: dict[str, str]
     cwd: str
     umask: int
+    namespaces: tuple[io.FileIO, ...] = ()
+    """The namespaces that it enters before it starts."""
 
 
 class Child:
@@ -103,15 +106,17 @@ class Spawner:
             _never_started(child, OUT_OF_DESCRIPTORS)
             return child
         try:
-            if self._control is None:
-                self._start_keeper()
+            fds = self._ready_to_send(stdio, program.namespaces)
         except OSError as error:
-            _close_all(stdio)
-            _never_started(child, f"the keeper process could not start: {error}")
+            _never_started(child, str(error))
         else:
             self._children[ident] = child
-            self.order(("spawn", ident, tuple(program)), list(stdio))
+            self.order(("spawn", ident, program[:5], len(program.namespaces)), fds)
         return child
+
+    def ask_for_sockets(self, reply: int, namespaces: Sequence[io.FileIO], number: int) -> None:
+        """Has a child of the keeper run `namespaces.serve`, and takes over the descriptor `reply`. Raises OSError."""
+        self.order(("sockets", number, len(namespaces)), self._ready_to_send([reply], namespaces))
 
     def spawn_command(self, program: Program, stdio: Sequence[int]) -> Child:
         """Starts a thread's command. On a node of a cluster, that does not outlive the node's lease."""
@@ -144,6 +149,20 @@ class Spawner:
                 keeper.kill()
                 keeper.wait()
         ledger.sweep(self._run_directory)
+
+    def _ready_to_send(self, given: Sequence[int], namespaces: Sequence[io.FileIO]) -> list[int]:
+        """Starts the keeper if need be, and returns an order's descriptors. Closes them if it raises OSError."""
+        fds, step = list(given), "the keeper process could not start"
+        try:
+            if self._control is None:
+                self._start_keeper()
+            step = "its network could not be entered"
+            for namespace in namespaces:
+                fds.append(os.dup(namespace.fileno()))
+        except (OSError, ValueError) as error:
+            _close_all(fds)
+            raise OSError(f"{step}: {error}") from None
+        return fds
 
     def _start_keeper(self) -> None:
         ours, theirs = socket.socketpair()

@@ -4,8 +4,9 @@ It is a subreaper, so whatever a child leaves behind comes to it. Each child is 
 counted as its family, even after a double fork and a setsid.
 It lives as long as the daemon, so it uses the C halves of `ctypes`, `os`, `signal` and `socket`: 1.5 MB less.
 
-Orders:  ("spawn", id, (executable, argv, env, cwd, umask)) with three descriptors; ("end", id, seconds before SIGTERM);
-         ("tie", id), to end it when the lease does; ("lease", its end on the monotonic clock)
+Orders:  ("spawn", id, (executable, argv, env, cwd, umask), n) with three descriptors, and n of namespaces to enter;
+         ("end", id, seconds before SIGTERM); ("tie", id), to end it when the lease does;
+         ("lease", its end on the monotonic clock); ("sockets", number, n) with 1 + n descriptors: see namespaces.py
 Reports: ("started", id, pid); ("failed", id, reason); ("exited", id, code); ("gone", id)
 """
 
@@ -20,7 +21,7 @@ import sys
 import termios
 import time
 
-from moorage.process import tree
+from moorage.process import namespaces, tree
 
 KILL_AFTER = 2.0
 KILL_AGAIN = 0.05
@@ -30,6 +31,7 @@ _IGNORED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal
 Program = tuple[str, tuple[str, ...], dict[str, str], str, int]
 _IS_SUBREAPER = sys.platform == "linux"
 _FD_BYTES = 4
+_MOST_FDS = 5
 
 
 class Family:
@@ -104,7 +106,7 @@ class Keeper:
 
     def _take_orders(self, control: _socket.socket) -> bool:
         try:
-            data, parcels, _, _ = control.recvmsg(1 << 16, _socket.CMSG_LEN(3 * _FD_BYTES))
+            data, parcels, _, _ = control.recvmsg(1 << 16, _socket.CMSG_LEN(_MOST_FDS * _FD_BYTES))
         except BlockingIOError:
             return True
         except OSError:
@@ -118,6 +120,8 @@ class Keeper:
             order, self._inbox = marshal.loads(self._inbox[HEADER:end]), self._inbox[end:]
             if order[0] == "spawn":
                 self._spawn(*order[1:])
+            elif order[0] == "sockets":
+                self._make_sockets(*order[1:])
             elif order[0] == "lease":
                 self._lease_end = order[1]
             elif (family := self._families.get(order[1])) and order[0] == "tie":
@@ -126,10 +130,10 @@ class Keeper:
                 family.end(order[2])
         return bool(data)
 
-    def _spawn(self, ident: int, program: Program) -> None:
-        stdio, self._fds = self._fds[:3], self._fds[3:]
+    def _spawn(self, ident: int, program: Program, entered: int) -> None:
+        fds, self._fds = self._fds[: 3 + entered], self._fds[3 + entered :]
         try:
-            pid = _fork_and_exec(program, stdio, self._first_mark + ident)
+            pid = _fork_and_exec(program, fds, self._first_mark + ident)
         except OSError as error:
             self._report("failed", ident, str(error))
         else:
@@ -137,8 +141,21 @@ class Keeper:
             self._write_ledger()
             self._report("started", ident, pid)
         finally:
-            for fd in stdio:
+            for fd in fds:
                 os.close(fd)
+
+    def _make_sockets(self, number: int, entered: int) -> None:
+        fds, self._fds = self._fds[: 1 + entered], self._fds[1 + entered :]
+        try:
+            if os.fork() == 0:
+                try:
+                    namespaces.serve(fds[0], fds[1:], number)
+                finally:
+                    os._exit(0)
+        except OSError:
+            pass  # the daemon finds its socket closed
+        for fd in fds:
+            os.close(fd)
 
     def _reap(self) -> None:
         bereaved: list[Family] = []
@@ -195,13 +212,13 @@ class Keeper:
             pass  # it is full, or it is closed and the next read will say so
 
 
-def _fork_and_exec(program: Program, stdio: list[int], mark: int) -> int:
+def _fork_and_exec(program: Program, fds: list[int], mark: int) -> int:
     reason_in, reason_out = os.pipe()
     with open(reason_in, "rb") as reasons:
         try:
             pid = os.fork()
             if pid == 0:
-                _exec(program, stdio, mark, reason_out)
+                _exec(program, fds, mark, reason_out)
         finally:
             os.close(reason_out)
         if reason := reasons.read():
@@ -210,7 +227,7 @@ def _fork_and_exec(program: Program, stdio: list[int], mark: int) -> int:
     return pid
 
 
-def _exec(program: Program, stdio: list[int], mark: int, reason_out: int) -> None:
+def _exec(program: Program, fds: list[int], mark: int, reason_out: int) -> None:
     try:
         executable, argv, env, cwd, umask = program
         os.setsid()
@@ -218,11 +235,12 @@ def _exec(program: Program, stdio: list[int], mark: int, reason_out: int) -> Non
         tree.set_mark(mark)
         for number in _IGNORED:
             signal.signal(number, signal.SIG_DFL)
-        for target, fd in enumerate(stdio):
+        for target, fd in enumerate(fds[:3]):
             os.dup2(fd, target)
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.chdir(cwd)
+        namespaces.enter(fds[3:])
         os.execve(executable, argv, env)
     except Exception as error:
         os.write(reason_out, (str(error) or type(error).__name__).encode(errors="surrogateescape"))

@@ -1,7 +1,7 @@
 """Confining one client's commands. Every confined command is wrapped here."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,9 @@ from moorage.sandbox import folders
 from moorage.sandbox.base import Backend, shield
 from moorage.sandbox.detect import Backends
 from moorage.sandbox.policy import Confinement, confine
+
+Enter = Callable[[Program, str], Awaitable[Program | None]]
+"""Given a backend's name, puts a program into its thread's private localhost, or returns None if there is none."""
 
 
 class Confined(NamedTuple):
@@ -74,7 +77,7 @@ class Confiner:
         only = Sandbox("workspace-write", folders, exclude_slash_tmp=True, exclude_tmpdir_env_var=True)
         return all(map(self._confine(only, workspace, None).may_write, paths))
 
-    async def wrap(self, program: Program, confinement: Confinement) -> Confined:
+    async def wrap(self, program: Program, confinement: Confinement, enter: Enter | None = None) -> Confined:
         """Puts the program into a sandbox that works on this machine. Raises SandboxError if there is none."""
         backend = await self.backend(confinement)
         if private := confinement.private:
@@ -82,6 +85,8 @@ class Confiner:
             if backend.confines_sockets or not confinement.may_write(confinement.temporary):
                 confinement = replace(confinement, temporary=private)
                 program = program._replace(env={**program.env, "TMPDIR": private})
+        if enter and (entered := await enter(program, backend.name)):
+            program, confinement = entered, replace(confinement, network=True)  # it keeps the one that it starts in
         argv, env = shield((program.executable, *program.argv[1:]), program.env, confinement)
         wrapped = backend.wrap(argv, program.cwd, confinement)
         ready = program._replace(executable=wrapped[0], argv=tuple(wrapped), env=env)

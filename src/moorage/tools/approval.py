@@ -55,6 +55,11 @@ def for_input(policy: ApprovalPolicy, *, only_reads: bool, beyond_policy: bool) 
     return _ruling(policy, beyond_policy or (policy == "untrusted" and not only_reads))
 
 
+def for_host(policy: ApprovalPolicy) -> Ruling:
+    """Rules on a connection to a host that is not listed."""
+    return _ruling(policy, True)
+
+
 def for_patch(policy: ApprovalPolicy, *, all_writable: bool) -> Ruling:
     return _ruling(policy, policy == "untrusted" or not all_writable)
 

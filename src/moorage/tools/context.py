@@ -11,6 +11,7 @@ from moorage.domain.policy import TurnPolicy
 from moorage.pool.lease import Lease
 from moorage.sandbox.confiner import Confiner
 from moorage.sandbox.policy import Confinement
+from moorage.tools.command.network import SharedNetwork
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.output.spill import Spill
 from moorage.tools.patch.summary import PatchSummary
@@ -42,6 +43,8 @@ class ToolContext:
     viewers: Viewers
     confiner: Confiner
     commands: RunningCommands
+    network: SharedNetwork | None
+    """The network of confined commands, or None if they have the machine's."""
     env: Mapping[str, str]
     """The variables for commands: the client's, without its model keys."""
     umask: int

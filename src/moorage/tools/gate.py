@@ -7,7 +7,7 @@ from pathlib import Path
 from moorage.config.project import project_names
 from moorage.config.rules import Rule, add_rule, read_rules
 from moorage.domain.errors import ConfigError
-from moorage.domain.events import Answer, CommandApproval, Notice, ToolApproval
+from moorage.domain.events import Answer, CommandApproval, NetworkApproval, Notice, ToolApproval
 from moorage.shell.parts import parts_of
 from moorage.shell.prefixes import rule_prefixes, what_may_follow
 from moorage.tools.approval import Ruling
@@ -41,13 +41,17 @@ class Gate:
 
     async def admit(self, invocation: Invocation) -> None:
         """Returns once the call may run. Raises DeclinedError if it may not."""
-        if (request := invocation.approval) is None:
-            return
+        if invocation.approval:
+            await self.admit_request(invocation.approval)
+
+    async def admit_request(self, request: ApprovalRequest) -> None:
+        """Returns once the request is approved. Raises DeclinedError if it is not."""
         async with self._one_at_a_time:  # an answer may cover the calls that wait beside it
-            if not self._was_allowed(request):
+            if not self.was_allowed(request):
                 await self._ask(request)
 
-    def _was_allowed(self, request: ApprovalRequest) -> bool:
+    def was_allowed(self, request: ApprovalRequest) -> bool:
+        """Tells whether an earlier answer or a rule covers the request."""
         if not (self._context.policy.keeps_earlier_approvals or request.is_confined):
             return False
         grants = request.question.grants
@@ -88,6 +92,8 @@ class Gate:
         question = request.question
         if isinstance(question, ToolApproval):
             return any((rule.server, rule.tool) == (question.server, question.tool) for rule in self._stored_rules())
+        if isinstance(question, NetworkApproval):
+            return question.can_be_stored and any(rule.host == question.host for rule in self._stored_rules())
         if isinstance(question, CommandApproval) and request.line:
             rules = self._stored_rules()
             return is_allowed(self._context, rules, request.line, question.cwd, unconfined=question.unconfined)
@@ -97,6 +103,8 @@ class Gate:
         project, question = project_names(self._context.project)[0], request.question
         if isinstance(question, ToolApproval):
             rules = [Rule(project, server=question.server, tool=question.tool)]
+        elif isinstance(question, NetworkApproval) and question.can_be_stored:
+            rules = [Rule(project, host=question.host)]
         elif isinstance(question, CommandApproval) and request.line and (chosen := answer.prefix or question.prefix):
             whole = [part.argv for part in parts_of(request.line) or ()]
             rules = [

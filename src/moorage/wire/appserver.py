@@ -295,6 +295,24 @@ class AcceptAlways(Params):
     accept_with_execpolicy_amendment: Amendment
 
 
+class HostRule(Struct):
+    host: str
+    action: Literal["allow", "deny"]
+
+
+class HostAmendment(Struct):
+    network_policy_amendment: HostRule
+
+
+class AmendHosts(Params):
+    apply_network_policy_amendment: HostAmendment
+
+
+class NetworkReply(Params):
+    decision: Literal["accept", "acceptForSession", "decline", "cancel"] | AmendHosts
+    reason: str | None = None
+
+
 class ApprovalReply(Params):
     decision: Literal["accept", "acceptForSession", "decline", "cancel"] | AcceptAlways
     reason: str | None = None

@@ -103,6 +103,8 @@ def _described(approval: Approval, cwd: str) -> Block:
     bar, asked = Text("  │ ", "yellow"), marked("? ", question(approval), "bold yellow", "bold")
     if approval.subject == "tool":
         return [asked, Hanging(bar, plain(json.dumps(approval.arguments, ensure_ascii=False, indent=2)), bar)]
+    if approval.subject == "network":
+        return [asked]
     body: Block
     if approval.subject == "command":
         body = [Hanging(bar, plain(command_of(approval).replace("\r", "\\r"), "bold"), bar)]

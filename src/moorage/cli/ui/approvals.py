@@ -7,7 +7,7 @@ from collections.abc import Callable
 from moorage.cli.ui.item_text import diff_lines
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended, read_line
 from moorage.cli.ui.terminal import remark, with_returns_shown
-from moorage.client.approval_requests import offered_prefix
+from moorage.client.approval_requests import offered_prefix, offers_host_rule
 from moorage.client.events import Approval, Decision, Decline
 from moorage.domain.command_line import without_shell
 
@@ -23,8 +23,8 @@ WHY = "Why not? The model is told what you write."
 
 
 def question(approval: Approval) -> str:
-    """Returns the sentence that asks for the approval. The server words the one for a tool."""
-    if approval.subject == "tool":
+    """Returns the sentence that asks for the approval. The server words the one for a tool or a host."""
+    if approval.subject in ("tool", "network"):
         return approval.reason or ""
     return f"Run this in {approval.cwd}?" if approval.subject == "command" else "Make these changes?"
 
@@ -38,6 +38,7 @@ def choices(approval: Approval) -> dict[str, str]:
     """Returns the keys that answer the approval, with what each means."""
     prefix = offered_prefix(approval)
     always = "this tool" if approval.subject == "tool" else f"`{shlex.join(prefix)}`" if prefix else None
+    always = approval.host if offers_host_rule(approval) else always
     lasting = {"a": f"always allow {always} here"} if always else {}
     is_remembered = "acceptForSession" in approval.raw.get("availableDecisions", ["acceptForSession"])
     for_thread = {"t": "yes for this thread"} if is_remembered else {}
@@ -49,9 +50,11 @@ def ask_in_lines(approval: Approval, is_moot: Callable[[], bool]) -> Decision | 
     reason = approval.raw.get("reason")  # `approval.reason` falls back on a tool's question
     if not is_attended():
         advice = "its approval mode" if approval.subject == "tool" else "--sandbox, or approval_policy"
+        advice = "network_rule, or a profile's domains" if approval.subject == "network" else advice
         why = f" {reason}" if reason else ""
         remark(f"warning: That needs approval, and with no terminal to ask on it was declined.{why} See {advice}.")
         return Decline("there is no terminal on which to ask the user")
+    reason = None if reason == question(approval) else reason
     remark(with_returns_shown("\n".join([question(approval), *_details(approval), *filter(None, [reason])])))
     forget_keys()
     key = choose(choices(approval), is_moot)

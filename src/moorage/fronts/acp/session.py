@@ -300,6 +300,9 @@ class SessionQuestions:
                 self._pass_over(question)
                 return
             method, params = "elicitation/create", render_questions.elicitation(question)
+        elif isinstance(question, e.NetworkApproval):
+            method = "session/request_permission"
+            params = render_questions.permission(question, render_questions.host_card(question))
         else:
             item = state.turn(question.turn_id).items[question.item_id]
             assert isinstance(item, render_items.Carded)

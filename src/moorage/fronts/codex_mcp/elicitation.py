@@ -50,6 +50,9 @@ def request(state: ThreadState, asked: e.Question, tool_call_id: str) -> JsonObj
             question = f"May the model call {asked.tool} of MCP server '{asked.server}'?"
             call = {"codex_server": asked.server, "codex_tool": asked.tool, "codex_arguments": asked.arguments}
             return _approval("tool-approval", asked, question, _cut(encode(asked.arguments).decode())) | ids | call
+        case e.NetworkApproval():
+            host = {"codex_host": asked.host, "codex_port": asked.port, "codex_protocol": asked.protocol}
+            return _approval("network-approval", asked, asked.text, asked.reason) | ids | host
         case e.Elicitation():
             return _servers_own(asked) | ids
         case _:
@@ -62,7 +65,7 @@ def answer(asked: e.Question, reply: object) -> e.Answer:
         return UNCLEAR
     is_approval, action = isinstance(asked, e.Approval), reply.get("action")
     decisions = [reply.get("decision"), member(reply, "content").get("decision") if is_approval else None]
-    voices = [_decision(each) for each in decisions if each is not None]
+    voices = [_decision(each, asked) for each in decisions if each is not None]
     if action is not None:
         voices.append(_action(action, reply, is_approval))
     refusals = [each for each in voices if each.action in ("decline", "cancel")]
@@ -87,7 +90,7 @@ def _action(action: object, reply: JsonObject, is_approval: bool) -> e.Answer:
     return e.Answer("decline") if action == "decline" else UNCLEAR
 
 
-def _decision(decision: Any) -> e.Answer:
+def _decision(decision: Any, asked: e.Question) -> e.Answer:
     match decision:
         case str() if decision in _DECISIONS:
             return e.Answer(_DECISIONS[decision])
@@ -96,6 +99,9 @@ def _decision(decision: Any) -> e.Answer:
         case {"approved_execpolicy_amendment": {"proposed_execpolicy_amendment": [_, *_] as prefix}}:
             is_clear = len(decision) == 1 and all(isinstance(word, str) for word in prefix)
             return e.Answer("accept_always", prefix=tuple(prefix)) if is_clear else UNCLEAR
+        case {"network_policy_amendment": {"network_policy_amendment": {"host": host, "action": action}}}:
+            is_clear = len(decision) == 1 and isinstance(asked, e.NetworkApproval) and host == asked.host
+            return e.Answer("accept_always" if action == "allow" else "decline") if is_clear else UNCLEAR
         case _:
             return UNCLEAR
 

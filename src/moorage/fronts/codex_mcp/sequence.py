@@ -38,6 +38,8 @@ class Sequencer:
                 yield from self._begin(item_id, is_asked_about=True)
             case e.Record(event=e.QuestionAsked(question=e.CommandApproval() as asked)):
                 self._asked_about[asked.id] = asked.item_id
+            case e.Record(event=e.QuestionAsked(question=e.NetworkApproval())) if not self._asked_about:
+                yield from self.release()  # the command that connects is running
             case e.Record(event=e.QuestionResolved() as resolved):
                 item_id = self._asked_about.pop(resolved.question_id, "")
                 if resolved.action not in ("decline", "cancel"):

@@ -28,6 +28,8 @@ from moorage.providers.factory import make_provider
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
 from moorage.tools.client import client_tools
+from moorage.tools.command.host_guard import HostGuard
+from moorage.tools.command.network import ThreadNetworks
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.command.runner import CommandRunner
 from moorage.tools.context import ToolContext
@@ -55,6 +57,8 @@ class TurnRunner:
         self._spill = Spill(services.home, thread.state.lineage)
         self.confiner = services.confiner(thread.config, thread.client, self._spill.directory, thread.state.id)
         self._commands = RunningCommands(services.spawner)
+        self._networks = ThreadNetworks(services.spawner, thread.client.env)
+        self._interrupt = lambda turn_id: thread.engine.abandon(turn_id)
         self._warned: set[str] = set()
         self._model_limits: dict[tuple[str, str], tuple[ToolTerms, ToolBudget]] = {}
         self._meta: tuple[TurnPolicy, JsonObject] | None = None
@@ -119,11 +123,16 @@ class TurnRunner:
             window=self._config.context_window or None,
             finish=finish,
         )
+        if context.network:
+            context.network.begin_turn(HostGuard(turn.turn_id, policy, turn.gate, self._interrupt))
         try:
             await (run_compaction(turn, started.focus) if started.compacts else run_turn(turn))
         except KeyRefusedError:
             self._journal.publish(KeyRefused(started.turn_id))
             raise
+        finally:
+            if context.network:
+                context.network.end_turn(turn.turn_id)
 
     def start_user_command(self, turn_id: str, start: StartCommand) -> None:
         """Runs a command of the user's beside the turn, which does not complete before the command has."""
@@ -145,6 +154,7 @@ class TurnRunner:
     def close(self) -> None:
         self._tasks.cancel()
         self._commands.end()
+        self._networks.close()
         self._spill.remove_if_empty()
         self.confiner.close()
 
@@ -178,12 +188,14 @@ class TurnRunner:
 
     def _context(self, turn_id: str, policy: TurnPolicy) -> ToolContext:
         leases = [lease for _, lease in sorted(self._leases.leases.items())]
+        viewers = _TurnViewers(turn_id, self._journal, self._questions, self._warned)
         return ToolContext(
             turn_id=turn_id,
             policy=policy,
-            viewers=_TurnViewers(turn_id, self._journal, self._questions, self._warned),
+            viewers=viewers,
             confiner=self.confiner,
             commands=self._commands,
+            network=self._networks.for_turn(policy, viewers.warn_once),
             env=self._config.command_env,
             umask=self._client.umask,
             output_budget=self._config.output_budget,
@@ -212,7 +224,8 @@ class TurnRunner:
         skills, faults = await asyncio.to_thread(find_skills, self._config, cwd, self._client.env, may_read)
         for warning in [*warnings, *(f"The skill at {path} is left out. {why}" for path, why in faults[:10])]:
             context.viewers.warn_once(warning)
-        return preamble(context.policy, docs, [*about_servers, *briefing(skills)])
+        network = context.network.briefing(context.policy, self._config.sandbox_backend) if context.network else ""
+        return preamble(context.policy, docs, [network, *about_servers, *briefing(skills)])
 
 
 class _TurnViewers:

@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Literal
+from typing import Any, Literal
 
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.settings import Sandbox
@@ -92,12 +92,20 @@ class RunningCommand:
         elif self._writer and text:
             self._writer.write(text.encode())
 
-    async def watch(self, seconds: float, on_text: Callable[[str], None]) -> str:
-        """Returns the new output, once the command has exited or `seconds` have passed. Raises SpawnError."""
+    async def watch(
+        self, seconds: float, on_text: Callable[[str], None], question: Callable[[], asyncio.Future[Any] | None]
+    ) -> str:
+        """Returns the new output, once the command has exited or `seconds` have passed. Raises SpawnError.
+
+        If the time ends during a `question` that the command may be waiting for, it starts anew with the answer.
+        """
         self._watcher = on_text
         try:
             await self.child.wait_launched()
             await asyncio.wait([self.child.exited], timeout=seconds)
+            while not self.child.exited.done() and (asked := question()):
+                await asyncio.wait([self.child.exited, asked], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([self.child.exited], timeout=seconds)
         finally:
             self._watcher = None
         if self.child.exited.done():

@@ -114,15 +114,18 @@ class CommandRunner:
         context, began = self._context, time.monotonic()
         try:
             printed = await running.watch(
-                seconds, lambda text: context.viewers.publish(Delta(context.turn_id, item.id, "output", text))
+                seconds,
+                lambda text: context.viewers.publish(Delta(context.turn_id, item.id, "output", text)),
+                lambda: context.network.open_question if context.network else None,
             )
         except SpawnError as error:
             context.commands.forget(running)
             return _not_started(item, error)
         item = replace(item, printed=printed, duration_ms=round((time.monotonic() - began) * 1000))
+        news = context.network.news() if context.network else ""
         if not running.child.exited.done():
             state = f"Process running with session ID {running.id}"
-            return replace(item, status="completed", session=running.id, output=f"{state}\nOutput:\n{printed}")
+            return replace(item, status="completed", session=running.id, output=f"{state}\nOutput:\n{printed}{news}")
         context.commands.forget(running)
         code, hint = running.child.exited.result(), ""
         state = f"Process exited with code {code}" if code >= 0 else f"Process ended by {describe_exit(code)}"
@@ -135,7 +138,7 @@ class CommandRunner:
             item,
             status="failed" if code else "completed",
             exit_code=code if code >= 0 else 128 - code,
-            output=f"{state}\nOutput:\n{printed}{hint}",
+            output=f"{state}\nOutput:\n{printed}{news}{hint}",
         )
 
     async def _run_confined(self, item: CommandRun, spec: CommandSpec, confined: Confined) -> CommandRun:
@@ -170,6 +173,8 @@ class CommandRunner:
             running = context.commands.start(program, spec.stdin, purpose, lambda: Excerpt(budget, context.spill))
         except OSError as error:
             return _not_started(item, error)
+        if context.network:
+            context.network.started(running.child, program)
         wait = spec.wait_seconds
         if spec.timeout_seconds is not None:
             running.end_after(spec.timeout_seconds)
@@ -197,7 +202,8 @@ class CommandRunner:
             ):
                 await asyncio.to_thread(caches.lend, loan, folder)
                 self._lent.add(loan)
-        confined = await self._context.confiner.wrap(program._replace(env=env), confinement)
+        enter = self._context.network.enter if self._context.network else None
+        confined = await self._context.confiner.wrap(program._replace(env=env), confinement, enter)
         for caveat in confined.caveats:
             self._context.viewers.warn_once(caveat)
         if is_root:

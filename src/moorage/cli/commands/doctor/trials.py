@@ -27,6 +27,7 @@ from moorage.providers.base import ModelRequest, Piece, Retry
 from moorage.providers.factory import make_provider
 from moorage.sandbox.confiner import Confined, Confiner
 from moorage.sandbox.detect import PROBE_SECONDS, Backends
+from moorage.sandbox.network.trial import what_is_missing
 from moorage.sandbox.policy import Confinement
 
 _MODEL_SECONDS = 60
@@ -120,6 +121,8 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
         yield Finding("sandbox", "ok", f"{confined.backend}, {sandbox.mode}: a trial command could not {refused}")
     yield from (Finding("sandbox", "warning", caveat) for caveat in confined.caveats)
     yield from (Finding("sandbox", "skipped", lack) for lack in confined.lacks)
+    if not confinement.network and (missing := asyncio.run(what_is_missing(confined.backend, home, home / "run"))):
+        yield Finding("network", "warning", missing)
 
 
 def _escapes(confiner: Confiner, confinement: Confinement, hidden: Path) -> tuple[Confined, list[str]]:

@@ -42,10 +42,12 @@ def _named(rules: list[Rule], name: str) -> list[Rule]:
 
 
 def _subject(rule: Rule) -> str:
-    return shlex.join(rule.prefix) if rule.prefix else f"{rule.server}.{rule.tool}"
+    return shlex.join(rule.prefix) if rule.prefix else rule.host or f"{rule.server}.{rule.tool}"
 
 
 def _line(rule: Rule) -> str:
+    if rule.host:
+        return f"{rule.id}  {rule.project}  {rule.host}  (host)"
     kind = "tool" if not rule.prefix else "command, outside the sandbox" if rule.unconfined else "command"
     more = " ..." if rule.prefix and rule.then != "nothing" else ""
     return f"{rule.id}  {rule.project}  {_subject(rule)}{more}  ({kind})"

@@ -18,9 +18,15 @@ def options(asked: e.Approval) -> dict[e.Action, tuple[str, str]]:
         offered["accept_for_thread"] = ("Allow for this thread", "allow_always")
     if isinstance(asked, e.CommandApproval) and asked.prefix:
         offered["accept_always"] = (text.title(f"Always allow {shlex.join(asked.prefix)}"), "allow_always")
-    elif isinstance(asked, e.ToolApproval):
+    elif isinstance(asked, e.ToolApproval) or (isinstance(asked, e.NetworkApproval) and asked.can_be_stored):
         offered["accept_always"] = ("Always allow in this project", "allow_always")
     return offered | {"decline": ("Deny", "reject_once")}
+
+
+def host_card(asked: e.NetworkApproval) -> JsonObject:
+    """Renders the call that ACP needs for every permission. A connection is no item, so it has none of its own."""
+    title = text.title(f"Connect to {asked.host}")
+    return {"toolCallId": asked.item_id, "title": title, "kind": "fetch", "status": "pending", "content": []}
 
 
 def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
@@ -32,6 +38,8 @@ def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
             details += [text.prose(where), fenced(text.visible(without_shell(asked.command)), "sh")]
         case e.ToolApproval():
             details.append(fenced(text.visible(encode(asked.arguments).decode()), "json"))
+        case e.NetworkApproval():
+            details.insert(0, text.prose(asked.text))
         case e.PatchApproval():
             pass
         case _:

@@ -11,6 +11,7 @@ from moorage.domain.state import ThreadState
 from moorage.fronts.acp.render import items as render_items
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import text
+from moorage.fronts.acp.render.questions import host_card
 from moorage.wire.acp import Abilities
 from moorage.wire.mcp import JsonObject
 
@@ -42,6 +43,8 @@ class UpdateRenderer:
     cancelled_turns: set[str] = field(default_factory=set)
     _said: dict[str, list[str]] = field(default_factory=dict)
     _cards: dict[str, _Card] = field(default_factory=dict)
+    _host_cards: dict[int, str] = field(default_factory=dict)
+    """The card of each open question about a host."""
     _title: str = ""
 
     def updates(self, event: Happening) -> Updates:
@@ -72,6 +75,12 @@ class UpdateRenderer:
                 yield note(event.message)
             case e.Notice() | e.Retrying():
                 yield self.notice(event.message)
+            case e.QuestionAsked(question=e.NetworkApproval() as about_host):
+                self._host_cards[about_host.id] = about_host.item_id
+                yield {"sessionUpdate": "tool_call", **host_card(about_host)}
+            case e.QuestionResolved() if event.question_id in self._host_cards:
+                status = "failed" if event.action in ("decline", "cancel") else "completed"
+                yield _card_update(self._host_cards.pop(event.question_id), status=status)
             case e.QuestionAsked(question=asked):
                 if isinstance(asked, e.Approval) and (card := self._cards.get(asked.item_id)) and not card.is_pending:
                     card.is_pending = True

@@ -6,7 +6,15 @@ from msgspec import Raw
 
 from moorage.domain import review
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.events import Action, Answer, CommandApproval, PatchApproval, Question, ToolApproval
+from moorage.domain.events import (
+    Action,
+    Answer,
+    CommandApproval,
+    NetworkApproval,
+    PatchApproval,
+    Question,
+    ToolApproval,
+)
 from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, SettingsChange
 from moorage.wire import appserver as wire
 from moorage.wire.codec import decode
@@ -85,12 +93,23 @@ def answer(question: Question, reply: Raw) -> Answer:
         if isinstance(decision, wire.AcceptAlways):
             return Answer("accept_always", prefix=decision.accept_with_execpolicy_amendment.execpolicy_amendment)
         return Answer("accept_for_thread" if decision == "acceptForSession" else decision, reason=said.reason)
+    if isinstance(question, NetworkApproval):
+        return _about_host(question, decode(reply, wire.NetworkReply))
     given = decode(reply, wire.ElicitationReply)
     if isinstance(question, ToolApproval) and given.action == "accept" and isinstance(given.meta, dict):
         return Answer(_PERSISTENCE.get(str(given.meta.get("persist")), "accept"))
     return Answer(
         given.action, given.content, given.meta, reason=given.reason if isinstance(given.reason, str) else None
     )
+
+
+def _about_host(question: NetworkApproval, reply: wire.NetworkReply) -> Answer:
+    if not isinstance(decision := reply.decision, wire.AmendHosts):
+        return Answer("accept_for_thread" if decision == "acceptForSession" else decision, reason=reply.reason)
+    rule = decision.apply_network_policy_amendment.network_policy_amendment
+    if rule.host != question.host:
+        raise ValueError(f"the amendment is not for {question.host}")
+    return Answer("accept_always" if rule.action == "allow" else "decline")
 
 
 def _refuse_unsupported(**given: object) -> None:

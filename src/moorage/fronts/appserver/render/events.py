@@ -158,6 +158,21 @@ def question(state: ThreadState, asked: e.Question) -> Notification:
                 "proposedExecpolicyAmendment": asked.prefix,
                 "availableDecisions": ["accept", *lasting, "decline", "cancel"],
             }
+        case e.NetworkApproval():
+            rules = [{"host": asked.host, "action": "allow"}] if asked.can_be_stored else []
+            stored = [{"applyNetworkPolicyAmendment": {"network_policy_amendment": rule}} for rule in rules]
+            return "item/commandExecution/requestApproval", where | _about(state, asked) | {
+                "reason": " ".join(filter(None, [asked.text, asked.reason])),
+                "networkApprovalContext": {"host": asked.host, "protocol": asked.protocol},
+                "proposedNetworkPolicyAmendments": rules,
+                "availableDecisions": [
+                    "accept",
+                    *["acceptForSession"] * bool(asked.grants),
+                    *stored,
+                    "decline",
+                    "cancel",
+                ],
+            }
         case _:
             assert_never(asked)
 

@@ -156,6 +156,17 @@ def _question(state: ThreadState, asked: e.Question, at_ms: int) -> Iterator[Jso
         case e.PatchApproval():
             changes = {"changes": proposed_changes(state, asked), "grant_root": None}
             yield _approval("apply_patch_approval_request", asked, at_ms) | changes
+        case e.NetworkApproval():
+            rules = [{"host": asked.host, "action": "allow"}] if asked.can_be_stored else []
+            stored = [{"network_policy_amendment": {"network_policy_amendment": rule}} for rule in rules]
+            yield _approval("exec_approval_request", asked, at_ms) | {
+                "command": ["network-access", f"{asked.protocol}://{asked.host}:{asked.port}"],
+                "cwd": state.settings.cwd,
+                "parsed_cmd": [],
+                "network_approval_context": {"host": asked.host, "protocol": asked.protocol},
+                "proposed_network_policy_amendments": rules,
+                "available_decisions": ["approved", *["approved_for_session"] * bool(asked.grants), *stored, "abort"],
+            }
         case e.ToolApproval() | e.Elicitation():
             yield {"type": "elicitation_request", "turn_id": asked.turn_id, "server_name": asked.server, "id": asked.id}
         case _:

@@ -55,6 +55,9 @@ def prompt(state: ThreadState, question: e.Question, generation: int) -> JsonObj
             "description": str(params.get("message", "")),
             **wanted,
         }
+    if isinstance(question, e.NetworkApproval):
+        about = {"host": question.host, "port": question.port, "description": _asking(question.text, question)}
+        return common | {"kind": "approval", "choices": choices(question), "command": question.host, **about}
     call = state.turn(question.turn_id).items[question.item_id]
     assert isinstance(call, i.Call)
     shown = _call(call)
@@ -77,7 +80,10 @@ def prompt(state: ThreadState, question: e.Question, generation: int) -> JsonObj
 def choices(question: e.Approval) -> list[str]:
     if isinstance(question, e.PatchApproval):
         return ["once", "deny"]
-    can_be_stored = isinstance(question, e.ToolApproval) or question.prefix
+    if isinstance(question, e.NetworkApproval):
+        can_be_stored = question.can_be_stored
+    else:
+        can_be_stored = isinstance(question, e.ToolApproval) or bool(question.prefix)
     return [choice for choice in CHOICES if {"session": question.grants, "always": can_be_stored}.get(choice, True)]
 
 

@@ -43,6 +43,7 @@ function approval(prompt, call, cwd, respond) {
     );
   let subject = call?.kind === "mcp" ? "a tool call" : `a command${lines > 3 ? ` of ${lines} lines` : ""}`;
   if (changes.length) subject = `changes to ${counted(changes.length, "file")}`;
+  if (prompt.host) subject = "a connection";
   const form = card(`Approval for ${subject}`, body, prompt.choices.map(choose), { onsubmit });
   form.append(reason); // last, so that Tab reaches the answers first
   return form;

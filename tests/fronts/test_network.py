@@ -1,0 +1,211 @@
+"""A thread's private localhost, its published ports, and the question about a host on every front."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+from acp_editor import PERMISSION, Editor, run
+from gateway_wire import Viewer
+from harness import MOORAGE, PATIENCE, App, outputs, texts, until
+
+from moorage.client.blocking import AppServer
+from moorage.testing import script
+
+pytestmark = pytest.mark.skipif(not (shutil.which("bwrap") and shutil.which("curl")), reason="needs bwrap and curl")
+
+ASK = "item/commandExecution/requestApproval"
+SERVER = """
+import socket, sys
+server = socket.create_server((sys.argv[2], 3000), family=socket.AF_INET6 if ":" in sys.argv[2] else socket.AF_INET)
+open(sys.argv[1], "w").close()
+while True:
+    with server.accept()[0] as client:
+        client.recv(1000)
+        client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nfrom-" + sys.argv[1].encode())
+"""
+
+
+class Site(ThreadingHTTPServer):
+    """A server on the machine's loopback, which counts its requests."""
+
+    def __init__(self, host):
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(handler):
+                self.requests += 1
+                handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nserved")
+
+        super().__init__((host, 0), Handler)
+        self.requests, self.url = 0, f"http://{host}:{self.server_port}/"
+        self.fetch = run(f"curl -sS {self.url}")
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def server_bind(self):
+        self.socket.bind(self.server_address)  # without looking its own name up
+        self.server_port = self.socket.getsockname()[1]
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+@pytest.fixture
+def site():
+    with closing(Site("127.0.0.2")) as site:
+        yield site
+
+
+def serve(world, name, address="127.0.0.1"):
+    (world.workspace / "server.py").write_text(SERVER)
+    return run(f"{sys.executable} -IS server.py {name} {address} & until [ -e {name} ]; do sleep 0.01; done")
+
+
+def told(world, count=1):
+    return outputs(world.model.requests[-1])[-count:]
+
+
+def get(port):
+    with socket.create_connection(("127.0.0.1", port), PATIENCE) as sock:
+        sock.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        return sock.makefile().read()
+
+
+def listeners(world):
+    return {each.laddr.port for each in psutil.Process(world.daemon()["pid"]).net_connections() if not each.raddr}
+
+
+def answered(app, thread, decision, *steps):
+    """Runs a turn that must ask exactly once, and returns the question."""
+    before, turn = len(app.all(ASK)), app.begin_turn(thread, *steps)
+    asked = app.take(ASK)
+    app.send(id=asked["id"], result={"decision": decision})
+    assert app.end_of(turn)["status"] == ("interrupted" if decision == "cancel" else "completed")
+    assert len(app.all(ASK)) == before + 1
+    return asked["params"]
+
+
+def test_each_thread_has_its_own_port_3000_which_is_published_while_it_listens(world):
+    app, published = world.app(), {}
+    threads = {name: app.thread() for name in ("one", "two")}
+    for (name, thread), address in zip(threads.items(), ("127.0.0.1", "::1"), strict=True):
+        app.turn(thread, serve(world, name, address))
+        published[name] = int(re.search(r"Port 3000 .* http://127.0.0.1:(\d+)", told(world)[0])[1])
+        assert str(published[name]) in app.take("warning", threadId=thread)["params"]["message"]
+    assert "localhost of their own" in "".join(texts(world.model.requests[-1], "developer"))
+    with closing(Site("127.0.0.1")) as machines:
+        for name, thread in threads.items():
+            by_proxy = [run(f"curl -sS --noproxy '' {url}") for url in ("localhost:3000", machines.url)]
+            app.turn(thread, run("curl -sS localhost:3000"), *by_proxy, machines.fetch)
+            assert [f"from-{name}" in each for each in told(world, 4)] == [True, True, False, False]
+            assert published[name] != 3000 and get(published[name]).endswith(f"from-{name}")
+        assert not machines.requests and not app.all(ASK)
+
+    app.turn(threads["one"], run("curl -sS localhost:3000"), sandboxPolicy={"type": "readOnly"})
+    assert "code 7" in told(world)[0]
+    if os.geteuid() == 0:
+        curl = ["curl", "-qsS", f"http://127.0.0.1:{published['one']}"]
+        assert subprocess.run(curl, user=65534, env={}, cwd="/", capture_output=True).returncode in (52, 55, 56)
+
+    for process in world.processes("server.py"):
+        with suppress(psutil.NoSuchProcess):  # it went with its bwrap
+            process.kill()
+    until(lambda: not listeners(world) & {*published.values()})
+    held = f"/proc/{world.daemon()['pid']}/fd"
+    until(lambda: "net:[" not in subprocess.run(["ls", "-l", held], capture_output=True, text=True).stdout)
+    (world.workspace / "two").unlink()
+    app.turn(threads["two"], serve(world, "two"))
+    assert get(published["two"]).endswith("from-two")
+
+
+def test_each_answer_about_a_host_lasts_as_long_as_it_says(world, site):
+    app = world.app()
+    thread, twice = app.thread(), run(f"curl -sS {site.url}; curl -sS -p {site.url}", yield_time_ms=PATIENCE * 1000)
+    asked = answered(app, thread, "decline", twice)
+    assert asked["networkApprovalContext"] == {"host": "127.0.0.2", "protocol": "http"} and "command" not in asked
+    assert "127.0.0.2 was refused: approval was declined" in told(world)[0] and not site.requests
+    answered(app, thread, "cancel", site.fetch)
+    answered(app, thread, "accept", twice)
+    assert "servedserved" in told(world)[0]
+    answered(app, thread, "acceptForSession", site.fetch, site.fetch)
+    app.turn(thread, site.fetch)
+    assert site.requests == 5
+
+    answered(app, app.thread(), asked["availableDecisions"][2], site.fetch)
+    app.turn(app.thread(approvalPolicy="never"), site.fetch)
+    assert site.requests == 7 and "127.0.0.2  (host)" in world.run("rules", "list").stdout
+
+    reading = answered(app, app.thread(sandbox="read-only"), "decline", site.fetch)
+    assert reading["proposedNetworkPolicyAmendments"] == []
+    app.call("review/start", threadId=thread, target={"type": "custom", "instructions": script(site.fetch)})
+    review = app.take(ASK)
+    app.send(id=review["id"], result={"decision": "decline"})
+    app.end_of(review["params"]["turnId"])
+
+    assert world.run("rules", "remove", "127.0.0.2").returncode == 0
+    app.turn(app.thread(approvalPolicy="never"), run(f"curl -sS -p {site.url}"))
+    assert re.search("127.0.0.2 was refused.*never", told(world)[0]) and site.requests == 7
+
+
+def test_a_background_command_is_refused_when_its_turn_ends_and_afterwards(world, site):
+    app = world.app()
+    later = f"(curl -sS {site.url} > first; curl -sS {site.url} > second) &"
+    turn = app.begin_turn(app.thread(), run(f"{later} until [ -e asked ]; do sleep 0.01; done"))
+    asked = app.take(ASK)
+    (world.workspace / "asked").touch()
+    assert app.end_of(turn)["status"] == "completed" and app.take("serverRequest/resolved", requestId=asked["id"])
+    second = world.workspace / "second"
+    until(lambda: second.exists() and "refused" in second.read_text())
+    assert "refused" in (world.workspace / "first").read_text() and not site.requests
+
+
+def test_every_front_asks_about_a_host(world, site):
+    editor = Editor(world)
+    running, asked = editor.begin_prompt(editor.new(), site.fetch), editor.take(PERMISSION)
+    assert asked["params"]["toolCall"]["title"] == "Connect to 127.0.0.2"
+    editor.choose(asked, "accept")
+    assert editor.stop_reason(running) == "end_turn" and site.requests == 1
+    card = asked["params"]["toolCall"]["toolCallId"]
+    assert [each["status"] for each in editor.updates("tool_call_update") if each["toolCallId"] == card] == [
+        "completed"
+    ]
+
+    viewer = Viewer(world)
+    viewer.submit(session := viewer.create(), site.fetch)
+    prompt = viewer.event("approval.request")["payload"]
+    assert (prompt["host"], prompt["choices"]) == ("127.0.0.2", ["once", "session", "always", "deny"])
+    which = {key: prompt[key] for key in ("prompt_id", "execution_generation")}
+    viewer.call("approval.respond", session_id=session, choice="once", **which)
+    assert viewer.event("message.complete") and site.requests == 2
+
+    world._apps.append(client := App(world.start("mcp-server")))
+    client.call("initialize", protocolVersion="2025-11-25", capabilities={"elicitation": {}}, clientInfo={"name": "t"})
+    request = client.begin("tools/call", name="codex", arguments={"prompt": script(site.fetch)})
+    asked = client.take("elicitation/create", codex_elicitation="network-approval", codex_host="127.0.0.2")
+    client.send(id=asked["id"], result={"action": "accept", "content": {}})
+    assert client.reply(request) and site.requests == 3
+
+    done = world.run("exec", script(site.fetch))
+    assert re.search("declined.*127.0.0.2.*network_rule", done.stderr) and site.requests == 3
+
+    def decide(approval):
+        return "accept_always" if (approval.subject, approval.host) == ("network", "127.0.0.2") else "decline"
+
+    with AppServer.spawn(MOORAGE, env=world.env, cwd=world.workspace, on_approval=decide) as server:
+        server.start_turn(server.start_thread(cwd=world.workspace).result().id, script(site.fetch)).result()
+    assert site.requests == 4 and json.loads(world.run("rules", "list", "--json").stdout)[0]["host"] == "127.0.0.2"
+
+
+def test_under_landlock_nothing_is_reached_and_the_model_is_told(world, site):
+    world.configure('sandbox_backend = "landlock"')
+    app = world.app()
+    app.turn(app.thread(), run(f"curl -sS {site.url}; echo proxy=$HTTP_PROXY."))
+    assert "there is no localhost" in "".join(texts(world.model.requests[-1], "developer"))
+    assert "proxy=." in told(world)[0] and not site.requests and not app.all(ASK)
