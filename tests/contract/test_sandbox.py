@@ -73,7 +73,7 @@ class Box:
         return subprocess.run(**self.command(argv), input="", capture_output=True, text=True, timeout=60)
 
     def out(self, script):
-        done = self.run("bash", "-ec", script)
+        done = self.run(shutil.which("bash"), "-ec", script)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -422,3 +422,25 @@ def test_older_landlocks_still_guard_outside_files(box, abi):
         assert box.error(f"p = '../outside/file'; {code}") in ("EPERM", "EACCES")
     assert (box.outside / "file").read_text() == "kept"
     assert any("signal" in caveat for caveat in box.backend.caveats(box.confinement()))
+
+
+def test_a_profile_that_names_little_hides_the_rest(box):
+    (box.workspace / "file").write_text("kept")
+    box.settings["paths"] = (("/", "deny"), (":minimal", "read"), (":workspace_roots", "read"))
+    box.expect(box.workspace / "file", read=True, write=True)
+    box.expect(box.outside / "file", read=False, write=False)
+
+
+@pytest.mark.parametrize("mode", ["read-only", "danger-full-access"])
+def test_a_profiles_denies_hold_in_every_mode(box, mode):
+    (box.outside / "a.key").write_text("secret")
+    (box.outside / "closed").mkdir()
+    for name in ("shown", "hidden"):
+        (box.outside / "closed" / name).write_text("kept")
+    paths = {"**/*.key": "deny", "closed": "deny", "closed/shown": "read"}
+    box.settings |= {"mode": mode, "paths": tuple((f"{box.outside}/{path}", given) for path, given in paths.items())}
+    box.expect(box.outside / "a.key", read=False, write=False)
+    box.expect(box.outside / "closed/hidden", read=False, write=False)
+    box.expect(box.outside / "closed/shown", read=True, write=False)
+    box.expect(box.outside / "file", read=True, write=mode != "read-only")
+    box.expect(box.home / "token", read=False, write=False)

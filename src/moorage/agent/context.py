@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from moorage.config.project_docs import ProjectDoc
 from moorage.domain.items import AgentMessage, Call, CommandRun, Compaction, ModelItem, ReviewMark, Text, UserMessage
+from moorage.domain.permissions import TMPDIR, WORKSPACE_ROOTS, denies
 from moorage.domain.policy import TurnPolicy
+from moorage.domain.settings import Sandbox
 from moorage.domain.state import ThreadState, Turn
 from moorage.providers.base import Note
 from moorage.tools.output.excerpt import WHERE_SAVED, shorten
@@ -44,7 +46,7 @@ SUMMARY = "[moorage: to make room, the conversation so far was replaced by this 
 def preamble(policy: TurnPolicy, docs: Sequence[ProjectDoc], about_servers: Sequence[str]) -> list[Note]:
     """What precedes the history: the turn's permissions, the standing instructions, and the workspace."""
     permissions = (
-        f"The sandbox policy is {policy.sandbox.mode}: {_freedom(policy)}.\n"
+        f"The sandbox policy is {policy.sandbox.mode}: {_freedom(policy)}.{_profile(policy.sandbox)}\n"
         f"The approval policy is {policy.approval}: {_APPROVALS[policy.approval]}."
         + ("" if policy.reviewer == "user" else " But nobody reviews requests here, so each one will be declined.")
     )
@@ -107,10 +109,21 @@ def _brief(item: ModelItem) -> ModelItem:
     return replace(item, output=output, images=(), joins_previous=False)
 
 
+def _profile(sandbox: Sandbox) -> str:
+    """What the model is told of a permission profile's paths."""
+    # The mode has already said whether these can be written.
+    plain = {(place, "read") for place in (WORKSPACE_ROOTS, "/tmp", TMPDIR) if sandbox.mode != "read-only"}
+    entries = ", ".join(f"{path} ({access})" for path, access in sandbox.paths if (path, access) not in plain)
+    if not entries:
+        return ""
+    final = " What it denies stays denied even with approval, so do not seek another way to it." * denies(sandbox)
+    return f" The user's permission profile sets these paths apart, and the deepest decides: {entries}.{final}"
+
+
 def _freedom(policy: TurnPolicy) -> str:
     sandbox = policy.sandbox
     if sandbox.mode == "danger-full-access":
-        return "nothing confines you, so take care"
+        return f"{'little' if denies(sandbox) else 'nothing'} confines you, so take care"
     network = "The network is open" if sandbox.network_access else "There is no direct network"
     if sandbox.mode == "read-only":
         return f"you may read files, but change only those in $TMPDIR. {network}"

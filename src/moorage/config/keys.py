@@ -20,6 +20,7 @@ def key_set(ours: str, foreign: str, likeness: float) -> Keys:
 
 TOP = key_set(
     """store node_name node_lease_sec direct_start
+    default_permissions permissions
     editor_tools_approval_mode hub_idle_timeout_sec max_connections max_loaded_threads max_server_processes
     approval_policy daemon_idle_timeout_sec developer_instructions features instructions mcp_servers model
     model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles

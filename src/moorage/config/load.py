@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from moorage.config import keys
 from moorage.config.command_env import command_env
 from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge, read_layers
+from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.providers import PROVIDER_KEYS, default_model, read_provider, secret_variables
 from moorage.config.servers.entries import ServerReader, only_has_rules, with_hubs_unwrapped
 from moorage.config.servers.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
@@ -67,6 +68,7 @@ class Config:
         """Reads and checks every layer. `draft` stands in for moorage's own file."""
         self.path = home / FILE_NAME
         self.warnings: list[str] = []
+        self.unenforced: list[str] = []
         self.layers = read_layers(home, client, self.warnings, draft)
         layers = with_hubs_unwrapped(self.layers)
         self._root = root = Table(merge(layer.values for layer in layers), layers)
@@ -104,14 +106,16 @@ class Config:
         self.compact_at_tokens = int(root.number("model_auto_compact_token_limit", window * 0.85)) or None
         output_tokens = root.number("tool_output_token_limit", min(16_384, window / 8 or 16_384), zero_allowed=False)
         self.output_budget = int(output_tokens * CHARACTERS_PER_TOKEN)
-        self._workspace_write = _workspace_write(root.table("sandbox_workspace_write"))
+        self.permissions = Permissions(root, _workspace_write(root.table("sandbox_workspace_write")))
+        self.unenforced += self.permissions.unenforced
+        self.warnings += self.unenforced
         provider, model = default_model(root, client.env, home)
         self.defaults = ThreadSettings(
             cwd=client.cwd,
             model=model,
             provider=provider,
             approval=_approval(root),
-            sandbox=self.sandbox(root.choice("sandbox_mode", get_args(SandboxMode), "workspace-write")),
+            sandbox=self.permissions.default,
             effort=root.text("model_reasoning_effort"),
             base_instructions=root.text("instructions"),
             developer_instructions=root.text("developer_instructions"),
@@ -136,10 +140,12 @@ class Config:
         return self._reader.for_editor(server)
 
     def sandbox(self, mode: SandboxMode) -> Sandbox:
-        return self._workspace_write if mode == "workspace-write" else Sandbox(mode)
+        return self.permissions.of_mode(mode)
 
     def change_for(self, keys: Collection[str], change: SettingsChange) -> SettingsChange:
         """Fills `change` with the configured values of those of `keys` that are settings of a thread."""
+        if DEFAULT_KEY in keys and not change.sandbox:
+            change = replace(change, profile=change.profile or self.defaults.sandbox.profile)
         fields = (_SETTING_KEYS[key] for key in keys if key in _SETTING_KEYS)
         return replace(change, **{name: getattr(change, name) or getattr(self.defaults, name) for name in fields})
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from moorage.domain import review
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.command_rules import CommandRules
+from moorage.domain.permissions import in_force, in_mode
 from moorage.domain.settings import ApprovalPolicy, EditPolicy, Reviewer, Sandbox, ThreadSettings, ToolApprovalMode
 
 
@@ -57,7 +58,7 @@ def ordinary_policy(settings: ThreadSettings, builtin_tools: Collection[str]) ->
     return TurnPolicy(
         cwd=settings.cwd,
         folders=settings.folders,
-        sandbox=settings.sandbox,
+        sandbox=in_force(settings.sandbox, settings.folders),
         approval=settings.approval,
         reviewer=settings.reviewer,
         edit_policy=settings.edit_policy,
@@ -72,7 +73,7 @@ def review_policy(settings: ThreadSettings, builtin_tools: Collection[str]) -> T
     policy = ordinary_policy(settings, builtin_tools)
     return replace(
         policy,
-        sandbox=Sandbox("read-only"),
+        sandbox=in_mode(policy.sandbox, "read-only"),
         edit_policy=None,
         builtin_tools=tuple(key for key in policy.builtin_tools if not BUILTIN_TOOLS[key].edits_files),
         base_instructions=review.INSTRUCTIONS,

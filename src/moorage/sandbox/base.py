@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from moorage.sandbox.paths import WRITE, access_to
 from moorage.sandbox.policy import Confinement
 
 _LOADS_CODE = ("LD_", "DYLD_", "GCONV_PATH", "LOCPATH", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__", "SHELLOPTS", "PERL")
@@ -45,6 +46,16 @@ def through_env(arguments: Sequence[str], argv: Sequence[str]) -> list[str]:
     # env would take a program with "=" in its name for a variable.
     relay = ["/bin/sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []
     return ["/usr/bin/env", *arguments, *relay, *argv]
+
+
+def absent_caveats(confinement: Confinement) -> list[str]:
+    """The caveats of a backend that can protect only what exists."""
+    rules = dict(confinement.rules)
+    return [
+        f"{path} does not exist, so one command can create it against the permission profile. Create it yourself."
+        for path, _ in confinement.absent
+        if access_to(path, rules) == WRITE
+    ]
 
 
 def common_caveats(confinement: Confinement) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from moorage.domain.errors import SandboxError
 from moorage.home import bare_python
 from moorage.sandbox import seccomp, sockets
-from moorage.sandbox.base import common_caveats, through_env
+from moorage.sandbox.base import absent_caveats, common_caveats, through_env
 from moorage.sandbox.paths import HIDDEN, READ, WRITE
 from moorage.sandbox.policy import Confinement
 
@@ -61,7 +61,7 @@ class Bubblewrap:
         return [*writer, "/bin/sh", "-c", script, str(filter_file), *bwrap, "--", *argv]
 
     def caveats(self, confinement: Confinement) -> list[str]:
-        return common_caveats(confinement)
+        return common_caveats(confinement) + absent_caveats(confinement)
 
     def _filter_file(self, *, unix: bool) -> Path:
         path = self._run_directory / ("seccomp-unix.bpf" if unix else "seccomp.bpf")
@@ -88,7 +88,8 @@ def _mounts(confinement: Confinement) -> list[str]:
     sealed = ["/proc"] if os.geteuid() == 0 else []
     # A mount point cannot be renamed, so a pin is a directory mounted on itself.
     for path, access in sorted([*confinement.rules, *((pin, WRITE) for pin in confinement.pins())]):
-        if not os.path.lexists(path) and path not in confinement.metadata:
+        is_profiles = bool(confinement.profile and path in confinement.profile.rules)
+        if not os.path.lexists(path) and path not in confinement.metadata and not is_profiles:
             # Only what exists can be mounted on, and a missing home must not be left for the command to create.
             os.makedirs(path, 0o700, exist_ok=True)
         if path == "/dev":
@@ -105,4 +106,5 @@ def _mounts(confinement: Confinement) -> list[str]:
         else:
             # The mount forbids devices, so opening it fails instead of reading as empty.
             mounts += ["--ro-bind", "/dev/null", path]
+    mounts += [word for link, target in confinement.shown_links for word in ("--symlink", target, link)]
     return mounts + [word for path in sealed for word in ("--remount-ro", path)]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from moorage.config.layers import codex_home
 from moorage.config.load import Config
 from moorage.domain.errors import SandboxError
+from moorage.domain.permissions import confines
 from moorage.domain.settings import ClientContext, Sandbox
 from moorage.process.child import Program
 from moorage.sandbox import folders
@@ -57,11 +58,11 @@ class Confiner:
         self.plugin_paths = config.plugin_paths if config else ()
 
     def confinement(self, sandbox: Sandbox, workspace: str) -> Confinement | None:
-        """The rules for one command or patch, or None under full access. Raises SandboxError.
+        """The rules for one command or patch, or None if nothing confines it. Raises SandboxError.
 
         They are worked out from the files as they are now, since the last command may have made a repository.
         """
-        if sandbox.mode == "danger-full-access":
+        if not confines(sandbox):
             return None
         try:
             spill = self._spill() if self._spill else None

@@ -56,6 +56,7 @@ class Backends:
         self._writable.update(
             os.path.dirname(path) if path == confinement.private else path for path in confinement.paths(WRITE)
         )
+        self._writable.discard("/")  # like an unconfined command, one that may write anywhere rules out no place
         reasons: list[str] = []
         fix = (
             "Use Linux 5.13 with Landlock enabled."

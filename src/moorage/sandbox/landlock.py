@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from moorage.domain.errors import SandboxError
 from moorage.home import bare_python
 from moorage.sandbox import sockets
-from moorage.sandbox.base import common_caveats
+from moorage.sandbox.base import absent_caveats, common_caveats
 from moorage.sandbox.paths import READ, WRITE, access_to, within
 from moorage.sandbox.policy import Confinement
 
@@ -40,7 +40,7 @@ class Landlock:
         return [*bare_python("moorage.sandbox.launcher"), *settings, *words, "--", *argv]
 
     def caveats(self, confinement: Confinement) -> list[str]:
-        found = [*filter(None, [self._because]), *common_caveats(confinement)]
+        found = [*filter(None, [self._because]), *common_caveats(confinement), *absent_caveats(confinement)]
         if confinement.metadata:
             found.append(
                 f"Landlock cannot keep {', '.join(sorted(confinement.metadata))} read-only, so a command can plant a "

@@ -5,12 +5,28 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os.path import realpath
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from moorage.domain.errors import SandboxError
 from moorage.domain.settings import Sandbox
-from moorage.sandbox.paths import HIDDEN, READ, WRITE, access_to, links_to, parents, within
+from moorage.sandbox.paths import (
+    HIDDEN,
+    READ,
+    WRITE,
+    access_to,
+    expand_home,
+    folded,
+    folded_rules,
+    links_to,
+    parents,
+    within,
+)
+
+if TYPE_CHECKING:
+    from moorage.sandbox.profile.rules import ProfileRules
 
 KERNEL_VIEWS = ("/dev", "/proc")
 """Each backend gives commands a harmless form of these. The daemon's own form is never read on their behalf."""
@@ -44,14 +60,22 @@ class Confinement:
     """A part of moorage's installation that stays writable because it belongs to the project."""
     enclosing_plugin: str | None = None
     """The folder of a plugin that makes the workspace read-only."""
+    profile: "ProfileRules | None" = None
+    """What the permission profile says. Its globs also cover paths that have no rule."""
+    absent: tuple[tuple[str, int], ...] = ()
+    """The profile's rules for paths that do not exist, which only Seatbelt can hold a command to."""
+    shown_links: tuple[tuple[str, str], ...] = ()
+    """Links in hidden directories that lead to what is open, each with its target."""
+    is_released: bool = False
+    """It stands in for no sandbox at all, and is there only to keep what the profile denies."""
     refusal: str | None = None
     """Why no backend can run a command under these settings."""
 
     def may_read(self, real_path: str) -> bool:
-        return access_to(real_path, dict(self.rules)) >= READ
+        return self._access(real_path) >= READ
 
     def may_write(self, real_path: str) -> bool:
-        return real_path not in self.links and access_to(real_path, dict(self.rules)) == WRITE
+        return folded(real_path) not in map(folded, self.links) and self._access(real_path) == WRITE
 
     def paths(self, access: int) -> list[str]:
         return [path for path, given in self.rules if given == access]
@@ -70,6 +94,17 @@ class Confinement:
         if self.refusal:
             raise SandboxError(self.refusal)
 
+    def _access(self, real_path: str) -> int:
+        """A path keeps the spelling that it was given, and on many volumes `.Git` is `.git`. So both are judged."""
+        exact, by_fold = self._tables
+        most = self.profile.limit(real_path) if self.profile else WRITE
+        return min(access_to(real_path, exact), access_to(folded(real_path), by_fold), most)
+
+    @cached_property
+    def _tables(self) -> tuple[dict[str, int], dict[str, int]]:
+        rules = dict(self.rules + self.absent)
+        return rules, folded_rules(rules)
+
 
 def confine(
     sandbox: Sandbox,
@@ -80,19 +115,18 @@ def confine(
     spill: Path | None,
     plugins: Sequence[str] = (),
 ) -> Confinement:
-    """Works out the rules for one command or patch, from the files as they are now. It never raises: see `refusal`."""
-    draft = _Draft()
+    """Works out the rules for one command or patch, from the files as they are now. It never raises: see `refusal`.
+
+    Where the sandbox has paths from a profile, this may search the disk, so it must not run on the event loop.
+    """
+    profile = _profile_rules(sandbox, workspace, env)
+    draft, is_released = _Draft(profile), sandbox.mode == "danger-full-access"
     homes = [str(home.absolute()), str(codex_home.absolute())]
     real_workspace = realpath(workspace)
     tmpdir = env.get("TMPDIR", "")
     user_home = env.get("HOME") or os.path.expanduser("~")
-    roots: list[str] = []
-    if sandbox.mode == "workspace-write":
-        named = named_roots(sandbox, workspace, env)
-        implied = [] if sandbox.exclude_slash_tmp else ["/tmp"]
-        if os.path.isabs(tmpdir) and not sandbox.exclude_tmpdir_env_var:
-            implied.append(tmpdir)
-        roots = draft.open_roots(named, implied, [realpath(each) for each in homes])
+    named, implied = _wanted_roots(sandbox, workspace, env, profile)
+    roots = draft.open_roots(named, implied, [realpath(each) for each in homes]) if named or implied else []
 
     draft.guard_home(homes[1], READ, real_workspace)
     for name in CODEX_CREDENTIALS:
@@ -103,10 +137,11 @@ def confine(
         draft.rules[realpath(spill)] = READ
     for folder in (homes[0], *plugins):
         draft.open_skills(realpath(folder), realpath(home))
-    if is_worktree(real_workspace, realpath(home)):
+    if is_worktree(real_workspace, realpath(home)) and not draft.is_denied(real_workspace):
         draft.rules.setdefault(real_workspace, READ)
     if draft.access(real_workspace) == HIDDEN:
-        draft.refuse(f"The workspace {workspace} is hidden from sandboxed commands. Work in another directory.")
+        fix = "Let the permission profile read it" if draft.is_denied(real_workspace) else "Work in another directory"
+        draft.refuse(f"The workspace {workspace} is hidden from sandboxed commands. {fix}.")
 
     own_code = None
     for directory in _installation():
@@ -115,7 +150,7 @@ def confine(
         elif directory not in roots:
             draft.lower(directory, READ)
     # The repository may begin above the workspace, in another root such as /tmp.
-    tops = [*roots, *parents(real_workspace)] if roots else []
+    tops = [*roots, *parents(real_workspace)] if roots and not is_released else []
     found = [path for root in tops for path in _metadata(root) if path not in roots]
     # A git directory that was named as a root is writable for its worktrees too.
     found = [path for path in found if not any(_is_kept_by(path, root) for root in roots)]
@@ -128,29 +163,66 @@ def confine(
             f"A command could redirect the symbolic link {links[0]}, which leads to moorage's or Codex's settings. "
             "Replace the link with what it points to, or keep its directory out of the writable roots."
         )
+    absent = profile.settle(draft.rules) if profile else {}
     return Confinement(
         rules=tuple(sorted(draft.rules.items())),
         workspace=real_workspace,
-        network=sandbox.network_access,
+        network=sandbox.network_access or (is_released and not sandbox.hosts),
         temporary=realpath(tmpdir if os.path.isabs(tmpdir) else "/tmp"),
         metadata=frozenset(metadata),
         links=frozenset(links),
         own_code=own_code,
         enclosing_plugin=next(iter(around), None),
+        profile=profile,
+        absent=tuple(absent.items()),
+        shown_links=tuple(profile.links(draft.rules).items()) if profile else (),
+        is_released=is_released,
         refusal=draft.refusal,
     )
 
 
 def named_roots(sandbox: Sandbox, workspace: str, env: Mapping[str, str]) -> list[str]:
-    user_home = env.get("HOME") or os.path.expanduser("~")
-    return [workspace, *(os.path.join(workspace, _expand(root, user_home)) for root in sandbox.writable_roots)]
+    return [workspace, *(os.path.join(workspace, expand_home(root, env)) for root in sandbox.writable_roots)]
+
+
+def _profile_rules(sandbox: Sandbox, workspace: str, env: Mapping[str, str]) -> "ProfileRules | None":
+    if not sandbox.paths:
+        return None
+    from moorage.sandbox.profile.rules import ProfileRules  # only a profile needs it
+
+    profile = ProfileRules(sandbox, workspace, env)
+    profile.scan()
+    return profile
+
+
+def _wanted_roots(
+    sandbox: Sandbox, workspace: str, env: Mapping[str, str], profile: "ProfileRules | None"
+) -> tuple[list[str], list[str]]:
+    """The roots that the user has named, and those that can be left out without a word."""
+    named, implied = [], []
+    if sandbox.mode != "read-only":
+        named = named_roots(sandbox, workspace, env)
+        implied = [] if sandbox.exclude_slash_tmp else ["/tmp"]
+        if os.path.isabs(tmpdir := env.get("TMPDIR", "")) and not sandbox.exclude_tmpdir_env_var:
+            implied.append(tmpdir)
+    if sandbox.mode == "danger-full-access":
+        named, implied = [], ["/", *named, *implied]
+    if profile is None:
+        return named, implied
+    named = [root for root in named if profile.may_open(realpath(root))]
+    implied = [root for root in implied if profile.may_open(realpath(root)) and not profile.hides(realpath(root))]
+    return named + profile.writable, implied
 
 
 class _Draft:
-    def __init__(self) -> None:
-        self.rules = {"/": READ} | dict.fromkeys(KERNEL_VIEWS, HIDDEN)
+    def __init__(self, profile: "ProfileRules | None") -> None:
+        self._profile = profile
+        self.rules = (profile.rules if profile else {"/": READ}) | dict.fromkeys(KERNEL_VIEWS, HIDDEN)
         self.links: set[str] = set()
-        self.refusal: str | None = None
+        self.refusal = profile.refusal if profile else None
+
+    def is_denied(self, path: str) -> bool:
+        return bool(self._profile and self._profile.hides(path))
 
     def access(self, path: str) -> int:
         return access_to(path, self.rules)
@@ -175,7 +247,7 @@ class _Draft:
         for root, path in real.items():
             if root in suspect and not any(within(path, each) for each in sound):
                 problem = f"is reached through a link that commands can change. Name it by its real path, {path}."
-            elif any(within(path, home) and not is_worktree(path, home) for home in homes):
+            elif any(within(folded(path), folded(home)) and not is_worktree(path, home) for home in homes):
                 problem = "is in moorage's or Codex's home, where commands may not write. Choose another directory."
             elif path in KERNEL_VIEWS or within(path, "/proc"):
                 problem = "belongs to the kernel. Remove it from writable_roots."
@@ -210,6 +282,7 @@ class _Draft:
             within(skills := os.path.join(folder, _SKILLS), home)
             and os.path.isdir(skills)
             and not os.path.islink(skills)
+            and not self.is_denied(skills)
         ):
             self.rules[skills] = READ
 
@@ -217,9 +290,12 @@ class _Draft:
         """Protects a home, and what its links point to, as dotfile managers leave them."""
         self.guard(home, access)
         if access == HIDDEN:
-            # A readable rule from Codex's side must not open any of it.
-            for path in [path for path, given in self.rules.items() if given == READ and within(path, realpath(home))]:
-                self.rules[path] = HIDDEN
+            # A readable rule from Codex's side or from a profile must not open any of it.
+            real = realpath(home)
+            for path, given in list(self.rules.items()):
+                is_in_checkout = is_worktree(workspace, real) and within(path, workspace)
+                if given == READ and within(folded(path), folded(real)) and not is_in_checkout:
+                    self.rules[path] = HIDDEN
         for link in _links_in(home):
             if within(workspace, target := realpath(link)):
                 continue
@@ -240,10 +316,6 @@ def _links_in(directory: str) -> list[str]:
 def is_worktree(path: str, home: str) -> bool:
     """Whether a path is in the part of Codex's home where it checks projects out, which holds no settings."""
     return within(os.path.dirname(path), os.path.join(home, _WORKTREES))
-
-
-def _expand(root: str, user_home: str) -> str:
-    return user_home + root[1:] if root == "~" or root.startswith("~/") else root
 
 
 def _installation() -> list[str]:

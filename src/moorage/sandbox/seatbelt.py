@@ -12,15 +12,27 @@ _START = """(version 1)
 (deny default)
 (allow process-fork process-exec sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm)
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
 (allow signal process-info* (target same-sandbox))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))"""
-_DEVICES = """(deny file-read-data file-write* (regex #"^/dev/r?disk"))
-(allow file-write-data file-ioctl
-  (regex #"^/dev/(null|zero|tty|ptmx|ttys[0-9]+)$") (subpath "/dev/fd"))"""
-_NETWORK = """(allow system-socket)
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))"""
+"""Java asks for kern.grade_cputype in a way that counts as a write."""
+_SERVICES = ("system.opendirectoryd.libinfo", "PowerManagement.control")
+_NETWORK_SERVICES = (
+    *("SecurityServer", "trustd.agent", "ocspd"),  # TLS
+    *("networkd", "SystemConfiguration.configd", "SystemConfiguration.DNSConfiguration"),
+    *("bsd.dirhelper", "system.opendirectoryd.membership"),  # the user's directories
+)
+# The kernel marks the terminals that a command opens for itself. The one that it inherits needs only ioctl.
+_DEVICES = """(allow file-read-data (literal "/"))
+(deny file-write* (subpath "/dev"))
+(deny file-read-data (regex #"^/dev/(r?disk|ttys[0-9])"))
+(allow file-read* (regex #"^/dev/u?random$"))
+(allow file-read* file-write-data file-ioctl (regex #"^/dev/(null|zero|tty|ptmx)$") (subpath "/dev/fd"))
+(allow file-ioctl (regex #"^/dev/ttys[0-9]+$"))
+(allow file-read* file-write* (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))"""
+_NETWORK = """(allow system-socket (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
 (allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
-(allow network-bind network-inbound (local ip "*:*"))
-(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))"""
+(allow network-bind network-inbound (local ip "*:*"))"""
 # In a profile the last match decides, and rules come parents first.
 _RULE = {
     WRITE: "(allow file-read* file-write* {0})",
@@ -38,7 +50,7 @@ class Seatbelt:
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
         confinement.check()
         lines, parameters = [_START], []
-        for index, (path, access) in enumerate(confinement.rules):
+        for index, (path, access) in enumerate(sorted(confinement.rules + confinement.absent)):
             if path not in KERNEL_VIEWS:
                 lines.append(_RULE[access].format(f'(subpath (param "RULE{index}"))'))
                 parameters += ["-D", f"RULE{index}={path}"]
@@ -46,6 +58,8 @@ class Seatbelt:
             lines.append(f'(deny file-write-unlink (literal (param "PIN{index}")))')
             parameters += ["-D", f"PIN{index}={path}"]
         lines += [_DEVICES, _NETWORK] if confinement.network else [_DEVICES]
+        services = _SERVICES + _NETWORK_SERVICES if confinement.network else _SERVICES
+        lines += [f'(allow mach-lookup (global-name "com.apple.{name}"))' for name in services]
         return [EXECUTABLE, "-p", "\n".join(lines), *parameters, "--", *argv]
 
     def caveats(self, confinement: Confinement) -> list[str]:

@@ -1,5 +1,6 @@
 """What a turn's tools are given to work with."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Protocol
 
 from moorage.config.project import project_root
 from moorage.domain.events import Answer, Question, Signal
+from moorage.domain.permissions import in_mode
 from moorage.domain.policy import TurnPolicy
 from moorage.pool.lease import Lease
 from moorage.sandbox.confiner import Confiner
@@ -63,6 +65,12 @@ class ToolContext:
         """The top of the workspace's checkout."""
         return project_root(Path(self.policy.cwd).resolve())
 
-    def confinement(self) -> Confinement | None:
-        """The sandbox's rules for one call, or None under full access. Raises SandboxError."""
-        return self.confiner.confinement(self.policy.sandbox, self.policy.cwd)
+    async def confinement(self, *, is_released: bool = False) -> Confinement | None:
+        """The sandbox's rules for one call, or None if nothing confines it. Raises SandboxError.
+
+        A call that is released from the sandbox keeps only what the permission profile denies.
+        """
+        sandbox = in_mode(self.policy.sandbox, "danger-full-access") if is_released else self.policy.sandbox
+        if sandbox.paths:  # its globs are searched for
+            return await asyncio.to_thread(self.confiner.confinement, sandbox, self.policy.cwd)
+        return self.confiner.confinement(sandbox, self.policy.cwd)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from moorage.config.project import is_in_own_repository
 from moorage.config.rules import Rule
 from moorage.domain.errors import SandboxError
@@ -76,7 +78,8 @@ def _show_nothing_hidden(context: ToolContext, reads: Sequence[Part], places: Se
     if not all(map(_is_narrow, reads)):
         return False
     try:
-        confinement = context.confinement()
+        # What a profile denies stays denied out there, so its globs need no search.
+        confinement = context.confiner.confinement(replace(context.policy.sandbox, paths=()), context.policy.cwd)
     except SandboxError:
         return False
     words = [word for part in reads for word in part.argv[1:]]

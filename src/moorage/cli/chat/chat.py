@@ -179,7 +179,8 @@ class TerminalChat:
         if self._questions.is_open:
             raise InvalidInputError("A question is waiting. Answer it first, or interrupt the turn.")
         kept = {key: old.settings[key] for key in ("model", "modelProvider", "approvalPolicy", "cwd")}
-        started = await self._server.start_thread(extra=kept | {"sandbox": old.sandbox})
+        kept |= {"config": {"default_permissions": old.profile}} if old.profile else {"sandbox": old.sandbox}
+        started = await self._server.start_thread(extra=kept)
         old.leave(turn_goes_on=True)
         self._thread = OpenThread(self._server, self._screen, self._questions, started)
         self._thread.settings, self._thread.next_effort = old.settings, old.effort

@@ -59,13 +59,20 @@ async def _model(thread: OpenThread, words: str) -> Block:
 
 async def _permissions(thread: OpenThread, words: str) -> Block:
     modes = f"sandboxes: {', '.join(SANDBOXES.values())}; approvals: {', '.join(_POLICIES)}"
-    change = {}
-    for word in words.lower().split():
-        if word not in (*_POLICIES, *SANDBOXES.values()):
+    change: dict[str, object] = {}
+    profiles = [each["id"] for each in (await thread.server.request("permissionProfile/list", {}))["data"]]
+    if own := [name for name in profiles if not name.startswith(":")]:
+        modes += f"; profiles: {', '.join(own)}"
+    for written in words.split():
+        if written in profiles:
+            change["config"] = {"default_permissions": written}
+            continue
+        if (word := written.lower()) not in (*_POLICIES, *SANDBOXES.values()):
             raise InvalidInputError(f"There is no mode {word[:50]!r}. The {modes}.")
         change["approvalPolicy" if word in _POLICIES else "sandbox"] = word
     await thread.change(**change)
-    now = f"the sandbox is {thread.sandbox}, and approvals are {thread.settings['approvalPolicy']}"
+    profile = f" under the profile {thread.profile}" if thread.profile else ""
+    now = f"the sandbox is {thread.sandbox}{profile}, and approvals are {thread.settings['approvalPolicy']}"
     return [note(f"From the next turn, {now}." if change else f"Now {now}. /permissions takes these {modes}.")]
 
 

@@ -37,6 +37,12 @@ class OpenThread:
         return SANDBOXES[self.settings["sandbox"]["type"]]
 
     @property
+    def profile(self) -> str | None:
+        """The thread's permission profile, if the user has defined it."""
+        name: str = (self.settings.get("activePermissionProfile") or {"id": ":"})["id"]
+        return None if name.startswith(":") else name
+
+    @property
     def effort(self) -> str | None:
         return self.next_effort or self.settings["reasoningEffort"]
 

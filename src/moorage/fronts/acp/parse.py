@@ -83,7 +83,9 @@ def with_option(
     if option == "mode":
         modes = render_settings.modes(settings, choices)
         approval, mode, edits = modes[_one_of("mode", value, list(modes))].policy
-        sandbox = settings.sandbox if settings.sandbox.mode == mode else config.sandbox(mode)
+        sandbox = settings.sandbox
+        if sandbox.mode != mode:
+            sandbox = config.permissions.held(config.sandbox(mode), sandbox)
         changed = replace(settings, approval=approval, sandbox=sandbox, edit_policy=edits)
         return with_folders(changed, settings.folders, config)
     if option == "effort":

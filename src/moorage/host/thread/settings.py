@@ -13,8 +13,11 @@ from moorage.wire.codec import valid_text
 def changed(settings: ThreadSettings, change: SettingsChange, config: Config, client_cwd: str) -> ThreadSettings:
     """Returns the settings with a client's change applied. Relative paths start from `client_cwd`."""
     values = {name: value for name, value in asdict(change).items() if value is not None}
-    if isinstance(change.sandbox, str):
-        values["sandbox"] = config.sandbox(change.sandbox)
+    if name := values.pop("profile", None):
+        values["sandbox"] = config.permissions.chosen(name, settings.sandbox)
+    else:
+        wanted = config.sandbox(change.sandbox) if isinstance(change.sandbox, str) else change.sandbox
+        values["sandbox"] = config.permissions.held(wanted or settings.sandbox, settings.sandbox)
     if change.edit_policy == "default":
         values["edit_policy"] = None
     if change.cwd is not None:

@@ -95,7 +95,8 @@ class TurnRunner:
         state, finish = self._journal.state, partial(self._finish, started.turn_id)
         if started.only_runs and await finish():
             return
-        settings = state.settings
+        kept = state.settings.sandbox
+        settings = replace(state.settings, sandbox=self._config.permissions.held(kept, kept))
         policy = (review_policy if started.reviews else ordinary_policy)(settings, self._config.builtin_tools)
         provider = self.provider(settings)
         await self._prepare_servers(policy.cwd)
@@ -214,7 +215,10 @@ class TurnRunner:
 
     async def _preamble(self, context: ToolContext, about_servers: list[str]) -> list[Note]:
         homes, cwd = [self._services.home, codex_home(self._client)], context.policy.cwd
-        confinement_now = cache(context.confinement)  # needed only if there is a document or a skill
+        # It is needed only if there is a document or a skill.
+        confinement_now = cache(partial(self.confiner.confinement, context.policy.sandbox, cwd))
+        if context.policy.sandbox.paths:
+            await asyncio.to_thread(confinement_now)
 
         def may_read(path: str) -> bool:
             confinement = confinement_now()

@@ -47,7 +47,7 @@ class ApplyPatch:
     async def prepare_text(self, origin: Origin, text: str, cwd: str) -> Invocation:
         """Prepares a patch whose paths start from `cwd`. exec_command uses this for a patch in a heredoc."""
         try:
-            confinement = self._context.confinement()
+            confinement = await self._context.confinement()
         except SandboxError as error:
             raise InvalidInputError(str(error)) from None
         may_read = confinement.may_read if confinement else anything
@@ -58,15 +58,17 @@ class ApplyPatch:
             return Invocation.of_failure(item, _failed(item, error))
         outside = [path for path in planned.targets if confinement and not confinement.may_write(path)]
         item = PatchRun(**origin, changes=planned.changes)
-        return Invocation(item, lambda: self._run(item, planned), self._approval(item, planned, outside))
+        is_kept = bool(confinement and confinement.profile and any(map(confinement.profile.keeps, outside)))
+        return Invocation(item, lambda: self._run(item, planned), self._approval(item, planned, outside, is_kept))
 
-    def _approval(self, item: PatchRun, planned: Plan, outside: list[str]) -> ApprovalRequest | None:
+    def _approval(self, item: PatchRun, planned: Plan, outside: list[str], is_kept: bool) -> ApprovalRequest | None:
+        """The approval that the patch needs, if any. `is_kept` says that a profile keeps a target read-only."""
         context, policy = self._context, self._context.policy.approval
         beyond = valid_text(f"the sandbox does not allow writing {', '.join(outside[:_NAMED_PATHS])}")
         ruling, edits = approval.for_patch(policy, all_writable=not outside), context.policy.edit_policy
         if edits:
             is_inside = context.confiner.in_workspace(planned.targets, context.policy.cwd, context.policy.folders)
-            ruling = approval.for_edit(edits, in_workspace=is_inside)
+            ruling = approval.for_edit(edits, in_workspace=is_inside and not is_kept)
         if ruling is Ruling.RUN:
             return None
         question = PatchApproval(

@@ -111,7 +111,7 @@ class ExecCommand:
             timeout_seconds=min(timeout_ms, LONGEST_MS) / 1000 if timeout_ms else None,
             stdin=_input_for(asked),
             budget=asked.max_output_tokens * CHARACTERS_PER_TOKEN,
-            wants_out=asked.sandbox_permissions == "require_escalated",
+            wants_out=asked.sandbox_permissions == "require_escalated" and not self._context.policy.has_full_access,
             justification=asked.justification,
         )
         return await self._runner.prepare(origin, spec)

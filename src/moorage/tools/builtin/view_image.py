@@ -43,7 +43,7 @@ class ViewImage:
 
     async def _run(self, item: ImageView) -> ImageView:
         try:
-            confinement = self._context.confinement()
+            confinement = await self._context.confinement()
             image = await asyncio.to_thread(read_image, item.path, confinement.may_read if confinement else anything)
         except MoorageError as error:
             return replace(item, status="failed", output=str(error))

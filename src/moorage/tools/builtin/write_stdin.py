@@ -9,6 +9,7 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import CommandApproval
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import CommandRun
+from moorage.domain.permissions import confines
 from moorage.providers.base import ToolSpec
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
@@ -71,7 +72,7 @@ class WriteStdin:
 
     def _approval(self, item: CommandRun, running: RunningCommand, chars: str) -> ApprovalRequest | None:
         policy, purpose = self._context.policy, running.purpose
-        beyond = not policy.has_full_access and purpose.sandbox != (policy.sandbox, policy.cwd)
+        beyond = confines(policy.sandbox) and purpose.sandbox != (policy.sandbox, policy.cwd)
         if not chars or (chars in (INTERRUPT, END_OF_INPUT) and (policy.keeps_earlier_approvals or not beyond)):
             return None  # ending a command is part of having started it, except for a review, which did not
         only_reads = policy.approval == "untrusted" and self._runner.only_reads(purpose.command, purpose.cwd)

@@ -167,7 +167,7 @@ class ThreadNetworks:
 
     def for_turn(self, policy: TurnPolicy, tell: Callable[[str], None]) -> SharedNetwork | None:
         """The network of a turn's confined commands, or None if they have the machine's."""
-        if policy.has_full_access or policy.sandbox.network_access:
+        if policy.sandbox.network_access or (policy.has_full_access and not policy.sandbox.hosts):
             if denied := [pattern for pattern, allows in policy.hosts if not allows]:
                 tell(
                     f"Commands have the machine's whole network, so nothing enforces the denial of {denied[0]}. "

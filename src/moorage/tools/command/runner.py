@@ -18,10 +18,12 @@ from moorage.domain.errors import SandboxError
 from moorage.domain.events import CommandApproval, Delta
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import CommandRun
+from moorage.domain.permissions import denies
 from moorage.process.child import Program, SpawnError, describe_exit
 from moorage.sandbox import caches
 from moorage.sandbox.bubblewrap import vanished_folder
 from moorage.sandbox.confiner import Confined
+from moorage.sandbox.policy import Confinement
 from moorage.shell import prefixes, read_only
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
@@ -85,15 +87,22 @@ class CommandRunner:
             try:
                 confined = await self._confined(program, spec)
             except SandboxError as error:
+                if denies(self._context.policy.sandbox):
+                    return self._cannot_deny(item, error)
                 trouble = str(error)
                 self._context.viewers.warn_once(f"Commands cannot be confined, so each needs approval. {trouble}")
+        elif denies(self._context.policy.sandbox):
+            try:
+                confined = await self._confined(program, spec, is_released=True)
+            except SandboxError as error:
+                return self._cannot_deny(item, error)
         needed = self._approval(item, spec, trouble)
 
         async def run() -> CommandRun:
             ready = confined
             if confined and needed:  # a repository may have been made while the question was open
                 try:
-                    ready = await self._confined(program, spec)
+                    ready = await self._confined(program, spec, is_released=confined.confinement.is_released)
                 except SandboxError as error:
                     return _not_started(item, error)
             return await (self._run_confined(item, spec, ready) if ready else self._run(item, spec, program))
@@ -158,7 +167,8 @@ class CommandRunner:
     async def _run(
         self, item: CommandRun, spec: CommandSpec, program: Program, confined: Confined | None = None
     ) -> CommandRun:
-        context, is_confined = self._context, confined is not None
+        context = self._context
+        is_confined = confined is not None and confined.confinement.is_released == context.policy.has_full_access
         purpose = Purpose(
             turn_id=context.turn_id,
             command=spec.command,
@@ -186,12 +196,14 @@ class CommandRunner:
         env = {**context.env, **_UNATTENDED, "PWD": spec.cwd} | ({"TERM": "xterm"} if spec.stdin == "terminal" else {})
         return Program(argv[0], argv, env, spec.cwd, context.umask)
 
-    async def _confined(self, program: Program, spec: CommandSpec) -> Confined | None:
+    async def _confined(self, program: Program, spec: CommandSpec, *, is_released: bool = False) -> Confined | None:
         """The program inside the turn's sandbox, or None under full access. Raises SandboxError."""
-        if (confinement := self._context.confinement()) is None:
+        if (confinement := await self._context.confinement(is_released=is_released)) is None:
             return None
-        if is_root := os.geteuid() == 0:  # tar takes root for able to give files away
+        if os.geteuid() == 0:  # tar takes root for able to give files away
             program = program._replace(env={"TAR_OPTIONS": "--no-same-owner", **program.env})
+        if confinement.is_released:  # like an unconfined command, it must not use the project's caches
+            return await self._wrapped(program, confinement)
         confinement, folder = self._context.confiner.with_caches(confinement, self._project)
         env, loans = caches.redirect(folder, program.env, spec.cwd, spec.command, confinement.may_write)
         for loan in loans:
@@ -202,17 +214,26 @@ class CommandRunner:
             ):
                 await asyncio.to_thread(caches.lend, loan, folder)
                 self._lent.add(loan)
+        return await self._wrapped(program._replace(env=env), confinement)
+
+    async def _wrapped(self, program: Program, confinement: Confinement) -> Confined:
         enter = self._context.network.enter if self._context.network else None
-        confined = await self._context.confiner.wrap(program._replace(env=env), confinement, enter)
+        confined = await self._context.confiner.wrap(program, confinement, enter)
         for caveat in confined.caveats:
             self._context.viewers.warn_once(caveat)
-        if is_root:
+        if os.geteuid() == 0:
             self._warn_if_not_roots(confinement.workspace)
         return confined
 
     @cached_property
     def _project(self) -> Path:
         return self._context.project
+
+    def _cannot_deny(self, item: CommandRun, error: SandboxError) -> Invocation:
+        """Refuses a command that could run only unconfined. An approval must not lift what a profile denies."""
+        why = f"Commands are refused, since no sandbox can keep what the permission profile denies. {error}"
+        self._context.viewers.warn_once(why)
+        return Invocation.of_failure(item, _not_started(item, why))
 
     def _approval(self, item: CommandRun, spec: CommandSpec, trouble: str | None) -> ApprovalRequest | None:
         """The approval that the command needs, if any. `trouble` says why no sandbox works."""
@@ -223,6 +244,8 @@ class CommandRunner:
             return None
         unconfined = facts.full_access or facts.leaves_sandbox
         reasons = [spec.justification, "It would run outside the sandbox." if facts.leaves_sandbox else None, trouble]
+        if facts.leaves_sandbox and denies(policy.sandbox):
+            reasons.append("What the permission profile denies stays denied.")
         offered = prefixes.rule_prefixes(spec.command)
         question = CommandApproval(
             id=new_question_id(),

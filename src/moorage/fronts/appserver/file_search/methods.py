@@ -3,16 +3,19 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from threading import Event
 from typing import Annotated
 from weakref import WeakKeyDictionary
 
 from msgspec import Meta
 
+from moorage.files.guarded import MayRead
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.file_search.fuzzy import best_matches, rank
 from moorage.fronts.appserver.file_search.walk import walk
+from moorage.host.denied_paths import not_denied
 from moorage.host.thread.settings import workspace
 from moorage.wire.appserver import Id, Params
 from moorage.wire.codec import valid_text
@@ -22,6 +25,8 @@ MOST_RESULTS, MOST_ENTRIES = 50, 500_000
 WALK_SECONDS = 10
 SLOW_SECONDS, FRESH_SECONDS = 0.1, 3
 """A listing that was slow to make serves the next keystrokes too."""
+
+_Listable = Callable[[str], Awaitable[MayRead]]
 
 
 class Search(Params):
@@ -40,14 +45,16 @@ class _Searches:
         self._stops: dict[str | None, Event] = {}
         self._listings: dict[str, list[str]] = {}
 
-    async def run(self, params: Search, roots: Mapping[str, str], env: Mapping[str, str]) -> list[JsonObject]:
+    async def run(
+        self, params: Search, roots: Mapping[str, str], env: Mapping[str, str], listable: _Listable
+    ) -> list[JsonObject]:
         token, stop = params.cancellation_token, Event()
         if token is not None and token in self._stops:
             self._stops[token].set()
         self._stops[token] = stop
         try:
             async with self._lock:
-                listings = {root: await self._listing(path, env, stop) for root, path in roots.items()}
+                listings = {root: await self._listing(path, env, listable, stop) for root, path in roots.items()}
                 found = await asyncio.to_thread(_results, params.query, listings, stop)
                 return [] if stop.is_set() else found
         finally:
@@ -55,7 +62,7 @@ class _Searches:
             if self._stops.get(token) is stop:
                 del self._stops[token]
 
-    async def _listing(self, root: str, env: Mapping[str, str], stop: Event) -> list[str]:
+    async def _listing(self, root: str, env: Mapping[str, str], listable: _Listable, stop: Event) -> list[str]:
         """Lists the paths below a root.
 
         A search that is superseded finishes its walk for its successor; one whose client has left does not.
@@ -63,10 +70,13 @@ class _Searches:
         if root in self._listings or stop.is_set():
             return self._listings.get(root, [])
         began, has_left = time.monotonic(), Event()
+
+        def should_stop() -> bool:
+            return has_left.is_set() or time.monotonic() > began + WALK_SECONDS
+
         try:
-            listing = await asyncio.to_thread(
-                walk, root, env, MOST_ENTRIES, lambda: has_left.is_set() or time.monotonic() > began + WALK_SECONDS
-            )
+            may_list = await listable(root)
+            listing = await asyncio.to_thread(walk, root, env, MOST_ENTRIES, should_stop, may_list)
         finally:
             has_left.set()
         if time.monotonic() > began + SLOW_SECONDS:
@@ -80,10 +90,18 @@ _searches: WeakKeyDictionary[AppServerConnection, _Searches] = WeakKeyDictionary
 
 async def search(connection: AppServerConnection, params: Search) -> JsonObject:
     roots = {root: workspace(connection.client.cwd, root) for root in params.roots} if params.query.strip() else {}
-    return {"files": await _searches.setdefault(connection, _Searches()).run(params, roots, connection.client.env)}
+    searches = _searches.setdefault(connection, _Searches())
+    return {"files": await searches.run(params, roots, connection.client.env, partial(_listable, connection))}
 
 
 METHODS: dict[str, Method] = {"fuzzyFileSearch": (Search, search)}
+
+
+async def _listable(connection: AppServerConnection, root: str) -> MayRead:
+    """Tells the paths that neither the configured profile denies, nor that of one of this client's threads."""
+    config = await asyncio.to_thread(connection.host.config, connection.context(None))
+    settings = [config.defaults, *(each.thread.state.settings for each in connection.subscriptions.values())]
+    return await asyncio.to_thread(not_denied, settings, root, connection.client.env)
 
 
 def _results(query: str, listings: Mapping[str, list[str]], stop: Event) -> list[JsonObject]:

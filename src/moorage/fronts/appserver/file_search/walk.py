@@ -8,33 +8,17 @@ import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from moorage.config.project import project_root
-from moorage.files.guarded import anything
+from moorage.files.globs import pattern_of
+from moorage.files.guarded import MayRead, anything
 from moorage.files.text import NotTextError, read_text_head
 
 _IGNORE_FILES = (".gitignore", ".ignore")
 _IGNORE_FILE_BYTES = 256 * 1024
-_GLOB_PART = re.compile(r"\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|.")
-_MEMBER = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?")
-_CLASSES = {
-    "alnum": "0-9A-Za-z",
-    "alpha": "A-Za-z",
-    "blank": r" \t",
-    "cntrl": r"\x00-\x1f\x7f",
-    "digit": "0-9",
-    "graph": "!-.0-~",
-    "lower": "a-z",
-    "print": " -.0-~",
-    "punct": r"!-.:-@\[-`{-~",
-    "space": r" \t\n\r",
-    "upper": "A-Z",
-    "xdigit": "0-9A-Fa-f",
-}
-_GROUPS = count()
 
 
 class _Rule(NamedTuple):
@@ -66,7 +50,9 @@ class _Rules:
         return None
 
 
-def walk(root: str, env: Mapping[str, str], most: int, should_stop: Callable[[], bool]) -> list[str]:
+def walk(
+    root: str, env: Mapping[str, str], most: int, should_stop: Callable[[], bool], may_list: MayRead = anything
+) -> list[str]:
     """Lists relative paths, the shallow ones first. It blocks. A directory's ends in a slash; links are not entered."""
     root = os.path.realpath(root)
     found: list[str] = []
@@ -78,7 +64,7 @@ def walk(root: str, env: Mapping[str, str], most: int, should_stop: Callable[[],
             rules = _read(directory, [Path(directory, name) for name in _IGNORE_FILES if name in entries]) + rules
             for name, entry in entries.items():
                 path, is_directory = entry.path, entry.is_dir(follow_symlinks=False)
-                if name == ".git" or (rules and _is_ignored(rules, path, name, is_directory)):
+                if name == ".git" or (rules and _is_ignored(rules, path, name, is_directory)) or not may_list(path):
                     continue
                 found.append(path[start:] + "/" if is_directory else path[start:])
                 if is_directory:
@@ -115,39 +101,4 @@ def _rule(line: str) -> _Rule | None:
     glob = line.removeprefix("!").removesuffix("/")
     if not glob or line.startswith("#"):
         return None
-    *above, last = glob.removeprefix("/").split("/")
-    runs = "".join("\0" if each == "**" else f"{_segment(each)}/" for each in above).split("\0")
-    runs[-1] += ".+" if last == "**" else _segment(last)
-    return _Rule(not line.startswith("!"), line.endswith("/"), "/" in glob, _joined(runs, "(?:[^/]+/)*"))
-
-
-def _segment(glob: str) -> str:
-    runs = [""]
-    for part in _GLOB_PART.findall(glob):
-        if part == "*":
-            runs.append("")
-        else:
-            runs[-1] += "[^/]" if part == "?" else _one_of(part[1:-1]) if len(part) > 2 else re.escape(part[-1])
-    return _joined(runs, "[^/]*")
-
-
-def _one_of(members: str) -> str:
-    is_negated = members.startswith(("!", "^"))
-    listed = ""
-    for name, low, high in _MEMBER.findall(members[is_negated:]):
-        if name:
-            listed += _CLASSES.get(name, "")
-        elif low <= (high or low):
-            listed += f"{re.escape(low)}-{re.escape(high or low)}"
-    return f"[^/{listed}]" if is_negated else f"[{listed}]" if listed else "(?!)"
-
-
-def _joined(runs: list[str], gap: str) -> str:
-    """Joins the parts of a glob into a pattern that does not backtrack.
-
-    Each run but the last is taken at its first place, which loses no match and leaves nothing to try again.
-    """
-    first, *rest = runs
-    names = (f"g{next(_GROUPS)}" for _ in rest)
-    settled = "".join(f"(?=(?P<{name}>{gap}?{run}))(?P={name})" for run, name in zip(rest[:-1], names, strict=False))
-    return first + settled + (gap + rest[-1] if rest else "")
+    return _Rule(not line.startswith("!"), line.endswith("/"), "/" in glob, pattern_of(glob.removeprefix("/")))

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from moorage.config.load import SHARING_FEATURE
+from moorage.config.load import SHARING_FEATURE, Config
 from moorage.config.models import named_models
 from moorage.config.shown import without_secrets
-from moorage.domain.errors import ConfigError
+from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.settings import DEFAULT_EFFORT
 from moorage.fronts.appserver.connection import AppServerConnection, Method
@@ -80,7 +80,15 @@ async def feature_list(connection: AppServerConnection, params: FeatureList) -> 
 
 
 async def permission_profiles(connection: AppServerConnection, params: Page) -> JsonObject:
-    profiles = [{"id": name, "description": text, "allowed": True} for name, text in _PERMISSION_PROFILES.items()]
+    config = await current_config(connection)
+    profiles = [
+        {
+            "id": name,
+            "description": _PERMISSION_PROFILES.get(name) or config.permissions.description(name),
+            "allowed": _is_allowed(config, name),
+        }
+        for name in config.permissions.names()
+    ]
     return numbered_page(profiles, params)
 
 
@@ -103,6 +111,12 @@ METHODS: dict[str, Method] = {
     "permissionProfile/list": (Page, permission_profiles),
     "hooks/list": (HooksList, hooks_list),
 }
+
+
+def _is_allowed(config: Config, name: str) -> bool:
+    with suppress(ConfigError, InvalidInputError):
+        return bool(config.permissions.of_profile(name))
+    return False
 
 
 def _provider(provider: ProviderDefinition, env: Mapping[str, str]) -> JsonObject:

@@ -1,7 +1,7 @@
 """The app-server's requests that run a command outside any thread."""
 
 import asyncio
-from typing import Annotated, Literal
+from typing import Annotated
 from weakref import WeakKeyDictionary
 
 from msgspec import Meta
@@ -9,11 +9,13 @@ from msgspec import Meta
 from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
+from moorage.domain.permissions import in_force
+from moorage.domain.settings import SettingsChange
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.parse import params as parse
 from moorage.host.client_command import ClientCommand, ExecSpec, Stream
-from moorage.host.thread.settings import workspace
+from moorage.host.thread.settings import changed, workspace
 from moorage.wire.appserver import Id, Params, SandboxPolicy
 from moorage.wire.mcp import JsonObject
 
@@ -41,7 +43,7 @@ class Exec(Params):
     cwd: str | None = None
     env: dict[Annotated[str, Meta(pattern=r"^[^\x00=]+\Z")], Word | None] | None = None
     sandbox_policy: SandboxPolicy | None = None
-    permission_profile: Literal[":read-only", ":workspace", ":danger-full-access"] | None = None
+    permission_profile: str | None = None
     process_id: Id | None = None
     timeout_ms: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     disable_timeout: bool | None = None
@@ -171,14 +173,15 @@ def _check(params: Exec) -> None:
 
 def _exec_spec(connection: AppServerConnection, config: Config, params: Exec) -> ExecSpec:
     cwd = workspace(connection.client.cwd, params.cwd or "")
-    sandbox = parse.sandbox_of(params.sandbox_policy) if params.sandbox_policy else config.defaults.sandbox
+    policy = parse.sandbox_of(params.sandbox_policy) if params.sandbox_policy else None
+    change = SettingsChange(sandbox=policy, profile=params.permission_profile)
     timeout_ms = DEFAULT_TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
     return ExecSpec(
         argv=params.command,
         cwd=cwd,
         # As in Codex, running in a directory does not make it writable, except under a profile.
         workspace=cwd if params.permission_profile else connection.client.cwd or cwd,
-        sandbox=config.sandbox(parse.PROFILES[params.permission_profile]) if params.permission_profile else sandbox,
+        sandbox=in_force(changed(config.defaults, change, config, cwd).sandbox),
         env=params.env or {},
         timeout=None if params.disable_timeout else timeout_ms / 1000,
     )

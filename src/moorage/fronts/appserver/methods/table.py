@@ -91,8 +91,9 @@ async def settings_update(connection: AppServerConnection, params: wire.Settings
     thread = connection.loaded(params.thread_id)
     await thread.engine.change_settings(parse.turn_change(params), connection.client.cwd)
     # Codex's terminal interface holds back input until it hears that the profile it asked for is active.
-    profile = {"activePermissionProfile": {"id": params.permissions} if params.permissions else None}
-    settings = render.settings(thread.state) | profile
+    profile = {"activePermissionProfile": {"id": params.permissions}} if params.permissions else {}
+    settings = render.settings(thread.state)
+    settings |= {} if thread.state.settings.sandbox.profile == params.permissions else profile
     connection.notify("thread/settings/updated", {"threadId": thread.id, "threadSettings": settings})
     return {}
 

@@ -19,12 +19,6 @@ from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, Settin
 from moorage.wire import appserver as wire
 from moorage.wire.codec import decode
 
-PROFILES: dict[str, SandboxMode] = {
-    ":read-only": "read-only",
-    ":workspace": "workspace-write",
-    ":danger-full-access": "danger-full-access",
-}
-
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PERSISTENCE: dict[str, Action] = {"session": "accept_for_thread", "always": "accept_always"}
 _MODES: dict[str, SandboxMode] = {"readOnly": "read-only", "workspaceWrite": "workspace-write"}
@@ -46,7 +40,8 @@ def thread_change(options: wire.ThreadOptions) -> SettingsChange:
         provider=options.model_provider or None,
         approval=_approval(options.approval_policy),
         reviewer=options.approvals_reviewer,
-        sandbox=_profile(options.permissions) or options.sandbox,
+        sandbox=options.sandbox,
+        profile=options.permissions or None,
         base_instructions=options.base_instructions,
         developer_instructions=options.developer_instructions,
     )
@@ -66,7 +61,8 @@ def turn_change(params: wire.SettingsUpdate) -> SettingsChange:
         effort=preset.reasoning_effort or params.effort,
         approval=_approval(params.approval_policy),
         reviewer=params.approvals_reviewer,
-        sandbox=_profile(params.permissions) or (sandbox_of(params.sandbox_policy) if params.sandbox_policy else None),
+        sandbox=sandbox_of(params.sandbox_policy) if params.sandbox_policy else None,
+        profile=params.permissions or None,
     )
 
 
@@ -116,12 +112,6 @@ def _refuse_unsupported(**given: object) -> None:
     for name, value in given.items():
         if value:
             raise InvalidInputError(f"{name} is not supported by moorage; leave it out")
-
-
-def _profile(name: str | None) -> SandboxMode | None:
-    if name and name not in PROFILES:
-        raise InvalidInputError(f"there is no permission profile {name[:100]!r}; use one of: {', '.join(PROFILES)}")
-    return PROFILES[name] if name else None
 
 
 def _approval(given: wire.Approval) -> ApprovalPolicy | None:

@@ -66,6 +66,7 @@ def opened_thread(state: ThreadState, turns: Iterable[Raw]) -> JsonObject:
         "approvalPolicy": settings.approval,
         "approvalsReviewer": settings.reviewer,
         "sandbox": _sandbox(settings.sandbox),
+        "activePermissionProfile": _active_profile(settings.sandbox),
         "reasoningEffort": settings.effort,
     }
 
@@ -79,6 +80,7 @@ def settings(state: ThreadState) -> JsonObject:
         "approvalPolicy": now.approval,
         "approvalsReviewer": now.reviewer,
         "sandboxPolicy": _sandbox(now.sandbox),
+        "activePermissionProfile": _active_profile(now.sandbox),
         "effort": now.effort,
         "collaborationMode": {"mode": "default", "settings": {"model": now.model, "reasoning_effort": now.effort}},
     }
@@ -294,6 +296,10 @@ def _usage(usage: e.Usage) -> dict[str, int]:
         "outputTokens": usage.output,
         "reasoningOutputTokens": usage.reasoning_output,
     }
+
+
+def _active_profile(sandbox: Sandbox) -> JsonObject | None:
+    return {"id": sandbox.profile, "extends": sandbox.extends} if sandbox.profile else None
 
 
 def _sandbox(sandbox: Sandbox) -> dict[str, Any]:

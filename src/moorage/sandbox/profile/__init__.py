@@ -1,0 +1,1 @@
+"""A permission profile's paths and globs, turned into rules over real paths."""
