@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from moorage.config.load import Config
 from moorage.domain.errors import MoorageError, SandboxError
 from moorage.domain.items import Text, UserMessage
+from moorage.domain.permissions import confines, in_force
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.domain.settings import ClientContext, Sandbox
@@ -96,8 +97,8 @@ async def _greet(definition: ProviderDefinition, config: Config, home: Path) -> 
 
 def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
     """Runs a command that tries to leave the sandbox. With no configuration, the default settings are tried."""
-    sandbox = config.defaults.sandbox if config else Sandbox("workspace-write")
-    if sandbox.mode == "danger-full-access":
+    sandbox = in_force(config.defaults.sandbox) if config else Sandbox("workspace-write")
+    if not confines(sandbox):
         yield Finding("sandbox", "warning", 'Commands are not confined. Set sandbox_mode = "workspace-write".')
         return
     client = ClientContext(cwd=os.getcwd(), env=dict(os.environ))
@@ -107,6 +108,11 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
             confiner = Confiner(Backends(home / "run"), home, client, config, lambda: Path(spill))
             confinement = confiner.confinement(sandbox, client.cwd)
             assert confinement
+            # The trial runs this Python, which a profile may hide.
+            needed = (sys.prefix, sys.base_prefix)
+            if unseen := [each for each in needed if not confinement.may_read(os.path.realpath(each))]:
+                sandbox = replace(sandbox, paths=(*sandbox.paths, *((each, "read") for each in unseen)))
+                confinement = confiner.confinement(sandbox, client.cwd) or confinement
             confined, escapes = _escapes(confiner, confinement, Path(hidden))
     except (SandboxError, OSError) as error:
         yield Finding("sandbox", "warning" if config and config.sandbox_backend == "none" else "failed", str(error))
@@ -117,8 +123,9 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
             "sandbox", "failed", f"Under {confined.backend}, a command could {' and '.join(escapes)}. {advice}"
         )
     else:
+        mode = sandbox.mode + (f" under the profile {sandbox.profile}" if sandbox.profile else "")
         refused = "read or write moorage's home" + ("" if confinement.network else ", or open a connection")
-        yield Finding("sandbox", "ok", f"{confined.backend}, {sandbox.mode}: a trial command could not {refused}")
+        yield Finding("sandbox", "ok", f"{confined.backend}, {mode}: a trial command could not {refused}")
     yield from (Finding("sandbox", "warning", caveat) for caveat in confined.caveats)
     yield from (Finding("sandbox", "skipped", lack) for lack in confined.lacks)
     if not confinement.network and (missing := asyncio.run(what_is_missing(confined.backend, home, home / "run"))):
