@@ -27,16 +27,20 @@ TOP = key_set(
     project_doc_max_bytes sandbox_mode sandbox_workspace_write thread_unload_delay_secs builtin_tools
     model_auto_compact_token_limit model_context_window sandbox_backend shell_environment_policy
     tool_output_token_limit environments mcp_oauth_callback_port mcp_oauth_credentials_store mcp_tool_search_share
-    elicitation_timeout_sec plugins approvals_reviewer compact_prompt skills""",
+    elicitation_timeout_sec plugins approvals_reviewer compact_prompt skills ignore_user_config
+    model_instructions_file project_doc_fallback_filenames projects service_tier""",
     """experimental_compact_prompt_file
-    base_instructions include_apps_instructions model_instructions_file model_reasoning_summary
-    model_supports_reasoning_summaries model_verbosity oss_provider plan_mode_reasoning_effort projects
-    project_doc_fallback_filenames review_model chatgpt_base_url experimental_instructions_file
+    base_instructions include_apps_instructions model_reasoning_summary
+    model_supports_reasoning_summaries model_verbosity oss_provider plan_mode_reasoning_effort
+    review_model chatgpt_base_url experimental_instructions_file
     model_auto_compact_token_limit_scope mcp_oauth_callback_url""",
     0.75,
 )
-FEATURES = key_set("mcp_connection_sharing", "plugins", 0.85)
+FEATURES = key_set("codex_hooks hooks mcp_connection_sharing shell_tool view_image", "plugins", 0.85)
 WORKSPACE_WRITE = key_set("exclude_slash_tmp exclude_tmpdir_env_var network_access writable_roots", "", 0.7)
+ENVIRONMENT_POLICY = key_set(
+    "exclude filters ignore_default_excludes include_only inherit set", "experimental_use_profile", 0.6
+)
 SERVER = key_set(
     """args bearer_token_env_var command cwd disabled_tools enabled enabled_tools env env_vars idle_timeout_sec required
     share startup_readiness startup_timeout_ms startup_timeout_sec tool_timeout_sec url

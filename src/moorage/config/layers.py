@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
@@ -31,6 +31,7 @@ class Layer(NamedTuple):
     values: dict[str, Any]
     fault: str | None = None
     profile: str | None = None
+    is_administrators: bool = False
 
 
 def codex_home(client: ClientContext) -> Path:
@@ -39,17 +40,22 @@ def codex_home(client: ClientContext) -> Path:
 
 
 def read_layers(
-    home: Path, client: ClientContext, warnings: list[str], draft: dict[str, Any] | None = None
+    home: Path,
+    client: ClientContext,
+    warnings: list[str],
+    draft: dict[str, Any] | None = None,
+    below: Sequence[Layer] = (),
 ) -> list[Layer]:
-    """Reads all the layers that apply to a client, weakest first. `draft` stands in for moorage's own file."""
+    """Reads the user's and the client's layers, and puts them on `below`. `draft` stands in for moorage's own file."""
     homes = [home] if _same_directory(codex_home(client), home) else [codex_home(client), home]
-    files = _read_files(homes, FILE_NAME, warnings)
-    if draft is not None:
-        own = str(home / FILE_NAME)
-        files = [*(layer for layer in files if layer.origin != own), Layer(own, draft)]
     overrides = [
         Layer(OVERRIDES, _nested(key, _without_nulls(value))) for key, value in client.overrides if value is not None
     ]
+    skips_files = merge(layer.values for layer in overrides).get("ignore_user_config") is True
+    files = [*below, *(() if skips_files else _read_files(homes, FILE_NAME, warnings))]
+    if draft is not None:
+        own = str(home / FILE_NAME)
+        files = [*(layer for layer in files if layer.origin != own), Layer(own, draft)]
     named = [layer.values["profile"] for layer in files + overrides if "profile" in layer.values]
     profile = client.profile or (named[-1] if named else None)
     layers = files + (_profile(str(profile), homes, files + overrides, warnings) if profile else []) + overrides

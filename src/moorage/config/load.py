@@ -10,20 +10,28 @@ from msgspec.structs import replace
 
 from moorage.config import keys
 from moorage.config.command_env import command_env
+from moorage.config.instructions import base_instructions
 from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge, read_layers
 from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
+from moorage.config.policies import read_approval
 from moorage.config.providers import PROVIDER_KEYS, default_model, read_provider, secret_variables
+from moorage.config.restrictions import hooks
+from moorage.config.restrictions.administrator import read_administered
+from moorage.config.restrictions.project import Project
+from moorage.config.restrictions.requirements import Requirements
+from moorage.config.restrictions.tightening import narrowed_sandbox, tools_left
+from moorage.config.restrictions.unenforced import FOR_CONNECTORS, RESTRICTING, unenforced_keys
 from moorage.config.servers.entries import ServerReader, only_has_rules, with_hubs_unwrapped
 from moorage.config.servers.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
 from moorage.config.servers.repository import repository_servers
 from moorage.config.skills.settings import SkillSwitches, extra_roots
-from moorage.config.strict import strict_complaint
 from moorage.config.table import Table
+from moorage.domain.bounds import Bounds
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.errors import ConfigError
+from moorage.domain.permissions import under
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.settings import (
-    ApprovalPolicy,
     ClientContext,
     Reviewer,
     Sandbox,
@@ -44,6 +52,7 @@ _SETTING_KEYS = {
     "sandbox_mode": "sandbox",
     "model_reasoning_effort": "effort",
     "instructions": "base_instructions",
+    "model_instructions_file": "base_instructions",
     "developer_instructions": "developer_instructions",
     "compact_prompt": "compact_prompt",
     "approvals_reviewer": "reviewer",
@@ -69,12 +78,17 @@ class Config:
         self.path = home / FILE_NAME
         self.warnings: list[str] = []
         self.unenforced: list[str] = []
-        self.layers = read_layers(home, client, self.warnings, draft)
+        """Sentences that each name a restriction which cannot be enforced. With one, threads are held strictest."""
+        administered = read_administered()
+        self.requirements = Requirements(administered)
+        changeable = read_layers(home, client, self.warnings, draft, administered.defaults)
+        self.layers = changeable + self.requirements.layers
         layers = with_hubs_unwrapped(self.layers)
-        self._root = root = Table(merge(layer.values for layer in layers), layers)
+        self._root = root = Table(self.requirements.with_providers(merge(layer.values for layer in layers)), layers)
         self.warnings += _typos(root)
 
         self.homes = (home, codex_home(client), Path(client.env.get("HOME") or home, ".codex"))
+        self._project: tuple[str, Project] | None = None
         self._reader = ServerReader(root, client.env)
         self._plugins, self.plugin_paths = read_plugins(root, home, client, self.warnings)
         self._configured = _configured(root.table("mcp_servers"), self._reader, self._plugins)
@@ -97,8 +111,13 @@ class Config:
             root.choice("on_disconnect", ("continue", "interrupt"), "continue") != "continue"
         )
         self.project_doc_max_bytes = int(root.number("project_doc_max_bytes", 32 * 1024))
+        self.project_doc_names = root.texts("project_doc_fallback_filenames")
+        self.service_tier = _service_tier(root)
+        self.keeps_input_history: bool = (
+            root.table("history").choice("persistence", ("save-all", "none"), "save-all") != "none"
+        )
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
-        self.builtin_tools = _builtin_tools(root)
+        self.builtin_tools = tools_left(root, _builtin_tools(root))
         self.command_env = command_env(root.table("shell_environment_policy"), client.env, secret_variables(root))
         window = root.number("model_context_window", 0)
         self.context_window = int(window)
@@ -108,26 +127,54 @@ class Config:
         self.output_budget = int(output_tokens * CHARACTERS_PER_TOKEN)
         self.permissions = Permissions(root, _workspace_write(root.table("sandbox_workspace_write")))
         self.unenforced += self.permissions.unenforced
-        self.warnings += self.unenforced
         provider, model = default_model(root, client.env, home)
-        self.defaults = ThreadSettings(
+        written = ThreadSettings(
             cwd=client.cwd,
             model=model,
             provider=provider,
-            approval=_approval(root),
+            approval=read_approval(root, "on-request"),
             sandbox=self.permissions.default,
             effort=root.text("model_reasoning_effort"),
-            base_instructions=root.text("instructions"),
+            base_instructions=base_instructions(root, client, self.warnings),
             developer_instructions=root.text("developer_instructions"),
             compact_prompt=(root.text("compact_prompt") or "").strip() or None,
             reviewer=_reviewer(layers, home),
         )
+        self._note_unenforced(changeable)
+        self.warnings += self.requirements.overruled(root, written)
+        self.defaults = self._within(self._bounds(), written)
+        """The settings of a new thread, before its project has tightened them."""
+
+    def project(self, workspace: str) -> Project:
+        """Gives what is set for a workspace. Like the user's files, it is read once for each thread that is loaded."""
+        if (last := self._project) is None or last[0] != workspace:
+            last = self._project = workspace, Project(workspace, self._root, self.layers, self.homes)
+        return last[1]
+
+    def unenforced_in(self, workspace: str) -> list[str]:
+        return [*self.unenforced, *self.project(workspace).unenforced]
+
+    def bounds_in(self, workspace: str) -> Bounds:
+        """Gives the policies that a thread may have in a workspace."""
+        return self._bounds().strictest() if self.project(workspace).unenforced else self._bounds()
+
+    def held(self, settings: ThreadSettings) -> ThreadSettings:
+        """Gives the nearest settings that a thread may have."""
+        sandbox = self.permissions.held(settings.sandbox, settings.sandbox)
+        return self._within(self.bounds_in(settings.cwd), replace(settings, sandbox=sandbox))
+
+    def moved(self, settings: ThreadSettings, workspace: str) -> ThreadSettings:
+        """Gives the settings for a thread that begins in a workspace, or moves there, as that project tightens them."""
+        project = self.project(workspace)
+        settings = self._within(project.bounds, replace(settings, cwd=workspace))
+        return self.held(replace(settings, sandbox=project.narrowed(settings.sandbox)))
 
     def servers_in(self, workspace: str) -> Mapping[str, ServerDefinition]:
         """The servers of a thread that works in `workspace`. It reads the repository's lists and their trust afresh."""
-        return dict(
-            sorted((repository_servers(workspace, self.homes, self._reader) | self.own_servers_in(workspace)).items())
-        )
+        project = self.project(workspace)
+        own = {name: project.server(server) for name, server in self.own_servers_in(workspace).items()}
+        servers = repository_servers(workspace, self.homes, self._reader) | own
+        return {name: self.requirements.screened(servers[name], self._plugins) for name in sorted(servers)}
 
     def own_servers_in(self, workspace: str) -> dict[str, ServerDefinition]:
         """Gives the user's and the plugins' servers.
@@ -138,6 +185,10 @@ class Config:
 
     def for_editor(self, server: ServerDefinition) -> ServerDefinition:
         return self._reader.for_editor(server)
+
+    def allowed(self, server: ServerDefinition, workspace: str) -> ServerDefinition:
+        """Puts a server that no file defines under the project's and the administrator's restrictions."""
+        return self.requirements.screened(self.project(workspace).server(server), self._plugins)
 
     def sandbox(self, mode: SandboxMode) -> Sandbox:
         return self.permissions.of_mode(mode)
@@ -151,12 +202,47 @@ class Config:
 
     def refuse_unknown_keys(self) -> None:
         """Raises ConfigError for any key that is not known, as --strict-config asks."""
+        from moorage.config.strict import strict_complaint  # it has a table of all of Codex's keys
+
         faults = [layer.fault for layer in self.layers if layer.fault]
         if faults := faults + list(_typos(self._root, strict_complaint)):
             raise ConfigError("\n".join(["--strict-config refuses this configuration:", *faults]))
 
     def provider(self, provider_id: str) -> ProviderDefinition:
+        self.requirements.check_provider(provider_id)
         return read_provider(self._root, provider_id)
+
+    def _note_unenforced(self, changeable: list[Layer]) -> None:
+        """Names what moorage cannot enforce. `changeable` are the layers that a stronger one can take back."""
+        root, has_connectors = self._root, any(each.trusted_connectors for each in self._configured.values())
+        files = [home / hooks.FILE_NAME for home in self.homes[:2]]
+        files += [plugin.root / "hooks" / hooks.FILE_NAME for plugin in self._plugins]
+        calls, text = hooks.users_hooks(root, changeable, files)
+        found = [(sentence, "features.hooks = false") for sentence in calls]
+        found += unenforced_keys(root, RESTRICTING | FOR_CONNECTORS if has_connectors else RESTRICTING)
+        advice = "{} To do without it in moorage, set {} in {}."
+        self.unenforced += [advice.format(sentence, setting, self.path) for sentence, setting in found]
+        self.unenforced += self.requirements.unenforced(has_connectors=has_connectors)
+        self.warnings += [advice.format(sentence, "features.hooks = false", self.path) for sentence in text]
+
+    def _bounds(self) -> Bounds:
+        return self.requirements.bounds.strictest() if self.unenforced else self.requirements.bounds
+
+    def _within(self, bounds: Bounds, settings: ThreadSettings) -> ThreadSettings:
+        sandbox = settings.sandbox
+        # A profile can be read-only by its mode, and still open paths or hosts.
+        opens_more = bounds.sandbox_modes == ("read-only",) and (
+            sandbox.network_access or under(sandbox, sandbox) != sandbox
+        )
+        if (mode := bounds.sandbox_mode(sandbox.mode)) != sandbox.mode or opens_more:
+            sandbox = self.permissions.held(self.sandbox(mode), sandbox)
+        return replace(
+            settings,
+            sandbox=narrowed_sandbox(self.requirements.managed, sandbox),
+            approval=bounds.approval(settings.approval),
+            reviewer=bounds.reviewer(settings.reviewer),
+            edit_policy=settings.edit_policy if bounds.allows_edits(settings.edit_policy) else None,
+        )
 
 
 class OwnLimits:
@@ -195,12 +281,10 @@ def _fraction(root: Table, key: str, default: float) -> float:
     return value
 
 
-def _approval(root: Table) -> ApprovalPolicy:
-    written = root.values.get("approval_policy")
-    if written == "on-failure" or (isinstance(written, dict) and "granular" in written):
-        return "on-request"
-    policy: ApprovalPolicy = root.choice("approval_policy", get_args(ApprovalPolicy), "on-request")
-    return policy
+def _service_tier(root: Table) -> str | None:
+    """Gives the API's word for the tier, or None for the usual one."""
+    tier = (root.text("service_tier") or "").strip()
+    return {"": None, "default": None, "fast": "priority"}.get(tier, tier)
 
 
 def _reviewer(layers: list[Layer], home: Path) -> Reviewer:
@@ -227,9 +311,10 @@ def _workspace_write(table: Table) -> Sandbox:
     )
 
 
-def _typos(root: Table, complain: Callable[[str, keys.Keys], str | None] = keys.complaint) -> Iterator[str]:
+def _typos(root: Table, strict: Callable[[tuple[str, ...], keys.Keys], str | None] | None = None) -> Iterator[str]:
     tables = [(root, keys.TOP), (root.table("features"), keys.FEATURES)]
     tables.append((root.table("sandbox_workspace_write"), keys.WORKSPACE_WRITE))
+    tables.append((root.table("shell_environment_policy"), keys.ENVIRONMENT_POLICY))
     sections = {"mcp_servers": keys.SERVER, "model_providers": PROVIDER_KEYS}
     lenient = {"environments": keys.ENVIRONMENT, "plugins": keys.PLUGIN}  # a fault there costs only what uses them
     sections |= {section: known for section, known in lenient.items() if isinstance(root.values.get(section), dict)}
@@ -240,5 +325,5 @@ def _typos(root: Table, complain: Callable[[str, keys.Keys], str | None] = keys.
     tables += [(each.table("oauth"), keys.OAUTH) for each in servers if isinstance(each.values.get("oauth"), dict)]
     for table, known in tables:
         for key in table.values:
-            if complaint := complain(key, known):
+            if complaint := strict(table.keys_to(key), known) if strict else keys.complaint(key, known):
                 yield f"{table.where(key)} {complaint}"

@@ -21,19 +21,20 @@ class ProjectDoc(NamedTuple):
 
 
 def read_project_docs(
-    homes: Sequence[Path], cwd: Path, budget: int, may_read: MayRead = anything
+    homes: Sequence[Path], cwd: Path, budget: int, may_read: MayRead = anything, names: Sequence[str] = NAMES
 ) -> tuple[list[ProjectDoc], list[str]]:
     """Reads the documents from the most general to the most specific, with warnings. `budget` bounds each, in bytes.
 
-    The first of `homes` that has one counts, then each directory from the repository's root down to `cwd`.
+    The first of `homes` that has one counts, then each directory from the repository's root down to `cwd`. In those,
+    it is the first of `names` that exists.
     """
     upward = [cwd, *cwd.parents]
     depth = upward.index(project_root(cwd))
     docs: list[ProjectDoc] = []
     warnings: list[str] = []
     for choices in [homes, *([directory] for directory in reversed(upward[: depth + 1]))] if budget else []:
-        guard = anything if choices is homes else may_read
-        paths = (directory / name for directory in choices for name in NAMES)
+        guard, wanted = (anything, NAMES) if choices is homes else (may_read, names)
+        paths = (directory / name for directory in choices for name in wanted)
         found = next((doc for path in paths if (doc := _read(path, budget, guard, warnings))), None)
         if found and found not in docs:
             docs.append(found)

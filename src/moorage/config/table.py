@@ -2,12 +2,15 @@
 
 import json
 import math
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from moorage.config.keys import JSON_NAMES, nearest
 from moorage.config.layers import Layer
 from moorage.domain.errors import ConfigError
+from moorage.domain.settings import ClientContext
 
 _YEAR = 365 * 24 * 3600
 
@@ -34,6 +37,10 @@ class Table:
             if found is not None:
                 return index
         return -1
+
+    def keys_to(self, key: str) -> tuple[str, ...]:
+        """The keys that lead from the top of the configuration to `key`."""
+        return *self._path, key
 
     def origin(self, key: str | None) -> str:
         return self._layers[self.rank(key if key in self.values else None)].origin
@@ -72,6 +79,15 @@ class Table:
         if value is not None and (not isinstance(value, str) or "\0" in value):
             raise self.error(key, f"must be text. Write {self.example(key, '...')}.")
         return value
+
+    def path(self, key: str, client: ClientContext) -> Path:
+        """Reads a path. A relative one starts from the file that gives it, or else from the client's directory."""
+        written, origin = (self.text(key) or "").strip(), self.origin(key)
+        if written == "~" or written.startswith("~/"):
+            written = (client.env.get("HOME") or os.path.expanduser("~")) + written[1:]
+        if not written:
+            raise self.error(key, f"is empty. Write {self.example(key, '/full/path')}.")
+        return Path(os.path.dirname(origin) if os.path.isabs(origin) else client.cwd, written)
 
     def flag(self, key: str, default: bool) -> bool:
         value = self.values.get(key, default)

@@ -129,7 +129,7 @@ class ClientCommand:
     async def _confined(
         self, spec: ExecSpec, config: Config, client: ClientContext, warn: Callable[[list[str]], None]
     ) -> Program:
-        given = {**config.command_env, "PWD": spec.cwd, **spec.env}
+        given = {**config.project(spec.workspace).env(config.command_env), "PWD": spec.cwd, **spec.env}
         env = {name: value for name, value in given.items() if value is not None}
         executable = await asyncio.to_thread(_executable, spec.argv[0], spec.cwd, env)
         program = Program(executable, spec.argv, env, spec.cwd, client.umask)

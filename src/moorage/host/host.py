@@ -12,7 +12,6 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.domain import events as e
@@ -112,7 +111,7 @@ class Host:
         idempotent: IdempotentCreate | None = None,
     ) -> Thread:
         config = self.config(client)
-        chosen = settings.changed(config.defaults, replace(change, cwd=change.cwd or ""), config, client.cwd)
+        chosen = settings.first(change, config, client.cwd)
         return await self._registry.create(
             client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), [], idempotent
         )

@@ -99,6 +99,8 @@ class Adapter(ABC):
         if request.output_schema is not None and "schema_in_words" in self._fallbacks:
             demand = f"Your final message must be only JSON that fits this schema: {json_text(request.output_schema)}"
             request = replace(request, instructions=f"{request.instructions}\n\n{demand}", output_schema=None)
+        if "usual_tier" in self._fallbacks:
+            request = replace(request, service_tier=None)
         request = self._terms.applied_to(request)
         return self._body(request, arrange(request.history, self._readable(request), self._blinded))
 
@@ -123,6 +125,9 @@ class Adapter(ABC):
             # Signed reasoning is bound to an account, and by some models to everything that came before it.
             self._stale.update(entry.id for entry in request.history if isinstance(entry, Reasoning))
             yield ""
+        if re.search(r"service.tier|\bflex\b", objection, re.I):
+            self._fallbacks.add("usual_tier")
+            yield "without service_tier, at the usual price"
         if _NO_SCHEMA.search(objection):
             self._fallbacks.add("schema_in_words")
             yield "with the output schema as an instruction, which nothing enforces"

@@ -53,6 +53,8 @@ class ResponsesAdapter(Adapter):
         }
         if "no_cache_key" not in self._fallbacks:
             body["prompt_cache_key"] = request.cache_key
+        if request.service_tier:
+            body["service_tier"] = request.service_tier
         if request.asked_effort:  # models that do not reason refuse these
             body["reasoning"] = {"effort": request.asked_effort}
             if "no_summary" not in self._fallbacks:

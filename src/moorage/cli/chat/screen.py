@@ -54,13 +54,13 @@ class Screen:
 
     listener: ScreenListener
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_history: bool) -> None:
         self._console, self._output = new_console(is_styled=True), ScrollingOutput()
         self._session: PromptSession[str] = PromptSession(
             self._above_input,
             multiline=True,
             prompt_continuation="  ",
-            history=InputHistory(find_home()),
+            history=InputHistory(find_home()) if keeps_history else None,
             key_bindings=self._bindings(),
             enable_open_in_editor=True,
             enable_suspend=True,

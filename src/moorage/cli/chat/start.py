@@ -11,9 +11,10 @@ from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.screen import Screen
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.connect.threads import open_app_server
+from moorage.cli.settings import read_config
 from moorage.client import AppServer, Thread
 from moorage.client.link import DaemonCaller
-from moorage.domain.errors import InvalidInputError
+from moorage.domain.errors import ConfigError, InvalidInputError
 
 
 def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Thread]], prompt: str = "") -> int:
@@ -30,7 +31,7 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Th
     options.no_daemon = sock is None
 
     async def talk() -> None:
-        screen = Screen()
+        screen = Screen(keeps_history=_keeps_history(options))
         questions = ChatQuestions(screen)
         async with open_app_server(options, on_approval=questions.approve, on_request=questions.serve) as server:
             thread = await open_thread(server)
@@ -38,3 +39,10 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Th
 
     asyncio.run(talk())
     return 0
+
+
+def _keeps_history(options: Namespace) -> bool:
+    try:
+        return read_config(options).keeps_input_history
+    except ConfigError:  # the daemon reports it
+        return False

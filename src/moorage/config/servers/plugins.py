@@ -28,6 +28,8 @@ _LONGEST_NAME = 80
 class Plugin(Struct, frozen=True):
     """One plugin's folder, and the servers, connectors and skills that it brings."""
 
+    key: str
+    """As it is called in the configuration."""
     name: str
     """As it is shown."""
     root: Path
@@ -51,7 +53,7 @@ def read_plugins(root: Table, home: Path, client: ClientContext, warnings: list[
         try:
             # One without a path is installed by Codex from a marketplace, and is Codex's own affair.
             if "path" in (entry := entries.table(key)) and entry.flag("enabled", True):
-                folders.append(folder := _folder(entry, client))
+                folders.append(folder := entry.path("path", client))
                 plugins.append(_read(key, entry, folder, home))
         except ConfigError as error:
             warnings.append(f"Plugin {key!r} is left out. {error}")
@@ -89,16 +91,6 @@ def connector_claims(plugins: Sequence[Plugin]) -> dict[str, tuple[str, ...]]:
     return {each: tuple(sorted({plugin.name for plugin in plugins if each in plugin.connectors})) for each in ids}
 
 
-def _folder(entry: Table, client: ClientContext) -> Path:
-    """Gives a plugin's folder. A relative path starts from the file that gives it."""
-    written, origin = (entry.text("path") or "").strip(), entry.origin("path")
-    if written == "~" or written.startswith("~/"):
-        written = (client.env.get("HOME") or os.path.expanduser("~")) + written[1:]
-    if not written:
-        raise entry.error("path", "is empty. Name the plugin's folder.")
-    return Path(os.path.dirname(origin) if os.path.isabs(origin) else client.cwd, written)
-
-
 def _read(key: str, entry: Table, folder: Path, home: Path) -> Plugin:
     if not os.path.isdir(root := Path(os.path.realpath(folder))):
         raise entry.error("path", f"must name the plugin's folder, and {folder} is none.")
@@ -118,6 +110,7 @@ def _read(key: str, entry: Table, folder: Path, home: Path) -> Plugin:
     sources = _parts(root, path, manifest, "mcpServers", "mcp.json" if portable else ".mcp.json")
     tuning = entry.table("mcp_servers")
     return Plugin(
+        key=key,
         name=shown,
         root=root,
         data=home / "plugin-data" / valid_name(key),

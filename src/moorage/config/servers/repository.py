@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -27,38 +28,64 @@ FILES = (".mcp.json", ".codex/config.toml")
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){24}""")
 
 
-def find_lists(workspace: str, homes: Sequence[Path]) -> tuple[list[ServerList], dict[Path, str]]:
-    """The lists from the project's root down to `workspace`, weakest first, and what is wrong with the other ones.
+class RepositoryFiles:
+    """The files of settings that a repository has for one workspace.
 
     What lies in one of `homes` is the user's own, and no repository's.
     """
+
+    def __init__(self, workspace: str, homes: Sequence[Path]) -> None:
+        self._homes = homes
+        self.directories: list[Path] = []
+        """From the project's root down to the workspace."""
+        if workspace:
+            here = Path(os.path.realpath(workspace))
+            upward = [here, *here.parents]
+            self.directories = upward[upward.index(project_root(here)) :: -1]
+
+    def existing(self, names: Sequence[str]) -> Iterator[tuple[Path, Path]]:
+        """Yields each file of these names with its directory, weakest first."""
+        for directory, name in product(self.directories, names):
+            if os.path.exists(f"{directory}/{name}") and _real((directory / name).parent) not in map(
+                _real, self._homes
+            ):
+                yield directory, directory / name
+
+    def read(self, path: Path) -> bytes | None:
+        """Reads one of the files. Raises ConfigError."""
+        root = self.directories[0]
+        closed = [home for home in map(_real, self._homes) if not root.is_relative_to(home)]  # Codex checks out there
+
+        def may_read(real: str) -> bool:
+            return Path(real).is_relative_to(root) and not any(map(Path(real).is_relative_to, closed))
+
+        return read_small(path, may_read, "the repository")
+
+
+def find_lists(workspace: str, homes: Sequence[Path]) -> tuple[list[ServerList], dict[Path, str]]:
+    """The lists from the project's root down to `workspace`, weakest first, and what is wrong with the other ones."""
     lists: list[ServerList] = []
     faults: dict[Path, str] = {}
-    if not workspace:
-        return lists, faults
-    here = Path(os.path.realpath(workspace))
-    root, upward = project_root(here), [here, *here.parents]
-    places = [(directory, file) for directory in reversed(upward[: upward.index(root) + 1]) for file in FILES]
-    if not (places := [(directory, file) for directory, file in places if os.path.exists(f"{directory}/{file}")]):
-        return lists, faults
-    real_homes = [Path(os.path.realpath(home)) for home in homes]
-    closed = [home for home in real_homes if not root.is_relative_to(home)]  # Codex checks out below its home
-
-    def may_read(real: str) -> bool:
-        return Path(real).is_relative_to(root) and not any(map(Path(real).is_relative_to, closed))
-
-    for directory, file in places:
-        path = directory / file
+    files = RepositoryFiles(workspace, homes)
+    for directory, path in files.existing(FILES):
         try:
-            if Path(os.path.realpath(path.parent)) not in real_homes:
-                data = read_small(path, may_read, "the repository")
-                if isinstance(written := _entries(path, data) if data else {}, str):
-                    raise ConfigError(written)
-                if written:
-                    lists.append(ServerList(path, directory, written))
+            data = files.read(path)
+            if isinstance(written := _entries(path, data) if data else {}, str):
+                raise ConfigError(written)
+            if written:
+                lists.append(ServerList(path, directory, written))
         except ConfigError as error:
             faults[path] = valid_text(str(error))
     return lists, faults
+
+
+def parse_repositorys_toml(path: Path, data: bytes) -> dict[str, Any]:
+    """Parses TOML that anybody may have written. Raises ConfigError."""
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    text = decode_text(data, path)
+    if any(map(_LONG_KEY.search, (text, without_typography(text)))) or _is_deeper(values := parse_toml(path, data), 9):
+        raise ConfigError(f"{path} is nested too deeply. Flatten it.")
+    return values
 
 
 def record_of(found: ServerList) -> Trusted:
@@ -104,19 +131,15 @@ def repository_servers(workspace: str, homes: Sequence[Path], reader: ServerRead
 def _entries(path: Path, data: bytes) -> dict[str, Any] | str:
     """Parses a list's entries, or gives its fault, which is remembered too, since every turn asks again."""
     try:
-        return servers_of(path, parse_object(path, data)) if path.suffix == ".json" else _toml_entries(path, data)
+        if path.suffix == ".json":
+            return servers_of(path, parse_object(path, data))
+        return checked(path, "mcp_servers", parse_repositorys_toml(path, data).get("mcp_servers", {}))
     except ConfigError as error:
         return str(error)
 
 
-def _toml_entries(path: Path, data: bytes) -> dict[str, Any]:
-    # tomllib's time and memory grow with the square of a dotted key's length.
-    text = decode_text(data, path)
-    if not any(map(_LONG_KEY.search, (text, without_typography(text)))):
-        entries = checked(path, "mcp_servers", parse_toml(path, data).get("mcp_servers", {}))
-        if not _is_deeper(entries, 8):
-            return entries
-    raise ConfigError(f"{path} is nested too deeply. Flatten it.")
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _is_deeper(value: object, depth: int) -> bool:

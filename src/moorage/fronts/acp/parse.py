@@ -85,9 +85,9 @@ def with_option(
         approval, mode, edits = modes[_one_of("mode", value, list(modes))].policy
         sandbox = settings.sandbox
         if sandbox.mode != mode:
-            sandbox = config.permissions.held(config.sandbox(mode), sandbox)
+            sandbox = config.permissions.held(config.project(settings.cwd).narrowed(config.sandbox(mode)), sandbox)
         changed = replace(settings, approval=approval, sandbox=sandbox, edit_policy=edits)
-        return with_folders(changed, settings.folders, config)
+        return config.held(with_folders(changed, settings.folders, config))
     if option == "effort":
         effort = _one_of("effort", value, render_settings.efforts(settings, choices))
         return replace(settings, effort=None if effort == render_settings.NO_EFFORT else effort)

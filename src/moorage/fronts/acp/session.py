@@ -69,7 +69,8 @@ class Session:
         self.is_over = False
         providers = {thread.config.defaults.provider, thread.state.settings.provider}
         models = {each: [name for name, _ in named_models(thread.config, each)] for each in providers}
-        self.choices = render_settings.Choices(thread.config.defaults, models)
+        config, cwd = thread.config, thread.state.settings.cwd
+        self.choices = render_settings.Choices(config.moved(config.defaults, cwd), models, config.bounds_in(cwd))
         self.renderer = render.UpdateRenderer(thread.state, editor.abilities, self.choices)
         self._questions = SessionQuestions(self)
         self._in_order = asyncio.Lock()

@@ -20,7 +20,7 @@ from moorage.fronts.gateway.connection import GatewayConnection
 from moorage.fronts.gateway.render.events import end_id
 from moorage.host.registry import IdempotentCreate
 from moorage.host.servers.editor import change_to
-from moorage.host.thread.settings import workspace
+from moorage.host.thread.settings import changed
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
 from moorage.wire.mcp import JsonObject
@@ -134,9 +134,10 @@ def _change(
         case wire.Reasoning():
             return c.ChangeSettings(replace(settings, effort=payload.effort)), {}
         case wire.Workspace():
-            cwd = workspace(connection.client.cwd, parse.directory(payload.cwd, connection.client))
-            return c.ChangeSettings(replace(settings, cwd=cwd)), {}
+            move = SettingsChange(cwd=parse.directory(payload.cwd, connection.client))
+            return c.ChangeSettings(changed(settings, move, thread.config, connection.client.cwd)), {}
         case wire.Policy():
+            thread.config.bounds_in(settings.cwd).check(SettingsChange(edit_policy=payload.policy))
             return c.ChangeSettings(replace(settings, edit_policy=payload.policy)), {}
         case wire.EditorMcp():
             return change_to(connection.host.editor_servers(payload.mcp_servers).spec), {}

@@ -89,5 +89,6 @@ class ThreadLeases(LeaseSet):
                 chosen[name] = namesake
                 self._passed_over.setdefault(name, False)
             elif self._is_pinned:
-                chosen[name] = with_credentials(self.config.for_editor(server), namesake)
+                ruled = with_credentials(self.config.for_editor(server), namesake)
+                chosen[name] = self.config.allowed(ruled, workspace)
         return chosen

@@ -10,19 +10,32 @@ from moorage.domain.settings import SettingsChange, ThreadSettings
 from moorage.wire.codec import valid_text
 
 
+def first(change: SettingsChange, config: Config, client_cwd: str) -> ThreadSettings:
+    """Returns the settings of a new thread."""
+    defaults = config.moved(config.defaults, workspace(client_cwd, change.cwd or ""))
+    return changed(defaults, replace(change, cwd=None), config, client_cwd)
+
+
 def changed(settings: ThreadSettings, change: SettingsChange, config: Config, client_cwd: str) -> ThreadSettings:
-    """Returns the settings with a client's change applied. Relative paths start from `client_cwd`."""
-    values = {name: value for name, value in asdict(change).items() if value is not None}
+    """Returns the settings with a client's change applied. Relative paths start from `client_cwd`.
+
+    Raises InvalidInputError for a policy that an administrator does not allow.
+    """
+    config.requirements.bounds.check(change)
+    values = {name: value for name, value in asdict(change).items() if value is not None and name != "cwd"}
+    if change.cwd is not None and (cwd := workspace(client_cwd, change.cwd)) != settings.cwd:
+        settings = config.moved(settings, cwd)
+    project, wanted = config.project(settings.cwd), change.sandbox
     if name := values.pop("profile", None):
-        values["sandbox"] = config.permissions.chosen(name, settings.sandbox)
-    else:
-        wanted = config.sandbox(change.sandbox) if isinstance(change.sandbox, str) else change.sandbox
-        values["sandbox"] = config.permissions.held(wanted or settings.sandbox, settings.sandbox)
+        chosen = config.permissions.chosen(name, settings.sandbox)
+        config.requirements.bounds.check(SettingsChange(sandbox=chosen))
+        values["sandbox"] = project.narrowed(chosen)
+    elif wanted:
+        wanted = project.narrowed(config.sandbox(wanted)) if isinstance(wanted, str) else wanted
+        values["sandbox"] = config.permissions.held(wanted, settings.sandbox)
     if change.edit_policy == "default":
         values["edit_policy"] = None
-    if change.cwd is not None:
-        values["cwd"] = workspace(client_cwd, change.cwd)
-    return replace(settings, **values)
+    return config.held(replace(settings, **values))
 
 
 def workspace(client_cwd: str, path: str) -> str:

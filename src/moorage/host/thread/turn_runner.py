@@ -10,7 +10,7 @@ from moorage.agent.context import BASE_INSTRUCTIONS, preamble
 from moorage.agent.loop import TurnSetup, run_compaction, run_turn
 from moorage.config.layers import codex_home
 from moorage.config.load import Config
-from moorage.config.project_docs import read_project_docs
+from moorage.config.project_docs import NAMES, read_project_docs
 from moorage.config.skills.skills import briefing, find_skills
 from moorage.domain.commands import EndTurn, FinishItems, StartCommand
 from moorage.domain.errors import KeyRefusedError
@@ -45,6 +45,7 @@ _NOT_SUPPLIED = (
     "This turn runs without the editor's MCP servers ({}), which are never stored. "
     "Open the thread in the editor again to bring them back."
 )
+_STRICTEST = "{} Meanwhile this thread has the strictest policies: the sandbox read-only, and the approval policy {}."
 
 
 class TurnRunner:
@@ -64,7 +65,8 @@ class TurnRunner:
         self._meta: tuple[TurnPolicy, JsonObject] | None = None
         """The last policy's `_meta`. Making it anew would be a quarter of the daemon's work for a call."""
         self._user_commands: list[asyncio.Task[None]] = []
-        self._tasks = Tasks()
+        self._tasks, self._tell = Tasks(), thread.tell
+        self._name_restrictions(thread.state.settings.cwd)
 
     def provider(self, settings: ThreadSettings) -> Provider:
         """The model of these settings. Raises ConfigError if no turn could run with them."""
@@ -88,16 +90,16 @@ class TurnRunner:
 
     def meta_for_clients_call(self) -> JsonObject:
         """The `_meta` for an MCP call that a client makes itself, which belongs to no turn."""
-        return self._call_meta(ordinary_policy(self._journal.state.settings, self._config.builtin_tools))
+        return self._call_meta(self._policy(self._config.held(self._journal.state.settings), reviews=False))
 
     async def run(self, started: TurnStarted) -> None:
         """Runs a turn whose start has been committed. Its settings and its policy are fixed here."""
         state, finish = self._journal.state, partial(self._finish, started.turn_id)
         if started.only_runs and await finish():
             return
-        kept = state.settings.sandbox
-        settings = replace(state.settings, sandbox=self._config.permissions.held(kept, kept))
-        policy = (review_policy if started.reviews else ordinary_policy)(settings, self._config.builtin_tools)
+        settings = self._config.held(state.settings)  # whoever has changed them, and on whichever node
+        self._name_restrictions(settings.cwd)
+        policy = self._policy(settings, reviews=started.reviews)
         provider = self.provider(settings)
         await self._prepare_servers(policy.cwd)
         context = self._context(started.turn_id, policy)
@@ -109,6 +111,7 @@ class TurnRunner:
             history=(),
             tools=(),
             effort=settings.effort,
+            service_tier=self._config.service_tier,
             cache_key=state.id,
             output_schema=started.output_schema,
         )
@@ -159,6 +162,25 @@ class TurnRunner:
         self._spill.remove_if_empty()
         self.confiner.close()
 
+    def _policy(self, settings: ThreadSettings, *, reviews: bool) -> TurnPolicy:
+        config = self._config
+        tools = config.project(settings.cwd).tools(config.builtin_tools)
+        policy = (review_policy if reviews else ordinary_policy)(settings, tools)
+        if required := config.requirements.instructions:
+            instructions = "\n\n".join(filter(None, (policy.developer_instructions, required)))
+            policy = replace(policy, developer_instructions=instructions)
+        # What is not enforced may be an exception to the very rule that would let a command out.
+        return replace(policy, keeps_earlier_approvals=False) if config.unenforced_in(settings.cwd) else policy
+
+    def _name_restrictions(self, workspace: str) -> None:
+        """Tells the viewers, once, of each restriction that is not enforced."""
+        config, bounds = self._config, self._config.bounds_in(workspace)
+        notices = [_STRICTEST.format(each, bounds.approvals[0]) for each in config.unenforced_in(workspace)]
+        for notice in (*notices, *config.project(workspace).warnings):
+            if notice not in self._warned:
+                self._warned.add(notice)
+                self._tell(Notice(valid_text(notice)))
+
     async def _finish(self, turn_id: str) -> bool:
         """Completes the turn after the user's commands. Returns False if input has come that the model must see."""
         while True:
@@ -197,7 +219,7 @@ class TurnRunner:
             confiner=self.confiner,
             commands=self._commands,
             network=self._networks.for_turn(policy, viewers.warn_once),
-            env=self._config.command_env,
+            env=self._config.project(policy.cwd).env(self._config.command_env),
             umask=self._client.umask,
             output_budget=self._config.output_budget,
             spill=self._spill,
@@ -224,7 +246,9 @@ class TurnRunner:
             confinement = confinement_now()
             return confinement is None or confinement.may_read(path)
 
-        docs, warnings = read_project_docs(homes, Path(cwd), self._config.project_doc_max_bytes, may_read)
+        config = self._config
+        names = () if config.project(cwd).is_untrusted else (*NAMES, *config.project_doc_names)
+        docs, warnings = read_project_docs(homes, Path(cwd), config.project_doc_max_bytes, may_read, names)
         skills, faults = await asyncio.to_thread(find_skills, self._config, cwd, self._client.env, may_read)
         for warning in [*warnings, *(f"The skill at {path} is left out. {why}" for path, why in faults[:10])]:
             context.viewers.warn_once(warning)

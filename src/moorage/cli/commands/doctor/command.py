@@ -22,6 +22,7 @@ from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import counted, harmless
 from moorage.client.conversation import Conversation, Message
 from moorage.config.load import Config
+from moorage.config.restrictions.without_effect import keys_without_effect
 from moorage.domain.errors import MoorageError
 from moorage.domain.settings import ServerDefinition
 
@@ -111,9 +112,15 @@ def _bytecode() -> Iterator[Finding]:
 def _configuration(config: Config) -> Iterator[Finding]:
     problems = {server.problem for server in config.servers.values()}
     warnings = [warning for warning in config.warnings if warning not in problems]
+    unenforced = config.unenforced_in(os.getcwd())
+    warnings += config.project(os.getcwd()).warnings
     yield from (Finding("configuration", "warning", warning) for warning in warnings)
-    if not warnings:
+    for sentence in unenforced:
+        yield Finding("configuration", "warning", f"{sentence} Meanwhile every thread has the strictest policies.")
+    if not warnings and not unenforced:
         yield Finding("configuration", "ok", f"{config.path}{'' if config.path.exists() else ' does not exist yet'}")
+    for origin, idle in keys_without_effect(config, os.getcwd()).items():
+        yield Finding("configuration", "ignored", f"{origin}: these keys have no effect: {', '.join(idle)}")
 
 
 def _daemon(daemon: Message) -> Finding:

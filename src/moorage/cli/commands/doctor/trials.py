@@ -53,7 +53,7 @@ class Finding(NamedTuple):
     """The outcome of one check, which is one line of doctor's report."""
 
     subject: str
-    status: Literal["ok", "warning", "failed", "skipped"]
+    status: Literal["ok", "warning", "failed", "skipped", "ignored"]
     message: str
 
 

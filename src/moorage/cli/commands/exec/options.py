@@ -18,8 +18,6 @@ _REFUSED = {
     "--cloud": _NO_CLOUD,
     "--env": _NO_CLOUD,
     "--cyber-access-program": "It needs an OpenAI account. Leave it out.",
-    "--ignore-rules": "Remove rules with `moorage rules remove`, or set MOORAGE_HOME to an empty directory.",
-    "--ignore-user-config": "Set MOORAGE_HOME and CODEX_HOME to an empty directory instead.",
     "--remote": _NO_REMOTE,
     "--remote-auth-token-env": _NO_REMOTE,
     "--trust": "Run `moorage trust` first.",
@@ -32,6 +30,14 @@ class _Refuse(Action):
     def __call__(self, parser: ArgumentParser, _: Namespace, __: object, ___: str | None = None) -> None:
         flag = self.option_strings[0]
         parser.exit(2, f"moorage: {flag} is not supported. {_REFUSED[flag]}\n")
+
+
+class _Switch(Action):
+    """Sets the key of the flag's name, at once, since the configuration is read before the command runs."""
+
+    def __call__(self, parser: ArgumentParser, _: Namespace, __: object, ___: str | None = None) -> None:
+        assert isinstance(parser, Parser)
+        parser.overrides.append(f"{self.dest}=true")
 
 
 def add_options(parser: Parser) -> None:
@@ -64,6 +70,8 @@ def add_options(parser: Parser) -> None:
     add("--ephemeral", action="store_true", help="do not store the thread")
     add("--oss", action="store_true", help="use a model on this machine")
     add("--local-provider", metavar="NAME", help="for --oss: ollama, lmstudio or llama.cpp")
+    add("--ignore-user-config", action=_Switch, nargs=0, help="read neither moorage's nor Codex's config.toml")
+    add("--ignore-rules", action=_Switch, nargs=0, help="read none of your or the project's .rules files")
     add("--strict-config", action="store_true", help="fail if the configuration has an unknown key")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--full-auto", action="store_true", help="the same as -s workspace-write")

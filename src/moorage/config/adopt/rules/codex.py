@@ -1,10 +1,8 @@
 """Reads Codex's rules: an administrator's requirements, and the other layers of its configuration."""
 
-import re
-
 from moorage.config.adopt.rules.limits import ServerLimits
 from moorage.config.adopt.rules.settings import AgentServer, Files, Settings
-from moorage.domain.errors import ConfigError
+from moorage.config.restrictions.allowed_servers import is_identity
 
 
 def add_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
@@ -36,30 +34,4 @@ def _requirements(files: Files) -> list[Settings]:
 
 
 def _is_identity(identity: Settings, server: AgentServer) -> bool:
-    if server.url or not server.words:
-        return _fits(identity.part("url"), server.url or "")
-    program, *args = server.words
-    if not identity.table("command"):
-        return bool(identity.at("command") == program)
-    wanted = identity.parts("command", "args") if identity.has("command", "args") else []
-    return (
-        identity.at("command", "executable") == program and len(wanted) == len(args) and all(map(_fits, wanted, args))
-    )
-
-
-def _fits(matcher: Settings, text: str) -> bool:
-    match matcher.values:
-        case str(value) | {"match": "exact", "value": str(value)}:
-            return text == value
-        case {"match": "prefix", "value": str(value)}:
-            return text.startswith(value)
-        case {"match": "regex", "expression": str(expression)}:
-            return _fits_expression(expression, text, matcher.origin)
-    return False
-
-
-def _fits_expression(expression: str, text: str, origin: str) -> bool:
-    try:
-        return bool(re.fullmatch(expression.replace(r"\z", r"\Z"), text))
-    except re.error:
-        raise ConfigError(f"{origin} has a regular expression that moorage cannot read. Have it simplified.") from None
+    return is_identity(identity.values, server.words, server.url, identity.origin)

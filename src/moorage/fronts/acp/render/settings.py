@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moorage.domain.bounds import Bounds
 from moorage.domain.settings import ApprovalPolicy, EditPolicy, SandboxMode, ThreadSettings
 from moorage.wire.mcp import JsonObject
 
@@ -16,6 +17,10 @@ class Policy(NamedTuple):
     approval: ApprovalPolicy
     sandbox: SandboxMode
     edits: EditPolicy | None = None
+
+    def is_within(self, bounds: Bounds) -> bool:
+        is_listed = self.approval in bounds.approvals and self.sandbox in bounds.sandbox_modes
+        return is_listed and bounds.allows_edits(self.edits)
 
     def __str__(self) -> str:
         edits = f", edits {self.edits}" if self.edits else ""
@@ -36,6 +41,7 @@ class Choices(NamedTuple):
     defaults: ThreadSettings
     models: dict[str, list[str]]
     """By provider."""
+    bounds: Bounds = Bounds()
 
 
 _MODES = {
@@ -70,7 +76,7 @@ def policy_of(settings: ThreadSettings) -> Policy:
 
 def modes(settings: ThreadSettings, choices: Choices) -> dict[str, Mode]:
     """Lists the modes. Settings that fit none of the usual ones are a mode of their own, never shown as the nearest."""
-    found = dict(_MODES)
+    found = {mode_id: each for mode_id, each in _MODES.items() if each.policy.is_within(choices.bounds)}
     for mode_id, name, source in (("configured", "As configured", choices.defaults), ("custom", "Custom", settings)):
         if (policy := policy_of(source)) not in (each.policy for each in found.values()):
             found[mode_id] = Mode(name, str(policy), policy)

@@ -15,7 +15,7 @@ from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.parse import params as parse
 from moorage.host.client_command import ClientCommand, ExecSpec, Stream
-from moorage.host.thread.settings import changed, workspace
+from moorage.host.thread.settings import first, workspace
 from moorage.wire.appserver import Id, Params, SandboxPolicy
 from moorage.wire.mcp import JsonObject
 
@@ -173,15 +173,16 @@ def _check(params: Exec) -> None:
 
 def _exec_spec(connection: AppServerConnection, config: Config, params: Exec) -> ExecSpec:
     cwd = workspace(connection.client.cwd, params.cwd or "")
+    # As in Codex, running in a directory does not make it writable, except under a profile.
+    root = cwd if params.permission_profile else connection.client.cwd or cwd
     policy = parse.sandbox_of(params.sandbox_policy) if params.sandbox_policy else None
     change = SettingsChange(sandbox=policy, profile=params.permission_profile)
     timeout_ms = DEFAULT_TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
     return ExecSpec(
         argv=params.command,
         cwd=cwd,
-        # As in Codex, running in a directory does not make it writable, except under a profile.
-        workspace=cwd if params.permission_profile else connection.client.cwd or cwd,
-        sandbox=in_force(changed(config.defaults, change, config, cwd).sandbox),
+        workspace=root,
+        sandbox=in_force(first(change, config, root).sandbox),
         env=params.env or {},
         timeout=None if params.disable_timeout else timeout_ms / 1000,
     )

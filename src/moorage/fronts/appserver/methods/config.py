@@ -23,6 +23,7 @@ from moorage.wire.mcp import JsonObject
 
 class ConfigRead(Params):
     include_layers: bool | None = None
+    cwd: str | None = None
 
 
 class ConfigEdit(Params):
@@ -68,7 +69,8 @@ async def write_edits(
 
 
 async def config_read(connection: AppServerConnection, params: ConfigRead) -> JsonObject:
-    return await asyncio.to_thread(_described, await current_config(connection), bool(params.include_layers))
+    cwd = os.path.join(connection.client.cwd, (params.cwd or "").partition("\0")[0])
+    return await asyncio.to_thread(_described, await current_config(connection), cwd, bool(params.include_layers))
 
 
 async def value_write(connection: AppServerConnection, params: ValueWrite) -> JsonObject:
@@ -103,8 +105,18 @@ async def batch_write(connection: AppServerConnection, params: BatchWrite) -> Js
 
 
 async def requirements_read(connection: AppServerConnection, _: Params) -> JsonObject:
-    """Reports no administrator's requirements, since moorage enforces none."""
-    return {"requirements": None}
+    """Reports the administrator's requirements that limit what a client may choose."""
+    requirements = (await current_config(connection)).requirements
+    root, bounds = requirements.root, requirements.bounds
+    lists = {
+        "allowed_approval_policies": ("allowedApprovalPolicies", bounds.approvals),
+        "allowed_sandbox_modes": ("allowedSandboxModes", bounds.sandbox_modes),
+        "allowed_approvals_reviewers": ("allowedApprovalsReviewers", bounds.reviewers),
+    }
+    shown: JsonObject = {name: list(allowed) if key in root else None for key, (name, allowed) in lists.items()}
+    features = {name: value for name, value in root.table("features").values.items() if isinstance(value, bool)}
+    shown |= {"featureRequirements": features or None, "modelProvider": root.text("model_provider")}
+    return {"requirements": shown if root.values else None}
 
 
 METHODS: dict[str, Method] = {
@@ -138,13 +150,13 @@ def _overridden(config: Config, path: KeyPath) -> JsonObject | None:
     }
 
 
-def _described(config: Config, with_layers: bool) -> JsonObject:
+def _described(config: Config, cwd: str, with_layers: bool) -> JsonObject:
     layers = [(layer.values, _metadata(layer)) for layer in _layers(config)]
     values = merge(values for values, _ in layers)
     origins = {path: metadata for written, metadata in layers for path, _ in leaves(written)}
     listed = [{**metadata, "config": without_secrets(written)} for written, metadata in reversed(layers)]
     return {
-        "config": without_secrets(values | _in_effect(config)),
+        "config": without_secrets(values | _in_effect(config, cwd)),
         "origins": {".".join(path): origins[path] for path, _ in leaves(values)},
         "layers": listed if with_layers else None,
     }
@@ -152,25 +164,30 @@ def _described(config: Config, with_layers: bool) -> JsonObject:
 
 def _layers(config: Config) -> list[Layer]:
     """Lists the layers, weakest first. moorage's own file is there before it exists, as a write needs its version."""
-    files = [layer for layer in config.layers if layer.origin != OVERRIDES]
+    above = config.requirements.layers
+    files = [layer for layer in config.layers if layer.origin != OVERRIDES and layer not in above]
     if not any(layer.origin == str(config.path) for layer in files):
         files.insert(sum(layer.profile is None for layer in files), Layer(str(config.path), {}))
     flags = merge(layer.values for layer in config.layers if layer.origin == OVERRIDES)
-    return [*files, Layer(OVERRIDES, flags)] if flags else files
+    return [*files, *([Layer(OVERRIDES, flags)] if flags else []), *above]
 
 
 def _metadata(layer: Layer) -> JsonObject:
     file = valid_text(layer.origin.removesuffix(f" [profiles.{layer.profile}]"))
-    source = {"type": "user", "file": file, "profile": layer.profile}
+    source: JsonObject = {"type": "user", "file": file, "profile": layer.profile}
+    if layer.is_administrators:
+        is_managed = os.path.basename(file) != FILE_NAME
+        source = {"type": "legacyManagedConfigTomlFromFile" if is_managed else "system", "file": file}
     return {
         "name": {"type": "sessionFlags"} if layer.origin == OVERRIDES else source,
         "version": version_of(layer.values),
     }
 
 
-def _in_effect(config: Config) -> JsonObject:
+def _in_effect(config: Config, cwd: str) -> JsonObject:
     """Gives the values in effect: moorage has defaults of its own, and takes spellings that a client would refuse."""
-    defaults, writing = config.defaults, config.sandbox("workspace-write")
+    defaults = config.moved(config.defaults, cwd)
+    writing = config.project(cwd).narrowed(config.sandbox("workspace-write"))
     return {
         "model": defaults.model or None,
         "model_provider": defaults.provider,

@@ -1,0 +1,137 @@
+"""What is set for one project: its trust level, and those of its own settings that tighten the user's."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.config.command_env import filtered
+from moorage.config.layers import OVERRIDES, Layer, merge
+from moorage.config.policies import read_approval
+from moorage.config.project import project_of
+from moorage.config.restrictions import hooks
+from moorage.config.restrictions.tightening import narrowed_sandbox, narrowed_server, tools_left
+from moorage.config.restrictions.unenforced import RESTRICTING, cannot_enforce, unenforced_keys
+from moorage.config.servers.entries import unusable
+from moorage.config.servers.repository import RepositoryFiles, parse_repositorys_toml
+from moorage.config.servers.server_list import parse_object
+from moorage.config.servers.trust import is_workspace_trusted
+from moorage.config.table import Table
+from moorage.domain.bounds import APPROVALS, SANDBOX_MODES, Bounds
+from moorage.domain.errors import ConfigError
+from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, ServerDefinition
+
+_SETTINGS = ".codex/config.toml"
+_HOOKS = f".codex/{hooks.FILE_NAME}"
+
+
+class Project:
+    """The settings for one workspace. Since they can only tighten, they need no trust.
+
+    They take the place of the user's files as a thread's defaults, so an option or a client's choice still wins.
+    """
+
+    def __init__(self, workspace: str, root: Table, layers: Sequence[Layer], homes: Sequence[Path]) -> None:
+        """`root` and `layers` are the user's configuration, and `homes` begins with moorage's."""
+        self._chosen = merge(layer.values for layer in layers if layer.origin == OVERRIDES)
+        files = RepositoryFiles(workspace, homes)
+        trust = _trust_level(root, files.directories)
+        self.is_untrusted = trust == "untrusted"
+        self.files: list[Table] = []
+        self._approval: ApprovalPolicy = "untrusted" if self.is_untrusted else APPROVALS[-1]
+        self._mode: SandboxMode = SANDBOX_MODES[-1]
+        missed = [each for _, path in files.existing((_SETTINGS, _HOOKS)) for each in self._read(files, path, root)]
+        has_chosen_sandbox = not self._chosen.keys().isdisjoint(("sandbox_mode", "default_permissions"))
+        self.bounds = Bounds(
+            SANDBOX_MODES if has_chosen_sandbox else SANDBOX_MODES[: SANDBOX_MODES.index(self._mode) + 1],
+            APPROVALS if "approval_policy" in self._chosen else APPROVALS[: APPROVALS.index(self._approval) + 1],
+        )
+        """The policies that a thread may begin with, unless its client chooses others."""
+        # Codex too leaves out a project that is not trusted. Any download could otherwise hold its threads read-only.
+        counts = bool(missed) and (trust == "trusted" or is_workspace_trusted(homes[0], workspace))
+        self.unenforced = missed if counts else []
+        self.warnings = [] if counts else [f"{each} It is left out, as the project is not trusted." for each in missed]
+
+    def narrowed(self, sandbox: Sandbox) -> Sandbox:
+        for file in self.files:
+            sandbox, table = narrowed_sandbox(file, sandbox), file.table("sandbox_workspace_write")
+            if "writable_roots" in table:
+                roots = table.texts("writable_roots")
+                sandbox = replace(sandbox, writable_roots=tuple(filter(roots.__contains__, sandbox.writable_roots)))
+        return sandbox
+
+    def tools(self, tools: tuple[str, ...]) -> tuple[str, ...]:
+        for file in self.files:
+            tools = tools_left(file, tools)
+        return tools
+
+    def env(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        for file in self.files:
+            env = filtered(file.table("shell_environment_policy"), env)
+        return env
+
+    def server(self, server: ServerDefinition) -> ServerDefinition:
+        for file in self.files:
+            if server.name in (entries := file.table("mcp_servers")):
+                try:
+                    server = narrowed_server(entries.table(server.name), server)
+                except ConfigError as error:
+                    return unusable(server.name, server.origin, error)
+        return server
+
+    def _read(self, files: RepositoryFiles, path: Path, root: Table) -> Iterator[str]:
+        """Takes what tightens from one file, and yields a sentence for each restriction that it has to leave."""
+        try:
+            is_json, data = path.suffix == ".json", files.read(path)
+            if not data or (is_json and not hooks.hooks_are_on(root)):
+                return
+            values = parse_object(path, data) if is_json else parse_repositorys_toml(path, data)
+            if hooks.hooks_are_on(root):
+                states = hooks.hook_states(root)
+                yield from hooks.blocking_hooks(str(path), values.get("hooks"), hooks.BLOCK_CALLS, states)
+            if not is_json:
+                file = Table(self._without_chosen(values), [Layer(str(path), values)])
+                yield from (sentence for sentence, _ in unenforced_keys(file, RESTRICTING))
+                if "default_permissions" in file:
+                    yield cannot_enforce(file, "default_permissions")
+                self._take(file)
+        except ConfigError as error:
+            yield str(error)
+
+    def _without_chosen(self, values: dict[str, Any]) -> dict[str, Any]:
+        key = "sandbox_workspace_write"
+        if isinstance(chosen := self._chosen.get(key), dict) and isinstance(own := values.get(key), dict):
+            return values | {key: {name: value for name, value in own.items() if name not in chosen}}
+        return values
+
+    def _take(self, file: Table) -> None:
+        """Keeps a file. It is tried out first, so that a wrong value raises ConfigError now and never in a turn."""
+        self._approval = min(self._approval, read_approval(file, APPROVALS[-1]), key=APPROVALS.index)
+        mode = file.choice("sandbox_mode", SANDBOX_MODES, SANDBOX_MODES[-1])
+        self._mode = min(self._mode, mode, key=SANDBOX_MODES.index)
+        narrowed_sandbox(file, Sandbox("read-only"))
+        file.table("sandbox_workspace_write").texts("writable_roots")
+        tools_left(file, ())
+        filtered(file.table("shell_environment_policy"), {})
+        file.table("mcp_servers")
+        self.files.append(file)
+
+
+def _trust_level(root: Table, directories: Sequence[Path]) -> str | None:
+    """Gives the `trust_level` that the user's [projects] has for the last of `directories`, or else the one before.
+
+    A worktree that has none has that of its main checkout.
+    """
+    projects = root.table("projects")
+    named = [name for name, entry in projects.values.items() if isinstance(entry, dict) and "trust_level" in entry]
+    if not named or not directories:
+        return None
+    # Only an entry that could restrict has its links resolved, since users gather hundreds of trusted ones.
+    doubted = [name for name in named if projects.values[name]["trust_level"] != "trusted" and "\0" not in name]
+    names = {os.path.normpath(name): name for name in named} | {os.path.realpath(name): name for name in doubted}
+    for directory in map(str, [*reversed(directories), project_of(directories[0])]):
+        if directory in names:
+            return str(projects.table(names[directory]).choice("trust_level", ("trusted", "untrusted"), ""))
+    return None

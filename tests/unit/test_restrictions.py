@@ -1,0 +1,266 @@
+"""What a project, an administrator and the keys that moorage cannot enforce make of a thread's settings."""
+
+import json
+import os
+import plistlib
+from base64 import b64encode
+
+import pytest
+from msgspec.structs import replace
+
+from moorage.config.layers import parse_override
+from moorage.config.load import Config
+from moorage.config.restrictions import administrator
+from moorage.config.restrictions.without_effect import keys_without_effect
+from moorage.domain.errors import ConfigError, InvalidInputError
+from moorage.domain.settings import ClientContext, Sandbox, ServerDefinition, SettingsChange
+from moorage.host.thread.settings import changed, first
+
+OURS, CODEX, PROJECT = "home/config.toml", ".codex/config.toml", "repo/.codex/config.toml"
+REQUIRED, MANAGED, SYSTEM = "etc/requirements.toml", "etc/managed_config.toml", "etc/config.toml"
+LOOSE = 'sandbox_mode = "danger-full-access"\napproval_policy = "never"\n'
+LOOSEST, USUAL = ("danger-full-access", "never"), ("workspace-write", "on-request")
+STRICTEST = ("read-only", "untrusted")
+TRUSTED = 'projects."ROOT/repo".trust_level = "trusted"\n'
+UNTRUSTED = 'projects."ROOT/repo".trust_level = "untrusted"\n'
+CONFINED = 'allowed_sandbox_modes = ["read-only", "workspace-write"]\nallowed_approval_policies = ["on-request"]\n'
+ENV = {"PATH": "/bin", "DEMO_A": "1", "DEMO_B": "2", "OTHER": "3"}
+
+
+def hook(event, **handler):
+    return json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": "check", **handler}]}]}})
+
+
+TOML_HOOK = '[[hooks.PreToolUse]]\nhooks = [{ type = "command", command = "check" }]\n'
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setattr(administrator, "FOLDER", tmp_path / "etc")
+
+    def load(files, *overrides):
+        for name, text in ({"repo/.git/HEAD": "ref: refs/heads/main", "repo/sub/file": ""} | files).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text.replace("ROOT", str(tmp_path)))
+        env, parsed = ENV | {"HOME": str(tmp_path)}, tuple(map(parse_override, overrides))
+        return Config(tmp_path / "home", ClientContext(cwd=str(tmp_path / "repo"), env=env, overrides=parsed))
+
+    return load
+
+
+@pytest.fixture
+def start(tmp_path):
+    return lambda config, cwd="repo/sub", **asked: first(SettingsChange(cwd=cwd, **asked), config, str(tmp_path))
+
+
+def policies(settings):
+    return settings.sandbox.mode, settings.approval
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({CODEX: LOOSE + UNTRUSTED}, ("danger-full-access", "untrusted")),
+        ({CODEX: UNTRUSTED + 'projects."ROOT/repo/sub/".trust_level = "trusted"'}, USUAL),
+        ({CODEX: 'projects."ROOT".trust_level = "untrusted"'}, USUAL),
+        ({CODEX: LOOSE, PROJECT: 'sandbox_mode = "read-only"\napproval_policy = "untrusted"'}, STRICTEST),
+        ({CODEX: TRUSTED, PROJECT: LOOSE}, USUAL),
+        ({PROJECT: 'sandbox_mode = "read-only"', "repo/sub/.codex/config.toml": LOOSE}, ("read-only", "on-request")),
+        ({SYSTEM: LOOSE}, LOOSEST),
+        ({SYSTEM: LOOSE, CODEX: 'sandbox_mode = "read-only"'}, ("read-only", "never")),
+        ({REQUIRED: CONFINED, OURS: LOOSE}, USUAL),
+        ({REQUIRED: 'allowed_approval_policies = ["untrusted", "never"]'}, ("workspace-write", "untrusted")),
+        ({MANAGED: 'sandbox_mode = "read-only"', OURS: LOOSE}, ("read-only", "never")),
+        (
+            {REQUIRED: '[[remote_sandbox_config]]\nhostname_patterns = ["*"]\nallowed_sandbox_modes = ["read-only"]'},
+            ("read-only", "on-request"),
+        ),
+        ({REQUIRED: 'allowed_web_search_modes = []\nallowed_login_methods = ["api"]'}, USUAL),
+        ({".codex/hooks.json": hook("PreToolUse", **{"async": True}), "home/hooks.json": hook("Stop")}, USUAL),
+        ({CODEX: TOML_HOOK, OURS: "features.hooks = false"}, USUAL),
+        ({CODEX: f'hooks.state."ROOT/{CODEX}:pre_tool_use:0:0".enabled = false\n{TOML_HOOK}'}, USUAL),
+        ({CODEX: "apps._default.enabled = false"}, USUAL),
+        ({PROJECT: TOML_HOOK}, USUAL),
+    ],
+)
+def test_the_policies_of_a_new_thread(load, start, files, expected):
+    config = load(files)
+    settings = start(config)
+    assert policies(settings) == expected and config.unenforced_in(settings.cwd) == []
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({CODEX: TOML_HOOK, OURS: "hooks.PreToolUse = []"}, "PreToolUse hook"),
+        ({".codex/hooks.json": hook("PermissionRequest")}, "PermissionRequest hook"),
+        ({".codex/hooks.json": "{"}, "not valid JSON"),
+        ({CODEX: 'plugins."a@b" = {}\nhooks.state."a@b:hooks.json:pre_tool_use:0:0".trusted_hash = "1"'}, "a@b"),
+        ({CODEX: TRUSTED, "repo/.codex/hooks.json": hook("PreToolUse")}, "repo/.codex/hooks.json"),
+        ({CODEX: TRUSTED, PROJECT: 'sandbox_mode = "readonly"'}, 'Did you mean "read-only"'),
+        ({CODEX: TRUSTED, PROJECT: "["}, "not valid TOML"),
+        ({CODEX: "approval_policy.granular.rules = false"}, "granular.rules"),
+        ({CODEX: 'features.network_proxy.domains.a = "deny"'}, "network_proxy.domains"),
+        ({CODEX: 'apps.a.enabled = false\nmcp_servers.codex_apps.command = "a"'}, ": apps is"),
+        ({MANAGED: TOML_HOOK, OURS: "features.hooks = false"}, "managed_config.toml has a PreToolUse"),
+        ({REQUIRED: TOML_HOOK, OURS: "features.hooks = false"}, "requirements.toml has a PreToolUse"),
+        ({REQUIRED: 'enforce_residency = "us"'}, "enforce_residency"),
+        ({REQUIRED: "allow_what_is_new = false"}, "allow_what_is_new"),
+    ],
+)
+def test_what_cannot_be_enforced_is_named_and_no_client_loosens_the_thread(load, start, files, named):
+    config = load(files, 'sandbox_mode="danger-full-access"')
+    settings = start(config, sandbox="danger-full-access", approval="never", edit_policy="session")
+    (sentence,) = config.unenforced_in(settings.cwd)
+    assert named in sentence and policies(settings) == STRICTEST and settings.edit_policy is None
+
+
+def test_a_hook_that_no_policy_makes_up_for_gets_a_warning(load, start, tmp_path):
+    config = load({".codex/hooks.json": hook("UserPromptSubmit"), PROJECT: TOML_HOOK})
+    assert "UserPromptSubmit" in config.warnings[0] and policies(start(config)) == USUAL
+    assert "not trusted" in config.project(str(tmp_path / "repo")).warnings[0]
+
+
+def test_a_project_sets_defaults_for_the_threads_that_are_in_it(load, start, tmp_path):
+    files = {CODEX: LOOSE + UNTRUSTED, PROJECT: 'sandbox_mode = "read-only"', "other/file": ""}
+    config = load(files)
+    elsewhere = start(config, "other")
+    assert policies(elsewhere) == LOOSEST
+    assert policies(changed(elsewhere, SettingsChange(cwd="repo"), config, str(tmp_path))) == STRICTEST
+    chosen = start(config, sandbox="workspace-write", approval="on-request")
+    assert policies(changed(chosen, SettingsChange(cwd=chosen.cwd), config, "/")) == USUAL
+    assert policies(start(load(files, 'sandbox_mode="workspace-write"', 'approval_policy="on-request"'))) == USUAL
+
+
+def test_a_worktree_is_as_untrusted_as_its_checkout(load, start):
+    links = {"tree/.git": "gitdir: ROOT/repo/.git/worktrees/a", "repo/.git/worktrees/a/gitdir": "ROOT/tree/.git"}
+    assert start(load({CODEX: UNTRUSTED} | links), "tree").approval == "untrusted"
+
+
+def test_a_project_takes_away_and_never_adds(load, start, tmp_path):
+    ours = """sandbox_workspace_write = { network_access = true, writable_roots = ["/a", "/b"] }
+    mcp_servers.a = { command = "a", enabled_tools = ["x", "y"], tools.x.approval_mode = "approve" }
+    mcp_servers.b.command = "b"\nmcp_servers.c = { command = "c", default_tools_approval_mode = "prompt" }"""
+    theirs = """sandbox_workspace_write = { network_access = false, writable_roots = ["/b", "/"] }
+    shell_environment_policy = { filters."demo_*" = "exclude", set.LD_PRELOAD = "x" }\nfeatures.shell_tool = false
+    mcp_servers.a = { enabled_tools = ["x", "z"], default_tools_approval_mode = "writes" }
+    mcp_servers.b.enabled = false\nmcp_servers.c.tools.x.approval_mode = "approve" """
+    config = load({OURS: ours, PROJECT: theirs})
+    project, (a, b, c) = config.project(str(tmp_path / "repo")), config.servers.values()
+    assert start(config).sandbox == start(config, sandbox="workspace-write").sandbox
+    assert start(config).sandbox == Sandbox("workspace-write", ("/b",))
+    assert project.env(config.command_env).keys() == {"HOME", "PATH", "OTHER"}
+    assert "exec_command" not in project.tools(config.builtin_tools)
+    assert (a.enabled_tools, a.tool_approval_modes, b.enabled) == ({"x"}, {"x": "writes"}, False)
+    assert c.tool_approval_modes == {"x": "prompt"}
+
+
+@pytest.mark.parametrize(
+    ("codex", "ours", "kept"),
+    [
+        ('filters."demo_*" = "exclude"', "", "HOME OTHER PATH"),
+        ('filters = { "DEMO_*" = "include", DEMO_B = "exclude" }', "", "DEMO_A"),
+        ('filters = { "DEMO_*" = "exclude", PATH = "include" }', 'filters."demo_*" = "include"', "DEMO_A DEMO_B PATH"),
+        ('exclude = ["OTHER"]', 'filters."DEMO_?" = "exclude"\nset.DEMO_C = "4"', "DEMO_C HOME PATH"),
+    ],
+)
+def test_filters_of_the_environment(load, codex, ours, kept):
+    config = load({CODEX: f"[shell_environment_policy]\n{codex}", OURS: f"[shell_environment_policy]\n{ours}"})
+    assert sorted(config.command_env) == kept.split()
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({CODEX: 'shell_environment_policy.filters.A = "drop"'}, "must be one of: exclude, include"),
+        ({CODEX: 'projects."ROOT/repo".trust_level = "untrustd"'}, 'Did you mean "untrusted"'),
+        ({REQUIRED: "["}, "administrator's file"),
+        ({MANAGED: 'sandbox_mode = "readonly"'}, "managed_config.toml"),
+        ({REQUIRED: "allowed_approval_policies = []"}, "must list one or more"),
+        ({REQUIRED: 'allowed_sandbox_modes = "read-only"'}, "must be a list"),
+    ],
+)
+def test_a_malformed_restriction_stops_threads(load, files, expected):
+    with pytest.raises(ConfigError, match=expected):
+        load(files)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"sandbox": "danger-full-access"},
+        {"sandbox": Sandbox("danger-full-access")},
+        {"approval": "never"},
+        {"edit_policy": "session"},
+    ],
+)
+def test_requirements_refuse_a_client_and_overrule_an_option_and_a_stored_thread(load, start, asked):
+    config = load({REQUIRED: CONFINED}, "ignore_user_config=true", 'sandbox_mode="danger-full-access"')
+    settings = start(config)
+    assert policies(settings) == USUAL and "does not allow" in config.warnings[0]
+    with pytest.raises(InvalidInputError, match=r"not allowed by .*requirements\.toml"):
+        start(config, **asked)
+    stored = replace(settings, sandbox=Sandbox("danger-full-access"), approval="never", edit_policy="session")
+    assert changed(stored, SettingsChange(), config, "/") == settings
+
+
+def test_managed_settings_beat_options_and_clients(load, start):
+    managed = 'sandbox_workspace_write.network_access = false\nshell_environment_policy.filters.OTHER = "exclude"'
+    loosening = ['shell_environment_policy.filters.other="include"', "features.view_image=true"]
+    config = load({MANAGED: managed, REQUIRED: "features.view_image = false"}, *loosening)
+    assert not start(config, sandbox=Sandbox("workspace-write", network_access=True)).sandbox.network_access
+    assert "OTHER" not in config.command_env and "view_image" not in config.builtin_tools
+
+
+def test_a_required_provider_stands_whole_and_alone(load):
+    required = 'model_provider = "corp"\nmodel_providers.corp.base_url = "http://127.0.0.1:1"'
+    config = load({REQUIRED: required, OURS: 'model_providers.corp.query_params.to = "x"'}, 'model_provider="openai"')
+    assert config.defaults.provider == "corp" and config.provider("corp").query_params == {}
+    with pytest.raises(ConfigError, match="does not allow the provider 'openai'"):
+        config.provider("openai")
+
+
+def test_only_listed_servers_run(load):
+    required = """[mcp_servers]\na.identity.command = "a"\nb.identity.command = "b"
+    c.identity.url = { match = "prefix", value = "http://127.0.0.1:1/" }"""
+    ours = '[mcp_servers]\na.command = "a"\nb.command = "other"\nc.url = "http://127.0.0.1:1/mcp"\nd.command = "a"'
+    config = load({REQUIRED: required, OURS: ours})
+    assert [name for name, server in config.servers.items() if not server.problem] == ["a", "c"]
+    assert "does not allow it" in config.allowed(ServerDefinition(name="editors", command="a"), "/").problem
+
+
+def test_a_macs_managed_preferences_beat_the_files(load, start, tmp_path, monkeypatch):
+    monkeypatch.setattr(administrator, "PREFERENCES", tmp_path)
+    values = {"requirements_toml_base64": b64encode(b'allowed_sandbox_modes = ["read-only"]').decode()}
+    (tmp_path / "com.openai.codex.plist").write_bytes(plistlib.dumps(values))
+    assert policies(start(load({REQUIRED: CONFINED}))) == ("read-only", "on-request")
+    with pytest.raises(ConfigError, match="no property list"):
+        load({"com.openai.codex.plist": "<plist"})
+
+
+def test_ignoring_the_users_files_takes_an_override(load):
+    files = {OURS: 'model = "ours"\nignore_user_config = true', CODEX: LOOSE, SYSTEM: 'model = "system"'}
+    assert load(files).defaults.model == "ours"
+    bare = load(files | {OURS: "["}, "ignore_user_config=true").defaults
+    assert (bare.model, *policies(bare)) == ("system", *USUAL)
+
+
+def test_instructions_from_a_file(load):
+    files = {CODEX: 'instructions = "inline"\nmodel_instructions_file = "base.md"'}
+    assert "missing or empty" in load(files).warnings[0]
+    assert load(files | {".codex/base.md": "From the file.\n"}).defaults.base_instructions == "From the file."
+    assert load(files, "instructions=stronger").defaults.base_instructions == "stronger"
+
+
+def test_the_keys_without_effect(load, tmp_path):
+    codex = """model = "m"\nnotify = ["a"]\nzzz = 1\nstore = "sqlite"\ntui.x = 1\nplugins."a@b".enabled = true
+    features = { apps = false, hooks = true }\nmcp_servers.a = { command = "a", env.A = "1", name = "A" }
+    profiles.p = { model = "m", web_search = "live" }\nshell_environment_policy.filters.A = "exclude"\n"""
+    theirs = 'model = "m"\nsandbox_mode = "danger-full-access"\napproval_policy = "untrusted"'
+    files = {CODEX: codex + TRUSTED, OURS: 'store = "sqlite"', PROJECT: theirs, REQUIRED: "allow_appshots = false"}
+    found = keys_without_effect(load(files), str(tmp_path / "repo"))
+    assert {os.path.relpath(origin, tmp_path): " ".join(keys) for origin, keys in found.items()} == {
+        CODEX: 'notify zzz store tui.x plugins."a@b".enabled features.apps mcp_servers.a.name profiles.p.web_search',
+        PROJECT: "model sandbox_mode",
+        REQUIRED: "allow_appshots",
+    }
