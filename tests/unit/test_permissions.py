@@ -82,6 +82,16 @@ def test_the_deepest_entry_decides_and_a_deny_wins(place, entries, expected):
     assert dict(zip(expected, found, strict=True)) == expected
 
 
+def test_a_link_that_matches_a_glob_only_ever_closes(place):
+    place.make("other/sub/a", "work/docs/a")
+    text = ENV_FILES + 'filesystem."~/other" = { "." = "write", sub = "read" }\nfilesystem."~/work/docs" = "read"'
+    (place.top / "work/null.env").symlink_to("/dev/null")
+    (place.top / "work/a.env").symlink_to("../other")
+    assert place.access(text, "other/a", "other/sub/a") == "--" and "/dev/null" not in dict(place.confine(text).rules)
+    (place.top / "work/b.env").symlink_to("/")
+    assert place.access(text, "work/docs/a") == "-"
+
+
 def test_a_child_overrides_its_parent_and_its_roots_get_the_workspaces_entries(place):
     text = """default_permissions = "c"
     permissions.p = { extends = ":workspace", workspace_roots = { "~/other" = true, "~/off" = true }, filesystem = {

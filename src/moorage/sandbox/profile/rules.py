@@ -38,7 +38,9 @@ class ProfileRules:
         self._globs = _grouped(found)
         reading = {realpath(each.path) for each in found if each.access == "read" and each.below}
         self._read_only_parts = [folded(path) for path in reading if not within(realpath(workspace), path)]
-        self.rules |= {realpath(each.path): HIDDEN for each in found if each.access == "deny" and _is_path(each)}
+        for entry in found:
+            if entry.access == "deny" and _is_path(entry):
+                self._hide(realpath(entry.path))
         self._folded = folded_rules(self.rules)
         granted = [each for each in found if each.access != "deny" and _is_path(each)]
         for entry in sorted(granted, key=lambda each: realpath(each.path)):
@@ -106,9 +108,10 @@ class ProfileRules:
         return found
 
     def _hide(self, real_path: str) -> None:
-        for path in [path for path, given in self.rules.items() if given == READ and within(path, real_path)]:
-            del self.rules[path]
-        self.rules[real_path] = HIDDEN
+        """Hides a path with all that has been opened inside it. A link to /dev/null must not take that device away."""
+        if within(real_path, "/dev/shm") or not _is_kernels(real_path, "read"):
+            self.rules |= {path: HIDDEN for path in (*self.rules, real_path) if within(path, real_path)}
+            self.writable = [path for path in self.writable if not within(path, real_path)]
 
     def _grant(self, path: str, access: Access, *, reopens: bool) -> None:
         real = realpath(path)
