@@ -7,15 +7,15 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 from acp_editor import PERMISSION, Editor, run
+from chat_terminal import Terminal
 from gateway_wire import Viewer
 from harness import MOORAGE, PATIENCE, App, outputs, texts, until
+from loopback_site import Site
 
 from moorage.client.blocking import AppServer
 from moorage.testing import script
@@ -32,29 +32,6 @@ while True:
         client.recv(1000)
         client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nfrom-" + sys.argv[1].encode())
 """
-
-
-class Site(ThreadingHTTPServer):
-    """A server on the machine's loopback, which counts its requests."""
-
-    def __init__(self, host):
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(handler):
-                self.requests += 1
-                handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nserved")
-
-        super().__init__((host, 0), Handler)
-        self.requests, self.url = 0, f"http://{host}:{self.server_port}/"
-        self.fetch = run(f"curl -sS {self.url}")
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def server_bind(self):
-        self.socket.bind(self.server_address)  # without looking its own name up
-        self.server_port = self.socket.getsockname()[1]
-
-    def close(self):
-        self.shutdown()
-        self.server_close()
 
 
 @pytest.fixture
@@ -154,6 +131,23 @@ def test_each_answer_about_a_host_lasts_as_long_as_it_says(world, site):
     assert re.search("127.0.0.2 was refused.*never", told(world)[0]) and site.requests == 7
 
 
+def test_listed_hosts_need_no_question_and_nothing_goes_round_the_proxy(world, site):
+    domains = '{ "127.0.0.2" = "allow", "127.0.0.3" = "deny" }'
+    profile = f'permissions.p = {{ extends = ":workspace", network = {{ enabled = true, domains = {domains} }} }}'
+    world.configure(f'default_permissions = "p"\n{profile}')
+    app = world.app()
+    with closing(Site("127.0.0.3")) as denied:
+        steps = [site.fetch, denied.fetch, run(f"curl -sS --noproxy '*' {site.url}"), run("echo $NO_PROXY")]
+        app.turn(thread := app.thread(), *steps)
+        allowed, refused, direct, exempt = told(world, 4)
+        assert "served" in allowed and "deny that host" in refused and "code 7" in direct
+        assert exempt.split()[-1] == "localhost,127.0.0.1,::1"
+        app.call("review/start", threadId=thread, target={"type": "custom", "instructions": script(denied.fetch)})
+        app.take("turn/completed")
+        assert "deny that host" in told(world)[0]
+        assert (site.requests, denied.requests, app.all(ASK)) == (1, 0, [])
+
+
 def test_a_background_command_is_refused_when_its_turn_ends_and_afterwards(world, site):
     app = world.app()
     later = f"(curl -sS {site.url} > first; curl -sS {site.url} > second) &"
@@ -194,6 +188,11 @@ def test_every_front_asks_about_a_host(world, site):
 
     done = world.run("exec", script(site.fetch))
     assert re.search("declined.*127.0.0.2.*network_rule", done.stderr) and site.requests == 3
+
+    with closing(Terminal(world, "chat", script(site.fetch))) as chat:
+        chat.wait_for(r"May commands connect to 127.0.0.2\?[\s\S]*always allow 127.0.0.2")
+        chat.answer("n")
+        chat.wait_for("^done")
 
     def decide(approval):
         return "accept_always" if (approval.subject, approval.host) == ("network", "127.0.0.2") else "decline"

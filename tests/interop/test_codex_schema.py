@@ -1,5 +1,7 @@
 """What the app-server sends is in Codex's shapes."""
 
+import socket
+
 from harness import TRUSTED
 
 from moorage.testing import call, fake_server, say, script
@@ -92,3 +94,15 @@ def test_the_history_methods_and_the_other_kinds_of_turn_fit_the_schema(world, c
     assert {"turn/diff/updated", "item/reasoning/summaryPartAdded"} <= {each.get("method") for each in app.seen}
     for frame in app.seen:
         codex_frame(frame, methods.get(frame.get("id")))
+
+
+def test_the_question_about_a_host_fits_the_schema(world, codex_schema):
+    app = world.app()
+    with socket.create_server(("127.0.0.2", 0)) as server:
+        fetch = call("exec_command", {"cmd": f"curl -sS https://127.0.0.2:{server.getsockname()[1]}"})
+        turn = app.begin_turn(app.thread(), fetch)
+        asked = app.take("item/commandExecution/requestApproval")
+        codex_schema("ServerRequest", asked)
+        codex_schema("CommandExecutionRequestApprovalResponse", {"decision": asked["params"]["availableDecisions"][2]})
+        app.send(id=asked["id"], result={"decision": "decline"})
+        assert app.end_of(turn)["status"] == "completed"

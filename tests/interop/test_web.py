@@ -3,12 +3,14 @@
 import json
 import re
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from gateway_wire import Viewer
 from harness import TRUSTED, is_alive, outputs, texts, until
 from interop.browser import NARROW, chromium, enter, expect, link, press, tab
+from loopback_site import Site
 
 from moorage.testing import call, fake_server, say, script, together
 
@@ -115,6 +117,20 @@ def test_a_turn_is_shown_as_it_goes_and_the_same_after_a_reload(world, page):
     assert "Pondering" in live and "I will look." in live
     page.reload()
     expect(page.locator(".entries")).to_have_text(live, use_inner_text=True)
+
+
+def test_a_connection_waits_for_its_approval(world, page):
+    viewer = Viewer(world)
+    with closing(Site("127.0.0.2")) as site:
+        viewer.submit(viewer.create(), site.fetch)
+        enter(page, world)
+        expect(page.locator(".row .badge")).to_have_text("Approve")
+        page.keyboard.press("w")
+        card = page.get_by_role("form", name="Approval for a connection")
+        expect(card.locator(".command")).to_have_text("127.0.0.2")
+        card.get_by_role("button", name="Always approve").click()
+        assert viewer.event("message.complete") and site.requests == 1
+    assert "127.0.0.2" in world.run("rules", "list").stdout
 
 
 def test_questions_are_answered_from_the_keyboard_and_hide_nothing(world, page):

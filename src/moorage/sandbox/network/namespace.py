@@ -18,10 +18,6 @@ _ANSWER_SECONDS = 30
 _DESCRIPTORS = 4
 
 
-class UnavailableError(OSError):
-    """The system does not let moorage make or enter a namespace."""
-
-
 class Namespace:
     """A network with only a loopback. It lasts while this is open, or a command is in it."""
 
@@ -73,6 +69,4 @@ async def _from_keeper(spawner: Spawner, files: Sequence[io.FileIO], number: int
         return fds
     for fd in fds:
         socket.close(fd)
-    if said in (OK, b""):
-        raise OSError(OUT_OF_DESCRIPTORS if said else "the keeper process gave no answer")
-    raise UnavailableError(said.decode(errors="replace"))
+    raise OSError(OUT_OF_DESCRIPTORS if said == OK else said.decode(errors="replace") or "the keeper gave no answer")

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,7 +14,10 @@ from moorage.sandbox.network.namespace import PROXY_PORT, Namespace
 
 MOST_PUBLISHED = 32
 
-_MOST_REMEMBERED = 256
+_MOST_REMEMBERED = _MOST_NOTICES = 256
+# Tests open many ports that the kernel chooses, and soon close them. The user need not hear of those.
+_FIRST_CHOSEN_PORT = 32768
+_BRIEF_SECONDS = 3
 
 
 class Ports:
@@ -27,6 +31,9 @@ class Ports:
         self._namespace, self._usual, self._tell = namespace, usual, tell
         self._listeners: dict[int, Listener] = {}
         self._tasks = Tasks()
+        self._due: dict[int, float] = {}
+        """When the user is to hear of each new port."""
+        self._notices = 0
         self.inside: dict[int, str] = {}
         """What listened when `update` last looked: each port with its address."""
         self.untold: dict[int, str] = {}
@@ -43,6 +50,7 @@ class Ports:
         for port in self._listeners.keys() - self.inside.keys():
             self._listeners.pop(port).close()
             self.untold.pop(port, None)
+            self._due.pop(port, None)
         for port in sorted(self.inside.keys() - self._listeners.keys()):
             if len(self._listeners) >= MOST_PUBLISHED:
                 self._tell(f"Only {MOST_PUBLISHED} ports of this thread are published. End a server to make room.")
@@ -51,6 +59,14 @@ class Ports:
                 self._publish(port)
             except OSError as error:
                 self._tell(f"Port {port} of this thread cannot be published: {error}.")
+        self._give_notices(time.monotonic())
+
+    def take_news(self) -> list[str]:
+        """Looks again, and returns what the model has not been told. The user is then told all of it too."""
+        self.update()
+        self._give_notices(float("inf"))
+        untold, self.untold = self.untold, {}
+        return [f"{text} for the user and browsers. Your commands use {port}." for port, text in untold.items()]
 
     def close(self) -> None:
         self._tasks.cancel()
@@ -64,7 +80,15 @@ class Ports:
         if len(self._usual) > _MOST_REMEMBERED:
             del self._usual[next(iter(self._usual))]
         self.untold[port] = f"Port {port} of this thread is published at http://127.0.0.1:{listener.port}"
-        self._tell(self.untold[port])
+        self._due[port] = time.monotonic() + (_BRIEF_SECONDS if port >= _FIRST_CHOSEN_PORT else 0)
+
+    def _give_notices(self, now: float) -> None:
+        for port in [port for port, due in self._due.items() if due <= now]:
+            del self._due[port]
+            self._notices += 1
+            self._tell(
+                self.untold[port] if self._notices <= _MOST_NOTICES else "Further ports are published unannounced."
+            )
 
     async def _serve(self, port: int, outer: Stream) -> None:
         peer, own = map(outer.writer.get_extra_info, ("peername", "sockname"))

@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from moorage.domain.errors import SandboxError
 from moorage.domain.policy import TurnPolicy
 from moorage.process.child import Child, Program, Spawner
 from moorage.sandbox.network.localhost import Localhost
-from moorage.sandbox.network.namespace import Namespace, UnavailableError
+from moorage.sandbox.network.namespace import Namespace
 from moorage.sandbox.network.ports import Ports
 from moorage.sandbox.network.route import RefusedError, Route, Target, open_route
 
@@ -83,18 +82,16 @@ class SharedNetwork:
         return "\n".join([f"{_PRIVATE} {hosts} that the user has not approved {others}.", *ports])
 
     async def enter(self, program: Program, backend: str) -> Program | None:
-        """The program as it starts in the localhost, or None if it can have none. Raises SandboxError."""
+        """The program as it starts in the localhost, or None if it can have none."""
         lack = None
         if backend != "bubblewrap":
             lack = _WITHOUT[""]
         else:
             try:
                 program = (await self._made()).inside(program)
-            except UnavailableError as error:
+            except OSError as error:
                 lack = _WITHOUT[backend]
                 self._tell(f"Commands can reach no host, nor each other ({error}). `moorage doctor` gives the fix.")
-            except OSError as error:
-                raise SandboxError(f"The thread's network cannot be made: {error}.") from None
         if lack and lack != self._lack:
             self._note(lack)
         self._lack = lack
@@ -110,11 +107,7 @@ class SharedNetwork:
         """What has happened since the last command's result, as lines to add to the next."""
         notes, self._notes = list(self._notes), {}
         if self._localhost and not self._localhost.is_idle:
-            (ports := self._localhost.ports).update()
-            notes += [
-                f"{text} for the user and browsers. Your commands use {port}." for port, text in ports.untold.items()
-            ]
-            ports.untold.clear()
+            notes += self._localhost.ports.take_news()
         return "".join(f"\n[moorage: {note}]" for note in notes)
 
     def close(self) -> None:
