@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.shell.prefixes import rule_prefixes
+from moorage.shell.prefixes import rule_prefixes, what_may_follow
 from moorage.shell.read_only import only_reads
 from moorage.shell.syntax import MAX_BYTES, MAX_COMMANDS, plain_commands
 
@@ -98,6 +98,11 @@ def test_rule_prefix(case):
 )
 def test_a_list_is_offered_the_prefixes_that_it_needs(line, offered):
     assert list(map(shlex.join, rule_prefixes(line))) == offered
+
+
+def test_only_a_short_prefix_lets_options_follow():
+    lines = ("git push", "git push origin main", "rm a")
+    assert [what_may_follow(tuple(line.split())) for line in lines] == ["anything", "operands", "nothing"]
 
 
 READS = table(r"""

@@ -6,6 +6,7 @@ import pytest
 
 from moorage.config.rules import Rule
 from moorage.domain.command_rules import CommandRules, PrefixRule
+from moorage.domain.settings import Sandbox
 from moorage.tools.permits import is_allowed
 
 STORED = [
@@ -60,8 +61,8 @@ def test_what_is_allowed(tmp_path, lines, expected):
     (tmp_path / "link").symlink_to("nested")
     context = SimpleNamespace(
         project=tmp_path,
-        policy=SimpleNamespace(command_rules=WRITTEN, has_full_access=False),
-        confinement=lambda: SimpleNamespace(may_read=lambda path: not path.endswith("/secret")),
+        policy=SimpleNamespace(command_rules=WRITTEN, has_full_access=False, sandbox=Sandbox("read-only"), cwd=""),
+        confiner=SimpleNamespace(confinement=lambda *_: SimpleNamespace(may_read=lambda path: "/secret" not in path)),
     )
 
     def allowed(line):

@@ -116,6 +116,7 @@ class Config:
         self.keeps_input_history: bool = (
             root.table("history").choice("persistence", ("save-all", "none"), "save-all") != "none"
         )
+        self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))
         self.command_env = command_env(root.table("shell_environment_policy"), client.env, secret_variables(root))
@@ -158,10 +159,11 @@ class Config:
         """Gives the policies that a thread may have in a workspace."""
         return self._bounds().strictest() if self.project(workspace).unenforced else self._bounds()
 
-    def held(self, settings: ThreadSettings) -> ThreadSettings:
+    def held(self, settings: ThreadSettings, *, strictest: bool = False) -> ThreadSettings:
         """Gives the nearest settings that a thread may have."""
         sandbox = self.permissions.held(settings.sandbox, settings.sandbox)
-        return self._within(self.bounds_in(settings.cwd), replace(settings, sandbox=sandbox))
+        bounds = self.bounds_in(settings.cwd)
+        return self._within(bounds.strictest() if strictest else bounds, replace(settings, sandbox=sandbox))
 
     def moved(self, settings: ThreadSettings, workspace: str) -> ThreadSettings:
         """Gives the settings for a thread that begins in a workspace, or moves there, as that project tightens them."""

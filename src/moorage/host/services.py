@@ -15,6 +15,7 @@ from moorage.store.base import Store
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
+    from moorage.config.rule_files.loader import RuleLoader
     from moorage.host.servers.editor import EditorSpecs
     from moorage.sandbox.confiner import Confiner
     from moorage.sandbox.detect import Backends
@@ -48,6 +49,12 @@ class Services:
         from moorage.sandbox.detect import Backends
 
         return Backends(self._run_directory)
+
+    @cached_property
+    def rule_loader(self) -> RuleLoader:
+        from moorage.config.rule_files.loader import RuleLoader
+
+        return RuleLoader()
 
     @cached_property
     def editor_specs(self) -> EditorSpecs:

@@ -10,7 +10,7 @@ from moorage.shell.read_only import only_reads
 # narrow enough instead. A * stands for the name of a script or target.
 _PREFIXES = {
     "": "pytest mypy pyright black isort flake8 pylint tsc eslint prettier jest vitest rspec ctest mkdir touch "
-    "ls cat head tail wc grep pwd echo",
+    "ls cat head tail wc grep pwd echo venv",
     "git": "add blame checkout cherry-pick commit diff fetch log ls-files merge mv pull push rev-parse revert show "
     "status switch",
     "git stash": "apply list pop push show",
@@ -57,7 +57,7 @@ def rule_prefixes(line: str) -> list[tuple[str, ...]]:
 
 def what_may_follow(argv: tuple[str, ...]) -> Literal["anything", "operands", "nothing"]:
     """What a rule made of a whole command lets follow it. The user saw that command, and no further option."""
-    if _known_prefix(argv):
+    if _known_prefix(argv) == argv:
         return "anything"
     return "nothing" if len(argv) == 1 or _OPEN_ENDED.fullmatch(argv[0].rpartition("/")[2]) else "operands"
 

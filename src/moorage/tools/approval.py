@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from moorage.domain.settings import ApprovalPolicy, EditPolicy, ToolApprovalMode
 
+ALWAYS_STORES = "Always allowing it stores rules for"
+
 
 class Ruling(Enum):
     """What the policy says of one call."""
@@ -15,6 +17,8 @@ class Ruling(Enum):
     RUN = auto()
     ASK = auto()
     REFUSE = auto()
+    FORBID = auto()
+    """A rule is against it, and no approval helps."""
 
 
 class CommandFacts(NamedTuple):
@@ -42,7 +46,7 @@ def reason_for(sentences: Sequence[str | None], prefixes: Sequence[tuple[str, ..
     said = [text + "." * text[-1].isalnum() for each in sentences if (text := (each or "").strip())]
     if prefixes[1:]:
         named = " and ".join(f"`{shlex.join(prefix)}`" for prefix in prefixes)
-        said.append(f"Always allowing it stores rules for {named}.")
+        said.append(f"{ALWAYS_STORES} {named}.")
     return " ".join(said) or None
 
 

@@ -36,7 +36,7 @@ class ApprovalRequest:
     """The approval that a call needs before it may run."""
 
     ruling: Ruling
-    """ASK, or REFUSE if the policy lets nobody be asked. An earlier approval covers either."""
+    """ASK, or REFUSE if the policy lets nobody be asked. An earlier approval covers either, but not FORBID."""
     question: Approval
     refusal: str
     """Why the call needs approval, as a clause for the model."""

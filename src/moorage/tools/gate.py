@@ -46,6 +46,8 @@ class Gate:
 
     async def admit_request(self, request: ApprovalRequest) -> None:
         """Returns once the request is approved. Raises DeclinedError if it is not."""
+        if request.ruling is Ruling.FORBID:
+            raise DeclinedError(f"Not run: {request.refusal}. {_NO_OTHER_WAY}, unless that names one.")
         async with self._one_at_a_time:  # an answer may cover the calls that wait beside it
             if not self.was_allowed(request):
                 await self._ask(request)

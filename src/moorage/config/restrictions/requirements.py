@@ -10,6 +10,7 @@ from moorage.config.restrictions.administrator import Administered
 from moorage.config.restrictions.allowed_servers import is_identity
 from moorage.config.restrictions.hooks import BLOCK_CALLS, blocking_hooks
 from moorage.config.restrictions.unenforced import cannot_enforce
+from moorage.config.rule_files.required import required_rules
 from moorage.config.servers.entries import unusable
 from moorage.config.servers.plugins import Plugin
 from moorage.config.table import Table
@@ -25,7 +26,7 @@ _LISTS = {
     "approvals_reviewer": "allowed_approvals_reviewers",
 }
 _READ = """additional_developer_instructions allow_login_shell allowed_model_providers feature_requirements hooks
-mcp_servers plugins remote_sandbox_config"""
+mcp_servers plugins remote_sandbox_config rules"""
 _OF_CODEX_ALONE = """allow_appshots allow_browser_and_computer_use allow_local allow_managed_hooks_only
 allow_remote_control allowed_chatgpt_workspaces allowed_web_search_modes browser_use chatgpt_base_url
 check_for_update_on_startup cli_auth_credentials_store computer_use feedback guardian_extra_policy
@@ -49,6 +50,7 @@ class Requirements:
         self.layers = [*administered.managed, *(layer for layer in map(_pinned, layers) if layer.values)]
         """The layers of configuration that go above all others."""
         self.bounds = _bounds(root)
+        self.command_rules = required_rules(layers)
         self.instructions = root.text("additional_developer_instructions")
 
     def unenforced(self, *, has_connectors: bool) -> Iterator[str]:

@@ -22,6 +22,7 @@ from moorage.host.servers.leases import LeaseSet
 from moorage.host.services import Services
 from moorage.host.thread.journal import Journal
 from moorage.host.thread.questions import Questions
+from moorage.host.thread.rules import ThreadRules
 from moorage.host.thread.thread import Thread
 from moorage.providers.base import ModelRequest, Note, Provider
 from moorage.providers.factory import make_provider
@@ -66,7 +67,10 @@ class TurnRunner:
         """The last policy's `_meta`. Making it anew would be a quarter of the daemon's work for a call."""
         self._user_commands: list[asyncio.Task[None]] = []
         self._tasks, self._tell = Tasks(), thread.tell
-        self._name_restrictions(thread.state.settings.cwd)
+        self._rules = ThreadRules(services, thread.config)
+        self._name_restrictions(cwd := thread.state.settings.cwd)
+        if self._rules.files(cwd):  # so that a fault in one is named before the first turn
+            self._tasks.start(self._name_faulty_rules(cwd))
 
     def provider(self, settings: ThreadSettings) -> Provider:
         """The model of these settings. Raises ConfigError if no turn could run with them."""
@@ -90,19 +94,23 @@ class TurnRunner:
 
     def meta_for_clients_call(self) -> JsonObject:
         """The `_meta` for an MCP call that a client makes itself, which belongs to no turn."""
-        return self._call_meta(self._policy(self._config.held(self._journal.state.settings), reviews=False))
+        return self._call_meta(self._policy(self._held(self._journal.state.settings), reviews=False))
 
     async def run(self, started: TurnStarted) -> None:
         """Runs a turn whose start has been committed. Its settings and its policy are fixed here."""
         state, finish = self._journal.state, partial(self._finish, started.turn_id)
         if started.only_runs and await finish():
             return
-        settings = self._config.held(state.settings)  # whoever has changed them, and on whichever node
+        wanted = state.settings
+        await self._rules.load(wanted.cwd)
+        settings = self._held(wanted)  # whoever has changed them, and on whichever node
         self._name_restrictions(settings.cwd)
         policy = self._policy(settings, reviews=started.reviews)
         provider = self.provider(settings)
         await self._prepare_servers(policy.cwd)
         context = self._context(started.turn_id, policy)
+        for warning in self._rules.warnings(policy):
+            context.viewers.warn_once(warning)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
         request = ModelRequest(
@@ -162,6 +170,13 @@ class TurnRunner:
         self._spill.remove_if_empty()
         self.confiner.close()
 
+    def _held(self, settings: ThreadSettings) -> ThreadSettings:
+        return self._config.held(settings, strictest=bool(self._rules.unenforced))
+
+    async def _name_faulty_rules(self, workspace: str) -> None:
+        await self._rules.load(workspace)
+        self._name_restrictions(workspace)
+
     def _policy(self, settings: ThreadSettings, *, reviews: bool) -> TurnPolicy:
         config = self._config
         tools = config.project(settings.cwd).tools(config.builtin_tools)
@@ -169,13 +184,13 @@ class TurnRunner:
         if required := config.requirements.instructions:
             instructions = "\n\n".join(filter(None, (policy.developer_instructions, required)))
             policy = replace(policy, developer_instructions=instructions)
-        # What is not enforced may be an exception to the very rule that would let a command out.
-        return replace(policy, keeps_earlier_approvals=False) if config.unenforced_in(settings.cwd) else policy
+        return self._rules.applied(policy)
 
     def _name_restrictions(self, workspace: str) -> None:
         """Tells the viewers, once, of each restriction that is not enforced."""
         config, bounds = self._config, self._config.bounds_in(workspace)
-        notices = [_STRICTEST.format(each, bounds.approvals[0]) for each in config.unenforced_in(workspace)]
+        unenforced = [*config.unenforced_in(workspace), *self._rules.unenforced]
+        notices = [_STRICTEST.format(each, bounds.approvals[0]) for each in unenforced]
         for notice in (*notices, *config.project(workspace).warnings):
             if notice not in self._warned:
                 self._warned.add(notice)

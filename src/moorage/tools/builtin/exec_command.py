@@ -13,6 +13,7 @@ from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
 from moorage.tools.builtin.apply_patch import ApplyPatch
 from moorage.tools.command.processes import Input
+from moorage.tools.command.rule_checks import is_let_out, objected, objection_to
 from moorage.tools.command.runner import DEFAULT_YIELD_MS, LONGEST_MS, CommandRunner, CommandSpec, Milliseconds
 from moorage.tools.context import ToolContext
 from moorage.tools.patch.format import from_shell
@@ -114,7 +115,10 @@ class ExecCommand:
             wants_out=asked.sandbox_permissions == "require_escalated" and not self._context.policy.has_full_access,
             justification=asked.justification,
         )
-        return await self._runner.prepare(origin, spec)
+        if objection := await objection_to(line, self._context.policy.command_rules):
+            return objected(self._context, await self._runner.prepare(origin, spec), objection)
+        wants_out = spec.wants_out or is_let_out(self._context, line, cwd)
+        return await self._runner.prepare(origin, spec._replace(wants_out=wants_out))
 
     def _times(self, asked: _Command) -> tuple[float | None, float]:
         wait_ms = asked.timeout_ms or DEFAULT_YIELD_MS if asked.yield_time_ms is None else asked.yield_time_ms

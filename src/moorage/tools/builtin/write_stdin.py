@@ -14,7 +14,8 @@ from moorage.providers.base import ToolSpec
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Arguments, Invocation, Origin, Tool, field, schema, typed
-from moorage.tools.command.processes import END_OF_INPUT, INTERRUPT, RunningCommand
+from moorage.tools.command.processes import END_OF_INPUT, INTERRUPT, Purpose, RunningCommand
+from moorage.tools.command.rule_checks import objected, objection_to
 from moorage.tools.command.runner import DEFAULT_YIELD_MS, LONGEST_MS, CommandRunner, Milliseconds
 from moorage.tools.context import ToolContext
 
@@ -62,7 +63,11 @@ class WriteStdin:
         default_ms = 1000 if asked.chars else DEFAULT_YIELD_MS
         seconds = min(default_ms if asked.yield_time_ms is None else asked.yield_time_ms, LONGEST_MS) / 1000
         needed = self._approval(item, running, asked.chars)
-        return Invocation(item, lambda: self._run(item, running, asked.chars, seconds), needed)
+        call = Invocation(item, lambda: self._run(item, running, asked.chars, seconds), needed)
+        if asked.chars in ("", INTERRUPT):
+            return call
+        objection = await objection_to(running.lines_with(asked.chars), self._context.policy.command_rules)
+        return objected(self._context, call, objection, _shown(running.purpose, asked.chars)) if objection else call
 
     async def _run(self, item: CommandRun, running: RunningCommand, chars: str, seconds: float) -> CommandRun:
         if chars:
@@ -84,9 +89,14 @@ class WriteStdin:
             item_id=item.id,
             grants=(grant("input", chars, *purpose.grants),),
             reason="It is typed into a running command" + (", which is outside this sandbox." if beyond else "."),
-            command=shlex.join([*words_of(purpose.shown)[:2], f"{purpose.command} <<< {shlex.quote(chars)}"]),
+            command=_shown(purpose, chars),
             cwd=purpose.cwd,
             unconfined=purpose.sandbox is None,
         )
         refusal = "that command runs outside the present sandbox"
         return ApprovalRequest(ruling, question, refusal, is_confined=not beyond)
+
+
+def _shown(purpose: Purpose, chars: str) -> str:
+    """Writes typed input as a command, which is what a question shows."""
+    return shlex.join([*words_of(purpose.shown)[:2], f"{purpose.command} <<< {shlex.quote(chars)}"])

@@ -25,6 +25,8 @@ Input = Literal["none", "pipe", "terminal"]
 
 _ROWS, _COLUMNS = 40, 160
 _FLOOD_REST = 0.002
+_LONGEST_LINE = 4096
+_ENDS_OF_LINES = str.maketrans(dict.fromkeys("\r\x03\x04\x15", "\n"))  # Enter, Ctrl-C, Ctrl-D and Ctrl-U
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +68,7 @@ class RunningCommand:
         self._timeout: asyncio.TimerHandle | None = None
         self.timed_out_after: float | None = None
         self.last_turn_id = purpose.turn_id
+        self._unfinished_line = ""
         to_it, from_it, stdio = _open_stdio(stdin)
         self._writer = None if to_it is None else Writer(to_it, lambda: None, stall_seconds=None)
         self._reader = Reader(from_it, self._on_data)
@@ -80,8 +83,13 @@ class RunningCommand:
 
         self._timeout = self._loop.call_later(seconds, expire)
 
+    def lines_with(self, text: str) -> str:
+        """Gives the lines that typing `text` would add to or begin, since a command can be typed in pieces."""
+        return self._unfinished_line + text.translate(_ENDS_OF_LINES)
+
     def type(self, text: str) -> None:
         """Types into the command. Without a terminal, moorage itself acts on Ctrl-C and Ctrl-D."""
+        self._unfinished_line = self.lines_with(text).replace("\\\n", "").rpartition("\n")[2][-_LONGEST_LINE:]
         if self.stdin != "terminal" and text == INTERRUPT:
             if self._was_interrupted or not self.child.interrupt():
                 self.child.end()

@@ -1,5 +1,6 @@
 """`moorage doctor`: tries each part for real, and says how to fix what it finds."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -23,6 +24,8 @@ from moorage.cli.ui.terminal import counted, harmless
 from moorage.client.conversation import Conversation, Message
 from moorage.config.load import Config
 from moorage.config.restrictions.without_effect import keys_without_effect
+from moorage.config.rule_files.files import find_rule_files
+from moorage.config.rule_files.loader import RuleLoader
 from moorage.domain.errors import MoorageError
 from moorage.domain.settings import ServerDefinition
 
@@ -112,7 +115,7 @@ def _bytecode() -> Iterator[Finding]:
 def _configuration(config: Config) -> Iterator[Finding]:
     problems = {server.problem for server in config.servers.values()}
     warnings = [warning for warning in config.warnings if warning not in problems]
-    unenforced = config.unenforced_in(os.getcwd())
+    unenforced = config.unenforced_in(os.getcwd()) + _faulty_rules(config)
     warnings += config.project(os.getcwd()).warnings
     yield from (Finding("configuration", "warning", warning) for warning in warnings)
     for sentence in unenforced:
@@ -121,6 +124,11 @@ def _configuration(config: Config) -> Iterator[Finding]:
         yield Finding("configuration", "ok", f"{config.path}{'' if config.path.exists() else ' does not exist yet'}")
     for origin, idle in keys_without_effect(config, os.getcwd()).items():
         yield Finding("configuration", "ignored", f"{origin}: these keys have no effect: {', '.join(idle)}")
+
+
+def _faulty_rules(config: Config) -> list[str]:
+    files = find_rule_files(config.homes, os.getcwd(), only_administrators=config.ignores_rules)
+    return asyncio.run(RuleLoader().load(files)).faults if files else []
 
 
 def _daemon(daemon: Message) -> Finding:

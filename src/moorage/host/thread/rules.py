@@ -1,0 +1,46 @@
+"""The `.rules` files of one thread, which are read anew for each turn."""
+
+from msgspec.structs import replace
+
+from moorage.config.load import Config
+from moorage.config.rule_files.files import RuleFile, find_rule_files
+from moorage.domain.policy import TurnPolicy
+from moorage.host.services import Services
+
+_OPEN_NETWORK = (
+    "A network_rule restricts {}, but this thread's commands have the machine's whole network, so that rule has no "
+    "effect. It holds in a sandbox without network_access."
+)
+
+
+class ThreadRules:
+    """The rules as they were last loaded."""
+
+    def __init__(self, services: Services, config: Config) -> None:
+        self._services, self._config = services, config
+        self._rules = config.requirements.command_rules
+        self.unenforced: list[str] = []
+        """A sentence for each file that could not be loaded. Unlike the configuration's, it goes with its cause."""
+
+    def files(self, workspace: str) -> list[RuleFile]:
+        return find_rule_files(self._config.homes, workspace, only_administrators=self._config.ignores_rules)
+
+    async def load(self, workspace: str) -> None:
+        required, files = self._config.requirements.command_rules, self.files(workspace)
+        if files:
+            rules, self.unenforced = await self._services.rule_loader.load(files)
+            self._rules = rules + required
+        else:
+            self._rules, self.unenforced = required, []
+
+    def applied(self, policy: TurnPolicy) -> TurnPolicy:
+        """Gives a policy its rules. What is not enforced may be an exception to any rule that allows."""
+        if self.unenforced or self._config.unenforced_in(policy.cwd):
+            return replace(policy, command_rules=self._rules.only_restrictions(), keeps_earlier_approvals=False)
+        return replace(policy, command_rules=self._rules)
+
+    def warnings(self, policy: TurnPolicy) -> list[str]:
+        """Says which rules for hosts the policy's sandbox gives no chance to hold."""
+        restricted = [*(host for host, is_allowed in self._rules.hosts if not is_allowed), *self._rules.asked_hosts]
+        is_open = policy.has_full_access or policy.sandbox.network_access
+        return [_OPEN_NETWORK.format(", ".join(restricted)[:300])] if restricted and is_open else []
