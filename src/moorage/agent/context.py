@@ -128,7 +128,7 @@ def _freedom(policy: TurnPolicy) -> str:
     if sandbox.mode == "read-only":
         return f"you may read files, but change only those in $TMPDIR. {network}"
     places = [
-        "the workspace (but not its .git)",
+        "the workspace (but its .git only through git add, commit, switch, stash and the like)",
         *sandbox.writable_roots,
         *([] if sandbox.exclude_slash_tmp else ["/tmp"]),
         "$TMPDIR",

@@ -113,6 +113,13 @@ class Confiner:
         wanted = self._config.sandbox_backend if self._config else None
         return await self._backends.choose(wanted or "auto", self._client.env, confinement)
 
+    async def can_write(self, confinement: Confinement, real_paths: Iterable[str]) -> bool:
+        """Whether a command can in fact write to all these. Landlock cannot guard a `.git` inside a root."""
+        if (await self.backend(confinement)).name == "landlock":
+            rules = tuple(rule for rule in confinement.rules if rule[0] not in confinement.metadata)
+            confinement = replace(confinement, rules=rules)
+        return all(map(confinement.may_write, real_paths))
+
     async def why_git_stays_closed(self, confinement: Confinement) -> str | None:
         """Why git's data cannot be opened to one command on this machine, or None if it can."""
         return await self._backends.why_git_stays_closed(await self.backend(confinement))

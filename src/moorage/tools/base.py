@@ -5,7 +5,7 @@ then commits the item, has the gate obtain any approval, and only then runs the 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, TypeVar
 
@@ -44,6 +44,10 @@ class ApprovalRequest:
     """The command line, if a rule may allow it."""
     is_confined: bool = False
     """Whether the turn's sandbox still holds for the call once it is approved."""
+    prefixes: Sequence[tuple[str, ...]] = ()
+    """What "always allow" stores, if that is not what the line itself would give."""
+    do_without: Callable[[], None] | None = None
+    """Makes the call do without what it asks for. If nobody can be asked, it then runs and is not refused."""
 
 
 @dataclass(frozen=True, slots=True)

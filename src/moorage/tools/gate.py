@@ -61,6 +61,9 @@ class Gate:
 
     async def _ask(self, request: ApprovalRequest) -> None:
         if request.ruling is Ruling.REFUSE:
+            if request.do_without:
+                request.do_without()
+                return
             why = f"{request.refusal}, and the approval policy is never, so nobody can be asked"
             raise DeclinedError(f"Not run: {why}.")
         if (reviewer := self._context.policy.reviewer) != "user":
@@ -107,6 +110,8 @@ class Gate:
             rules = [Rule(project, server=question.server, tool=question.tool)]
         elif isinstance(question, NetworkApproval) and question.can_be_stored:
             rules = [Rule(project, host=question.host)]
+        elif isinstance(question, CommandApproval) and request.prefixes and answer.prefix in (None, question.prefix):
+            rules = [Rule(project, prefix) for prefix in request.prefixes]
         elif isinstance(question, CommandApproval) and request.line and (chosen := answer.prefix or question.prefix):
             whole = [part.argv for part in parts_of(request.line) or ()]
             rules = [

@@ -64,11 +64,14 @@ def main() -> None:
             _start(sys.argv[end + 1 :], theirs, mask)
         theirs.close()
         kernel.drop_privileges()
-        for _, _, data in ours.recvmsg(1, _socket.CMSG_SPACE(4))[1]:
-            listener, exited = struct.unpack("i", data)[0], os.pidfd_open(command)
-            while exited not in select.select([listener, exited], [], [])[0]:
-                _answer(listener, directories)
+        listeners = [struct.unpack("i", data)[0] for _, _, data in ours.recvmsg(1, _socket.CMSG_SPACE(4))[1]]
+        if listeners:
+            _serve(listeners[0], directories, os.pidfd_open(command))
         code = os.waitstatus_to_exitcode(os.waitpid(command, 0)[1])
+        # What the line leaves in the background has no access, but its calls must still be answered.
+        if listeners and not os.fork():
+            os.closerange(0, 3)
+            _serve(listeners[0], {})
     except OSError as error:
         os.write(2, os.fsencode(f"moorage: git's data could not be opened: {error}\n"))
         code = _CANNOT_CONFINE
@@ -96,14 +99,19 @@ def _start(argv: list[str], writer: _socket.socket, mask: set[int]) -> None:
     os.execve(argv[0], argv, env)
 
 
+def _serve(listener: int, directories: dict[str, int], *until: int) -> None:
+    """Serves calls until no process is left to make one, or a descriptor of `until` is readable."""
+    poller = select.poll()
+    for fd in (listener, *until):
+        poller.register(fd, select.POLLIN)
+    while all(fd == listener and not events & select.POLLHUP for fd, events in poller.poll()):
+        _answer(listener, directories)
+
+
 def _answer(listener: int, directories: dict[str, int]) -> None:
     """Serves one waiting call."""
     request = ctypes.create_string_buffer(80)
-    poller = select.poll()
-    poller.register(listener, select.POLLIN)
     try:
-        if not any(events & select.POLLIN for _, events in poller.poll(0)):
-            return  # the last process has gone, and a read would wait for ever
         kernel.call("ioctl", listener, _RECEIVE, request)
     except OSError:
         return  # the caller was interrupted
@@ -132,6 +140,7 @@ class _Call:
     def carry_out(self, action: str, is_at: bool) -> tuple[int, int] | None:
         """For an `open`, returns the descriptor and its flags. Raises _NotDataError, or the call's own OSError."""
         top, parts = self._path(is_at)
+        _require(_is_of_git(self._pid))
         if action == "unlink" and is_at and self._arguments[0] & _AT_REMOVEDIR:
             action = "rmdir"
         if action == "open":
@@ -213,6 +222,17 @@ class _Call:
         """Opens a file until the call is answered, and follows no link."""
         self._opened.callback(os.close, fd := os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=parent))
         return fd
+
+
+def _is_of_git(pid: int) -> bool:
+    """Whether a process is git or was started by it. This keeps a stray `rm` in the same line from the history."""
+    with suppress(OSError):
+        while pid not in (0, os.getpid()):
+            if os.path.basename(os.readlink(f"/proc/{pid}/exe")) == "git":
+                return True
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                pid = int(file.read().rpartition(b")")[2].split()[1])
+    return False
 
 
 def _require(condition: bool) -> None:

@@ -117,8 +117,7 @@ class ExecCommand:
         )
         if objection := await objection_to(line, self._context.policy.command_rules):
             return objected(self._context, await self._runner.prepare(origin, spec), objection)
-        wants_out = spec.wants_out or is_let_out(self._context, line, cwd)
-        return await self._runner.prepare(origin, spec._replace(wants_out=wants_out))
+        return await self._runner.prepare(origin, spec._replace(is_let_out=is_let_out(self._context, line, cwd)))
 
     def _times(self, asked: _Command) -> tuple[float | None, float]:
         wait_ms = asked.timeout_ms or DEFAULT_YIELD_MS if asked.yield_time_ms is None else asked.yield_time_ms

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import os
 import random
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
@@ -42,6 +43,8 @@ class Purpose:
     grants: tuple[str, ...]
     lacks: tuple[str, ...] = ()
     """Sentences for the model on what does not work in its sandbox."""
+    is_kept_inside: bool = False
+    """Whether it is a line of git's, which stays confined until it has failed there."""
 
 
 class RunningCommand:
@@ -155,6 +158,8 @@ class RunningCommands:
         self._ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
         self._unread: dict[int, RunningCommand] = {}
         self._alive: set[RunningCommand] = set()
+        self.hindered: deque[tuple[str, str]] = deque(maxlen=MAX_RUNNING)
+        """The latest lines of git's that the sandbox may have made fail, each with its directory."""
 
     def start(
         self, program: Program, stdin: Input, purpose: Purpose, new_excerpt: Callable[[], Excerpt]

@@ -1,6 +1,7 @@
 """Running one command: its sandbox, the approval that it needs, and what the model is told of it."""
 
 import asyncio
+import dataclasses
 import os
 import re
 import shlex
@@ -28,6 +29,7 @@ from moorage.shell import prefixes, read_only
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Invocation, Origin
+from moorage.tools.command import git
 from moorage.tools.command.processes import Input, Purpose, RunningCommand
 from moorage.tools.context import ToolContext
 from moorage.tools.output.excerpt import Excerpt
@@ -63,6 +65,9 @@ class CommandSpec(NamedTuple):
     budget: int | None = None
     wants_out: bool = False
     justification: str | None = None
+    is_let_out: bool = False
+    """Whether the user's rules take it out of the sandbox, though the model has not asked for that."""
+    git_plan: git.GitPlan | None = None
 
 
 class CommandRunner:
@@ -82,6 +87,7 @@ class CommandRunner:
         item = CommandRun(**origin, command=shlex.join(program.argv), cwd=spec.cwd)
         if not os.path.isdir(spec.cwd):
             return Invocation.of_failure(item, _not_started(item, f"{spec.cwd} is not a directory"))
+        is_asked_out, spec = spec.wants_out, await self._planned(spec)
         confined, trouble = None, None
         if not spec.wants_out:
             try:
@@ -97,6 +103,13 @@ class CommandRunner:
             except SandboxError as error:
                 return self._cannot_deny(item, error)
         needed = self._approval(item, spec, trouble)
+
+        def keep_git_closed() -> None:
+            nonlocal spec
+            spec = spec._replace(git_plan=spec.git_plan and spec.git_plan.closed())
+
+        if needed and needed.is_confined and spec.git_plan and spec.git_plan.opens and not is_asked_out:
+            needed = dataclasses.replace(needed, do_without=keep_git_closed)
 
         async def run() -> CommandRun:
             ready = confined
@@ -140,7 +153,9 @@ class CommandRunner:
         state = f"Process exited with code {code}" if code >= 0 else f"Process ended by {describe_exit(code)}"
         if running.timed_out_after is not None:
             code, state = 124, f"Process timed out after {running.timed_out_after:g} s and was ended"
-        elif code and running.purpose.sandbox and _DENIED.search(printed):
+        elif running.purpose.sandbox and _was_hindered(running.purpose, code, printed):
+            if running.purpose.is_kept_inside:
+                context.commands.hindered.append((running.purpose.command, running.purpose.cwd))
             advice = [*running.purpose.lacks, *([] if context.policy.approval == "never" else [_WAY_OUT])]
             hint = f"\n[moorage: the sandbox may have caused this. {' '.join(advice)}]" if advice else ""
         return replace(
@@ -149,6 +164,15 @@ class CommandRunner:
             exit_code=code if code >= 0 else 128 - code,
             output=f"{state}\nOutput:\n{printed}{news}{hint}",
         )
+
+    async def _planned(self, spec: CommandSpec) -> CommandSpec:
+        """Settles whether the command is to leave the sandbox. A line of git's stays inside if it can work there."""
+        plan = None
+        if "git" in spec.command and not self._context.policy.has_full_access:
+            with suppress(SandboxError):  # confining the command meets the same error, and reports it
+                plan = await git.plan_for(self._context, spec.command, spec.cwd, wants_out=spec.wants_out)
+        wants_out = spec.wants_out or (spec.is_let_out and (plan is None or plan.rules_let_out))
+        return spec._replace(wants_out=wants_out and not (plan and plan.stays_inside), git_plan=plan)
 
     async def _run_confined(self, item: CommandRun, spec: CommandSpec, confined: Confined) -> CommandRun:
         """Runs a command, and starts it anew if its sandbox was not made because a protected folder vanished."""
@@ -169,6 +193,7 @@ class CommandRunner:
     ) -> CommandRun:
         context = self._context
         is_confined = confined is not None and confined.confinement.is_released == context.policy.has_full_access
+        plan = spec.git_plan
         purpose = Purpose(
             turn_id=context.turn_id,
             command=spec.command,
@@ -176,7 +201,8 @@ class CommandRunner:
             cwd=spec.cwd,
             sandbox=(context.policy.sandbox, context.policy.cwd) if is_confined else None,
             grants=_grants(spec, unconfined=not is_confined),
-            lacks=tuple(confined.lacks) if confined else (),
+            lacks=(plan.note,) if plan and plan.note else tuple(confined.lacks) if confined else (),
+            is_kept_inside=bool(plan and plan.stays_inside),
         )
         budget = min(spec.budget or context.output_budget, context.output_budget)
         try:
@@ -204,6 +230,9 @@ class CommandRunner:
             program = program._replace(env={"TAR_OPTIONS": "--no-same-owner", **program.env})
         if confinement.is_released:  # like an unconfined command, it must not use the project's caches
             return await self._wrapped(program, confinement)
+        if spec.git_plan and spec.git_plan.opens:
+            program = program._replace(env=git.without_upkeep(program.env))
+            confinement = dataclasses.replace(confinement, git_data=spec.git_plan.opens)
         confinement, folder = self._context.confiner.with_caches(confinement, self._project)
         env, loans = caches.redirect(folder, program.env, spec.cwd, spec.command, confinement.may_write)
         for loan in loans:
@@ -240,7 +269,8 @@ class CommandRunner:
         policy = self._context.policy
         only_reads = policy.approval == "untrusted" and self.only_reads(spec.command, spec.cwd)
         facts = approval.CommandFacts(policy.approval, policy.has_full_access, not trouble, spec.wants_out, only_reads)
-        if (ruling := approval.for_command(facts)) is Ruling.RUN:
+        plan = None if trouble else spec.git_plan
+        if (ruling := approval.for_command(facts)) is Ruling.RUN and not (plan and plan.opens):
             return None
         unconfined = facts.full_access or facts.leaves_sandbox
         reasons = [spec.justification, "It would run outside the sandbox." if facts.leaves_sandbox else None, trouble]
@@ -259,7 +289,10 @@ class CommandRunner:
             prefix=offered[0] if offered else None,
         )
         refusal = f"no sandbox works here ({trouble})" if trouble else "it would have to leave the sandbox"
-        return ApprovalRequest(ruling, question, refusal, spec.command, is_confined=not unconfined)
+        request = ApprovalRequest(ruling, question, refusal, spec.command, is_confined=not unconfined)
+        if plan and plan.opens:
+            return git.request_to_open(plan, request, policy, spec.justification)
+        return git.without_rules(request) if plan and unconfined and not plan.rules_let_out else request
 
     def _warn_if_not_roots(self, workspace: str) -> None:
         with suppress(OSError):
@@ -274,6 +307,12 @@ def shell_argv(line: str, env: Mapping[str, str]) -> tuple[str, ...]:
     """The words that run a line in the user's shell, or in bash: models write POSIX syntax, which fish refuses."""
     own = [shell for shell in [env.get("SHELL", "")] if re.fullmatch(r"/.*/(bash|zsh)", shell)]
     return next((shell for shell in [*own, "/bin/bash"] if os.access(shell, os.X_OK)), "/bin/sh"), "-c", line
+
+
+def _was_hindered(purpose: Purpose, code: int, printed: str) -> bool:
+    if purpose.is_kept_inside:  # a pipe can hide its failure, and the model would then never get out
+        return bool(_DENIED.search(printed) or git.WANTS_MORE.search(printed))
+    return bool(code and _DENIED.search(printed))
 
 
 def _grants(spec: CommandSpec, *, unconfined: bool) -> tuple[str, ...]:

@@ -114,6 +114,7 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
                 sandbox = replace(sandbox, paths=(*sandbox.paths, *((each, "read") for each in unseen)))
                 confinement = confiner.confinement(sandbox, client.cwd) or confinement
             confined, escapes = _escapes(confiner, confinement, Path(hidden))
+            closed = asyncio.run(confiner.why_git_stays_closed(confinement))
     except (SandboxError, OSError) as error:
         yield Finding("sandbox", "warning" if config and config.sandbox_backend == "none" else "failed", str(error))
         return
@@ -128,6 +129,8 @@ def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
         yield Finding("sandbox", "ok", f"{confined.backend}, {mode}: a trial command could not {refused}")
     yield from (Finding("sandbox", "warning", caveat) for caveat in confined.caveats)
     yield from (Finding("sandbox", "skipped", lack) for lack in confined.lacks)
+    if closed:
+        yield Finding("sandbox", "skipped", f"Git's data cannot be opened to a confined command: {closed}.")
     if not confinement.network and (missing := asyncio.run(what_is_missing(confined.backend, home, home / "run"))):
         yield Finding("network", "warning", missing)
 
