@@ -13,8 +13,10 @@ from moorage.config.load import Config
 from moorage.config.restrictions import administrator
 from moorage.config.restrictions.without_effect import keys_without_effect
 from moorage.domain.errors import ConfigError, InvalidInputError
+from moorage.domain.permissions import in_force
 from moorage.domain.settings import ClientContext, Sandbox, ServerDefinition, SettingsChange
 from moorage.host.thread.settings import changed, first
+from moorage.sandbox.profile.rules import ProfileRules
 
 OURS, CODEX, PROJECT = "home/config.toml", ".codex/config.toml", "repo/.codex/config.toml"
 REQUIRED, MANAGED, SYSTEM = "etc/requirements.toml", "etc/managed_config.toml", "etc/config.toml"
@@ -264,3 +266,76 @@ def test_the_keys_without_effect(load, tmp_path):
         PROJECT: "model sandbox_mode",
         REQUIRED: "allow_appshots",
     }
+
+
+def rules_of(settings, tmp_path):
+    return ProfileRules(in_force(settings.sandbox), settings.cwd, {"HOME": str(tmp_path)})
+
+
+def test_nothing_opens_what_an_administrator_hides(load, start, tmp_path):
+    required = 'permissions.filesystem.deny_read = ["~/vault_", "../repo/**/*.env"]'
+    ours = 'permissions.p = { extends = ":workspace", filesystem."ROOT/vault_/key" = "read" }'
+    files = {REQUIRED: required, OURS: ours, "vault_/key": ""}
+    for config, asked in (
+        (load(files), {"sandbox": Sandbox("danger-full-access")}),
+        (load(files), {"profile": "p"}),
+        (load(files, "default_permissions=p"), {}),
+    ):
+        settings = start(config, **asked)
+        hides = rules_of(config.held(settings), tmp_path).hides
+        assert hides(f"{tmp_path}/vault_/key") and hides(f"{tmp_path}/repo/a/b.env") and not hides(settings.cwd)
+
+
+def test_an_administrators_hosts(load, start):
+    required = '[experimental_network]\nenabled = true\nallowed_domains = ["a", "b"]\ndenied_domains = ["B"]\n'
+    config = load({REQUIRED: required})
+    assert start(config).sandbox.hosts == (("b", False),) and config.unenforced == []
+    opened = config.held(start(config, sandbox=Sandbox("workspace-write", network_access=True))).sandbox
+    assert dict(opened.hosts) == {"a": True, "b": False} and not opened.network_access
+    assert "managed_allowed" in load({REQUIRED: f"{required}managed_allowed_domains_only = true"}).unenforced[0]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "asked", "mode"),
+    [
+        ((), {}, "workspace-write"),
+        (("sandbox_mode=danger-full-access",), {}, "workspace-write"),
+        (("default_permissions=mine", 'permissions.corp.filesystem."/secret"="write"'), {}, "workspace-write"),
+        ((), {"sandbox": Sandbox("workspace-write", ("/",), network_access=True)}, "workspace-write"),
+        ((), {"sandbox": "read-only"}, "read-only"),
+    ],
+)
+def test_only_allowed_profiles(load, start, overrides, asked, mode):
+    required = """default_permissions = "corp"\nallowed_permission_profiles = { corp = true, ":workspace" = false }
+    permissions.corp = { extends = ":workspace", filesystem."/secret" = "deny" }"""
+    ours = 'permissions.mine = { extends = ":workspace", network.enabled = true, filesystem."/secret/a" = "write" }'
+    config = load({REQUIRED: required, OURS: ours}, *overrides)
+    settings = start(config, **asked)
+    for sandbox in (settings.sandbox, config.held(settings).sandbox):
+        assert (sandbox.mode, sandbox.writable_roots, sandbox.network_access) == (mode, (), False)
+        assert [each for each in sandbox.paths if each[0].startswith("/secret")] == [("/secret", "deny")]
+    for refused in ({"profile": "mine"}, {"profile": ":workspace"}, {"sandbox": "danger-full-access"}):
+        with pytest.raises(InvalidInputError, match="not allowed by"):
+            start(config, **refused)
+
+
+def test_the_strictest_policies_close_what_a_read_only_profile_opens(load, start):
+    ours = """default_permissions = "p"\n[permissions.p]\nextends = ":read-only"\nnetwork.enabled = true
+    filesystem = { "/a" = "write", "/b" = "deny" }\n"""
+    sandbox = start(load({OURS: ours + TOML_HOOK})).sandbox
+    assert (dict(sandbox.paths), sandbox.network_access) == ({"/a": "read", "/b": "deny"}, False)
+
+
+def test_a_projects_profile_closes_and_never_opens(load, start, tmp_path):
+    theirs = """default_permissions = "p"\n[permissions.p]\nextends = ":workspace"\nnetwork.enabled = true
+    filesystem = { "ROOT/mine/key" = "write", ":workspace_roots" = { "**/*.env" = "deny", docs = "read" } }"""
+    config = load({PROJECT: theirs, OURS: LOOSE})
+    settings = config.held(start(config))
+    rules = rules_of(settings, tmp_path)
+    assert rules.hides(f"{settings.cwd}/a.env") and rules.keeps(f"{settings.cwd}/docs/a") and rules.writable == []
+    assert (settings.sandbox.mode, settings.sandbox.network_access) == ("workspace-write", False)
+    ours = 'default_permissions = "q"\npermissions.q = { extends = ":workspace", filesystem."~/mine" = "deny" }'
+    config = load({OURS: ours})
+    rules = rules_of(config.held(start(config)), tmp_path)
+    assert rules.hides(f"{settings.cwd}/a.env") and rules.hides(f"{tmp_path}/mine/key")
+    assert "cannot join" in config.project(settings.cwd).warnings[0]

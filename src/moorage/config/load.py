@@ -79,12 +79,11 @@ class Config:
         self.warnings: list[str] = []
         self.unenforced: list[str] = []
         """Sentences that each name a restriction which cannot be enforced. With one, threads are held strictest."""
-        administered = read_administered()
-        self.requirements = Requirements(administered)
-        changeable = read_layers(home, client, self.warnings, draft, administered.defaults)
+        self.requirements = Requirements(read_administered())
+        changeable = read_layers(home, client, self.warnings, draft, self.requirements.defaults)
         self.layers = changeable + self.requirements.layers
         layers = with_hubs_unwrapped(self.layers)
-        self._root = root = Table(self.requirements.with_providers(merge(layer.values for layer in layers)), layers)
+        self._root = root = Table(self.requirements.with_entries(merge(layer.values for layer in layers)), layers)
         self.warnings += _typos(root)
 
         self.homes = (home, codex_home(client), Path(client.env.get("HOME") or home, ".codex"))
@@ -128,6 +127,7 @@ class Config:
         self.output_budget = int(output_tokens * CHARACTERS_PER_TOKEN)
         self.permissions = Permissions(root, _workspace_write(root.table("sandbox_workspace_write")))
         self.unenforced += self.permissions.unenforced
+        self.requirements.count_profiles(self.permissions)
         provider, model = default_model(root, client.env, home)
         written = ThreadSettings(
             cwd=client.cwd,
@@ -231,16 +231,17 @@ class Config:
         return self.requirements.bounds.strictest() if self.unenforced else self.requirements.bounds
 
     def _within(self, bounds: Bounds, settings: ThreadSettings) -> ThreadSettings:
-        sandbox = settings.sandbox
+        access = self.requirements.access
+        sandbox = access.as_allowed_profile(settings.sandbox, self.permissions)
         # A profile can be read-only by its mode, and still open paths or hosts.
         opens_more = bounds.sandbox_modes == ("read-only",) and (
             sandbox.network_access or under(sandbox, sandbox) != sandbox
         )
         if (mode := bounds.sandbox_mode(sandbox.mode)) != sandbox.mode or opens_more:
-            sandbox = self.permissions.held(self.sandbox(mode), sandbox)
+            sandbox = access.as_allowed_profile(self.permissions.held(self.sandbox(mode), sandbox), self.permissions)
         return replace(
             settings,
-            sandbox=narrowed_sandbox(self.requirements.managed, sandbox),
+            sandbox=access.applied(narrowed_sandbox(self.requirements.managed, sandbox)),
             approval=bounds.approval(settings.approval),
             reviewer=bounds.reviewer(settings.reviewer),
             edit_policy=settings.edit_policy if bounds.allows_edits(settings.edit_policy) else None,

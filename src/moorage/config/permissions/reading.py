@@ -27,7 +27,7 @@ _NETWORK_KEYS = frozenset(
     {"enabled", "domains", "mode", "allow_upstream_proxy", "mitm"}
     # These open what moorage keeps closed, or say where Codex's own proxy listens.
     | {"allow_local_binding", "unix_sockets", "proxy_url", "socks_url", "enable_socks5", "enable_socks5_udp"}
-    | {"dangerously_allow_all_unix_sockets", "dangerously_allow_non_loopback_proxy"}
+    | {"dangerously_allow_all_unix_sockets", "dangerously_allow_non_loopback_proxy", "transparent_tcp"}
 )
 _STRENGTH = ("read", "write", "deny")
 """Where two keys of one profile name the same path, the later of these wins."""

@@ -33,9 +33,15 @@ _OBEYED = {
     "mcp_servers.*.tools.*": "approval_mode",
     "model_providers.*": "auth",
     "mcp_servers.*": "bearer_token",  # this and the one above are refused, with their entry
+    "permissions.*": "description extends filesystem workspace_roots",
+    "permissions.*.network": "domains enabled",
     "projects.*": "trust_level",
     "skills": "config extra_roots",
 }
+_OPEN_THE_PROXY = """allow_local_binding dangerously_allow_all_unix_sockets dangerously_allow_non_loopback_proxy
+enable_socks5 enable_socks5_udp proxy_url socks_url transparent_tcp unix_sockets"""
+_IN_PROFILES = "credentials network.allow_upstream_proxy network.mitm network.mode"
+"""The restricting keys of a permission profile, which its reader names."""
 _HARMLESS = {
     "": """agents allow_symlinked_codex_home analytics apps_mcp_product_sku audio auto_review
     background_terminal_max_timeout base_instructions browser_use chatgpt_base_url check_for_update_on_startup
@@ -106,9 +112,7 @@ _HARMLESS = {
     use_legacy_landlock use_linux_sandbox_bwrap use_xaa utc_environment_date wake_on_agent_messages
     web_search_cached web_search_indexed_default web_search_request windows_sandbox_service workspace_dependencies
     workspace_owner_usage_nudge worktrees write_stdin_approval""",
-    "features.network_proxy": """allow_local_binding dangerously_allow_all_unix_sockets
-    dangerously_allow_non_loopback_proxy enable_socks5 enable_socks5_udp enabled proxy_url socks_url transparent_tcp
-    unix_sockets""",
+    "features.network_proxy": f"enabled {_OPEN_THE_PROXY}",
     "history": "max_bytes",
     "hooks": """Interrupt PostCompact PostModelRequest PreCompact SessionEnd SessionStart Stop SubagentStart
     SubagentStop""",
@@ -118,6 +122,7 @@ _HARMLESS = {
     "model_providers.*": """aws capabilities credential_file env_key_instructions gateway_oauth location
     model_catalog_url name project_id requires_openai_auth supports_standalone_web_search supports_websockets usage_url
     websocket_connect_timeout_ms""",
+    "permissions.*.network": _OPEN_THE_PROXY,
     "plugins.*": "auto_provision release_id remote_plugin_id",
     "shell_environment_policy": "experimental_use_profile",
     "skills": "bundled include_instructions max_context_tokens",
@@ -140,6 +145,7 @@ def class_of(path: Sequence[str]) -> KeyClass | None:
 def _tree() -> Any:
     """Builds nested tables of names, with a class at each end."""
     restricting = [*RESTRICTING, *FOR_CONNECTORS, *(f"hooks.{event}" for event in hooks.BLOCK_CALLS | hooks.BLOCK_TEXT)]
+    restricting += [f"permissions.*.{key}" for key in _IN_PROFILES.split()]
     classed = [(f"{table}.{key}", "obeyed") for table, known in _READ.items() for key in known.ours]
     classed += [(f"{table}.{key}", "obeyed") for table, names in _OBEYED.items() for key in names.split()]
     classed += [(f"{table}.{key}", "harmless") for table, names in _HARMLESS.items() for key in names.split()]

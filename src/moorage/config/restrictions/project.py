@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from moorage.config.command_env import filtered
 from moorage.config.layers import OVERRIDES, Layer, merge
+from moorage.config.permissions.choice import DEFAULT_KEY
 from moorage.config.policies import read_approval
 from moorage.config.project import project_of
 from moorage.config.restrictions import hooks
+from moorage.config.restrictions.project_profile import clashes, narrowed_by_profile, project_profile
 from moorage.config.restrictions.tightening import narrowed_sandbox, narrowed_server, tools_left
-from moorage.config.restrictions.unenforced import RESTRICTING, cannot_enforce, unenforced_keys
+from moorage.config.restrictions.unenforced import RESTRICTING, unenforced_keys
 from moorage.config.servers.entries import unusable
 from moorage.config.servers.repository import RepositoryFiles, parse_repositorys_toml
 from moorage.config.servers.server_list import parse_object
@@ -21,6 +23,7 @@ from moorage.config.servers.trust import is_workspace_trusted
 from moorage.config.table import Table
 from moorage.domain.bounds import APPROVALS, SANDBOX_MODES, Bounds
 from moorage.domain.errors import ConfigError
+from moorage.domain.permissions import BUILT_IN
 from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, ServerDefinition
 
 _SETTINGS = ".codex/config.toml"
@@ -40,10 +43,12 @@ class Project:
         trust = _trust_level(root, files.directories)
         self.is_untrusted = trust == "untrusted"
         self.files: list[Table] = []
+        self._profiles: list[Sandbox] = []
+        self._layers = list(layers)
         self._approval: ApprovalPolicy = "untrusted" if self.is_untrusted else APPROVALS[-1]
         self._mode: SandboxMode = SANDBOX_MODES[-1]
         missed = [each for _, path in files.existing((_SETTINGS, _HOOKS)) for each in self._read(files, path, root)]
-        has_chosen_sandbox = not self._chosen.keys().isdisjoint(("sandbox_mode", "default_permissions"))
+        has_chosen_sandbox = not self._chosen.keys().isdisjoint(("sandbox_mode", DEFAULT_KEY))
         self.bounds = Bounds(
             SANDBOX_MODES if has_chosen_sandbox else SANDBOX_MODES[: SANDBOX_MODES.index(self._mode) + 1],
             APPROVALS if "approval_policy" in self._chosen else APPROVALS[: APPROVALS.index(self._approval) + 1],
@@ -55,6 +60,9 @@ class Project:
         self.warnings = [] if counts else [f"{each} It is left out, as the project is not trusted." for each in missed]
 
     def narrowed(self, sandbox: Sandbox) -> Sandbox:
+        """Takes from a sandbox the roots, paths and hosts that the project's settings close."""
+        for profile in self._profiles:
+            sandbox = narrowed_by_profile(profile, sandbox)
         for file in self.files:
             sandbox, table = narrowed_sandbox(file, sandbox), file.table("sandbox_workspace_write")
             if "writable_roots" in table:
@@ -94,9 +102,8 @@ class Project:
             if not is_json:
                 file = Table(self._without_chosen(values), [Layer(str(path), values)])
                 yield from (sentence for sentence, _ in unenforced_keys(file, RESTRICTING))
-                if "default_permissions" in file:
-                    yield cannot_enforce(file, "default_permissions")
                 self._take(file)
+                yield from self._take_profile(file, root)
         except ConfigError as error:
             yield str(error)
 
@@ -117,6 +124,17 @@ class Project:
         filtered(file.table("shell_environment_policy"), {})
         file.table("mcp_servers")
         self.files.append(file)
+
+    def _take_profile(self, file: Table, root: Table) -> Iterator[str]:
+        self._layers.append(Layer(file.origin(None), file.values))
+        if DEFAULT_KEY in file:
+            defined = Table(
+                merge({"permissions": each.table("permissions").values} for each in (root, *self.files)), self._layers
+            )
+            self._profiles.append(profile := project_profile(file, defined))
+            self._mode = min(self._mode, profile.mode, key=SANDBOX_MODES.index)
+            own = root.text(DEFAULT_KEY) or ":workspace"
+            yield from clashes(profile, file, user_denies=own not in (*BUILT_IN, profile.profile))
 
 
 def _trust_level(root: Table, directories: Sequence[Path]) -> str | None:

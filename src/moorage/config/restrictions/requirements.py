@@ -5,10 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from msgspec.structs import replace
+
 from moorage.config.layers import Layer, merge
+from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.restrictions.administrator import Administered
 from moorage.config.restrictions.allowed_servers import is_identity
 from moorage.config.restrictions.hooks import BLOCK_CALLS, blocking_hooks
+from moorage.config.restrictions.required_access import NETWORK_TABLES, PROFILE_LIST, RESERVED, RequiredAccess
 from moorage.config.restrictions.unenforced import cannot_enforce
 from moorage.config.rule_files.required import required_rules
 from moorage.config.servers.entries import unusable
@@ -25,14 +29,14 @@ _LISTS = {
     "approval_policy": "allowed_approval_policies",
     "approvals_reviewer": "allowed_approvals_reviewers",
 }
-_READ = """additional_developer_instructions allow_login_shell allowed_model_providers feature_requirements hooks
-mcp_servers plugins remote_sandbox_config rules"""
+_READ = """additional_developer_instructions allow_login_shell allowed_model_providers default_permissions
+feature_requirements hooks mcp_servers permissions plugins remote_sandbox_config rules"""
 _OF_CODEX_ALONE = """allow_appshots allow_browser_and_computer_use allow_local allow_managed_hooks_only
 allow_remote_control allowed_chatgpt_workspaces allowed_web_search_modes browser_use chatgpt_base_url
 check_for_update_on_startup cli_auth_credentials_store computer_use feedback guardian_extra_policy
 guardian_policy_config in_app_browser log_dir marketplaces model_catalog_json models otel sqlite_home
 unsafe_enforce_sqlite_journal_mode windows"""
-OBEYED = frozenset((*_READ.split(), *_PINNED, *_LISTS.values()))
+OBEYED = frozenset((*_READ.split(), *_PINNED, *_LISTS.values(), *NETWORK_TABLES, PROFILE_LIST))
 HARMLESS = frozenset(_OF_CODEX_ALONE.split())
 """A key in neither set restricts, even one that Codex does not know."""
 _RESTRICTS_IF: dict[str, Callable[[Any], bool]] = {
@@ -47,8 +51,19 @@ class Requirements:
         layers = [*map(_of_managed, administered.managed), *map(_for_this_host, administered.requirements)]
         self.root = root = Table(merge(layer.values for layer in layers), layers)
         self.managed = Table(merge(layer.values for layer in administered.managed), administered.managed)
-        self.layers = [*administered.managed, *(layer for layer in map(_pinned, layers) if layer.values)]
+        self._pinned = [layer for layer in map(_pinned, layers) if layer.values]
+        self.layers = [*administered.managed, *self._pinned]
         """The layers of configuration that go above all others."""
+        self.defaults = [
+            *administered.defaults,
+            *(
+                layer._replace(values={DEFAULT_KEY: layer.values[DEFAULT_KEY]})
+                for layer in layers
+                if DEFAULT_KEY in layer.values
+            ),
+        ]
+        """The layers that go below all others."""
+        self.access = RequiredAccess(root)
         self.bounds = _bounds(root)
         self.command_rules = required_rules(layers)
         self.instructions = root.text("additional_developer_instructions")
@@ -59,6 +74,7 @@ class Requirements:
         for key in sorted(root.values.keys() - OBEYED - HARMLESS - (set() if has_connectors else {"apps"})):
             if _RESTRICTS_IF.get(key, bool)(root.values[key]) or root.values[key] is False:
                 yield cannot_enforce(root, key)
+        yield from self.access.unenforced()
         for table in (root, self.managed):
             if "hooks" in table:
                 yield from blocking_hooks(table.origin("hooks"), table.values["hooks"], BLOCK_CALLS, {})
@@ -72,12 +88,22 @@ class Requirements:
         ):
             if key in root and wanted != given:
                 yield f"{root.where(key)} is {wanted}, which {bounds.origin} does not allow. It counts as {given}."
+        if self.access.profiles is not None and (name := written.sandbox.profile) not in (None, *self.access.profiles):
+            yield f"{root.where(DEFAULT_KEY)} is {name}, which {self.root.origin(PROFILE_LIST)} does not allow."
 
-    def with_providers(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Gives merged values in which each required provider stands whole, with no key from a weaker layer."""
-        if not (required := self.root.table("model_providers").values):
-            return values
-        return values | {"model_providers": values["model_providers"] | required}
+    def with_entries(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Gives merged values in which each required provider and profile stands whole, with no weaker layer's key."""
+        for key in ("model_providers", "permissions"):
+            if required := Table(merge(layer.values for layer in self._pinned), self._pinned).table(key).values:
+                values = values | {key: values[key] | required}
+        return values
+
+    def count_profiles(self, permissions: Permissions) -> None:
+        """Narrows the bounds to the modes that some allowed profile has."""
+        if self.access.profiles is not None:
+            modes, origin = {"read-only", *self.access.keep_usable(permissions)}, self.root.origin(PROFILE_LIST)
+            allowed = tuple(mode for mode in self.bounds.sandbox_modes if mode in modes)
+            self.bounds = replace(self.bounds, sandbox_modes=allowed, origin=self.bounds.origin or origin)
 
     def check_provider(self, provider_id: str) -> None:
         """Raises ConfigError if the provider is not allowed."""
@@ -116,6 +142,9 @@ def _of_managed(layer: Layer) -> Layer:
 
 def _pinned(layer: Layer) -> Layer:
     values = {"features": layer.values["feature_requirements"]} if "feature_requirements" in layer.values else {}
+    defined = Table(layer.values, [layer]).table("permissions").values
+    if profiles := {name: profile for name, profile in defined.items() if name not in RESERVED}:
+        values["permissions"] = profiles
     return layer._replace(values=values | {key: layer.values[key] for key in _PINNED if key in layer.values})
 
 

@@ -27,6 +27,7 @@ def changed(settings: ThreadSettings, change: SettingsChange, config: Config, cl
         settings = config.moved(settings, cwd)
     project, wanted = config.project(settings.cwd), change.sandbox
     if name := values.pop("profile", None):
+        config.requirements.access.check(name)
         chosen = config.permissions.chosen(name, settings.sandbox)
         config.requirements.bounds.check(SettingsChange(sandbox=chosen))
         values["sandbox"] = project.narrowed(chosen)

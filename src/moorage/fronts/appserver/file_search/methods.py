@@ -100,7 +100,8 @@ METHODS: dict[str, Method] = {"fuzzyFileSearch": (Search, search)}
 async def _listable(connection: AppServerConnection, root: str) -> MayRead:
     """Tells the paths that neither the configured profile denies, nor that of one of this client's threads."""
     config = await asyncio.to_thread(connection.host.config, connection.context(None))
-    settings = [config.defaults, *(each.thread.state.settings for each in connection.subscriptions.values())]
+    settings = [each.thread.state.settings for each in connection.subscriptions.values()]
+    settings += [config.defaults, await asyncio.to_thread(config.moved, config.defaults, root)]
     return await asyncio.to_thread(not_denied, settings, root, connection.client.env)
 
 

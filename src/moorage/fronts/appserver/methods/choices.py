@@ -115,7 +115,8 @@ METHODS: dict[str, Method] = {
 
 def _is_allowed(config: Config, name: str) -> bool:
     with suppress(ConfigError, InvalidInputError):
-        return bool(config.permissions.of_profile(name))
+        config.requirements.access.check(name)
+        return config.permissions.of_profile(name).mode in config.requirements.bounds.sandbox_modes
     return False
 
 

@@ -116,6 +116,9 @@ async def requirements_read(connection: AppServerConnection, _: Params) -> JsonO
     shown: JsonObject = {name: list(allowed) if key in root else None for key, (name, allowed) in lists.items()}
     features = {name: value for name, value in root.table("features").values.items() if isinstance(value, bool)}
     shown |= {"featureRequirements": features or None, "modelProvider": root.text("model_provider")}
+    profiles = requirements.access.profiles
+    shown["allowedPermissionProfiles"] = profiles and dict.fromkeys(profiles, True)
+    shown["defaultPermissions"] = root.text("default_permissions")
     return {"requirements": shown if root.values else None}
 
 
