@@ -6,12 +6,14 @@ array, and their number in a message such as "struct ConfigToml with 109 element
 
 import mmap
 import re
+import shutil
 import struct
 import subprocess
 import sys
 from itertools import pairwise
 
 import pytest
+from harness import PATIENCE
 from interop.conftest import OFFLINE_CODEX
 
 from moorage.config.restrictions.classes import class_of
@@ -89,3 +91,25 @@ def test_every_feature_has_a_class(native_codex, tmp_path):
 
 def test_an_unknown_key_has_none():
     assert not any(map(class_of, (["new"], ["features", "new"], ["profiles", "a", "new"], ["mcp_servers", "a", "new"])))
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="it needs bubblewrap")
+def test_an_administrators_settings_are_reported_in_codexs_shapes(world, codex_schema):
+    (etc := world.outside / "codex").mkdir()
+    (etc / "config.toml").write_text('model_verbosity = "low"')
+    (etc / "managed_config.toml").write_text('approval_policy = "untrusted"')
+    (etc / "requirements.toml").write_text('features.hooks = true\nallowed_permission_profiles.":read-only" = true')
+    # In a mount namespace, so that the real folder is read and the machine's own is left alone.
+    launcher = ("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/etc", "--ro-bind", etc, "/etc/codex")
+    app = world.app("--no-daemon", launcher=launcher)
+    read = app.call("configRequirements/read")
+    codex_schema("ConfigRequirementsReadResponse", read)
+    assert read["requirements"]["allowedApprovalPolicies"] == ["untrusted"]
+    read = app.call("config/read", includeLayers=True)
+    codex_schema("ConfigReadResponse", read)
+    assert (read["config"]["sandbox_mode"], read["origins"]["model_verbosity"]["name"]["type"]) == (
+        "read-only",
+        "system",
+    )
+    app.process.stdin.close()
+    assert app.process.wait(PATIENCE) == 0

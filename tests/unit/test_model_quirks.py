@@ -237,3 +237,10 @@ def test_nonsense_anywhere_in_a_stream_gives_a_reply_or_a_model_error(canned, ap
 @pytest.mark.parametrize("error", [{"code": 401}, {"type": "authentication_error"}, {"code": "invalid_api_key"}])
 def test_a_key_can_be_refused_inside_a_stream(error):
     assert isinstance(breakdown("", {"error": error | {"message": "No."}}), KeyRefusedError)
+
+
+def test_a_refused_service_tier_is_left_out_and_the_user_is_told(canned):
+    canned.answers = [Refusal(400, "Invalid service_tier argument"), ending("responses")]
+    ask = Asker(canned.url, "responses")
+    ask(service_tier="flex")
+    assert [body.get("service_tier") for body in canned.requests] == ["flex", None] and "usual price" in ask.retries[0]

@@ -68,6 +68,7 @@ def policies(settings):
         ({CODEX: LOOSE, PROJECT: 'sandbox_mode = "read-only"\napproval_policy = "untrusted"'}, STRICTEST),
         ({CODEX: TRUSTED, PROJECT: LOOSE}, USUAL),
         ({PROJECT: 'sandbox_mode = "read-only"', "repo/sub/.codex/config.toml": LOOSE}, ("read-only", "on-request")),
+        ({CODEX: UNTRUSTED, PROJECT: 'sandbox_mode = "read-only"', "repo/sub/.git/HEAD": ""}, STRICTEST),
         ({SYSTEM: LOOSE}, LOOSEST),
         ({SYSTEM: LOOSE, CODEX: 'sandbox_mode = "read-only"'}, ("read-only", "never")),
         ({REQUIRED: CONFINED, OURS: LOOSE}, USUAL),

@@ -39,8 +39,8 @@ class Project:
     def __init__(self, workspace: str, root: Table, layers: Sequence[Layer], homes: Sequence[Path]) -> None:
         """`root` and `layers` are the user's configuration, and `homes` begins with moorage's."""
         self._chosen = merge(layer.values for layer in layers if layer.origin == OVERRIDES)
-        files = RepositoryFiles(workspace, homes)
-        trust = _trust_level(root, files.directories)
+        files = RepositoryFiles(workspace, homes, outermost=True)  # so that `git init` sheds no setting
+        trust = _trust_level(root, files)
         self.is_untrusted = trust == "untrusted"
         self.files: list[Table] = []
         self._profiles: list[Sandbox] = []
@@ -137,19 +137,20 @@ class Project:
             yield from clashes(profile, file, user_denies=own not in (*BUILT_IN, profile.profile))
 
 
-def _trust_level(root: Table, directories: Sequence[Path]) -> str | None:
-    """Gives the `trust_level` that the user's [projects] has for the last of `directories`, or else the one before.
+def _trust_level(root: Table, files: RepositoryFiles) -> str | None:
+    """Gives the `trust_level` in the user's [projects] for the workspace, or else for the nearest directory above.
 
     A worktree that has none has that of its main checkout.
     """
     projects = root.table("projects")
     named = [name for name, entry in projects.values.items() if isinstance(entry, dict) and "trust_level" in entry]
-    if not named or not directories:
+    if not named or not (directories := files.directories):
         return None
     # Only an entry that could restrict has its links resolved, since users gather hundreds of trusted ones.
     doubted = [name for name in named if projects.values[name]["trust_level"] != "trusted" and "\0" not in name]
     names = {os.path.normpath(name): name for name in named} | {os.path.realpath(name): name for name in doubted}
-    for directory in map(str, [*reversed(directories), project_of(directories[0])]):
+    upward = (each for directory in reversed(directories) for each in (directory, project_of(directory)))
+    for directory in map(str, upward):
         if directory in names:
             return str(projects.table(names[directory]).choice("trust_level", ("trusted", "untrusted"), ""))
     return None

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from itertools import product
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.config.layers import parse_toml, without_typography
-from moorage.config.project import project_names, project_root
+from moorage.config.project import is_checkout, project_names
 from moorage.config.servers.entries import ServerReader
 from moorage.config.servers.server_list import ServerList, checked, parse_object, read_small, servers_of
 from moorage.config.servers.trust import Trusted, read_trusted
@@ -34,22 +34,27 @@ class RepositoryFiles:
     What lies in one of `homes` is the user's own, and no repository's.
     """
 
-    def __init__(self, workspace: str, homes: Sequence[Path]) -> None:
-        self._homes = homes
-        self.directories: list[Path] = []
-        """From the project's root down to the workspace."""
-        if workspace:
-            here = Path(os.path.realpath(workspace))
-            upward = [here, *here.parents]
-            self.directories = upward[upward.index(project_root(here)) :: -1]
+    def __init__(self, workspace: str, homes: Sequence[Path], *, outermost: bool = False) -> None:
+        """With `outermost`, a repository that lies in another has that one's files too."""
+        self._homes, self._outermost = homes, outermost
+        self._upward = [os.path.realpath(workspace)] if workspace else []
+        while self._upward and self._upward[-1] != "/":
+            self._upward.append(os.path.dirname(self._upward[-1]))
+
+    @cached_property
+    def directories(self) -> list[Path]:
+        """From the repository's root down to the workspace."""
+        upward = list(map(Path, self._upward))
+        tops = [index for index, directory in enumerate(upward) if is_checkout(directory)] or [0]
+        return upward[tops[-1 if self._outermost else 0] :: -1]
 
     def existing(self, names: Sequence[str]) -> Iterator[tuple[Path, Path]]:
         """Yields each file of these names with its directory, weakest first."""
-        for directory, name in product(self.directories, names):
-            if os.path.exists(f"{directory}/{name}") and _real((directory / name).parent) not in map(
-                _real, self._homes
-            ):
-                yield directory, directory / name
+        for above, name in product(reversed(self._upward), names):
+            if os.path.exists(f"{above}/{name}") and (directory := Path(above)) in self.directories:
+                path = directory / name
+                if _real(path.parent) not in map(_real, self._homes):
+                    yield directory, path
 
     def read(self, path: Path) -> bytes | None:
         """Reads one of the files. Raises ConfigError."""
