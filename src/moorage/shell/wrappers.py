@@ -9,7 +9,7 @@ Argv = tuple[str, ...]
 
 _SHELL = re.compile(r"(?:a|ba|c|da|fi|k|mk|tc|z)?sh|su|runuser|script")
 _PYTHON = re.compile(r"python[\d.]*")
-_COMMAND_OPTION = re.compile(r"-[A-Za-z]*c[A-Za-z]*|--command")
+_COMMAND_OPTION = re.compile(r"-[A-Zabd-z]*c[A-Za-z]*|--command")
 _WRAPPERS = {
     **dict.fromkeys(names("builtin busybox chroot command nocorrect noglob nohup setsid taskset unbuffer uvx"), ""),
     **dict.fromkeys(("bundle exec", "pipx run", "pnpm dlx", "pnpm exec", "poetry run", "yarn exec"), ""),
