@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from moorage.domain.settings import ApprovalPolicy, EditPolicy, ToolApprovalMode
 
-ALWAYS_STORES = "Always allowing it stores rules for"
-
 
 class Ruling(Enum):
     """What the policy says of one call."""
@@ -41,13 +39,15 @@ def grant(*parts: object) -> str:
     return json.dumps(parts)
 
 
-def reason_for(sentences: Sequence[str | None], prefixes: Sequence[tuple[str, ...]]) -> str | None:
-    """Words the reason for a question about a command. Clients show one prefix, so it names any others."""
-    said = [text + "." * text[-1].isalnum() for each in sentences if (text := (each or "").strip())]
-    if prefixes[1:]:
-        named = " and ".join(f"`{shlex.join(prefix)}`" for prefix in prefixes)
-        said.append(f"{ALWAYS_STORES} {named}.")
-    return " ".join(said) or None
+def reason_for(*sentences: str | None) -> str | None:
+    """Joins the reasons for a question. A model's own may lack its full stop."""
+    return " ".join(text + "." * text[-1].isalnum() for each in sentences if (text := (each or "").strip())) or None
+
+
+def about_prefixes(prefixes: Sequence[tuple[str, ...]]) -> str | None:
+    """Names the rules that "always allow" would store, if there are several, since clients show only the first."""
+    named = " and ".join(f"`{shlex.join(prefix)}`" for prefix in prefixes)
+    return f"Always allowing it stores rules for {named}." if prefixes[1:] else None
 
 
 def for_command(facts: CommandFacts) -> Ruling:

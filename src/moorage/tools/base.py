@@ -46,6 +46,8 @@ class ApprovalRequest:
     """Whether the turn's sandbox still holds for the call once it is approved."""
     prefixes: Sequence[tuple[str, ...]] = ()
     """What "always allow" stores, if that is not what the line itself would give."""
+    lasting: str | None = None
+    """A sentence for the user on what a lasting answer would cover, which follows the question's reason."""
     do_without: Callable[[], None] | None = None
     """Makes the call do without what it asks for. If nobody can be asked, it then runs and is not refused."""
 

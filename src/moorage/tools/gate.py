@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Collection
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from moorage.config.project import project_names
 from moorage.config.rules import Rule, add_rule, read_rules
 from moorage.domain.errors import ConfigError
 from moorage.domain.events import Answer, CommandApproval, NetworkApproval, Notice, ToolApproval
 from moorage.shell.parts import parts_of
 from moorage.shell.prefixes import rule_prefixes, what_may_follow
-from moorage.tools.approval import Ruling
+from moorage.tools.approval import Ruling, reason_for
 from moorage.tools.base import ApprovalRequest, Invocation
 from moorage.tools.context import ToolContext
 from moorage.tools.permits import is_allowed
@@ -70,7 +72,10 @@ class Gate:
             why = f"it needs approval, approvalsReviewer is {reviewer}, and moorage has no automatic reviewer"
             self._tell(f'A call was declined: {why}. Set approvalsReviewer to "user" to be asked.')
             raise DeclinedError(f"Not run: {why}, so it was declined.")
-        answer = Answer("cancel") if self._is_cancelled else await self._context.viewers.ask(request.question)
+        question = request.question
+        if request.lasting:
+            question = replace(question, reason=reason_for(question.reason, request.lasting))
+        answer = Answer("cancel") if self._is_cancelled else await self._context.viewers.ask(question)
         self._is_cancelled = answer.action == "cancel"
         if answer.action == "accept_always":
             await self._store_rules(request, answer)

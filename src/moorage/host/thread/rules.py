@@ -7,11 +7,6 @@ from moorage.config.rule_files.files import RuleFile, find_rule_files
 from moorage.domain.policy import TurnPolicy
 from moorage.host.services import Services
 
-_OPEN_NETWORK = (
-    "A network_rule restricts {}, but this thread's commands have the machine's whole network, so that rule has no "
-    "effect. It holds in a sandbox without network_access."
-)
-
 
 class ThreadRules:
     """The rules as they were last loaded."""
@@ -38,9 +33,3 @@ class ThreadRules:
         if self.unenforced or self._config.unenforced_in(policy.cwd):
             return replace(policy, command_rules=self._rules.only_restrictions(), keeps_earlier_approvals=False)
         return replace(policy, command_rules=self._rules)
-
-    def warnings(self, policy: TurnPolicy) -> list[str]:
-        """Says which rules for hosts the policy's sandbox gives no chance to hold."""
-        restricted = [*(host for host, is_allowed in self._rules.hosts if not is_allowed), *self._rules.asked_hosts]
-        is_open = policy.has_full_access or policy.sandbox.network_access
-        return [_OPEN_NETWORK.format(", ".join(restricted)[:300])] if restricted and is_open else []

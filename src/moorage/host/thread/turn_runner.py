@@ -109,8 +109,6 @@ class TurnRunner:
         provider = self.provider(settings)
         await self._prepare_servers(policy.cwd)
         context = self._context(started.turn_id, policy)
-        for warning in self._rules.warnings(policy):
-            context.viewers.warn_once(warning)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
         request = ModelRequest(

@@ -15,8 +15,7 @@ from moorage.sandbox.git.repository import find_repository
 from moorage.sandbox.paths import within
 from moorage.sandbox.policy import Confinement
 from moorage.shell.git import CHANGING, GitUse, git_use
-from moorage.shell.prefixes import rule_prefixes
-from moorage.tools.approval import ALWAYS_STORES, Ruling, grant, reason_for
+from moorage.tools.approval import Ruling, grant, reason_for
 from moorage.tools.base import ApprovalRequest
 from moorage.tools.context import ToolContext
 
@@ -91,22 +90,18 @@ def request_to_open(plan: GitPlan, ordinary: ApprovalRequest, policy: TurnPolicy
     )
     if use.has_other_git or (policy.approval == "untrusted" and not use.is_all):  # the rest needs an answer too
         own = tuple(grant("with git", each) for each in question.grants)
-        return replace_fields(
-            request,
-            question=replace(question, grants=own, reason=reason_for([why, _OPENS], rule_prefixes(request.line or ""))),
-        )
-    question = replace(
-        question, grants=(for_git,), prefix=use.commands[0][:2], reason=reason_for([why, _OPENS, _LASTS], ())
+        return replace_fields(request, question=replace(question, grants=own, reason=reason_for(why, _OPENS)))
+    question = replace(question, grants=(for_git,), prefix=use.commands[0][:2], reason=reason_for(why, _OPENS))
+    return replace_fields(
+        request, question=question, line=use.line, lasting=_LASTS, prefixes=[("git", name) for name in CHANGING]
     )
-    return replace_fields(request, question=question, line=use.line, prefixes=[("git", name) for name in CHANGING])
 
 
 def without_rules(request: ApprovalRequest) -> ApprovalRequest:
     """Makes a request to leave the sandbox into one that no rule covers, and whose answer makes none."""
     question = request.question
     assert isinstance(question, CommandApproval)
-    reason = (question.reason or "").partition(ALWAYS_STORES)[0].strip() or None
-    return replace_fields(request, question=replace(question, prefix=None, reason=reason), line=None)
+    return replace_fields(request, question=replace(question, prefix=None), line=None, lasting=None)
 
 
 def without_upkeep(env: Mapping[str, str]) -> dict[str, str]:

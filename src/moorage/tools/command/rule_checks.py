@@ -10,7 +10,7 @@ from moorage.domain.command_rules import CommandRules
 from moorage.domain.events import CommandApproval
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import CommandRun
-from moorage.tools.approval import ALWAYS_STORES, Ruling
+from moorage.tools.approval import Ruling, reason_for
 from moorage.tools.base import ApprovalRequest, Invocation
 from moorage.tools.context import ToolContext
 from moorage.tools.permits import is_allowed
@@ -50,8 +50,7 @@ def objected(context: ToolContext, call: Invocation, objection: Objection, shown
     )
     if call.approval and isinstance(call.approval.question, CommandApproval):
         question = replace(call.approval.question, grants=(), prefix=None)
-    own_reason = (question.reason or "").partition(ALWAYS_STORES)[0]
-    question = replace(question, reason=f"A{objection.clause[1:]}. {own_reason}".strip())
+    question = replace(question, reason=reason_for(f"A{objection.clause[1:]}.", question.reason))
     ruling = Ruling.FORBID if objection.forbids else Ruling.REFUSE if context.policy.approval == "never" else Ruling.ASK
     return dataclasses.replace(call, approval=ApprovalRequest(ruling, question, objection.clause))
 

@@ -282,14 +282,21 @@ class CommandRunner:
             turn_id=self._context.turn_id,
             item_id=item.id,
             grants=_grants(spec, unconfined=unconfined),
-            reason=approval.reason_for(reasons, offered),
+            reason=approval.reason_for(*reasons),
             command=item.command,
             cwd=spec.cwd,
             unconfined=unconfined,
             prefix=offered[0] if offered else None,
         )
         refusal = f"no sandbox works here ({trouble})" if trouble else "it would have to leave the sandbox"
-        request = ApprovalRequest(ruling, question, refusal, spec.command, is_confined=not unconfined)
+        request = ApprovalRequest(
+            ruling,
+            question,
+            refusal,
+            spec.command,
+            is_confined=not unconfined,
+            lasting=approval.about_prefixes(offered),
+        )
         if plan and plan.opens:
             return git.request_to_open(plan, request, policy, spec.justification)
         return git.without_rules(request) if plan and unconfined and not plan.rules_let_out else request
