@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from acp_editor import Editor
 from harness import RefusedError, outputs
 
 from moorage.testing import call, say, script
@@ -88,6 +89,21 @@ def test_a_deny_outlasts_an_approval_a_review_another_mode_and_its_profile(world
     app.call("thread/resume", threadId=thread, permissions=":workspace")
     app.turn(thread, READ, say("done"))
     assert is_kept(world)
+
+
+def test_a_deny_holds_in_an_editors_full_access_mode(world, app):
+    editor = Editor(world)
+    session = editor.call("session/new", cwd=editor.cwd, mcpServers=[])["sessionId"]
+    editor.call("session/set_mode", sessionId=session, modeId="full-access")
+    editor.prompt(session, call("exec_command", {"cmd": "touch ../outside/made"}), READ, say("done"))
+    assert is_kept(world) and (world.outside / "made").exists()
+
+
+def test_a_rule_that_allows_a_command_lifts_no_deny(world, app):
+    (world.home / "rules").mkdir()
+    (world.home / "rules/mine.rules").write_text('prefix_rule(pattern=["cat"], decision="allow")')
+    app.turn(app.thread(), call("exec_command", {"cmd": "cat notes sub/prod.env", **OUT}), say("done"))
+    assert is_kept(world) and not app.all(COMMAND)
 
 
 def test_a_command_is_refused_where_no_sandbox_can_keep_a_deny(world, app):

@@ -7,10 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.config.load import Config
+from moorage.config.restrictions import administrator
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.permissions import in_force, in_mode
 from moorage.domain.policy import ordinary_policy
-from moorage.domain.settings import ClientContext, Sandbox
+from moorage.domain.settings import ClientContext, Sandbox, SettingsChange
+from moorage.host.thread.settings import first
 from moorage.sandbox.policy import confine
 from moorage.sandbox.profile import rules, scan
 from moorage.sandbox.seatbelt import Seatbelt
@@ -92,6 +94,10 @@ def test_a_link_that_matches_a_glob_only_ever_closes(place):
     assert place.access(text, "work/docs/a") == "-"
 
 
+def test_a_deny_leaves_no_missing_home_for_a_command_to_create(place):
+    assert "Create it" in place.confine(WORKSPACE + 'filesystem = { "~" = "write", "~/.codex" = "deny" }').refusal
+
+
 def test_a_child_overrides_its_parent_and_its_roots_get_the_workspaces_entries(place):
     text = """default_permissions = "c"
     permissions.p = { extends = ":workspace", workspace_roots = { "~/other" = true, "~/off" = true }, filesystem = {
@@ -110,6 +116,7 @@ def test_a_child_overrides_its_parent_and_its_roots_get_the_workspaces_entries(p
         (WORKSPACE + 'filesystem.relative = "deny"', "must begin with /"),
         (WORKSPACE + 'filesystem."/a" = "denied"', 'Did you mean "deny"'),
         (WORKSPACE + 'filesystem.":workspace_roots"."../a" = "write"', "relative path"),
+        (WORKSPACE + f'filesystem."/{"{a,b}" * 9}" = "deny"', "alternatives"),
         (WORKSPACE + "filesystem.glob_scan_max_depth = 0", "above zero"),
         (WORKSPACE + 'network.domains.a = "block"', "allow, deny"),
     ],
@@ -182,15 +189,50 @@ def test_a_change_of_mode_neither_lifts_a_deny_nor_forgets_a_grant(place):
 
 
 def test_a_stored_thread_gains_new_denies_and_keeps_old_ones_until_a_profile_is_chosen(place):
-    plain, first = (place.config(text).defaults.sandbox for text in ("", ENV_FILES))
+    plain, old = (place.config(text).defaults.sandbox for text in ("", ENV_FILES))
     later = place.config(WORKSPACE + 'filesystem."~/other" = "deny"\n[permissions.q]\nextends = ":read-only"')
     later, paths = later.permissions, ("work/a.env", "other/a")
     assert place.access(later.held(plain, plain), *paths) == "w-"
-    assert place.access(later.held(first, first), *paths) == "--"
-    assert place.access(place.config("").permissions.held(first, first), *paths) == "-r"
-    assert place.access(later.chosen("p", first), *paths) == "w-"
-    other = later.chosen("q", first)
+    assert place.access(later.held(old, old), *paths) == "--"
+    assert place.access(place.config("").permissions.held(old, old), *paths) == "-r"
+    assert place.access(later.chosen("p", old), *paths) == "w-"
+    other = later.chosen("q", old)
     assert place.access(later.chosen(":read-only", other), *paths) == "rr"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "is_named"),
+    [
+        ('default_permissions = ":read-only"', "r-r", False),
+        ('default_permissions = ":danger-full-access"', "w-r", False),
+        ('permissions.p.filesystem."~/other" = "deny"', "w--", False),
+        ('permissions.p.filesystem = { "~/other" = "write", ":workspace_roots"."**/*.env" = "write" }', "w-r", False),
+        (
+            'default_permissions = "q"\npermissions.q = { extends = ":workspace", filesystem."~/other" = "deny" }',
+            "w--",
+            False,
+        ),
+        ('permissions.p.filesystem.":workspace_roots".a = "read"', "w-r", True),
+    ],
+)
+def test_a_projects_profile_only_takes_away(place, text, expected, is_named):
+    place.make("work/.codex/config.toml")
+    (place.top / "work/.codex/config.toml").write_text(text)
+    config = place.config(ENV_FILES)
+    settings = first(SettingsChange(), config, str(place.top / "work"))
+    assert place.access(settings.sandbox, "work/a", "work/a.env", "other/a") == expected
+    assert bool(config.project(settings.cwd).warnings) == is_named
+
+
+def test_no_profile_opens_what_an_administrator_denies(place, monkeypatch):
+    place.make("etc/requirements.toml", "other/sub/a")
+    monkeypatch.setattr(administrator, "FOLDER", place.top / "etc")
+    (place.top / "etc/requirements.toml").write_text('permissions.filesystem.deny_read = ["~/other", "../work/*.key"]')
+    config = place.config('permissions.q = { extends = ":workspace", filesystem."~/other/sub" = "write" }')
+    for change in (SettingsChange(profile="q"), SettingsChange(sandbox="danger-full-access")):
+        sandbox = first(change, config, str(place.top / "work")).sandbox
+        assert place.access(sandbox, "other/sub/a", "work/a.key", "work/a") == "--w"
+        assert f"{place.top}/other/sub" not in dict(place.confine(sandbox).rules)
 
 
 def test_a_search_lists_only_what_has_changed_and_misses_nothing(place, monkeypatch):

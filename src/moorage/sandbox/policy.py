@@ -164,6 +164,9 @@ def confine(
             "Replace the link with what it points to, or keep its directory out of the writable roots."
         )
     absent = profile.settle(draft.rules) if profile else {}
+    for path in absent:  # its rule has taken the place of the one that guards a missing home or plugin
+        if draft.access(path) == WRITE and any(within(realpath(each), path) for each in (*homes, *plugins)):
+            draft.refuse(f"The permission profile names {path}, where a command could create settings. Create it.")
     return Confinement(
         rules=tuple(sorted(draft.rules.items())),
         workspace=real_workspace,

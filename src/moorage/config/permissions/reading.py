@@ -1,6 +1,8 @@
 """Reading one of the tables below `permissions` into a sandbox."""
 
+import math
 import os
+import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +23,8 @@ _PARENTS: dict[str, dict[str, Access]] = {
     ":read-only": {"/": "read"},
     ":workspace": {"/": "read", WORKSPACE_ROOTS: "write", "/tmp": "write", TMPDIR: "write"},
 }
+_MOST_PARENTS, _MOST_PATHS, _MOST_ALTERNATIVES, _MOST_NAMED = 32, 1000, 256, 10
+"""A repository can bring a profile, so the work that one makes has bounds."""
 _DEPTH = "glob_scan_max_depth"
 _KEYS = frozenset({"description", "extends", "filesystem", "network", "workspace_roots"})
 _NETWORK_KEYS = frozenset(
@@ -55,6 +59,8 @@ def read_profile(profiles: Table, name: str) -> Profile:
         roots |= {_checked(listed, root): listed.flag(root, True) for root in listed.values}
         if _DEPTH in files:
             depth = max(1, int(files.number(_DEPTH, 8, zero_allowed=False)))
+    if len(paths) + len(roots) > _MOST_PATHS:
+        raise profiles.error(name, f"has over {_MOST_PATHS} paths. Join them with globs.")
     is_open, hosts = _network([table.table("network") for table in lineage], unenforced)
     sandbox = Sandbox(
         "read-only",
@@ -86,6 +92,8 @@ def _lineage(profiles: Table, name: str) -> tuple[str, list[Table]]:
     while (parent := (table := profiles.table(names[0])).text("extends") or "") and parent not in _PARENTS:
         if parent in names:
             raise table.error("extends", f"closes a circle of profiles: {', '.join(names)}. Remove it from one.")
+        if len(names) > _MOST_PARENTS:
+            raise table.error("extends", f"makes a chain of over {_MOST_PARENTS} profiles. Shorten it.")
         if parent in BUILT_IN or parent not in profiles:
             others = [*_PARENTS, *(each for each in profiles.values if each not in names)]
             raise table.error("extends", f"is {parent[:100]!r}, but must be one of: {', '.join(others)}.")
@@ -129,6 +137,8 @@ def _normal(path: str) -> str:
 def _checked(table: Table, path: str) -> str:
     if "\0" in path:
         raise table.error(None, "has a path with a NUL in it. Remove that.")
+    if math.prod(each.count(",") + 1 for each in re.split("[{}]", path)) > _MOST_ALTERNATIVES or path.count("{") > 16:
+        raise table.error(None, f"has a path with too many alternatives: {path[:60]!r}. Split it.")
     return path
 
 
@@ -163,6 +173,5 @@ def _unknown_keys(table: Table, known: frozenset[str]) -> list[str]:
     return [
         f"{table.where(key)} is not a known key, and may be a restriction. "
         + (f"Did you mean `{guess}`?" if (guess := nearest(key, known, 0.7)) else "Remove it.")
-        for key in table.values
-        if key not in known
+        for key in [key for key in table.values if key not in known][:_MOST_NAMED]
     ]

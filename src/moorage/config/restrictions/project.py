@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.config.command_env import filtered
 from moorage.config.layers import OVERRIDES, Layer, merge
-from moorage.config.permissions.choice import DEFAULT_KEY
+from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.policies import read_approval
 from moorage.config.project import project_of
 from moorage.config.restrictions import hooks
@@ -23,7 +23,6 @@ from moorage.config.servers.trust import is_workspace_trusted
 from moorage.config.table import Table
 from moorage.domain.bounds import APPROVALS, SANDBOX_MODES, Bounds
 from moorage.domain.errors import ConfigError
-from moorage.domain.permissions import BUILT_IN
 from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, ServerDefinition
 
 _SETTINGS = ".codex/config.toml"
@@ -127,14 +126,15 @@ class Project:
 
     def _take_profile(self, file: Table, root: Table) -> Iterator[str]:
         self._layers.append(Layer(file.origin(None), file.values))
-        if DEFAULT_KEY in file:
+        # A project can also add to the profile that is already chosen.
+        chooser = next((each for each in (*reversed(self.files), root) if each.text(DEFAULT_KEY)), None)
+        if chooser and (chooser is file or "permissions" in file):
             defined = Table(
                 merge({"permissions": each.table("permissions").values} for each in (root, *self.files)), self._layers
             )
-            self._profiles.append(profile := project_profile(file, defined))
+            self._profiles.append(profile := project_profile(chooser, defined))
             self._mode = min(self._mode, profile.mode, key=SANDBOX_MODES.index)
-            own = root.text(DEFAULT_KEY) or ":workspace"
-            yield from clashes(profile, file, user_denies=own not in (*BUILT_IN, profile.profile))
+            yield from clashes(profile, file, Permissions(root, Sandbox("workspace-write")).default)
 
 
 def _trust_level(root: Table, files: RepositoryFiles) -> str | None:

@@ -40,7 +40,9 @@ def narrowed_by_profile(profile: Sandbox, sandbox: Sandbox) -> Sandbox:
     )
 
 
-def clashes(profile: Sandbox, file: Table, *, user_denies: bool) -> Iterator[str]:
+def clashes(profile: Sandbox, file: Table, users: Sandbox) -> Iterator[str]:
     """Yields a sentence if a part of the profile has to be left out, so that it opens nothing of the user's."""
-    if user_denies and any(access == "read" and path not in _OPENED_BY_THE_MODE for path, access in profile.paths):
-        yield f"{file.where(DEFAULT_KEY)} has paths to be read, which moorage cannot join with your own profile."
+    added = [each for each in profile.paths if each not in users.paths]
+    if users.paths and any(access == "read" and path not in _OPENED_BY_THE_MODE for path, access in added):
+        where = file.where(DEFAULT_KEY if DEFAULT_KEY in file else "permissions")
+        yield f"{where} has paths to be read, which moorage cannot join with your own profile."

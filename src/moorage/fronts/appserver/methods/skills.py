@@ -83,7 +83,7 @@ def _entry(host: Host, config: Config, client: ClientContext, written: str) -> J
         cwd = workspace(client.cwd, written)
     except InvalidInputError as error:
         return _listing(written, [], [Fault(written, str(error))])
-    confinement = host.confiner(config, client).confinement(config.defaults.sandbox, cwd)
+    confinement = host.confiner(config, client).confinement(config.moved(config.defaults, cwd).sandbox, cwd)
     return _listing(cwd, *find_skills(config, cwd, client.env, confinement.may_read if confinement else anything))
 
 
