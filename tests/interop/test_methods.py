@@ -21,6 +21,7 @@ def furnish(workspace):
     for name in ("main.py", "domain.py", "main.log"):
         (workspace / name).write_text("text")
     (workspace / ".git").mkdir()
+    (workspace / ".git" / "HEAD").touch()
     (workspace / ".gitignore").write_text("*.log")
 
 

@@ -77,6 +77,7 @@ def test_skills_come_from_every_root_once_and_can_be_turned_off(tmp_path):
     for name, place in places.items():
         put(tmp_path / place / name, f"---\ndescription: x\ndisable-model-invocation: {name == 'f'}\n---")
     (tmp_path / "repo/.git").mkdir()
+    (tmp_path / "repo/.git/HEAD").touch()
     (tmp_path / "extra/loop").symlink_to(tmp_path / "extra")
     (tmp_path / "extra/again").symlink_to(tmp_path / ".codex/skills/d")
     (tmp_path / "plugin/.codex-plugin").mkdir()
