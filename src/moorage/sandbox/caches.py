@@ -59,7 +59,8 @@ def redirect(folder: str, env: Mapping[str, str], cwd: str, line: str, may_write
     uv_files = (f"{cwd}/uv.toml", f"{config}/uv/uv.toml")
     if move("UV_CACHE_DIR", "uv", own("UV_CACHE_DIR", f"{xdg_cache}/uv", "cache-dir", *uv_files)):
         changed.setdefault("UV_LINK_MODE", "copy")  # no link crosses mounts, and uv would warn of that
-    move("npm_config_cache", "npm", own("npm_config_cache", f"{home}/.npm", "cache", *npmrc))
+    if move("npm_config_cache", "npm", own("npm_config_cache", f"{home}/.npm", "cache", *npmrc)):
+        changed.setdefault("npm_config_update_notifier", "false")  # with a new cache it would ask for a host at once
 
     data = f"{home}/Library" if is_mac else env.get("XDG_DATA_HOME") or f"{home}/.local/share"
     store = f"{env.get('PNPM_HOME') or f'{data}/pnpm'}/store"

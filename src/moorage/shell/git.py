@@ -17,7 +17,10 @@ CHANGING = (
 """The subcommands that need only git's data. A rebase is not among them, since its plan can name programs."""
 
 _LEAVE_FILES = names("add commit branch tag")
-_READING = names("blame cat-file describe diff grep log ls-files ls-tree merge-base rev-list rev-parse show status")
+_READING = names(
+    "blame cat-file check-ignore describe diff for-each-ref fsck grep log ls-files ls-tree merge-base rev-list "
+    "rev-parse shortlog show show-ref status"
+)
 _LISTING = re.compile(
     r"stash (list|show)\b.*|(branch|tag)( -([arv]+|n\d*)| --(all|remotes|verbose|show-current|(sort|format)=\S*))*"
     r"( (-l|--list|--contains|--merged|--no-merged|--points-at)\b.*)?",

@@ -19,7 +19,9 @@ from moorage.tools.approval import Ruling, grant, reason_for
 from moorage.tools.base import ApprovalRequest
 from moorage.tools.context import ToolContext
 
-WANTS_MORE = re.compile(r"failed to (sign|write commit)|(cannot|not|failed to) connect|connection refused", re.I)
+WANTS_MORE = re.compile(
+    r"could not lock config|failed to (sign|write commit)|(cannot|not|failed to) connect|connection refused", re.I
+)
 """What git or a hook prints when it misses something of the world outside, besides the usual errors."""
 
 _KEPT_INSIDE = (
