@@ -9,7 +9,7 @@ from moorage.shell.git import git_use
     "line",
     [
         *("git status", "git stash list", "git branch -a", "git branch --list 'a*'", "git tag", "git rebase main"),
-        *("echo git add", "cat > notes <<EOF\ngit add .\nEOF", "git"),
+        *("echo git add", "cat > notes <<EOF\ngit add .\nEOF", "git", "git branch -m a b", "git switch -t o/a"),
     ],
 )
 def test_other_lines_are_left_alone(line):

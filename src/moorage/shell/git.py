@@ -26,6 +26,11 @@ _LISTING = re.compile(
     r"( (-l|--list|--contains|--merged|--no-merged|--points-at)\b.*)?",
     re.S,
 )
+# These would do half their work, and then fail to write git's config.
+_NEEDS_CONFIG = re.compile(
+    r"branch( .*)? (-[cCmMu]|--(copy|move|(un)?set-upstream\S*))( .*)?"
+    r"|(branch|checkout|switch)( .*)? (-t|--track\S*)( .*)?"
+)
 _QUIET_OPTIONS = names("--no-pager -P --no-optional-locks --literal-pathspecs")
 _PLAIN_SETTING = re.compile(r"(user\.(name|email)|commit\.gpgsign)=.*", re.I | re.S)
 
@@ -69,7 +74,9 @@ def git_use(line: str, cwd: str) -> GitUse | None:
             continue
         is_git = os.path.basename(program) == "git"
         place, words, is_plain = _after_options(here, words) if is_git else (here, [], True)
-        if words and words[0] in CHANGING and not _LISTING.fullmatch(" ".join(words)):
+        if _NEEDS_CONFIG.fullmatch(" ".join(words[:10])):
+            has_other_git, is_all = True, False
+        elif words and words[0] in CHANGING and not _LISTING.fullmatch(" ".join(words)):
             places.add(place and os.path.normpath(place))
             commands.append(("git", *words))
             is_all = is_all and is_plain and program == "git"
