@@ -148,6 +148,24 @@ def test_listed_hosts_need_no_question_and_nothing_goes_round_the_proxy(world, s
         assert (site.requests, denied.requests, app.all(ASK)) == (1, 0, [])
 
 
+def test_a_network_rule_allows_denies_or_asks_but_opens_nothing_to_a_read_only_thread(world, site):
+    def write(*decisions):
+        rules = (f'network_rule(host="127.0.0.2", protocol="http", decision="{each}")' for each in decisions)
+        (world.home / "rules" / "own.rules").write_text("\n".join(rules))
+
+    (world.home / "rules").mkdir()
+    write("allow")
+    app = world.app()
+    app.turn(app.thread(), site.fetch)
+    app.turn(app.thread(sandbox="read-only", approvalPolicy="never"), site.fetch)
+    assert site.requests == 1 and "127.0.0.2 was refused" in told(world)[0]
+    write("allow", "prompt")
+    assert answered(app, app.thread(), "accept", site.fetch)["proposedNetworkPolicyAmendments"] == []
+    write("allow", "deny")
+    app.turn(app.thread(), site.fetch)
+    assert site.requests == 2 and "deny that host" in told(world)[0]
+
+
 def test_a_background_command_is_refused_when_its_turn_ends_and_afterwards(world, site):
     app = world.app()
     later = f"(curl -sS {site.url} > first; curl -sS {site.url} > second) &"
