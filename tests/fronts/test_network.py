@@ -148,6 +148,22 @@ def test_listed_hosts_need_no_question_and_nothing_goes_round_the_proxy(world, s
         assert (site.requests, denied.requests, app.all(ASK)) == (1, 0, [])
 
 
+def test_beyond_the_sandbox_a_denied_host_keeps_the_proxy_and_a_denied_path_does_not(world, site):
+    host = 'network = { enabled = true, domains = { "127.0.0.3" = "deny" } }'
+    path = f'filesystem = {{ "{world.outside}" = "deny" }}'
+    world.configure(f'default_permissions = "p"\npermissions.p = {{ extends = ":workspace", {host} }}')
+    app = world.app()
+    with closing(Site("127.0.0.3")) as denied, closing(Site("127.0.0.1")) as machines:
+        thread = app.thread(sandbox="danger-full-access")
+        answered(app, thread, "accept", site.fetch, denied.fetch)  # no wildcard allows a private address
+        assert (site.requests, denied.requests) == (1, 0) and "deny that host" in told(world)[0]
+
+        world.configure(f'default_permissions = "p"\npermissions.p = {{ extends = ":workspace", {path} }}')
+        app = world.app()
+        answered(app, app.thread(), "accept", run(f"curl -sS {machines.url}", sandbox_permissions="require_escalated"))
+        assert machines.requests == 1
+
+
 def test_a_network_rule_allows_denies_or_asks_but_opens_nothing_to_a_read_only_thread(world, site):
     def write(*decisions):
         rules = (f'network_rule(host="127.0.0.2", protocol="http", decision="{each}")' for each in decisions)

@@ -86,7 +86,7 @@ class Confiner:
             if backend.confines_sockets or not confinement.may_write(confinement.temporary):
                 confinement = replace(confinement, temporary=private)
                 program = program._replace(env={**program.env, "TMPDIR": private})
-        if enter and (entered := await enter(program, backend.name)):
+        if enter and not confinement.network and (entered := await enter(program, backend.name)):
             program, confinement = entered, replace(confinement, network=True)  # it keeps the one that it starts in
         argv, env = shield((program.executable, *program.argv[1:]), program.env, confinement)
         wrapped = backend.wrap(argv, program.cwd, confinement)
