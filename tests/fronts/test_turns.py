@@ -50,7 +50,8 @@ def test_what_the_model_is_told(world):
     app = world.app()
     app.turn(app.thread(cwd="inner", baseInstructions="Be brief.", developerInstructions="Use French."), say("oui"))
     (request,) = world.model.requests
-    permissions, developer = texts(request, "developer")
+    permissions, developer, network = texts(request, "developer")
+    assert "localhost" in network
     assert (request["instructions"], developer) == ("Be brief.", "Use French.")
     assert "sandbox policy is workspace-write" in permissions and "approval policy is on-request" in permissions
     paragraphs = texts(request, "user")[0].split("\n\n")
