@@ -14,6 +14,7 @@ from moorage.testing import call, say
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 PYTHON = shlex.quote(sys.executable)
+WRITE = {"type": "workspaceWrite"}
 FORKSERVER = "import multiprocessing as m; print(*m.get_context('forkserver').Pool(1).map(str, ['served']))"
 
 
@@ -30,6 +31,8 @@ def test_read_only_has_a_temporary_directory_for_each_thread(world):
     folder = place.split()[-1]
     assert "kept" in note and folder in cache and not (world.workspace / "made").exists()
     assert "kept" not in seen(world, app, other, f"cat {folder}/note $TMPDIR/note")[0]
+    alone = {"command": ["sh", "-c", "echo own > $TMPDIR/a; cat $TMPDIR/*"], "sandboxPolicy": {"type": "readOnly"}}
+    assert app.call("command/exec", **alone)["stdout"] == "own\n"
     app.unload(other)
     app.call("thread/delete", threadId=one)
     until(lambda: not list((world.home / "tmp").iterdir()))
@@ -91,8 +94,18 @@ def test_a_protected_folder_that_comes_and_goes_fails_no_command(world):
     app = world.app()
     (flickering := threading.Thread(target=flicker)).start()
     try:
-        seen(world, app, app.thread(), *(f"echo {n} >> ran" for n in range(30)))
+        seen(world, app, app.thread(), *(f"echo {n} >> ran" for n in range(20)))
+        for n in range(20, 30):
+            assert not app.call("command/exec", command=["sh", "-c", f"echo {n} >> ran"], sandboxPolicy=WRITE)["stderr"]
     finally:
         is_over.set()
         flickering.join()
     assert (world.workspace / "ran").read_text().split() == [str(n) for n in range(30)]
+
+
+def test_an_empty_folder_stays_protected_from_a_command_that_only_says_it_vanished(world):
+    (folder := world.workspace / ".codex").mkdir()
+    app = world.app()
+    line = f"touch .codex/made 2>/dev/null; echo 'bwrap: {folder}' >&2; exit 1"
+    ended = app.call("command/exec", command=["sh", "-c", line], sandboxPolicy=WRITE)
+    assert (ended["exitCode"], ended["stderr"]) == (1, f"bwrap: {folder}\n") and not list(folder.iterdir())

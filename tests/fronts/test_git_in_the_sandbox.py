@@ -80,13 +80,18 @@ def test_a_hook_stays_confined_and_changes_nothing_that_names_a_program(world):
         "mkdir .git/modules",
         "mkdir .git/rebase-merge",
         "rm .git/HEAD",
+        "echo x >> .git/index",
+        "echo x > .git/ORIG_HEAD && mv .git/ORIG_HEAD .git/index",
+        "rm -f .git/objects/??/*",
+        "git init -q in && env -u GIT_INDEX_FILE git -C in commit -q --allow-empty -m in && git add in",
         "mv .git/refs .git/lfs",
     ]
     hook(world, "\n".join(f"({each}) 2>/dev/null && echo 'could {each}'" for each in attempts) + "\necho hook ran")
     app = world.app()
     line = "rm -rf .git/objects 2>/dev/null; git commit -q --allow-empty -m second"
     asked_during(app, app.thread(), run(line, **OUT), decision="accept")
-    assert outputs(world.model.requests[-1])[0].endswith("Output:\nhook ran\n")
+    said = outputs(world.model.requests[-1])[0]
+    assert "hook ran\n" in said and "could" not in said and "as a submodule" in said, said
     assert git(world, "log", "--format=%s").split() == ["second", "first"]
 
 

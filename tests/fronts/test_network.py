@@ -76,7 +76,8 @@ def test_each_thread_has_its_own_port_3000_which_is_published_while_it_listens(w
         app.turn(thread, serve(world, name, address))
         published[name] = int(re.search(r"Port 3000 .* http://127.0.0.1:(\d+)", told(world)[0])[1])
         assert str(published[name]) in app.take("warning", threadId=thread)["params"]["message"]
-    assert "localhost of their own" in "".join(texts(world.model.requests[-1], "developer"))
+    briefing = "".join(texts(world.model.requests[-1], "developer"))
+    assert "localhost of their own" in briefing and "unix socket" in briefing
     with closing(Site("127.0.0.1")) as machines:
         for name, thread in threads.items():
             by_proxy = [run(f"curl -sS --noproxy '' {url}") for url in ("localhost:3000", machines.url)]
@@ -108,6 +109,9 @@ def test_each_answer_about_a_host_lasts_as_long_as_it_says(world, site):
     asked = answered(app, thread, "decline", twice)
     assert asked["networkApprovalContext"] == {"host": "127.0.0.2", "protocol": "http"} and "command" not in asked
     assert "127.0.0.2 was refused: approval was declined" in told(world)[0] and not site.requests
+    denial = {"network_policy_amendment": {"host": "127.0.0.2", "action": "deny"}}
+    answered(app, thread, {"applyNetworkPolicyAmendment": denial}, site.fetch)
+    assert any("stores no denial" in each["message"] for each in app.all("warning"))
     answered(app, thread, "cancel", site.fetch)
     answered(app, thread, "accept", twice)
     assert "servedserved" in told(world)[0]

@@ -61,6 +61,9 @@ def test_cargo_is_lent_its_settings_and_crates_through_no_planted_link(redirect,
         caches.lend(loan, str(tmp_path / "new"))
     assert sorted(os.listdir(new.parent)) == ["config.toml", "registry"]
     assert (new / "cache/index/a.crate").read_text().endswith("a.crate") and not os.listdir(victim)
+    for loan in redirect().loans:  # under read-only, a command can replace the caches' own folder
+        caches.lend(loan, str(new / "index"))
+    assert not os.listdir(victim)
 
 
 def test_old_folders_and_those_over_the_total_are_pruned(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +16,9 @@ from moorage.process.child import Child, Program, SpawnError
 from moorage.process.terminal import open_terminal, resize_terminal
 from moorage.runtime.streams import READ_SIZE, Writer
 from moorage.runtime.tasks import settle
+from moorage.sandbox import folders
+from moorage.sandbox.bubblewrap import COMPLAINT, vanished_folder
+from moorage.sandbox.confiner import MOST_STARTS, Confined, Confiner
 
 TIMED_OUT = 124
 
@@ -71,8 +75,32 @@ class ClientCommand:
         warn: Callable[[list[str]], None],
     ) -> int:
         """Runs the command, and returns its exit code after the last of its output."""
-        program = await self._confined(spec, config, client, warn)
-        stdio, self._stdio = self._stdio, []
+        # Where nothing else is writable, it gets a temporary directory as a thread does.
+        owner = os.urandom(16).hex() if spec.sandbox.mode == "read-only" else None
+        confiner = self._services.confiner(config, client, thread_id=owner)
+        program = await _program(spec, config, client)
+        try:
+            if confined := await _confined(confiner, program, spec):
+                warn(confined.caveats)
+                return await self._run_confined(confiner, confined, spec, on_output)
+            return await self._run(program, spec, on_output)
+        finally:
+            if owner:
+                await asyncio.to_thread(folders.discard, folders.temporary_folder(self._services.home, owner))
+
+    async def _run_confined(self, confiner: Confiner, confined: Confined, spec: ExecSpec, on_output: OnOutput) -> int:
+        """Starts the command anew if its sandbox was not made because a protected folder vanished."""
+        for _ in range(MOST_STARTS - 1 if confined.may_lose_a_folder else 0):
+            began, output = time.time(), _WithoutComplaint(on_output)
+            code = await self._run(confined.program, spec, output.take, keeps_stdio=True)
+            if code != 1 or not (folder := vanished_folder(output.complaint, confined.confinement)):
+                await output.release()
+                return code
+            confined = await confiner.wrap_anew(confined, folder, began)
+        return await self._run(confined.program, spec, on_output)
+
+    async def _run(self, program: Program, spec: ExecSpec, on_output: OnOutput, *, keeps_stdio: bool = False) -> int:
+        stdio, self._stdio = self._stdio, [os.dup(fd) for fd in self._stdio if keeps_stdio]
         self._child = child = self._services.spawner.spawn(program, stdio)
         try:
             await child.wait_launched()
@@ -126,22 +154,44 @@ class ClientCommand:
         self._has_timed_out = bool(self._child and not self._child.exited.done())
         self.end()
 
-    async def _confined(
-        self, spec: ExecSpec, config: Config, client: ClientContext, warn: Callable[[list[str]], None]
-    ) -> Program:
-        given = {**config.project(spec.workspace).env(config.command_env), "PWD": spec.cwd, **spec.env}
-        env = {name: value for name, value in given.items() if value is not None}
-        executable = await asyncio.to_thread(_executable, spec.argv[0], spec.cwd, env)
-        program = Program(executable, spec.argv, env, spec.cwd, client.umask)
-        confiner = self._services.confiner(config, client)
-        if (confinement := await asyncio.to_thread(confiner.confinement, spec.sandbox, spec.workspace)) is None:
-            return program
-        try:
-            confined = await confiner.wrap(program, confinement)
-        except SandboxError as error:
-            raise SandboxError(f"The command was not run, since it cannot be confined. {error}") from None
-        warn(confined.caveats)
-        return confined.program
+
+class _WithoutComplaint:
+    """Passes output on, but holds it back for as long as it is nothing but a complaint of bwrap's."""
+
+    def __init__(self, on_output: OnOutput) -> None:
+        self._on_output = on_output
+        self._held: list[tuple[Stream, bytes]] = []
+        self._is_released = False
+
+    @property
+    def complaint(self) -> str:
+        return os.fsdecode(b"".join(data for _, data in self._held))
+
+    async def take(self, stream: Stream, data: bytes) -> None:
+        self._held.append((stream, data))
+        if self._is_released or not COMPLAINT.fullmatch(self.complaint):
+            await self.release()
+
+    async def release(self) -> None:
+        held, self._held, self._is_released = self._held, [], True
+        for piece in held:
+            await self._on_output(*piece)
+
+
+async def _program(spec: ExecSpec, config: Config, client: ClientContext) -> Program:
+    given = {**config.project(spec.workspace).env(config.command_env), "PWD": spec.cwd, **spec.env}
+    env = {name: value for name, value in given.items() if value is not None}
+    executable = await asyncio.to_thread(_executable, spec.argv[0], spec.cwd, env)
+    return Program(executable, spec.argv, env, spec.cwd, client.umask)
+
+
+async def _confined(confiner: Confiner, program: Program, spec: ExecSpec) -> Confined | None:
+    if (confinement := await asyncio.to_thread(confiner.confinement, spec.sandbox, spec.workspace)) is None:
+        return None
+    try:
+        return await confiner.wrap(program, confinement)
+    except SandboxError as error:
+        raise SandboxError(f"The command was not run, since it cannot be confined. {error}") from None
 
 
 def _executable(name: str, cwd: str, env: Mapping[str, str]) -> str:

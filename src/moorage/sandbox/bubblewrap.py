@@ -18,7 +18,7 @@ _OPEN_FILTER = 'exec "$@" 9<"$0"'
 _IGNORE_KEYS = "trap '' INT QUIT; "
 # A socket's path can have 107 bytes, and Python's forkserver needs 32 of them.
 _LONGEST_TEMPORARY, _SHORT_TEMPORARY = 70, "/dev/tmp"
-_COMPLAINT = re.compile(r"bwrap: [^\n]*\r?\n?")
+COMPLAINT = re.compile(r"bwrap: [^\n]{0,10000}\r?\n?")
 
 
 class Bubblewrap:
@@ -77,7 +77,7 @@ class Bubblewrap:
 
 def vanished_folder(output: str, confinement: Confinement) -> str | None:
     """The protected folder that bwrap lost while it mounted it, if that is all that a command's output says."""
-    if not _COMPLAINT.fullmatch(output):
+    if not COMPLAINT.fullmatch(output):
         return None
     return max((path for path in confinement.metadata if path in output), key=len, default=None)
 

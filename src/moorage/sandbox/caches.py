@@ -109,7 +109,7 @@ def lend(loan: Loan, folder: str) -> None:
 
 def _enter(folder: str, below: str, opened: ExitStack) -> int:
     """Makes and opens a directory in the caches. Commands write there, so no link is followed."""
-    opened.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+    opened.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
     for name in below.split("/"):
         with suppress(FileExistsError):
             os.mkdir(name, dir_fd=fd)

@@ -21,6 +21,11 @@ from moorage.sandbox.policy import Confinement, confine
 Enter = Callable[[Program, str], Awaitable[Program | None]]
 """Given a backend's name, puts a program into its thread's private localhost, or returns None if there is none."""
 
+MOST_STARTS = 8
+"""How often a command is started while protected folders keep vanishing."""
+
+_CLOCK_TICK_SECONDS = 0.02
+
 
 class Confined(NamedTuple):
     """A program inside its sandbox, ready to be started."""
@@ -34,6 +39,11 @@ class Confined(NamedTuple):
     confinement: Confinement
     lacks: list[str]
     """Sentences for the model and for doctor on what does not work under this backend."""
+
+    @property
+    def may_lose_a_folder(self) -> bool:
+        """Whether a protected folder is empty or gone, as are those that Codex's sandbox makes and removes."""
+        return any(_comes_and_goes(path, 0) for path in self.confinement.metadata)
 
 
 class Confiner:
@@ -93,10 +103,10 @@ class Confiner:
         ready = program._replace(executable=wrapped[0], argv=tuple(wrapped), env=env)
         return Confined(ready, backend.name, backend.caveats(confinement), program, confinement, _lacks(backend))
 
-    async def wrap_anew(self, confined: Confined, vanished: str) -> Confined:
+    async def wrap_anew(self, confined: Confined, vanished: str, began: float) -> Confined:
         """Wraps a program again after a protected folder vanished. That is left out, unless it is back with files."""
         confinement = confined.confinement
-        if not _holds_something(vanished):
+        if _comes_and_goes(vanished, began):
             confinement = replace(confinement, rules=tuple(rule for rule in confinement.rules if rule[0] != vanished))
         return await self.wrap(confined.bare, confinement)
 
@@ -104,7 +114,9 @@ class Confiner:
         """Adds a folder for package caches. Who may not change the project may not change its caches either."""
         if confinement.private and not confinement.may_write(confinement.workspace):
             _use(confinement.private)
-            _use(folder := os.path.join(confinement.private, folders.CACHES))
+            folder = os.path.join(confinement.private, folders.CACHES)
+            with suppress(OSError):  # a command may have put anything there
+                os.mkdir(folder, 0o700)
             return confinement, folder
         _use(folder := os.path.realpath(folders.cache_folder(self._home, project)))
         return confinement.with_writable(folder), folder
@@ -146,11 +158,13 @@ def _lacks(backend: Backend) -> list[str]:
     return [f"No unix socket works, so Python's forkserver does not.{needs.get(backend.name, '')}"]
 
 
-def _holds_something(path: str) -> bool:
+def _comes_and_goes(path: str, since: float) -> bool:
+    """Whether a folder is missing, or empty and new. A command can print bwrap's complaint about any other."""
     try:
-        return bool(os.listdir(path))
+        with os.scandir(path) as entries:
+            return not any(entries) and os.stat(path).st_ctime > since - _CLOCK_TICK_SECONDS
     except OSError as error:
-        return not isinstance(error, FileNotFoundError)
+        return isinstance(error, FileNotFoundError)
 
 
 def _use(folder: str) -> None:

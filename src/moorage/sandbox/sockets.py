@@ -4,10 +4,14 @@ Landlock can do that from version 9 on. It forbids mounts, so it has to be appli
 makes the calls there in about a millisecond, where starting Python would double the cost of every command.
 """
 
+import os
+import re
+import sys
 from collections.abc import Sequence
 
 PERL = "/usr/bin/perl"
 FIRST_ABI = 9
+_FIRST_LINUX = [7, 1]
 ASK_FOR_ABI = (PERL, "-fe", "exit syscall(444, 0, 0, 1)")
 """A command whose exit code is the version of the kernel's Landlock, or 255 if it has none."""
 QUIET = "PERL_SKIP_LOCALE_INIT"
@@ -28,6 +32,17 @@ delete $ENV{PERL_SKIP_LOCALE_INIT};
 $SIG{INT} = $SIG{QUIT} = "DEFAULT";
 exec { $ARGV[0] } @ARGV or fail($ARGV[0], $! == 2 ? 127 : 126);
 """
+
+
+def briefing() -> str:
+    """What the model is told of unix sockets. It goes by the kernel's version, so that no backend need be tried."""
+    version = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
+    if sys.platform != "linux" or version < _FIRST_LINUX:
+        return "No unix socket works in the sandbox, so neither do Docker, ssh-agent and Python's forkserver."
+    return (
+        "In the sandbox, unix sockets work at most in $TMPDIR, so Docker and ssh-agent are out of reach. Nothing can "
+        "be mounted, so a tool that makes a sandbox of its own, such as bwrap, may fail."
+    )
 
 
 def only_in(directory: str, argv: Sequence[str]) -> list[str]:

@@ -325,7 +325,10 @@ class AppServerSubscription:
             return
         try:
             self.thread.engine.answer(question.id, parse.answer(question, reply.result()))
-        except (RpcError, ValueError):
+        except (RpcError, ValueError) as error:
+            if isinstance(question, e.NetworkApproval) and isinstance(error, ValueError):
+                text = valid_text(f"{question.host} is refused this once only: {error}.")
+                self._connection.notify("warning", {"threadId": self.thread.id, "message": text})
             self.thread.engine.answer(question.id, e.Answer("decline"))
         except ConnectionError:
             pass  # leaving is neither yes nor no

@@ -28,6 +28,7 @@ from moorage.providers.base import ModelRequest, Note, Provider
 from moorage.providers.factory import make_provider
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
+from moorage.sandbox import sockets
 from moorage.tools.client import client_tools
 from moorage.tools.command.host_guard import HostGuard
 from moorage.tools.command.network import ThreadNetworks
@@ -266,7 +267,10 @@ class TurnRunner:
         for warning in [*warnings, *(f"The skill at {path} is left out. {why}" for path, why in faults[:10])]:
             context.viewers.warn_once(warning)
         network = context.network.briefing(context.policy, self._config.sandbox_backend) if context.network else ""
-        return preamble(context.policy, docs, [network, *about_servers, *briefing(skills)])
+        limits = "" if context.policy.has_full_access else sockets.briefing()
+        return preamble(
+            context.policy, docs, ["\n".join(filter(None, (network, limits))), *about_servers, *briefing(skills)]
+        )
 
 
 class _TurnViewers:

@@ -14,6 +14,7 @@ _FILES = re.compile(
     r"|[A-Z]+_EDITMSG[\w.~]*|sed\w{6}|lint-staged\w*\.patch",
     re.ASCII,
 )
+_STORED = re.compile(r"objects/(\w\w/[0-9a-f]+|pack/[^./][^/]*\.(pack|idx))|lfs/objects/.*/[0-9a-f]{64}", re.I | re.S)
 _HEAD = re.compile(rb"(ref: refs/[^\0\n]+|[0-9a-f]{40}|[0-9a-f]{64})\n?")
 
 
@@ -27,6 +28,11 @@ def is_data_file(parts: list[str]) -> bool:
 
 def is_data_folder(parts: list[str]) -> bool:
     return parts[0] in _TREES and (len(parts) == 1 or is_data_file(parts))
+
+
+def is_stored(parts: list[str]) -> bool:
+    """Whether a file holds objects. It can be added, but never changed or removed, so no commit is lost for good."""
+    return bool(_STORED.fullmatch("/".join(parts)))
 
 
 def is_head(content: bytes) -> bool:

@@ -15,6 +15,7 @@ import _socket
 import ctypes
 import errno
 import os
+import re
 import select
 import stat
 import struct
@@ -22,7 +23,7 @@ import sys
 from contextlib import ExitStack, suppress
 
 from moorage.sandbox import kernel, seccomp
-from moorage.sandbox.git import names
+from moorage.sandbox.git import index, names
 
 # What each call does, and whether a directory's descriptor precedes each of its paths.
 _CALLS = {
@@ -45,6 +46,7 @@ _GO_ON, _AS_THE_RESULT = 1, 2
 _AT_FDCWD, _AT_REMOVEDIR = -100, 0x200
 _OPEN_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_APPEND
 _PATH_MAX = 4096
+_LONGEST_FILE = 1 << 29
 _CANNOT_CONFINE = 125
 # The terminal and the keeper send these to the command too, and it decides what comes of them.
 _LEFT_TO_THE_COMMAND = (_signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM, _signal.SIGHUP)
@@ -157,37 +159,69 @@ class _Call:
         else:
             parent = self._parent(top, parts)
             os.lstat(parts[-1], dir_fd=parent)  # git clears files that are not there, and minds only other errors
-            _require(names.is_data_file(parts) and parts != ["HEAD"])
+            _require(_may_remove(parts))
             (os.rmdir if action == "rmdir" else os.unlink)(parts[-1], dir_fd=parent)
         return None
 
     def _open(self, top: int, parts: list[str], flags: int, mode: int) -> tuple[int, int]:
-        _require(names.is_data_file(parts) and parts != ["HEAD"] and not flags & (os.O_PATH | os.O_DIRECTORY))
+        _require(_may_remove(parts) and parts != ["index"] and not flags & (os.O_PATH | os.O_DIRECTORY))
         fd = self._keep(parts[-1], flags & _OPEN_FLAGS | os.O_NONBLOCK, self._parent(top, parts), mode & 0o666)
         _require(stat.S_ISREG(os.fstat(fd).st_mode))
         return fd, flags & os.O_CLOEXEC
 
     def _rename(self, top: int, parts: list[str], new_top: int, new_parts: list[str]) -> None:
-        _require(names.is_data_file(parts) and names.is_data_file(new_parts) and parts != ["HEAD"])
+        _require(_may_remove(parts) and names.is_data_file(new_parts))
         parent, name = self._parent(top, parts), parts[-1]
         found = os.lstat(name, dir_fd=parent)
         _require(stat.S_ISREG(found.st_mode))
-        if new_parts != ["HEAD"]:
-            os.rename(name, new_parts[-1], src_dir_fd=parent, dst_dir_fd=self._parent(new_top, new_parts))
+        new_parent, new_name = self._parent(new_top, new_parts), new_parts[-1]
+        if new_parts == ["HEAD"]:
+            _require(names.is_head(content := self._read(name, parent)))
+            self._put(content, found, new_name, new_parent)
+        elif new_parts == ["index"]:
+            self._refuse_new_submodules(content := self._read(name, parent), new_top)
+            self._put(content, found, new_name, new_parent)
+        elif not (names.is_stored(new_parts) and os.access(new_name, os.F_OK, dir_fd=new_parent)):
+            os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=new_parent)
             return
-        _require(names.is_head(content := os.read(self._keep(name, os.O_RDONLY, parent), _PATH_MAX)))
-        # The command may still have its file open, so HEAD is made of a copy.
-        draft = f"HEAD.{os.urandom(4).hex()}"
-        copy = self._keep(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, new_top)
+        os.unlink(name, dir_fd=parent)
+
+    def _refuse_new_submodules(self, content: bytes, top: int) -> None:
+        config = self._read("config", [*self._directories.values()][-1], follows=True)
+        hash_size = 32 if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", config) else 20
+        if (wanted := index.submodules(content, hash_size)) == set():
+            return
+        present = self._read("index", top) if os.access("index", os.F_OK, dir_fd=top) else None
+        if (known := set() if present is None else index.submodules(present, hash_size)) is None:
+            return  # the user has chosen a kind of index that cannot be judged
+        # No confined command can make the directory of a submodule, so the user has set that one up.
+        if wanted is None or not all(
+            b".." not in path and os.access(b"modules/%s/HEAD" % path, os.F_OK, dir_fd=top) for path in wanted - known
+        ):
+            what = "change the kind of index" if wanted is None else "record a nested repository as a submodule"
+            os.write(2, f"moorage: a confined command cannot {what}: {os.strerror(errno.EPERM)}\n".encode())
+            raise OSError(errno.EPERM, "")
+
+    def _read(self, name: str, parent: int, *, follows: bool = False) -> bytes:
+        flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follows else os.O_NOFOLLOW)
+        self._opened.callback(os.close, fd := os.open(name, flags, dir_fd=parent))
+        if (size := os.fstat(fd).st_size) > _LONGEST_FILE:
+            raise OSError(errno.EFBIG, "")
+        return os.read(fd, size)
+
+    def _put(self, content: bytes, found: os.stat_result, name: str, parent: int) -> None:
+        """Replaces a file with a copy of what was checked, since the command may still have its own file open."""
+        draft = f"draft.{os.urandom(4).hex()}"
+        copy = self._keep(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, parent)
         try:
             os.fchmod(copy, found.st_mode & 0o666 | 0o600)
             if os.write(copy, content) < len(content):
                 raise OSError(errno.ENOSPC, "")
-            os.rename(draft, "HEAD", src_dir_fd=new_top, dst_dir_fd=new_top)
+            os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))  # git compares the index's time with its files'
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
-            os.unlink(draft, dir_fd=new_top)
+            os.unlink(draft, dir_fd=parent)
             raise
-        os.unlink(name, dir_fd=parent)
 
     def _chmod(self, top: int, parts: list[str], mode: int) -> None:
         """Serves core.sharedRepository. The owner keeps enough for git to know the directory as a repository."""
@@ -222,6 +256,10 @@ class _Call:
         """Opens a file until the call is answered, and follows no link."""
         self._opened.callback(os.close, fd := os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=parent))
         return fd
+
+
+def _may_remove(parts: list[str]) -> bool:
+    return names.is_data_file(parts) and parts != ["HEAD"] and not names.is_stored(parts)
 
 
 def _is_of_git(pid: int) -> bool:

@@ -24,6 +24,7 @@ WANTS_MORE = re.compile(
 )
 """What git or a hook prints when it misses something of the world outside, besides the usual errors."""
 
+_COMMITTED = re.compile(r"^\[.+ [0-9a-f]{7,}\] ", re.M)
 _KEPT_INSIDE = (
     "This line ran inside the sandbox, where git can change its data but not its config or hooks, and can reach no "
     "signing agent."
@@ -104,6 +105,11 @@ def without_rules(request: ApprovalRequest) -> ApprovalRequest:
     question = request.question
     assert isinstance(question, CommandApproval)
     return replace_fields(request, question=replace(question, prefix=None), line=None, lasting=None)
+
+
+def may_hide_failure(line: str, printed: str) -> bool:
+    """Whether git may have failed in a line that ended with code 0. If not, the errors are a hook's, and harmless."""
+    return any(joint in line for joint in "|;\n") and not _COMMITTED.search(printed)
 
 
 def without_upkeep(env: Mapping[str, str]) -> dict[str, str]:

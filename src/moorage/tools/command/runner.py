@@ -23,7 +23,7 @@ from moorage.domain.permissions import denies
 from moorage.process.child import Program, SpawnError, describe_exit
 from moorage.sandbox import caches
 from moorage.sandbox.bubblewrap import vanished_folder
-from moorage.sandbox.confiner import Confined
+from moorage.sandbox.confiner import MOST_STARTS, Confined
 from moorage.sandbox.policy import Confinement
 from moorage.shell import prefixes, read_only
 from moorage.tools import approval
@@ -49,7 +49,6 @@ _DENIED = re.compile(
 _WAY_OUT = (
     'If the command needs more access, run it again with sandbox_permissions "require_escalated" and a justification.'
 )
-_MOST_STARTS = 8
 _START_SECONDS = 0.25
 _DYING_SECONDS = 5
 
@@ -157,7 +156,8 @@ class CommandRunner:
             if running.purpose.is_kept_inside:
                 context.commands.hindered.append((running.purpose.command, running.purpose.cwd))
             advice = [*running.purpose.lacks, *([] if context.policy.approval == "never" else [_WAY_OUT])]
-            hint = f"\n[moorage: the sandbox may have caused this. {' '.join(advice)}]" if advice else ""
+            if advice and (code or git.may_hide_failure(running.purpose.command, printed)):
+                hint = f"\n[moorage: the sandbox may have caused this. {' '.join(advice)}]"
         return replace(
             item,
             status="failed" if code else "completed",
@@ -178,12 +178,12 @@ class CommandRunner:
         """Runs a command, and starts it anew if its sandbox was not made because a protected folder vanished."""
         if confined.confinement.metadata:  # a failed start has to be seen here
             spec = spec._replace(wait_seconds=max(spec.wait_seconds, _START_SECONDS))
-        for _ in range(_MOST_STARTS):
-            ended = await self._run(item, spec, confined.program, confined)
+        for _ in range(MOST_STARTS):
+            began, ended = time.time(), await self._run(item, spec, confined.program, confined)
             if ended.exit_code != 1 or not (folder := vanished_folder(ended.printed, confined.confinement)):
                 break
             try:
-                confined = await self._context.confiner.wrap_anew(confined, folder)
+                confined = await self._context.confiner.wrap_anew(confined, folder, began)
             except SandboxError as error:
                 return _not_started(item, error)
         return ended

@@ -105,7 +105,9 @@ def _about_host(question: NetworkApproval, reply: wire.NetworkReply) -> Answer:
     rule = decision.apply_network_policy_amendment.network_policy_amendment
     if rule.host != question.host:
         raise ValueError(f"the amendment is not for {question.host}")
-    return Answer("accept_always" if rule.action == "allow" else "decline")
+    if rule.action == "deny":
+        raise ValueError("moorage stores no denial. Deny the host with a network_rule in a .rules file")
+    return Answer("accept_always")
 
 
 def _refuse_unsupported(**given: object) -> None:
