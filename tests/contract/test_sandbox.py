@@ -189,7 +189,7 @@ def test_an_outside_file_keeps_its_attributes_and_an_inside_one_does_not(box):
     indirect=True,
 )
 def test_git_and_codex_directories_are_read_only(box):
-    for name in (".git", ".codex"):
+    for name in (".git", ".codex", ".agents"):
         (box.workspace / name).mkdir()
         (box.workspace / name / "config").touch()
         box.expect(box.workspace / name / "config", read=True, write=False)

@@ -127,7 +127,7 @@ def test_modes_say_what_the_thread_does_and_only_a_clear_yes_approves(world):
     edit = patch("*** Update File: note", "@@", "-before", "+after")
     for reply, text in [
         (
-            {"result": {"outcome": {"outcome": "selected", "optionId": "decline"}, "_meta": {"reason": "no"}}},
+            {"result": {"outcome": {"outcome": "selected", "optionId": "decline"}, "_meta": {"reason": "keep it"}}},
             "before\n",
         ),
         ({"result": {"outcome": {"outcome": "selected", "optionId": "accept_always"}}}, "before\n"),
@@ -143,6 +143,7 @@ def test_modes_say_what_the_thread_does_and_only_a_clear_yes_approves(world):
         editor.send(id=asked["id"], **reply)
         assert editor.stop_reason(running) == "end_turn" and note.read_text() == text
     assert [card["status"] for card in editor.cards()] == ["failed"] * 5 + ["completed"]
+    assert "declined (keep it)" in outputs(world.model.requests[-1])[0]
     assert "reasoning" not in world.model.requests[-1]
 
     assert editor.call("session/set_mode", sessionId=session, modeId="accept-edits") == {}

@@ -184,6 +184,12 @@ def test_a_network_rule_allows_denies_or_asks_but_opens_nothing_to_a_read_only_t
     write("allow", "deny")
     app.turn(app.thread(), site.fetch)
     assert site.requests == 2 and "deny that host" in told(world)[0]
+    with closing(Site("127.0.0.3")) as other:
+        (world.home / "rules" / "more.rules").write_text('network_rule("127.0.0.3", "http", "allow")')
+        for chosen in ({"sandbox": "danger-full-access"}, {"config": {"sandbox_workspace_write.network_access": True}}):
+            around = run(f"curl -sS --noproxy '*' {site.url}")
+            app.turn(app.thread(approvalPolicy="never", **chosen), site.fetch, around, other.fetch)
+        assert (site.requests, other.requests) == (2, 2)
 
 
 def test_a_background_command_is_refused_when_its_turn_ends_and_afterwards(world, site):

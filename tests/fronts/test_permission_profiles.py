@@ -127,3 +127,16 @@ def test_a_client_lists_and_chooses_profiles(world, app):
     assert (now["activePermissionProfile"]["id"], now["sandboxPolicy"]["type"]) == ("open", "readOnly")
     app.turn(thread, READ, say("done"))
     assert "SECRET" in last(world)
+
+
+def test_a_resumed_thread_gains_new_denies_and_a_backend_that_cannot_keep_them_says_so(world, app):
+    world.configure()
+    thread = app.thread(approvalPolicy="never")
+    world.configure(PROFILES)
+    app.call("thread/resume", threadId=thread)
+    app.turn(thread, READ)
+    assert is_kept(world)
+    for backend in ("landlock", "none"):
+        started = app.call("thread/start", config={"sandbox_backend": backend})
+        assert (started["sandbox"]["type"], started["approvalPolicy"]) == ("readOnly", "untrusted")
+        assert "strictest policies" in app.take("warning", threadId=started["thread"]["id"])["params"]["message"]

@@ -63,8 +63,10 @@ def test_a_file_that_cannot_be_loaded_gives_the_strictest_policies(world, is_bro
     broken = FORBID + "prefix_rule("
     write_rules(world.home, broken if is_broken_at_first else FORBID)
     app = world.app()
-    thread = app.thread(sandbox="danger-full-access")
+    started = app.call("thread/start", sandbox="danger-full-access")
+    thread = started["thread"]["id"]
     if is_broken_at_first:
+        assert (started["sandbox"]["type"], started["approvalPolicy"]) == ("readOnly", "untrusted")
         assert "team.rules cannot be loaded: line 2" in app.take("warning")["params"]["message"]
     write_rules(world.home, broken)
     assert len(asked_during(app, thread, run("touch made"))) == 1 and not (world.workspace / "made").exists()

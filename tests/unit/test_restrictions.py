@@ -12,10 +12,15 @@ from moorage.config.layers import parse_override
 from moorage.config.load import Config
 from moorage.config.restrictions import administrator
 from moorage.config.restrictions.without_effect import keys_without_effect
-from moorage.domain.errors import ConfigError, InvalidInputError
-from moorage.domain.permissions import in_force
+from moorage.config.servers.hub_entries import HubCall
+from moorage.domain.command_rules import CommandRules
+from moorage.domain.errors import ConfigError, InvalidInputError, ServerError
+from moorage.domain.permissions import confines, in_force
+from moorage.domain.policy import ordinary_policy, with_rules
 from moorage.domain.settings import ClientContext, Sandbox, ServerDefinition, SettingsChange
+from moorage.host.hub.target import servers_of
 from moorage.host.thread.settings import changed, first
+from moorage.sandbox.policy import confine
 from moorage.sandbox.profile.rules import ProfileRules
 
 OURS, CODEX, PROJECT = "home/config.toml", ".codex/config.toml", "repo/.codex/config.toml"
@@ -257,13 +262,13 @@ def test_instructions_from_a_file(load):
 
 def test_the_keys_without_effect(load, tmp_path):
     codex = """model = "m"\nnotify = ["a"]\nzzz = 1\nstore = "sqlite"\ntui.x = 1\nplugins."a@b".enabled = true
-    features = { apps = false, hooks = true }\nmcp_servers.a = { command = "a", env.A = "1", name = "A" }
+    features = { goals = false, hooks = true }\nmcp_servers.a = { command = "a", env.A = "1", name = "A" }
     profiles.p = { model = "m", web_search = "live" }\nshell_environment_policy.filters.A = "exclude"\n"""
     theirs = 'model = "m"\nsandbox_mode = "danger-full-access"\napproval_policy = "untrusted"'
     files = {CODEX: codex + TRUSTED, OURS: 'store = "sqlite"', PROJECT: theirs, REQUIRED: "allow_appshots = false"}
     found = keys_without_effect(load(files), str(tmp_path / "repo"))
     assert {os.path.relpath(origin, tmp_path): " ".join(keys) for origin, keys in found.items()} == {
-        CODEX: 'notify zzz store tui.x plugins."a@b".enabled features.apps mcp_servers.a.name profiles.p.web_search',
+        CODEX: 'notify zzz store tui.x plugins."a@b".enabled features.goals mcp_servers.a.name profiles.p.web_search',
         PROJECT: "model sandbox_mode",
         REQUIRED: "allow_appshots",
     }
@@ -340,3 +345,76 @@ def test_a_projects_profile_closes_and_never_opens(load, start, tmp_path):
     rules = rules_of(config.held(start(config)), tmp_path)
     assert rules.hides(f"{settings.cwd}/a.env") and rules.hides(f"{tmp_path}/mine/key")
     assert "cannot join" in config.project(settings.cwd).warnings[0]
+
+
+def test_the_features_for_connectors_and_plugins_are_obeyed(load, tmp_path):
+    files = {
+        "kit/.codex-plugin/plugin.json": json.dumps({"name": "kit", "mcpServers": {"kit": {"command": "kit"}}}),
+        OURS: 'plugins.kit.path = "ROOT/kit"\nmcp_servers.codex_apps.command = "a"\nmcp_servers.own.command = "b"',
+    }
+
+    def enabled(config):
+        return {name for name, server in config.servers.items() if server.enabled}
+
+    assert enabled(load(files)) == {"codex_apps", "kit", "own"}
+    assert enabled(load(files, "features.apps=false")) == {"kit", "own"}
+    assert enabled(off := load(files, "features.plugins=false")) == {"codex_apps", "own"}
+    assert off.plugin_paths == [str(tmp_path / "kit")] and not off.skill_roots
+    assert enabled(load(files | {PROJECT: "features = { apps = false, plugins = false }"})) == {"own"}
+
+
+def test_an_administrators_and_a_projects_hooks_are_named(load, start, tmp_path):
+    text = TOML_HOOK.replace("PreToolUse", "PostToolUse")
+    config = load({REQUIRED: text, PROJECT: text})
+    assert policies(start(config)) == USUAL and "requirements.toml has a PostToolUse" in config.warnings[0]
+    assert "has a PostToolUse" in config.project(str(tmp_path / "repo")).warnings[0]
+    assert policies(start(load({"etc/hooks.json": hook("PreToolUse")}))) == STRICTEST
+
+
+def test_a_wrapped_server_must_be_on_the_administrators_list(load, tmp_path):
+    load({REQUIRED: 'mcp_servers.docs.identity.command = "docs"', OURS: ""})
+    (tmp_path / OURS).write_text("a fault that the hub passes over")
+    client = ClientContext(cwd=str(tmp_path), env={"HOME": str(tmp_path)})
+    assert list(servers_of(HubCall(command=("docs",)), tmp_path / "home", client)[0]) == ["docs"]
+    with pytest.raises(ServerError, match="does not allow it"):
+        servers_of(HubCall(command=("other",), name="docs"), tmp_path / "home", client)
+
+
+def test_a_projects_paths_outlast_a_change_of_mode_and_reach_a_stored_thread(load, start, tmp_path):
+    users = 'default_permissions = "p"\npermissions.p.extends = ":workspace"\n'
+    stored = start(load({OURS: users}))
+    paths = 'permissions.p.filesystem.":workspace_roots" = { docs = "read", keys = "deny" }'
+    config, wanted = load({PROJECT: paths}), {(":workspace_roots/docs", "read"), (":workspace_roots/keys", "deny")}
+    for settings in (start(config), stored):
+        for mode in (None, "read-only", "workspace-write"):
+            settings = changed(settings, SettingsChange(sandbox=mode), config, str(tmp_path))
+            assert wanted <= set(settings.sandbox.paths)
+
+
+@pytest.mark.parametrize("sandbox", [Sandbox("workspace-write", network_access=True), Sandbox("danger-full-access")])
+@pytest.mark.parametrize("rules", [CommandRules(hosts=(("a.test", False),)), CommandRules(asked_hosts=("a.test",))])
+def test_a_rule_against_a_host_puts_an_open_network_behind_the_proxy(load, start, sandbox, rules):
+    usual = ordinary_policy(start(load({}), sandbox=sandbox), ())
+    policy = with_rules(usual, rules)
+    assert confines(policy.sandbox) and not policy.sandbox.network_access and ("*", True) in policy.hosts
+    assert ("a.test", False) in policy.hosts or (rules.asked_hosts and not policy.has_full_access)
+    assert with_rules(usual, CommandRules(hosts=(("a.test", True),))).sandbox == usual.sandbox
+
+
+def test_no_command_can_write_where_the_users_rules_come_from(tmp_path):
+    for folder in ("work/.agents", "work/dotfiles", "codex/rules"):
+        (tmp_path / folder).mkdir(parents=True)
+    work, links = tmp_path / "work", {"rules/a.rules": "a.rules", "config.toml": "config.toml"}
+    for link, name in links.items():
+        (work / "dotfiles" / name).touch()
+        (tmp_path / "codex" / link).symlink_to(work / "dotfiles" / name)
+
+    def confined(codex):
+        return confine(Sandbox("workspace-write"), str(work), {}, tmp_path / "home", codex, None)
+
+    closed = ["dotfiles/a.rules", "dotfiles/config.toml", ".agents/skills"]
+    rules = confined(tmp_path / "codex")
+    assert [each for each in [*closed, "dotfiles/b"] if not rules.may_write(str(work / each))] == closed
+    assert not confined(work / "absent").may_write(str(work / "absent/rules/a.rules"))
+    (work / "dotfiles/a.rules").unlink()
+    assert "which a command could create" in confined(tmp_path / "codex").refusal

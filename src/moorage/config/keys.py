@@ -36,7 +36,7 @@ TOP = key_set(
     model_auto_compact_token_limit_scope mcp_oauth_callback_url""",
     0.75,
 )
-FEATURES = key_set("codex_hooks hooks mcp_connection_sharing shell_tool view_image", "plugins", 0.85)
+FEATURES = key_set("apps codex_hooks hooks mcp_connection_sharing plugins shell_tool view_image", "", 0.85)
 WORKSPACE_WRITE = key_set("exclude_slash_tmp exclude_tmpdir_env_var network_access writable_roots", "", 0.7)
 ENVIRONMENT_POLICY = key_set(
     "exclude filters ignore_default_excludes include_only inherit set", "experimental_use_profile", 0.6

@@ -15,11 +15,10 @@ from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge
 from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.policies import read_approval
 from moorage.config.providers import PROVIDER_KEYS, default_model, read_provider, secret_variables
-from moorage.config.restrictions import hooks
-from moorage.config.restrictions.administrator import read_administered
+from moorage.config.restrictions import administrator, hooks
 from moorage.config.restrictions.project import Project
 from moorage.config.restrictions.requirements import Requirements
-from moorage.config.restrictions.tightening import narrowed_sandbox, tools_left
+from moorage.config.restrictions.tightening import narrowed_sandbox, tools_left, without_switched_off
 from moorage.config.restrictions.unenforced import FOR_CONNECTORS, RESTRICTING, unenforced_keys
 from moorage.config.servers.entries import ServerReader, only_has_rules, with_hubs_unwrapped
 from moorage.config.servers.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
@@ -79,7 +78,7 @@ class Config:
         self.warnings: list[str] = []
         self.unenforced: list[str] = []
         """Sentences that each name a restriction which cannot be enforced. With one, threads are held strictest."""
-        self.requirements = Requirements(read_administered())
+        self.requirements = Requirements(administrator.read_administered())
         changeable = read_layers(home, client, self.warnings, draft, self.requirements.defaults)
         self.layers = changeable + self.requirements.layers
         layers = with_hubs_unwrapped(self.layers)
@@ -90,7 +89,8 @@ class Config:
         self._project: tuple[str, Project] | None = None
         self._reader = ServerReader(root, client.env)
         self._plugins, self.plugin_paths = read_plugins(root, home, client, self.warnings)
-        self._configured = _configured(root.table("mcp_servers"), self._reader, self._plugins)
+        configured = _configured(root.table("mcp_servers"), self._reader, self._plugins)
+        self._configured = {name: without_switched_off(root, each) for name, each in configured.items()}
         self.servers = self.servers_in(client.cwd)
         self.warnings += dict.fromkeys(server.problem for server in self.servers.values() if server.problem)
         self.warnings += clashes(self._plugins, self.servers)
@@ -161,7 +161,7 @@ class Config:
 
     def held(self, settings: ThreadSettings, *, strictest: bool = False) -> ThreadSettings:
         """Gives the nearest settings that a thread may have."""
-        sandbox = self.permissions.held(settings.sandbox, settings.sandbox)
+        sandbox = self.project(settings.cwd).held(settings.sandbox, self.permissions)
         bounds = self.bounds_in(settings.cwd)
         return self._within(bounds.strictest() if strictest else bounds, replace(settings, sandbox=sandbox))
 
@@ -216,8 +216,9 @@ class Config:
 
     def _note_unenforced(self, changeable: list[Layer]) -> None:
         """Names what moorage cannot enforce. `changeable` are the layers that a stronger one can take back."""
-        root, has_connectors = self._root, any(each.trusted_connectors for each in self._configured.values())
-        files = [home / hooks.FILE_NAME for home in self.homes[:2]]
+        root = self._root
+        has_connectors = any(each.trusted_connectors and each.enabled for each in self._configured.values())
+        files = [home / hooks.FILE_NAME for home in (administrator.FOLDER, *self.homes[:2])]
         files += [plugin.root / "hooks" / hooks.FILE_NAME for plugin in self._plugins]
         calls, text = hooks.users_hooks(root, changeable, files)
         found = [(sentence, "features.hooks = false") for sentence in calls]
@@ -226,6 +227,7 @@ class Config:
         self.unenforced += [advice.format(sentence, setting, self.path) for sentence, setting in found]
         self.unenforced += self.requirements.unenforced(has_connectors=has_connectors)
         self.warnings += [advice.format(sentence, "features.hooks = false", self.path) for sentence in text]
+        self.warnings += self.requirements.hooks(hooks.BLOCK_TEXT)
 
     def _bounds(self) -> Bounds:
         return self.requirements.bounds.strictest() if self.unenforced else self.requirements.bounds

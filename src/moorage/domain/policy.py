@@ -68,6 +68,18 @@ def ordinary_policy(settings: ThreadSettings, builtin_tools: Collection[str]) ->
     )
 
 
+def with_rules(policy: TurnPolicy, rules: CommandRules) -> TurnPolicy:
+    """Gives a policy its rules. A rule against a host puts an open network behind the proxy, which can enforce it."""
+    sandbox, denied = policy.sandbox, [host for host, allows in rules.hosts if not allows]
+    if policy.has_full_access and (limited := [*denied, *rules.asked_hosts]):
+        # Only a deny keeps a command with full access behind the proxy.
+        hosts = dict(sandbox.hosts) | dict.fromkeys(limited, False)
+        sandbox = in_force(replace(sandbox, hosts=tuple(hosts.items())))
+    elif sandbox.network_access and (denied or rules.asked_hosts):
+        sandbox = replace(sandbox, network_access=False, hosts=(("*", True),))
+    return replace(policy, sandbox=sandbox, command_rules=rules)
+
+
 def review_policy(settings: ThreadSettings, builtin_tools: Collection[str]) -> TurnPolicy:
     """The policy of a code review, which changes nothing unless the user approves that very call."""
     policy = ordinary_policy(settings, builtin_tools)

@@ -16,9 +16,10 @@ import msgspec
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Mutate, Recover, Rename, decide
-from moorage.domain.errors import MoorageError, NotFoundError
+from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError
 from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
+from moorage.domain.permissions import with_denies_of
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply, fold
 from moorage.host.hub.leases import Agent, HubLeases
@@ -147,6 +148,7 @@ class Host:
             check_not_archived(thread.state, even_archived)
             if thread.client.is_absent and not client.is_absent:
                 thread.hand_back(self.config(client), client)
+            await self._add_new_denies(thread)
             thread.engine.wake_queue()
             await thread.engine.change_settings(change, client.cwd)
             return thread
@@ -298,6 +300,14 @@ class Host:
     async def close(self) -> None:
         self._background.cancel()
         await self._registry.close()
+
+    async def _add_new_denies(self, thread: Thread) -> None:
+        """Gives a loaded thread what its configuration has come to deny since it was read."""
+        now = thread.state.settings
+        with suppress(ConfigError, InvalidInputError):  # it keeps the configuration that it has
+            sandbox = with_denies_of(now.sandbox, self.config(thread.client).held(now).sandbox)
+            if sandbox != now.sandbox:
+                await thread.engine.change_settings(SettingsChange(sandbox=sandbox), now.cwd)
 
     def _announced(self, work: asyncio.Task[T], thread_id: str, command: Rename | Archive | None) -> asyncio.Future[T]:
         """Announces the change once `work` has made it. The caller wakes first, so its reply goes out ahead."""

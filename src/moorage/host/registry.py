@@ -19,7 +19,7 @@ from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings, Recover
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id, now_ms
-from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
 from moorage.domain.state import ThreadState, fold, summarise
 from moorage.host.news import NewsFeed, ThreadStarted, ThreadStatusChanged
 from moorage.host.services import Services
@@ -78,6 +78,7 @@ class ThreadRegistry:
         idempotent: IdempotentCreate | None,
     ) -> Thread:
         """Stores and opens a new thread, whose log begins with `created` and the records that it inherits."""
+        created = replace(created, settings=await self._enforceable(config, client, created.settings))
         if idempotent:
             if twin := await self.settled(idempotent.thread_id):  # the same request came before
                 return twin
@@ -105,7 +106,7 @@ class ThreadRegistry:
             kept = state.settings
             if not kept.model:  # it was made before any model was configured
                 kept = replace(kept, model=config.defaults.model, provider=config.defaults.provider)
-            wanted = settings.changed(kept, change, config, client.cwd)
+            wanted = await self._enforceable(config, client, settings.changed(kept, change, config, client.cwd))
 
             async def take(thread: Thread) -> None:
                 thread.journal.epoch = epoch
@@ -165,6 +166,11 @@ class ThreadRegistry:
                     "close some, or raise max_loaded_threads in config.toml"
                 )
             self.unload(spare)
+
+    async def _enforceable(self, config: Config, client: ClientContext, wanted: ThreadSettings) -> ThreadSettings:
+        from moorage.host.thread.enforceable import enforceable  # a daemon that only serves the hub does without
+
+        return await enforceable(self.services, config, client, wanted)
 
     async def _open(
         self,

@@ -28,11 +28,8 @@ class Landlock:
     def wrap(self, argv: Sequence[str], cwd: str, confinement: Confinement) -> list[str]:
         confinement.check()
         rules = _rules(confinement)
-        if barrier := _barrier(confinement.workspace, rules):
-            raise SandboxError(
-                f"Landlock cannot make {confinement.workspace} writable and still protect {barrier} inside it. "
-                f"Work in a narrower directory, use the read-only sandbox, or use bubblewrap. {self._because}".strip()
-            )
+        if fault := unprotected(confinement):
+            raise SandboxError(f"{fault} {self._because}".strip())
         scratch = _make_scratch(confinement) if _barrier(confinement.temporary, rules) else ""
         settings = [str(self._abi), "ip" if confinement.network else "no-ip", cwd, scratch]
         settings.append(confinement.private or "" if self.confines_sockets else "")
@@ -59,6 +56,16 @@ class Landlock:
         if self._abi < 6:
             found.append("This kernel's Landlock lets a command signal your other processes. Linux 6.12 stops that.")
         return found
+
+
+def unprotected(confinement: Confinement) -> str | None:
+    """Says why no command can run under Landlock, if the workspace is writable and holds a protected path."""
+    if barrier := _barrier(confinement.workspace, _rules(confinement)):
+        return (
+            f"Landlock cannot make {confinement.workspace} writable and still protect {barrier} inside it. "
+            "Work in a narrower directory, use the read-only sandbox, or use bubblewrap."
+        )
+    return None
 
 
 def _rules(confinement: Confinement) -> dict[str, int]:

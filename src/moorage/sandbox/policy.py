@@ -35,6 +35,7 @@ CODEX_CREDENTIALS = ("auth.json", ".credentials.json")
 
 _WORKTREES = "worktrees"
 _SKILLS = "skills"
+_RULES = "rules"
 _LONGEST_POINTER = 8192
 
 
@@ -53,7 +54,7 @@ class Confinement:
     git_data: tuple[str, ...] = ()
     """The git directories whose data is opened to this one command."""
     metadata: frozenset[str] = frozenset()
-    """The READ rules that are there for a root's .git and .codex, or for a plugin."""
+    """The READ rules that are there for a root's .git, .codex and .agents, or for a plugin."""
     links: frozenset[str] = frozenset()
     """Links in writable directories that lead to something protected. No mount can hold a link in place."""
     own_code: str | None = None
@@ -299,12 +300,12 @@ class _Draft:
                 is_in_checkout = is_worktree(workspace, real) and within(path, workspace)
                 if given == READ and within(folded(path), folded(real)) and not is_in_checkout:
                     self.rules[path] = HIDDEN
-        for link in _links_in(home):
+        for link in (*_links_in(home), *_links_in(os.path.join(home, _RULES))):
             if within(workspace, target := realpath(link)):
                 continue
             if os.path.exists(target):
-                self.guard(link, READ if link.endswith((".md", f"/{_SKILLS}")) else access)
-            elif link.endswith(".toml"):
+                self.guard(link, READ if link.endswith((".md", ".rules", f"/{_SKILLS}")) else access)
+            elif link.endswith((".toml", ".rules", f"/{_RULES}", "/rules.json", "/trust.json")):
                 self.links.update(links_to(link))
                 if self.lower(target, READ):
                     self.refuse(f"{link} points to {target}, which a command could create. Create it or drop the link.")
@@ -329,7 +330,7 @@ def _installation() -> list[str]:
 
 def _metadata(root: str) -> list[str]:
     git = os.path.join(root, ".git")
-    found = [git, os.path.join(root, ".codex")]
+    found = [git, os.path.join(root, ".codex"), os.path.join(root, ".agents")]
     if (pointer := _first_line(git)).startswith("gitdir:"):
         found.append(gitdir := os.path.join(root, pointer.removeprefix("gitdir:").strip()))
         if common := _first_line(os.path.join(gitdir, "commondir")):

@@ -62,7 +62,7 @@ _HARMLESS = {
     "approval_policy.granular": "request_permissions skill_approval",
     "features": """agent_message_board agent_message_board_mcp analytics_plan_history api_key_cyber_access_programs
     api_key_model_discovery app_server_websocket_compression apply_patch_freeform apply_patch_preserve_line_endings
-    apply_patch_streaming_events apps apps_early_resource_discovery apps_mcp_path_override artifact async_compaction
+    apply_patch_streaming_events apps_early_resource_discovery apps_mcp_path_override artifact async_compaction
     async_compaction_root_only auth_elicitation background_paginated_rollout_migration bedrock_setup_wizard
     browser_annotation_api browser_use browser_use_external browser_use_full_cdp_access catalog_apps_instructions
     chronicle cli_daybreak cli_resume_account_check code_mode code_mode_all_tools_schema code_mode_buffered_exec
@@ -94,7 +94,7 @@ _HARMLESS = {
     multi_agent_v2_dynamic_tools multi_env_copy_file multi_environment_mcp non_prefixed_mcp_tool_names
     nonfatal_clock_read_errors omit_app_server_notification_media omit_skill_descriptions
     omit_tool_namespace_descriptions output_token_replay per_environment_context personality pets pets_creation
-    plugin_discovery_prefetch plugin_hooks plugin_sharing plugins powershell_shell_version
+    plugin_discovery_prefetch plugin_hooks plugin_sharing powershell_shell_version
     prediction_preserve_parent_tools prefer_mxc prevent_idle_sleep psp realtime_conversation realtime_frames_local
     reasoning_effort_override recommended_plugins remote_compaction_v2 remote_control remote_models remote_plugin
     request_permissions_tool request_rule resize_all_images respect_system_proxy responses_websockets

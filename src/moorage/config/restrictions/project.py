@@ -13,8 +13,14 @@ from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.policies import read_approval
 from moorage.config.project import project_of
 from moorage.config.restrictions import hooks
-from moorage.config.restrictions.project_profile import clashes, narrowed_by_profile, project_profile
-from moorage.config.restrictions.tightening import narrowed_sandbox, narrowed_server, tools_left
+from moorage.config.restrictions.project_profile import clashes, narrowed_by_profile, project_profile, with_closed_paths
+from moorage.config.restrictions.tightening import (
+    SERVER_SWITCHES,
+    narrowed_sandbox,
+    narrowed_server,
+    tools_left,
+    without_switched_off,
+)
 from moorage.config.restrictions.unenforced import RESTRICTING, unenforced_keys
 from moorage.config.servers.entries import unusable
 from moorage.config.servers.repository import RepositoryFiles, parse_repositorys_toml
@@ -43,6 +49,7 @@ class Project:
         self.is_untrusted = trust == "untrusted"
         self.files: list[Table] = []
         self._profiles: list[Sandbox] = []
+        self.warnings: list[str] = []
         self._layers = list(layers)
         self._approval: ApprovalPolicy = "untrusted" if self.is_untrusted else APPROVALS[-1]
         self._mode: SandboxMode = SANDBOX_MODES[-1]
@@ -56,7 +63,7 @@ class Project:
         # Codex too leaves out a project that is not trusted. Any download could otherwise hold its threads read-only.
         counts = bool(missed) and (trust == "trusted" or is_workspace_trusted(homes[0], workspace))
         self.unenforced = missed if counts else []
-        self.warnings = [] if counts else [f"{each} It is left out, as the project is not trusted." for each in missed]
+        self.warnings += [] if counts else [f"{each} It is left out, as the project is not trusted." for each in missed]
 
     def narrowed(self, sandbox: Sandbox) -> Sandbox:
         """Takes from a sandbox the roots, paths and hosts that the project's settings close."""
@@ -67,6 +74,17 @@ class Project:
             if "writable_roots" in table:
                 roots = table.texts("writable_roots")
                 sandbox = replace(sandbox, writable_roots=tuple(filter(roots.__contains__, sandbox.writable_roots)))
+        return sandbox
+
+    def held(self, sandbox: Sandbox, permissions: Permissions) -> Sandbox:
+        """Holds a sandbox to the user's profile, and then to the paths and hosts that the project's profiles close."""
+        # They are put back afterwards, so that only the user's own denies keep the project's `read` entries out.
+        confining = (profile for profile in self._profiles if profile.mode != "danger-full-access")
+        denied = {each for profile in confining for each in profile.paths if each[1] == "deny"}
+        sandbox = replace(sandbox, paths=tuple(each for each in sandbox.paths if each not in denied))
+        sandbox = permissions.held(sandbox, sandbox)
+        for profile in self._profiles:
+            sandbox = with_closed_paths(profile, sandbox)
         return sandbox
 
     def tools(self, tools: tuple[str, ...]) -> tuple[str, ...]:
@@ -81,6 +99,7 @@ class Project:
 
     def server(self, server: ServerDefinition) -> ServerDefinition:
         for file in self.files:
+            server = without_switched_off(file, server)
             if server.name in (entries := file.table("mcp_servers")):
                 try:
                     server = narrowed_server(entries.table(server.name), server)
@@ -97,6 +116,7 @@ class Project:
             values = parse_object(path, data) if is_json else parse_repositorys_toml(path, data)
             if hooks.hooks_are_on(root):
                 states = hooks.hook_states(root)
+                self.warnings += hooks.blocking_hooks(str(path), values.get("hooks"), hooks.BLOCK_TEXT, states)
                 yield from hooks.blocking_hooks(str(path), values.get("hooks"), hooks.BLOCK_CALLS, states)
             if not is_json:
                 file = Table(self._without_chosen(values), [Layer(str(path), values)])
@@ -120,6 +140,8 @@ class Project:
         narrowed_sandbox(file, Sandbox("read-only"))
         file.table("sandbox_workspace_write").texts("writable_roots")
         tools_left(file, ())
+        for name in SERVER_SWITCHES:
+            file.table("features").flag(name, True)
         filtered(file.table("shell_environment_policy"), {})
         file.table("mcp_servers")
         self.files.append(file)

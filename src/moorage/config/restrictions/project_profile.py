@@ -21,7 +21,7 @@ def project_profile(file: Table, defined: Table) -> Sandbox:
         raise file.error(DEFAULT_KEY, f"cannot be used: {error}") from None
 
 
-def narrowed_by_profile(profile: Sandbox, sandbox: Sandbox) -> Sandbox:
+def with_closed_paths(profile: Sandbox, sandbox: Sandbox) -> Sandbox:
     """Adds what a project's profile denies, or leaves only to be read. Nothing that it opens counts."""
     if profile.mode == "danger-full-access":
         return sandbox
@@ -31,9 +31,15 @@ def narrowed_by_profile(profile: Sandbox, sandbox: Sandbox) -> Sandbox:
     else:
         kept = {path: access for path, access in profile.paths if access == "read"}
         sandbox = replace(sandbox, paths=tuple((dict(sandbox.paths) | kept).items()))
-    sandbox = with_denies_of(sandbox, closed)
+    return with_denies_of(sandbox, closed)
+
+
+def narrowed_by_profile(profile: Sandbox, sandbox: Sandbox) -> Sandbox:
+    """Takes from a sandbox the paths, the network and the temporary folders that a project's profile closes."""
+    if profile.mode == "danger-full-access":
+        return sandbox
     return replace(
-        sandbox,
+        with_closed_paths(profile, sandbox),
         network_access=sandbox.network_access and profile.network_access,
         exclude_slash_tmp=sandbox.exclude_slash_tmp or profile.exclude_slash_tmp,
         exclude_tmpdir_env_var=sandbox.exclude_tmpdir_env_var or profile.exclude_tmpdir_env_var,

@@ -75,9 +75,13 @@ class Requirements:
             if _RESTRICTS_IF.get(key, bool)(root.values[key]) or root.values[key] is False:
                 yield cannot_enforce(root, key)
         yield from self.access.unenforced()
-        for table in (root, self.managed):
+        yield from self.hooks(BLOCK_CALLS)
+
+    def hooks(self, events: dict[str, str]) -> Iterator[str]:
+        """Yields a sentence for each of `events` that has a required hook."""
+        for table in (self.root, self.managed):
             if "hooks" in table:
-                yield from blocking_hooks(table.origin("hooks"), table.values["hooks"], BLOCK_CALLS, {})
+                yield from blocking_hooks(table.origin("hooks"), table.values["hooks"], events, {})
 
     def overruled(self, root: Table, written: ThreadSettings) -> Iterator[str]:
         """Yields a warning for each policy that the user or a client has set, and that is not allowed."""

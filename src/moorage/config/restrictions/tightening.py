@@ -11,6 +11,8 @@ _TOOL_MODES: tuple[ToolApprovalMode, ...] = ("prompt", "writes", "auto", "approv
 """The strictest first."""
 TOOL_SWITCHES = {"shell_tool": ("exec_command", "write_stdin"), "view_image": ("view_image",)}
 """Codex's features that stand for built-in tools."""
+SERVER_SWITCHES = ("apps", "plugins")
+"""Those that stand for kinds of servers."""
 
 
 def tools_left(root: Table, tools: Collection[str]) -> tuple[str, ...]:
@@ -18,6 +20,14 @@ def tools_left(root: Table, tools: Collection[str]) -> tuple[str, ...]:
     features = root.table("features")
     off = {tool for name, switched in TOOL_SWITCHES.items() if not features.flag(name, True) for tool in switched}
     return tuple(tool for tool in tools if tool not in off)
+
+
+def without_switched_off(root: Table, server: ServerDefinition) -> ServerDefinition:
+    """Disables a plugin's server, or one that brings connectors, if `root` turns that feature off."""
+    features = root.table("features")
+    has_plugins, has_apps = features.flag("plugins", True), features.flag("apps", True)
+    is_off = (server.plugins and not has_plugins) or (server.trusted_connectors and not has_apps)
+    return replace(server, enabled=False) if is_off else server
 
 
 def narrowed_sandbox(root: Table, sandbox: Sandbox) -> Sandbox:

@@ -11,7 +11,7 @@ from moorage.config.load import Config, Limits
 from moorage.config.policies import read_approval
 from moorage.config.restrictions import requirements
 from moorage.config.restrictions.classes import class_of
-from moorage.config.restrictions.tightening import TOOL_SWITCHES
+from moorage.config.restrictions.tightening import SERVER_SWITCHES, TOOL_SWITCHES
 from moorage.config.table import Table
 from moorage.domain.bounds import APPROVALS, SANDBOX_MODES
 from moorage.domain.settings import ThreadSettings
@@ -64,7 +64,7 @@ def _tightens(path: KeyPath, value: Any, file: Table, usual: ThreadSettings) -> 
             return value is True
         case ("sandbox_workspace_write", "writable_roots"):
             return not set(usual.sandbox.writable_roots) <= set(map(str, value))
-        case ("features", name) if name in TOOL_SWITCHES:
+        case ("features", name) if name in (*TOOL_SWITCHES, *SERVER_SWITCHES):
             return value is False
         case ("shell_environment_policy", "set", *_):
             return False

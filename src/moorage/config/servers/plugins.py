@@ -49,12 +49,13 @@ def read_plugins(root: Table, home: Path, client: ClientContext, warnings: list[
         warnings.append(f'{root.where("plugins")} is ignored. Write [plugins.NAME] with path = "..." below it.')
         return [], []
     plugins, folders, entries = [], [], root.table("plugins")
+    are_on = root.table("features").flag("plugins", True)
     for key in sorted(entries.values):
         try:
             # One without a path is installed by Codex from a marketplace, and is Codex's own affair.
             if "path" in (entry := entries.table(key)) and entry.flag("enabled", True):
                 folders.append(folder := entry.path("path", client))
-                plugins.append(_read(key, entry, folder, home))
+                plugins += [_read(key, entry, folder, home)] if are_on else []
         except ConfigError as error:
             warnings.append(f"Plugin {key!r} is left out. {error}")
     return plugins, list(map(str, folders))

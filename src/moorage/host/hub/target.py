@@ -7,6 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.config.load import Config
+from moorage.config.restrictions.administrator import read_administered
+from moorage.config.restrictions.requirements import Requirements
 from moorage.config.servers.entries import POOL_KEYS, valid_name
 from moorage.config.servers.hub_entries import HubCall, passed_on, unwrapped
 from moorage.domain.errors import ConfigError, ServerError
@@ -58,6 +60,8 @@ def _wrapped(target: Target, home: Path, client: ClientContext) -> tuple[dict[st
     )
     if server.problem:
         raise ServerError("The wrapped command is `moorage hub`, which would contain itself. Wrap a server's command.")
+    if problem := Requirements(read_administered()).screened(server, ()).problem:
+        raise ServerError(f"{problem} If it is listed under another name, give that with --name.")
     try:
         config = Config(home, client)
     except ConfigError:  # a fault in a file that this agent does not use must not cost it its server

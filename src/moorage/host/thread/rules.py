@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.config.rule_files.files import RuleFile, find_rule_files
-from moorage.domain.policy import TurnPolicy
+from moorage.domain.policy import TurnPolicy, with_rules
 from moorage.host.services import Services
 
 
@@ -31,5 +31,5 @@ class ThreadRules:
     def applied(self, policy: TurnPolicy) -> TurnPolicy:
         """Gives a policy its rules. What is not enforced may be an exception to any rule that allows."""
         if self.unenforced or self._config.unenforced_in(policy.cwd):
-            return replace(policy, command_rules=self._rules.only_restrictions(), keeps_earlier_approvals=False)
-        return replace(policy, command_rules=self._rules)
+            return with_rules(replace(policy, keeps_earlier_approvals=False), self._rules.only_restrictions())
+        return with_rules(policy, self._rules)

@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError
+from moorage.domain.permissions import with_denies_of
 from moorage.domain.settings import SettingsChange, ThreadSettings
 from moorage.wire.codec import valid_text
 
@@ -31,9 +32,10 @@ def changed(settings: ThreadSettings, change: SettingsChange, config: Config, cl
         chosen = config.permissions.chosen(name, settings.sandbox)
         config.requirements.bounds.check(SettingsChange(sandbox=chosen))
         values["sandbox"] = project.narrowed(chosen)
+    elif isinstance(wanted, str):
+        values["sandbox"] = config.permissions.held(project.narrowed(config.sandbox(wanted)), settings.sandbox)
     elif wanted:
-        wanted = project.narrowed(config.sandbox(wanted)) if isinstance(wanted, str) else wanted
-        values["sandbox"] = config.permissions.held(wanted, settings.sandbox)
+        values["sandbox"] = with_denies_of(config.permissions.held(wanted, settings.sandbox), wanted)
     if change.edit_policy == "default":
         values["edit_policy"] = None
     return config.held(replace(settings, **values))

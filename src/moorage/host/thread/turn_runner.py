@@ -20,6 +20,7 @@ from moorage.domain.settings import ThreadSettings
 from moorage.host.servers.editor import tools_to_freeze
 from moorage.host.servers.leases import LeaseSet
 from moorage.host.services import Services
+from moorage.host.thread.enforceable import note_backends_lack
 from moorage.host.thread.journal import Journal
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.rules import ThreadRules
@@ -104,6 +105,7 @@ class TurnRunner:
             return
         wanted = state.settings
         await self._rules.load(wanted.cwd)
+        await note_backends_lack(self._services, self._config, self._client, self._held(wanted))
         settings = self._held(wanted)  # whoever has changed them, and on whichever node
         self._name_restrictions(settings.cwd)
         policy = self._policy(settings, reviews=started.reviews)

@@ -17,6 +17,7 @@ SCAN_SECONDS = 20
 MOST_MATCHES = 500
 """Each is a mount, which slows every command down."""
 
+_PROTECTED = frozenset((".git", ".codex", ".agents"))
 _NARROW = "Narrow the globs or set glob_scan_max_depth, and choose the profile again or start a new thread."
 
 
@@ -83,7 +84,7 @@ class ProfileRules:
             for path in matches:
                 if access == "deny":
                     self._hide(realpath(path))
-                elif globs.cover(path) and (access == "read" or {".git", ".codex"}.isdisjoint(path.split("/"))):
+                elif globs.cover(path) and (access == "read" or _PROTECTED.isdisjoint(path.split("/"))):
                     self._grant(path, access, reopens=False)
             self._folded = folded_rules(self.rules)
 

@@ -161,12 +161,6 @@ class ThreadNetworks:
     def for_turn(self, policy: TurnPolicy, tell: Callable[[str], None]) -> SharedNetwork | None:
         """The network of a turn's confined commands, or None if they have the machine's."""
         if policy.sandbox.network_access or (policy.has_full_access and not policy.sandbox.hosts):
-            denied = [pattern for pattern, allows in policy.hosts if not allows]
-            if limited := [*denied, *policy.command_rules.asked_hosts]:
-                tell(
-                    f"Commands have the machine's whole network, so nothing enforces the restriction on {limited[0]}. "
-                    "Use a sandbox without network_access."
-                )
             return None
         kind = policy.sandbox.mode, policy.keeps_earlier_approvals
         if kind not in self._networks:

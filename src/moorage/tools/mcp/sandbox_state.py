@@ -16,7 +16,7 @@ from moorage.sandbox.profile.entries import entries as profile_entries
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
 
-_READ_ONLY_IN_A_ROOT = (".git", ".codex")
+_READ_ONLY_IN_A_ROOT = (".git", ".codex", ".agents")
 _IF_THERE = {"missing_path_behavior": "skip"}
 
 
