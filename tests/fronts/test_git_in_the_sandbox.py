@@ -95,6 +95,15 @@ def test_a_hook_stays_confined_and_changes_nothing_that_names_a_program(world):
     assert git(world, "log", "--format=%s").split() == ["second", "first"]
 
 
+def test_a_repository_in_the_place_of_a_tracked_file_is_not_committed(world):
+    plant = "touch a; git add a; rm a; git init -q a; git -C a commit -q --allow-empty -m in"
+    (world.workspace / "plant").write_text(plant)
+    app = world.app()
+    asked_during(app, app.thread(), run("git tag v1; sh plant; git commit -am second"), decision="accept")
+    assert "as a submodule" in outputs(world.model.requests[-1])[0]
+    assert git(world, "log", "--format=%s") == "first\n" and "160000" not in git(world, "ls-files", "-s")
+
+
 def test_a_line_leaves_only_after_failing_inside_and_no_rule_covers_that(world):
     rule = f'[{{"project": "{world.workspace}", "prefix": ["git", "commit"], "unconfined": true}}]'
     (world.home / "rules.json").write_text(rule)

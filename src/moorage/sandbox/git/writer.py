@@ -175,6 +175,10 @@ class _Call:
         found = os.lstat(name, dir_fd=parent)
         _require(stat.S_ISREG(found.st_mode))
         new_parent, new_name = self._parent(new_top, new_parts), new_parts[-1]
+        own = next(iter(self._directories.values()))
+        if new_parts[0] in ("HEAD", "refs", "reftable") and os.access("index.lock", os.F_OK, dir_fd=own):
+            # `git commit -a` moves the branch before it puts its index in place.
+            self._refuse_new_submodules(self._read("index.lock", own), own, is_finished=False)
         if new_parts == ["HEAD"]:
             _require(names.is_head(content := self._read(name, parent)))
             self._put(content, found, new_name, new_parent)
@@ -186,10 +190,10 @@ class _Call:
             return
         os.unlink(name, dir_fd=parent)
 
-    def _refuse_new_submodules(self, content: bytes, top: int) -> None:
+    def _refuse_new_submodules(self, content: bytes, top: int, *, is_finished: bool = True) -> None:
         config = self._read("config", [*self._directories.values()][-1], follows=True)
         hash_size = 32 if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", config) else 20
-        if (wanted := index.submodules(content, hash_size)) == set():
+        if (wanted := index.submodules(content, hash_size)) == set() or not (wanted or is_finished):
             return
         present = self._read("index", top) if os.access("index", os.F_OK, dir_fd=top) else None
         if (known := set() if present is None else index.submodules(present, hash_size)) is None:
