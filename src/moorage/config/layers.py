@@ -36,7 +36,7 @@ class Layer(NamedTuple):
 
 def codex_home(client: ClientContext) -> Path:
     user_home = client.env.get("HOME") or os.path.expanduser("~")
-    return Path(client.cwd, client.env.get("CODEX_HOME") or Path(user_home, ".codex"))
+    return Path(client.cwd, client.env.get("CODEX_HOME") or os.path.join(user_home, ".codex"))
 
 
 def read_layers(

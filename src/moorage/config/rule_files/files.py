@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +23,7 @@ class RuleFile(NamedTuple):
 
 def find_rule_files(homes: Sequence[Path], workspace: str, *, only_administrators: bool = False) -> list[RuleFile]:
     """Lists the administrator's files, the user's, and the project's. `homes` is that of the configuration."""
-    folders: dict[Path, Path | None] = {administrator.FOLDER / FOLDER: None}
-    if not only_administrators:
-        folders |= {homes[1] / FOLDER: None, homes[0] / FOLDER: None}
-        folders |= {folder: top for folder, top in _project_folders(workspace).items() if folder.parent not in homes}
+    folders = _folders(administrator.FOLDER, tuple(homes), None if only_administrators else _checkouts(workspace))
     found: list[RuleFile] = []
     seen: set[str] = set()
     for folder, checkout in folders.items():
@@ -43,17 +41,35 @@ def find_rule_files(homes: Sequence[Path], workspace: str, *, only_administrator
     return found
 
 
-def _project_folders(workspace: str) -> dict[Path, Path]:
-    """Gives each folder that may hold a project's files, with its checkout.
+def _checkouts(workspace: str) -> tuple[Path, Path, Path, Path]:
+    """Gives the workspace's real path, its checkout, the outermost checkout around it, and its project."""
+    upward = _upward(os.path.realpath(workspace))
+    checkouts = list(filter(is_checkout, upward)) or upward[:1]
+    return upward[0], checkouts[0], checkouts[-1], project_of(checkouts[0])
 
-    They start at the outermost repository, so that `git init` in the workspace sheds no rule.
-    """
-    here = Path(os.path.realpath(workspace))
+
+@lru_cache(maxsize=64)
+def _upward(directory: str) -> list[Path]:
+    return [Path(directory), *Path(directory).parents]
+
+
+@lru_cache(maxsize=64)  # every thread and turn asks, and joining paths takes longer than looking at them
+def _folders(
+    administrators: Path, homes: tuple[Path, ...], checkouts: tuple[Path, Path, Path, Path] | None
+) -> dict[Path, Path | None]:
+    """Gives each folder that may hold files, with its checkout if it is a project's."""
+    folders: dict[Path, Path | None] = {administrators / FOLDER: None}
+    if checkouts:
+        folders |= {homes[1] / FOLDER: None, homes[0] / FOLDER: None}
+        folders |= {folder: top for folder, top in _project_folders(*checkouts).items() if folder.parent not in homes}
+    return folders
+
+
+def _project_folders(here: Path, own: Path, top: Path, main: Path) -> dict[Path, Path]:
+    """Gives a project's folders. They start at the outermost repository, so that `git init` sheds no rule."""
     upward = [here, *here.parents]
-    checkouts = list(filter(is_checkout, upward)) or [here]
-    top, main = checkouts[-1], project_of(checkouts[0])
     places = dict.fromkeys(reversed(upward[: upward.index(top) + 1]), top)
-    if main != checkouts[0]:
-        inner = here.relative_to(checkouts[0])
+    if main != own:
+        inner = here.relative_to(own)
         places = {main / each: main for each in reversed([inner, *inner.parents])} | places
     return {directory / ".codex" / FOLDER: checkout for directory, checkout in places.items()}

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING
 
 from moorage.domain.policy import TurnPolicy
 from moorage.process.child import Child, Program, Spawner
-from moorage.sandbox.network.localhost import Localhost
-from moorage.sandbox.network.namespace import Namespace
-from moorage.sandbox.network.ports import Ports
 from moorage.sandbox.network.route import RefusedError, Route, Target, open_route
 
-if TYPE_CHECKING:  # it needs the gate, whose context has this network
-    from moorage.tools.command.host_guard import HostGuard
+if TYPE_CHECKING:
+    from moorage.sandbox.network.localhost import Localhost
+    from moorage.tools.command.host_guard import HostGuard  # it needs the gate, whose context has this network
 
 _MOST_NOTES = 10
 _MOST_NAMED = 30
@@ -118,6 +116,11 @@ class SharedNetwork:
         self._localhost = None
 
     async def _made(self) -> Localhost:
+        # A daemon whose threads run no confined command does without these.
+        from moorage.sandbox.network.localhost import Localhost
+        from moorage.sandbox.network.namespace import Namespace
+        from moorage.sandbox.network.ports import Ports
+
         async with self._making:
             if self._localhost is None:
                 namespace = await Namespace.make(self._spawner)
