@@ -19,7 +19,7 @@ from moorage.domain.settings import ServerDefinition
 from moorage.host.cleanup import STAMP
 from moorage.pool.server import log as server_logs
 from moorage.store.sqlite import store as sqlite
-from moorage.tools.output import spill
+from moorage.tools.output import room, spill
 
 DAY = 24 * 3600
 
@@ -85,7 +85,7 @@ def test_catalogs_are_bounded_in_number_bytes_and_age(tmp_path, monkeypatch):
 
 
 def test_the_oldest_logs_and_spill_files_go_when_there_are_too_many(tmp_path, monkeypatch):
-    monkeypatch.setattr(spill, "MAX_TOTAL_BYTES", 25)
+    monkeypatch.setattr(room, "MAX_TOTAL_BYTES", 25)
     monkeypatch.setattr(server_logs, "KEPT_FILES", 3)
     spilled = [aged(tmp_path / f"spill/{days}/out.txt", days, b"x" * 10) for days in (1, 2, 3)]
     logs = [aged(tmp_path / f"logs/{days}.log", days) for days in (1, 2, 3)]

@@ -1,7 +1,6 @@
 """What a model is told that a tool is called, and what it gets of a result."""
 
 import asyncio
-import os
 import re
 from base64 import b64decode, b64encode
 from pathlib import Path
@@ -149,12 +148,6 @@ def test_what_no_model_takes_goes_to_a_file_whose_note_survives_a_cut(show, data
     words, images = show(text("x" * 3000), binary(data, media_type, kind), text("y" * 3000))
     assert not images and f"{len(data)} bytes of type {media_type}" in words and why in words
     assert Path(re.search(r"It is in (\S+)\]", words)[1]).read_bytes() == data
-
-
-def test_old_files_of_every_kind_are_pruned(tmp_path):
-    spill = Spill(tmp_path, "thread")
-    os.utime(old := spill.save(b"old", "wav"), (0, 0))
-    assert os.path.exists(spill.save(b"new", "txt")) and not os.path.exists(old)
 
 
 def test_titles_lose_their_connector_and_descriptions_name_their_plugins():

@@ -74,9 +74,10 @@ def _claim(home: str) -> list[int] | None:
     except OSError as error:
         if lock is not None:
             os.close(lock)  # the SDK's host lives on, and would shut out every other starter
-        raise DaemonError(
-            f"Cannot make the daemon's socket in {home}: {error}. Set MOORAGE_HOME to a local disk, or add --no-daemon."
-        ) from None
+        from moorage.files.disk import why_full  # a relay does without
+
+        fix = why_full(home) or " Set MOORAGE_HOME to a local disk, or add --no-daemon."
+        raise DaemonError(f"Cannot make the daemon's socket in {home}: {error}.{fix}") from None
     return [_above_stdio(lock), _above_stdio(listener.detach())]
 
 

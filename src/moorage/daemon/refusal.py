@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from moorage.domain.errors import DaemonError, MoorageError
+from moorage.files.disk import why_full
 
 _STARTER_SECONDS = 0.5
 
@@ -19,7 +20,8 @@ def starting(home: Path, listener: socket.socket) -> Iterator[None]:
         _refuse(listener, error)
         raise
     except OSError as cause:
-        failure = DaemonError(f"{cause}. Check that the disk of {home} has room and is writable, then retry.")
+        fix = f"Check that the disk of {home} has room and is writable, then retry."
+        failure = DaemonError(f"{cause}.{why_full(home)} {fix}")
         _refuse(listener, failure)
         raise failure from None
 

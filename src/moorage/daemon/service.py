@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from moorage.config.node import node_settings
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
+from moorage.files import disk
 from moorage.host.host import Host
 from moorage.host.services import Services
 from moorage.net.http import Http
@@ -65,12 +66,20 @@ class Service:
 async def open_service(home: Path) -> Service:
     """Opens the stores that a home is set up for, and builds the service over them."""
     settings = node_settings(home)
+
+    def make_room() -> bool:
+        from moorage.host import cleanup  # a daemon that only serves the hub does without
+
+        return cleanup.make_room(home)
+
+    while disk.is_full(home) and make_room():  # no client is served yet
+        pass
     try:
         (home / _RUN).mkdir(mode=0o700, exist_ok=True)
-        local = SqliteStore(home, home / _RUN)
+        local = SqliteStore(home, home / _RUN, make_room)
     except OSError as error:
         raise DaemonError(
-            f"Cannot write to {home}: {error.strerror}. Make it writable, with room on its disk."
+            f"Cannot write to {home}: {error.strerror}.{disk.why_full(home)} Make it writable, with room on its disk."
         ) from None
     if settings is None:
         return Service(home, local, None)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from moorage.domain.errors import ConfigError
+from moorage.files.disk import why_full
 from moorage.home import try_lock
 
 _LOCK_SECONDS = 10
@@ -38,7 +39,7 @@ def rewrite(path: Path, content: Callable[[], bytes], *, is_secret: bool = False
     except OSError as error:
         is_denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
         fix = "Make it and its directory writable." if is_denied else "Check that its disk has room."
-        raise ConfigError(f"{path} cannot be written: {error.strerror}. {fix}") from None
+        raise ConfigError(f"{path} cannot be written: {error.strerror}.{why_full(path.parent)} {fix}") from None
     except UnicodeError:
         raise ConfigError(f"{path} cannot be written: a name or a value is not valid text. Change it.") from None
 

@@ -1,19 +1,26 @@
-"""Deleting what has grown old in the home. It follows a thread's unloading, so an idle daemon never wakes for it."""
+"""Deleting what has grown old in the home, or is in the store's way.
+
+The daily sweep follows a thread's unloading, so an idle daemon never wakes for it.
+"""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from moorage.files import disk
 from moorage.host.services import Services
 from moorage.pool.server import log as server_log
 from moorage.sandbox import folders
-from moorage.tools.output import spill
+from moorage.tools.output import room
 
 STAMP = ".tidied"
 _EVERY_SECONDS = 24 * 3600
 _DRAFTS = (".*-*", "seccomp.????????")
 """The files in run/ that a killed process leaves half made: an owner's lock, and a sandbox's filter."""
+
+log = logging.getLogger(__name__)
 
 
 async def clean_up_if_due(services: Services) -> None:
@@ -24,8 +31,22 @@ async def clean_up_if_due(services: Services) -> None:
             await asyncio.to_thread(_delete_old_files, services.home)
 
 
+def make_room(home: Path) -> bool:
+    """Deletes some saved output, or else package caches that are not in use, and says whether it found any. Blocks."""
+    try:
+        wanted = disk.room_at(home).reserve // 4
+    except OSError:
+        return False
+    freed, what = room.give_way(home, wanted), "saved output"
+    if not freed:
+        freed, what = folders.give_way(home, wanted), "package caches"
+    if freed:
+        log.warning("the disk is full, so %s of %s made way for the store", disk.in_units(freed), what)
+    return bool(freed)
+
+
 def _delete_old_files(home: Path) -> None:
-    spill.prune(home / spill.DIRECTORY)
+    room.prune(home)
     folders.prune(home)
     server_log.prune(str(home / "logs"))
     for pattern in _DRAFTS:

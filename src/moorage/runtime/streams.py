@@ -43,7 +43,14 @@ class Reader:
         """Stops reading for a moment, so that a flood slows its writer and nobody else."""
         if self._fd >= 0 and not self._resting:
             self._loop.remove_reader(self._fd)
-            self._resting = self._loop.call_later(seconds, self._wake)
+            self._resting = self._loop.call_later(seconds, self.wake)
+
+    def wake(self) -> None:
+        """Ends a rest, if it is taking one."""
+        if self._fd >= 0 and self._resting:
+            self._resting.cancel()
+            self._resting = None
+            self._loop.add_reader(self._fd, self._read)
 
     def read_what_is_left(self) -> None:
         for _ in range(_MOST_READS_AT_EXIT):
@@ -57,10 +64,6 @@ class Reader:
             self._loop.remove_reader(self._fd)
             os.close(self._fd)
             self._fd = -1
-
-    def _wake(self) -> None:
-        self._resting = None
-        self._loop.add_reader(self._fd, self._read)
 
     def _read(self) -> bool:
         try:

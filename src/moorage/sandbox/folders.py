@@ -48,6 +48,17 @@ def prune(home: Path) -> None:
             total += size
 
 
+def give_way(home: Path, wanted: int) -> int:
+    """Frees `wanted` bytes of the least used caches, but none that is in use, and returns how many it could."""
+    freed = 0
+    for age, folder in reversed(_by_age(home / CACHES)):
+        if freed < wanted and age > IN_USE_SECONDS:
+            size = _size(folder)
+            discard(folder)
+            freed += 0 if folder.exists() else size
+    return freed
+
+
 def discard(folder: Path) -> None:
     """Deletes a folder, and blocks meanwhile. It is renamed first, so that no command finds half a cache."""
     with suppress(OSError, RecursionError):

@@ -1,5 +1,6 @@
 """A tool that a client has declared and runs itself, as a tool of the model's."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -46,7 +47,7 @@ class _Declared:
             success, content = False, (Text(str(error)),)
         parts = [part if isinstance(part, Text) else fit_to_send(part) for part in content]
         text = "\n".join(part.text for part in parts if isinstance(part, Text)) or "(no text)"
-        text = shorten(text, self._context.output_budget, self._context.spill)
+        text = await asyncio.to_thread(shorten, text, self._context.output_budget, self._context.spill)
         return replace(
             item,
             status="completed" if success else "failed",

@@ -80,7 +80,7 @@ async def discard_spill(services: Services, thread_id: str) -> None:
         await asyncio.to_thread(folders.discard, temporary)
     with suppress(StoreError):
         if not await services.store.has_forks(thread_id):
-            Spill(services.home, thread_id).discard()
+            await asyncio.to_thread(Spill(services.home, thread_id).discard)
 
 
 async def release(store: Store, thread_id: str, epoch: int) -> None:

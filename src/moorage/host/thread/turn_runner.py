@@ -58,7 +58,7 @@ class TurnRunner:
         self._services, self._leases, self._questions = services, leases, questions
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
         self._client_calls = thread.client_calls
-        self._spill = Spill(services.home, thread.state.lineage)
+        self._spill = Spill(services.home, thread.state.lineage, thread.state.id)
         self.confiner = services.confiner(thread.config, thread.client, self._spill.directory, thread.state.id)
         self._commands = RunningCommands(services.spawner)
         self._networks = ThreadNetworks(services.spawner, thread.client.env)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from moorage.domain.secrets import redact
+from moorage.files.disk import room_at
 
 FILE_BYTES = 1 << 20
 BYTES_PER_SECOND = 64 * 1024
@@ -44,8 +45,11 @@ class ServerLog:
         prefix = f"{time.strftime('%Y-%m-%d %H:%M:%S')} [{source}] "
         data = "".join(f"{prefix}{line}\n" for line in redact(text, secrets).split("\n")).encode(errors="replace")
         with suppress(OSError):
+            directory = os.path.dirname(self.path)
+            if room_at(os.path.dirname(directory)).is_low:  # the rest is the store's
+                return
             if not os.path.exists(self.path):
-                os.makedirs(directory := os.path.dirname(self.path), 0o700, exist_ok=True)
+                os.makedirs(directory, 0o700, exist_ok=True)
                 prune(directory)
             elif os.path.getsize(self.path) + len(data) > FILE_BYTES:
                 os.replace(self.path, self.path + ".1")

@@ -1,7 +1,7 @@
 """The default store: one SQLite file, which several processes may share."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ class SqliteStore:
 
     node_name: str | None = None
 
-    def __init__(self, home: Path, run_directory: Path) -> None:
+    def __init__(self, home: Path, run_directory: Path, make_room: Callable[[], bool] | None = None) -> None:
         self._path = path = home / FILE_NAME
         inspect(path)
         try:
@@ -50,7 +50,7 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise store_error(path, error) from None
         self.owner = Owner(run_directory)
-        self._writer = Worker(path, writing, writes=True)
+        self._writer = Worker(path, writing, writes=True, make_room=make_room)
         self._readers: list[Worker] = []
 
     @cached_property

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from moorage.domain.errors import MoorageError, StoreError
+from moorage.files import disk
 from moorage.runtime.tasks import settle
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def store_error(path: Path, error: Exception) -> StoreError:
         fix = "Another program holds it locked; close that program and retry."
     else:
         fix = "Check that its disk has room and is writable, then retry."
-    return StoreError(f"The thread store {path} failed: {error}. {fix}")
+    return StoreError(f"The thread store {path} failed: {error}.{disk.why_full(path.parent)} {fix}")
 
 
 class Worker:
@@ -63,8 +64,11 @@ class Worker:
     Its queue is bounded by its callers: each waits for its job. Waiting writes share one transaction.
     """
 
-    def __init__(self, path: Path, database: sqlite3.Connection, *, writes: bool) -> None:
-        self._path, self._database, self._writes = path, database, writes
+    def __init__(
+        self, path: Path, database: sqlite3.Connection, *, writes: bool, make_room: Callable[[], bool] | None = None
+    ) -> None:
+        """`make_room` frees some of a full disk, and says whether it could."""
+        self._path, self._database, self._writes, self._make_room = path, database, writes, make_room
         self._file = _inode(path)
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
@@ -119,6 +123,8 @@ class Worker:
                 # One thread's damaged text must not hide all the others. This way of reading is slower.
                 self._database.text_factory = lambda data: data.decode(errors="replace")
                 return self._outcomes(batch)
+            if self._make_room and _lacks_room(self._path, error) and self._make_room():
+                return self._outcomes(batch)
             if len(batch) > 1 and not isinstance(error, sqlite3.OperationalError):
                 return [self._outcomes([job])[0] for job in batch]  # one job's fault must not fail the others
             return [store_error(self._path, error)] * len(batch)
@@ -129,6 +135,11 @@ class Worker:
             return job(self._database)
         except MoorageError as refusal:  # a job refuses before it writes
             return refusal
+
+
+def _lacks_room(path: Path, error: Exception) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    return name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")) and disk.is_full(path.parent)
 
 
 def _inode(path: Path) -> int | None:

@@ -15,8 +15,8 @@ from moorage.domain.settings import Sandbox
 from moorage.process.child import Program, Spawner
 from moorage.process.terminal import open_terminal
 from moorage.runtime.streams import Reader, Writer
-from moorage.tools.output.excerpt import Excerpt
-from moorage.tools.output.spill import MAX_FILE_BYTES
+from moorage.tools.output.recording import PATIENCE, Recording
+from moorage.tools.output.spill import Spill
 
 MAX_RUNNING = 32
 STREAMED_BYTES = 256 * 1024
@@ -25,7 +25,6 @@ INTERRUPT, END_OF_INPUT = "\x03", "\x04"
 Input = Literal["none", "pipe", "terminal"]
 
 _ROWS, _COLUMNS = 40, 160
-_FLOOD_REST = 0.002
 _LONGEST_LINE = 4096
 _ENDS_OF_LINES = str.maketrans(dict.fromkeys("\r\x03\x04\x15", "\n"))  # Enter, Ctrl-C, Ctrl-D and Ctrl-U
 
@@ -60,11 +59,12 @@ class RunningCommand:
         program: Program,
         stdin: Input,
         purpose: Purpose,
-        new_excerpt: Callable[[], Excerpt],
+        budget: int,
+        spill: Spill,
     ) -> None:
-        self.id, self.purpose, self.stdin, self._new_excerpt = ident, purpose, stdin, new_excerpt
+        self.id, self.purpose, self.stdin = ident, purpose, stdin
+        self._budget, self._spill = budget, spill
         self._loop = asyncio.get_running_loop()
-        self._excerpt = new_excerpt()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._watcher: Callable[[str], None] | None = None
         self._is_finished = self._was_interrupted = False
@@ -75,6 +75,7 @@ class RunningCommand:
         to_it, from_it, stdio = _open_stdio(stdin)
         self._writer = None if to_it is None else Writer(to_it, lambda: None, stall_seconds=None)
         self._reader = Reader(from_it, self._on_data)
+        self._recording = Recording(budget, spill, self._reader.wake)
         self.child = spawner.spawn_command(program, stdio)
         self.child.exited.add_done_callback(self._on_exit)
         self.child.gone.add_done_callback(self._on_gone)
@@ -105,10 +106,11 @@ class RunningCommand:
 
     async def watch(
         self, seconds: float, on_text: Callable[[str], None], question: Callable[[], asyncio.Future[Any] | None]
-    ) -> str:
-        """Returns the new output, once the command has exited or `seconds` have passed. Raises SpawnError.
+    ) -> tuple[str, bool]:
+        """Waits for the command's exit or for `seconds`. Returns the new output, and whether that is the last of it.
 
         If the time ends during a `question` that the command may be waiting for, it starts anew with the answer.
+        Raises SpawnError.
         """
         self._watcher = on_text
         try:
@@ -119,23 +121,24 @@ class RunningCommand:
                 await asyncio.wait([self.child.exited], timeout=seconds)
         finally:
             self._watcher = None
-        if self.child.exited.done():
+        if has_exited := self.child.exited.done():
             self._on_exit(None)
-        excerpt, self._excerpt = self._excerpt, self._new_excerpt()
-        return excerpt.finish().replace("\r\n", "\n") if self.stdin == "terminal" else excerpt.finish()
+        recording, self._recording = self._recording, Recording(self._budget, self._spill, self._reader.wake)
+        printed = await recording.finish()
+        return printed.replace("\r\n", "\n") if self.stdin == "terminal" else printed, has_exited
 
     def discard_output(self) -> None:
         self._is_finished = True
-        self._excerpt.finish()
+        self._recording.discard()
 
     def _on_data(self, data: bytes) -> None:
-        if self._is_finished or self._excerpt.size > MAX_FILE_BYTES:
-            self._reader.rest(_FLOOD_REST)
         if self._is_finished:
             return
-        if self._watcher and self._excerpt.size < STREAMED_BYTES and (text := self._decoder.decode(data)):
+        if self._watcher and self._recording.size < STREAMED_BYTES and (text := self._decoder.decode(data)):
             self._watcher(text)
-        self._excerpt.add(data)
+        self._recording.add(data)
+        if self._recording.is_behind:
+            self._reader.rest(PATIENCE)
 
     def _on_exit(self, _: object) -> None:
         self._reader.read_what_is_left()
@@ -161,17 +164,15 @@ class RunningCommands:
         self.hindered: deque[tuple[str, str]] = deque(maxlen=MAX_RUNNING)
         """The latest lines of git's that the sandbox may have made fail, each with its directory."""
 
-    def start(
-        self, program: Program, stdin: Input, purpose: Purpose, new_excerpt: Callable[[], Excerpt]
-    ) -> RunningCommand:
-        """Starts a command. Raises OSError, also if too many are running."""
+    def start(self, program: Program, stdin: Input, purpose: Purpose, budget: int, spill: Spill) -> RunningCommand:
+        """Starts a command, whose output is cut to `budget` bytes. Raises OSError, also if too many are running."""
         if len(self._unread) >= MAX_RUNNING:
             if finished := next((each for each in self._unread.values() if each.child.exited.done()), None):
                 self.forget(finished)
             else:
                 ids = ", ".join(map(str, self._unread))
                 raise OSError(f"{MAX_RUNNING} commands are already running; end one with write_stdin: {ids}")
-        running = RunningCommand(next(self._ids), self._spawner, program, stdin, purpose, new_excerpt)
+        running = RunningCommand(next(self._ids), self._spawner, program, stdin, purpose, budget, spill)
         self._unread[running.id] = running
         self._alive.add(running)
         running.child.gone.add_done_callback(lambda _: self._alive.discard(running))

@@ -32,7 +32,6 @@ from moorage.tools.base import ApprovalRequest, Invocation, Origin
 from moorage.tools.command import git
 from moorage.tools.command.processes import Input, Purpose, RunningCommand
 from moorage.tools.context import ToolContext
-from moorage.tools.output.excerpt import Excerpt
 
 DEFAULT_YIELD_MS = 10_000
 LONGEST_MS = 24 * 3600 * 1000
@@ -134,7 +133,7 @@ class CommandRunner:
         """Waits up to `seconds` for the command to exit, and returns the item with what it has printed."""
         context, began = self._context, time.monotonic()
         try:
-            printed = await running.watch(
+            printed, has_exited = await running.watch(
                 seconds,
                 lambda text: context.viewers.publish(Delta(context.turn_id, item.id, "output", text)),
                 lambda: context.network.open_question if context.network else None,
@@ -144,7 +143,7 @@ class CommandRunner:
             return _not_started(item, error)
         item = replace(item, printed=printed, duration_ms=round((time.monotonic() - began) * 1000))
         news = context.network.news() if context.network else ""
-        if not running.child.exited.done():
+        if not has_exited:
             state = f"Process running with session ID {running.id}"
             return replace(item, status="completed", session=running.id, output=f"{state}\nOutput:\n{printed}{news}")
         context.commands.forget(running)
@@ -206,7 +205,7 @@ class CommandRunner:
         )
         budget = min(spec.budget or context.output_budget, context.output_budget)
         try:
-            running = context.commands.start(program, spec.stdin, purpose, lambda: Excerpt(budget, context.spill))
+            running = context.commands.start(program, spec.stdin, purpose, budget, context.spill)
         except OSError as error:
             return _not_started(item, error)
         if context.network:

@@ -1,9 +1,8 @@
 """Output of any length in bounded memory."""
 
 import re
-from typing import BinaryIO
 
-from moorage.tools.output.spill import MAX_FILE_BYTES, Spill
+from moorage.tools.output.spill import PIECE_BYTES, Spill, SpillFile
 from moorage.wire.codec import valid_text
 
 WHERE_SAVED = re.compile(r"(?<= bytes here\. )(All of it is|The first \d+ bytes are) in [^\n]+\]")
@@ -13,47 +12,42 @@ _CUT_START = re.compile(rb"\A[\x80-\xbf]{1,3}")
 
 
 class Excerpt:
-    """Keeps the head and the tail. Once something would fall between them, all of it goes to a file as well."""
+    """Keeps the head and the tail of an output."""
 
-    def __init__(self, budget: int, spill: Spill | None = None) -> None:
-        self._half, self._spill = max(budget // 2, 1), spill
+    def __init__(self, budget: int) -> None:
+        self._half = max(budget // 2, 1)
         self._head = self._tail = b""
-        self._file: BinaryIO | None = None
-        self._saved = 0
         self.size = 0
 
-    def add(self, data: bytes) -> None:
-        if self._spill and self.size + len(data) > 2 * self._half:
-            self._save(self._spill, data)
+    def add(self, data: bytes) -> bytes:
+        """Returns what a file needs next to have the whole output, which is nothing until something is left out."""
+        was_whole = self.size <= 2 * self._half
         self.size += len(data)
+        to_save = b"" if self.size <= 2 * self._half else self._head + self._tail + data if was_whole else data
         room = self._half - len(self._head)
         self._head += data[:room]
         self._tail = (self._tail + data[max(room, len(data) - self._half) :])[-self._half :]
+        return to_save
 
-    def finish(self) -> str:
+    def finish(self, file: SpillFile | None = None) -> str:
+        """Gives the text, with notes on what is left out of it and of the `file`."""
         head, tail = self._head, self._tail
-        if self.size > len(head) + len(tail):
-            head, tail = _CUT_END.sub(b"", head), _CUT_START.sub(b"", tail)
-        left_out = self.size - len(head) - len(tail)
-        where = ""
-        if self._file:
-            self._file.close()
-            how_much = "All of it is" if self._saved == self.size else f"The first {self._saved} bytes are"
-            where = valid_text(f". {how_much} in {self._file.name}")
-        note = f"\n[moorage cut {left_out} of {self.size} bytes here{where}]\n".encode() if left_out else b""
-        return (head + note + tail).decode(errors="replace")
-
-    def _save(self, spill: Spill, data: bytes) -> None:
-        try:
-            if self._file is None:
-                self._file, data = spill.new_file(), self._head + self._tail + data
-            self._saved += self._file.write(data[: MAX_FILE_BYTES - self._saved])
-        except OSError:
-            self._spill = None
+        if self.size == len(head) + len(tail):
+            return (head + tail).decode(errors="replace")
+        head, tail = _CUT_END.sub(b"", head), _CUT_START.sub(b"", tail)
+        note = f"[moorage cut {self.size - len(head) - len(tail)} of {self.size} bytes here"
+        saved = file.size if file else 0
+        if file and saved:
+            note += f". {'All of it is' if saved == self.size else f'The first {saved} bytes are'} in {file.path}"
+        if file and (dropped := self.size - len(tail) - max(saved, len(head))) > 0:
+            note += f"]\n[moorage dropped the {dropped} bytes before the end below, unsaved: {file.why_stopped}"
+        return (head + valid_text(f"\n{note}]\n").encode() + tail).decode(errors="replace")
 
 
 def shorten(text: str, budget: int, spill: Spill | None = None) -> str:
-    """Cuts the middle out of a text that is over `budget` bytes, and saves the whole if there is a `spill`."""
-    excerpt = Excerpt(budget, spill)
-    excerpt.add(text.encode())
-    return excerpt.finish()
+    """Cuts the middle out of a text that is over `budget` bytes. With a `spill` it saves the whole, which blocks."""
+    excerpt, file = Excerpt(budget), SpillFile(spill) if spill else None
+    for start in range(0, len(text), PIECE_BYTES):  # in pieces, so that other threads get their turns
+        if (to_save := excerpt.add(text[start : start + PIECE_BYTES].encode())) and file:
+            file.append(to_save)
+    return excerpt.finish(file)

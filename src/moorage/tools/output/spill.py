@@ -1,69 +1,96 @@
 """Files for what the model cannot be shown whole. A thread's own directory is readable from inside its sandbox."""
 
 import os
-import time
+import zlib
 from contextlib import suppress
-from io import BufferedWriter, FileIO
 from pathlib import Path
 
-DIRECTORY = "spill"
+from moorage.tools.output import room
+
 MAX_FILE_BYTES = 128 << 20
-MAX_TOTAL_BYTES = 1 << 30
-KEEP_SECONDS = 7 * 24 * 3600
+PIECE_BYTES = 1 << 20
+
+_DELETED = "their file was deleted meanwhile"
 
 
 class Spill:
-    """The folder of one thread's saved outputs, which its forks share."""
+    """One thread's saved outputs, in a folder that its forks share. Saving and discarding block."""
 
-    def __init__(self, home: Path, lineage: str) -> None:
-        self._path = home / DIRECTORY / lineage  # a fork's history names its ancestors' files
+    def __init__(self, home: Path, lineage: str, thread_id: str = "") -> None:
+        self.home = home
+        self._path = home / room.DIRECTORY / lineage  # a fork's history names its ancestors' files
+        self.prefix = f"{self._path}/{zlib.crc32(thread_id.encode()) & 0xFFFF:04x}"
+        """How the paths of this thread's own files begin."""
 
     def directory(self) -> Path:
         self._path.mkdir(0o700, parents=True, exist_ok=True)
         return self._path
 
-    def new_file(self, suffix: str = "txt") -> FileIO:
-        """Opens a new file, after making room for it. Raises OSError."""
-        prune(self._path.parent)
-        return (self.directory() / f"{os.urandom(4).hex()}.{suffix}").open("xb", buffering=0)
-
     def save(self, data: bytes, suffix: str) -> str:
-        """Writes a new file, and returns its path. Raises OSError."""
-        with BufferedWriter(self.new_file(suffix)) as file:  # a bare write may stop short
+        """Writes a new file, and returns its path. Raises OSError, and then leaves no part of it."""
+        file = SpillFile(self, suffix)
+        try:
             file.write(data)
-        return str(file.name)
+        except OSError:
+            file.delete()
+            raise
+        return file.path
 
     def remove_if_empty(self) -> None:
         with suppress(OSError):
             self._path.rmdir()
 
     def discard(self) -> None:
-        with suppress(OSError):
-            for path in self._path.iterdir():
-                path.unlink()
+        with suppress(OSError), os.scandir(self._path) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    os.unlink(entry)
         self.remove_if_empty()
 
 
-def prune(root: Path) -> None:
-    """Deletes the files that are too old or over the total. Other processes may be doing the same."""
-    files, total, oldest = [], 0, time.time() - KEEP_SECONDS
-    for directory in _entries(root):
-        entries = [] if directory.is_symlink() else _entries(directory)
-        for entry in entries:
-            with suppress(OSError):
-                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+class SpillFile:
+    """One saved output. Its file is made at the first write, and is closed between writes so that deleting frees it."""
+
+    def __init__(self, spill: Spill, suffix: str = "txt") -> None:
+        self._spill = spill
+        self.path = f"{spill.prefix}{os.urandom(4).hex()}.{suffix}"
+        self.size = 0
+        self.why_stopped: str | None = None
+        """Why it takes no more."""
+
+    def append(self, data: bytes) -> None:
+        """Adds as much as the limit and the disk allow."""
+        if self.why_stopped:
+            return
+        fitting = memoryview(data)[: MAX_FILE_BYTES - self.size]
+        try:
+            self.write(fitting)
+        except OSError as error:
+            self.why_stopped = _DELETED if isinstance(error, FileNotFoundError) else error.strerror or str(error)
+            if not isinstance(error, room.NoRoomError):  # as under a quota, where it has taken the last byte
+                self.delete()
+        else:
+            if len(fitting) < len(data):
+                self.why_stopped = f"a saved output has at most {MAX_FILE_BYTES >> 20} MiB"
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Adds all of it. Raises OSError."""
+        for start in range(0, len(data) or 1, PIECE_BYTES):
+            piece = memoryview(data)[start : start + PIECE_BYTES]
+            room.admit(self._spill.home, self.path, self._spill.prefix, self.size, len(piece))
+            if not self.size:
+                self._spill.directory()
+            flags = os.O_WRONLY | os.O_APPEND | (0 if self.size else os.O_CREAT)
+            with open(os.open(self.path, flags, 0o600), "wb") as file:
+                file.write(piece)
+            self.size += len(piece)
+
+    def confirm(self) -> None:
+        """Finds out whether the file has had to make room since it was written."""
+        if self.size and not os.path.exists(self.path):
+            self.size, self.why_stopped = 0, _DELETED
+
+    def delete(self) -> None:
+        self.size = 0
         with suppress(OSError):
-            if not entries and directory.stat().st_mtime < oldest:  # a newer one may be mounted in a sandbox
-                os.rmdir(directory)
-    for changed, size, path in sorted(files, reverse=True):
-        total += size
-        if total > MAX_TOTAL_BYTES or changed < oldest:
-            with suppress(OSError):
-                os.unlink(path)
-
-
-def _entries(directory: os.PathLike[str]) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(directory))
-    except OSError:
-        return []
+            os.unlink(self.path)

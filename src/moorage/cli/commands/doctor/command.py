@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shlex
-import shutil
 import sys
 import sysconfig
 from argparse import Namespace
@@ -28,8 +27,9 @@ from moorage.config.rule_files.files import find_rule_files
 from moorage.config.rule_files.loader import RuleLoader
 from moorage.domain.errors import MoorageError
 from moorage.domain.settings import ServerDefinition
+from moorage.files import disk
 
-_LEAST_FREE_BYTES = 100 << 20
+_MEASURING_SECONDS = 5
 _CREDENTIALS = {"oAuth": ", logged in", "bearerToken": ", with a configured token"}
 
 
@@ -52,7 +52,8 @@ def run(options: Namespace) -> int:
 def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
     """Runs every check in turn, and yields the findings as they come."""
     home, config, conversation = Path(files.find_home()), None, None
-    yield (housing := _home(home))
+    progress.update("Measuring the home")
+    yield (unusable := _unusable_home(home)) or _room_in(home)
     yield from _bytecode()
     try:
         config = read_config(options)
@@ -60,7 +61,7 @@ def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
         yield Finding("configuration", "failed", str(error))
     else:
         yield from _configuration(config)
-    if housing.status == "failed":
+    if unusable:
         yield Finding("the rest", "skipped", "It needs a home.")
         return
     progress.update("Checking the store")
@@ -90,16 +91,25 @@ def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
             yield Finding("servers", "ok", "None is configured. `moorage mcp add` adds one.")
 
 
-def _home(home: Path) -> Finding:
+def _unusable_home(home: Path) -> Finding | None:
     try:
         files.prepare_home(str(home))
     except MoorageError as error:
         return Finding("home", "failed", str(error))
     if not os.access(home, os.W_OK):
         return Finding("home", "failed", f"{home} cannot be written. Set MOORAGE_HOME to a writable directory.")
-    if (free := shutil.disk_usage(home).free) < _LEAST_FREE_BYTES:
-        return Finding("home", "warning", f"The disk of {home} has {free >> 20} MiB left. Make room for the threads.")
-    return Finding("home", "ok", str(home))
+    return None
+
+
+def _room_in(home: Path) -> Finding:
+    room, usage = disk.room_at(home), disk.measure(home, _MEASURING_SECONDS)
+    if room.free >= room.reserve:
+        return Finding("home", "ok", f"{home}, with {disk.in_units(room.free)} free. {disk.describe(usage)}")
+    fills = f"{disk.describe(usage)} {disk.advice(usage)}"
+    if room.is_full:
+        return Finding("home", "failed", f"The disk of {home} is full. {fills}")
+    left = f"has only {disk.in_units(room.free)} left, so long output is not saved"
+    return Finding("home", "warning", f"The disk of {home} {left}. {fills}")
 
 
 def _bytecode() -> Iterator[Finding]:
