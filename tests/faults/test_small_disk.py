@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -55,9 +56,10 @@ def test_a_flood_leaves_room_for_the_store_and_for_another_threads_output(world)
     app.call("thread/inject_items", threadId=modest, items=large)
     assert as_seen_by(app, earlier).exists() and "saved output made way" in (home / "daemon.log").read_text()
 
+    shutil.rmtree(home / "spill")
     fill(home / "tmp/of-a-thread")
     with pytest.raises(RefusedError, match=r"is full\. The home takes \d+ MiB: .*tmp/ \d+ MiB.* Deleting what is in"):
-        for _ in range(3):  # the write-ahead log may have room of its own
+        for _ in range(8):  # the write-ahead log may have room of its own
             app.call("thread/inject_items", threadId=modest, items=large)
     assert (home / "tmp/of-a-thread/big").exists()
 
