@@ -63,10 +63,10 @@ def test_falling_back_gives_the_true_cause_and_fix(backends, tmp_path, monkeypat
     monkeypatch.setattr(detect, "_APPARMOR_SWITCH", tmp_path / "switch")
     monkeypatch.setattr(detect, "_probe_landlock", lambda: detect.Landlock(6))
     env = fake(tmp_path, "echo bwrap: setting up uid map: Permission denied >&2; exit 1")
-    [told] = asyncio.run(backends.choose("auto", env, READ_ONLY)).caveats(READ_ONLY)
+    told = asyncio.run(backends.choose("auto", env, READ_ONLY)).because
     assert "uid map: Permission denied" in told and fix in told and "Install bubblewrap" not in told
-    [told] = asyncio.run(backends.choose("auto", {"PATH": ""}, READ_ONLY)).caveats(READ_ONLY)
-    assert "Install bubblewrap" in told
+    backend = asyncio.run(backends.choose("auto", {"PATH": ""}, READ_ONLY))
+    assert "Install bubblewrap" in backend.because and backend.caveats(READ_ONLY) == []
 
 
 def test_a_probe_has_a_deadline(backends, tmp_path, monkeypatch):

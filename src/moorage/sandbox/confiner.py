@@ -16,6 +16,7 @@ from moorage.process.child import Program
 from moorage.sandbox import folders
 from moorage.sandbox.base import Backend, shield
 from moorage.sandbox.detect import Backends
+from moorage.sandbox.landlock import Landlock
 from moorage.sandbox.policy import Confinement, confine
 
 Enter = Callable[[Program, str], Awaitable[Program | None]]
@@ -149,13 +150,14 @@ class Confiner:
 
 
 def _lacks(backend: Backend) -> list[str]:
+    why_this_backend = [backend.because] if isinstance(backend, Landlock) and backend.because else []
     if backend.confines_sockets:
-        return []
+        return why_this_backend
     needs = {
         "bubblewrap": " They need Linux 7.1 with Landlock, and /usr/bin/perl.",
         "landlock": " They need Linux 7.1.",
     }
-    return [f"No unix socket works, so Python's forkserver does not.{needs.get(backend.name, '')}"]
+    return [*why_this_backend, f"No unix socket works, so Python's forkserver does not.{needs.get(backend.name, '')}"]
 
 
 def _comes_and_goes(path: str, since: float) -> bool:

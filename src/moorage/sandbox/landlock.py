@@ -19,7 +19,7 @@ class Landlock:
 
     def __init__(self, abi: int, because: str = "") -> None:
         self._abi, self.confines_sockets = abi, abi >= sockets.FIRST_ABI
-        self._because = because
+        self.because = because
 
     def standing_in(self, because: str) -> "Landlock":
         """This backend, with sentences for the user on why bubblewrap is not used and how to mend that."""
@@ -29,7 +29,7 @@ class Landlock:
         confinement.check()
         rules = _rules(confinement)
         if fault := unprotected(confinement):
-            raise SandboxError(f"{fault} {self._because}".strip())
+            raise SandboxError(f"{fault} {self.because}".strip())
         scratch = _make_scratch(confinement) if _barrier(confinement.temporary, rules) else ""
         settings = [str(self._abi), "ip" if confinement.network else "no-ip", cwd, scratch]
         settings.append(confinement.private or "" if self.confines_sockets else "")
@@ -37,7 +37,7 @@ class Landlock:
         return [*bare_python("moorage.sandbox.launcher"), *settings, *words, "--", *argv]
 
     def caveats(self, confinement: Confinement) -> list[str]:
-        found = [*filter(None, [self._because]), *common_caveats(confinement), *absent_caveats(confinement)]
+        found = [*common_caveats(confinement), *absent_caveats(confinement)]
         if confinement.metadata:
             found.append(
                 f"Landlock cannot keep {', '.join(sorted(confinement.metadata))} read-only, so a command can plant a "
