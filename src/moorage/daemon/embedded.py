@@ -8,11 +8,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-import uvloop
-
 from moorage.daemon.connection import LocalClients
 from moorage.daemon.log import log_to_file
 from moorage.daemon.service import open_service
+from moorage.runtime.clock import clock
+from moorage.runtime.loop import run_loop
 
 _CLOSE_SECONDS = 30
 
@@ -42,8 +42,9 @@ def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
         loop.call_soon_threadsafe(clients.accept, theirs)
         return ours
 
+    clock.notice_stops()
     log_to_file(Path(home))
-    thread = threading.Thread(target=lambda: uvloop.run(run()), daemon=True)
+    thread = threading.Thread(target=lambda: run_loop(run()), daemon=True)
     thread.start()
     loop, clients = started.result()
     try:

@@ -14,8 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import uvloop
-
 from moorage import __version__
 from moorage import home as files
 from moorage.daemon.connection import LocalClients
@@ -25,6 +23,8 @@ from moorage.daemon.refusal import starting
 from moorage.daemon.service import Service, absent_client, open_service
 from moorage.domain.errors import ConfigError, MoorageError
 from moorage.domain.settings import ClientContext
+from moorage.runtime.clock import clock
+from moorage.runtime.loop import run_loop
 from moorage.runtime.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -160,6 +160,7 @@ def serve(lock_fd: int, listener_fd: int, mode: str, listening_fd: int | None) -
     os.umask(0o077)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    clock.notice_stops()
     log_to_file(home)
     if mode == "foreground":
         logging.getLogger().addHandler(logging.StreamHandler())
@@ -174,6 +175,6 @@ def serve(lock_fd: int, listener_fd: int, mode: str, listening_fd: int | None) -
         await Daemon(home, service, lock_fd, listener, stays=mode == "foreground").run(listening)
 
     try:
-        uvloop.run(run())
+        run_loop(run())
     except (MoorageError, OSError) as error:
         sys.exit(str(error))

@@ -11,6 +11,7 @@ from pathlib import Path
 from moorage.domain.errors import ConfigError
 from moorage.files.disk import why_full
 from moorage.home import try_lock
+from moorage.runtime.clock import clock
 
 _LOCK_SECONDS = 10
 _PRIVATE = 0o600
@@ -22,10 +23,10 @@ def rewrite(path: Path, content: Callable[[], bytes], *, is_secret: bool = False
     If `content` raises, nothing is written. A link at `path` stays a link.
     The lock's file stays behind, so `lock_in` keeps it out of a directory that is not moorage's.
     """
-    deadline = time.monotonic() + _LOCK_SECONDS
+    deadline = clock.now() + _LOCK_SECONDS
     try:
         while (lock := try_lock(str((lock_in or path.parent) / f".{path.stem}.lock"))) is None:
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 raise ConfigError(f"{path} is locked by another process. Try again.")
             time.sleep(0.01)
         try:

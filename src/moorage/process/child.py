@@ -144,8 +144,8 @@ class Spawner:
         self._disconnect()
         if keeper:
             try:
-                await asyncio.to_thread(keeper.wait, _END_SECONDS)
-            except subprocess.TimeoutExpired:
+                await asyncio.wait_for(asyncio.to_thread(keeper.wait), _END_SECONDS)
+            except TimeoutError:
                 keeper.kill()
                 keeper.wait()
         ledger.sweep(self._run_directory)

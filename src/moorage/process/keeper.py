@@ -22,6 +22,7 @@ import termios
 import time
 
 from moorage.process import namespaces, tree
+from moorage.runtime.clock import clock
 
 KILL_AFTER = 2.0
 KILL_AGAIN = 0.05
@@ -46,7 +47,7 @@ class Family:
 
     def end(self, delay: float) -> None:
         if self.signal == signal.SIGTERM:
-            self.due = min(time.monotonic() + delay, self.due or float("inf"))
+            self.due = min(clock.now() + delay, self.due or float("inf"))
 
     def strike(self) -> None:
         """Signals every member: with SIGTERM the first time, and with SIGKILL from then on."""
@@ -54,7 +55,7 @@ class Family:
         if not _IS_SUBREAPER:
             members = {-self.leader}
         tree.send_signal(members, self.signal)
-        self.due = time.monotonic() + (KILL_AFTER if self.signal == signal.SIGTERM else KILL_AGAIN)
+        self.due = clock.now() + (KILL_AFTER if self.signal == signal.SIGTERM else KILL_AGAIN)
         self.signal = signal.SIGKILL
 
 
@@ -78,18 +79,16 @@ class Keeper:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        clock.notice_stops()
         give_up = float("inf")
-        while self._control or (self._families and time.monotonic() < give_up):
-            dues = [family.due for family in self._families.values() if family.due]
-            dues += [self._lease_end for family in self._families.values() if family.is_tied]
-            timeout = max(0, min(dues) - time.monotonic()) if dues else None
+        while self._control or (self._families and clock.now() < give_up):
             control = [self._control.fileno()] if self._control else []
-            readable, _, _ = select.select([woken, *control], control if self._outbox else [], [], timeout)
+            readable, _, _ = select.select([woken, *control], control if self._outbox else [], [], self._timeout())
             if woken in readable:
                 os.read(woken, 4096)
                 self._reap()
             if self._control and control[0] in readable and not self._take_orders(self._control):
-                self._control, give_up = None, time.monotonic() + 5 * KILL_AFTER
+                self._control, give_up = None, clock.now() + 5 * KILL_AFTER
                 for family in self._families.values():
                     family.end(0)
             if self._lease_end <= time.monotonic():  # the daemon may be frozen, and another node about to take over
@@ -97,12 +96,21 @@ class Keeper:
                     if family.is_tied:
                         family.is_tied = False
                         family.end(0)
-            if due := [each for each in self._families.values() if each.due and each.due <= time.monotonic()]:
+            if due := [each for each in self._families.values() if each.due and each.due <= clock.now()]:
                 self._adopt_strays()
                 for family in due:
                     family.strike()
             self._send_reports()
         tree.send_signal(tree.with_descendants({os.getpid()}) - {os.getpid()}, signal.SIGKILL)
+
+    def _timeout(self) -> float | None:
+        """Returns the seconds until something is due. Only the lease runs on while the keeper is stopped."""
+        left = [family.due - clock.now() for family in self._families.values() if family.due]
+        left += [self._lease_end - time.monotonic() for family in self._families.values() if family.is_tied]
+        if left:
+            return clock.next_look(max(0, min(left)))
+        clock.rest()
+        return None
 
     def _take_orders(self, control: _socket.socket) -> bool:
         try:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from typing import Literal
 
 from moorage.domain.errors import SandboxError
 from moorage.home import library_path
+from moorage.runtime.clock import clock
 from moorage.sandbox import seccomp, sockets
 from moorage.sandbox.base import Backend
 from moorage.sandbox.bubblewrap import Bubblewrap
@@ -101,7 +101,7 @@ class Backends:
     async def _once(self, key: str, probe: Callable[[], Backend]) -> Backend | str:
         """Runs a probe, or returns its earlier outcome. A failure may pass or be fixed, so it is kept only briefly."""
         running = self._probes.get(key)
-        if running is None or (running.done() and running.result()[1] <= time.monotonic()):
+        if running is None or (running.done() and running.result()[1] <= clock.now()):
             running = self._probes[key] = asyncio.get_running_loop().run_in_executor(None, _outcome, probe)
         return (await asyncio.shield(running))[0]
 
@@ -143,7 +143,7 @@ def _outcome(probe: Callable[[], Backend]) -> tuple[Backend | str, float]:
     try:
         return probe(), float("inf")
     except (SandboxError, OSError) as error:
-        return str(error), time.monotonic() + RETRY_SECONDS
+        return str(error), clock.now() + RETRY_SECONDS
 
 
 def _probe_bubblewrap(executable: str, run_directory: Path) -> Backend:
@@ -185,10 +185,11 @@ def _run(argv: list[str]) -> tuple[int, str]:
         env=library_path(),
         start_new_session=True,
     ) as process:
-        try:
-            complaint = process.communicate(timeout=PROBE_SECONDS)[1]
-        except subprocess.TimeoutExpired:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise SandboxError(f"a trial command did not finish in {PROBE_SECONDS:g} s") from None
-    return process.returncode, complaint.decode(errors="replace").strip().rpartition("\n")[2][:300]
+        deadline = clock.now() + PROBE_SECONDS
+        while (left := deadline - clock.now()) > 0:
+            with suppress(subprocess.TimeoutExpired):  # which counts a stop too
+                complaint = process.communicate(timeout=min(left, 1))[1]
+                return process.returncode, complaint.decode(errors="replace").strip().rpartition("\n")[2][:300]
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    raise SandboxError(f"a trial command did not finish in {PROBE_SECONDS:g} s")

@@ -2,13 +2,13 @@
 
 import os
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from os.path import realpath
 
 from moorage.domain.settings import Access, Sandbox
+from moorage.runtime.clock import clock
 from moorage.sandbox.paths import HIDDEN, READ, WRITE, access_to, folded, folded_rules, links_to, parents, within
 from moorage.sandbox.profile.entries import Entry, entries
 from moorage.sandbox.profile.scan import Globs, shared_globs
@@ -71,7 +71,7 @@ class ProfileRules:
 
     def scan(self) -> None:
         """Adds rules for the globs' present matches. It blocks."""
-        deadline, count = time.monotonic() + SCAN_SECONDS, 0
+        deadline, count = clock.now() + SCAN_SECONDS, 0
         for access, globs in self._globs:
             try:
                 matches = list(globs.find(self._depth, deadline))

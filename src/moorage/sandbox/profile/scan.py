@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from moorage.files.globs import pattern_of
+from moorage.runtime.clock import clock
 from moorage.sandbox.paths import folded
 
 SETTLED_NS = 2_000_000_000
@@ -46,7 +47,7 @@ class Globs:
         waiting, deepest = [(self._top, 1)], min(self._depth, depth or self._depth)
         while waiting:
             directory, level = waiting.pop()
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 self._listings = self._listings | seen  # the next search gets further
                 raise TimeoutError
             try:

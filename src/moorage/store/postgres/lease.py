@@ -2,6 +2,7 @@
 
 Postgres's clock says when a lease has expired. The node gives it up sooner by its own, so that its commands have
 ended before another node can take over. A lease that was lost is never renewed: the node joins again under a new id.
+Unlike the daemon's other deadlines, the lease runs on while the daemon is stopped.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from collections.abc import Callable, Sequence
 from moorage import __version__
 from moorage.config.node import NodeSettings
 from moorage.domain.errors import StoreError
+from moorage.runtime.loop import call_in_real_time
 from moorage.store.postgres.database import Database
 
 log = logging.getLogger(__name__)
@@ -74,7 +76,9 @@ class NodeLease:
     async def keep(self) -> None:
         """Renews the lease, or takes a new one after a loss, until it is cancelled."""
         while True:
-            await asyncio.sleep(self.seconds / _RENEWALS / (4 if self.trouble else 1))
+            is_due = asyncio.Event()
+            call_in_real_time(self.seconds / _RENEWALS / (4 if self.trouble else 1), is_due.set)
+            await is_due.wait()
             try:
                 if self.id:
                     await self.renew()
@@ -116,7 +120,5 @@ class NodeLease:
         self.deadline, self.trouble = max(self.deadline, began + self.seconds * _TRUSTED_SHARE), ""
         if self._expiry:
             self._expiry.cancel()
-        self._expiry = asyncio.get_running_loop().call_later(
-            self.deadline - time.monotonic(), self.lose, "it could not be renewed in time"
-        )
+        self._expiry = call_in_real_time(self.deadline - time.monotonic(), self.lose, "it could not be renewed in time")
         self.on_change()

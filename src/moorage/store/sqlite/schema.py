@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from moorage.domain.errors import StoreError
+from moorage.runtime.clock import clock
 from moorage.store.base import searchable
 from moorage.store.sqlite.worker import BUSY_SECONDS, damaged
 
@@ -106,12 +107,12 @@ def _switch_to_wal(database: sqlite3.Connection) -> None:
 
     SQLite does not wait its turn for this one statement, and processes may create the file together.
     """
-    deadline = time.monotonic() + BUSY_SECONDS
+    deadline = clock.now() + BUSY_SECONDS
     while True:
         try:
             database.execute("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or clock.now() > deadline:
                 raise
             time.sleep(0.01)

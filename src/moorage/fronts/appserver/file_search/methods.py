@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from threading import Event
@@ -17,6 +16,7 @@ from moorage.fronts.appserver.file_search.fuzzy import best_matches, rank
 from moorage.fronts.appserver.file_search.walk import walk
 from moorage.host.denied_paths import not_denied
 from moorage.host.thread.settings import workspace
+from moorage.runtime.clock import clock
 from moorage.wire.appserver import Id, Params
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
@@ -69,17 +69,17 @@ class _Searches:
         """
         if root in self._listings or stop.is_set():
             return self._listings.get(root, [])
-        began, has_left = time.monotonic(), Event()
+        began, has_left = clock.now(), Event()
 
         def should_stop() -> bool:
-            return has_left.is_set() or time.monotonic() > began + WALK_SECONDS
+            return has_left.is_set() or clock.now() > began + WALK_SECONDS
 
         try:
             may_list = await listable(root)
             listing = await asyncio.to_thread(walk, root, env, MOST_ENTRIES, should_stop, may_list)
         finally:
             has_left.set()
-        if time.monotonic() > began + SLOW_SECONDS:
+        if clock.now() > began + SLOW_SECONDS:
             self._listings[root] = listing
             asyncio.get_running_loop().call_later(FRESH_SECONDS, self._listings.pop, root)
         return listing
