@@ -95,7 +95,7 @@ def test_a_relay_loads_almost_nothing_even_when_it_starts_a_daemon(world):
     assert top_level(loaded - loaded_by(RELAY_STANDARD, "-IS")) == {"moorage"}
     assert parts_of("moorage", loaded) == {"cli", "client", "domain", "home"}
     assert (parts_of("moorage.cli", loaded), parts_of("moorage.domain", loaded)) == ({"relay"}, {"errors"})
-    assert parts_of("moorage.client", loaded) == {"bare_json", "launch", "link"}
+    assert parts_of("moorage.client", loaded) == {"bare_json", "launch", "link", "waiting"}
 
 
 def test_a_daemon_that_serves_only_the_hub_loads_nothing_of_the_agent(world):

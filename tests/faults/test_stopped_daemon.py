@@ -1,15 +1,21 @@
 """A daemon that cannot run for a while."""
 
 import os
+import select
 import signal
+import socket
+import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psutil
 import pytest
-from harness import TRUSTED, RefusedError, until
+from chat_terminal import Terminal
+from harness import PATIENCE, TRUSTED, RefusedError, until
 
-from moorage.testing import call, fake_server, say
+from moorage import home as files
+from moorage.client import waiting
+from moorage.testing import call, fake_server, say, script
 
 TIMEOUT = 2
 
@@ -69,3 +75,50 @@ def test_a_stopped_keeper_still_gives_a_command_its_time_to_end(world):
     until(lambda: keeper.status() == psutil.STATUS_SLEEPING)
     (world.workspace / "go").touch()
     until((world.workspace / "tidied").exists)
+
+
+def await_remark(process, text):
+    said = b""
+    while text.encode() not in said:
+        assert select.select([process.stderr], [], [], PATIENCE)[0], (process.args, said)
+        more = os.read(process.stderr.fileno(), 4096)
+        assert more, (process.args, said)
+        said += more
+
+
+def test_whatever_waits_for_a_stopped_daemon_says_so_and_then_goes_on(world):
+    app = world.app()
+    midway = world.start("exec", script(say("Begun", hold="go")), stdin=subprocess.DEVNULL)
+    until(lambda: world.model.requests)
+    with stopped(pid := world.daemon()["pid"]):
+        request = app.begin("thread/loaded/list")
+        lines = (["ps"], ["daemon", "status"], ["threads"], ["hub"])
+        commands = [midway, *(world.start(*words, stdin=subprocess.DEVNULL) for words in lines)]
+        for process in (app.process, *commands):
+            await_remark(process, f"is stopped. Continue it with `kill -CONT {pid}`")
+    world.model.release("go")
+    assert app.reply(request)["data"]
+    for process in commands:
+        assert b"Waiting" not in b"".join(process.communicate(timeout=PATIENCE)) and process.returncode == 0
+
+
+def test_a_chat_says_that_its_daemon_is_stopped(world):
+    with closing(Terminal(world, "chat")) as chat:
+        chat.wait_until_idle()
+        with stopped(pid := world.daemon()["pid"]):
+            chat.submit(script(say("Here again.")))
+            chat.wait_for(rf"pid {pid}, is stopped")
+        chat.wait_for(r"^Here again\.")
+
+
+def test_a_daemon_that_runs_but_greets_nobody_is_named_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(waiting, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(waiting, "_GREETING_SECONDS", 0.01)
+    (tmp_path / "daemon.lock").write_text(f"pid {os.getpid()}\n")
+    with socket.socket(socket.AF_UNIX) as deaf:
+        files.attach_socket(deaf, str(tmp_path), listen=True)
+        deaf.listen()
+        watch = waiting.DaemonWatch(str(tmp_path), (said := []).append)
+        until(lambda: watch.look() or said)
+        watch.reset()
+    assert f"pid {os.getpid()}, is busy or frozen" in said[0]

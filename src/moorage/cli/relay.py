@@ -11,6 +11,7 @@ import time
 
 from moorage import home as files
 from moorage.client import bare_json, link
+from moorage.client.waiting import LOOK_SECONDS, watch_over
 from moorage.domain.errors import DaemonError
 
 TYPE_CHECKING = False
@@ -47,9 +48,11 @@ class Relay:
         self._version = {} if front == "app-server" else {"jsonrpc": "2.0"}
         self._sock: _socket.socket | None = sock
         sock.setblocking(False)
-        self._reconnect = reconnect
+        self._reconnect, self._watch = reconnect, watch_over(sock)
         self._from_client, self._from_daemon, self._to_daemon = bytearray(), bytearray(), bytearray()
         self._in_flight: list[object] = []
+        self._streams: set[object] = set()
+        """The requests under way that stay open for notifications, so that nobody waits for their replies."""
         self._last_words: dict[object, bytes] = {}
         self._kept: dict[bytes, bytes] = {}
         self._kept_with_next: dict[bytes, bytes] = {}
@@ -66,7 +69,13 @@ class Relay:
             client = [0] if self._exit_at is None and len(self._to_daemon) < _READ else []
             due = self._exit_at or self._restart_at
             timeout = None if due is None else max(0, due - time.monotonic())
+            if is_waiting := bool(sock and (self._to_daemon or len(self._in_flight) > len(self._streams))):
+                timeout = LOOK_SECONDS if timeout is None else min(timeout, LOOK_SECONDS)
             readable = _readable(client + daemon, daemon if self._to_daemon else [], timeout)
+            if is_waiting and daemon[0] not in readable:
+                self._watch.look()
+            else:
+                self._watch.reset()
             if sock and daemon[0] in readable:
                 self._read_daemon(sock)
             if 0 in readable:
@@ -100,6 +109,8 @@ class Relay:
         frame = bare_json.loads(line.removeprefix(_BOM).decode(errors="replace"))
         if isinstance(frame, dict) and "method" in frame and type(frame.get("id")) in (int, float, str):
             self._in_flight.append(_as_echoed(frame["id"]))
+            if frame["method"] == "subscriptions/listen":
+                self._streams.add(self._in_flight[-1])
         elif self._is_mcp and isinstance(frame, dict) and frame.get("method") == "notifications/cancelled":
             params = frame.get("params")
             self._forget(params.get("requestId") if isinstance(params, dict) else None)  # it gets no reply
@@ -138,6 +149,7 @@ class Relay:
     def _forget(self, request_id: object) -> None:
         if request_id in self._in_flight:
             self._in_flight.remove(request_id)
+            self._streams.discard(request_id)
             self._last_words.pop(request_id, None)
 
     def _obey(self, line: bytes) -> None:
@@ -208,6 +220,7 @@ class Relay:
         for request_id in self._in_flight:
             _write_out(bare_json.dumps({"id": request_id, **failure}).encode() + b"\n")
         self._in_flight.clear()
+        self._streams.clear()
         self._to_daemon.clear()
         self._from_daemon.clear()
 

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from moorage import __version__
-from moorage.client.link import PATIENCE, no_answer
+from moorage.client.waiting import LOOK_SECONDS, PATIENCE, watch_over
 from moorage.domain.errors import DaemonError, MoorageError
 
 Message = dict[str, Any]
@@ -21,7 +21,7 @@ class Conversation:
     """An initialised app-server connection on a socket, whose messages are plain dictionaries."""
 
     def __init__(self, sock: _socket.socket, client_name: str) -> None:
-        self._sock = sock
+        self._sock, self._watch = sock, watch_over(sock)
         # Read on a thread, since the daemon gives up a client that stalls, as one does when its pager is not scrolled.
         self._lines: SimpleQueue[bytes] = SimpleQueue()
         threading.Thread(target=self._read_lines, daemon=True).start()
@@ -36,12 +36,9 @@ class Conversation:
         A `patience` of None is for a request that waits for servers, whose own timeouts bound it.
         """
         request_id = self.begin(method, params)
-        deadline = None if patience is None else time.monotonic() + patience
-        try:
-            while (message := self._read(deadline)).get("id") != request_id or "method" in message:
-                self.unread.append(message)
-        except Empty:
-            raise no_answer(patience or 0) from None
+        deadline = time.monotonic() + (patience or 0)
+        while (message := self._read(patience, deadline)).get("id") != request_id or "method" in message:
+            self.unread.append(message)
         if "error" in message:
             raise MoorageError(message["error"]["message"])
         result: Message = message["result"]
@@ -55,7 +52,7 @@ class Conversation:
 
     def send(self, message: Message) -> None:
         try:
-            self._sock.sendall(json.dumps(message).encode() + b"\n")
+            self._watch.send(self._sock, json.dumps(message).encode() + b"\n")
         except OSError:
             raise _daemon_gone() from None
 
@@ -77,8 +74,16 @@ class Conversation:
                     self._lines.put(line)
         self._lines.put(b"")
 
-    def _read(self, deadline: float | None = None) -> Message:
-        line = self._lines.get(timeout=None if deadline is None else max(0, deadline - time.monotonic()))
+    def _read(self, patience: float | None = None, deadline: float = 0) -> Message:
+        while True:
+            try:
+                line = self._lines.get(timeout=LOOK_SECONDS if patience is None else min(patience, LOOK_SECONDS))
+                break
+            except Empty:
+                if patience is not None and time.monotonic() >= deadline:
+                    raise self._watch.no_answer(patience) from None
+                self._watch.look()
+        self._watch.reset()
         if not line.endswith(b"\n"):
             raise _daemon_gone()
         message: Message = json.loads(line)

@@ -57,6 +57,19 @@ def is_running(home: str) -> bool:
     return lock is None
 
 
+def daemon_pid(home: str) -> int | None:
+    """Returns the pid of the daemon, also while it starts or stops, if it has noted one and is still there."""
+    for name, before in ((files.RECORD, b'"pid":'), (files.LOCK, b"pid")):
+        try:
+            with open(os.path.join(home, name), "rb") as file:
+                pid = int(file.read().partition(before)[2].partition(b",")[0])
+            os.kill(pid, 0)
+        except (OSError, ValueError):
+            continue
+        return pid
+    return None
+
+
 def _claim(home: str) -> list[int] | None:
     """Takes the lock and makes the listening socket. Returns their descriptors, or None if the lock is taken."""
     files.prepare_home(home)
@@ -109,6 +122,10 @@ def _become_daemon(home: str, fds: list[int], *words: str) -> None:
         env["PYTHONPATH"] = os.pathsep.join(files.python_path())
     for fd in fds:
         os.set_inheritable(fd, True)
+    try:  # noqa: SIM105 - a bare interpreter has no contextlib
+        os.pwrite(fds[0], b"pid %-10d\n" % os.getpid(), 0)
+    except OSError:
+        pass  # on a full disk, the daemon tells its clients more
     os.chdir("/")
     code = "from moorage.daemon.main import main; main()"
     os.execve(

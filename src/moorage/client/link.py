@@ -11,6 +11,7 @@ import time
 from moorage import __version__
 from moorage import home as files
 from moorage.client import bare_json, launch
+from moorage.client.waiting import PATIENCE, DaemonWatch, to_stderr, watch_over
 from moorage.domain.errors import DaemonError
 
 TYPE_CHECKING = False
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 FRONTS = ("app-server", "mcp-server", "acp", "hub", "web", "stay")
 """The purposes for which the daemon works in the client's directory and environment."""
-PATIENCE = 30
 DAEMON_LOST = {"reason": "daemonLost"}
 """The `data` of a relay's error for a request that the daemon neither refused nor answered."""
 _POLL = 0.01
@@ -43,6 +43,8 @@ class DaemonCaller:
         """Describes a client. `hub` has the arguments of `moorage hub`, in the order of HubCall."""
         self.hub, self.may_restart, self.is_urgent = hub, True, False
         self.purpose, self.profile, self.overrides = purpose, profile, overrides or []
+        self.say: Callable[[str], object] = to_stderr
+        """Tells the user of a wait for the daemon."""
 
     @property
     def is_wrapper(self) -> bool:
@@ -68,7 +70,7 @@ class DaemonCaller:
 
 def connect(home: str, caller: DaemonCaller, start: "Callable[[str], bool] | None" = None) -> _socket.socket:
     """Returns a socket on which the caller has been introduced, starting a daemon if need be. Raises DaemonError."""
-    deadline = time.monotonic() + PATIENCE
+    deadline, watch = time.monotonic() + PATIENCE, DaemonWatch(home, caller.say)
     while time.monotonic() < deadline:
         if sock := _reach(home, caller, starting=True):
             return sock
@@ -77,6 +79,7 @@ def connect(home: str, caller: DaemonCaller, start: "Callable[[str], bool] | Non
             if sock := _reach(home, caller, starting=True):
                 return sock
             raise DaemonError(f"The daemon could not start. {_log_since(home, logged)}")
+        watch.look()
         time.sleep(_POLL)
     raise DaemonError(
         f"A daemon holds {os.path.join(home, files.LOCK)} but cannot be reached. "
@@ -89,42 +92,46 @@ def connect_if_running(home: str, caller: DaemonCaller) -> _socket.socket | None
     return _reach(home, caller, starting=False)
 
 
-def introduce(sock: _socket.socket, caller: DaemonCaller, *, starting: bool = False) -> bool:
+def introduce(
+    sock: _socket.socket, caller: DaemonCaller, watch: DaemonWatch | None = None, *, starting: bool = False
+) -> bool:
     """Introduces the caller on a new connection.
 
     Returns False if the daemon went away meanwhile, and raises DaemonError if it refuses.
     """
-    sock.settimeout(PATIENCE)
+    watch = watch or DaemonWatch(None)
     try:
-        word, _, rest = read_line(sock).partition(b" ")
+        word, _, rest = watch.read_line(sock).partition(b" ")
         if word == b"#hello":
             is_elsewhere = bare_json.loads(rest.decode())["mount_namespace"] != files.mount_namespace()
             if is_elsewhere and starting and caller.purpose in FRONTS:
                 raise OtherNamespaceError("The daemon runs in another mount namespace. Add --no-daemon.")
-            sock.sendall(caller.introduction(may_restart=starting))
-            word, _, rest = read_line(sock).partition(b" ")
-    except TimeoutError:
-        raise no_answer(PATIENCE) from None
+            watch.send(sock, caller.introduction(may_restart=starting))
+            word, _, rest = watch.read_line(sock).partition(b" ")
     except OSError:
         return False
     if word == b"#refused":
         raise DaemonError(rest.decode(errors="replace"))
-    sock.settimeout(None)
     return word == b"#ready"
 
 
-def no_answer(seconds: float) -> DaemonError:
-    return DaemonError(
-        f"The daemon did not answer in {seconds:g} s. End it (daemon.json has its pid), or add --no-daemon."
-    )
+def ask(sock: _socket.socket, line: bytes) -> tuple[str, str]:
+    """Sends a line, for a purpose that is no front. Returns the reply's first word and its rest, or no words."""
+    watch = watch_over(sock)
+    try:
+        watch.send(sock, line + b"\n")
+        word, _, rest = watch.read_line(sock).decode(errors="replace").partition(" ")
+    except OSError:
+        return "", ""
+    return word, rest
 
 
 def _reach(home: str, caller: DaemonCaller, *, starting: bool) -> _socket.socket | None:
-    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    sock, watch = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM), DaemonWatch(home, caller.say)
     try:
         files.check_owner(home)
-        files.attach_socket(sock, home, listen=False)
-        if introduce(sock, caller, starting=starting):
+        watch.connect(sock, home)
+        if introduce(sock, caller, watch, starting=starting):
             return sock
     except OSError:
         pass
@@ -133,14 +140,6 @@ def _reach(home: str, caller: DaemonCaller, *, starting: bool) -> _socket.socket
         raise
     sock.close()
     return None
-
-
-def read_line(sock: _socket.socket) -> bytes:
-    """Reads one line. The daemon says nothing more until it is answered, so this cannot read too far."""
-    line = b""
-    while not line.endswith(b"\n") and (data := sock.recv(4096)):
-        line += data
-    return line.partition(b"\n")[0]
 
 
 def _cwd() -> str:

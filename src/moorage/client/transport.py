@@ -11,6 +11,7 @@ from moorage import home as files
 from moorage.client import launch, link
 from moorage.client.background import off_the_loop
 from moorage.client.errors import TransportError
+from moorage.client.waiting import PATIENCE
 from moorage.domain.errors import DaemonError
 from moorage.rpc.lines import LineSplitter
 from moorage.runtime.streams import Reader, Writer
@@ -58,8 +59,10 @@ class DaemonSocket:
         self._writer: Writer | None = None
 
     async def open(self, receiver: Receiver) -> None:
+        caller = link.DaemonCaller("app-server")
+        caller.say = lambda _: None  # stderr is the program's own
         try:
-            sock = await off_the_loop(link.connect)(files.find_home(), link.DaemonCaller("app-server"), _start)
+            sock = await off_the_loop(link.connect)(files.find_home(), caller, _start)
         except (DaemonError, OSError, subprocess.TimeoutExpired) as error:
             raise TransportError(str(error)) from None
 
@@ -95,7 +98,7 @@ def _start(home: str) -> bool:
     if launch.is_running(home):
         return False
     command = [sys.executable, "-P", "-c", _START, home]
-    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=link.PATIENCE)
+    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE)
     if ended.returncode:
         raise DaemonError(ended.stderr.decode(errors="replace").strip()[-2000:] or "The daemon could not be started.")
     return ended.stdout.endswith(b"True\n")

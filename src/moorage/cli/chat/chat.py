@@ -20,6 +20,7 @@ from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import failure, note, plain, warning
 from moorage.cli.ui.terminal import one_line
 from moorage.client import AppServer, ClientError, Event, EventsMissed, Thread
+from moorage.client.waiting import DaemonWatch
 from moorage.domain.errors import InvalidInputError, MoorageError
 from moorage.runtime.tasks import Tasks
 
@@ -44,7 +45,8 @@ class TerminalChat:
         self._thread = OpenThread(server, screen, questions, thread)
         self._typed: asyncio.Queue[str] = asyncio.Queue(_MOST_UNSENT)
         self._side_calls = Tasks()
-        self._wants_interrupt = False
+        self._wants_interrupt = self._is_carrying_out = False
+        self._watch = DaemonWatch(files.find_home() if has_daemon else None, self._warn)
         screen.listener = self
 
     async def run(self, prompt: str) -> None:
@@ -120,6 +122,7 @@ class TerminalChat:
 
     async def _listen(self) -> None:
         async for event in self._server.events():
+            self._watch.reset()
             if event.thread_id in (None, self._thread.id):
                 self._thread.transcript.hear(event)
                 self._hear(event)
@@ -149,6 +152,7 @@ class TerminalChat:
         """Carries out what was typed, a line at a time, so that a message follows the command typed before it."""
         while True:
             text = await self._typed.get()
+            self._is_carrying_out = True
             try:
                 await self._carry_out(text)
             except (ClientError, MoorageError) as error:
@@ -156,6 +160,7 @@ class TerminalChat:
                 self._thread.transcript.print([failure(error_text(error))])
                 if not COMMAND.fullmatch(text):
                     self._screen.give_back(text)
+            self._is_carrying_out = False
             self._typed.task_done()
             self._screen.refresh()
 
@@ -188,15 +193,23 @@ class TerminalChat:
         await self._thread.change()
 
     async def _tick(self) -> None:
-        """Turns the spinner. After `moorage daemon stop`, it also joins the next daemon, without starting one."""
+        """Turns the spinner, and watches the daemon. After `moorage daemon stop` it joins the next, but starts none."""
         known = _daemon_started()
         while True:
             await asyncio.sleep(_TICK_SECONDS if self._thread.transcript.turn_id else 2 * _TICK_SECONDS)
             if self._thread.transcript.turn_id:
                 self._screen.refresh()
+            if self._thread.transcript.turn_id or self._is_carrying_out:
+                self._watch.look()
+            else:
+                self._watch.reset()
             if self._has_daemon and (started := _daemon_started()) not in (None, known):
                 known = started
                 self._side_calls.start(self._quietly(self._server.request("thread/loaded/list")))
+
+    def _warn(self, text: str) -> None:
+        self._thread.transcript.print([warning(text)])
+        self._screen.refresh()
 
     async def _quietly(self, call: Awaitable[object]) -> None:
         """Awaits a call that may come too late, as when the turn has ended, and ignores its failure.

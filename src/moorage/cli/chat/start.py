@@ -5,12 +5,13 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
 from moorage.cli.chat.chat import TerminalChat
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.screen import Screen
 from moorage.cli.connect.reach import reach_daemon
-from moorage.cli.connect.threads import open_app_server
+from moorage.cli.connect.threads import spawn_app_server, watching_daemon
 from moorage.cli.settings import read_config
 from moorage.client import AppServer, Thread
 from moorage.client.link import DaemonCaller
@@ -33,8 +34,10 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Th
     async def talk() -> None:
         screen = Screen(keeps_history=_keeps_history(options))
         questions = ChatQuestions(screen)
-        async with open_app_server(options, on_approval=questions.approve, on_request=questions.serve) as server:
-            thread = await open_thread(server)
+        async with AsyncExitStack() as stack:
+            async with watching_daemon(options):  # until the chat has the screen, and watches by itself
+                spawning = spawn_app_server(options, on_approval=questions.approve, on_request=questions.serve)
+                thread = await open_thread(server := await stack.enter_async_context(spawning))
             await TerminalChat(server, screen, questions, thread, has_daemon=not options.no_daemon).run(prompt)
 
     asyncio.run(talk())

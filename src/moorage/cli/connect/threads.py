@@ -1,5 +1,6 @@
 """Reaching moorage through the SDK, and finding the thread that a person means."""
 
+import asyncio
 import os
 import re
 from argparse import Namespace
@@ -10,19 +11,48 @@ from typing import Unpack
 from moorage import __version__
 from moorage.cli.ui.terminal import one_line
 from moorage.client import AppServer, ClientError, ClientInfo, ClientOptions, RpcError, Thread
+from moorage.client.waiting import LOOK_SECONDS, PATIENCE, DaemonWatch
 from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
+from moorage.home import find_home
 from moorage.wire.jsonrpc import INVALID_REQUEST
 
 _WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PART_OF_ID = re.compile(r"[0-9a-f-]{4,}")
 _NO_THREAD = re.compile(r"no rollout found for thread id ([^\s;]+)")
 """The app-server's words, which are Codex's and have no code of their own."""
-_OWN_WORDS = re.compile(r"exited with status 1\. Its stderr ends:\nmoorage: (.+)", re.S)
+_OWN_WORDS = re.compile(
+    r"exited with status 1\. Its stderr ends:\n(?:moorage: Waiting for [^\n]*\n)*moorage: (.+)", re.S
+)
 _PAGE = 500
 
 
 @asynccontextmanager
-async def open_app_server(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIterator[AppServer]:
+async def open_app_server(options: Namespace) -> AsyncIterator[AppServer]:
+    """Opens the SDK for a command that does nothing but wait for its replies."""
+    async with watching_daemon(options), spawn_app_server(options) as server:
+        yield server
+
+
+@asynccontextmanager
+async def watching_daemon(options: Namespace) -> AsyncIterator[None]:
+    """Says on stderr if the daemon cannot answer meanwhile. The SDK keeps what its relay says of that to itself."""
+    watch = DaemonWatch(None if options.no_daemon else find_home())
+
+    async def keep_looking() -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            watch.look()
+
+    looking = asyncio.create_task(keep_looking())
+    try:
+        yield
+    finally:
+        looking.cancel()
+        watch.reset()
+
+
+@asynccontextmanager
+async def spawn_app_server(options: Namespace, **given: Unpack[ClientOptions]) -> AsyncIterator[AppServer]:
     """Opens the SDK on a `moorage app-server`, which takes the shared options and outlives a daemon.
 
     Turns go on after the client is closed.
@@ -31,6 +61,7 @@ async def open_app_server(options: Namespace, **given: Unpack[ClientOptions]) ->
     arguments += [f"--profile={options.profile}"] if options.profile else []
     arguments += ["--no-daemon"] if options.no_daemon else []
     given["client_info"] = ClientInfo(f"moorage-{options.command}", __version__)
+    given["startup_timeout"] = 2 * PATIENCE  # the relay gives up first, and knows why
     try:
         server = await AppServer.spawn(args=arguments, **given)
         try:

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from moorage import home as files
 from moorage.cli.ui.progress import ProgressLine
 from moorage.client import launch, link
+from moorage.client.waiting import DaemonWatch
 from moorage.domain.errors import DaemonError, InvalidInputError
 
 NOT_RUNNING = 3
@@ -47,18 +48,22 @@ def run(options: Namespace) -> int:
 
 
 def _stop(home: str) -> int:
-    deadline, running = time.monotonic() + _STOP_SECONDS, None
+    deadline, running, watch = time.monotonic() + _STOP_SECONDS, None, DaemonWatch(home)
     while running is None and launch.is_running(home) and time.monotonic() < deadline:
         record = _record(home)
         running = link.connect_if_running(home, link.DaemonCaller("stop"))
+        if running is None:
+            watch.look()
         time.sleep(0.01)
     if running is None and not launch.is_running(home):
         print(f"No daemon is running in {home}.")
         return 0
+    watch.reset()
     # A client may start the next daemon at once, and then the lock is never seen free.
     while launch.is_running(home) and _record(home) in ({}, record):
         if time.monotonic() > deadline:
-            raise DaemonError(f"The daemon has not stopped in {_STOP_SECONDS} s. Kill pid {record.get('pid')}.")
+            raise DaemonError(f"The daemon has not stopped in {_STOP_SECONDS} s. Kill pid {launch.daemon_pid(home)}.")
+        watch.look()
         time.sleep(0.01)
     print("The daemon has stopped.")
     return 0
@@ -71,7 +76,6 @@ def _drain(home: str) -> int:
         return 0
     total = 0
     with closing(sock), ProgressLine("Handing threads over as their turns end") as progress:
-        sock.settimeout(link.PATIENCE)
         while left := _threads_left(sock):
             total = max(total, left)
             progress.update(done=total - left, total=total)
@@ -81,14 +85,8 @@ def _drain(home: str) -> int:
 
 
 def _threads_left(sock: _socket.socket) -> int:
-    try:
-        sock.sendall(b"drain\n")
-        word, _, count = link.read_line(sock).partition(b" ")
-    except TimeoutError:
-        raise link.no_answer(link.PATIENCE) from None
-    except OSError:
-        word = count = b""
-    if word != b"#left":
+    word, count = link.ask(sock, b"drain")
+    if word != "#left":
         raise DaemonError("The daemon stopped before it had handed over every thread. Other nodes will take the rest.")
     return int(count)
 

@@ -35,14 +35,7 @@ def run(options: Namespace) -> int:
 
 def _ask(options: Namespace) -> tuple[str, str]:
     with closing(link.connect(find_home(), link.DaemonCaller("stay", options.profile, options.overrides))) as sock:
-        sock.settimeout(link.PATIENCE)
-        try:
-            sock.sendall(b"new-token\n" if options.new_token else b"hub\n")
-            word, _, rest = link.read_line(sock).decode().partition(" ")
-        except TimeoutError:
-            raise link.no_answer(link.PATIENCE) from None
-        except OSError:
-            word = rest = ""
+        word, rest = link.ask(sock, b"new-token" if options.new_token else b"hub")
     if word != "#hub":
         raise DaemonError(rest or "The daemon stopped before it gave the URL. Try again.")
     url, _, token = rest.partition(" ")

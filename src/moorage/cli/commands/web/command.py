@@ -30,12 +30,7 @@ def run(options: Namespace) -> int:
 
 def _ask_for_link(options: Namespace) -> str:
     with closing(link.connect(find_home(), link.DaemonCaller("web", options.profile, options.overrides))) as sock:
-        sock.settimeout(link.PATIENCE)
-        try:
-            sock.sendall(b"link\n")
-            word, _, url = link.read_line(sock).decode().partition(" ")
-        except TimeoutError:
-            raise link.no_answer(link.PATIENCE) from None
+        word, url = link.ask(sock, b"link")
     if word != "#link":
         raise DaemonError("The daemon stopped before it gave a link. Try again.")
     return url
