@@ -76,7 +76,7 @@ def patch_text(data):
     content, encoding = decode(data)
     assert encoding.encode(text.split(content).joined()) == data
     hunks.shown(data).encode()
-    hunks.overwrite(data, "é\n\u4e00\n", "f").diff.encode()
+    hunks.overwrite(data, "é\n\u4e00\n").diff.encode()
 
 
 @target(

@@ -10,6 +10,7 @@ from moorage.domain.items import FileChange
 from moorage.tools.patch.format import PatchError, parse
 from moorage.tools.patch.operations import MAX_FILE_BYTES
 from moorage.tools.patch.plan import plan
+from moorage.tools.patch.summary import PatchSummary
 
 EDIT = "-old\n+new"
 EVERYTHING = (
@@ -190,3 +191,22 @@ def test_what_is_overwritten_is_shown(root):
         ("delete", "old\n"),
         ("update", ""),
     ]
+
+
+def test_a_large_file_that_is_lost_is_shown_by_its_size(root):
+    for name in "abcde":
+        (root / "work" / name).write_bytes(b"x\n" * 500_000)
+    (root / "work/kept").write_bytes(b"x\r\n" * 500_000)
+    result = planned(root, "*** Add File: kept\n+y\n" + "\n".join(f"*** Delete File: {name}" for name in "abcde"))
+    replaced, *shown, last = (change.diff for change in result.changes)
+    assert replaced == "@@ -1 +1 @@\n-(not shown, 1,500,000 bytes)\n+y\r\n"
+    assert [*map(len, shown), last] == [*[1_000_000] * 4, "(not shown, 1,000,000 bytes)"]
+
+
+def test_a_turns_diff_notices_when_a_large_file_is_as_it_was(root):
+    (root / "work/kept").write_bytes(b"old\n" + b"x\n" * 600_000)
+    summary, diffs = PatchSummary(), []
+    for edit in (EDIT, "-new\n+old"):
+        (result := planned(root, f"*** Update File: kept\n{edit}")).apply()
+        diffs.append(summary.add(result.steps, str(root / "work")))
+    assert diffs == ["diff --git a/kept b/kept\nBinary files a/kept and b/kept differ\n", ""]

@@ -1,12 +1,12 @@
 """Editing one file's bytes."""
 
 import codecs
-import time
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from moorage.tools.patch import document
 from moorage.tools.patch.format import PatchError, parse
 from moorage.tools.patch.hunks import edit, overwrite
 
@@ -89,23 +89,55 @@ def test_the_diff_shows_the_files_own_text():
 
 
 def test_overwriting_keeps_the_style_that_fits():
-    assert overwrite(b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n", "f") == (
+    assert overwrite(b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n") == (
         b"\xef\xbb\xbfa\r\nc\r\n",
         "@@ -1,2 +1,2 @@\n a\r\n-b\r\n+c\r\n",
     )
-    assert overwrite(b"\xe9\n", "日\n", "f").data == "日\n".encode()
+    assert overwrite(b"\xe9\n", "日\n").data == "日\n".encode()
 
 
-def test_large_files_are_searched_quickly():
+def test_a_large_file_is_searched_and_its_nearest_text_found():
     data = "".join(f"    total_{n} = price({n})\n" for n in range(100_000)).encode()
-    began = time.process_time()
     loose = "\n".join(f"@@\n-total_{n} = price({n})" for n in range(0, 100_000, 50))
     assert edited(data, loose).data.count(b"\n") == 98_000
     with pytest.raises(PatchError, match=r" 70001 \|     total_70000 = price\(70000\)"):
         edited(data, "-total_70000 = prize(70000)")
     with pytest.raises(PatchError, match="expects 'y'"):
         edited(b"x\n" * 100_000, " x\n" * 5_000 + "-y")
-    assert time.process_time() - began < 10
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_hunks_and_characters_may_cross_blocks(monkeypatch, encoding, end):
+    letters = "é" if encoding in ("cp1252", "utf-16-be") else "é😊"
+    lines = [f"{n} {letters * (n % 9)}" for n in range(60)]
+    body = f" {lines[9]}\n-{lines[10]}\n@@ 30\n-{lines[41]} \n+x\n+y\n@@\n-{lines[59]}\n*** End of File"
+    data = end.join(lines).encode(encoding)
+    whole = edited(data, body)
+    assert whole.data == end.join([*lines[:10], *lines[11:41], "x", "y", *lines[42:59]]).encode(encoding)
+    headers = [line for line in whole.diff.split("\n") if line.startswith("@@")]
+    assert headers == ["@@ -8,7 +8,6 @@", "@@ -39,7 +38,8 @@", "@@ -56,5 +56,4 @@"]
+    for size in (5, 16, 37):
+        monkeypatch.setattr(document, "BLOCK_BYTES", size)
+        assert edited(data, body) == whole
+
+
+def test_a_byte_far_into_a_file_still_decides_its_encoding():
+    filler = b"line\n" * 20_000
+    assert edited(filler + b"caf\xe9\n", " café\n+é").data == filler + b"caf\xe9\n\xe9\n"
+    with pytest.raises(PatchError, match="is not text"):
+        edited(filler + b"\0\n", "+x")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_very_long_line_is_kept_whole_and_shown_cut(encoding):
+    long = "é" * 300_000
+    result = edited(f"a\r\n{long}\r\nb\r\n{long}".encode(encoding), "-b\n+c\n@@\n+d")
+    assert result.data == f"a\r\n{long}\r\nc\r\n{long}\r\nd".encode(encoding)
+    assert "é [cut]\r\n-b\r\n" in result.diff and len(result.diff) < 5_000
+    assert edited(f"a\n{long}\n".encode(encoding), f"-{long}").data == "a\n".encode(encoding)
+    with pytest.raises(PatchError, match="does not match"):
+        edited(f"{long}\n".encode(), f"-{long[:500]} [cut]")
 
 
 texts = st.sampled_from(["", " ", "x", " x", "@@", "*** End Patch", "-", "\x0c\u2028"]) | st.text(

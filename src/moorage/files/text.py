@@ -18,6 +18,7 @@ _RANKS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, WINDOWS: 1, UNKNOWN: 2, "utf_16_
 """The encodings that are read, the likeliest first."""
 _MESS = 2.0
 """The library's score for a text of which a quarter is control characters."""
+_JUDGED_BYTES = 1 << 16
 
 
 class NotTextError(ConfigError, ValueError):
@@ -35,7 +36,7 @@ class Encoding(NamedTuple):
 
 
 def decode(data: bytes) -> tuple[str, Encoding]:
-    """Reads any bytes, and is the only place that works out an encoding. The text lacks the byte order mark."""
+    """Reads any bytes, and is the only place that guesses an encoding. The text lacks the byte order mark."""
     from charset_normalizer import from_bytes  # a daemon that has no file to read does without its memory
 
     readings = from_bytes(
@@ -53,6 +54,11 @@ def decode(data: bytes) -> tuple[str, Encoding]:
     if codec in ("utf_16", "utf_32"):  # these names leave out the byte order, which saving must keep
         codec += "_le" if data.startswith("\ufeff".encode(f"{codec}_le")) else "_be"
     return str(found), Encoding(codec, "\ufeff".encode(codec) if found.bom else b"")
+
+
+def likely_encodings(data: bytes) -> list[Encoding]:
+    """Judges a file of any size by its head. Its encoding is the first of these that fits all its bytes."""
+    return list(dict.fromkeys([decode(_head(data, _JUDGED_BYTES))[1], Encoding(WINDOWS), Encoding(UNKNOWN)]))
 
 
 def decode_exactly(data: bytes, name: object) -> str:
@@ -78,12 +84,7 @@ def is_mixed(data: bytes, encoding: Encoding) -> bool:
 
 def read_text_head(path: str | os.PathLike[str], limit: int, may_read: MayRead) -> str:
     """Reads the text in a file's first `limit` bytes, a multiple of four. Raises OSError or NotTextError."""
-    data = read_guarded(path, limit + 1, may_read)
-    end = limit
-    # Half a character would make the whole head invalid, so the cut goes before a sequence or a surrogate pair.
-    while 0 < end < len(data) and (0x80 <= data[end] < 0xC0 or any(0xD8 <= b < 0xDC for b in data[end - 2 : end])):
-        end -= 1
-    return _with_lf(decode_exactly(data[:end].ljust(min(limit, len(data)), b"\0"), path))
+    return _with_lf(decode_exactly(_head(read_guarded(path, limit + 1, may_read), limit), path))
 
 
 def opened_for_editing(data: bytes, name: object) -> tuple[str, Callable[[str], bytes]]:
@@ -110,6 +111,14 @@ def opened_for_editing(data: bytes, name: object) -> tuple[str, Callable[[str], 
     if save(text := text.replace(line_end, "\n")) != data:
         raise ConfigError(f"{name} has bytes that an edit would not keep. Save it again as UTF-8.")
     return text, save
+
+
+def _head(data: bytes, limit: int) -> bytes:
+    end = limit
+    # Half a character would make the whole head invalid, so the cut goes before a sequence or a surrogate pair.
+    while 0 < end < len(data) and (0x80 <= data[end] < 0xC0 or any(0xD8 <= b < 0xDC for b in data[end - 2 : end])):
+        end -= 1
+    return data[:end].ljust(min(limit, len(data)), b"\0")
 
 
 def _unlikeliness(reading: "CharsetMatch") -> tuple[bool, int, bool]:

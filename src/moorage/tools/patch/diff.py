@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moorage.tools.patch.pace import paced
 from moorage.tools.patch.text import Lines
 
-_CONTEXT = 3
+CONTEXT = 3
 
 
 class _Change(NamedTuple):
@@ -15,23 +16,24 @@ class _Change(NamedTuple):
     new_end: int
 
 
-def unified(old: Lines, new: Lines, origins: list[int | None]) -> str:
+def unified(old: Lines, new: Lines, origins: list[int | None], old_first: int = 0, new_first: int = 0) -> str:
     """Writes the hunks between two versions of a file.
 
-    `origins` gives, for each new line, the old line that it was kept from.
+    `origins` gives, for each new line, the old line that it was kept from. If these are parts of the two files,
+    `old_first` and `new_first` lines come before them.
     """
     groups: list[list[_Change]] = []
     for change in _changes(old, new, origins):
-        if groups and change.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:
+        if groups and change.old_start - groups[-1][-1].old_end <= 2 * CONTEXT:
             groups[-1].append(change)
         else:
             groups.append([change])
-    return "".join(row for group in groups for row in _hunk(old, new, group))
+    return "".join(row for group in groups for row in paced(_hunk(old, new, group, old_first, new_first)))
 
 
 def _changes(old: Lines, new: Lines, origins: list[int | None]) -> Iterator[_Change]:
     old_next = new_next = 0
-    for at, origin in enumerate(origins):
+    for at, origin in paced(enumerate(origins)):
         if origin is not None and old.ends[origin] == new.ends[at]:
             if origin > old_next or at > new_next:
                 yield _Change(old_next, origin, new_next, at)
@@ -40,11 +42,13 @@ def _changes(old: Lines, new: Lines, origins: list[int | None]) -> Iterator[_Cha
         yield _Change(old_next, len(old.texts), new_next, len(new.texts))
 
 
-def _hunk(old: Lines, new: Lines, group: list[_Change]) -> Iterator[str]:
+def _hunk(old: Lines, new: Lines, group: list[_Change], old_first: int, new_first: int) -> Iterator[str]:
     first, last = group[0], group[-1]
-    before, after = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old.texts) - last.old_end)
+    before, after = min(CONTEXT, first.old_start), min(CONTEXT, len(old.texts) - last.old_end)
     at = first.old_start - before
-    yield f"@@ -{_range(at, last.old_end + after)} +{_range(first.new_start - before, last.new_end + after)} @@\n"
+    old_range = _range(old_first + at, old_first + last.old_end + after)
+    new_range = _range(new_first + first.new_start - before, new_first + last.new_end + after)
+    yield f"@@ -{old_range} +{new_range} @@\n"
     for change in group:
         yield from _rows(" ", old, at, change.old_start)
         yield from _rows("-", old, change.old_start, change.old_end)

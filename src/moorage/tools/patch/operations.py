@@ -14,6 +14,10 @@ MAX_PATH_CHARACTERS = 4_096
 MAX_FILE_BYTES = 32 * MIB
 MAX_FILE_LINES = 1_000_000
 MAX_TOTAL_BYTES = 128 * MIB
+MAX_SHOWN_BYTES = MIB
+"""The largest file whose whole text goes into a diff."""
+MAX_TOTAL_SHOWN_BYTES = 4 * MIB
+"""How much a patch shows of all the files that it deletes or replaces."""
 
 
 class PatchError(InvalidInputError):

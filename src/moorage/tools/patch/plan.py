@@ -9,7 +9,15 @@ from msgspec import Struct
 from moorage.domain.items import FileChange
 from moorage.tools.patch import disk, hunks
 from moorage.tools.patch.disk import Snapshot
-from moorage.tools.patch.operations import MAX_TOTAL_BYTES, MIB, Operation, Patch, PatchError
+from moorage.tools.patch.operations import (
+    MAX_SHOWN_BYTES,
+    MAX_TOTAL_BYTES,
+    MAX_TOTAL_SHOWN_BYTES,
+    MIB,
+    Operation,
+    Patch,
+    PatchError,
+)
 from moorage.tools.patch.transaction import Step, commit, stale
 from moorage.wire.codec import valid_text
 
@@ -81,7 +89,7 @@ class _Planner:
     def __init__(self, cwd: str, may_read: Callable[[str], bool]) -> None:
         self._cwd = cwd
         self._may_read = may_read
-        self._bytes = 0
+        self._bytes = self._shown_bytes = 0
         self._entries: set[str] = set()
         self.changes: list[FileChange] = []
         self.steps: list[Step] = []
@@ -96,13 +104,13 @@ class _Planner:
             self._write(Step(path, name, None, operation.content.encode()))
         else:
             # Shown as an update, so that whoever approves it sees what is lost.
-            data, diff = hunks.overwrite(before.data, operation.content, name)
+            data, diff = hunks.overwrite(before.data, operation.content, self._room_for(before))
             self._show(path, "update", diff)
             self._write(Step(path, name, before, data, before))
 
     def delete(self, operation: Operation) -> None:
         path, before = self._existing(operation, follow=False)
-        self._show(path, "delete", hunks.shown(before.data))
+        self._show(path, "delete", hunks.shown(before.data, self._room_for(before)))
         self.steps.append(Step(path, operation.path, before, None))
 
     def update(self, operation: Operation) -> None:
@@ -119,7 +127,7 @@ class _Planner:
             return
         new_path, replaced = self._claim(new_name, follow=True)
         if replaced:
-            self._show(new_path, "delete", hunks.shown(replaced.data))
+            self._show(new_path, "delete", hunks.shown(replaced.data, self._room_for(replaced)))
         self._show(path, "update", diff, new_path)
         self._write(Step(new_path, new_name, replaced, data, before))
         self.steps.append(Step(path, name, before, None))
@@ -164,6 +172,12 @@ class _Planner:
             # A rename would get past the file's mode, which someone set for a reason.
             raise PatchError(f"{step.name} is read-only. If it is meant to change, make it writable first.")
         self.steps.append(step)
+
+    def _room_for(self, lost: Snapshot) -> int:
+        """How many bytes may be shown of a file that is deleted or replaced. Every viewer is sent them twice."""
+        room = min(MAX_SHOWN_BYTES, MAX_TOTAL_SHOWN_BYTES - self._shown_bytes)
+        self._shown_bytes += len(lost.data) if len(lost.data) <= room else 0
+        return room
 
     def _show(self, path: str, kind: Literal["add", "update", "delete"], diff: str, to: str | None = None) -> None:
         self.changes.append(FileChange(valid_text(path), kind, diff, to and valid_text(to)))

@@ -22,9 +22,13 @@ def separator(text: str) -> str:
     return "\r" if "\r" in text and "\n" not in text else "\n"
 
 
-def split(text: str) -> Lines:
-    end = separator(text)
+def split(text: str, end: str | None = None) -> Lines:
+    """Splits a text, or with `end`, a part of a text that has this separator."""
+    end = end or separator(text)
     *whole, rest = text.split(end)
-    texts = [line.rstrip("\r") for line in whole]
-    ends = [line[len(bare) :] + end for line, bare in zip(whole, texts, strict=True)]
+    if "\r" in text:
+        texts = [line.rstrip("\r") for line in whole]
+        ends = [line[len(bare) :] + end for line, bare in zip(whole, texts, strict=True)]
+    else:
+        texts, ends = whole, [end] * len(whole)
     return Lines([*texts, rest], [*ends, ""]) if rest else Lines(texts, ends)
