@@ -13,6 +13,7 @@ from moorage.daemon.http.hub import endpoint as hub_http
 from moorage.daemon.http.hub import stream as hub_http_stream
 from moorage.daemon.http.hub.access import HubAccess
 from moorage.testing import ScriptedModel, fake_server
+from moorage.wire.bulk import MAX_VALUES
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 META = "io.modelcontextprotocol/"
@@ -210,3 +211,18 @@ def test_a_stream_that_is_not_read_ends():
     assert stream.is_open
     stream.send(frame)
     assert not stream.is_open
+
+
+def test_a_heavy_call_goes_there_and_back_with_its_own_id(hub):
+    rows = [0] * (MAX_VALUES + 1)
+    assert Agent(hub, "/mcp/one", "heavy").tool("read", rows=rows)["arguments"] == {"rows": rows}
+
+
+def test_a_long_reply_arrives_whole_after_an_event(hub):
+    agent, size = Agent(hub, "/mcp/one", elicitation={}).greet(), 3 << 20
+    with agent.begin(
+        "tools/call", name="ask", arguments={"question": QUESTION, "long": "x" * size}
+    ).getresponse() as got:
+        stream = messages(got)
+        assert agent.status("POST", {"id": next(stream)["id"], "result": {"action": "decline"}}) == 202
+        assert len(next(stream)["result"]["structuredContent"]["arguments"]["long"]) == size

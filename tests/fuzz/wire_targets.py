@@ -112,13 +112,17 @@ def standard_events(data):
 )
 def sse(data):
     whole, cut, plain = SseReader(), SseReader(), SseReader()
-    events = whole.feed_named(data)
-    assert [event for chunk in chunks(data) for event in cut.feed_named(chunk)] == events
+    events = joined(whole.feed_named(data))
+    assert [event for chunk in chunks(data) for event in joined(cut.feed_named(chunk))] == events
     if b"error" not in data and b"\xef\xbb\xbf" not in data[1:]:  # where it is more lenient on purpose
         assert (events, whole.last_id) == standard_events(data)
-    last = whole.finish_named()
-    assert (cut.finish_named(), cut.last_id, cut.retry_seconds) == (last, whole.last_id, whole.retry_seconds)
+    last = joined(whole.finish_named())
+    assert (joined(cut.finish_named()), cut.last_id, cut.retry_seconds) == (last, whole.last_id, whole.retry_seconds)
     assert len(plain.feed(data) + plain.finish()) == len(events + last)
+
+
+def joined(events):
+    return [(name, b"".join(data)) for name, data in events]
 
 
 def stream(*events):

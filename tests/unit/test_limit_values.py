@@ -24,10 +24,11 @@ from moorage.rpc import peer
 from moorage.runtime import streams
 from moorage.runtime.tasks import Tasks
 from moorage.tools.command.processes import MAX_RUNNING
-from moorage.wire import codec, jsonrpc, sse
+from moorage.wire import bulk, codec, jsonrpc, sse
 
 VALUES = {
     "A message": jsonrpc.MAX_FRAME_BYTES,
+    "Values": bulk.MAX_VALUES,
     "A reply": peer.MAX_REPLY_BYTES,
     "An event": sse.MAX_EVENT_BYTES,
     "Nesting": codec.MAX_DEPTH,

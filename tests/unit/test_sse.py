@@ -41,5 +41,5 @@ def test_an_endless_event_is_an_error(monkeypatch, chunk):
 def test_the_last_id_counts_only_once_its_event_is_whole():
     reader = SseReader()
     events = reader.feed_named(b"id: 1\nretry: 250\nevent: endpoint\ndata: /a\n\nid: 2\ndata: {")
-    assert events == [(b"endpoint", b"/a")] and reader.finish_named() == [(b"", b"{")]
+    assert events == [(b"endpoint", [b"/a"])] and reader.finish_named() == [(b"", [b"{"])]
     assert (reader.successor().last_id, reader.successor().retry_seconds) == ("1", 0.25)

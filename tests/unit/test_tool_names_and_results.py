@@ -3,11 +3,13 @@
 import asyncio
 import re
 from base64 import b64decode, b64encode
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.settings import ServerDefinition
@@ -16,10 +18,12 @@ from moorage.tools.mcp.presentation import Connector, presented
 from moorage.tools.mcp.ranking import ranked, weighted_terms
 from moorage.tools.mcp.results import shown
 from moorage.tools.output.spill import Spill
+from moorage.wire.codec import encode
 
 PNG = b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")
 JPEG = b"\xff\xd8\xff\xe0\x00\x04JF\xff\xc0\x00\x0b\x08\x00\x10\x00\x10\x01\x01\x11\x00\xff\xd9"
 GMAIL = Connector("Gmail", "connector_1", "")
+Seen = namedtuple("Seen", "text images")
 names = st.text("a_. é", min_size=1, max_size=4) | st.text(min_size=60, max_size=80)
 
 
@@ -85,7 +89,8 @@ def binary(data, media_type, kind="image"):
 @pytest.fixture
 def show(tmp_path):
     def show(*content, budget=2000, **more):
-        return asyncio.run(shown({"content": list(content), **more}, budget, Spill(tmp_path, "thread")))
+        given = Raw(encode({"content": list(content), **more}))
+        return Seen(*asyncio.run(shown(given, budget, Spill(tmp_path, "thread")))[:2])
 
     return show
 

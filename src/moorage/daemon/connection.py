@@ -38,8 +38,8 @@ from moorage.daemon.service import Service
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 from moorage.home import mount_namespace
-from moorage.rpc.lines import LineSplitter
-from moorage.runtime.streams import HIGH_WATER, OUT_OF_DESCRIPTORS, Reader, Writer, is_among_the_last
+from moorage.rpc.intake import Intake
+from moorage.runtime.streams import HIGH_WATER, OUT_OF_DESCRIPTORS, Writer, is_among_the_last
 
 if TYPE_CHECKING:
     from moorage.daemon.http.app import HttpApp
@@ -54,6 +54,7 @@ INTRODUCTION_SECONDS = 30
 SPARE_CONNECTIONS = 64
 
 _FEW = 8
+_LONGEST_INTRODUCTION = 8 << 20
 _FAREWELL_SECONDS = 1
 _FRONTS = ("app-server", "mcp-server", "acp", "hub")
 
@@ -146,7 +147,7 @@ class LocalConnection:
         self._pid, uid = _peer(sock)
         self._writer = Writer(twin := os.dup(sock.fileno()), self.close)
         self.is_among_the_last = is_among_the_last(twin)
-        self._reader = Reader(sock.detach(), LineSplitter(self._on_line, self._on_overlong).feed, self.close)
+        self._intake = Intake(sock.detach(), self._on_line, self._on_heavy, self._on_overlong, self.close)
         self._introduction_timer = self._loop.call_later(INTRODUCTION_SECONDS, self.close)
         if uid == os.geteuid():
             hello = {"version": __version__, "pid": os.getpid(), "mount_namespace": mount_namespace()}
@@ -192,7 +193,7 @@ class LocalConnection:
             self._is_closed = True
             self._introduction_timer.cancel()
             self._flush()
-            self._reader.close()
+            self._intake.close()
             self._writer.close()
             if self._front:
                 self._front.close()
@@ -218,6 +219,14 @@ class LocalConnection:
                 self._welcome(msgspec.convert(json.loads(line), Introduction))
             except (ValueError, RecursionError):
                 self.refuse("This socket is for moorage's own commands. Run `moorage app-server`.")
+
+    async def _on_heavy(self, chunks: list[bytes]) -> None:
+        if self._front:
+            await self._front.peer.receive_heavy(chunks)
+        elif sum(map(len, chunks)) <= _LONGEST_INTRODUCTION:
+            self._on_line(b"".join(chunks))
+        else:
+            self.close()
 
     def _on_overlong(self, head: bytes, tail: bytes) -> None:
         if self._front:
@@ -311,7 +320,7 @@ class LocalConnection:
         return False
 
     def refuse(self, message: str) -> None:
-        self._reader.close()
+        self._intake.close()
         self.send(b"#refused " + message.encode(errors="replace"))
         self._loop.call_soon(self.close)
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from msgspec import Raw
-
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.domain.ids import new_id
 from moorage.pool.catalog.catalog import Catalog, Kind, is_of_disabled_connector
@@ -23,6 +21,7 @@ from moorage.pool.server.exchange import RefusedError, exchange
 from moorage.pool.slot import Slot
 from moorage.pool.transport.link import CutOffError, NotTakenError
 from moorage.runtime.tasks import settle
+from moorage.wire.bulk import Payload
 from moorage.wire.mcp import JsonObject, progress_text
 
 MOST_SUBSCRIPTIONS = 256
@@ -136,7 +135,7 @@ class Lease:
         meta: JsonObject,
         ask: Ask | None = None,
         on_progress: OnProgress | None = None,
-    ) -> Raw:
+    ) -> Payload:
         return await self.request("tools/call", {"name": tool, "arguments": arguments}, meta, ask, on_progress)
 
     async def request(
@@ -146,7 +145,7 @@ class Lease:
         meta: JsonObject,
         ask: Ask | None = None,
         on_progress: OnProgress | None = None,
-    ) -> Raw:
+    ) -> Payload:
         """Sends a request for a thread, whose user gets the server's questions and its progress as text."""
 
         def report(fields: JsonObject) -> None:
@@ -156,7 +155,7 @@ class Lease:
         serve = by_asking(self.definition.name, ask) if ask else self.serve
         return await self.send(method, params, meta, Caller(serve, report))
 
-    async def send(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Raw:
+    async def send(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Payload:
         """Sends a request, and returns the server's result as it came.
 
         Cancelling tells the server. A call that the server may have taken is never repeated.
@@ -172,7 +171,7 @@ class Lease:
                     raise
                 result = await attempt()
             outcome = "ok"
-            return self.restarts.annotated(result) if method == "tools/call" else result
+            return await self.restarts.annotated(result) if method == "tools/call" else result
         except ServerError as error:
             raise self.restarts.explained(error) from None
         except asyncio.CancelledError:
@@ -244,7 +243,7 @@ class Lease:
             raise NotTakenError(str(error)) from None  # a stop waits for calls only
         return self._listed(kind) or []
 
-    async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Raw:
+    async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Payload:
         """Sends the request once, to the process where the lease belongs."""
         tool = params["name"] if method == "tools/call" else None
         self._check_allowed(tool, self.catalog)

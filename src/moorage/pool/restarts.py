@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from moorage.domain.errors import ServerError
 from moorage.pool.server.connection import Connection
 from moorage.pool.server.exchange import RefusedError
-from moorage.wire.codec import decode, decode_any, encode
+from moorage.rpc import heavy
+from moorage.wire.bulk import Payload
+from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import RpcError
+from moorage.wire.mcp import with_text
 
 
 class _Outcome(Struct, rename="camel"):
@@ -36,7 +39,7 @@ class Restarts:
             self._is_replaced = used_ms is not None and used_ms < connection.started_ms
             self._run, self._is_told = connection.id, False
 
-    def annotated(self, result: Raw) -> Raw:
+    async def annotated(self, result: Payload) -> Payload:
         """Returns a tool's result, with the note if it reports a failure."""
         if not self._is_replaced:
             return result
@@ -44,11 +47,14 @@ class Restarts:
             if decode(result, _Outcome).is_error is not True:
                 self._is_replaced = not self._is_told
                 return result
-            members = decode(result, dict[str, Raw])
-            if isinstance(content := decode_any(members.get("content", b"[]")), list):
+            if noted := await self.noted(result):
                 self._is_told = True
-                return Raw(encode(members | {"content": [*content, {"type": "text", "text": self.note}]}))
+                return noted
         return result
+
+    async def noted(self, result: Payload) -> Payload | None:
+        """Returns a tool's result with the note, or None if its content is no list. Raises ValueError."""
+        return await heavy.rewritten(with_text, result, self.note)
 
     def explained(self, error: ServerError) -> ServerError:
         """Returns a call's error, with the note if the process was replaced."""

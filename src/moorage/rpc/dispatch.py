@@ -3,9 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from msgspec import Raw
-
 from moorage.domain.errors import MoorageError
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import RpcError
 
@@ -16,15 +15,16 @@ TypedMethod = tuple[type[Any], Callable[[C, Any], Awaitable[Any]]]
 
 
 async def dispatch(
-    method: TypedMethod[C], connection: C, params: Raw, refusal: Callable[[ValueError | MoorageError], RpcError]
+    method: TypedMethod[C], connection: C, params: Payload, refusal: Callable[[ValueError | MoorageError], RpcError]
 ) -> Any:
     """Decodes the params, and returns the handler's result.
 
     `refusal` gives the protocol's own error: for a ValueError if the params do not fit, or for the handler's failure.
+    A shape sets `passes_on` if its untyped members only go on to a server, so that they may be of any weight.
     """
     shape, handle = method
     try:
-        given = decode(params, shape)
+        given = decode(params, shape, passes_on=getattr(shape, "passes_on", False))
     except ValueError as error:
         raise refusal(error) from None
     try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from moorage.rpc.heavy import ends
+from moorage.wire.bulk import LIGHT_BYTES
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
-
-_KEPT = 512
 
 
 class LineSplitter:
@@ -18,8 +18,10 @@ class LineSplitter:
         on_line: Callable[[bytes], None],
         on_overlong: Callable[[bytes, bytes], None],
         limit: int = MAX_FRAME_BYTES,
+        on_long: Callable[[list[bytes]], None] | None = None,
     ) -> None:
-        self._on_line, self._on_overlong, self._limit = on_line, on_overlong, limit
+        """With `on_long`, a line that may be heavy goes there instead, in its chunks."""
+        self._on_line, self._on_overlong, self._limit, self._on_long = on_line, on_overlong, limit, on_long
         self._parts: list[bytes] = []
         self._size = 0
         self._head: bytes | None = None
@@ -39,14 +41,15 @@ class LineSplitter:
         self._parts.append(part)
         self._size += len(part)
         if self._size > self._limit:
-            if self._head is None:
-                self._head = b"".join(each[:_KEPT] for each in self._parts[:_KEPT])[:_KEPT]
-            self._parts = [b"".join(each[-_KEPT:] for each in self._parts[-_KEPT:])[-_KEPT:]]
+            head, tail = ends(self._parts)
+            self._head, self._parts = self._head or head, [tail]
 
     def _end_line(self) -> None:
-        line, head = b"".join(self._parts), self._head
+        parts, size, head = self._parts, self._size, self._head
         self._parts, self._size, self._head = [], 0, None
-        if head is None:
-            self._on_line(line)
+        if head is not None:
+            self._on_overlong(head, b"".join(parts))
+        elif self._on_long and size > LIGHT_BYTES:
+            self._on_long(parts)
         else:
-            self._on_overlong(head, line)
+            self._on_line(b"".join(parts))

@@ -1,16 +1,18 @@
 """The serving side of MCP on one connection, for clients that shake hands and for stateless ones alike."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
 from msgspec import UNSET, Raw, Struct, field
 
+from moorage.rpc import heavy
 from moorage.rpc.channel import Channel
 from moorage.rpc.peer import Peer, Send
 from moorage.runtime.tasks import Tasks
 from moorage.wire import jsonrpc, mcp
+from moorage.wire.bulk import Bulk, Payload
 from moorage.wire.codec import decode, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, BadFrameError, Frame, Framer, RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -40,12 +42,26 @@ class Identity(Struct, frozen=True, kw_only=True):
     """Further members of the greeting."""
 
 
+def read_params(given: Payload) -> JsonObject:
+    """Decodes a request's params but for their heavy parts, which stay Raw. Raises RpcError."""
+    try:
+        params = decode(given, JsonObject, passes_on=True)
+        if isinstance(given, Bulk) and any(type(params.get(key)) is Raw for key in ("_meta", "capabilities")):
+            return decode(given, JsonObject)
+    except ValueError as error:
+        raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
+    return params
+
+
 class Request:
     """One request, with what its client can do and the means to tell it how things stand."""
 
-    def __init__(self, server: "McpServer", request_id: RequestId, method: str, params: JsonObject, send: Send) -> None:
+    def __init__(self, server: "McpServer", request_id: RequestId, method: str, given: Payload, send: Send) -> None:
+        """Raises RpcError if the params cannot be read."""
         self._server, self.method, self.send = server, method, send
-        self.id, self.params = request_id, params
+        self.id, self.given = request_id, given
+        self.params = params = read_params(given)
+        """Their heavy parts are Raw. A method that has to read those decodes them from `given`."""
         meta = member(params, "_meta")
         self.is_stateless = meta.get(mcp.META_VERSION) == mcp.STATELESS_VERSION
         """If so, the server may send it no request, and asks by an `input_required` result."""
@@ -129,16 +145,22 @@ class McpServer:
         """Some clients give up if anything comes before the reply to `initialize`."""
         self._has_been_stateless = False
 
-    def receive(self, line: bytes, send: Send | None = None) -> None:
-        """Handles one frame. With `send`, the reply to a request goes there, with all that it causes meanwhile."""
-        send = send or self.channel.send
-        if not line or line.isspace():
-            return
+    def receive(self, line: bytes) -> None:
+        if line and not line.isspace():
+            try:
+                self.receive_frame(jsonrpc.parse(line))
+            except BadFrameError as error:
+                self.peer.receive_bad_frame(error)
+
+    async def receive_heavy(self, chunks: Sequence[bytes]) -> None:
         try:
-            frame = jsonrpc.parse(line)
+            self.receive_frame(await heavy.read(chunks))
         except BadFrameError as error:
             self.peer.receive_bad_frame(error)
-            return
+
+    def receive_frame(self, frame: Frame, send: Send | None = None) -> None:
+        """Handles one frame. With `send`, the reply to a request goes there, with all that it causes meanwhile."""
+        send = send or self.channel.send
         if frame.method is UNSET or frame.id is None:
             self.peer.receive_frame(frame)
             return
@@ -155,11 +177,11 @@ class McpServer:
         for request, _ in list(self._serving.values()):
             self._end(request)
 
-    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         request, serve = self._serving[request_id]
         return request.in_envelope(await serve(request))
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    def on_notification(self, method: str, params: Payload) -> None:
         if handle := self._notifications.get(method):
             with suppress(ValueError):
                 handle(decode(params, JsonObject))
@@ -175,18 +197,14 @@ class McpServer:
         if request_id in self._serving:
             raise RpcError(INVALID_REQUEST, "A request with this id is still running. Give each request its own id.")
         self.peer.check_room(len(frame.params))
-        try:
-            params = decode(frame.params, JsonObject)
-        except ValueError as error:
-            raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
+        request = Request(self, request_id, method, frame.params, send)
         if method == "initialize":  # at once, for requests that are sent without waiting for its reply
-            self._shake_hands(params)
+            self._shake_hands(request.params)
         else:
-            self._check_era(method, member(params, "_meta"))
+            self._check_era(method, member(request.params, "_meta"))
         if (serve := self._methods.get(method, self._otherwise)) is None:
             message = f"Method not found: {method[:100]}. This server has: {', '.join(self._methods)}"
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, message, {"method": method[:100]})
-        request = Request(self, request_id, method, params, send)
         self._serving[request_id] = request, serve
         self.peer.serve(request_id, method, frame.params, partial(self._end, request))
 

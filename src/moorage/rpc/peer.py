@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
 from moorage.domain.errors import internal_error
+from moorage.rpc import heavy
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
+from moorage.wire.bulk import Payload
 from moorage.wire.jsonrpc import BadFrameError, Frame, Framer, RequestId, RpcError
 
 MAX_REQUESTS_IN_FLIGHT = 4096
@@ -28,10 +30,10 @@ Send = Callable[[bytes], None]
 class Handler(Protocol):
     """What a Peer calls for each frame that is not an awaited reply."""
 
-    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         """Gives the result of a request, or raises RpcError to refuse it."""
 
-    def on_notification(self, method: str, params: Raw) -> None: ...
+    def on_notification(self, method: str, params: Payload) -> None: ...
 
     def on_bad_frame(self, error: BadFrameError) -> None: ...
 
@@ -50,7 +52,7 @@ class Peer:
         self._send, self._handler = send, handler
         self._framer = Framer(states_version=states_version)
         self._ids = count(1)
-        self._pending: dict[RequestId, asyncio.Future[Raw]] = {}
+        self._pending: dict[RequestId, asyncio.Future[Payload]] = {}
         self._serving: dict[RequestId, asyncio.Task[None]] = {}
         self._tasks = Tasks() if tasks is None else tasks
         self._requests_in_flight = self._bytes_in_flight = 0
@@ -59,16 +61,16 @@ class Peer:
     def next_id(self) -> int:
         return next(self._ids)
 
-    def request(self, method: str, params: Any, request_id: RequestId | None = None) -> asyncio.Future[Raw]:
+    def request(self, method: str, params: Any, request_id: RequestId | None = None) -> asyncio.Future[Payload]:
         """Sends a request at once. The caller owns the deadline, and cancels the future to forget the request."""
         request_id = self.next_id() if request_id is None else request_id
         if not self._failure:
             self._send(self._framer.request(request_id, method, params))
         return self.expect(request_id)
 
-    def expect(self, request_id: RequestId) -> asyncio.Future[Raw]:
+    def expect(self, request_id: RequestId) -> asyncio.Future[Payload]:
         """Gives a future for the reply to a request that the caller sends by itself."""
-        reply: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Payload] = asyncio.get_running_loop().create_future()
         if self._failure:
             settle(reply, self._failure)
             return reply
@@ -96,7 +98,7 @@ class Peer:
             return
         raise RpcError(jsonrpc.OVERLOADED, f"{excess}; wait for their replies, then retry")
 
-    def serve(self, request_id: RequestId, method: str, params: Raw, send: Send) -> None:
+    def serve(self, request_id: RequestId, method: str, params: Payload, send: Send) -> None:
         """Has the handler serve a request for which there is room, and gives its reply to `send`."""
         task = self._serving[request_id] = self._tasks.start(self._serve(request_id, method, params, send))
         self._requests_in_flight += 1
@@ -113,6 +115,13 @@ class Peer:
                 self.receive_frame(jsonrpc.parse(line))
             except BadFrameError as error:
                 self.receive_bad_frame(error)
+
+    async def receive_heavy(self, chunks: Sequence[bytes]) -> None:
+        """Handles a frame that may be too heavy to read on the loop. The caller holds back those that follow it."""
+        try:
+            self.receive_frame(await heavy.read(chunks))
+        except BadFrameError as error:
+            self.receive_bad_frame(error)
 
     def receive_frame(self, frame: Frame) -> None:
         if self._failure:
@@ -154,11 +163,11 @@ class Peer:
     async def wait_closed(self) -> None:
         await self._tasks.wait(5)
 
-    def _forget(self, request_id: RequestId, reply: asyncio.Future[Raw]) -> None:
+    def _forget(self, request_id: RequestId, reply: asyncio.Future[Payload]) -> None:
         if self._pending.get(request_id) is reply:
             del self._pending[request_id]
 
-    def _reply(self, request_id: RequestId | None, outcome: Raw | RpcError) -> None:
+    def _reply(self, request_id: RequestId | None, outcome: Payload | RpcError) -> None:
         if request_id is None:
             return
         if isinstance(request_id, str) and request_id.isdecimal() and request_id not in self._pending:
@@ -169,7 +178,7 @@ class Peer:
         else:
             self._handler.on_late_reply(request_id)
 
-    async def _serve(self, request_id: RequestId, method: str, params: Raw, send: Send) -> None:
+    async def _serve(self, request_id: RequestId, method: str, params: Payload, send: Send) -> None:
         try:
             frame = self._framer.result(request_id, await self._handler.on_request(request_id, method, params))
             if len(frame) > MAX_REPLY_BYTES:

@@ -37,6 +37,7 @@ class Reader:
         self._loop = asyncio.get_running_loop()
         self._fd, self._on_data, self._on_end = fd, on_data, on_end
         self._resting: asyncio.TimerHandle | None = None
+        self._is_paused = False
         self._loop.add_reader(fd, self._read)
 
     def rest(self, seconds: float) -> None:
@@ -50,6 +51,17 @@ class Reader:
         if self._fd >= 0 and self._resting:
             self._resting.cancel()
             self._resting = None
+            if not self._is_paused:
+                self.resume()
+
+    def pause(self) -> None:
+        self._is_paused = True
+        if self._fd >= 0:
+            self._loop.remove_reader(self._fd)
+
+    def resume(self) -> None:
+        self._is_paused = False
+        if self._fd >= 0 and not self._resting:
             self._loop.add_reader(self._fd, self._read)
 
     def read_what_is_left(self) -> None:

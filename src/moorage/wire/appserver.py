@@ -1,6 +1,6 @@
 """The params of the app-server's requests. Unknown fields are ignored, and null means absent."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -226,6 +226,7 @@ class TurnInterrupt(ThreadRef):
 
 
 class ToolCall(ThreadRef, rename={"meta": "_meta"}):
+    passes_on: ClassVar[bool] = True
     server: str
     tool: str
     arguments: dict[str, Any] | None = None
@@ -237,6 +238,7 @@ class ServerRef(Params):
 
 
 class McpRequest(ServerRef):
+    passes_on: ClassVar[bool] = True
     method: str
     params: dict[str, Any] | None = None
     thread_id: Id | None = None

@@ -7,13 +7,15 @@ import sys
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import force_setattr
+
+from moorage.wire.bulk import MAX_VALUES, Bulk, Payload
 
 T = TypeVar("T")
 
 MAX_DEPTH = 256
 """Leaves room on the interpreter's stack to wrap a value in events and frames, and to encode, store and walk it."""
 
-encode = msgspec.json.Encoder().encode
 _MOST_DIGITS = 4300
 _CONTAINERS = (dict, list, tuple, msgspec.Struct)
 _PLAIN_SHAPES = (object, dict[str, Any])
@@ -28,12 +30,22 @@ class MisshapenError(ValueError):
     """The data is JSON, but not of the expected shape."""
 
 
-def decode(data: bytes | str | msgspec.Raw, shape: type[T], deepest: int = MAX_DEPTH) -> T:
+def _unknown(value: object) -> msgspec.Raw:
+    if isinstance(value, Bulk):
+        return value.whole
+    raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+
+
+encode = msgspec.json.Encoder(enc_hook=_unknown).encode
+
+
+def decode(data: bytes | str | Payload, shape: type[T], deepest: int = MAX_DEPTH, *, passes_on: bool = False) -> T:
     """Decodes JSON from outside into `shape`. Raises MalformedError or MisshapenError.
 
-    Only what is decoded counts towards `deepest`: a Raw member is measured when its turn comes.
+    Only what is decoded counts towards `deepest`: a Raw member is measured when its turn comes. A caller that
+    only `passes_on` what the shape leaves untyped gets the heavy parts of that as Raw, however many values they hold.
     """
-    value = decode_own(data, shape)
+    value = _decode_bulk(data, shape, passes_on) if isinstance(data, Bulk) else decode_own(data, shape)
     if len(data) > 2 * deepest and _is_deeper(value, deepest, has_structs=shape not in _PLAIN_SHAPES):
         raise _too_deep()
     return value
@@ -58,7 +70,7 @@ def decode_own(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
         raise MalformedError(str(error)) from None
 
 
-def decode_any(data: bytes | str | msgspec.Raw) -> Any:
+def decode_any(data: bytes | str | Payload) -> Any:
     return decode(data, object)
 
 
@@ -69,6 +81,30 @@ def decode_stored(data: bytes | str | msgspec.Raw) -> Any:
 def valid_text(text: str) -> str:
     """Puts U+FFFD for each lone surrogate, which stands for an undecodable byte and cannot be encoded."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _decode_bulk(bulk: Bulk, shape: type[T], passes_on: bool) -> T:
+    """Decodes the outline if that will do for the shape, and else the whole, unless it has too many values."""
+    hook = (lambda number: bulk.part(number.encode()) or _finite(number)) if passes_on else None
+    try:
+        value = msgspec.json.Decoder(shape, float_hook=hook).decode(bulk.outline)
+    except RecursionError:
+        raise _too_deep() from None
+    except msgspec.ValidationError as error:
+        complaint, at, where = str(error).partition(" - at ")
+        if "out of range" not in complaint:
+            raise MisshapenError(str(error)) from None
+        if bulk.is_dense:
+            excess = f"it has more than the limit of {MAX_VALUES:,} values; send fewer"
+            raise MisshapenError(excess + at + where[:200]) from None
+        return decode_own(bulk.whole, shape)
+    if shape == dict[str, msgspec.Raw] and isinstance(value, dict):
+        value.update({key: bulk.within(each) for key, each in value.items()})
+    elif isinstance(value, msgspec.Struct):
+        for name in value.__struct_fields__:
+            if isinstance(each := getattr(value, name), msgspec.Raw):
+                force_setattr(value, name, bulk.within(each))
+    return value
 
 
 def _is_deeper(value: object, deepest: int, *, has_structs: bool) -> bool:

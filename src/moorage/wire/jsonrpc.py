@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from moorage.wire.bulk import Payload, outlined, whole
 from moorage.wire.codec import MalformedError, MisshapenError, decode, decode_any, encode
 
 PARSE_ERROR = -32700
@@ -20,6 +21,7 @@ REPLY_TOO_LONG = {"reason": "replyTooLong"}
 
 RequestId = int | float | str
 
+_SHOWN_BYTES = 16 << 10
 _ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,199})(?:\.\d{1,99})?|"[ !#-\[\]-~]{0,200}")'
 _SIMPLE_MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"'
 _ID_AT_START = re.compile(rb"\s*\{\s*(?:" + _SIMPLE_MEMBER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
@@ -41,42 +43,78 @@ class BadFrameError(RpcError):
         super().__init__(code, message)
         self.request_id, self.is_reply = request_id, is_reply
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadFrameError, (self.code, self.message, self.request_id, self.is_reply)
+
 
 class Frame(Struct):
     """A request, a notification or a reply."""
 
     id: RequestId | None = None
     method: str | UnsetType = UNSET
-    params: Raw = Raw(b"{}")
-    result: Raw = Raw(b"")
+    params: Payload = Raw(b"{}")
+    result: Payload = Raw(b"")
     error: Any = None
     jsonrpc: Any = None
 
     def failure(self) -> RpcError:
         fields = self.error if isinstance(self.error, dict) else {"message": self.error}
-        code = fields.get("code")
-        return RpcError(
-            code if isinstance(code, int) else INTERNAL_ERROR, str(fields.get("message")), fields.get("data")
-        )
+        code, message = fields.get("code"), fields.get("message")
+        if isinstance(message, Raw):
+            start = bytes(memoryview(message)[:_SHOWN_BYTES]).decode(errors="ignore")
+            message = f"{start} [moorage cut the rest of {len(message)} bytes]"
+        return RpcError(code if isinstance(code, int) else INTERNAL_ERROR, str(message), fields.get("data"))
 
 
-def parse(line: bytes) -> Frame:
+class _HeavyFrame(Frame):
+    """A frame of which nothing that may be heavy is decoded."""
+
+    error: Raw = Raw(b"null")
+    jsonrpc: Raw = Raw(b"null")
+
+
+def parse(line: bytes, shape: type[Frame] = Frame) -> Frame:
     """Reads one frame. Raises BadFrameError, with the frame's id where one can be made out."""
     if not line.isascii():
-        line = line.decode(errors="replace").encode()  # raw payloads are not checked, yet are passed on
+        try:
+            line.decode()
+        except UnicodeDecodeError:  # raw payloads are not checked, yet are passed on
+            line = line.decode(errors="replace").encode()
     try:
-        frame = decode(line, Frame)
+        frame = decode(line, shape)
     except MalformedError as error:
         raise unreadable(PARSE_ERROR, f"Not valid JSON: {error}", line[:512], line[-512:]) from None
     except MisshapenError as error:
         raise unreadable(INVALID_REQUEST, f"Invalid request: {error}", line[:512], line[-512:]) from None
     if frame.method is UNSET and not frame.result and frame.error is None:
-        raise BadFrameError(INVALID_REQUEST, "Invalid request: it has no method, result or error", frame.id)
-    if len(frame.params) == 4 and bytes(frame.params) == b"null":
+        raise _empty(frame)
+    if len(frame.params) == 4 and bytes(whole(frame.params)) == b"null":
         frame.params = Raw(b"{}")
     if frame.result and (b"\n" in line or line.find(b"\r", 0, -1) >= 0):  # it may be passed on within one line
-        frame.result = Raw(bytes(frame.result).translate(None, b"\r\n"))
+        frame.result = Raw(_in_one_line(frame.result))
     return frame
+
+
+def parse_heavy(line: bytes) -> Frame:
+    """Reads a frame as `parse` does, and outlines what is heavy in it. It is for a worker, since it is slow."""
+    found = parse(line, _HeavyFrame)
+    params, result, error = (outlined(_in_one_line(each)) for each in (found.params, found.result, found.error))
+    frame = Frame(found.id, found.method, params, result, jsonrpc=None if found.jsonrpc == Raw(b"null") else "2.0")
+    try:
+        frame.error = decode(error, object, passes_on=True)
+    except ValueError as flaw:
+        raise BadFrameError(PARSE_ERROR, f"Not valid JSON: {flaw}", frame.id, frame.method is UNSET) from None
+    if frame.method is UNSET and not frame.result and frame.error is None:
+        raise _empty(frame)
+    return frame
+
+
+def _in_one_line(payload: Payload) -> bytes:
+    return bytes(whole(payload)).translate(None, b"\r\n")
+
+
+def _empty(frame: Frame) -> BadFrameError:
+    return BadFrameError(INVALID_REQUEST, "Invalid request: it has no method, result or error", frame.id)
 
 
 def unreadable(code: int, message: str, head: bytes, tail: bytes) -> BadFrameError:

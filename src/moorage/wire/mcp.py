@@ -5,6 +5,8 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from moorage.domain.events import Answer
+from moorage.wire.bulk import Payload
+from moorage.wire.codec import decode, decode_any, encode
 
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -71,7 +73,7 @@ class Task(Struct, rename="camel"):
     status_message: Any = None
     poll_interval_ms: float | None = None
     input_requests: Any = None
-    result: Raw = Raw()
+    result: Payload = Raw()
     error: Any = None
 
 
@@ -93,6 +95,14 @@ def carried(capabilities: JsonObject) -> JsonObject:
 def own_meta(result: JsonObject) -> JsonObject:
     """Gives a result's `_meta`, less the server's name that 2026-07-28 puts there."""
     return {key: value for key, value in member(result, "_meta").items() if key != META_SERVER_INFO}
+
+
+def with_text(result: Raw, text: str) -> bytes | None:
+    """Adds a text block to a tool's result, unless it is there. Gives None if the content is no list."""
+    members, block = decode(result, dict[str, Raw]), {"type": "text", "text": text}
+    if not isinstance(blocks := decode_any(members.get("content", b"[]")), list):
+        return None
+    return encode(members | {"content": blocks if block in blocks else [*blocks, block]})
 
 
 def progress_text(fields: JsonObject) -> str:

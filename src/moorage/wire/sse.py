@@ -8,6 +8,12 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _END = b"\r\r"
+_DATA = re.compile(rb"data: ?")
+_START_BYTES = len(b"data: ")
+_LONG_LINE = 1 << 18
+
+Event = tuple[bytes, list[bytes]]
+"""An event's name, and its data in pieces, since joining a long one would hold up the loop."""
 
 
 class SseError(ValueError):
@@ -21,6 +27,7 @@ class SseReader:
         self.last_id, self.retry_seconds = last_id, retry_seconds
         self._line: list[bytes] = []
         self._data: list[bytes] = []
+        """The pieces of the event's data, line ends included."""
         self._name = b""
         self._id: bytes | None = None
         self._size = 0
@@ -32,40 +39,48 @@ class SseReader:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """Gives the data of each event that a chunk completes. Model APIs repeat an event's name in its data."""
-        return [_as_error(data) if name == b"error" else data for name, data in self.feed_named(chunk)]
+        events = self.feed_named(chunk)
+        return [_as_error(b"".join(data)) if name == b"error" else b"".join(data) for name, data in events]
 
-    def feed_named(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
-        """Gives the name and the data of each event that a chunk completes. Raises SseError."""
+    def feed_named(self, chunk: bytes) -> list[Event]:
+        """Gives each event that a chunk completes. Raises SseError."""
         if not chunk:
             return []
         skip = self._after_cr and chunk.startswith(b"\n")
         self._after_cr = chunk.endswith(b"\r")
         *lines, rest = _LINE_END.split(chunk[skip:]) if b"\r" in chunk else chunk[skip:].split(b"\n")
         if lines and self._line:
-            lines[0] = b"".join([*self._line, lines[0]])
+            self._line.append(lines.pop(0))
+            if self._size > _LONG_LINE and (start := _DATA.match(head := b"".join(self._line[:_START_BYTES]))):
+                self._add(head[start.end() :])
+                self._data += self._line[_START_BYTES:]
+            else:
+                lines.insert(0, b"".join(self._line))
             self._line.clear()
         if rest:
             self._line.append(rest)
-        events = []
+        events, earlier = [], len(self._data)
         for line in lines:
             field, _, value = line.partition(b":")
             if field in (b"data", b"\xef\xbb\xbfdata"):
-                self._data.append(value.removeprefix(b" "))
+                self._add(value.removeprefix(b" "))
             elif field in (b"event", b"\xef\xbb\xbfevent"):
                 self._name = value.strip()
             elif not line:
                 if self._data:
-                    events.append((self._name, b"\n".join(self._data)))
+                    events.append((self._name, self._data))
                 if self._id is not None:
                     self.last_id = self._id.decode(errors="replace") or None
-                self._data, self._name, self._id = [], b"", None
+                self._data, self._name, self._id, earlier = [], b"", None, 0
             elif field == b"error":  # not in the standard, but some local servers write it
-                self._data.append(value.strip())
+                self._add(value.strip())
                 self._name = field
             elif field == b"id" and b"\0" not in value:
                 self._id = value.removeprefix(b" ")
             elif field == b"retry" and value.strip().isdigit() and len(value) < 10:
                 self.retry_seconds = int(value) / 1000
+        if len(self._data) > earlier + 1:  # an event may have millions of short lines
+            self._data[earlier:] = [b"".join(self._data[earlier:])]
         self._size = 0 if events or not (self._data or self._line) else self._size + len(chunk)
         if self._size > MAX_EVENT_BYTES:
             raise SseError(f"an event is longer than {MAX_EVENT_BYTES >> 20} MiB")
@@ -75,10 +90,13 @@ class SseReader:
         """Gives the last event, from a server that left out the blank line after it."""
         return self.feed(_END)
 
-    def finish_named(self) -> list[tuple[bytes, bytes]]:
+    def finish_named(self) -> list[Event]:
         last_id, events = self.last_id, self.feed_named(_END)
         self.last_id = last_id  # the event may be cut short, and then it has to be asked for again
         return events
+
+    def _add(self, line: bytes) -> None:
+        self._data += (b"\n", line) if self._data else (line,)
 
 
 def _as_error(data: bytes) -> bytes:

@@ -11,6 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from moorage.rpc.channel import Channel
 from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, MAX_BUFFERED, STALL_SECONDS
+from moorage.wire.bulk import LIGHT_BYTES
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 PROTOCOL = "moorage-v1"
@@ -35,7 +36,11 @@ class ViewerSocket:
 
     def __init__(self, open_front: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
         self._socket = web.WebSocketResponse(
-            protocols=(PROTOCOL,), max_msg_size=2 * MAX_FRAME_BYTES, compress=False, timeout=_FAREWELL_SECONDS
+            protocols=(PROTOCOL,),
+            max_msg_size=2 * MAX_FRAME_BYTES,
+            compress=False,
+            timeout=_FAREWELL_SECONDS,
+            decode_text=False,
         )
         self._open_front, self._ping_seconds = open_front, _PING_SECONDS if pings else None
         self._frames: deque[bytes] = deque()
@@ -86,9 +91,11 @@ class ViewerSocket:
     async def _read(self, front: FrontConnection) -> None:
         async for message in self._socket:
             if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-                frame = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+                frame = message.data
                 if len(frame) > MAX_FRAME_BYTES:
                     front.peer.receive_overlong(frame[:512], frame[-512:])
+                elif len(frame) > LIGHT_BYTES:
+                    await front.peer.receive_heavy([frame])
                 else:
                     front.peer.receive(frame)
                 await self.drained()

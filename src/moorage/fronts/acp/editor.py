@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
@@ -22,6 +21,7 @@ from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import acp as wire
 from moorage.wire import jsonrpc
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import BadFrameError, RequestId, RpcError
 
@@ -99,7 +99,7 @@ class Editor:
         self._warned.update(new)
         return new
 
-    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         if method not in self._methods:
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"moorage has no method {method[:100]!r}.")
         if not self._is_greeted and method != "initialize":
@@ -112,7 +112,7 @@ class Editor:
         await self._restoring.wait(_RESTORE_SECONDS)
         return await dispatch((shape, handle), self, params, _refusal)
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    def on_notification(self, method: str, params: Payload) -> None:
         with suppress(ValueError):
             if method == "session/cancel":
                 self.tasks.start(self._cancel(decode(params, wire.OfSession)))

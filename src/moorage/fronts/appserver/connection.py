@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain import events as e
@@ -29,6 +28,7 @@ from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import appserver as wire
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
@@ -160,7 +160,7 @@ class AppServerConnection:
         if method not in self._muted:
             self.peer.notify(method, params)
 
-    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         if self.greeting is None and method != "initialize":
             raise RpcError(INVALID_REQUEST, "Not initialized")
         if method not in self._methods:
@@ -170,7 +170,7 @@ class AppServerConnection:
         await self._restoring.wait(_RESTORE_SECONDS)
         return await dispatch(self._methods[method], self, params, _refusal)
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    def on_notification(self, method: str, params: Payload) -> None:
         with suppress(ValueError):
             if method == _RESTORE and self.greeting is None:
                 restore = decode(params, wire.Restore)
@@ -254,7 +254,7 @@ class AppServerSubscription:
         self.thread = thread
         self.interrupts_on_disconnect = connection.interrupts_on_disconnect(thread, overrides)
         self._viewer = thread.attach(after)
-        self._asked: dict[int, asyncio.Future[Raw]] = {}
+        self._asked: dict[int, asyncio.Future[Payload]] = {}
         if connection.is_experimental:
             thread.client_calls.volunteer(self._viewer, goes_first=is_loader)
         connection.channel.keep(thread.id, self._reattach_frame(self._viewer.cursor))
@@ -300,7 +300,7 @@ class AppServerSubscription:
                 self._call(turn_id, item)
 
     def _call(self, turn_id: str, item: ClientCall) -> None:
-        def answered(reply: asyncio.Future[Raw]) -> None:
+        def answered(reply: asyncio.Future[Payload]) -> None:
             if result and not reply.cancelled():
                 try:
                     settle(result, parse_items.tool_result(reply.result()))
@@ -320,7 +320,7 @@ class AppServerSubscription:
             reply = self._asked[question.id] = self._connection.peer.request(method, params, question.id)
             reply.add_done_callback(partial(self._answered, question))
 
-    def _answered(self, question: e.Question, reply: asyncio.Future[Raw]) -> None:
+    def _answered(self, question: e.Question, reply: asyncio.Future[Payload]) -> None:
         if reply.cancelled():
             return
         try:

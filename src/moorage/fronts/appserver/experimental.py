@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from msgspec import Raw
 
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 
@@ -28,20 +29,20 @@ EXPERIMENTAL_FIELDS = {
 }
 EXPERIMENTAL_METHODS = ("collaborationMode/", "fuzzyFileSearch/session", "thread/settings/")
 
-_UNSET = (b"null", b"false", b"[]", b"{}", b'""')
+_UNSET = tuple(map(Raw, (b"null", b"false", b"[]", b"{}", b'""')))
 _CODEX_FAMILIES = """account accountSession app collaborationMode command config environment experimentalFeature
     externalAgentConfig feedback fs fuzzyFileSearch hooks marketplace mcpServer memory model modelProvider
     permissionProfile plugin process project remoteControl review server skills thread threadSection turn
     userVerification windowsSandbox"""
 
 
-def check_stable(method: str, params: Raw) -> None:
+def check_stable(method: str, params: Payload) -> None:
     """Raises RpcError if the request uses something experimental."""
     used = [method] if method.startswith(EXPERIMENTAL_METHODS) else []
     if fields := EXPERIMENTAL_FIELDS.get(method):
         with suppress(ValueError):
             given = decode(params, dict[str, Raw])
-            used += [f"{method}.{name}" for name in sorted(fields & given.keys()) if bytes(given[name]) not in _UNSET]
+            used += [f"{method}.{name}" for name in sorted(fields & given.keys()) if given[name] not in _UNSET]
     if used:
         fix = "set capabilities.experimentalApi in initialize"
         raise RpcError(INVALID_REQUEST, f"{used[0]} requires experimentalApi capability; {fix}")

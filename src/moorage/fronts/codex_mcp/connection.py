@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from msgspec import convert
+from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from moorage import __version__
@@ -16,7 +16,7 @@ from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import Identity, McpServer, RelayedChannel, Request
 from moorage.runtime.tasks import Tasks
-from moorage.wire.codec import encode
+from moorage.wire.codec import decode, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, RpcError
 from moorage.wire.mcp import JsonObject
 
@@ -31,6 +31,10 @@ _IDENTITY = Identity(
     capabilities={"tools": {"listChanged": False}},
     instructions="codex gives a task to a coding agent. codex-reply continues that thread, by its threadId.",
 )
+
+
+class _Call(Struct):
+    arguments: object = None
 
 
 class McpConnection:
@@ -80,7 +84,11 @@ class McpConnection:
     async def _call_tool(self, request: Request) -> JsonObject:
         params = request.params
         try:
-            arguments = tools.parse_call(params.get("name"), params.get("arguments"))
+            given = decode(request.given, _Call).arguments
+        except ValueError as error:
+            raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
+        try:
+            arguments = tools.parse_call(params.get("name"), given)
         except InvalidInputError as error:
             return tools.result(str(error), None, is_error=True)
         if params.get("requestState") is not None or params.get("inputResponses"):

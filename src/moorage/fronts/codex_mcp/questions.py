@@ -4,13 +4,12 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from msgspec import Raw
-
 from moorage.domain import events as e
 from moorage.fronts.codex_mcp import elicitation
 from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import CANCELLED, Request
 from moorage.rpc.peer import Peer
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode_any
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import ELICIT, JsonObject
@@ -25,7 +24,7 @@ _CANNOT_ASK = (
 class _Open:
     question: e.Question
     deadline: asyncio.TimerHandle
-    reply: asyncio.Future[Raw] | None = None
+    reply: asyncio.Future[Payload] | None = None
 
 
 class TurnQuestions:
@@ -80,7 +79,7 @@ class TurnQuestions:
             self._thread.tell(e.Notice(f"A question of MCP server '{question.server}' was declined, since {why}."))
         self._answer(question.id, e.Answer("decline", reason=_CANNOT_ASK))
 
-    def _replied(self, question: e.Question, reply: asyncio.Future[Raw]) -> None:
+    def _replied(self, question: e.Question, reply: asyncio.Future[Payload]) -> None:
         if reply.cancelled():
             return
         try:

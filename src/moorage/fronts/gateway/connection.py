@@ -20,6 +20,7 @@ from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import gateway as wire
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
@@ -65,14 +66,14 @@ class GatewayConnection:
             thread.tell(Notice(warning))
         return snapshot | {"subscription_id": subscription.id}
 
-    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         if method not in self._methods:
             raise RpcError(
                 METHOD_NOT_FOUND, f"there is no method {method[:100]}; there are: {', '.join(self._methods)}"
             )
         return await dispatch(self._methods[method], self, params, self._refusal)
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    def on_notification(self, method: str, params: Payload) -> None:
         """Ignores a notification, since the gateway takes none."""
 
     def on_bad_frame(self, error: BadFrameError) -> None:

@@ -31,7 +31,7 @@ async def ask(server: McpServer, cause: Request | None, method: str, params: Jso
     (cause.send if cause and cause.is_open else server.channel.send)(_FRAMER.request(request_id, method, params))
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            return decode(await asyncio.shield(reply), JsonObject)
+            return decode(await asyncio.shield(reply), JsonObject, passes_on=method != mcp.LIST_ROOTS)
     except (TimeoutError, ConnectionError):
         return unanswered(method, "cancel", "The client did not answer.")
     except ValueError as error:
@@ -171,4 +171,4 @@ class MultiRoundRequests:
 
 
 def _subject(request: Request) -> tuple[object, ...]:
-    return request.method, request.params.get("name"), request.params.get("uri"), member(request.params, "arguments")
+    return request.method, request.params.get("name"), request.params.get("uri"), request.params.get("arguments") or {}

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from msgspec import Raw
+
 from moorage import __version__
 from moorage.domain.errors import InvalidInputError, ServerError
 from moorage.host.hub import search, shapes
@@ -14,9 +16,11 @@ from moorage.pool.holder import Caller as Caller
 from moorage.pool.holder import unanswered as unanswered
 from moorage.pool.lease import Lease
 from moorage.pool.server.exchange import RefusedError
+from moorage.rpc import heavy
 from moorage.rpc.mcp_server import Identity
 from moorage.wire import mcp
-from moorage.wire.codec import decode_any
+from moorage.wire.bulk import Payload
+from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from moorage.wire.mcp import JsonObject, member
 
@@ -153,20 +157,16 @@ class Hub:
         lease, own = await self._directory.named("tools", name)
         lease = await self.held.with_roots(lease, caller)
         plain = {key: value for key, value in params.items() if key != "task"}
-        result = await self._send(lease, "tools/call", plain | {"name": own}, caller)
-        if lease.state_lost and isinstance(content := decode_any(result.get("content", b"null")), list):
-            lease.state_lost, note = False, {"type": "text", "text": lease.restarts.note}
-            result["content"] = content if note in content else [*content, note]
-        return result
+        raw = await self._exchange(lease, "tools/call", plain | {"name": own}, caller)
+        if lease.state_lost and "content" in decode(raw, dict[str, Raw]) and (noted := await lease.restarts.noted(raw)):
+            lease.state_lost, raw = False, noted
+        return _result(lease, raw, caller)
 
     async def _read(self, lease: Lease, uri: str, params: JsonObject, caller: Caller) -> JsonObject:
         lease = await self.held.with_roots(lease, caller)
         result = await self._send(lease, "resources/read", params | {"uri": uri}, caller)
-        if uri != params["uri"] and isinstance(contents := decode_any(result.get("contents", b"null")), list):
-            shown = {"uri": params["uri"]}
-            result["contents"] = [
-                it | shown if isinstance(it, dict) and it.get("uri") == uri else it for it in contents
-            ]
+        if uri != params["uri"] and (contents := result.get("contents")):
+            result["contents"] = await heavy.rewritten(shapes.renamed, contents, uri, params["uri"]) or contents
         return result
 
     async def _complete(self, lease: Lease, params: JsonObject, caller: Caller) -> JsonObject:
@@ -179,12 +179,14 @@ class Hub:
             return {"completion": {"values": []}}
 
     async def _send(self, lease: Lease, method: str, params: JsonObject, caller: Caller) -> JsonObject:
+        return _result(lease, await self._exchange(lease, method, params, caller), caller)
+
+    async def _exchange(self, lease: Lease, method: str, params: JsonObject, caller: Caller) -> Payload:
         rest = {key: value for key, value in params.items() if key != "_meta"}
         meta = {key: value for key, value in member(params, "_meta").items() if key != mcp.META_LOG_LEVEL}
         raw = await lease.send(method, rest, meta, caller)
         self.held.note_use(lease)
-        is_stateless = bool(lease.catalog and lease.catalog.greeting.is_stateless)
-        return shapes.result(raw, from_stateless=is_stateless, to_stateless=caller.is_stateless)
+        return raw
 
     async def _with_a_holder_of(self, uri: str, attempt: Callable[[Lease, str], Awaitable[T]]) -> T:
         first_failure: ServerError | None = None
@@ -195,6 +197,11 @@ class Hub:
                 first_failure = first_failure or error
         unknown = RpcError(mcp.RESOURCE_NOT_FOUND, f"Resource not found: {uri[:500]}", {"uri": uri[:2000]})
         raise first_failure or RefusedError(unknown.message, unknown)
+
+
+def _result(lease: Lease, raw: Payload, caller: Caller) -> JsonObject:
+    is_stateless = bool(lease.catalog and lease.catalog.greeting.is_stateless)
+    return shapes.result(raw, from_stateless=is_stateless, to_stateless=caller.is_stateless)
 
 
 def _listed(lease: Lease, kind: Kind) -> object:

@@ -7,7 +7,8 @@ from hashlib import blake2b
 from msgspec import Raw
 
 from moorage.wire import mcp
-from moorage.wire.codec import decode, decode_any
+from moorage.wire.bulk import Payload, whole
+from moorage.wire.codec import decode, decode_any, encode
 from moorage.wire.mcp import JsonObject, member
 
 LONGEST_NAME = 50
@@ -47,11 +48,12 @@ def tool(listed: JsonObject, *, is_stateless: bool) -> JsonObject | None:
     return shown
 
 
-def result(raw: Raw, *, from_stateless: bool, to_stateless: bool) -> JsonObject:
+def result(raw: Payload, *, from_stateless: bool, to_stateless: bool) -> JsonObject:
     """Converts a result for the client's era. Its members stay unparsed, so a large one costs only a copy."""
     members: JsonObject = decode(raw, dict[str, Raw])
     if "_meta" in members:
-        members["_meta"] = decode_any(members["_meta"])
+        meta = decode(members["_meta"], object, passes_on=True)
+        members["_meta"] = decode_any(members["_meta"]) if isinstance(meta, Raw) else meta  # it is looked into
     if from_stateless != to_stateless:
         members = {key: value for key, value in members.items() if key not in mcp.ENVELOPE}
     if from_stateless and not to_stateless:
@@ -59,9 +61,16 @@ def result(raw: Raw, *, from_stateless: bool, to_stateless: bool) -> JsonObject:
             members["_meta"] = meta
         else:
             members.pop("_meta", None)
-        if "structuredContent" in members and memoryview(members["structuredContent"])[0] != ord("{"):
+        if "structuredContent" in members and memoryview(whole(members["structuredContent"]))[0] != ord("{"):
             del members["structuredContent"]  # older clients take only an object, and `content` says the same
     return members
+
+
+def renamed(contents: Raw, own: str, shown: str) -> bytes | None:
+    """Gives a resource's contents under the URI that the client knows it by, or None if they are no list."""
+    if not isinstance(parts := decode_any(contents), list):
+        return None
+    return encode([it | {"uri": shown} if isinstance(it, dict) and it.get("uri") == own else it for it in parts])
 
 
 def _well_typed(members: JsonObject, kinds: Mapping[str, type]) -> JsonObject:

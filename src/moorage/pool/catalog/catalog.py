@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Raw, Struct, field
 
 from moorage.domain.settings import ServerDefinition
+from moorage.rpc import heavy
 from moorage.wire import mcp
-from moorage.wire.codec import MAX_DEPTH, decode
+from moorage.wire.bulk import Bulk, Payload, whole
+from moorage.wire.codec import MAX_DEPTH, decode, encode
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject, member
 from moorage.wire.mcp_headers import header_flaw
@@ -95,7 +98,7 @@ class Listed(NamedTuple):
     """The pages' other members. Where pages disagree, the earlier one counts."""
 
 
-async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[Raw]]) -> Listed:
+async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[Payload]]) -> Listed:
     """Gathers a list from its pages. Raises RpcError if the first page fails.
 
     Repeated cursors, endless pages and a failed later page end the list.
@@ -106,12 +109,15 @@ async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awai
     barren = 0
     while True:
         try:
-            page = decode(await request({"cursor": cursors[-1]} if cursors else {}), object, _DEEPEST_PAGE)
+            given = await request({"cursor": cursors[-1]} if cursors else {})
         except (RpcError, TimeoutError):
             if not cursors:
                 raise
             log.warning("MCP server %r failed on a later page of its %s; the earlier pages are kept", server, kind)
             return Listed(found, unknown)
+        if isinstance(given, Bulk) and given.is_dense:
+            given = await heavy.rewritten(_trimmed, given, kind) or given
+        page = decode(whole(given), object, _DEEPEST_PAGE)  # a long list may have more values than a message
         page, before = page if isinstance(page, dict) else {}, len(found)
         for entry in page[kind] if isinstance(page.get(kind), list) else []:
             name = entry.get(LIST_KINDS[kind].key) if isinstance(entry, dict) else None
@@ -123,6 +129,15 @@ async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awai
         if cursor is None or cursor in cursors[-_MOST_BARREN_PAGES:] or barren >= _MOST_BARREN_PAGES:
             return Listed(found, unknown)
         cursors.append(cursor)
+
+
+def _trimmed(given: Raw, kind: Kind) -> bytes:
+    """Leaves in a page only the entries that could be kept."""
+    page = decode(given, object, _DEEPEST_PAGE)
+    if isinstance(page, dict) and isinstance(page.get(kind), list):
+        named = (each for each in page[kind] if isinstance(each, dict) and each.get(LIST_KINDS[kind].key))
+        page[kind] = list(islice(named, MAX_ENTRIES))
+    return encode(page)
 
 
 def vet(

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.errors import ServerError
@@ -12,6 +11,7 @@ from moorage.domain.ids import now_ms
 from moorage.pool.catalog.catalog import LIST_KINDS, Catalog, Kind, Listed, list_all, vet
 from moorage.pool.server.dialects import McpDialect
 from moorage.runtime.tasks import Tasks
+from moorage.wire.bulk import Payload
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
 from moorage.wire.mcp import JsonObject
 
@@ -93,7 +93,7 @@ class Listing:
         server, began = self._server, time.monotonic()
         page_seconds = min(LATER_PAGE_SECONDS, server.launch.definition.startup_timeout_sec / 3)
 
-        async def request(params: JsonObject) -> Raw:
+        async def request(params: JsonObject) -> Payload:
             async with asyncio.timeout(page_seconds if params else None):
                 return await self._dialect.read(LIST_KINDS[kind].method, params)
 

@@ -2,11 +2,10 @@
 
 import asyncio
 
-from msgspec import Raw
-
 from moorage.pool.holder import Caller
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
+from moorage.wire.bulk import Payload
 from moorage.wire.jsonrpc import RequestId
 
 SUSPECT_SECONDS = 300
@@ -22,7 +21,7 @@ class CallInFlight:
         self.token = 0
         self.request_id: RequestId | None = None
         self.task_id: object = None
-        self.waiting_on: asyncio.Future[Raw] | None = None
+        self.waiting_on: asyncio.Future[Payload] | None = None
         self.failure: Exception | None = None
         self.questions: set[asyncio.Future[object]] = set()
 

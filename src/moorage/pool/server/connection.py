@@ -23,7 +23,8 @@ from moorage.pool.transport.stdio import ServerProcess
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import mcp
-from moorage.wire.codec import decode_any, encode
+from moorage.wire.bulk import LIGHT_BYTES, Payload
+from moorage.wire.codec import decode, decode_any, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
@@ -75,7 +76,7 @@ class Connection:
         self.lacks_roots = False
         """It asked for an agent's roots when they could not be had, or they have changed since."""
         self.calls = CallsInFlight()
-        self.opened: dict[str, asyncio.Future[Raw]] = {}
+        self.opened: dict[str, asyncio.Future[Payload]] = {}
         """The leases that the server has been told of, each with its reply."""
 
     @property
@@ -137,7 +138,7 @@ class Connection:
             await self._link.wait_gone()
         await self._tasks.close()
 
-    async def request(self, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Raw:
+    async def request(self, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Payload:
         """Sends one request of a call, and never repeats it. Raises RpcError for a refusal, else ServerError."""
         if self.dialect.greeting.has_leases:
             await self._open_lease(call)
@@ -159,7 +160,7 @@ class Connection:
         if self.opened.pop(lease_id, None):
             self.housekeeping("codex/connection/release", {"leaseId": lease_id})
 
-    def housekeeping(self, method: str, params: JsonObject) -> asyncio.Future[Raw]:
+    def housekeeping(self, method: str, params: JsonObject) -> asyncio.Future[Payload]:
         """Sends a request of the pool's own. It gets as long as a start, since a server may be busy with a call."""
         link, seconds = self.link, self.server.launch.definition.startup_timeout_sec
         reply = self.dialect.request(method, params)
@@ -177,7 +178,7 @@ class Connection:
         workspace = Path(launch.workspace)
         return {"roots": [{"uri": workspace.as_uri(), "name": workspace.name}]} if launch.definition.roots else None
 
-    async def on_request(self, request_id: RequestId, method: str, params: Raw) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         if method == "ping":
             return {}
         if method == mcp.LIST_ROOTS and (roots := self.roots()):
@@ -201,9 +202,9 @@ class Connection:
         with self._starting.paused():
             return await self._owner.route_question(method, question, None)
 
-    def on_notification(self, method: str, params: Raw) -> None:
+    def on_notification(self, method: str, params: Payload) -> None:
         try:
-            fields = decode_any(params)
+            fields: Any = decode(params, object, passes_on=method == "notifications/message")
         except ValueError as error:
             self.server.log.write("moorage", [f"a message was skipped: {error}"])
             return
@@ -301,7 +302,7 @@ class Connection:
 
     def _log_message(self, fields: JsonObject) -> None:
         data, logger = fields.get("data"), fields.get("logger")
-        text = data if isinstance(data, str) else encode(data).decode()
+        text = data if isinstance(data, str) else _logged(encode(data))
         level = fields.get("level") if fields.get("level") in mcp.LOG_LEVELS else "info"
         self.server.log.write(f"{self.pid or '-'} {level}", (f"{logger}: {text}" if logger else text).split("\n"))
 
@@ -334,6 +335,10 @@ class Connection:
         if isinstance(error := reply.exception(), RpcError):
             raise self.link.error(f"refused to open a lease: {error.message}")
         reply.result()
+
+
+def _logged(data: bytes) -> str:
+    return data.decode() if len(data) <= LIGHT_BYTES else f"[a message of {len(data)} bytes is left out]"
 
 
 def _progress(call: CallInFlight | None, fields: JsonObject) -> None:

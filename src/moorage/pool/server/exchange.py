@@ -13,7 +13,8 @@ from moorage.pool.transport.link import CutOffError, NotTakenError
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
 from moorage.wire import mcp
-from moorage.wire.codec import decode, decode_any
+from moorage.wire.bulk import Payload, whole
+from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from moorage.wire.mcp import JsonObject, member
 
@@ -40,7 +41,7 @@ async def exchange(
     seconds: float,
     *,
     is_private: bool,
-) -> Raw:
+) -> Payload:
     """Returns the result of one request. Meanwhile the call is among the connection's, with a deadline of `seconds`."""
 
     def expire() -> None:
@@ -60,7 +61,7 @@ async def exchange(
 
 async def _run_rounds(
     connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject
-) -> Raw:
+) -> Payload:
     """Sends the request, and again only where the server has said that it did not act, and what it needs first."""
     name, greeting = connection.server.name, connection.catalog.greeting
     meta = {key: value for key, value in meta.items() if key not in mcp.HOST_META}
@@ -132,14 +133,16 @@ async def put_question(call: CallInFlight, method: str, params: JsonObject) -> J
         question.cancel()
 
 
-async def _send(connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Raw:
+async def _send(
+    connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject
+) -> Payload:
     """Sends one round. A tool of 2025-11-25 may insist on being run as a task, whose result is asked for separately."""
     catalog = connection.catalog
     tool = catalog.tools.get(params["name"]) if method == "tools/call" else None
     if member(tool, "execution").get("taskSupport") != "required" or "tasks" not in catalog.greeting.capabilities:
         return await connection.request(call, method, params, meta)
     begun = await connection.request(call, method, params | {"task": {}}, meta)
-    call.task_id = member(decode_any(begun), "task").get("taskId")
+    call.task_id = member(decode(begun, object, passes_on=True), "task").get("taskId")
     if call.task_id is None:
         return begun
     try:
@@ -175,8 +178,8 @@ def _with_tasks(connection: Connection, meta: JsonObject) -> JsonObject:
 
 
 async def _run_task(
-    connection: Connection, call: CallInFlight, method: str, params: JsonObject, begun: Raw, meta: JsonObject
-) -> Raw:
+    connection: Connection, call: CallInFlight, method: str, params: JsonObject, begun: Payload, meta: JsonObject
+) -> Payload:
     """Gives the result of a task of 2026-07-28. A task that nobody waits for any longer is cancelled."""
     server, seed, task = connection.server, mcp.Task(), None
     meta = {mcp.META_CLIENT_CAPABILITIES: meta[mcp.META_CLIENT_CAPABILITIES]}
@@ -192,7 +195,7 @@ async def _run_task(
             reply = connection.dialect.request("tasks/cancel", {"taskId": seed.task_id}, meta)
             patience = Deadline(server.launch.definition.startup_timeout_sec, reply.cancel)
             reply.add_done_callback(lambda _: patience.cancel())
-    if task.status == "completed" and bytes(memoryview(task.result)[:1]) == b"{":
+    if task.status == "completed" and bytes(memoryview(whole(task.result))[:1]) == b"{":
         return task.result
     error_ = task.error if isinstance(task.error, dict) else {}
     code = error_["code"] if isinstance(error_.get("code"), int) else INTERNAL_ERROR

@@ -5,11 +5,10 @@ from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from typing import Protocol
 
-from msgspec import Raw
-
 from moorage.domain.errors import ServerError
 from moorage.pool.server.resolved import ResolvedServer
 from moorage.rpc.peer import Handler, Peer
+from moorage.wire.bulk import Payload
 from moorage.wire.jsonrpc import RequestId
 from moorage.wire.mcp import JsonObject
 
@@ -52,7 +51,7 @@ class Link(ABC):
 
     def request(
         self, method: str, params: JsonObject, request_id: RequestId | None = None, tool: JsonObject | None = None
-    ) -> asyncio.Future[Raw]:
+    ) -> asyncio.Future[Payload]:
         """Sends a request as `Peer.request` does. `tool` is the definition of the tool that is called."""
         return self.peer.request(method, params, request_id)
 

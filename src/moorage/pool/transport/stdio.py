@@ -12,10 +12,10 @@ from moorage.pool.transport.link import CutOffError, Link
 from moorage.pool.transport.stdout_filter import StdoutFilter
 from moorage.process.child import Program, SpawnError, describe_exit
 from moorage.process.launcher import NO_INPUT, Passage, passage
-from moorage.rpc.lines import LineSplitter
+from moorage.rpc.intake import Intake
 from moorage.rpc.peer import Handler, Peer
-from moorage.runtime.streams import Reader, Writer
-from moorage.wire.jsonrpc import Frame
+from moorage.runtime.streams import HIGH_WATER, Reader, Writer
+from moorage.wire.jsonrpc import BadFrameError, Frame
 
 _STDERR_BYTES = 8192
 _FLOOD_BYTES = 16 * 1024
@@ -41,12 +41,13 @@ class ServerProcess(Link):
         self._noise: list[bytes] = []
         self._held: list[bytes] = []
         self._stdout_filter = StdoutFilter()
-        self._lines = LineSplitter(self._on_line, lambda head, tail: self.peer.receive_overlong(head, tail))
         # A server that is busy with a long call reads nothing, so only the calls' own deadlines apply.
         self._stdin = Writer(stdin, self._on_pipe_closed, stall_seconds=None)
-        self._stdout = Reader(stdout, self._on_stdout, self._on_pipe_closed)
         self._stderr = Reader(stderr, self._on_stderr)
         self.peer = Peer(self._send, handler, states_version=True)
+        self._stdout = Intake(
+            stdout, self._on_line, self._on_heavy, self.peer.receive_overlong, self._on_pipe_closed, self._log_noise
+        )
         self._child = server.context.spawner.spawn(program, (its_in, its_out, its_err))
         self._child.exited.add_done_callback(self._on_exit)
         if self._passage:
@@ -73,14 +74,14 @@ class ServerProcess(Link):
         self._stdin.close()
         self._child.end(0 if self._child.exited.done() else _EXIT_GRACE)
 
-    def _on_stdout(self, data: bytes) -> None:
-        began = self._loop.time()
-        self._lines.feed(data)
+    def _log_noise(self, seconds: float) -> None:
+        """Logs what was no message in a read whose lines took `seconds`."""
         if self._noise:
+            began = self._loop.time() - seconds
             noise, self._noise = self._noise, []
             self._log("stdout", noise)
             if len(noise) > _FLOOD_LINES:
-                self._stdout.rest(_FLOOD_REST + 10 * (self._loop.time() - began))
+                self._stdout.reader.rest(_FLOOD_REST + 10 * (self._loop.time() - began))
 
     def _on_line(self, line: bytes) -> None:
         if self._passage and line.rstrip().endswith(self._passage.ready.rstrip()):
@@ -88,17 +89,28 @@ class ServerProcess(Link):
             self._stdin.write(b"".join(held))
         elif self._passage and self._passage.is_echo(line):
             return
-        elif isinstance(found := self._stdout_filter.message_in(line), Frame):
+        else:
+            self._take(self._stdout_filter.message_in(line), line)
+
+    async def _on_heavy(self, chunks: list[bytes]) -> None:
+        found = await self._stdout_filter.message_in_heavy(chunks)
+        self._take(found, b"[a line of %d bytes is left out]" % sum(map(len, chunks)))
+
+    def _take(self, found: Frame | BadFrameError | None, as_noise: bytes) -> None:
+        if isinstance(found, Frame):
             self.peer.receive_frame(found)
         elif found:
             self.peer.receive_bad_frame(found)
         else:
-            self._noise.append(line)
+            self._noise.append(as_noise)
 
     def _send(self, frame: bytes) -> None:
         self._stdout_filter.note_sent(frame)
         if self._passage:
             self._held.append(frame + b"\n")
+        elif len(frame) > HIGH_WATER:  # not worth a copy
+            self._stdin.write(frame)
+            self._stdin.write(b"\n")
         else:
             self._stdin.write(frame + b"\n")
 
@@ -128,7 +140,7 @@ class ServerProcess(Link):
         if isinstance(failure, SpawnError):
             self.end(self.error(f"cannot start: {failure}"))
             return
-        self._stdout.read_what_is_left()
+        self._stdout.reader.read_what_is_left()
         how = describe_exit(exited.result())
         if self._passage:
             advice = "" if exited.result() else f". {NO_INPUT}"
@@ -136,8 +148,14 @@ class ServerProcess(Link):
         self._ended_by_itself(f"ended with {how}")
 
     def _ended_by_itself(self, how: str) -> None:
-        if not self.ended.done():
-            self.end(CutOffError(str(self.error(how))))
+        """Ends the link, once the server's last messages have been read."""
+
+        def end() -> None:
+            if not self.ended.done():
+                self.end(CutOffError(str(self.error(how))))
+
+        self.is_open = False
+        self._stdout.in_turn(end)
 
 
 def _program(server: ResolvedServer, command: ServerCommand) -> tuple[Program, Passage | None]:

@@ -1,14 +1,25 @@
 """Telling a server's messages from whatever else it prints on stdout."""
 
 from collections import deque
+from typing import NamedTuple
 
 from msgspec import UNSET
 
+from moorage.rpc import heavy
 from moorage.wire import jsonrpc
 from moorage.wire.jsonrpc import BadFrameError, Frame
 
 _MOST_STARTS = 8
+_TRACE_BYTES = 4096
 _ONLY_CLIENTS_SEND = ("initialize", "server/", "tools/", "codex/")
+
+
+class _Found(NamedTuple):
+    """The frame that ends a line."""
+
+    frame: Frame
+    after_a_print: tuple[int, bytes] | None
+    """The frame's trace, if it is not the whole line."""
 
 
 class StdoutFilter:
@@ -16,32 +27,50 @@ class StdoutFilter:
 
     def __init__(self) -> None:
         self._states_version = False
-        self._own_replies: deque[bytes] = deque(maxlen=8)
+        self._own_replies: deque[tuple[int, bytes]] = deque(maxlen=8)
 
     def note_sent(self, frame: bytes) -> None:
         if frame.startswith(b'{"id"'):
-            self._own_replies.append(frame)
+            self._own_replies.append(_trace(frame))
 
     def message_in(self, line: bytes) -> Frame | BadFrameError | None:
-        """Returns the message that ends the line, or None. A print without its newline runs into the next frame."""
-        start, fault = line.find(b"{"), None
-        for _ in range(_MOST_STARTS):
-            if start < 0:
-                break
-            try:
-                frame = jsonrpc.parse(line[start:])
-            except BadFrameError as error:
-                fault = fault or error
-                start = line.find(b'{"', start + 1)
-            else:
-                return frame if self._is_message(frame, line[start:], is_whole_line=start == 0) else None
-        return fault if fault and fault.is_reply and b'"jsonrpc"' in line else None
+        """Returns the message that ends the line, or None."""
+        return self._message(_find(line, jsonrpc.parse))
 
-    def _is_message(self, frame: Frame, text: bytes, *, is_whole_line: bool) -> bool:
+    async def message_in_heavy(self, chunks: list[bytes]) -> Frame | BadFrameError | None:
+        try:
+            return self._message(await heavy.read_heavy(_find, chunks))
+        except BadFrameError as error:
+            return error
+
+    def _message(self, found: _Found | BadFrameError | None) -> Frame | BadFrameError | None:
+        if not isinstance(found, _Found):
+            return found
+        frame, is_whole_line = found.frame, found.after_a_print is None
         if frame.method is not UNSET and frame.method.startswith(_ONLY_CLIENTS_SEND):
-            return False  # the server logs what it receives
-        if not is_whole_line and text.rstrip() in self._own_replies:
-            return False
+            return None  # the server logs what it receives
+        if not is_whole_line and found.after_a_print in self._own_replies:
+            return None
         self._states_version |= frame.jsonrpc is not None
         # A log line in JSON can have an id and an error too. A few servers never state the version.
-        return frame.jsonrpc is not None or (is_whole_line and not self._states_version and bool(frame.result))
+        is_message = frame.jsonrpc is not None or (is_whole_line and not self._states_version and bool(frame.result))
+        return frame if is_message else None
+
+
+def _find(line: bytes, parse: heavy.Parse) -> _Found | BadFrameError | None:
+    """Looks for the frame at the end of a line. A print without its newline runs into the next frame."""
+    start, fault = line.find(b"{"), None
+    for _ in range(_MOST_STARTS):
+        if start < 0:
+            break
+        try:
+            return _Found(parse(line[start:]), _trace(line[start:].rstrip()) if start else None)
+        except BadFrameError as error:
+            fault = fault or error
+            start = line.find(b'{"', start + 1)
+    return fault if fault and fault.is_reply and b'"jsonrpc"' in line else None
+
+
+def _trace(frame: bytes) -> tuple[int, bytes]:
+    """Gives enough of a frame to know it again."""
+    return len(frame), frame[:_TRACE_BYTES]

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from moorage.domain.errors import InvalidInputError, MoorageError, ServerError
 from moorage.domain.events import Progress
@@ -13,8 +14,10 @@ from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
 from moorage.tools.context import ToolContext
+from moorage.tools.mcp.results import of_resource
 from moorage.tools.mcp.tool import finished
-from moorage.wire.codec import decode_any, encode
+from moorage.wire.bulk import Payload
+from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject
 
 ALL_SERVERS = "moorage"
@@ -82,7 +85,7 @@ class ListResources:
         item = McpCall(**origin, server=asked.server or ALL_SERVERS, tool=self.spec.name)
         return Invocation(item, lambda: finished(item, self._context, lambda: self._page(leases, int(cursor))))
 
-    async def _page(self, leases: list[Lease], start: int) -> JsonObject:
+    async def _page(self, leases: list[Lease], start: int) -> Payload:
         """Makes the page that begins at `start`. The pool has whole lists, so a page is what fits the budget."""
         errors: dict[str, str] = {}
         patience = _PATIENCE_WITH_ONE_OF_MANY if len(leases) > 1 else None
@@ -104,7 +107,7 @@ class ListResources:
         while count < len(rest) and ((room := room - len(encode(rest[count])) - 1) >= 0 or not count):
             count += 1
         page = {self._kind: rest[:count]} | page | ({"nextCursor": str(start + count)} if count < len(rest) else {})
-        return {"content": [{"type": "text", "text": encode(page).decode()}]}
+        return Raw(encode({"content": [{"type": "text", "text": encode(page).decode()}]}))
 
 
 class ReadResource:
@@ -128,20 +131,18 @@ class ReadResource:
         asked = typed(arguments, _Read)
         lease = _lease(self._leases, asked.server)
         item = McpCall(**origin, server=asked.server, tool=self.spec.name)
-        return Invocation(item, lambda: finished(item, self._context, lambda: self._read(lease, item, asked.uri)))
+        read = partial(self._read, lease, item, asked.uri)
+        return Invocation(item, lambda: finished(item, self._context, read, of_resource))
 
-    async def _read(self, lease: Lease, item: McpCall, uri: str) -> JsonObject:
+    async def _read(self, lease: Lease, item: McpCall, uri: str) -> Payload:
         context = self._context
-        raw = await lease.request(
+        return await lease.request(
             "resources/read",
             {"uri": uri},
             context.call_meta | {"callId": item.id},
             context.viewers.elicit,
             lambda message: context.viewers.publish(Progress(context.turn_id, item.id, message)),
         )
-        contents = decode_any(raw).get("contents")
-        parts = contents if isinstance(contents, list) else [contents] if contents else []
-        return {"content": [{"type": "resource", "resource": each} for each in parts]}
 
 
 def _lease(leases: Mapping[str, Lease], server: str) -> Lease:

@@ -2,16 +2,20 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from msgspec import Raw
 
 from moorage.domain.items import Image
 from moorage.files.text import NotTextError, decode_exactly
 from moorage.providers.images import image_from
-from moorage.tools.output.excerpt import shorten
-from moorage.tools.output.spill import Spill
+from moorage.tools.output.excerpt import shorten_pieces
+from moorage.tools.output.spill import PIECE_BYTES, Spill
 from moorage.wire.binary import decode_base64
-from moorage.wire.codec import decode_any, encode, valid_text
+from moorage.wire.bulk import Bulk, Payload, separators, whole
+from moorage.wire.codec import decode, decode_any, encode, valid_text
 from moorage.wire.mcp import JsonObject, member
 
 MOST_IMAGES = 8
@@ -22,32 +26,104 @@ _TEXTUAL = re.compile(r"text/|application/(.*\+)?(json|xml|yaml|toml)$")
 _SUFFIXES = {"plain": "txt", "mpeg": "mp3", "svg+xml": "svg"}
 _SHORTEST_REPEAT = 64
 _ENVELOPE = ("content", "structuredContent", "isError", "resultType", "_meta")
+_FILE_MARK = "\udfff"  # half a surrogate pair, which no decoded text has
+_SHORT_BYTES = 32 << 10
+_LONG_BYTES = 4 << 20
+_MOST_VALUES_HERE = 50_000
+
+Convert = Callable[[JsonObject], JsonObject]
 
 
 class Shown(NamedTuple):
-    """The text and the images that the model gets of one result."""
+    """One result: the text and the images that the model gets, and what is stored."""
 
     text: str
     images: tuple[Image, ...]
+    is_error: bool
+    result: Raw
 
 
-async def shown(result: JsonObject, budget: int, spill: Spill) -> Shown:
-    content = result.get("content")
-    blocks = content if isinstance(content, list) else [content] if content else []
-    reading = _Reading(budget, spill)
-    if all(isinstance(block, dict) and block.get("type") == "text" for block in blocks):
-        return reading.of(result, blocks)
-    return await asyncio.to_thread(reading.of, result, blocks)
+class _File(NamedTuple):
+    """Bytes that the model cannot be shown, and the start of the note that takes their place."""
+
+    data: bytes
+    suffix: str
+    about: str
+
+
+class _Read(NamedTuple):
+    """A result that has been read, of which nothing is saved yet."""
+
+    parts: list[bytes | _File]
+    images: tuple[Image, ...]
+    is_error: bool
+    result: bytes
+
+
+async def shown(given: Payload, budget: int, spill: Spill, convert: Convert | None = None) -> Shown:
+    """Reads a tool's result, or what `convert` makes one of. Raises ValueError.
+
+    A short one is read on the spot, a long one in a thread, and a heavy one in a worker process.
+    """
+    if len(given) <= _SHORT_BYTES:
+        read = _read(given, convert)
+    elif isinstance(given, Bulk) or len(given) > _LONG_BYTES or separators(bytes(given)) > _MOST_VALUES_HERE:
+        from moorage.runtime.worker import in_worker  # most daemons never need it
+
+        read = await in_worker(_read, whole(given), convert)
+    else:
+        read = await asyncio.to_thread(_read, given, convert)
+    if all(isinstance(part, bytes) for part in read.parts) and sum(map(len, read.parts)) < budget:
+        text = _text(read.parts, budget, spill)
+    else:
+        text = await asyncio.to_thread(_text, read.parts, budget, spill)
+    return Shown(text, read.images, read.is_error, Raw(read.result))
+
+
+def of_resource(reply: JsonObject) -> JsonObject:
+    """Gives the reply to `resources/read` the shape of a tool's result."""
+    contents = reply.get("contents")
+    parts = contents if isinstance(contents, list) else [contents] if contents else []
+    return {"content": [{"type": "resource", "resource": each} for each in parts]}
+
+
+def _read(given: Payload, convert: Convert | None) -> _Read:
+    result = decode(given, JsonObject)
+    result = convert(result) if convert else result
+    reading = _Reading()
+    parts = reading.parts(result)
+    # Encoded anew: what passed as raw may be JSON that only a lenient reader takes.
+    return _Read(parts, tuple(reading.images), result.get("isError") is True, encode(result))
+
+
+def _text(parts: list[bytes | _File], budget: int, spill: Spill) -> str:
+    """Saves the files, and the text too if it is over the budget, and gives what the model reads."""
+    notes = {place: _note(part, spill) for place, part in enumerate(parts) if isinstance(part, _File)}
+    texts = (notes[place].encode() if isinstance(part, _File) else part for place, part in enumerate(parts))
+    pieces = (text[start : start + PIECE_BYTES] for text in texts for start in range(0, len(text), PIECE_BYTES))
+    text = shorten_pieces(pieces, budget, spill)
+    return "\n".join([text, *(note for note in notes.values() if note not in text)])
+
+
+def _note(file: _File, spill: Spill) -> str:
+    try:
+        where = f"It is in {spill.save(file.data, file.suffix)}"
+    except OSError as error:
+        where = f"It could not be saved: {error.strerror}"
+    return valid_text(f"[moorage: {file.about}. {where}]")
 
 
 class _Reading:
-    def __init__(self, budget: int, spill: Spill) -> None:
-        self._budget, self._spill = budget, spill
-        self._images: list[Image] = []
-        self._file_notes: list[str] = []
+    """Turns one result's blocks into text, in which a mark stands for each file. It does no I/O."""
+
+    def __init__(self) -> None:
+        self.images: list[Image] = []
+        self._files: list[_File] = []
         self._payloads: list[str] = []
 
-    def of(self, result: JsonObject, blocks: list[Any]) -> Shown:
+    def parts(self, result: JsonObject) -> list[bytes | _File]:
+        content = result.get("content")
+        blocks = content if isinstance(content, list) else [content] if content else []
         texts = [self._block(block) for block in blocks]
         # The second is where the protocol's first version had it.
         structured = result.get("structuredContent", result.get("toolResult"))
@@ -58,8 +134,9 @@ class _Reading:
             for payload in self._payloads:
                 text = text.replace(payload, "[moorage: the data above]")
             texts.append(text)
-        text = shorten("\n".join(texts) or "(no output)", self._budget, self._spill)
-        return Shown("\n".join([text, *(note for note in self._file_notes if note not in text)]), tuple(self._images))
+        first, *rest = ("\n".join(texts) or "(no output)").split(_FILE_MARK)
+        after = (part for file, text in zip(self._files, rest, strict=True) for part in (file, text.encode()))
+        return [first.encode(), *after]
 
     def _block(self, block: Any) -> str:
         if not isinstance(block, dict):
@@ -83,7 +160,7 @@ class _Reading:
         text, payload = holder.get("text"), holder.get(key)
         if not payload or not isinstance(payload, str):
             return text if isinstance(text, str) else None
-        if len(self._file_notes) >= MOST_FILES or (data := _decoded(payload)) is None:
+        if len(self._files) >= MOST_FILES or (data := _decoded(payload)) is None:
             return None
         if len(payload) >= _SHORTEST_REPEAT and len(self._payloads) < MOST_FILES:
             self._payloads.append(payload)
@@ -94,9 +171,9 @@ class _Reading:
         found = _MEDIA_TYPE.match(claimed)
         media_type, subtype = (found[0], found[1]) if found else ("unknown", "bin")
         image = image_from(data)
-        if isinstance(image, Image) and len(self._images) < MOST_IMAGES:
-            self._images.append(image)
-            return f"[moorage: image {len(self._images)} is attached.]"
+        if isinstance(image, Image) and len(self.images) < MOST_IMAGES:
+            self.images.append(image)
+            return f"[moorage: image {len(self.images)} is attached.]"
         with suppress(NotTextError):
             if _TEXTUAL.match(media_type):
                 return decode_exactly(data, media_type)
@@ -105,13 +182,8 @@ class _Reading:
         else:
             why = image or "you can be shown only text, and PNG, JPEG, GIF or WebP images"
         suffix = _SUFFIXES.get(subtype, subtype if subtype.isalnum() and len(subtype) <= 5 else "bin")
-        try:
-            where = f"It is in {self._spill.save(data, suffix)}"
-        except OSError as error:
-            where = f"It could not be saved: {error.strerror}"
-        note = valid_text(f"[moorage: {len(data)} bytes of type {media_type} are not shown, as {why}. {where}]")
-        self._file_notes.append(note)
-        return note
+        self._files.append(_File(data, suffix, f"{len(data)} bytes of type {media_type} are not shown, as {why}"))
+        return _FILE_MARK
 
 
 def _decoded(payload: str) -> bytes | None:

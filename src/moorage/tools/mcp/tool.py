@@ -3,7 +3,6 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.errors import MoorageError
@@ -17,10 +16,9 @@ from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Arguments, Invocation, Origin
 from moorage.tools.context import ToolContext
 from moorage.tools.mcp.prepared import PreparedTool
-from moorage.tools.mcp.results import shown
+from moorage.tools.mcp.results import Convert, shown
 from moorage.tools.output.excerpt import shorten
-from moorage.wire.codec import decode_any, encode
-from moorage.wire.mcp import JsonObject
+from moorage.wire.bulk import Payload
 
 STATE_LOST = (
     "[moorage: the process of MCP server '{}' has ended, so whatever it remembered from earlier calls is gone.]\n"
@@ -72,34 +70,32 @@ class McpTool:
             item = replace(item, output=STATE_LOST.format(item.server) + item.output)
         return item
 
-    async def _call(self, item: McpCall, arguments: Arguments) -> JsonObject:
+    async def _call(self, item: McpCall, arguments: Arguments) -> Payload:
         context = self._context
-        raw = await self.lease.call(
+        return await self.lease.call(
             self._tool,
             arguments,
             context.call_meta | {"callId": item.id},
             context.viewers.elicit,
             lambda message: context.viewers.publish(Progress(context.turn_id, item.id, message)),
         )
-        result: JsonObject = decode_any(raw)
-        return result
 
 
-async def finished(item: McpCall, context: ToolContext, fetch: Callable[[], Awaitable[JsonObject]]) -> McpCall:
-    """Returns `item` with the result that `fetch` gives, which has the shape of a tool's, or with its failure."""
+async def finished(
+    item: McpCall, context: ToolContext, fetch: Callable[[], Awaitable[Payload]], convert: Convert | None = None
+) -> McpCall:
+    """Returns `item` with the result that `fetch` gives, or with its failure. `shown` says what `convert` is for."""
     began = time.monotonic()
     try:
-        result = await fetch()
+        read = await shown(await fetch(), context.output_budget, context.spill, convert)
     except (MoorageError, ValueError) as error:
         item = replace(item, status="failed", output=shorten(str(error), context.output_budget), error=str(error))
     else:
-        failed = result.get("isError") is True
-        text, images = await shown(result, context.output_budget, context.spill)
         item = replace(
             item,
-            status="failed" if failed else "completed",
-            output=f"The tool reported an error:\n{text}" if failed else text,
-            images=images,
-            result=Raw(encode(result)),  # anew: what passed as raw may be JSON that only a lenient reader takes
+            status="failed" if read.is_error else "completed",
+            output=f"The tool reported an error:\n{read.text}" if read.is_error else read.text,
+            images=read.images,
+            result=read.result,
         )
     return replace(item, duration_ms=round((time.monotonic() - began) * 1000))

@@ -1,6 +1,7 @@
 """Output of any length in bounded memory."""
 
 import re
+from collections.abc import Iterable
 
 from moorage.tools.output.spill import PIECE_BYTES, Spill, SpillFile
 from moorage.wire.codec import valid_text
@@ -46,8 +47,14 @@ class Excerpt:
 
 def shorten(text: str, budget: int, spill: Spill | None = None) -> str:
     """Cuts the middle out of a text that is over `budget` bytes. With a `spill` it saves the whole, which blocks."""
+    pieces = (text[start : start + PIECE_BYTES].encode() for start in range(0, len(text), PIECE_BYTES))
+    return shorten_pieces(pieces, budget, spill)
+
+
+def shorten_pieces(pieces: Iterable[bytes], budget: int, spill: Spill | None) -> str:
+    """Shortens a text that comes in pieces, between which other threads get their turns."""
     excerpt, file = Excerpt(budget), SpillFile(spill) if spill else None
-    for start in range(0, len(text), PIECE_BYTES):  # in pieces, so that other threads get their turns
-        if (to_save := excerpt.add(text[start : start + PIECE_BYTES].encode())) and file:
+    for piece in pieces:
+        if (to_save := excerpt.add(piece)) and file:
             file.append(to_save)
     return excerpt.finish(file)

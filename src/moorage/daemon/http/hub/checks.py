@@ -14,7 +14,7 @@ from moorage.wire.mcp_headers import header_flaw, request_headers
 SESSION = "Mcp-Session-Id"
 VERSION = "MCP-Protocol-Version"
 _STATUSES = {METHOD_NOT_FOUND: 404, mcp.HEADER_MISMATCH: 400, mcp.MISSING_CAPABILITY: 400, mcp.UNSUPPORTED_VERSION: 400}
-_IS_ERROR = re.compile(rb'\{"id":(-?\d+|"([^"\\]|\\.)*"),"error"').match
+_IS_ERROR = re.compile(rb'\{"id":(-?\d+|"([^"\\]|\\.)*"),"error":\{"code":(?P<code>-?\d+)?').match
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 _INTEGER = re.compile(r"-?\d+")
 
@@ -35,7 +35,7 @@ def is_error(reply: bytes) -> bool:
 
 
 def stateless_status(reply: bytes) -> int:
-    return _STATUSES.get(jsonrpc.parse(reply).failure().code, 200) if is_error(reply) else 200
+    return _STATUSES.get(int(found["code"] or 0), 200) if (found := _IS_ERROR(reply)) else 200
 
 
 def is_stateless(headers: Headers, method: object, params: JsonObject) -> bool:

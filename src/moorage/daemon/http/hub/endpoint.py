@@ -19,10 +19,18 @@ from moorage.domain.errors import MoorageError
 from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
 from moorage.host.hub.target import Target
-from moorage.rpc.mcp_server import CANCELLED
+from moorage.rpc import heavy
+from moorage.rpc.mcp_server import CANCELLED, read_params
 from moorage.wire import jsonrpc, mcp
-from moorage.wire.codec import decode, encode
-from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, MAX_FRAME_BYTES, BadFrameError, Frame, RequestId
+from moorage.wire.codec import encode
+from moorage.wire.jsonrpc import (
+    INTERNAL_ERROR,
+    MAX_FRAME_BYTES,
+    BadFrameError,
+    Frame,
+    RequestId,
+    RpcError,
+)
 from moorage.wire.mcp import JsonObject, member
 
 MOST_CLIENTS = 128
@@ -54,12 +62,12 @@ class HubEndpoint:
             url = _hub_url(request)
             if request.method != "POST":
                 return await self._serve_bodiless(request, url)
-            frame = jsonrpc.parse(body := await _body(request))
+            frame = await heavy.read(await _body(request))
             request_id = None if frame.method is UNSET else frame.id
             params = _params(frame)
             if checks.is_stateless(request.headers, frame.method, params):
                 return await self._serve_stateless(request, url, frame, params)
-            return await self._serve_in_session(request, url, frame, params, body)
+            return await self._serve_in_session(request, url, frame, params)
         except BadFrameError as error:
             return _refusal(400, FRAMER.error(None if error.is_reply else error.request_id, error))
         except RefusalError as error:
@@ -76,7 +84,7 @@ class HubEndpoint:
             return await stream.write_events(request, {})
 
     async def _serve_in_session(
-        self, request: web.BaseRequest, url: HubUrl, frame: Frame, params: JsonObject, body: bytes
+        self, request: web.BaseRequest, url: HubUrl, frame: Frame, params: JsonObject
     ) -> web.StreamResponse:
         """Serves a frame of a session.
 
@@ -90,7 +98,7 @@ class HubEndpoint:
             client = self._session(request, url)
         if frame.method is UNSET or frame.id is None:
             client.touch()
-            client.connection.peer.receive(body)
+            client.connection.peer.receive_frame(frame)
             if frame.method == CANCELLED:
                 client.end_call(params.get("requestId"))
             return web.Response(status=202)
@@ -102,7 +110,7 @@ class HubEndpoint:
                     del headers[SESSION]
                     client.close("The handshake has failed.")
 
-            client.connection.peer.receive(body, send)
+            client.connection.peer.receive_frame(frame, send)
             return await stream.answer(request, headers, lambda _: 200)
 
     async def _serve_stateless(
@@ -118,15 +126,15 @@ class HubEndpoint:
             checks.check_repeated(request.headers, method, params, tool)
         # Clients that look alike choose the same ids. This one occurs nowhere but as the id, or a subscription's.
         own_id = os.urandom(16).hex()
-        own, given = encode(own_id), encode(frame.id)
         with client.calling(frame.id) as stream, self._server.watching(request, stream.abandon):
 
             def send(line: bytes) -> None:
                 if method == "tools/list" and is_reply(line):
                     client.marked_tools = checks.marked_tools(line)
-                stream.send(line.replace(own, given))
+                stream.send(line)
 
-            client.connection.peer.receive(FRAMER.request(own_id, method, frame.params), send)
+            stream.renaming = encode(own_id), encode(frame.id)
+            client.connection.peer.receive_frame(Frame(own_id, method, frame.params), send)
             try:
                 return await stream.answer(request, {}, checks.stateless_status)
             finally:
@@ -180,28 +188,28 @@ def _hub_url(request: web.BaseRequest) -> HubUrl:
     return HubUrl(Target(server=name, search="search" in query), query.get("workspace"), query.get("client", ""))
 
 
-async def _body(request: web.BaseRequest) -> bytes:
+async def _body(request: web.BaseRequest) -> list[bytes]:
     if request.content_type != "application/json":
         raise RefusalError(415, "The body must be JSON. Send `Content-Type: application/json`.")
-    body = bytearray()
+    chunks, size = [], 0
     try:
         async with asyncio.timeout(BODY_SECONDS):
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             async for chunk in request.content.iter_any():
-                body += chunk
-                if len(body) > MAX_FRAME_BYTES:
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_FRAME_BYTES:
                     raise RefusalError(413, f"The message is over {MAX_FRAME_BYTES >> 20} MiB. Send less.")
     except (TimeoutError, ConnectionError, web.RequestPayloadError):
         raise RefusalError(408, f"The whole body did not arrive in {BODY_SECONDS} s. Send it again.") from None
-    return bytes(body)
+    return chunks
 
 
 def _params(frame: Frame) -> JsonObject:
     try:
-        return decode(frame.params, JsonObject)
-    except ValueError as error:
-        raise RefusalError(400, f"Invalid params: {error}", INVALID_PARAMS) from None
+        return read_params(frame.params)
+    except RpcError as error:
+        raise RefusalError(400, error.message, error.code) from None
 
 
 def _refusal(status: int, frame: bytes) -> web.Response:

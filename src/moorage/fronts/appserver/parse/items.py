@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
@@ -15,6 +14,7 @@ from moorage.domain.items import AddedCall, AddedItem, AgentMessage, ClientResul
 from moorage.domain.settings import ClientTool
 from moorage.files.images import read_image
 from moorage.wire import appserver as wire
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode, encode
 from moorage.wire.schema.input import why_unusable
 
@@ -78,7 +78,7 @@ def client_tools(declared: list[wire.DynamicTool]) -> tuple[ClientTool, ...]:
     return tuple(tools.values())
 
 
-def tool_result(reply: Raw) -> ClientResult:
+def tool_result(reply: Payload) -> ClientResult:
     """Reads a client's reply to a call of its own tool. Raises ValueError."""
     given = decode(reply, wire.DynamicToolReply)
     texts = [

@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec import Raw
-
 from moorage.domain import review
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import (
@@ -17,6 +15,7 @@ from moorage.domain.events import (
 )
 from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, SettingsChange
 from moorage.wire import appserver as wire
+from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -81,7 +80,7 @@ def review_of(target: wire.ReviewTarget) -> tuple[str, str]:
     return given, given
 
 
-def answer(question: Question, reply: Raw) -> Answer:
+def answer(question: Question, reply: Payload) -> Answer:
     """Reads a client's reply to a question. Raises ValueError if it is not clear."""
     if isinstance(question, CommandApproval | PatchApproval):
         said = decode(reply, wire.ApprovalReply)

@@ -9,17 +9,31 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from moorage.wire.codec import decode_any
-from moorage.wire.jsonrpc import INTERNAL_ERROR, MAX_FRAME_BYTES, RequestId, RpcError
+from msgspec import Raw
+
+from moorage.rpc import heavy
+from moorage.wire import jsonrpc
+from moorage.wire.codec import decode, decode_any
+from moorage.wire.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    MAX_FRAME_BYTES,
+    PARSE_ERROR,
+    BadFrameError,
+    Frame,
+    RequestId,
+    RpcError,
+)
 from moorage.wire.mcp import UNSUPPORTED_VERSION
 from moorage.wire.retry_after import asked_pause
-from moorage.wire.sse import SseError, SseReader
+from moorage.wire.sse import Event, SseError, SseReader
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 EVENT_STREAM = "text/event-stream"
 TOO_LONG = f"The message is longer than the limit of {MAX_FRAME_BYTES >> 20} MiB"
+MOST_IN_A_BATCH = 4096
 
 _ERROR_BYTES = 64 * 1024
 _GLANCE_SECONDS = 1
@@ -49,7 +63,7 @@ class HttpRefusal(RpcError):
 
 async def refusal(response: ClientResponse, request_id: RequestId | None = None) -> HttpRefusal:
     """Reads an HTTP error into an exception, with advice where its status suggests some."""
-    body, _ = await read_body(response, _ERROR_BYTES)
+    body = await _glance(response)
     said: Any = None
     with suppress(ValueError):
         said = decode_any(body)
@@ -69,7 +83,7 @@ async def says_session_is_unknown(response: ClientResponse) -> bool:
     """Whether a 401 only means a forgotten session, which no login would cure."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_GLANCE_SECONDS):
-            return b"session not found" in (await read_body(response, _ERROR_BYTES))[0].lower()
+            return b"session not found" in (await _glance(response)).lower()
     return False
 
 
@@ -80,8 +94,8 @@ def excerpt(response: ClientResponse, body: bytes) -> str:
     return " ".join(text[:300].split(" ")[:-1]) if len(text) > 300 else text  # never half a secret
 
 
-async def read_body(response: ClientResponse, limit: int) -> tuple[bytes, bool]:
-    """Returns up to a little over `limit` bytes of the body, and whether that is all of it."""
+async def read_body(response: ClientResponse, limit: int) -> tuple[list[bytes], bool]:
+    """Returns up to a little over `limit` bytes of the body in chunks, and whether that is all of it."""
     import aiohttp
 
     parts, size = [], 0
@@ -91,11 +105,11 @@ async def read_body(response: ClientResponse, limit: int) -> tuple[bytes, bool]:
             if (size := size + len(chunk)) > limit:
                 break
         else:
-            return b"".join(parts), True
-    return b"".join(parts), False
+            return parts, True
+    return parts, False
 
 
-async def events(response: ClientResponse, reader: SseReader) -> AsyncGenerator[tuple[bytes, bytes]]:
+async def events(response: ClientResponse, reader: SseReader) -> AsyncGenerator[Event]:
     """Yields each event's name and data, until the stream ends or breaks. Raises RpcError for one that is too long."""
     import aiohttp
 
@@ -105,15 +119,48 @@ async def events(response: ClientResponse, reader: SseReader) -> AsyncGenerator[
                 for event in reader.feed_named(chunk):
                     yield event
             for event in reader.finish_named():
-                if _is_json(event[1]):  # or else it was cut short
+                if await _is_whole(event[1]):  # or else it was cut short
                     yield event
     except SseError:
         raise RpcError(INTERNAL_ERROR, TOO_LONG) from None
 
 
-def _is_json(data: bytes) -> bool:
+async def messages(data: list[bytes]) -> list[Frame | BadFrameError]:
+    """Reads the frame in a body or an event, or the frames of a batch, which 2025-03-26 allows."""
+    if (text := heavy.light(data)) is not None:
+        return _messages(text, jsonrpc.parse)
     try:
-        decode_any(data)
+        return await heavy.read_heavy(_messages, data)
+    except BadFrameError as error:
+        return [error]
+
+
+def _messages(text: bytes, parse: heavy.Parse) -> list[Frame | BadFrameError]:
+    texts = [text] if text.strip() else []
+    if text[:100].lstrip().startswith(b"["):
+        with suppress(ValueError):
+            if len(batch := decode(text, list[Raw])) > MOST_IN_A_BATCH:
+                excess = f"A batch has more than the limit of {MOST_IN_A_BATCH} messages"
+                return [BadFrameError(INVALID_REQUEST, excess, None)]
+            texts = [bytes(each) for each in batch]
+    found: list[Frame | BadFrameError] = []
+    for each in texts:
+        try:
+            found.append(parse(each))
+        except BadFrameError as error:
+            found.append(error)
+    return found
+
+
+async def _glance(response: ClientResponse) -> bytes:
+    return b"".join((await read_body(response, _ERROR_BYTES))[0])
+
+
+async def _is_whole(data: list[bytes]) -> bool:
+    if (text := heavy.light(data)) is None:
+        return not any(isinstance(each, BadFrameError) and each.code == PARSE_ERROR for each in await messages(data))
+    try:
+        decode_any(text)
     except ValueError:
         return False
     return True

@@ -8,19 +8,29 @@ from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
 from moorage.auth.logins import Access
 from moorage.domain.errors import ServerError
 from moorage.pool.server.resolved import ResolvedServer
-from moorage.pool.transport.http.body import EVENT_STREAM, TOO_LONG, HttpRefusal, events, excerpt, read_body, refusal
+from moorage.pool.transport.http.body import (
+    EVENT_STREAM,
+    TOO_LONG,
+    HttpRefusal,
+    events,
+    excerpt,
+    messages,
+    read_body,
+    refusal,
+)
 from moorage.pool.transport.http.route import NotAllowedError, ServerRoute, origin
 from moorage.pool.transport.link import CAUSE, CutOffError, Link, LinkOwner, NotTakenError
+from moorage.rpc import heavy
 from moorage.rpc.peer import Peer
 from moorage.runtime.backoff import backoff
 from moorage.runtime.tasks import Tasks, settle
-from moorage.wire import jsonrpc, mcp
-from moorage.wire.codec import decode
+from moorage.wire import mcp
+from moorage.wire.bulk import Payload
 from moorage.wire.jsonrpc import INTERNAL_ERROR, MAX_FRAME_BYTES, BadFrameError, Framer, RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
 from moorage.wire.mcp_headers import request_headers
@@ -43,7 +53,7 @@ _GREETINGS = ("initialize", "server/discover")
 _ACCEPT = {"accept": f"application/json, {EVENT_STREAM}"}
 _FRAMER = Framer(states_version=True)
 
-Reply = asyncio.Future[Raw]
+Reply = asyncio.Future[Payload]
 
 
 class HttpLink(Link):
@@ -154,10 +164,10 @@ class HttpLink(Link):
     async def _read_whole(self, response: ClientResponse, reply: Reply) -> None:
         body, is_whole = await read_body(response, MAX_FRAME_BYTES)
         if not is_whole:
-            raise RpcError(INTERNAL_ERROR, TOO_LONG) if len(body) > MAX_FRAME_BYTES else self._dropped()
-        self._deliver(body, reply)
+            raise RpcError(INTERNAL_ERROR, TOO_LONG) if sum(map(len, body)) > MAX_FRAME_BYTES else self._dropped()
+        await self._deliver(body, reply)
         if not reply.done():
-            said = f": {words}" if (words := excerpt(response, body)) else ". Check its url"
+            said = f": {words}" if (words := excerpt(response, heavy.ends(body)[0])) else ". Check its url"
             raise RpcError(INTERNAL_ERROR, f"its answer ({response.content_type}) is not an MCP reply{said}")
 
     async def _read_stream(self, response: ClientResponse, reader: SseReader, reply: Reply | None = None) -> None:
@@ -165,8 +175,8 @@ class HttpLink(Link):
             async for name, data in stream:
                 if name == b"endpoint" and reply:
                     raise HttpRefusal(405, INTERNAL_ERROR, "it speaks HTTP+SSE")
-                if name in (b"", b"message") and data.strip():
-                    self._deliver(data, reply)
+                if name in (b"", b"message"):
+                    await self._deliver(data, reply)
 
     async def _resume(self, reader: SseReader, reply: Reply) -> None:
         """Asks for the rest of a stream that ended early. The request itself is not sent again."""
@@ -233,10 +243,10 @@ class HttpLink(Link):
                     return
                 async for name, data in stream:
                     if name == b"endpoint":
-                        self._message_url = self._checked_message_url(str(response.url), data)
+                        self._message_url = self._checked_message_url(str(response.url), b"".join(data))
                         settle(found, True)
-                    elif name in (b"", b"message") and data.strip():
-                        self._deliver(data, None)
+                    elif name in (b"", b"message"):
+                        await self._deliver(data, None)
         except (ServerError, RpcError) as error:
             settle(found, error)
         finally:
@@ -256,17 +266,11 @@ class HttpLink(Link):
         resumed = {"last-event-id": reader.last_id} if reader.last_id else {}
         return await self._route.send("GET", {"accept": EVENT_STREAM} | self._version_header | resumed, silence=silence)
 
-    def _deliver(self, data: bytes, reply: Reply | None) -> None:
+    async def _deliver(self, data: list[bytes], reply: Reply | None) -> None:
         """Hands messages to the peer. `reply` is that of the request in whose response they came."""
-        messages = [data]
-        if data[:100].lstrip().startswith(b"["):  # 2025-03-26 allows batches
-            with suppress(ValueError):
-                messages = [bytes(each) for each in decode(data, list[Raw])]
-        for message in messages:
-            try:
-                frame = jsonrpc.parse(message)
-            except BadFrameError as error:
-                self.peer.receive_bad_frame(error)
+        for frame in await messages(data):
+            if isinstance(frame, BadFrameError):
+                self.peer.receive_bad_frame(frame)
                 continue
             if reply and frame.method is UNSET and frame.id is None and frame.error is not None:
                 settle(reply, frame.failure())

@@ -1,0 +1,113 @@
+"""Messages that are too heavy for the event loop, from clients and from servers. Many values make a short one heavy."""
+
+import json
+import re
+import sys
+from base64 import b64encode
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from gateway_wire import Viewer
+from harness import App, RefusedError, World, outputs
+from http_mcp import HttpServer
+
+from moorage.testing import ScriptedModel, call, fake_server
+from moorage.wire.bulk import MAX_VALUES
+
+DENSE = [0] * (MAX_VALUES + 1)
+LIMIT = "limit of 250,000 values"
+HANDSHAKE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+# It answers a call with the JSON in a file, after a print that lacks its newline, and exits at once.
+LAST_WORDS = """
+import json, os, sys
+for request in map(json.loads, sys.stdin):
+    results = {"initialize": %r, "tools/list": {"tools": [{"name": "go", "annotations": {"readOnlyHint": True}}]}}
+    if request["method"] == "tools/call":
+        print('starting{"jsonrpc":"2.0","id":%%d,%%s}' %% (request["id"], open("answer").read()), flush=True)
+        os._exit(0)
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": results.get(request["method"], {})}))
+        sys.stdout.flush()
+""" % (HANDSHAKE | {"capabilities": {"tools": {}}})
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    root = tmp_path_factory.mktemp("heavy").resolve()
+    with ScriptedModel() as model, closing(HttpServer()) as web, closing(World(root, model)) as world:
+        brief = {"command": sys.executable, "args": ["-IS", "-c", LAST_WORDS], "cwd": str(world.workspace)}
+        world.configure(one=fake_server(), web={"url": web.url}, brief=brief, briefer=brief | {"env": {"A": "b"}})
+        yield world
+
+
+def client(world, *arguments, **greeting):
+    world._apps.append(started := App(world.start(*arguments)))
+    started.call("initialize", **greeting)
+    return started
+
+
+def test_what_follows_a_heavy_request_waits_its_turn(world):
+    app = world.app()
+    thread = app.thread()
+    first = app.begin("thread/name/set", threadId=thread, name="first", unknown=DENSE)
+    refused = app.begin("thread/list", cwd=DENSE)
+    last = app.begin("thread/name/set", threadId=thread, name="last")
+    assert app.reply(first) == app.reply(last) == {}
+    with pytest.raises(RefusedError, match=f"{LIMIT}.*cwd"):
+        app.reply(refused)
+    assert app.call("thread/read", threadId=thread)["thread"]["name"] == "last"
+
+
+def test_a_heavy_request_that_is_broken_is_refused_with_its_id(world):
+    app = world.app()
+    app.write(b'{"id":"cut","method":"thread/list","params":{"a":%s' % json.dumps(DENSE).encode())
+    with pytest.raises(RefusedError, match="Not valid JSON"):
+        app.reply("cut")
+    assert "data" in app.call("thread/loaded/list")
+
+
+def test_the_mcp_server_refuses_too_many_values_in_a_call(world):
+    agent = client(world, "mcp-server", **HANDSHAKE)
+    with pytest.raises(RefusedError, match=LIMIT):
+        agent.call("tools/call", name="codex", arguments={"prompt": "hi", "config": {"a": DENSE}})
+    assert agent.call("ping") == {}
+
+
+def test_the_gateway_refuses_them_too(world):
+    world.app()
+    with closing(Viewer(world)) as viewer:
+        asked = viewer.begin("session.list", search=DENSE)
+        assert LIMIT in viewer.next(lambda message: message.get("id") == asked)["error"]["data"]["detail"]
+        assert "sessions" in viewer.call("session.list")
+
+
+def test_heavy_arguments_and_results_pass_through_the_hub(world):
+    agent = client(world, "hub", "one", **HANDSHAKE)
+    result = agent.call("tools/call", name="read", arguments={"rows": DENSE, "word": "é"})
+    assert result["structuredContent"]["arguments"] == {"rows": DENSE, "word": "é"}
+
+
+def test_they_pass_through_the_app_server_to_an_http_server(world):
+    app = world.app()
+    assert app.tool(app.thread(), server="web", rows=DENSE)["arguments"] == {"rows": DENSE}
+
+
+def test_a_thread_gets_all_of_a_heavy_result_from_a_server_that_then_exits(world):
+    blob = {"type": "resource", "resource": {"uri": "a:b", "blob": b64encode(b"\0\1").decode()}}
+    result = {"content": [blob], "structuredContent": {"rows": DENSE}}
+    (world.workspace / "answer").write_text(f'"result":{json.dumps(result)}')
+    app = world.app()
+    app.turn(app.thread(), call("mcp__brief__go"))
+    assert app.items("mcpToolCall")[0]["result"] == result
+    binary, text = map(Path, re.findall(r" is in (\S+)\]", outputs(world.model.requests[-1])[0]))
+    assert binary.read_bytes() == b"\0\1"
+    assert json.loads(text.read_text().splitlines()[-1]) == {"rows": DENSE}
+
+
+def test_a_heavy_error_keeps_its_code_and_data(world):
+    error = {"code": 7, "message": "No.", "data": {"rows": DENSE}}
+    (world.workspace / "answer").write_text(f'"error":{json.dumps(error)}')
+    agent = client(world, "hub", "briefer", **HANDSHAKE)
+    asked = agent.begin("tools/call", name="go")
+    assert agent.next(lambda message: message.get("id") == asked)["error"] == error
