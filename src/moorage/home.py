@@ -105,6 +105,39 @@ def mount_namespace() -> str:
         return ""
 
 
+def oom_counter() -> str:
+    """Returns the file that counts the processes that the kernel has ended for lack of memory, or "" if none does.
+
+    That of this process's control group is preferred, since the machine's also counts those of other containers.
+    """
+    places = []
+    for line in _text_of("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            places.append(f"/sys/fs/cgroup{group}/memory.events")
+        elif "memory" in controllers.split(","):
+            places += [f"/sys/fs/cgroup/memory{each}/memory.oom_control" for each in (group, "")]
+    return next((path for path in [*places, "/proc/vmstat"] if "\noom_kill " in _text_of(path)), "")
+
+
+def oom_kills(counter: str) -> int:
+    """Reads the file that `oom_counter` has named."""
+    return int(_text_of(counter).partition("\noom_kill ")[2].partition("\n")[0] or 0)
+
+
+def has_ended(pid: int) -> bool:
+    """Tells whether a process is gone or going. It needs /proc."""
+    return not _text_of(f"/proc/{pid}/cmdline")
+
+
+def _text_of(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
 def bare_python(module: str) -> list[str]:
     """Returns the command that runs `module.main` without site packages, in a third of the usual memory and time."""
     code = f"import sys; sys.path.append({_PACKAGES!a}); from {module} import main; main()"

@@ -5,7 +5,7 @@ import sys
 
 from moorage.cli import command_table
 from moorage.cli.args.quick import parse_quickly
-from moorage.domain.errors import MoorageError
+from moorage.domain.errors import MoorageError, explained, out_of_memory
 
 
 def _fill_closed_stdio() -> None:
@@ -45,11 +45,15 @@ def main() -> None:
     except MoorageError as error:
         from moorage.cli.ui.terminal import remark
 
-        remark(f"moorage: {error}")
+        remark(f"moorage: {explained(error)}")
         code = 1
     except KeyboardInterrupt:
         code = 130
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would complain
-        code = 141 if isinstance(error, BrokenPipeError) else f"moorage: {error}"
+        code = 141 if isinstance(error, BrokenPipeError) else f"moorage: {out_of_memory(error) or error}"
+    except Exception as error:
+        if not (lack := out_of_memory(error)):
+            raise
+        code = f"moorage: {lack}"
     sys.exit(code)

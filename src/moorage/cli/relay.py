@@ -10,9 +10,9 @@ import sys
 import time
 
 from moorage import home as files
-from moorage.client import bare_json, link
+from moorage.client import bare_json, launch, link
 from moorage.client.waiting import LOOK_SECONDS, watch_over
-from moorage.domain.errors import DaemonError
+from moorage.domain.errors import OUT_OF_MEMORY, DaemonError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,10 +28,9 @@ MOST_CRASHES = 6
 """That many in a row, with no request answered between them, end the relay."""
 _READ = 1 << 16
 _BOM = b"\xef\xbb\xbf"
-_LOST = (
-    "The moorage daemon stopped before it answered. The request was not sent again, and may or may not have "
-    "taken effect."
-)
+_STOPPED = "The moorage daemon stopped"
+"""How each message about a lost daemon begins."""
+_LOST = f"{_STOPPED} before it answered. The request was not sent again, and may or may not have taken effect."
 
 
 class Relay:
@@ -187,10 +186,15 @@ class Relay:
         sock.close()
         self._sock = None
         self._kept_with_next.clear()
+        if cause := launch.cause_of_death(files.find_home()):
+            try:
+                os.write(2, f"moorage: {cause}\n".encode())
+            except OSError:
+                pass  # the client has closed that stream
         for request_id, reply in list(self._last_words.items()):
             self._forget(request_id)
-            _write_out(reply + b"\n")
-        self._fail_requests(_LOST)
+            _write_out(reply.replace(_STOPPED.encode(), (cause + _STOPPED).encode()) + b"\n")
+        self._fail_requests(cause + _LOST)
         if not self._said_goodbye:
             self._plan_restart("The daemon keeps dying; daemon.log in moorage's home may say why.")
 
@@ -284,6 +288,8 @@ def relay(front: str, sock: _socket.socket, reconnect: "Callable[[], _socket.soc
         pass  # the client has gone
     except DaemonError as error:
         sys.exit(f"moorage: {error}")
+    except MemoryError:
+        sys.exit(f"moorage: {OUT_OF_MEMORY}")
 
 
 def main() -> None:

@@ -11,10 +11,14 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from moorage import __version__
+from moorage.client.launch import cause_of_death
 from moorage.client.waiting import LOOK_SECONDS, PATIENCE, watch_over
-from moorage.domain.errors import DaemonError, MoorageError
+from moorage.domain.errors import OUT_OF_MEMORY, DaemonError, MoorageError
+from moorage.home import find_home
 
 Message = dict[str, Any]
+
+_NO_MEMORY = b"#no memory"
 
 
 class Conversation:
@@ -68,10 +72,13 @@ class Conversation:
         return self.unread.popleft() if self.unread else self._read()
 
     def _read_lines(self) -> None:
-        with suppress(OSError, ValueError), open(self._sock.fileno(), "rb", closefd=False) as lines:
-            for line in lines:
-                if not line.startswith(b"#"):
-                    self._lines.put(line)
+        try:
+            with suppress(OSError, ValueError), open(self._sock.fileno(), "rb", closefd=False) as lines:
+                for line in lines:
+                    if not line.startswith(b"#"):
+                        self._lines.put(line)
+        except MemoryError:
+            self._lines.put(_NO_MEMORY)
         self._lines.put(b"")
 
     def _read(self, patience: float | None = None, deadline: float = 0) -> Message:
@@ -84,6 +91,8 @@ class Conversation:
                     raise self._watch.no_answer(patience) from None
                 self._watch.look()
         self._watch.reset()
+        if line is _NO_MEMORY:
+            raise DaemonError(OUT_OF_MEMORY)
         if not line.endswith(b"\n"):
             raise _daemon_gone()
         message: Message = json.loads(line)
@@ -91,6 +100,5 @@ class Conversation:
 
 
 def _daemon_gone() -> DaemonError:
-    return DaemonError(
-        "The daemon stopped before it was done. What it had finished is stored; daemon.log may say more."
-    )
+    what = "The daemon stopped before it was done. What it had finished is stored; daemon.log may say more."
+    return DaemonError(cause_of_death(find_home()) + what)

@@ -6,7 +6,8 @@ import os
 import sys
 
 from moorage import home as files
-from moorage.domain.errors import DaemonError
+from moorage.client import bare_json
+from moorage.domain.errors import MORE_MEMORY, DaemonError
 
 # All that the daemon keeps of its starter's environment: enough to run Python, and no secrets.
 _KEPT = "HOME LANG LC_ALL LC_CTYPE LD_LIBRARY_PATH PATH PYTHONHOME PYTHONPATH PYTHONUSERBASE TMPDIR TZ"
@@ -70,6 +71,27 @@ def daemon_pid(home: str) -> int | None:
     return None
 
 
+def cause_of_death(home: str) -> str:
+    """If the kernel seems to have ended the home's daemon, gives sentences that say so, each followed by a space."""
+    try:
+        with open(os.path.join(home, files.RECORD), "rb") as file:  # a daemon that stops on purpose removes it
+            record = bare_json.loads(file.read().decode())
+        if files.oom_kills(record["oom_counter"]) > record["oom_kills"] and files.has_ended(record["pid"]):
+            return f"The daemon probably ran out of memory: the kernel has ended a process for that. {MORE_MEMORY}. "
+    except (OSError, ValueError, LookupError, TypeError):
+        pass
+    return ""
+
+
+def _note_death(home: str) -> None:
+    if cause := cause_of_death(home):
+        try:
+            with open(os.open(os.path.join(home, files.LOG), os.O_WRONLY | os.O_APPEND), "w") as log:
+                log.write(f"{cause.rstrip()}\n")
+        except OSError:
+            return
+
+
 def _claim(home: str) -> list[int] | None:
     """Takes the lock and makes the listening socket. Returns their descriptors, or None if the lock is taken."""
     files.prepare_home(home)
@@ -77,6 +99,7 @@ def _claim(home: str) -> list[int] | None:
     try:
         if (lock := files.try_lock(os.path.join(home, files.LOCK))) is None:
             return None
+        _note_death(home)
         for name in (files.SOCKET, files.RECORD):
             if os.path.lexists(os.path.join(home, name)):
                 os.unlink(os.path.join(home, name))

@@ -71,7 +71,8 @@ class DaemonSocket:
                 receiver.receive(line)
 
         def lose() -> None:
-            receiver.lose("The daemon closed the connection; daemon.log in moorage's home may say why.")
+            cause = launch.cause_of_death(files.find_home())
+            receiver.lose(f"{cause}The daemon closed the connection; daemon.log in moorage's home may say why.")
 
         self._writer = Writer(os.dup(sock.fileno()), lose)
         self._reader = Reader(sock.detach(), LineSplitter(on_line, receiver.receive_overlong).feed, lose)

@@ -205,7 +205,12 @@ class LocalConnection:
             if len(frames[0]) > HIGH_WATER:  # not worth a copy
                 self._writer.write(frames[0])
                 frames[0] = b""
-            self._writer.write(b"\n".join([*frames, b""]))
+            try:
+                pieces = [b"\n".join([*frames, b""])]
+            except MemoryError:  # then they go without a copy
+                pieces = [piece for frame in frames for piece in (frame, b"\n")]
+            for piece in pieces:
+                self._writer.write(piece)
 
     def _on_line(self, line: bytes) -> None:
         if self._front:
@@ -228,9 +233,9 @@ class LocalConnection:
         else:
             self.close()
 
-    def _on_overlong(self, head: bytes, tail: bytes) -> None:
+    def _on_overlong(self, head: bytes, tail: bytes, lacks_memory: bool) -> None:
         if self._front:
-            self._front.peer.receive_overlong(head, tail)
+            self._front.peer.receive_overlong(head, tail, lacks_memory)
         else:
             self.close()
 

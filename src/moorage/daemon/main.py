@@ -4,9 +4,19 @@ import gc
 import sys
 
 from moorage.daemon.lazy_imports import defer
+from moorage.domain.errors import out_of_memory
 
 
 def main() -> None:
+    try:
+        _load_and_serve()
+    except Exception as error:
+        if lack := out_of_memory(error):
+            sys.exit(lack)  # into daemon.log, which its starter shows
+        raise
+
+
+def _load_and_serve() -> None:
     gc.disable()
     defer("base64", "ipaddress", "locale", "textwrap", "tokenize")  # together 0.7 MB
     _import_msgspec()

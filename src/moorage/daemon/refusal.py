@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from moorage.domain.errors import DaemonError, MoorageError
+from moorage.domain.errors import DaemonError, MoorageError, out_of_memory
 from moorage.files.disk import why_full
 
 _STARTER_SECONDS = 0.5
@@ -19,9 +19,11 @@ def starting(home: Path, listener: socket.socket) -> Iterator[None]:
     except MoorageError as error:
         _refuse(listener, error)
         raise
-    except OSError as cause:
+    except Exception as cause:
+        if not (lack := out_of_memory(cause)) and not isinstance(cause, OSError):
+            raise
         fix = f"Check that the disk of {home} has room and is writable, then retry."
-        failure = DaemonError(f"{cause}.{why_full(home)} {fix}")
+        failure = DaemonError(lack or f"{cause}.{why_full(home)} {fix}")
         _refuse(listener, failure)
         raise failure from None
 

@@ -61,6 +61,7 @@ class Daemon:
             with starting(self._home, self._listener):
                 url = await http.start()
                 record = {"pid": os.getpid(), "url": url, "token": http.token, "version": __version__}
+                record |= {"oom_counter": (counter := files.oom_counter()), "oom_kills": files.oom_kills(counter)}
                 if listening:
                     http.serve_remote_clients(listening)
                     record["listen"] = listening.url

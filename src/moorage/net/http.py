@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import aiohttp
 
+_RESOLVER_BYTES = 36 << 20
+
 
 class Http:
     """Owns the shared aiohttp session. It keeps no cookies, which would cross between threads."""
@@ -23,6 +25,10 @@ class Http:
         import aiohttp
 
         if self._session is None:
+            import mmap  # a daemon that makes no request does without
+
+            # The first connection starts libuv's four threads, and libuv aborts if it has no room for their stacks.
+            mmap.mmap(-1, _RESOLVER_BYTES).close()
             self._session = aiohttp.ClientSession(connector=self._connector(), cookie_jar=aiohttp.DummyCookieJar())
         return self._session
 

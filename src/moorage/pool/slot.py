@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from moorage.domain.errors import ServerError
+from moorage.domain.errors import ServerError, out_of_memory
 from moorage.domain.events import Notice, ServerChanged, ServerPhase
 from moorage.pool import machine, routing
 from moorage.pool.holder import unanswered
@@ -338,7 +338,8 @@ class Slot:
             error = failure
         except Exception as failure:
             log.exception("starting MCP server %r failed", server.name)
-            error = ServerError(f"MCP server '{server.name}' cannot start: {type(failure).__name__}.")
+            why = out_of_memory(failure) or f"{type(failure).__name__}."
+            error = ServerError(f"MCP server '{server.name}' cannot start: {why}")
         if self.state.phase is Phase.STARTING:
             server.context.metrics.starts.since(began, server.name, "error")
         if self.state.phase is not Phase.STOPPING:

@@ -15,7 +15,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from moorage.home import bare_python, library_path
+from moorage.domain.errors import MORE_MEMORY
+from moorage.home import bare_python, library_path, oom_counter, oom_kills
 from moorage.process import ledger, tree
 from moorage.runtime.streams import OUT_OF_DESCRIPTORS, is_among_the_last
 from moorage.runtime.tasks import settle
@@ -58,6 +59,16 @@ class Child:
         """The exit code; negative for a signal."""
         self.gone: asyncio.Future[None] = loop.create_future()
         """Done once nothing that the child started is left."""
+        self._oom_kills, self._was_ended = oom_kills(spawner.oom_counter), False
+
+    def lack_of_memory(self) -> str | None:
+        """If it has failed, and the kernel has ended a process for lack of memory since its start, says so."""
+        code = self.exited.result()
+        if not code or self._was_ended or oom_kills(self._spawner.oom_counter) <= self._oom_kills:
+            return None
+        is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell passes it on
+        verdict = "It probably ran" if is_killed else "It may have run"
+        return f"{verdict} out of memory: the kernel ended a process for that while it ran. {MORE_MEMORY}"
 
     async def wait_launched(self) -> None:
         """Waits until the process has started. Raises SpawnError."""
@@ -74,6 +85,7 @@ class Child:
 
     def end(self, grace: float = 0) -> None:
         """Ends the child and all it started, with SIGTERM after `grace` seconds and SIGKILL two seconds later."""
+        self._was_ended = self._was_ended or not self.exited.done()
         if not self.gone.done():
             self._spawner.order(("end", self.id, grace))
 
@@ -87,6 +99,7 @@ class Spawner:
     def __init__(self, home: Path, run_directory: Path) -> None:
         self._home, self._run_directory = home, run_directory
         self._ids = count(1)
+        self.oom_counter = oom_counter()
         self._children: dict[int, Child] = {}
         self._keeper: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
@@ -268,6 +281,8 @@ def describe_exit(code: int) -> str:
 
 
 def _never_started(child: Child, reason: str) -> None:
+    if reason == "MemoryError" or os.strerror(errno.ENOMEM) in reason:
+        reason = f"moorage ran out of memory. {MORE_MEMORY}"
     settle(child.launched, SpawnError(reason))
     settle(child.exited, -signal.SIGKILL)
     settle(child.gone, None)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from moorage import __version__
 from moorage.auth.keychain import keychain
 from moorage.config.credentials import Login
-from moorage.domain.errors import ConfigError, ModelError
+from moorage.domain.errors import ConfigError, ModelError, out_of_memory
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.secrets import redact, secrets_in
 from moorage.net.http import Http
@@ -98,6 +98,8 @@ class Endpoint:
         except ValueError:
             raise ModelError(self.describe(f"has a base_url, proxy or header that cannot be used ({url}).")) from None
         except (aiohttp.ClientError, OSError) as error:
+            if lack := out_of_memory(error):  # aiohttp passes it off as a fault of the connection
+                raise ModelError(lack) from None
             cause = f"no answer in {idle:g} s" if isinstance(error, aiohttp.SocketTimeoutError) else error
             message = f"cannot be reached at {url}: {cause}. Check its base_url, and that it is running."
             raise TransientError(self.describe(message), "request") from None
@@ -122,6 +124,8 @@ class Endpoint:
             except TimeoutError:
                 raise TransientError(self.describe(f"sent nothing for {idle:g} s."), "stream") from None
             except (aiohttp.ClientError, OSError) as error:
+                if lack := out_of_memory(error):
+                    raise ModelError(lack) from None
                 raise TransientError(self.describe(f"broke off its reply: {error}."), "stream") from None
             except SseError as error:
                 raise ModelError(self.describe(f"sent a reply that cannot be read: {error}.")) from None

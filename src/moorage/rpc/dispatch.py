@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from moorage.domain.errors import MoorageError
+from moorage.domain.errors import MoorageError, out_of_memory
 from moorage.wire.bulk import Payload
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import RpcError
@@ -30,4 +30,6 @@ async def dispatch(
     try:
         return await handle(connection, given)
     except MoorageError as error:
+        if out_of_memory(error):  # which is no fault of the request's
+            raise
         raise refusal(error) from None

@@ -26,10 +26,9 @@ def light(chunks: Sequence[bytes]) -> bytes | None:
         return b"".join(chunks)
     if size > QUICK_BYTES or sum(map(separators, chunks)) > MAX_VALUES:
         return None
-    text = b"".join(chunks)
     try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (ValueError, RecursionError):  # repairing it is slow
+        msgspec.json.decode(text := b"".join(chunks), type=msgspec.Raw)
+    except (ValueError, RecursionError, MemoryError):  # repairing it is slow, and a worker has memory of its own
         return None
     return text
 

@@ -21,11 +21,14 @@ class Intake:
         fd: int,
         on_line: Callable[[bytes], None],
         on_heavy: Callable[[list[bytes]], Coroutine[Any, Any, None]],
-        on_overlong: Callable[[bytes, bytes], None],
+        on_overlong: Callable[[bytes, bytes, bool], None],
         on_end: Callable[[], None],
         on_chunk: Callable[[float], None] | None = None,
     ) -> None:
-        """`on_chunk` is told after each read how many seconds its lines took."""
+        """`on_overlong` gets a line's two ends, and whether it was too long for the memory rather than for the limit.
+
+        `on_chunk` is told after each read how many seconds its lines took.
+        """
         self._on_line, self._on_heavy, self._on_chunk = on_line, on_heavy, on_chunk
         self._tasks = Tasks()
         self._is_busy = False
@@ -33,10 +36,12 @@ class Intake:
         """At most the lines of one read, or of what was left in a pipe at its writer's exit."""
         self._lines = LineSplitter(
             self._line,
-            lambda head, tail: self.in_turn(partial(on_overlong, head, tail)),
+            lambda head, tail: self.in_turn(partial(on_overlong, head, tail, False)),
             on_long=lambda chunks: self.in_turn(partial(self._long, chunks)),
+            on_given_up=lambda head, tail: self.in_turn(partial(on_overlong, head, tail, True)),
         )
-        self.reader = Reader(fd, self._timed if on_chunk else self._lines.feed, partial(self.in_turn, on_end))
+        on_data = self._timed if on_chunk else self._lines.feed
+        self.reader = Reader(fd, on_data, partial(self.in_turn, on_end), self._lines.give_up)
 
     def in_turn(self, step: Callable[[], None]) -> None:
         """Calls `step` once all the lines so far have been handed on."""

@@ -19,15 +19,24 @@ class LineSplitter:
         on_overlong: Callable[[bytes, bytes], None],
         limit: int = MAX_FRAME_BYTES,
         on_long: Callable[[list[bytes]], None] | None = None,
+        on_given_up: Callable[[bytes, bytes], None] | None = None,
     ) -> None:
-        """With `on_long`, a line that may be heavy goes there instead, in its chunks."""
+        """With `on_long`, a line that may be heavy goes there instead, in its chunks.
+
+        `on_given_up` gets the ends of a line for which there was no memory.
+        """
         self._on_line, self._on_overlong, self._limit, self._on_long = on_line, on_overlong, limit, on_long
         self._parts: list[bytes] = []
         self._size = 0
         self._head: bytes | None = None
+        self._on_given_up, self._is_given_up = on_given_up or on_overlong, False
 
     def feed(self, data: bytes) -> None:
-        *whole, rest = data.split(b"\n") if b"\n" in data else (data,)  # `in` is thirty times as quick
+        try:
+            *whole, rest = data.split(b"\n") if b"\n" in data else (data,)  # `in` is thirty times as quick
+        except MemoryError:
+            self.give_up()
+            *whole, rest = data.split(b"\n")
         for line in whole:
             if self._size or len(line) > self._limit:
                 self._add(line)
@@ -37,10 +46,17 @@ class LineSplitter:
         if rest:
             self._add(rest)
 
+    def give_up(self) -> None:
+        """Frees the memory of the line so far, if it is a long one."""
+        if len(self._parts) > 4:
+            del self._parts[2:-2]
+            self._is_given_up = True
+            self._add(b"")
+
     def _add(self, part: bytes) -> None:
         self._parts.append(part)
         self._size += len(part)
-        if self._size > self._limit:
+        if self._size > self._limit or self._is_given_up:
             head, tail = ends(self._parts)
             self._head, self._parts = self._head or head, [tail]
 
@@ -48,7 +64,8 @@ class LineSplitter:
         parts, size, head = self._parts, self._size, self._head
         self._parts, self._size, self._head = [], 0, None
         if head is not None:
-            self._on_overlong(head, b"".join(parts))
+            on_ends, self._is_given_up = self._on_given_up if self._is_given_up else self._on_overlong, False
+            on_ends(head, b"".join(parts))
         elif self._on_long and size > LIGHT_BYTES:
             self._on_long(parts)
         else:

@@ -169,8 +169,8 @@ class McpServer:
         except RpcError as error:
             send(_FRAMER.error(frame.id, error))
 
-    def receive_overlong(self, head: bytes, tail: bytes) -> None:
-        self.peer.receive_overlong(head, tail)
+    def receive_overlong(self, head: bytes, tail: bytes, lacks_memory: bool = False) -> None:
+        self.peer.receive_overlong(head, tail, lacks_memory)
 
     def close(self) -> None:
         self.peer.fail(ConnectionError("the client has gone"))

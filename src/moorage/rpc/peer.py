@@ -147,7 +147,10 @@ class Peer:
         else:
             self._handler.on_bad_frame(error)
 
-    def receive_overlong(self, head: bytes, tail: bytes) -> None:
+    def receive_overlong(self, head: bytes, tail: bytes, lacks_memory: bool = False) -> None:
+        if lacks_memory:
+            self.receive_bad_frame(jsonrpc.without_memory(head, tail))
+            return
         message = f"The message is longer than the limit of {jsonrpc.MAX_FRAME_BYTES >> 20} MiB"
         error = jsonrpc.unreadable(jsonrpc.INVALID_REQUEST, message, head, tail)
         error.data = jsonrpc.REPLY_TOO_LONG if error.is_reply else None

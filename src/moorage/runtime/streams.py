@@ -14,6 +14,8 @@ STALL_SECONDS = 120
 HIGH_WATER = 1 << 20
 MAX_BUFFERED = 256 << 20
 _MOST_READS_AT_EXIT = 32
+_LEAST_READ = 1024
+_NO_MEMORY_SECONDS = 0.1
 SPARE_DESCRIPTORS = 48
 OUT_OF_DESCRIPTORS = (
     "moorage is nearly out of file descriptors. Close some clients, or raise `ulimit -Hn` and run `moorage daemon stop`"
@@ -32,10 +34,17 @@ def is_among_the_last(fd: int) -> bool:
 class Reader:
     """Hands what arrives on a descriptor to a callback, and closes the descriptor at its end."""
 
-    def __init__(self, fd: int, on_data: Callable[[bytes], None], on_end: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        fd: int,
+        on_data: Callable[[bytes], None],
+        on_end: Callable[[], None] | None = None,
+        free_memory: Callable[[], None] | None = None,
+    ) -> None:
+        """`free_memory` is called if there is none to read into."""
         os.set_blocking(fd, False)
         self._loop = asyncio.get_running_loop()
-        self._fd, self._on_data, self._on_end = fd, on_data, on_end
+        self._fd, self._on_data, self._on_end, self._free_memory = fd, on_data, on_end, free_memory
         self._resting: asyncio.TimerHandle | None = None
         self._is_paused = False
         self._loop.add_reader(fd, self._read)
@@ -77,10 +86,17 @@ class Reader:
             os.close(self._fd)
             self._fd = -1
 
-    def _read(self) -> bool:
+    def _read(self, size: int = READ_SIZE) -> bool:
         try:
-            data = os.read(self._fd, READ_SIZE)
+            data = os.read(self._fd, size)
         except BlockingIOError:
+            return False
+        except MemoryError:
+            if self._free_memory:
+                self._free_memory()
+            if size > _LEAST_READ:
+                return self._read(_LEAST_READ)
+            self.rest(_NO_MEMORY_SECONDS)  # or the loop would spin
             return False
         except OSError:
             data = b""

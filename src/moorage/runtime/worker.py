@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 
 from msgspec import Raw
 
+from moorage.domain.errors import OUT_OF_MEMORY, out_of_memory
+
 T = TypeVar("T")
 
 MOST_WORKERS = 2
@@ -38,6 +40,10 @@ async def in_worker(function: Callable[..., T], *arguments: Any) -> T:
     job = _Job()
     try:
         outcome = await asyncio.wrap_future(_threads.submit(job.run, function, arguments))
+    except (MemoryError, RuntimeError) as error:
+        if lack := out_of_memory(error):
+            raise WorkerError(lack) from None
+        raise
     finally:
         job.drop()
     if isinstance(outcome, ValueError):
@@ -62,7 +68,8 @@ class _Job:
         try:
             process = self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd="/")
         except OSError as error:
-            return WorkerError(f"the process that reads large messages could not start: {error.strerror}")
+            why = f"the process that reads large messages could not start: {error.strerror}"
+            return WorkerError(out_of_memory(error) or why)
         with suppress(OSError, EOFError, pickle.UnpicklingError), process:
             assert process.stdin and process.stdout
             if self._is_dropped:
@@ -109,7 +116,7 @@ def main() -> None:
     except ValueError as error:
         outcome = error
     except MemoryError:
-        outcome = WorkerError("there is not enough memory to read it; send less")
+        outcome = WorkerError(OUT_OF_MEMORY)
     _Pickler(sys.stdout.buffer, pickle.HIGHEST_PROTOCOL).dump(outcome)
     sys.stdout.buffer.flush()
     os._exit(0)  # freeing millions of objects would take as long as making them

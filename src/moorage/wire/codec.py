@@ -4,6 +4,7 @@ import gc
 import json
 import re
 import sys
+from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
 from typing import Any, TypeVar
 
 import msgspec
@@ -36,7 +37,16 @@ def _unknown(value: object) -> msgspec.Raw:
     raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
 
 
-encode = msgspec.json.Encoder(enc_hook=_unknown).encode
+_encoder = msgspec.json.Encoder(enc_hook=_unknown)
+_is_data_limited = getrlimit(RLIMIT_DATA)[0] != RLIM_INFINITY
+
+
+def encode(value: object) -> bytes:
+    """Writes JSON. Under a limit on memory that takes a copy: msgspec's `encode` crashes if its buffer cannot grow."""
+    if not _is_data_limited and getrlimit(RLIMIT_AS)[0] == RLIM_INFINITY:
+        return _encoder.encode(value)
+    _encoder.encode_into(value, buffer := bytearray())
+    return bytes(buffer)
 
 
 def decode(data: bytes | str | Payload, shape: type[T], deepest: int = MAX_DEPTH, *, passes_on: bool = False) -> T:

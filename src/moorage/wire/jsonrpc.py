@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from moorage.domain.errors import OUT_OF_MEMORY
 from moorage.wire.bulk import Payload, outlined, whole
 from moorage.wire.codec import MalformedError, MisshapenError, decode, decode_any, encode
 
@@ -75,6 +76,13 @@ class _HeavyFrame(Frame):
 
 def parse(line: bytes, shape: type[Frame] = Frame) -> Frame:
     """Reads one frame. Raises BadFrameError, with the frame's id where one can be made out."""
+    try:
+        return _parse(line, shape)
+    except MemoryError:
+        raise without_memory(line[:512], line[-512:]) from None
+
+
+def _parse(line: bytes, shape: type[Frame]) -> Frame:
     if not line.isascii():
         try:
             line.decode()
@@ -115,6 +123,10 @@ def _in_one_line(payload: Payload) -> bytes:
 
 def _empty(frame: Frame) -> BadFrameError:
     return BadFrameError(INVALID_REQUEST, "Invalid request: it has no method, result or error", frame.id)
+
+
+def without_memory(head: bytes, tail: bytes) -> BadFrameError:
+    return unreadable(INTERNAL_ERROR, f"The message cannot be read: {OUT_OF_MEMORY}", head, tail)
 
 
 def unreadable(code: int, message: str, head: bytes, tail: bytes) -> BadFrameError:

@@ -146,14 +146,14 @@ class Session:
             await asyncio.wait([each.reply for each in self.prompts], timeout=_CLOSING_SECONDS)
         self.leave()
 
-    def leave(self) -> None:
+    def leave(self, why: str | None = None) -> None:
         """Stops showing the thread. That ends no turn and answers no question."""
         self.is_over = True
         self._detach()
         for prompt in self.prompts:
             if not (prompt.reply.done() or prompt.is_cancelled):
                 self.send([render.note(_CLOSED)])
-            prompt.end("end_turn", _CLOSED)
+            prompt.end("end_turn", why or _CLOSED)
 
     def send(self, updates: Iterable[JsonObject]) -> None:
         for update in updates:
@@ -222,6 +222,7 @@ class Session:
             async with asyncio.timeout(0 if self.prompts else _SETTLING_SECONDS):
                 await self._has_prompted.wait()
         self.send([slash.LISTING, *self.renderer.retitled()])
+        why = None
         try:
             await self._show_batch([*opening, *map(e.QuestionAsked, questions)])
             async for batch in viewer:
@@ -230,8 +231,8 @@ class Session:
             self.send([render.note(str(error))])
         except Exception as error:  # or the editor's prompts would never end
             log.exception("a thread could not be shown to an editor")
-            self.send([render.note(internal_error(error))])
-        self.leave()
+            self.send([render.note(why := internal_error(error))])
+        self.leave(why)
 
     async def _show_batch(self, batch: Iterable[render.Happening]) -> None:
         for event in batch:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.domain import events as e
-from moorage.domain.errors import ConfigError, MoorageError, ServerError, StoreError
+from moorage.domain.errors import OUT_OF_MEMORY, ConfigError, MoorageError, ServerError, StoreError
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import ClientCall, ClientResult, Text
 from moorage.domain.settings import ClientContext
@@ -35,6 +35,7 @@ from moorage.wire.mcp import JsonObject
 
 Method = TypedMethod["AppServerConnection"]
 
+_NOT_SHOWN = f"Part of this thread is stored but could not be shown: {OUT_OF_MEMORY}"
 _RESTORE, _REATTACH = "moorage/restore", "moorage/reattach"
 _RESTORE_SECONDS = 60
 
@@ -254,6 +255,7 @@ class AppServerSubscription:
         self.thread = thread
         self.interrupts_on_disconnect = connection.interrupts_on_disconnect(thread, overrides)
         self._viewer = thread.attach(after)
+        self._gapped_turn: str | None = None
         self._asked: dict[int, asyncio.Future[Payload]] = {}
         if connection.is_experimental:
             thread.client_calls.volunteer(self._viewer, goes_first=is_loader)
@@ -270,7 +272,7 @@ class AppServerSubscription:
     def show_rest(self) -> None:
         """Sends what is left of an unloaded thread, or a slow client would wait forever for the end of its turn."""
         for update in self._viewer.rest():
-            self._show(update)
+            self._show_if_possible(update)
 
     async def _pump(self, open_questions: list[e.Question]) -> None:
         for question in open_questions:
@@ -278,11 +280,22 @@ class AppServerSubscription:
         try:
             async for batch in self._viewer:
                 for update in batch:
-                    self._show(update)
+                    self._show_if_possible(update)
                 await self._connection.channel.drained()
         except StoreError as error:
             self._show(e.Notice(f"{error} Then resume the thread to follow it again."))
             self._connection.unsubscribe(self.thread.id)
+
+    def _show_if_possible(self, update: e.Record | e.Signal) -> None:
+        """Goes on past what there is no memory to show. To this client, the turn that lacks it has then failed."""
+        event = update.event if isinstance(update, e.Record) else update
+        if isinstance(event, e.TurnEnded) and event.turn_id == self._gapped_turn:
+            update = e.LogLost(event.turn_id, event.error or _NOT_SHOWN)
+        try:
+            self._show(update)
+        except MemoryError:
+            self._gapped_turn = getattr(event, "turn_id", self._gapped_turn)
+            self._show(e.LogLost(event.turn_id, _NOT_SHOWN) if isinstance(event, e.TurnEnded) else e.Notice(_NOT_SHOWN))
 
     def _show(self, update: e.Record | e.Signal) -> None:
         if isinstance(update, e.Record):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from moorage.domain import events as e
 from moorage.domain.commands import StartTurn
-from moorage.domain.errors import InvalidInputError, MoorageError, internal_error
+from moorage.domain.errors import InvalidInputError, MoorageError, explained
 from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import SettingsChange
@@ -120,11 +120,10 @@ class TurnCall:
                 thread.engine.abandon(self._turn_id)  # if it is still running, nobody is left to follow it
                 self._questions.close()
                 thread.detach(viewer)
-        except MoorageError as error:
-            self._result = self._failure(str(error))
         except Exception as error:
-            log.exception("a tool call failed")
-            self._result = self._failure(internal_error(error))
+            if not isinstance(error, MoorageError):
+                log.exception("a tool call failed")
+            self._result = self._failure(explained(error))
         self._changed.set()
 
     async def _begin(self, thread: Thread, viewer: Viewer) -> None:

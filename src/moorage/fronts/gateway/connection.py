@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from moorage.domain import events as e
-from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError
+from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError, explained
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
@@ -125,8 +125,8 @@ class GatewaySubscription:
                 for update in batch:
                     self._show(update)
                     await self._connection.outlet.drained()
-        except StoreError as error:
-            self._show(e.Notice(f"{error} Then resume the session to follow it again."))
+        except (StoreError, MemoryError) as error:
+            self._show(e.Notice(f"{explained(error)} Then resume the session to follow it again."))
         if not self._connection.host.is_closing:  # or the viewer would not look for it on the next daemon
             self._pass_on(("session.closed", {}), None)
         self.close()

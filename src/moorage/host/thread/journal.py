@@ -53,7 +53,10 @@ class Journal:
 
     def streamed(self) -> dict[str, str]:
         """What has been shown so far of each open item."""
-        return {item_id: "".join(parts) for item_id, (_, parts) in self._streamed.items()}
+        try:
+            return {item_id: "".join(parts) for item_id, (_, parts) in self._streamed.items()}
+        except MemoryError:  # the turn must end all the same
+            return {}
 
     def attach(self, after: int | None) -> Viewer:
         """Adds a viewer of what follows `after`, or else of what follows the state as it is now."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
-from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, internal_error
+from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, explained
 from moorage.domain.items import ClientCall
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.host.servers.forwarding import forward
@@ -244,11 +244,10 @@ class LocalEngine:
             await self._runner.run(turn)
         except TurnCancelledError:
             self._end_turn(turn.turn_id, "interrupted", None)
-        except MoorageError as error:
-            self._end_turn(turn.turn_id, "failed", valid_text(str(error)))
         except Exception as error:
-            log.exception("a turn failed")
-            self._end_turn(turn.turn_id, "failed", internal_error(error))
+            if not isinstance(error, MoorageError):
+                log.exception("a turn failed")
+            self._end_turn(turn.turn_id, "failed", valid_text(explained(error)))
 
     def _task_ended(self, turn_id: str, task: asyncio.Task[None]) -> None:
         """Ends a cancelled turn. A task that is cancelled before its first step runs no code that could do so."""
@@ -278,7 +277,7 @@ class LocalEngine:
             self._supervisor.step_down()
         self._forget_turn()
         if not self._is_stopped:
-            self._journal.publish(e.LogLost(turn_id, str(failure)))
+            self._journal.publish(e.LogLost(turn_id, explained(failure)))
             self._thread.unload()
 
     def _turn_ended(self) -> None:

@@ -141,7 +141,7 @@ class ServerProcess(Link):
             self.end(self.error(f"cannot start: {failure}"))
             return
         self._stdout.reader.read_what_is_left()
-        how = describe_exit(exited.result())
+        how = ". ".join(filter(None, (describe_exit(exited.result()), self._child.lack_of_memory())))
         if self._passage:
             advice = "" if exited.result() else f". {NO_INPUT}"
             self.end(self.error(f"cannot start in its environment: the launcher ended with {how}{advice}"))

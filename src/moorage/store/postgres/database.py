@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from moorage.domain.errors import StoreError
+from moorage.domain.errors import StoreError, out_of_memory
 
 try:
     import asyncpg
@@ -80,6 +80,8 @@ class Database:
             raise self.explain(error) from None
 
     def explain(self, error: Exception) -> StoreError:
+        if lack := out_of_memory(error):
+            return StoreError(f"The thread store {self.label} failed: {lack}")
         code = getattr(error, "sqlstate", None) or "08"
         cause = getattr(error, "message", None) or getattr(error, "strerror", None) or str(error) or "no answer in time"
         if code.startswith(_UNREACHABLE):
@@ -91,6 +93,7 @@ class Database:
             "3F": "Create the schema that the search_path names.",
             "22P05": "Choose a node_name that the database's encoding can hold.",
             "23505": "Another writer came first. Retry.",
+            "53200": "Give Postgres more memory, then retry.",
             "3D": "Create that database, or name another.",
             "42501": "Let this user create and use tables there.",
         }

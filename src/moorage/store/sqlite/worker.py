@@ -9,7 +9,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from moorage.domain.errors import MoorageError, StoreError
+from moorage.domain.errors import MoorageError, StoreError, out_of_memory
 from moorage.files import disk
 from moorage.runtime.tasks import settle
 
@@ -47,6 +47,8 @@ def damaged(path: Path, how: object) -> StoreError:
 
 
 def store_error(path: Path, error: Exception) -> StoreError:
+    if lack := out_of_memory(error):
+        return StoreError(f"The thread store {path} failed: {lack}")
     name = getattr(error, "sqlite_errorname", "")
     # SQLITE_ERROR is for a missing table.
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")) or str(error).startswith(_NOT_TEXT):

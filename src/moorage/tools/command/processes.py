@@ -134,11 +134,12 @@ class RunningCommand:
     def _on_data(self, data: bytes) -> None:
         if self._is_finished:
             return
-        if self._watcher and self._recording.size < STREAMED_BYTES and (text := self._decoder.decode(data)):
-            self._watcher(text)
+        is_streamed = self._recording.size < STREAMED_BYTES
         self._recording.add(data)
         if self._recording.is_behind:
             self._reader.rest(PATIENCE)
+        if self._watcher and is_streamed and (text := self._decoder.decode(data)):
+            self._watcher(text)
 
     def _on_exit(self, _: object) -> None:
         self._reader.read_what_is_left()

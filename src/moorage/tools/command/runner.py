@@ -157,6 +157,8 @@ class CommandRunner:
             advice = [*running.purpose.lacks, *([] if context.policy.approval == "never" else [_WAY_OUT])]
             if advice and (code or git.may_hide_failure(running.purpose.command, printed)):
                 hint = f"\n[moorage: the sandbox may have caused this. {' '.join(advice)}]"
+        if lack := running.child.lack_of_memory():
+            hint += f"\n[moorage: {lack}.]"
         return replace(
             item,
             status="failed" if code else "completed",

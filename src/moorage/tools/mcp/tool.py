@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from moorage.domain.errors import MoorageError
+from moorage.domain.errors import MoorageError, out_of_memory
 from moorage.domain.events import Progress, ToolApproval
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import McpCall
@@ -89,7 +89,8 @@ async def finished(
     try:
         read = await shown(await fetch(), context.output_budget, context.spill, convert)
     except (MoorageError, ValueError) as error:
-        item = replace(item, status="failed", output=shorten(str(error), context.output_budget), error=str(error))
+        why = out_of_memory(error) or str(error)
+        item = replace(item, status="failed", output=shorten(why, context.output_budget), error=why)
     else:
         item = replace(
             item,

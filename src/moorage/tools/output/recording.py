@@ -38,7 +38,12 @@ class Recording:
         return self._backlog_size >= _BACKLOG_BYTES
 
     def add(self, data: bytes) -> None:
-        if (to_save := self._excerpt.add(data)) and not self._file.why_stopped:
+        try:
+            to_save = self._excerpt.add(data)
+        except MemoryError:
+            self._file.why_stopped = _NO_MEMORY
+            return
+        if to_save and not self._file.why_stopped:
             self._backlog.append(to_save)
             self._backlog_size += len(to_save)
             if self._backlog_size >= _BATCH_BYTES and not self._saving:

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 from msgspec import UNSET
 
 from moorage.auth.logins import Access
-from moorage.domain.errors import ServerError
+from moorage.domain.errors import ServerError, out_of_memory
 from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.http.body import (
     EVENT_STREAM,
@@ -138,6 +138,10 @@ class HttpLink(Link):
                 await self._ask(request_id, body, headers, reply)
         except (RpcError, ServerError) as error:
             settle(reply, error)
+        except Exception as error:
+            if not (lack := out_of_memory(error)):
+                raise
+            settle(reply, ServerError(lack))
 
     async def _ask(self, request_id: RequestId, body: bytes, headers: dict[str, str], reply: Reply) -> None:
         method = headers["mcp-method"]

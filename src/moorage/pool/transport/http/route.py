@@ -11,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 from moorage import __version__
 from moorage.auth.errors import LoginNeededError, login_command
 from moorage.auth.logins import Access, AccessError
-from moorage.domain.errors import ConfigError, ServerError
+from moorage.domain.errors import ConfigError, ServerError, out_of_memory
 from moorage.net.forwarders import TunnelError
 from moorage.net.network import proxy_for, trust_for
 from moorage.net.tunnel import Tunnel
@@ -193,6 +193,8 @@ class ServerRoute:
         except (aiohttp.ClientError, OSError) as error:
             if isinstance(error.__cause__, TunnelError):
                 raise self._error(str(error)) from None
+            if lack := out_of_memory(error):
+                raise self._error(f"may or may not have had the request: {lack.removesuffix('.')}") from None
             # Some of aiohttp's errors quote the whole URL.
             cause = "its answer is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else str(error)
             what = f"broke off the connection ({cause[:1000]}), so the request may or may not have taken effect"
