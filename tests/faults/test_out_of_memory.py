@@ -7,7 +7,7 @@ import resource
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 import pytest
@@ -16,12 +16,26 @@ from chaos.disk import UNSHARE, can_mount
 from gateway_wire import Viewer
 from harness import PATIENCE, TRUSTED, App, RefusedError, outputs, until, wrapped
 
-from moorage.domain.errors import OUT_OF_MEMORY, ConfigError, explained
+from moorage.config.credentials import Login
+from moorage.domain.errors import OUT_OF_MEMORY, ConfigError, ModelError, explained
+from moorage.domain.provider import ProviderDefinition
 from moorage.home import oom_counter
+from moorage.net.http import Http
+from moorage.providers.http import Endpoint
 from moorage.store.sqlite.worker import Worker, connect
 from moorage.testing import call, fake_server, say, script
 
 on_linux = pytest.mark.skipif(sys.platform != "linux" or not oom_counter(), reason="it needs prlimit and /proc")
+NO_ROOM_FOR_ANSWERS = """
+from moorage.rpc.peer import Peer
+
+def notify(self, method, params, notify=Peer.notify):
+    if method == "item/completed" and "agentMessage" in str(params):
+        raise MemoryError
+    notify(self, method, params)
+
+Peer.notify = notify
+"""
 
 
 @contextmanager
@@ -56,6 +70,23 @@ def test_each_form_of_it_is_named_with_a_fix(error):
 def test_other_failures_keep_their_words():
     assert explained(raised_while_handling(OSError(errno.ENOENT, "No such file"))) == "Check the file."
     assert explained(RuntimeError("secret")).startswith("Internal error (RuntimeError)")
+
+
+def test_a_request_that_cannot_be_sent_is_not_blamed_on_the_provider(model, monkeypatch):
+    async def too_much(*_, **__):
+        raise MemoryError
+
+    async def ask():
+        endpoint = Endpoint(http := Http(), ProviderDefinition(id="one", base_url=model.url), {}, Login())
+        try:
+            await anext(endpoint.events("/responses", {}))
+        finally:
+            await http.close()
+
+    monkeypatch.setattr("aiohttp.http_writer.StreamWriter.write", too_much)
+    with pytest.raises(ModelError) as failure:
+        asyncio.run(ask())
+    assert str(failure.value) == OUT_OF_MEMORY
 
 
 def test_the_store_does_not_blame_its_disk(tmp_path):
@@ -100,7 +131,7 @@ def test_every_front_is_told_and_the_daemon_goes_on(world, monkeypatch):
 @pytest.mark.cold_start
 def test_a_message_that_does_not_fit_fails_its_own_request(world, http):
     world.configure(one=fake_server(), remote={"url": http().url})
-    app = world.app()
+    app, viewer = world.app(), Viewer(world)
     thread, large = app.thread(), [{"role": "user", "content": "x" * 20_000_000}]
     app.turn(thread, call("mcp__one__read"), call("mcp__remote__read"), say("So that all is loaded."))
     with little_memory(world):
@@ -110,6 +141,15 @@ def test_a_message_that_does_not_fit_fails_its_own_request(world, http):
             with pytest.raises(RefusedError, match="ran out of memory"):
                 app.tool(thread, "reply", server, before='{"content":[],"more":"', size=20_000_000, after='"}')
             assert app.tool(thread, "read", server)["pid"]
+        with suppress(OSError):  # it is closed before all is sent
+            viewer.begin("prompt.submit", text=large[0]["content"])
+        until(lambda: "a WebSocket is closed: out of memory" in (world.home / "daemon.log").read_text())
+
+
+def test_a_turn_whose_answer_cannot_be_shown_is_no_success(world):
+    (world.outside / "sitecustomize.py").write_text(NO_ROOM_FOR_ANSWERS)
+    result = world.run("exec", "--no-daemon", script(say("Lost")), env={"PYTHONPATH": str(world.outside)})
+    assert result.returncode == 1 and "could not be shown: moorage ran out of memory" in result.stderr
 
 
 @on_linux

@@ -95,4 +95,8 @@ def test_measuring_follows_no_link_counts_a_file_once_and_admits_what_it_skipped
     (tmp_path / "link").symlink_to("tmp")
     usage = disk.measure(tmp_path, 30)
     assert disk.describe(usage) == "The home takes 2 MiB: tmp/ 2 MiB." and "tmp/" in disk.advice(usage)
+    (tmp_path / "logs").mkdir()
+    for number in range(299):
+        (tmp_path / f"logs/{number}").touch()
+    assert re.search(r"logs/ \d+ KiB in 300 files", disk.describe(disk.measure(tmp_path, 30)))
     assert "takes over" in disk.describe(disk.measure(tmp_path, 0))

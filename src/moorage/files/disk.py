@@ -20,6 +20,8 @@ _BYTES_PER_INODE = 256 << 10
 _ERROR_SECONDS = 0.3
 _FILES_AT_A_TIME = 200
 _MOST_NAMED = 5
+_MANY_FILES = 256
+_BLOCK_BYTES = 4096
 _DISPENSABLE = {
     "spill": "saved output",
     "tmp": "threads' temporary files",
@@ -49,6 +51,8 @@ class Usage(NamedTuple):
 
     sizes: dict[str, int]
     """The bytes of each entry by its name, which for a folder ends in a slash."""
+    counts: dict[str, int]
+    """How many files each has."""
     unfinished: set[str]
     """The folders that there was no time to count to the end."""
 
@@ -83,25 +87,26 @@ def measure(directory: str | Path, seconds: float) -> Usage:
     """Adds up each entry, and blocks meanwhile. They take turns, so that one vast folder does not hide the others."""
     deadline, seen = time.monotonic() + seconds, set[int]()
     walks = deque((entry.name + "/" * _is_folder(entry), _sizes_below(entry, seen)) for entry in _entries(directory))
-    sizes = {name: 0 for name, _ in walks}
+    sizes, counts = ({name: 0 for name, _ in walks} for _ in range(2))
     while walks and time.monotonic() < deadline:
         name, walk = walks.popleft()
         sizes[name] += sum(found := list(islice(walk, _FILES_AT_A_TIME)))
+        counts[name] += len(found)
         if len(found) == _FILES_AT_A_TIME:
             walks.append((name, walk))
-    return Usage(sizes, {name for name, _ in walks})
+    return Usage(sizes, counts, {name for name, _ in walks})
 
 
 def describe(usage: Usage) -> str:
     """Words the home's size and its largest entries."""
-    parts = [f"{name} {'over ' * (name in usage.unfinished)}{in_units(usage.sizes[name])}" for name in _largest(usage)]
+    parts = [_entry_in_words(usage, name) for name in _largest(usage)]
     total = f"{'over ' * bool(usage.unfinished)}{in_units(sum(usage.sizes.values()))}"
     return f"The home takes {total}{': ' * bool(parts)}{', '.join(parts)}."
 
 
 def advice(usage: Usage) -> str:
     """Says how to make room, naming those of the largest entries that can go."""
-    large = [name for name in _largest(usage) if usage.sizes[name] >= _FULL_BYTES or name in usage.unfinished]
+    large = [name for name in _largest(usage) if _weight(usage, name) >= _FULL_BYTES or name in usage.unfinished]
     spare = [f"{name} ({_DISPENSABLE[name[:-1]]})" for name in large if name[:-1] in _DISPENSABLE]
     if spare:
         return f"Deleting what is in {' or '.join(spare)} makes room, and loses no thread."
@@ -115,8 +120,18 @@ def in_units(size: int) -> str:
 
 
 def _largest(usage: Usage) -> list[str]:
-    names = sorted(usage.sizes, key=usage.sizes.__getitem__, reverse=True)
-    return [name for name in names[:_MOST_NAMED] if usage.sizes[name] >= 1 << 10]
+    names = sorted(usage.sizes, key=lambda name: _weight(usage, name), reverse=True)
+    return [name for name in names[:_MOST_NAMED] if _weight(usage, name)]
+
+
+def _weight(usage: Usage, name: str) -> int:
+    """Many empty files fill a disk too, by taking its inodes."""
+    return max(usage.sizes[name], (usage.counts[name] - 1) * _BLOCK_BYTES, 0)
+
+
+def _entry_in_words(usage: Usage, name: str) -> str:
+    files = f" in {usage.counts[name]} files" if usage.counts[name] >= _MANY_FILES else ""
+    return f"{name} {'over ' * (name in usage.unfinished)}{in_units(usage.sizes[name])}{files}"
 
 
 def _sizes_below(top: os.DirEntry[str], seen: set[int]) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """The daemon's end of a WebSocket: a viewer's, or a remote app-server client's."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Protocol
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from moorage.domain.errors import MORE_MEMORY, out_of_memory
 from moorage.rpc.channel import Channel
 from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, MAX_BUFFERED, STALL_SECONDS
@@ -19,6 +21,8 @@ _FAREWELL_SECONDS = 1
 _PING_SECONDS = 20
 """A load balancer drops a silent connection, and only sending shows that the other machine has gone."""
 
+log = logging.getLogger(__name__)
+
 
 class FrontConnection(Protocol):
     """What a WebSocket needs of the front that serves it."""
@@ -28,6 +32,16 @@ class FrontConnection(Protocol):
     def close(self) -> None: ...
 
 
+class _Socket(web.WebSocketResponse):
+    """Gives the reason if there was no memory for a message. aiohttp would close as if all were well."""
+
+    async def close(self, *, code: int = WSCloseCode.OK, message: bytes = b"", drain: bool = True) -> bool:
+        if not self.closed and (error := self.exception()) and out_of_memory(error):
+            log.error("a WebSocket is closed", exc_info=error)
+            code, message = WSCloseCode.INTERNAL_ERROR, f"moorage ran out of memory. {MORE_MEMORY}.".encode()
+        return await super().close(code=code, message=message, drain=drain)
+
+
 class ViewerSocket:
     """A WebSocket as a front's channel.
 
@@ -35,7 +49,7 @@ class ViewerSocket:
     """
 
     def __init__(self, open_front: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
-        self._socket = web.WebSocketResponse(
+        self._socket = _Socket(
             protocols=(PROTOCOL,),
             max_msg_size=2 * MAX_FRAME_BYTES,
             compress=False,

@@ -15,7 +15,7 @@ from moorage.daemon.http.hub.checks import SESSION, RefusalError
 from moorage.daemon.http.hub.client import FRAMER, HttpHubClient, HubUrl
 from moorage.daemon.http.hub.stream import is_reply
 from moorage.daemon.http.server import LimitedServer
-from moorage.domain.errors import MoorageError
+from moorage.domain.errors import OUT_OF_MEMORY, MoorageError
 from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
 from moorage.host.hub.target import Target
@@ -62,7 +62,10 @@ class HubEndpoint:
             url = _hub_url(request)
             if request.method != "POST":
                 return await self._serve_bodiless(request, url)
-            frame = await heavy.read(await _body(request))
+            try:
+                frame = await heavy.read(await _body(request))
+            except MemoryError:
+                raise RefusalError(503, OUT_OF_MEMORY, INTERNAL_ERROR) from None
             request_id = None if frame.method is UNSET else frame.id
             params = _params(frame)
             if checks.is_stateless(request.headers, frame.method, params):
