@@ -69,6 +69,7 @@ class Daemon:
             self._listener.setblocking(False)
             self._listen()
             self._idle_timer = self._loop.call_later(_STARTER_SECONDS, self._restart_idle_clock)
+            tasks.start(self._service.host.settle_patches())
             tasks.start(self._carry_on())
             log.info("moorage %s is running in %s", __version__, self._home)
             if listening:

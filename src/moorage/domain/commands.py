@@ -13,7 +13,17 @@ from moorage.domain import events as e
 from moorage.domain import fences
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
-from moorage.domain.items import AddedItem, AgentMessage, Call, CommandRun, Item, ReviewMark, UserMessage, cut_short
+from moorage.domain.items import (
+    AddedItem,
+    AgentMessage,
+    Call,
+    CommandRun,
+    Item,
+    PatchOutcome,
+    ReviewMark,
+    UserMessage,
+    cut_short,
+)
 from moorage.domain.settings import ThreadSettings
 from moorage.domain.state import ThreadState, Turn
 
@@ -179,6 +189,9 @@ class EndTurn(Struct, frozen=True, tag=True):
 class Recover(Struct, frozen=True, tag=True):
     """Closes whatever the last owner left open."""
 
+    patches: Mapping[str, PatchOutcome] = {}
+    """By the ids of their items."""
+
 
 Command = (
     ChangeSettings
@@ -283,10 +296,12 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             is_open = command.question_id in state.questions
             return [e.QuestionResolved(command.question_id, command.answer.action)] if is_open else []
         case EndTurn():
-            return _end(state, command)
+            return _end(state, command, {})
         case Recover():
             events: list[e.Event] = _withdraw(state, None)
-            return events + (_end(state, EndTurn(state.active.id, "interrupted")) if state.active else [])
+            if state.active:
+                events += _end(state, EndTurn(state.active.id, "interrupted"), command.patches)
+            return events
         case _:
             assert_never(command)
 
@@ -369,7 +384,7 @@ def _withdraw(state: ThreadState, turn_id: str | None) -> list[e.Event]:
     return [e.QuestionResolved(q.id, "cancel") for q in state.questions.values() if q.turn_id == turn_id]
 
 
-def _end(state: ThreadState, command: EndTurn) -> list[e.Event]:
+def _end(state: ThreadState, command: EndTurn, patches: Mapping[str, PatchOutcome]) -> list[e.Event]:
     turn_id = command.turn_id
     if state.active is None or state.active.id != turn_id:
         return []
@@ -380,6 +395,8 @@ def _end(state: ThreadState, command: EndTurn) -> list[e.Event]:
     closed = [
         replace(item, status="declined", output=NEVER_APPROVED)
         if isinstance(item, Call) and item.id in unapproved
+        else replace(item, status=known.status, output=known.output)
+        if (known := patches.get(item.id))
         else cut_short(item, command.streamed.get(item.id, ""))
         for item in state.open_items.values()
     ]

@@ -113,10 +113,28 @@ class FileChange(Struct, frozen=True):
     moved_to: str | None = None
 
 
+class PatchTrace(Struct, frozen=True):
+    """How to find out what became of a patch whose writer was killed."""
+
+    token: str
+    """It is in the names of the patch's record and of its temporary files."""
+    before: tuple[str, ...]
+    """A digest of each file, in the order of their paths."""
+    after: tuple[str, ...]
+
+
+class PatchOutcome(Struct, frozen=True):
+    """What became of a patch whose writer was killed."""
+
+    status: CallStatus
+    output: str
+
+
 class PatchRun(Call, frozen=True, kw_only=True, tag="patch_run"):
     """A call that applies a patch to files."""
 
     changes: tuple[FileChange, ...]
+    trace: PatchTrace | None = None
 
 
 class PlanStep(Struct, frozen=True):

@@ -15,7 +15,7 @@ import msgspec
 
 from moorage.config.load import Config
 from moorage.domain import events as e
-from moorage.domain.commands import Archive, Mutate, Recover, Rename, decide
+from moorage.domain.commands import Archive, Mutate, Rename, decide
 from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError
 from moorage.domain.forks import inherited
 from moorage.domain.ids import now_ms
@@ -176,6 +176,7 @@ class Host:
     async def amend(self, thread_id: str, command: Rename | Archive) -> tuple[ThreadState, e.Status]:
         """Renames or archives a thread, without loading it. Archiving unloads it, which interrupts its turn."""
         work: asyncio.Task[Any]
+        await self.settle_patches()
         thread = await self._registry.settled(thread_id)
         if thread and decide(thread.state, command) == [e.ThreadArchived(True)]:
             thread = None
@@ -191,7 +192,7 @@ class Host:
         """Changes a thread that is not loaded, as if it were. Does nothing, and returns None, if it is loaded."""
         if await self._registry.settled(thread_id):
             return None
-        work = stored.amend(self._services.store, thread_id, Recover(), command)
+        work = stored.amend(self._services.store, thread_id, self._services.patches.recovery, command)
         return await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
@@ -221,6 +222,10 @@ class Host:
         """Tells every client that a thread has been renamed or archived, or with None, deleted."""
         self._registry.news.publish(ThreadAmended(thread_id, change))
 
+    async def settle_patches(self) -> None:
+        """Completes or rolls back the patches that a killed process was writing."""
+        await self._services.patches.sweep()
+
     async def carry_on(self, client: ClientContext) -> None:
         """Loads the threads whose queues an earlier daemon left."""
         for thread_id in await self._services.store.with_waiting_input():
@@ -233,7 +238,7 @@ class Host:
             return thread.state, thread.state.status
         state = await stored.load(self._services.store, thread_id)
         if not await self._services.store.is_owned(thread_id):
-            for event in decide(state, Recover()):  # shown as it will be once it is loaded
+            for event in decide(state, await self._services.patches.recovery(state)):  # as it will be once loaded
                 apply(state, e.Record(state.seq + 1, state.updated_ms, event))
         return state, self.status_of(thread_id)
 

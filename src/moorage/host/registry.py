@@ -91,8 +91,15 @@ class ThreadRegistry:
             if not state.is_ephemeral:
                 thread.journal.epoch = await self.services.store.create(summarise(state), records)
 
+        async def recovery(state: ThreadState) -> Recover:
+            parent = state.forked_from
+            if parent and (parent in self.threads or await self.services.store.is_owned(parent)):
+                return Recover()  # the parent's open calls are still running
+            return await self.services.patches.recovery(state)
+
         log = MemoryLog(records) if state.is_ephemeral else self.services.store
-        thread = await asyncio.shield(self.begin_transit(state.id, self._open(log, state, config, client, store)))
+        opening = self._open(log, state, config, client, store, recovery)
+        thread = await asyncio.shield(self.begin_transit(state.id, opening))
         self.news.publish(ThreadStarted(thread))
         return thread
 
@@ -112,7 +119,7 @@ class ThreadRegistry:
                 thread.journal.epoch = epoch
                 await thread.journal.submit(ChangeSettings(wanted))
 
-            thread = await self._open(store, state, config, client, take, wanted.cwd)
+            thread = await self._open(store, state, config, client, take, self.services.patches.recovery, wanted.cwd)
         except BaseException:
             await stored.release(store, thread_id, epoch)
             raise
@@ -179,6 +186,7 @@ class ThreadRegistry:
         config: Config,
         client: ClientContext,
         own: Callable[[Thread], Coroutine[Any, Any, None]],
+        recovery: Callable[[ThreadState], Coroutine[Any, Any, Recover]],
         workspace: str | None = None,
     ) -> Thread:
         """Makes a thread, starts its required servers, has `own` write its first events, and opens it."""
@@ -188,10 +196,11 @@ class ThreadRegistry:
         self._opening += 1
         try:
             self.make_room()
+            await self.services.patches.sweep()
             await thread.engine.prepare(workspace or state.settings.cwd)
             await own(thread)
             if state.active or state.questions:
-                await thread.journal.submit(Recover())
+                await thread.journal.submit(await recovery(state))
         except BaseException:
             thread.engine.stop()
             raise

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from moorage.config.load import Config
 from moorage.domain.settings import ClientContext
+from moorage.host.patches import Patches
 from moorage.pool.context import PoolContext
 from moorage.pool.pool import Pool
 from moorage.store.base import Store
@@ -28,6 +29,7 @@ class Services:
         self._means, self._run_directory = means, run_directory
         self.home, self.spawner, self.http, self.metrics = means.home, means.spawner, means.http, means.metrics
         self.store, self.pool, self.limits = store, Pool(means), means.limits
+        self.patches = Patches(self.home, store)
 
     @property
     def logins(self) -> Logins:

@@ -16,6 +16,7 @@ from moorage.sandbox.policy import Confinement
 from moorage.tools.command.network import SharedNetwork
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.output.spill import Spill
+from moorage.tools.patch.record import Records
 from moorage.tools.patch.summary import PatchSummary
 from moorage.wire.mcp import JsonObject
 
@@ -55,6 +56,7 @@ class ToolContext:
     spill: Spill
     diff: PatchSummary
     """What the turn's patches have changed so far."""
+    patch_records: Records
     leases: Sequence[Lease]
     """The thread's MCP servers, by name."""
     call_meta: JsonObject

@@ -31,6 +31,7 @@ class ClusterHost(Host):
     def __init__(self, services: Services, store: PostgresStore, nobody: Callable[[], ClientContext]) -> None:
         """`store` is open. `nobody` gives the client for a thread that is taken over with none."""
         self._store, self._spawner, self.lease, self._peers = store, services.spawner, store.lease, Peers(store)
+        services.patches.is_clustered = True
         self._cluster = ClusterRegistry(services, self._peers)
         super().__init__(services, self._cluster)
         self._poller = OwnershipPoller(self._cluster, self._peers, nobody)

@@ -335,6 +335,7 @@ class Role:
             return
         try:
             await self.mirror.catch_up()
+            recover = await self._services.patches.recovery(self._state)
             if not self.thread.is_open or self._peers.lease.held() != held:
                 raise OwnedElsewhereError("it was unloaded meanwhile, or the lease was lost")
         except BaseException:
@@ -345,7 +346,7 @@ class Role:
         self._has_workspace = os.path.isdir(self._state.settings.cwd)
         self._engine = LocalEngine(self._services, self.thread, self)
         self.mirror.follow(None)
-        self._journal.submit(c.Recover()).add_done_callback(self._recovered)
+        self._journal.submit(recover).add_done_callback(self._recovered)
         self._peers.send(None, m.Moved(thread_id))
         self.announce()
         self.changed.set()

@@ -11,7 +11,7 @@ from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
 from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, explained
-from moorage.domain.items import ClientCall
+from moorage.domain.items import ClientCall, PatchRun
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.host.servers.forwarding import forward
 from moorage.host.servers.leases import LeaseSet, Offer
@@ -174,6 +174,8 @@ class LocalEngine:
                         self._runner.start_user_command(event.turn_id, command)
                 case e.ItemStarted(item=ClientCall()):
                     self._thread.client_calls.assign(event.item.id)
+                case e.ItemCompleted(item=PatchRun() as patch):
+                    self._services.patches.forget(self._state, patch)
                 case e.ItemCompleted():
                     self._thread.client_calls.forget(event.item.id)
                 case e.TurnEnded():

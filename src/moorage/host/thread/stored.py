@@ -1,7 +1,7 @@
 """Working on a stored thread without loading it."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from moorage.domain.commands import Command, decide
@@ -46,12 +46,15 @@ def folding(thread_id: str) -> Iterator[None]:
         ) from None
 
 
-async def amend(store: Store, thread_id: str, *commands: Command) -> ThreadState:
+async def amend(
+    store: Store, thread_id: str, *commands: Command | Callable[[ThreadState], Awaitable[Command]]
+) -> ThreadState:
     """Claims a thread for just long enough to commit these commands, and returns its new state."""
     epoch = await store.claim(thread_id)
     try:
         state = await load(store, thread_id)
-        for each in commands:
+        for given in commands:
+            each = await given(state) if callable(given) else given
             records = [Record(seq, now_ms(), event) for seq, event in enumerate(decide(state, each), state.seq + 1)]
             if records:
                 await store.append(epoch, summarise(state, records), records)
@@ -68,6 +71,7 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None) ->
         await services.store.delete(thread_id, receipt)
     finally:
         await release(services.store, thread_id, epoch)
+    await services.patches.discard(thread_id)
     await discard_spill(services, thread_id)
 
 

@@ -240,6 +240,7 @@ class TurnRunner:
             output_budget=self._config.output_budget,
             spill=self._spill,
             diff=PatchSummary(),
+            patch_records=self._services.patches.records(self._journal.state),
             leases=leases,
             call_meta=self._call_meta(policy) if leases else {},
         )

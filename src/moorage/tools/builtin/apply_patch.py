@@ -57,7 +57,7 @@ class ApplyPatch:
             item = PatchRun(**origin, changes=())
             return Invocation.of_failure(item, _failed(item, error))
         outside = [path for path in planned.targets if confinement and not confinement.may_write(path)]
-        item = PatchRun(**origin, changes=planned.changes)
+        item = PatchRun(**origin, changes=planned.changes, trace=planned.trace)
         is_kept = bool(confinement and confinement.profile and any(map(confinement.profile.keeps, outside)))
         return Invocation(item, lambda: self._run(item, planned), self._approval(item, planned, outside, is_kept))
 
@@ -100,7 +100,7 @@ class ApplyPatch:
         return replace(item, status="completed", output=valid_text(output))
 
     def _write(self, planned: Plan) -> tuple[str, str]:
-        output = planned.apply(umask=self._context.umask)
+        output = planned.apply(umask=self._context.umask, records=self._context.patch_records)
         return output, self._context.diff.add(planned.steps, str(self._context.project))
 
 

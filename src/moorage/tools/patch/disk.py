@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from moorage.tools.patch.operations import MAX_FILE_BYTES, MIB, PatchError
 
 # O_PATH passes through a directory that may be searched but not listed.
 _DIRECTORY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+MakeDirectory = Callable[[int, str], None]
 
 
 class Snapshot(Struct, frozen=True):
@@ -29,7 +32,20 @@ class Snapshot(Struct, frozen=True):
         return stat.S_ISLNK(self.mode)
 
 
-def open_directory(path: str, make: Callable[[int, str], None] | None = None) -> int:
+def fingerprint(data: bytes, mode: int) -> str:
+    return f"{sha256(data).hexdigest()} {mode:o}"
+
+
+def digest(path: str, data: bytes | None) -> str:
+    """A short digest of what a path holds, for a thread's log."""
+    found = sha256(os.fsencode(path))
+    if data is not None:
+        found.update(b"\0")
+        found.update(data)
+    return found.hexdigest()[:16]
+
+
+def open_directory(path: str, make: MakeDirectory | None = None) -> int:
     """A descriptor reached with no link followed. `make` is given each missing directory's parent and path."""
     current = os.open("/", _DIRECTORY)
     reached = ""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.domain.items import FileChange
+from moorage.domain.items import FileChange, PatchTrace
 from moorage.tools.patch import disk, hunks
 from moorage.tools.patch.disk import Snapshot
 from moorage.tools.patch.operations import (
@@ -18,6 +18,7 @@ from moorage.tools.patch.operations import (
     Patch,
     PatchError,
 )
+from moorage.tools.patch.record import Records
 from moorage.tools.patch.transaction import Step, commit, stale
 from moorage.wire.codec import valid_text
 
@@ -38,16 +39,17 @@ class Plan(Struct, frozen=True):
     targets: tuple[str, ...]
     """Every real path that applying creates, changes or removes, new directories included."""
     steps: tuple[Step, ...]
+    trace: PatchTrace
     _routes: tuple[_Route, ...]
-    _new_directories: frozenset[str]
+    _new_directories: tuple[str, ...]
     _summary: str
 
-    def apply(self, *, umask: int = 0o022) -> str:
+    def apply(self, *, umask: int = 0o022, records: Records | None = None) -> str:
         """Writes every file or none, and returns the summary for the model."""
         for route in self._routes:
             if _resolve(route.written, route.follow, route.name) != route.real:
                 raise stale(route.name)
-        commit(self.steps, self._new_directories, umask)
+        commit(self.steps, self._new_directories, umask, records, self.trace.token, self._summary)
         return self._summary
 
 
@@ -69,9 +71,19 @@ def plan(patch: Patch, cwd: str, may_read: Callable[[str], bool]) -> Plan:
         tuple(planner.changes),
         (*planner.directories, *planner.routes),
         tuple(planner.steps),
+        _trace(planner.steps),
         tuple(planner.routes.values()),
-        frozenset(planner.directories),
+        tuple(planner.directories),
         "Success. Updated the following files:\n" + "".join(listed),
+    )
+
+
+def _trace(steps: list[Step]) -> PatchTrace:
+    steps = sorted(steps, key=lambda step: valid_text(step.path))
+    return PatchTrace(
+        os.urandom(8).hex(),
+        tuple(disk.digest(step.path, step.before.data if step.before else None) for step in steps),
+        tuple(disk.digest(step.path, step.data) for step in steps),
     )
 
 

@@ -2,14 +2,16 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
 from moorage.tools.patch import disk
 from moorage.tools.patch.disk import Snapshot
 from moorage.tools.patch.operations import PatchError
+from moorage.tools.patch.record import Begun, Drafted, Entry, Record, Records, Swapped
+from moorage.tools.patch.site import Site, Spares, stamp
 from moorage.wire.codec import valid_text
 
 
@@ -32,84 +34,107 @@ def stale(name: str) -> PatchError:
     return PatchError(f"{name} changed after the patch was checked. Read it again and send a new patch.")
 
 
-def commit(steps: Sequence[Step], new_directories: Collection[str], umask: int) -> None:
-    """Carries out all the steps, or undoes those it began. Raises PatchError."""
+def commit(
+    steps: Sequence[Step], new_directories: Sequence[str], umask: int, records: Records | None, token: str, summary: str
+) -> None:
+    """Carries out all the steps, or undoes those it began. Raises PatchError.
+
+    The patch is recorded under `token` in `records`, so that it can be settled if this process is killed.
+    """
     for step in steps:
         if disk.read(step.path, step.name) != step.before:
             raise stale(step.name)
-    with ExitStack() as descriptors:
-        _Transaction(descriptors, new_directories, umask).run(steps)
+    missing = [path for path in new_directories if not os.path.lexists(path)]
+    copy_in = None
+    if records and records.is_copied:  # where another node will look for it
+        copy_in = os.path.dirname(min((step.path for step in steps), key=valid_text))
+        while copy_in in missing:
+            copy_in = os.path.dirname(copy_in)
+    begun = Begun(
+        records.owner if records else "",
+        tuple(map(_entry, steps)),
+        tuple(map(os.fsencode, missing)),
+        valid_text(summary),
+        os.fsencode(copy_in) if copy_in else None,
+    )
+    with Record(records, token) as record:
+        with _recording():
+            record.begin(begun)
+        _Transaction(record, Site(record, begun), missing, umask).run(steps, copy_in)
+
+
+def _entry(step: Step) -> Entry:
+    before = disk.fingerprint(step.before.data, step.before.mode) if step.before else None
+    is_moved = step.like is not None and step.like is not step.before
+    return Entry(os.fsencode(step.path), valid_text(step.name), before, step.data is not None, is_moved)
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PatchError(f"It cannot be recorded in moorage's home: {error.strerror}. Check that disk.") from error
 
 
 class _Transaction:
-    """Writes the steps, and knows how to undo each.
+    """Writes the steps, and records each stage before the next begins.
 
     Content goes to a new file that is renamed into place, which is why no hard link is ever written through.
     """
 
-    def __init__(self, descriptors: ExitStack, new_directories: Collection[str], umask: int) -> None:
-        self._descriptors = descriptors
-        self._new_directories = new_directories
+    def __init__(self, record: Record, site: Site, new_directories: Sequence[str], umask: int) -> None:
+        self._record, self._site = record, site
+        self._new_directories = frozenset(new_directories)
         self._umask = umask
-        self._open: dict[str, int] = {}
-        self._undo: list[tuple[str, Callable[[], None]]] = []
-        self._backups: list[tuple[int, str]] = []
 
-    def run(self, steps: Sequence[Step]) -> None:
+    def run(self, steps: Sequence[Step], copy_in: str | None) -> None:
+        reached = 0
         try:
+            if copy_in:
+                with disk.explained("write in", valid_text(copy_in)):
+                    self._record.make_copy(self._site.directory(copy_in))
             # What is slow or likely to fail, such as filling the disk, is over before any file is replaced.
-            drafts = []
-            for step in steps:
+            stamps = []
+            for number, step in enumerate(steps):
                 with disk.explained("write", step.name):
-                    drafts.append(self._draft(step))
-            for step, draft in zip(steps, drafts, strict=True):
+                    stamps.append(self._draft(step, self._site.spares(number)))
+            with _recording():
+                self._record.add(Drafted(tuple(stamps)))
+            for number, step in enumerate(steps):
                 with disk.explained("write", step.name):
-                    self._swap(step, draft)
+                    if disk.read_in(self._directory(step), os.path.basename(step.path), step.name) != step.before:
+                        raise stale(step.name)
+                    reached += 1
+                    self._swap(step, self._site.spares(number))
+            with _recording():
+                self._record.add(Swapped())
         except BaseException as error:
-            if left := self._roll_back():
-                raise PatchError(f"{error} Undoing the patch failed too, so check: {'; '.join(left)}.") from error
+            if faults := self._site.roll_back(reached):
+                raise PatchError(f"{error} Undoing the patch failed too: {'; '.join(faults.values())}.") from error
             raise
-        for directory, backup in self._backups:
-            with suppress(OSError):
-                os.unlink(backup, dir_fd=directory)
-
-    def _roll_back(self) -> list[str]:
-        left = []
-        for what, undo in reversed(self._undo):
-            try:
-                undo()
-            except OSError:
-                left.append(what)
-        return left
+        self._site.tidy(range(len(steps)))
 
     def _directory(self, step: Step) -> int:
-        path = os.path.dirname(step.path)
-        if path not in self._open:
-            self._open[path] = disk.open_directory(path, self._make_directory)
-            self._descriptors.callback(os.close, self._open[path])
-        return self._open[path]
+        return self._site.directory(os.path.dirname(step.path), self._make_directory)
 
     def _make_directory(self, parent: int, path: str) -> None:
         if path not in self._new_directories:
             raise stale(valid_text(path))
         entry = os.path.basename(path)
-        held = os.dup(parent)
-        self._descriptors.callback(os.close, held)
-        os.mkdir(entry, 0o700, dir_fd=held)
-        self._undo.append((valid_text(path), lambda: os.rmdir(entry, dir_fd=held)))
-        made = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=held)
+        os.mkdir(entry, 0o700, dir_fd=parent)
+        made = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
         try:
             _set_mode(made, 0o777 & ~self._umask | os.fstat(made).st_mode & stat.S_ISGID)
         finally:
             os.close(made)
 
-    def _draft(self, step: Step) -> str | None:
+    def _draft(self, step: Step, spares: Spares) -> str | None:
+        """Writes the new content beside the file, and returns its stamp."""
         directory = self._directory(step)
         if step.data is None:
             return None
-        draft = _spare_name()
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
-            self._undo.append((f"{draft} beside {step.name}", lambda: _discard(directory, draft)))
+        with open(os.open(spares.draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
             file.write(step.data)
             file.flush()
             if step.like:
@@ -117,42 +142,16 @@ class _Transaction:
             else:
                 _set_mode(file.fileno(), 0o666 & ~self._umask)
             os.fsync(file.fileno())
-        return draft
+            status = os.fstat(file.fileno())
+        return stamp(disk.fingerprint(step.data, status.st_mode), status)
 
-    def _swap(self, step: Step, draft: str | None) -> None:
+    def _swap(self, step: Step, spares: Spares) -> None:
         directory, entry = self._directory(step), os.path.basename(step.path)
-        if disk.read_in(directory, entry, step.name) != step.before:
-            raise stale(step.name)
-
-        def rename(old: str, new: str) -> None:
-            os.rename(old, new, src_dir_fd=directory, dst_dir_fd=directory)
-
-        if step.before:
-            backup = _spare_name()
-
-            def restore() -> None:
-                rename(backup, entry)
-                # Renaming one link of a file onto another leaves both.
-                _discard(directory, backup)
-
-            # With a second link as the backup, readers never find the file missing.
-            if draft is None or not _linked(directory, entry, backup):
-                rename(entry, backup)
-            self._undo.append((f"{step.name}, whose old content is in {backup} beside it", restore))
-            self._backups.append((directory, backup))
-        if draft:
-            rename(draft, entry)
-            if not step.before:
-                self._undo.append((step.name, lambda: _discard(directory, entry)))
-
-
-def _spare_name() -> str:
-    return f".moorage-{os.urandom(8).hex()}"
-
-
-def _discard(directory: int, entry: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(entry, dir_fd=directory)
+        # With a second link as the backup, readers never find the file missing.
+        if step.before and (step.data is None or not _linked(directory, entry, spares.link)):
+            os.rename(entry, spares.away, src_dir_fd=directory, dst_dir_fd=directory)
+        if step.data is not None:
+            os.rename(spares.draft, entry, src_dir_fd=directory, dst_dir_fd=directory)
 
 
 def _linked(directory: int, entry: str, link: str) -> bool:
