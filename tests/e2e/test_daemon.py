@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import RefusedError, is_alive, until
+from harness import App, RefusedError, is_alive, until
 
 from moorage.testing import call, fake_server, say, script
 
@@ -114,21 +114,28 @@ def test_the_socket_refuses_another_user(world):
         assert "#refused" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
 
 
-def test_a_newer_client_waits_for_an_idle_daemon_and_an_older_relay_is_served(world):
+def test_a_newer_client_waits_for_a_call_and_an_older_one_is_served(world):
     def introduce(version=b"99"):
         with socket.socket(socket.AF_UNIX) as sock, sock.makefile("rb") as lines:
             sock.connect(f"/proc/self/fd/{home}/daemon.sock")
             sock.sendall(b'{"version": "%b", "purpose": "app-server", "may_restart": true}\n' % version)
             return [lines.readline(), lines.readline()][1]
 
-    app, home = world.app(), os.open(world.home, os.O_RDONLY)
+    world.configure(one=fake_server(log=world.log))
+    agent, home = App(world.start("hub", "one")), os.open(world.home, os.O_RDONLY)
+    agent.call("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "a", "version": "1"})
+    request = agent.begin("tools/call", name="wait", arguments={"path": str(go := world.outside / "go")})
+    until(lambda: world.received("tools/call"))
     pid = world.daemon()["pid"]
     assert b"this command is 99" in introduce()
+    go.touch()
+    assert not agent.reply(request).get("isError")
     assert introduce(b"0.3.0") == b"#ready\n"
-    app.process.kill()
     until(lambda: introduce() == b"#restart\n")
     until(lambda: not is_alive(pid))
     os.close(home)
+    agent.process.kill()
+    agent.reader.join()
 
 
 def test_processes_without_a_daemon_share_a_home_and_a_thread_has_one_owner(world):

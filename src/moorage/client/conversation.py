@@ -5,7 +5,8 @@ import json
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -97,6 +98,16 @@ class Conversation:
             raise _daemon_gone()
         message: Message = json.loads(line)
         return message
+
+
+@contextmanager
+def conversing(sock: _socket.socket, client_name: str) -> Iterator[Conversation]:
+    """Holds a conversation, and then hangs up. Closing the socket alone tells nobody while a thread is reading."""
+    try:
+        yield Conversation(sock, client_name)
+    finally:
+        with suppress(OSError):
+            sock.shutdown(_socket.SHUT_RDWR)
 
 
 def _daemon_gone() -> DaemonError:

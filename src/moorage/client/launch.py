@@ -58,17 +58,25 @@ def is_running(home: str) -> bool:
     return lock is None
 
 
+def read_record(home: str) -> dict[str, object]:
+    """Returns what the running daemon has written of itself, or nothing."""
+    try:
+        with open(os.path.join(home, files.RECORD), errors="replace") as file:
+            record = bare_json.loads(file.read())
+    except OSError:
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
 def daemon_pid(home: str) -> int | None:
     """Returns the pid of the daemon, also while it starts or stops, if it has noted one and is still there."""
-    for name, before in ((files.RECORD, b'"pid":'), (files.LOCK, b"pid")):
-        try:
-            with open(os.path.join(home, name), "rb") as file:
-                pid = int(file.read().partition(before)[2].partition(b",")[0])
-            os.kill(pid, 0)
-        except (OSError, ValueError):
-            continue
-        return pid
-    return None
+    try:
+        with open(os.path.join(home, files.LOCK)) as lock:
+            pid = int(str(read_record(home).get("pid") or lock.read().removeprefix("pid")))
+        os.kill(pid, 0)
+    except (OSError, ValueError):
+        return None
+    return pid
 
 
 def cause_of_death(home: str) -> str:

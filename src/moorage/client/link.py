@@ -17,17 +17,29 @@ from moorage.domain.errors import DaemonError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 FRONTS = ("app-server", "mcp-server", "acp", "hub", "web", "stay")
 """The purposes for which the daemon works in the client's directory and environment."""
 DAEMON_LOST = {"reason": "daemonLost"}
 """The `data` of a relay's error for a request that the daemon neither refused nor answered."""
 _POLL = 0.01
+_REFUSED_SECONDS = 2
+_REFUSED_POLL = 0.1
+_OTHER_VERSION = "The running daemon is moorage "
 _SETTING_UMASK = _thread.allocate_lock()
 
 
 class OtherNamespaceError(DaemonError):
     """The daemon sees other files than this client does, so it cannot work for it."""
+
+
+class _RefusedError(DaemonError):
+    """The daemon has turned the client away: after its `hello`, or with none if it could not start."""
+
+    def __init__(self, message: str, hello: "dict[str, Any]") -> None:
+        super().__init__(message)
+        self.hello, self.is_for_version = hello, message.startswith(_OTHER_VERSION)
 
 
 class DaemonCaller:
@@ -71,9 +83,18 @@ class DaemonCaller:
 def connect(home: str, caller: DaemonCaller, start: "Callable[[str], bool] | None" = None) -> _socket.socket:
     """Returns a socket on which the caller has been introduced, starting a daemon if need be. Raises DaemonError."""
     deadline, watch = time.monotonic() + PATIENCE, DaemonWatch(home, caller.say)
+    insists_until = None
     while time.monotonic() < deadline:
-        if sock := _reach(home, caller, starting=True):
-            return sock
+        try:
+            if sock := _reach(home, caller, starting=True):
+                return sock
+        except _RefusedError as refusal:
+            # An older daemon may be busy for only a moment, or be one that an older client has failed to start.
+            insists_until = insists_until or time.monotonic() + _REFUSED_SECONDS
+            if (refusal.hello and not refusal.is_for_version) or time.monotonic() > insists_until:
+                raise
+            time.sleep(_REFUSED_POLL)
+            continue
         logged = _log_size(home)
         if start(home) if start else launch.start_in_background(home, is_wrapper=caller.is_wrapper):
             if sock := _reach(home, caller, starting=True):
@@ -99,11 +120,12 @@ def introduce(
 
     Returns False if the daemon went away meanwhile, and raises DaemonError if it refuses.
     """
-    watch = watch or DaemonWatch(None)
+    watch, hello = watch or DaemonWatch(None), {}
     try:
         word, _, rest = watch.read_line(sock).partition(b" ")
         if word == b"#hello":
-            is_elsewhere = bare_json.loads(rest.decode())["mount_namespace"] != files.mount_namespace()
+            hello = bare_json.loads(rest.decode())
+            is_elsewhere = hello["mount_namespace"] != files.mount_namespace()
             if is_elsewhere and starting and caller.purpose in FRONTS:
                 raise OtherNamespaceError("The daemon runs in another mount namespace. Add --no-daemon.")
             watch.send(sock, caller.introduction(may_restart=starting))
@@ -111,7 +133,7 @@ def introduce(
     except OSError:
         return False
     if word == b"#refused":
-        raise DaemonError(rest.decode(errors="replace"))
+        raise _RefusedError(rest.decode(errors="replace"), hello)
     return word == b"#ready"
 
 
@@ -135,11 +157,31 @@ def _reach(home: str, caller: DaemonCaller, *, starting: bool) -> _socket.socket
             return sock
     except OSError:
         pass
-    except DaemonError:
+    except DaemonError as error:
         sock.close()
+        if isinstance(error, _RefusedError) and error.is_for_version and not error.hello.get("makes_way"):
+            return _get_past(home, caller, error, starting=starting)
         raise
     sock.close()
     return None
+
+
+def _get_past(home: str, caller: DaemonCaller, refusal: _RefusedError, *, starting: bool) -> _socket.socket | None:
+    """Does for an older daemon what a later one does by itself. Returns None if it has gone, or raises `refusal`."""
+    from moorage.client.upgrade import OlderDaemon  # needed once, and too heavy for every relay
+    from moorage.domain.versions import is_newer
+
+    if not is_newer(__version__, refusal.hello["version"]):
+        raise refusal
+    daemon = OlderDaemon(home, refusal.hello, DaemonWatch(home, caller.say))
+    try:
+        if not starting and (sock := daemon.serve_as_it_is(caller.introduction(may_restart=False))):
+            return sock
+        if daemon.stop_if_idle():
+            return None
+    except OSError:
+        return None
+    raise refusal
 
 
 def _cwd() -> str:

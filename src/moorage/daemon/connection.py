@@ -2,7 +2,8 @@
 
 Besides the front's own frames, the daemon sends control lines, which start with `#`:
 
-    #hello {"version", "pid", "mount_namespace"}    first; the client answers with one line, its Introduction
+    #hello {"version", "pid", "mount_namespace",    first; the client answers with one line, its Introduction
+            "makes_way"}                            see `client/upgrade.py`
     #ready | #restart | #refused MESSAGE            the reply to that
     #keep KEY FRAME | #keep KEY                     hold this frame for the next daemon, or drop it
     #then KEY FRAME                                 the same, from the moment the next frame is passed on
@@ -12,7 +13,8 @@ Besides the front's own frames, the daemon sends control lines, which start with
     #hub URL TOKEN | #refused MESSAGE               the same for `stay`, whose next line is `hub` or `new-token`
     #left COUNT | #refused MESSAGE                  the same for `drain`: how many threads are still to be handed over
 
-Versions differ on either side of an upgrade, so all up to `#ready`, and `#left`, must stay as it is.
+Versions differ on either side of an upgrade, so these lines must stay as they are, and so must the first words of a
+refusal for the version.
 """
 
 from __future__ import annotations
@@ -20,7 +22,6 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import re
 import socket
 import struct
 import sys
@@ -37,8 +38,10 @@ from moorage.config.servers.hub_entries import HubCall
 from moorage.daemon.service import Service
 from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
+from moorage.domain.versions import is_newer
 from moorage.home import mount_namespace
 from moorage.rpc.intake import Intake
+from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, OUT_OF_DESCRIPTORS, Writer, is_among_the_last
 
 if TYPE_CHECKING:
@@ -57,6 +60,8 @@ _FEW = 8
 _LONGEST_INTRODUCTION = 8 << 20
 _FAREWELL_SECONDS = 1
 _FRONTS = ("app-server", "mcp-server", "acp", "hub")
+_RESTART_SERVICE = "It serves remote clients, so restart it with the new version, or add --no-daemon."
+_RETRY_WHEN_IDLE = "It makes way once its turns and calls have ended. Try again then, or add --no-daemon."
 
 
 class Introduction(msgspec.Struct):
@@ -151,13 +156,14 @@ class LocalConnection:
         self._introduction_timer = self._loop.call_later(INTRODUCTION_SECONDS, self.close)
         if uid == os.geteuid():
             hello = {"version": __version__, "pid": os.getpid(), "mount_namespace": mount_namespace()}
-            self.send(b"#hello " + json.dumps(hello).encode())
+            self.send(b"#hello " + json.dumps(hello | {"makes_way": True}).encode())
         else:
             self.refuse("This daemon belongs to another user. Set MOORAGE_HOME to a directory of your own.")
 
     @property
-    def is_client(self) -> bool:
-        return self._front is not None
+    def is_busy(self) -> bool:
+        """Whether a request is under way. Those of MCP's clients are turns or calls, which the service knows of."""
+        return self._front is not None and isinstance(self._front.peer, Peer) and self._front.peer.is_serving
 
     def send(self, frame: bytes) -> None:
         """Queues a frame. The frames of one round of the loop leave in one write."""
@@ -305,14 +311,17 @@ class LocalConnection:
     def _meet_other_version(self, client: Introduction) -> bool:
         """Returns whether a client of another version is served. If it is not, it is refused or gets a new daemon.
 
-        An older relay is served: it has outlived an upgrade, only carries frames, and could start no other daemon than
-        this one. A hub's relay of any version is served too, unless the daemon is free to make way for it.
+        Only a newer client replaces the daemon, so two versions never take turns, and only while nothing would be cut
+        short. The other clients' relays go on with the next daemon. A hub's relay carries only MCP, so it is served
+        rather than refused.
         """
-        if client.purpose in _FRONTS and _release(client.version) < _release(__version__):
+        if not (client.may_restart and is_newer(client.version, __version__)):
             return True
-        service = self._clients.service
-        is_needed = service.serves_remote_clients or service.host.is_working
-        if client.may_restart and not is_needed and not any(c.is_client for c in self._clients.connections):
+        service, others = self._clients.service, self._clients.connections - {self}
+        if not (service.is_needed or any(each.is_busy for each in others)):
+            for each in others:
+                if each._front:
+                    each._intake.close()  # no turn may begin now
             self.send(b"#restart")
             service.stop_wanted.set()
         elif client.purpose == "hub":
@@ -320,7 +329,7 @@ class LocalConnection:
         else:
             self.refuse(
                 f"The running daemon is moorage {__version__}, and this command is {client.version}. "
-                "Run `moorage daemon stop` when its work is done, or add --no-daemon."
+                + (_RESTART_SERVICE if service.serves_remote_clients else _RETRY_WHEN_IDLE)
             )
         return False
 
@@ -328,10 +337,6 @@ class LocalConnection:
         self._intake.close()
         self.send(b"#refused " + message.encode(errors="replace"))
         self._loop.call_soon(self.close)
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d{1,9}", version)]
 
 
 def _peer(sock: socket.socket) -> tuple[int | None, int]:

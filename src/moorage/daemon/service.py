@@ -46,6 +46,11 @@ class Service:
         self.stays_when_idle = False
         self.serves_remote_clients = False
 
+    @property
+    def is_needed(self) -> bool:
+        """Whether a stop would cut a turn or a server's call short, or leave remote clients with nothing."""
+        return self.serves_remote_clients or self.host.is_working or self._services.pool.has_calls
+
     def why_not_ready(self) -> str | None:
         """Says why a load balancer should send its clients elsewhere, if it should."""
         if self.stop_wanted.is_set():

@@ -28,6 +28,10 @@ class Pool:
         self._groups: dict[str, Group] = {}
         self._dropped: dict[str, Group] = {}
 
+    @property
+    def has_calls(self) -> bool:
+        return any(slot.connection and slot.connection.calls for group in self._groups.values() for slot in group.slots)
+
     def lease(
         self,
         definition: ServerDefinition,

@@ -58,6 +58,10 @@ class Peer:
         self._requests_in_flight = self._bytes_in_flight = 0
         self._failure: Exception | None = None
 
+    @property
+    def is_serving(self) -> bool:
+        return self._requests_in_flight > 0
+
     def next_id(self) -> int:
         return next(self._ids)
 

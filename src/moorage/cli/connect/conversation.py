@@ -1,14 +1,13 @@
 """Blocking conversations with the daemon, and the requests that several commands make in one."""
 
-import socket
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 from moorage.cli.connect.in_process import in_process
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.ui.terminal import remark
-from moorage.client.conversation import Conversation
+from moorage.client.conversation import Conversation, conversing
 from moorage.client.link import DaemonCaller, connect_if_running
 from moorage.domain.errors import MoorageError
 from moorage.home import find_home
@@ -19,12 +18,8 @@ def open_conversation(options: Namespace, client_name: str, *, no_daemon: bool) 
     """Opens a conversation for the length of a command: with the daemon, or with a moorage inside this process."""
     caller = DaemonCaller("app-server", options.profile, options.overrides)
     reached = reach_daemon(caller, no_daemon)
-    with closing(reached) if reached else in_process(caller) as sock:
-        try:
-            yield Conversation(sock, client_name)
-        finally:
-            with suppress(OSError):  # closing alone tells nobody while a thread is reading
-                sock.shutdown(socket.SHUT_RDWR)
+    with closing(reached) if reached else in_process(caller) as sock, conversing(sock, client_name) as conversation:
+        yield conversation
 
 
 def reload_servers(options: Namespace) -> None:

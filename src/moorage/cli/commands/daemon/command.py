@@ -1,11 +1,9 @@
 """Runs `moorage daemon start|stop|status|run|drain`."""
 
 import _socket
-import json
-import os
 import time
 from argparse import Namespace
-from contextlib import closing, suppress
+from contextlib import closing
 
 from moorage import home as files
 from moorage.cli.ui.progress import ProgressLine
@@ -50,7 +48,7 @@ def run(options: Namespace) -> int:
 def _stop(home: str) -> int:
     deadline, running, watch = time.monotonic() + _STOP_SECONDS, None, DaemonWatch(home)
     while running is None and launch.is_running(home) and time.monotonic() < deadline:
-        record = _record(home)
+        record = launch.read_record(home)
         running = link.connect_if_running(home, link.DaemonCaller("stop"))
         if running is None:
             watch.look()
@@ -60,7 +58,7 @@ def _stop(home: str) -> int:
         return 0
     watch.reset()
     # A client may start the next daemon at once, and then the lock is never seen free.
-    while launch.is_running(home) and _record(home) in ({}, record):
+    while launch.is_running(home) and launch.read_record(home) in ({}, record):
         if time.monotonic() > deadline:
             raise DaemonError(f"The daemon has not stopped in {_STOP_SECONDS} s. Kill pid {launch.daemon_pid(home)}.")
         watch.look()
@@ -92,12 +90,6 @@ def _threads_left(sock: _socket.socket) -> int:
 
 
 def _details(home: str) -> str:
-    record = _record(home)
+    record = launch.read_record(home)
     remote = f", listening on {record['listen']}" if "listen" in record else ""
     return f" (pid {record['pid']}, version {record['version']}, {record['url']}{remote})" if record else ""
-
-
-def _record(home: str) -> dict[str, object]:
-    with suppress(OSError, ValueError), open(os.path.join(home, files.RECORD)) as file:
-        return dict(json.load(file))
-    return {}
