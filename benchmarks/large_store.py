@@ -22,6 +22,8 @@ from moorage.domain.events import Record, TurnStarted
 from moorage.domain.ids import new_id, now_ms
 from moorage.domain.state import fold, summarise
 from moorage.host.thread import checkpoints
+from moorage.store.base import PAGE_RECORDS
+from moorage.store.payloads import read_page
 from moorage.store.sqlite.store import SqliteStore
 
 TARGET_MS = 200
@@ -42,7 +44,7 @@ async def listing(world: World, size: int) -> str:
     sample = await app.thread(world.workspace)
     await app.turn(sample, _ANSWER)
     async with _store(world) as store:
-        records, oldest = await store.read(sample), now_ms() - size * 60_000
+        records, oldest = await read_page(store, sample, 0, PAGE_RECORDS), now_ms() - size * 60_000
         summary = summarise(fold(sample, records))
 
         def create(number: int) -> Awaitable[int]:
@@ -80,7 +82,7 @@ async def resuming(world: World, size: int) -> str:
         await app.turn(sample, ECHO, _ANSWER)
     show_progress(f"resuming: storing threads of {size:,} items")
     async with _store(world) as store:
-        records = _lengthened(await store.read(sample), turns := -(-size // _ITEMS_IN_A_TURN))
+        records = _lengthened(await read_page(store, sample, 0, PAGE_RECORDS), turns := -(-size // _ITEMS_IN_A_TURN))
         summary, ids = summarise(fold(sample, records)), [new_id() for _ in range(3 * _REPEATS)]
         for each in ids:
             await store.create(replace(summary, id=each), records)

@@ -39,5 +39,10 @@ def rename(home, thread, name):
 
 def contents(home):
     parts = {"threads": f"{', '.join(FIELDS)}, seq", "events": "*", "deletions": "*", "meta": "*"}
+    parts |= {"payloads": "*", "payload_uses": "*"}
     with closing(sqlite3.connect(home / "threads.db")) as database:
-        return {name: sorted(database.execute(f"SELECT {columns} FROM {name}")) for name, columns in parts.items()}
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        return {
+            name: sorted(database.execute(f"SELECT {parts[name]} FROM {name}")) if name in tables else []
+            for name in parts
+        }

@@ -72,12 +72,15 @@ class WebSocket:
 
     def receive(self):
         """None once the connection is closed."""
-        if head := self._input.read(2):
+        fragments = []
+        while head := self._input.read(2):
             size = int.from_bytes(self._input.read(2 if head[1] == 126 else 8)) if head[1] >= 126 else head[1]
-            data = self._input.read(size)
-            if head[0] & 0xF == TEXT:
-                return data
-            self.close_code = int.from_bytes(data[:2])
+            fragments.append(self._input.read(size))
+            if head[0] & 0xF != (0 if fragments[1:] else TEXT):
+                self.close_code = int.from_bytes(fragments[-1][:2])
+                break
+            if head[0] & 0x80:
+                return b"".join(fragments)
         self.__exit__()
         return None
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from contract.test_store import read
 from harness import texts
 from msgspec.structs import replace
 
@@ -55,7 +56,7 @@ def test_a_stored_thread_shows_what_it_showed_and_carries_on(world, version):
 
     app.call("thread/resume", threadId=thread, cwd=str(world.workspace))
     app.turn(thread, say("again"))
-    assert texts(world.model.requests[-1], "assistant") == ["so far"]
+    assert texts(world.model.requests[-1], "assistant") == ["so far"] * (1 + (version > 3))
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
@@ -67,7 +68,7 @@ def test_a_checkpoint_at_any_pause_loads_as_the_log_does(tmp_path, version, monk
 
     async def scenario():
         store = SqliteStore(tmp_path, tmp_path)
-        whole, records = await stored.load(store, thread), await store.read(thread)
+        whole, records = await stored.load(store, thread), await read(store, thread)
         for state in (fold(thread, records[:count]) for count in range(1, len(records) + 1)):
             if not state.active:
                 await checkpoints.save(store, thread, checkpoints.taken(state))

@@ -17,11 +17,13 @@ from moorage.domain.events import Event
 from moorage.domain.state import Summary, ThreadState
 from moorage.host.cluster import messages
 from moorage.host.servers.leases import Offer
+from moorage.store.payloads import Outline
 from moorage.wire.codec import decode_own, encode
 
 SAMPLES = Path(__file__).with_name("formats") / "samples"
 SHAPES = {
     "events": Event,  # in the stores, with their items, and in the reply to a command
+    "outlines": Outline,  # in the stores, in place of an event with payloads
     "summaries": Summary,  # in the stores
     "messages": messages.Message,  # between nodes, with their signals
     "orders": messages.Request,  # inside a Call, with their commands

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
+from moorage.domain.items import AgentMessage
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold, summarise
-from moorage.store.base import Deletion, Query
+from moorage.store.base import PAGE_BYTES, Copies, Deletion, Query
+from moorage.store.payloads import digests_in, read_page
 from moorage.store.sqlite.store import SqliteStore
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
@@ -43,6 +45,19 @@ def turn(seq):
     return [e.Record(seq, 6, e.TurnStarted(f"t{seq}"))]
 
 
+async def read(store, thread_id, after=0, limit=10**9):
+    records = []
+    while len(records) < limit and (
+        page := await read_page(store, thread_id, after + len(records), limit - len(records))
+    ):
+        records += page
+    return records
+
+
+def saying(seq, text):
+    return e.Record(seq, 6, e.ContextAdded((AgentMessage(f"m{seq}", text),)))
+
+
 @pytest.fixture
 def with_two_stores(tmp_path):
     async def run(scenario):
@@ -70,7 +85,7 @@ def test_only_the_current_owner_appends_and_only_at_the_end(with_two_stores):
             with pytest.raises(OwnedElsewhereError):
                 await store.append(epoch, summary("a"), turn(seq))
         await other.append(new, summary("a"), turn(2))
-        assert await one.read("a") == [FIRST, *turn(2)] and await one.read("a", 1, 1) == turn(2)
+        assert await read(one, "a") == [FIRST, *turn(2)] and await read(one, "a", 1, 1) == turn(2)
 
     with_two_stores(scenario)
 
@@ -80,7 +95,7 @@ def test_a_write_that_fails_leaves_nothing_and_spoils_no_other(with_two_stores):
         writes = [store.create(summary(str(n)), [FIRST, FIRST] if n == 25 else [FIRST]) for n in range(50)]
         outcomes = await asyncio.gather(*writes, return_exceptions=True)
         assert [n for n, outcome in enumerate(outcomes) if isinstance(outcome, StoreError)] == [25]
-        assert [n for n in range(50) if not await store.read(str(n))] == [25]
+        assert [n for n in range(50) if not await read(store, str(n))] == [25]
 
     with_two_stores(scenario)
 
@@ -138,7 +153,7 @@ def test_processes_share_the_secret(with_two_stores):
 def test_any_text_is_an_id_of_its_own_in_every_method(with_two_stores):
     async def scenario(one, other):
         for text in AWKWARD:
-            assert not await other.is_owned(text) and not await other.has_forks(text) and not await other.read(text)
+            assert not await other.is_owned(text) and not await other.has_forks(text) and not await read(other, text)
             assert await other.deletion(text) is None and await other.load_checkpoint(text, "1") is None
             with pytest.raises(NotFoundError):
                 await other.claim(text)
@@ -148,13 +163,13 @@ def test_any_text_is_an_id_of_its_own_in_every_method(with_two_stores):
             named = e.Record(2, -1, e.ThreadNamed(text))
             await one.append(epoch, summary(text, waiting=2, forked_from=text), [named])
             await one.save_checkpoint(text, "1", text.encode())
-            assert await other.read(text) == [FIRST, named] and await other.load_checkpoint(text, "1") == text.encode()
+            assert await read(other, text) == [FIRST, named] and await other.load_checkpoint(text, "1") == text.encode()
             assert await other.is_owned(text) and await other.has_forks(text)
             assert await other.with_waiting_input() == [text]
             await one.release(text, epoch)
             assert not await other.is_owned(text) and await other.claim(text) > epoch
             await other.delete(text, receipt := e.Mutated(text, "digest", "delete", 1, 2, {text: text}))
-            assert await one.deletion(text) == Deletion(receipt) and not await one.read(text)
+            assert await one.deletion(text) == Deletion(receipt) and not await read(one, text)
 
     with_two_stores(scenario)
 
@@ -164,8 +179,57 @@ def test_reading_gives_the_part_that_is_asked_for(with_two_stores):
 
     async def scenario(one, other):
         await one.append(await one.create(summary("a"), records[:4]), summary("a"), records[4:])
-        for after, limit in ((0, None), (0, 1), (2, 3), (7, 5), (8, None), (99, 1)):
-            assert await other.read("a", after, limit) == records[after:][:limit]
+        for after, limit in ((0, 99), (0, 1), (2, 3), (7, 5), (8, 99), (99, 1)):
+            assert await read(other, "a", after, limit) == records[after:][:limit]
+        assert await other.outline("a", [5, 3, 4]) == [records[4], records[2], records[3]]
+
+    with_two_stores(scenario)
+
+
+def test_a_page_of_large_events_ends_early(with_two_stores):
+    records = [FIRST, *(e.Record(n, 0, e.ThreadNamed("x" * (PAGE_BYTES // 2))) for n in range(2, 7))]
+
+    async def scenario(one, other):
+        await one.create(summary("a"), records)
+        assert await other.outline("a", range(1, 99)) == records[:3] and await read(other, "a") == records
+
+    with_two_stores(scenario)
+
+
+def test_a_payload_lives_as_long_as_a_thread_uses_it(with_two_stores):
+    shared, own = saying(2, "s" * 5000), saying(3, "".join(f"{n:08}" for n in range(500_000)))
+
+    async def scenario(one, other):
+        await one.append(await one.create(summary("a"), [FIRST]), summary("a"), [shared, own])
+        await other.append(await other.create(summary("b"), [FIRST]), summary("b"), [shared])
+        outlined = await other.outline("a", [2, 3])
+        (common,), chunks = digests_in(outlined[:1]), [*digests_in(outlined[1:])]
+        await other.create(summary("fork"), [FIRST, *turn(3)], Copies("a", [2], [2], {common}))
+        assert len(chunks) == 3 and await read(other, "a") == [FIRST, shared, own]
+        await one.delete("a", None)
+        await other.delete("b", None)
+        assert [*await one.payloads([common, *chunks])] == [common] and await read(one, "fork") == [
+            FIRST,
+            shared,
+            *turn(3),
+        ]
+        with pytest.raises(NotFoundError):
+            await one.create(summary("late"), [FIRST], Copies("a", [2], [2], {common}))
+        await other.delete("fork", None)
+        assert await one.payloads([common]) == {} and not await read(one, "late")
+
+    with_two_stores(scenario)
+
+
+def test_a_payload_that_is_freed_and_used_at_once_is_kept(with_two_stores):
+    async def scenario(one, other):
+        for n in range(20):
+            record, (old, new) = saying(2, f"{n:05}" * 1000), (summary(f"old{n}"), summary(f"new{n}"))
+            await one.append(await one.create(old, [FIRST]), old, [record])
+            await asyncio.gather(
+                other.append(await other.create(new, [FIRST]), new, [record]), one.delete(old.id, None)
+            )
+            assert await read(one, new.id) == [FIRST, record]
 
     with_two_stores(scenario)
 
@@ -258,7 +322,7 @@ def test_appends_at_once_each_get_their_own_outcome(with_two_stores):
             assert failures == {"t3": OwnedElsewhereError} | ({broken: StoreError} if broken else {})
         lengths = dict.fromkeys(names, 3) | {"t3": 1, "t5": 2}
         for name, length in lengths.items():
-            assert await store.read(name) == [FIRST, *turn(2), *turn(3)][:length]
+            assert await read(store, name) == [FIRST, *turn(2), *turn(3)][:length]
         listed = {each.name for each in await store.list_threads(Query(limit=20))}
         assert listed == {f"{name} {length}" for name, length in lengths.items() if length > 1}
 

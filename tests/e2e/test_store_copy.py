@@ -19,7 +19,7 @@ def copy(source, target, on_events=lambda done, total: None, **options):
     return outcomes, made
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_every_format_is_copied_whole_and_left_as_it_was(tmp_path, version):
     sql(source := tmp_path / "source", (FORMATS / f"{version}.sql").read_text())
     before = (source / "threads.db").read_bytes()
@@ -28,6 +28,11 @@ def test_every_format_is_copied_whole_and_left_as_it_was(tmp_path, version):
     assert (source / "threads.db").read_bytes() == before
     copy(tmp_path / "new", source)  # which upgrades it
     assert contents(tmp_path / "new") == contents(source)
+
+
+def test_a_thread_that_lacks_a_payload_is_not_copied(tmp_path):
+    sql(source := tmp_path / "source", (FORMATS / "4.sql").read_text() + "DELETE FROM payloads WHERE rowid = 1")
+    assert [*copy(source, tmp_path / "new")[0].values()] == ["damaged"]
 
 
 def test_an_interrupted_copy_leaves_whole_threads_and_a_busy_source_is_noticed(tmp_path, monkeypatch):

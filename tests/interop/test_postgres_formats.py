@@ -44,4 +44,4 @@ def test_a_stored_thread_shows_what_it_showed_and_carries_on(cluster, postgres, 
 
     app.call("thread/resume", threadId=thread["id"], cwd=str(cluster.workspace))
     app.turn(thread["id"], say("again"))
-    assert texts(cluster.model.requests[-1], "assistant") == ["so far"]
+    assert texts(cluster.model.requests[-1], "assistant") == ["so far"] * (1 + (version > 1))

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from contract.test_store import FIRST, summary
+from contract.test_store import FIRST, read, saying, summary
 from interop.postgres import PASSWORD, query
 from interop.postgres_stores import opened
 
@@ -43,10 +43,25 @@ def test_a_later_step_runs_once_while_others_start_and_an_older_node_works(postg
             async with opened(*[url] * 6) as newer:
                 await older.create(summary("after"), [FIRST])
                 assert {each.secret for each in newer} == {older.secret}
-                assert await newer[0].read("before") == await newer[0].read("after") == [FIRST]
+                assert await read(newer[0], "before") == await read(newer[0], "after") == [FIRST]
 
     asyncio.run(scenario())
     assert query(url, "SELECT version FROM moorage_meta") == [(schema.VERSION,)]
+
+
+def test_payloads_stay_in_the_log_while_a_node_of_the_first_format_is_alive(postgres):
+    url = postgres.new_database()
+    old_node = "INSERT INTO moorage_nodes VALUES ('old', 'p', 'old', '0.3.0', NULL, false, now(), now() + '1 hour')"
+
+    async def scenario():
+        async with opened(url) as (store,):
+            epoch = await store.create(summary("a"), [FIRST])
+            for seq, statement in ((2, old_node), (3, "UPDATE moorage_nodes SET expires_at = now() WHERE id = 'old'")):
+                await asyncio.to_thread(query, url, statement)
+                await store.append(epoch, summary("a"), [saying(seq, "x" * 5000)])
+            assert [len(each.cuts) for each in await store.outline("a", [2, 3])] == [0, 1]
+
+    asyncio.run(scenario())
 
 
 def test_a_newer_format_is_refused_untouched(postgres):

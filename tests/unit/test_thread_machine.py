@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from msgspec.structs import replace
 
-from moorage.agent.context import history
+from moorage.agent.history import History
 from moorage.domain import commands as c
 from moorage.domain import events as e
 from moorage.domain import items as i
@@ -57,6 +57,9 @@ class ThreadMachine(RuleBasedStateMachine):
 
     def events(self, kind):
         return [record.event for record in self.log if isinstance(record.event, kind)]
+
+    def items(self, turn):
+        return [self.log[place.seq - 1].event.item for place in turn.places.values()]
 
     @rule(model=st.sampled_from([None, "m", "other"]))
     def send_input(self, model):
@@ -114,19 +117,22 @@ class ThreadMachine(RuleBasedStateMachine):
     def add_context(self):
         added = i.AgentMessage(f"a{next(self.numbers)}", "added")
         self.submit(c.AddContext((added,)))
-        assert history(self.state).count(added) == 1
+        history = History()
+        for record in self.log:
+            history.apply(record.event)
+        assert history.entries().count(added) == 1
 
     @rule(back=st.integers(1, 3))
     def revert(self, back):
         gone = list(self.state.turns.values())[-back:]
         if gone and self.submit(c.Revert(gone[0].id)):
-            self.accepted = [each for each in self.accepted if all(each.id not in turn.items for turn in gone)]
-            assert all(getattr(entry, "id", None) not in turn.items for entry in history(self.state) for turn in gone)
+            self.accepted = [each for each in self.accepted if all(each.id not in turn.places for turn in gone)]
+            assert self.state.reverts[-1] == (gone[0].first_seq, self.state.seq)
 
     @invariant()
     def an_ended_review_is_closed(self):
         for turn in (turn for turn in self.state.turns.values() if turn.reviews and turn.outcome):
-            assert [item.is_end for item in turn.items.values() if isinstance(item, i.ReviewMark)] == [False, True]
+            assert [item.is_end for item in self.items(turn) if isinstance(item, i.ReviewMark)] == [False, True]
 
     @rule()
     def ask_approval(self):
@@ -177,8 +183,8 @@ class ThreadMachine(RuleBasedStateMachine):
         )
         assert max(started.values(), default=1) == 1 and started == completed + Counter(list(self.state.open_items))
         for turn in (turn for turn in self.state.turns.values() if turn.outcome):
-            assert not turn.items.keys() & self.state.open_items.keys()
-            assert all(item.output for item in turn.items.values() if isinstance(item, i.Call))
+            assert not turn.places.keys() & self.state.open_items.keys()
+            assert all(item.output for item in self.items(turn) if isinstance(item, i.Call))
             assert all(question.turn_id != turn.id for question in self.state.questions.values())
 
     @invariant()
@@ -187,7 +193,7 @@ class ThreadMachine(RuleBasedStateMachine):
 
     @invariant()
     def accepted_input_is_kept_in_order(self):
-        items = [item for turn in self.state.turns.values() for item in turn.items.values()]
+        items = [item for turn in self.state.turns.values() for item in self.items(turn)]
         assert [it for it in items if isinstance(it, i.UserMessage)] + [*self.state.queued.values()] == self.accepted
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from moorage.agent import context
+from moorage.agent.history import KEPT_OUTPUT_BYTES, SUMMARY
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, FinishItems, ReportUsage
 from moorage.domain.errors import ContextOverflowError
@@ -41,13 +41,14 @@ async def compact(
     turn_id: str,
     provider: Provider,
     request: ModelRequest,
+    history: Sequence[object],
     attempt: int,
     focus: str | None = None,
 ) -> None:
     """Has the model summarise the thread, and commits the summary. A later `attempt` keeps less beside it."""
-    past = [entry for entry in context.history(log.state) if isinstance(entry, Entry)]
+    past = [entry for entry in history if isinstance(entry, Entry)]
     unanswered: list[str] = []
-    this_turn = log.state.turns[turn_id].items
+    this_turn = log.state.turns[turn_id].places
     while past and isinstance(last := past[-1], UserMessage) and last.id in this_turn:
         unanswered.insert(0, last.id)
         past.pop()
@@ -76,7 +77,7 @@ async def _summarise(
             log.publish(Retrying(turn_id, news.message))
 
     # An earlier summary stands for far more than its length, so it leads the record.
-    earlier = [each for each in past if isinstance(each, Note) and each.text.startswith(context.SUMMARY)]
+    earlier = [each for each in past if isinstance(each, Note) and each.text.startswith(SUMMARY)]
     texts, room = [_text(each) for each in [*earlier, *(each for each in past if each not in earlier)]], _LARGEST_RECORD
     was_cut_off = False
     while True:
@@ -91,7 +92,7 @@ async def _summarise(
                 raise
             continue
         if reply.usage:
-            await log.submit(ReportUsage(turn_id, reply.usage))
+            await log.submit(ReportUsage(turn_id, reply.usage, None, request.provider, request.model))
         said = "\n".join(each.text for each in reply.said if isinstance(each, AgentMessage)).strip()
         room = min(room, len(record.encode()))
         if reply.cut_off and room // 2 >= _SMALLEST_RECORD and not was_cut_off:
@@ -144,7 +145,7 @@ def _latest_calls(past: Sequence[Entry], room: int, current: Collection[str]) ->
     kept: list[str] = []
     for entry in reversed(past):
         if isinstance(entry, Call) and entry.id in current:
-            room -= len(entry.arguments) + min(len(entry.output), context.KEPT_OUTPUT_BYTES)
+            room -= len(entry.arguments) + min(len(entry.output), KEPT_OUTPUT_BYTES)
             if room < 0:
                 break
             kept.insert(0, entry.id)

@@ -1,17 +1,12 @@
-"""What the model is told: instructions, surroundings, and the thread so far."""
+"""What the model is told before the history: its instructions and its surroundings."""
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from moorage.config.project_docs import ProjectDoc
-from moorage.domain.items import AgentMessage, Call, CommandRun, Compaction, ModelItem, ReviewMark, Text, UserMessage
 from moorage.domain.permissions import TMPDIR, WORKSPACE_ROOTS, denies
 from moorage.domain.policy import TurnPolicy
 from moorage.domain.settings import Sandbox
-from moorage.domain.state import ThreadState, Turn
 from moorage.providers.base import Note
-from moorage.tools.output.excerpt import WHERE_SAVED, shorten
 from moorage.wire.codec import valid_text
 
 BASE_INSTRUCTIONS = """\
@@ -28,9 +23,6 @@ together, since they run side by side.
 - End with a brief, plain answer: what you changed, what you checked, and what you could not. Never claim a result \
 that you did not see."""
 
-KEPT_OUTPUT_BYTES = 600
-"""How much output stays of each call that a compaction keeps."""
-
 _WAY_OUT = 'run it with sandbox_permissions "require_escalated" and a justification, and the user will be asked'
 _APPROVALS = {
     "untrusted": "the user is asked about every patch, and every command that is not plainly a read. Redirections "
@@ -38,9 +30,6 @@ _APPROVALS = {
     "on-request": f"work inside the sandbox without asking. If a command needs more, {_WAY_OUT}",
     "never": "the user will not be asked anything, so work within the sandbox and report what it prevented",
 }
-_INTERRUPTED = Note("user", "[moorage: the turn above was interrupted, and its commands were ended.]")
-_NO_IMAGE = Text("[moorage: an image was here.]")
-SUMMARY = "[moorage: to make room, the conversation so far was replaced by this summary. Carry on from it.]\n\n"
 
 
 def preamble(policy: TurnPolicy, docs: Sequence[ProjectDoc], about_servers: Sequence[str]) -> list[Note]:
@@ -57,56 +46,6 @@ def preamble(policy: TurnPolicy, docs: Sequence[ProjectDoc], about_servers: Sequ
         Note("developer", text) for text in (permissions, policy.developer_instructions, *about_servers) if text
     ]
     return [*developer, Note("user", valid_text(surroundings))]
-
-
-def history(state: ThreadState) -> list[Note | ModelItem]:
-    """The thread as the model sees it. A review sees only itself, and later turns only its request and findings."""
-    if state.active and state.active.reviews:
-        return _continued([], state.active)
-    entries: list[Note | ModelItem] = list(state.added)
-    for turn in state.turns.values():
-        entries = _continued(entries, turn, only_words=turn.reviews)
-        if turn.outcome == "interrupted":
-            entries.append(_INTERRUPTED)
-    return entries
-
-
-def _continued(entries: list[Note | ModelItem], turn: Turn, *, only_words: bool = False) -> list[Note | ModelItem]:
-    for index, item in enumerate(turn.items.values()):
-        entries += turn.added.get(index, ())
-        if isinstance(item, CommandRun) and item.by_user:
-            if item.status != "running":
-                entries.append(Note("user", f"[moorage: the user ran {item.command}]\n{item.output}"))
-        elif isinstance(item, ReviewMark):
-            entries += [AgentMessage(item.id, item.text)] if item.is_end else []
-        elif only_words and not isinstance(item, UserMessage):
-            continue
-        elif not isinstance(item, Compaction):
-            entries.append(item)
-        elif item.summary is not None:
-            by_id = {each.id: each for each in entries if not isinstance(each, Note)}
-            entries = [
-                *(_words(by_id[each]) for each in item.before),
-                Note("user", SUMMARY + item.summary),
-                *(_brief(by_id[each]) for each in item.after),
-            ]
-    entries += turn.added.get(len(turn.items), ())
-    return entries
-
-
-def _words(item: ModelItem) -> ModelItem:
-    if not isinstance(item, UserMessage):
-        return item
-    return replace(item, content=tuple(part if isinstance(part, Text) else _NO_IMAGE for part in item.content))
-
-
-def _brief(item: ModelItem) -> ModelItem:
-    if not isinstance(item, Call):
-        return item
-    output = shorten(item.output, KEPT_OUTPUT_BYTES)
-    if (saved := WHERE_SAVED.search(item.output)) and saved[0] not in output:
-        output += f"\n[{saved[0]}"
-    return replace(item, output=output, images=(), joins_previous=False)
 
 
 def _profile(sandbox: Sandbox) -> str:

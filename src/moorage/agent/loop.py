@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from moorage.agent import context
 from moorage.agent.calls import run_calls
 from moorage.agent.compact import MOST_ATTEMPTS, compact
+from moorage.agent.history import Entry
 from moorage.agent.streaming import ReplyStream
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import TakeInput
@@ -29,6 +29,7 @@ class TurnSetup:
     request: ModelRequest
     """Every step's request, but for its history and its tools."""
     preamble: Sequence[Note]
+    history: Callable[[], Awaitable[list[Entry]]]
     toolset: Toolset
     gate: Gate
     compact_at_tokens: int | None
@@ -55,7 +56,7 @@ async def run_turn(turn: TurnSetup) -> None:
 
 async def run_compaction(turn: TurnSetup, focus: str | None) -> None:
     """Runs a turn that only compacts the thread. Input that comes meanwhile makes it an ordinary turn."""
-    await compact(turn.log, turn.turn_id, turn.provider, turn.request, 0, focus)
+    await _compact(turn, 0, focus)
     if not await turn.finish():
         await run_turn(turn)
 
@@ -66,7 +67,7 @@ async def _step(turn: TurnSetup) -> ModelReply:
     while True:
         stream = ReplyStream(turn.log, turn.turn_id)
         state = turn.log.state
-        history = [*turn.preamble, *context.history(state)]
+        history = [*turn.preamble, *await turn.history()]
         request = replace(turn.request, history=history, tools=turn.toolset.specs(state.recent_tools))
         try:
             reply = await turn.provider.respond(request, stream.listen)
@@ -83,9 +84,9 @@ async def _step(turn: TurnSetup) -> ModelReply:
             await _compact(turn, attempts)
             attempts += 1
         else:
-            await stream.finish(reply, turn.window)
+            await stream.finish(reply, request, turn.window)
             return reply
 
 
-async def _compact(turn: TurnSetup, attempt: int) -> None:
-    await compact(turn.log, turn.turn_id, turn.provider, turn.request, attempt)
+async def _compact(turn: TurnSetup, attempt: int, focus: str | None = None) -> None:
+    await compact(turn.log, turn.turn_id, turn.provider, turn.request, await turn.history(), attempt, focus)

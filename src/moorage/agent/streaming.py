@@ -10,7 +10,7 @@ from moorage.domain.commands import BeginItem, FinishItems
 from moorage.domain.events import Delta, Retrying
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Item, Reasoning, cut_short
-from moorage.providers.base import ModelReply, Piece, Retry
+from moorage.providers.base import ModelReply, ModelRequest, Piece, Retry
 
 Key = tuple[str, int]
 
@@ -67,7 +67,7 @@ class ReplyStream:
         if text := self._open[key].news(text):
             self._log.publish(Delta(self._turn_id, self._open[key].item.id, news.kind, text))
 
-    async def finish(self, reply: ModelReply, window: int | None) -> None:
+    async def finish(self, reply: ModelReply, request: ModelRequest, window: int | None) -> None:
         """Commits the reply's items. One that the reply streamed but left out keeps what was streamed."""
         await self._drop_earlier()
         counts = Counter[str]()
@@ -78,7 +78,8 @@ class ReplyStream:
             counts[kind] += 1
             items.append(replace(item, id=opened.item.id) if opened else item)
         unnamed = [cut_short(each.item, each.this_attempt()) for each in self._open.values()]
-        await self._log.submit(FinishItems(self._turn_id, unnamed + items, reply.usage, window))
+        finishing = FinishItems(self._turn_id, unnamed + items, reply.usage, window, request.provider, request.model)
+        await self._log.submit(finishing)
 
     async def discard(self) -> None:
         self._earlier, self._open = self._open | self._earlier, {}

@@ -27,6 +27,8 @@ RESTART_PAUSE = 0.25
 MOST_CRASHES = 6
 """That many in a row, with no request answered between them, end the relay."""
 _READ = 1 << 16
+_LONGEST_HELD = 16 << 20
+"""A longer frame is passed on as it comes. If the daemon dies meanwhile, the client gets one line that is not JSON."""
 _BOM = b"\xef\xbb\xbf"
 _STOPPED = "The moorage daemon stopped"
 """How each message about a lost daemon begins."""
@@ -55,6 +57,8 @@ class Relay:
         self._last_words: dict[object, bytes] = {}
         self._kept: dict[bytes, bytes] = {}
         self._kept_with_next: dict[bytes, bytes] = {}
+        self._long_frame = b""
+        """The beginning of the frame that is being passed on as it comes."""
         self._said_goodbye = False
         self._restart_at: float | None = None
         self._crashes = 0
@@ -124,26 +128,35 @@ class Relay:
         if not data:
             self._lose_daemon(sock)
             return
+        if self._long_frame:
+            part, end, data = data.partition(b"\n")
+            _write_out(part + end)
+            if end:
+                self._note_passed(self._long_frame)
+                self._long_frame = b""
         frames = []
         for line in _whole_lines(self._from_daemon, data):
             if line.startswith(b"#"):
                 self._obey(line)
                 continue
-            if line.startswith(b'{"id":'):
-                self._note_reply(line)
+            self._note_passed(line)
             frames.append(line)
-            if self._kept_with_next:
-                self._kept |= self._kept_with_next
-                self._kept_with_next.clear()
         if frames and len(frames[0]) > _READ:  # only the first can be long, and is not worth a copy
             _write_out(frames[0])
             frames[0] = b""
         if frames:
             _write_out(b"\n".join([*frames, b""]))
+        if len(self._from_daemon) > _LONGEST_HELD and not self._from_daemon.startswith(b"#"):
+            self._long_frame, self._from_daemon = bytes(self._from_daemon), bytearray()
+            _write_out(self._long_frame)
 
-    def _note_reply(self, line: bytes) -> None:
-        self._crashes = 0
-        self._forget(_id_of(line))
+    def _note_passed(self, frame: bytes) -> None:
+        if frame.startswith(b'{"id":'):
+            self._crashes = 0
+            self._forget(_id_of(frame))
+        if self._kept_with_next:
+            self._kept |= self._kept_with_next
+            self._kept_with_next.clear()
 
     def _forget(self, request_id: object) -> None:
         if request_id in self._in_flight:
@@ -191,6 +204,7 @@ class Relay:
                 os.write(2, f"moorage: {cause}\n".encode())
             except OSError:
                 pass  # the client has closed that stream
+        self._end_long_frame()
         for request_id, reply in list(self._last_words.items()):
             self._forget(request_id)
             _write_out(reply.replace(_STOPPED.encode(), (cause + _STOPPED).encode()) + b"\n")
@@ -218,7 +232,13 @@ class Relay:
             self._sock.setblocking(False)
             self._to_daemon[:0] = b"".join(self._kept.values())
 
+    def _end_long_frame(self) -> None:
+        if self._long_frame:
+            self._long_frame = b""
+            _write_out(b"\n")
+
     def _fail_requests(self, message: str) -> None:
+        self._end_long_frame()
         error = {"code": -32603, "message": message, "data": link.DAEMON_LOST}
         failure = {"error": error, **self._version}
         for request_id in self._in_flight:

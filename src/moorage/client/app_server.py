@@ -241,6 +241,8 @@ class AppServer(BaseClient):
             try:
                 reply = await connection.reply(sent)
             except ReplyTooLongError:
+                reply = None
+            if reply is None or (isinstance(reply, dict) and reply.get("isAbridged")):
                 reply = await connection.reply(connection.send(method, params | without_turns))
                 if isinstance(thread := member(reply, "thread"), dict):
                     thread["turns"] = await paged_turns(connection, params["threadId"])

@@ -40,6 +40,7 @@ from moorage.domain.errors import DaemonError
 from moorage.domain.settings import ClientContext
 from moorage.domain.versions import is_newer
 from moorage.home import mount_namespace
+from moorage.rpc.channel import LongJson
 from moorage.rpc.intake import Intake
 from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, OUT_OF_DESCRIPTORS, Writer, is_among_the_last
@@ -171,6 +172,11 @@ class LocalConnection:
             self._loop.call_soon(self._flush)
         self._unsent.append(frame)
 
+    def send_long(self, frame: LongJson) -> None:
+        self._flush()
+        self._writer.write_pieces(frame.pieces, frame.size)
+        self._writer.write(b"\n")
+
     def keep(self, key: str, frame: bytes | None) -> None:
         self.send(b"#keep %s %s" % (key.encode(), frame or b""))
 
@@ -181,6 +187,9 @@ class LocalConnection:
         self.send(b"#lost " + frame)
 
     async def drained(self) -> None:
+        if sum(map(len, self._unsent)) > HIGH_WATER:
+            self._flush()
+            await asyncio.sleep(0)  # with a quick reader, the writer would never make its caller wait
         await self._writer.drained()
 
     async def say_goodbye(self, seconds: float) -> None:

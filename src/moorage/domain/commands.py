@@ -15,7 +15,6 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
 from moorage.domain.items import (
     AddedItem,
-    AgentMessage,
     Call,
     CommandRun,
     Item,
@@ -151,6 +150,8 @@ class FinishItems(Struct, frozen=True, tag=True):
     usage: e.Usage | None = None
     """Of the reply that they come from. It shares their commit, since a turn waits for each."""
     window: int | None = None
+    provider: str | None = None
+    model: str | None = None
 
 
 class ReportUsage(Struct, frozen=True, tag=True):
@@ -159,6 +160,8 @@ class ReportUsage(Struct, frozen=True, tag=True):
     turn_id: str
     usage: e.Usage
     window: int | None = None
+    provider: str | None = None
+    model: str | None = None
 
 
 class Ask(Struct, frozen=True, tag=True):
@@ -281,11 +284,10 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return [_begin(state, command.turn_id, command.item)]
         case FinishItems():
             expect_active(state, command.turn_id)
-            usage = command.usage and ReportUsage(command.turn_id, command.usage, command.window)
-            return _finish_all(state, command.turn_id, command.items) + (decide(state, usage) if usage else [])
+            return _finish_all(state, command.turn_id, command.items) + _count(state, command)
         case ReportUsage():
             expect_active(state, command.turn_id)
-            return [e.UsageReported(command.turn_id, command.usage, state.usage + command.usage, command.window)]
+            return _count(state, command)
         case Ask(question=question):
             if question.turn_id:
                 expect_active(state, question.turn_id)
@@ -332,8 +334,14 @@ def checked_name(given: str) -> str:
     return " ".join(given.split())
 
 
-def _findings(turn: Turn, outcome: e.Outcome) -> ReviewMark:
-    said = [each.text for each in turn.items.values() if isinstance(each, AgentMessage)]
+def _count(state: ThreadState, command: FinishItems | ReportUsage) -> list[e.Event]:
+    if (last := command.usage) is None:
+        return []
+    return [e.UsageReported(command.turn_id, last, state.usage + last, command.window, command.provider, command.model)]
+
+
+def _findings(state: ThreadState, turn: Turn, outcome: e.Outcome) -> ReviewMark:
+    said = [each.text for each in state.said.values()]
     text = said[-1] if said and outcome == "completed" else "The review did not finish."
     return ReviewMark(f"{turn.id}-findings", text, is_end=True)
 
@@ -404,6 +412,6 @@ def _end(state: ThreadState, command: EndTurn, patches: Mapping[str, PatchOutcom
         *(e.ItemCompleted(turn_id, item) for item in closed),
         *_withdraw(state, turn_id),
         *_take_input(state, turn_id),
-        *(_finish(state, turn_id, _findings(state.active, command.outcome)) if state.active.reviews else ()),
+        *(_finish(state, turn_id, _findings(state, state.active, command.outcome)) if state.active.reviews else ()),
         e.TurnEnded(turn_id, command.outcome, command.error),
     ]

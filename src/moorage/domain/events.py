@@ -233,6 +233,11 @@ class UsageReported(Struct, frozen=True, tag="usage_reported"):
     last: Usage
     total: Usage
     window: int | None = None
+    provider: str | None = None
+    model: str | None = None
+    """Like `provider`, it is None in what a store of an older format holds."""
+    is_copied: bool = False
+    """A fork took it over from its parent, whose request it was."""
 
 
 class QuestionAsked(Struct, frozen=True, tag="question_asked"):
@@ -279,12 +284,36 @@ Event = (
 )
 
 
+class Payload(Struct, frozen=True, array_like=True):
+    """Names bytes that are stored apart from the log, and the form that they have within a value."""
+
+    digest: str
+    form: Literal["text", "base64", "json"]
+
+
+class Cut(Struct, frozen=True):
+    """A large value that was taken out of a stored event."""
+
+    path: tuple[str | int, ...]
+    """The fields and indexes that lead to it."""
+    length: int
+    """How much shorter the event is without it."""
+    parts: tuple[str | Payload, ...]
+    """Joined, they are the value."""
+
+
 class Record(Struct, frozen=True, gc=False):
     """An event at its place in a thread's log."""
 
     seq: int
     at_ms: int
     event: Event
+    cuts: tuple[Cut, ...] = ()
+    """What is missing from an event that was read without its payloads."""
+    recalled: tuple[Item, ...] = ()
+    """For a viewer: the earlier items that showing the event takes, which `domain.state.recalled` names."""
+    weight: int = 0
+    """For a viewer: the length of the event's large values."""
 
 
 class Delta(Struct, frozen=True, tag=True):

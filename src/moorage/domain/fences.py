@@ -46,8 +46,8 @@ class Fence(Struct, frozen=True, kw_only=True):
 
 def admit(state: ThreadState, command: Admit) -> list[e.Event]:
     """Decides the events that queue an input, of which a repeated request has none. Raises ConflictError."""
-    if earlier := state.admissions.get(state.admission_keys.get(command.key, "")):
-        if earlier.digest != command.digest:
+    if (earlier := state.admissions.get(state.admission_keys.get(command.key, ""))) is not None:
+        if earlier != command.digest:
             raise ConflictError("admission_conflict", "that input id was used for other content; choose a new one")
         return []
     if len(state.waiting) >= MAX_WAITING_INPUTS:

@@ -1,6 +1,6 @@
 """What a fork takes over from its parent."""
 
-from collections.abc import Sequence
+from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.commands import expect_known
@@ -20,21 +20,25 @@ _PARENTS_OWN = (
 )
 
 
-def inherited(
-    state: ThreadState, records: Sequence[e.Record], last_turn_id: str | None, before_turn_id: str | None = None
-) -> list[e.Record]:
-    """Picks the records that a fork starts with.
+def fork_point(parent: ThreadState, last_turn_id: str | None, before_turn_id: str | None) -> int:
+    """Gives the last record that a fork takes: of all the parent's turns, of one of them, or before one."""
+    if last_turn_id:
+        if last_turn_id not in parent.turns or parent.turns[last_turn_id].outcome is None:
+            raise InvalidInputError(f"this thread has no finished turn {last_turn_id}; thread/read lists its turns")
+        return parent.turns[last_turn_id].last_seq
+    if before_turn_id is not None:
+        expect_known(parent, before_turn_id)
+        return parent.turns[before_turn_id].first_seq - 1
+    return parent.seq
 
-    They are all the parent's turns, those up to the end of one, or those before one; and its editor's servers as they
-    are now.
-    """
-    if (turn_id := last_turn_id or before_turn_id) is not None:
-        if last_turn_id and (turn_id not in state.turns or state.turns[turn_id].outcome is None):
-            raise InvalidInputError(f"this thread has no finished turn {turn_id}; thread/read lists its turns")
-        expect_known(state, turn_id)
-        edge = e.TurnEnded if last_turn_id else e.TurnStarted
-        at = next(n for n, each in enumerate(records) if isinstance(each.event, edge) and each.event.turn_id == turn_id)
-        records = records[: at + bool(last_turn_id)]
-    servers = [e.EditorServersChanged(state.editor_digest, state.editor_names)] if state.editor_digest else []
-    past = [record for record in records if not isinstance(record.event, _PARENTS_OWN)]
-    return [*past, *(e.Record(0, state.updated_ms, event) for event in servers)]
+
+def inherited(event: e.Event) -> e.Event | None:
+    """Gives a parent's event as its fork has it, if it has it at all."""
+    if isinstance(event, e.UsageReported) and not event.is_copied:
+        return replace(event, is_copied=True)
+    return None if isinstance(event, _PARENTS_OWN) else event
+
+
+def editor_servers(parent: ThreadState) -> list[e.Event]:
+    """Gives the event by which a fork has its parent's editor's servers, as they are now."""
+    return [e.EditorServersChanged(parent.editor_digest, parent.editor_names)] if parent.editor_digest else []

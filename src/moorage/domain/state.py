@@ -1,12 +1,18 @@
-"""A thread's state, and the one fold that builds it for live use, resume and fork."""
+"""A thread's state, and the one fold that builds it for live use, resume and fork.
 
-from collections.abc import Iterable
-from typing import Any, assert_never
+The state holds whole only the items that are still open. Of the others it knows where in the log they are.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from itertools import dropwhile, islice
+from typing import Any, NamedTuple, assert_never
 
 from msgspec import Struct, field
 
 from moorage.domain import events as e
-from moorage.domain.items import AddedItem, AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
+from moorage.domain import items as i
+from moorage.domain.items import AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
 from moorage.domain.settings import ClientTool, ThreadSettings
 
 PREVIEW_LENGTH = 500
@@ -37,20 +43,57 @@ class Summary(Struct, frozen=True, kw_only=True):
     waiting: int = 0
 
 
+class Kind(IntEnum):
+    """As much of an item's type as it takes to choose items without reading them."""
+
+    USER_MESSAGE = 0
+    AGENT_MESSAGE = 1
+    ASIDE = 2
+    """Reasoning, a review's mark or a command of the user's. Unlike the other kinds, it does not end a reply."""
+    WORK = 3
+    BOOKKEEPING = 4
+    """A plan, a search for tools or a refused call, which some protocols have no item for."""
+
+
+_KINDS: dict[type, Kind] = {
+    UserMessage: Kind.USER_MESSAGE,
+    AgentMessage: Kind.AGENT_MESSAGE,
+    **dict.fromkeys((i.Reasoning, i.ReviewMark), Kind.ASIDE),
+    **dict.fromkeys((i.PlanUpdate, ToolSearch, i.RefusedCall), Kind.BOOKKEEPING),
+}
+
+
+class Place(Struct, gc=False, array_like=True):
+    """Where the log has an item's latest form."""
+
+    seq: int
+    kind: Kind
+
+
 class Turn(Struct):
-    """One run of the agent, from an input to its last reply, with the items that it made."""
+    """One run of the agent, from an input to its last reply, with the places of the items that it made."""
 
     id: str
     started_ms: int
-    items: dict[str, Item] = field(default_factory=dict)
+    places: dict[str, Place] = field(default_factory=dict)
     outcome: e.Outcome | None = None
     error: str | None = None
     ended_ms: int | None = None
     reviews: bool = False
     generation: int = 0
     usage: e.Usage = _NO_USAGE
-    added: dict[int, list[AddedItem]] = field(default_factory=dict)
-    """What clients have added for the model, by the number of the turn's items that come before it."""
+    first_seq: int = 0
+    last_seq: int = 0
+    compacted: tuple[int, int] | None = None
+    """The records that began and finished its last compaction."""
+
+
+class Stretch(NamedTuple):
+    """Some of one turn's items, in order, as they have been read back from the log."""
+
+    turn: Turn
+    items: list[Item]
+    is_last: bool
 
 
 class ThreadState(Struct):
@@ -75,14 +118,18 @@ class ThreadState(Struct):
     is_archived: bool = False
     name: str | None = None
     preview: str = ""
-    added: list[AddedItem] = field(default_factory=list)
-    """Before the first turn."""
+    added: dict[str, int] = field(default_factory=dict)
+    """The record of each item that a client has added for the model."""
     reverted: dict[str, Turn] = field(default_factory=dict)
     """Kept for viewers that are still reading those turns' events."""
+    reverts: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last record of each stretch of the log that a revert took back."""
     usage: e.Usage = field(default_factory=e.Usage)
     turns: dict[str, Turn] = field(default_factory=dict)
     active: Turn | None = None
     open_items: dict[str, Item] = field(default_factory=dict)
+    said: dict[str, AgentMessage] = field(default_factory=dict)
+    """The model's finished messages in the active turn: those since its last compaction, and the one before."""
     item_ids: set[str] = field(default_factory=set)
     queued: dict[str, UserMessage] = field(default_factory=dict)
     questions: dict[int, e.Question] = field(default_factory=dict)
@@ -92,6 +139,8 @@ class ThreadState(Struct):
     grants: set[str] = field(default_factory=set)
     recent_tools: tuple[str, ...] = ()
     """The MCP tools that the model has found or called, the latest first."""
+    servers_used: dict[str, int] = field(default_factory=dict)
+    """When each MCP server was first called."""
     context_tokens: int = 0
     """The model's last count, and a guess for what has been added since."""
 
@@ -99,9 +148,12 @@ class ThreadState(Struct):
     generation_seqs: list[int] = field(default_factory=list)
     """Where in the log each generation began."""
     mutations: dict[str, e.Mutated] = field(default_factory=dict)
-    admissions: dict[str, e.InputAdmitted] = field(default_factory=dict)
+    admissions: dict[str, str] = field(default_factory=dict)
+    """The digest of each input that was ever admitted."""
     admission_keys: dict[str, str] = field(default_factory=dict)
     waiting: dict[str, UserMessage] = field(default_factory=dict)
+    input_seqs: dict[str, int] = field(default_factory=dict)
+    """The record of each input in the two queues."""
     editor_digest: str | None = None
     editor_names: tuple[str, ...] = ()
     frozen_tools: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -165,18 +217,21 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
         if record.at_ms > state.updated_ms:
             state.updated_ms = _updated(state.updated_ms, record)
         if type(event) is e.ItemStarted:
-            item = event.item
-            open_items[item.id] = turns[event.turn_id].items[item.id] = item
+            item = open_items[event.item.id] = event.item
+            turns[event.turn_id].places[item.id] = Place(record.seq, kind_of(item))
             state.item_ids.add(item.id)
-            if state.queued:
-                state.queued.pop(item.id, None)
+            if item.id in state.queued:
+                del state.queued[item.id], state.input_seqs[item.id]
             if not state.preview:
                 state.preview = _preview(item)
         elif type(event) is e.ItemCompleted:
-            item = turns[event.turn_id].items[event.item.id] = event.item
+            turn, item = turns[event.turn_id], event.item
             del open_items[item.id]
-            if type(item) is not AgentMessage:
-                _count(state, item)
+            if type(item) is AgentMessage:
+                state.said[item.id] = item
+            else:
+                _note(state, turn, item, record)
+            turn.places[item.id].seq = record.seq
         elif type(event) is e.UsageReported:
             turn = turns[event.turn_id]
             turn.usage = event.last if turn.usage is _NO_USAGE else turn.usage + event.last
@@ -185,8 +240,67 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
             _apply_change(state, record)
 
 
-def _count(state: ThreadState, item: Item) -> None:
-    state.context_tokens = _tokens_after(state.context_tokens, item)
+def kind_of(item: Item) -> Kind:
+    return Kind.ASIDE if type(item) is i.CommandRun and item.by_user else _KINDS.get(type(item), Kind.WORK)
+
+
+def recalled(state: ThreadState, event: e.Event) -> dict[str, Place]:
+    """Names the earlier items that a front may need to show an event.
+
+    For an approval that is its call. For an item that ends a reply, it is that reply's messages. For the end of a turn
+    it is those of the last reply, or else the last message that the model wrote.
+    """
+    match event:
+        case e.QuestionAsked(question=e.CommandApproval() | e.PatchApproval() | e.ToolApproval() as asked):
+            return {asked.item_id: state.turn(asked.turn_id).places[asked.item_id]}
+        case e.ItemStarted() if kind_of(event.item) not in (Kind.AGENT_MESSAGE, Kind.ASIDE):
+            backwards: Iterator[tuple[str, Place]] = reversed((places := state.turn(event.turn_id).places).items())
+            if event.item.id in places:
+                backwards = islice(dropwhile(lambda each: each[0] != event.item.id, backwards), 1, None)
+            return _reply(backwards)
+        case e.TurnEnded():
+            places = state.turn(event.turn_id).places
+            messages = (each for each in reversed(places.items()) if each[1].kind is Kind.AGENT_MESSAGE)
+            return _reply(reversed(places.items())) or dict(islice(messages, 1))
+    return {}
+
+
+def held_seqs(state: ThreadState) -> list[int]:
+    """Gives the records whose items the state holds. If it was folded from outlines, `refill` needs them whole."""
+    places = state.active.places if state.active else {}
+    return [*(places[each].seq for each in (*state.open_items, *state.said)), *state.input_seqs.values()]
+
+
+def refill(state: ThreadState, event: e.Event) -> None:
+    match event:
+        case e.ItemStarted():
+            state.open_items[event.item.id] = event.item
+        case e.ItemCompleted(item=AgentMessage() as message):
+            state.said[message.id] = message
+        case e.InputQueued():
+            state.queued[event.message.id] = event.message
+        case e.InputAdmitted():
+            state.waiting[event.admission_id] = event.message
+
+
+def _reply(backwards: Iterable[tuple[str, Place]]) -> dict[str, Place]:
+    messages = []
+    for item_id, place in backwards:
+        if place.kind is Kind.AGENT_MESSAGE:
+            messages.append((item_id, place))
+        elif place.kind is not Kind.ASIDE:
+            break
+    return dict(reversed(messages))
+
+
+def _note(state: ThreadState, turn: Turn, item: Item, record: e.Record) -> None:
+    """Takes from a finished item what later turns go by."""
+    if type(item) is Compaction and item.summary is not None:
+        state.context_tokens, state.said = 0, dict(list(state.said.items())[-1:])
+        turn.compacted = turn.places[item.id].seq, record.seq
+    state.context_tokens += _length(item, record.cuts) // CHARACTERS_PER_TOKEN
+    if type(item) is McpCall:
+        state.servers_used.setdefault(item.server, turn.started_ms)
     latest = (item.name,) if type(item) is McpCall else item.found if type(item) is ToolSearch else ()
     if latest and latest != state.recent_tools[: len(latest)]:
         state.recent_tools = tuple(dict.fromkeys((*latest, *state.recent_tools)))[:_MOST_RECENT_TOOLS]
@@ -200,11 +314,13 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
         case e.TurnStarted():
             turn = Turn(event.turn_id, record.at_ms, reviews=event.reviews, generation=state.generation)
             state.active = state.turns[event.turn_id] = turn
+            turn.first_seq = record.seq
             state.waiting.pop(event.turn_id, None)
+            state.input_seqs.pop(event.turn_id, None)
         case e.TurnEnded():
             turn = state.turns[event.turn_id]
             turn.outcome, turn.error, turn.ended_ms = event.outcome, event.error, record.at_ms
-            state.active = None
+            turn.last_seq, state.active, state.said = record.seq, None, {}
         case e.ThreadCreated() | e.SettingsChanged():
             state.settings = event.settings
         case e.ThreadNamed():
@@ -213,25 +329,25 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             state.is_archived = event.is_archived
         case e.TurnsReverted():
             ids = list(state.turns)
+            state.reverts.append((state.turns[event.first_turn_id].first_seq, record.seq))
             state.reverted |= {each: state.turns.pop(each) for each in ids[ids.index(event.first_turn_id) :]}
             state.context_tokens = 0
         case e.ContextAdded():
-            last = next(reversed(state.turns.values()), None)
-            (last.added.setdefault(len(last.items), []) if last else state.added).extend(event.items)
+            state.added = {each.id: record.seq for each in event.items} | state.added
         case e.EditorServersChanged():
             state.editor_digest, state.editor_names, state.frozen_tools = event.digest, event.names, {}
         case e.ToolsFrozen():
             state.frozen_tools |= event.tools
         case e.InputAdmitted():
-            state.admissions[event.admission_id], state.admission_keys[event.key] = event, event.admission_id
-            state.waiting[event.admission_id] = event.message
+            state.admissions[event.admission_id], state.admission_keys[event.key] = event.digest, event.admission_id
+            state.waiting[event.admission_id], state.input_seqs[event.admission_id] = event.message, record.seq
             state.preview = state.preview or _preview(event.message)
         case e.InputWithdrawn():
-            del state.waiting[event.admission_id]
+            del state.waiting[event.admission_id], state.input_seqs[event.admission_id]
         case e.Mutated():
             state.mutations[event.key], state.revision = event, event.revision
         case e.InputQueued():
-            state.queued[event.message.id] = event.message
+            state.queued[event.message.id], state.input_seqs[event.message.id] = event.message, record.seq
         case e.QuestionAsked():
             state.questions[event.question.id] = event.question
             state.asked_ms[event.question.id] = record.at_ms
@@ -302,11 +418,15 @@ def _updated(updated_ms: int, record: e.Record) -> int:
     return record.at_ms if record.at_ms > updated_ms and type(record.event) not in _NOT_UPDATES else updated_ms
 
 
-def _tokens_after(tokens: int, item: Item) -> int:
-    if type(item) is Compaction:
-        return tokens if item.summary is None else 0
-    added = item.output if isinstance(item, Call) else item.text if type(item) is UserMessage else ""
-    return tokens + len(added) // CHARACTERS_PER_TOKEN
+def _length(item: Item, cuts: tuple[e.Cut, ...]) -> int:
+    """Gives the length of the text that an input or a call adds for the model, with what was cut from it."""
+    if isinstance(item, Call):
+        name, length = "output", len(item.output)
+    elif type(item) is UserMessage:
+        name, length = "text", len(item.text)
+    else:
+        return 0
+    return length + sum(cut.length for cut in cuts if cut.path[-1] == name) if cuts else length
 
 
 def _preview(item: Item) -> str:

@@ -17,11 +17,11 @@ from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Mutate, Rename, decide
 from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError
-from moorage.domain.forks import inherited
+from moorage.domain.forks import fork_point
 from moorage.domain.ids import now_ms
 from moorage.domain.permissions import with_denies_of
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
-from moorage.domain.state import Summary, ThreadState, apply, fold
+from moorage.domain.state import Summary, ThreadState, apply_all
 from moorage.host.hub.leases import Agent, HubLeases
 from moorage.host.hub.target import Target
 from moorage.host.news import News, ServersReloaded, ThreadAmended, Unsubscribe
@@ -30,7 +30,7 @@ from moorage.host.services import Services
 from moorage.host.thread import settings, stored
 from moorage.pool.holder import Holder
 from moorage.runtime.tasks import Tasks
-from moorage.store.base import Deletion
+from moorage.store.base import Deletion, Log, no_such_thread
 from moorage.store.base import Query as Query
 from moorage.wire.codec import valid_text
 
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from moorage.host.servers.leases import LeaseSet, Offer
     from moorage.host.status import Status
     from moorage.host.thread.thread import Thread
+    from moorage.host.thread.transcript import Transcript
     from moorage.sandbox.confiner import Confiner
 
 T = TypeVar("T")
@@ -114,7 +115,7 @@ class Host:
         config = self.config(client)
         chosen = settings.first(change, config, client.cwd)
         return await self._registry.create(
-            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), [], idempotent
+            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), None, idempotent
         )
 
     async def fork_thread(
@@ -130,14 +131,13 @@ class Host:
         idempotent: IdempotentCreate | None = None,
     ) -> Thread:
         """Starts a thread with a copy of another's history, up to or before a turn if one is named."""
-        config, records = self.config(client), await self._read(parent_id)
-        with stored.folding(parent_id):
-            parent = fold(parent_id, records)
+        from moorage.host.thread.beginning import Parent
+
+        config, (log, parent) = self.config(client), await self._log_and_state(parent_id)
         chosen = settings.changed(parent.settings, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
-        return await self._registry.create(
-            client, config, created, inherited(parent, records, last_turn_id, before_turn_id), idempotent
-        )
+        origin = Parent(log, parent, fork_point(parent, last_turn_id, before_turn_id))
+        return await self._registry.create(client, config, created, origin, idempotent)
 
     async def resume_thread(
         self, client: ClientContext, thread_id: str, change: SettingsChange, *, even_archived: bool = False
@@ -236,11 +236,14 @@ class Host:
         """The thread's state and status, without loading it."""
         if thread := self.find(thread_id):
             return thread.state, thread.state.status
-        state = await stored.load(self._services.store, thread_id)
-        if not await self._services.store.is_owned(thread_id):
-            for event in decide(state, await self._services.patches.recovery(state)):  # as it will be once loaded
-                apply(state, e.Record(state.seq + 1, state.updated_ms, event))
-        return state, self.status_of(thread_id)
+        return (await self._as_if_loaded(thread_id))[0], self.status_of(thread_id)
+
+    async def transcript(self, thread_id: str) -> Transcript:
+        """The thread's turns as they are now, without loading it."""
+        from moorage.host.thread.transcript import Transcript
+
+        thread = self.find(thread_id)
+        return thread.transcript() if thread else Transcript(self._services.store, *await self._as_if_loaded(thread_id))
 
     async def read_log_end(self, thread_id: str) -> tuple[ThreadState, int]:
         """The thread's state exactly as its log has it, and how far that log goes."""
@@ -248,11 +251,12 @@ class Host:
         state = thread.state if thread else await stored.load(self._services.store, thread_id)
         return state, state.seq
 
-    async def read_log(self, thread_id: str, after: int, limit: int) -> list[e.Record]:
-        """Reads the records that follow `after`. Raises NotFoundError if a stored thread has none."""
-        if thread := self.find(thread_id):
-            return await thread.journal.read(after, limit)
-        return await stored.read(self._services.store, thread_id, after, limit)
+    async def read_log(self, state: ThreadState, after: int, limit: int) -> list[e.Record]:
+        """Reads a page of the records that follow `after`, for showing them. Raises NotFoundError if there are none."""
+        log = thread.journal.log if (thread := self.find(state.id)) else self._services.store
+        if not (records := await stored.read_to_show(log, state, after, limit)):
+            raise no_such_thread(state.id)
+        return records
 
     async def list_threads(self, query: Query) -> list[tuple[Summary, e.Status]]:
         summaries = await self._services.store.list_threads(query)
@@ -325,7 +329,18 @@ class Host:
         work.add_done_callback(announce)
         return result
 
-    async def _read(self, thread_id: str) -> list[e.Record]:
-        if (thread := self.find(thread_id)) and thread.state.is_ephemeral:
-            return await thread.journal.read(0, None)
-        return await stored.read(self._services.store, thread_id)
+    async def _log_and_state(self, thread_id: str) -> tuple[Log, ThreadState]:
+        # A mirror can be behind the log.
+        if (thread := self.find(thread_id)) and thread.engine.runs_here:
+            return thread.journal.log, thread.state
+        return self._services.store, await stored.load(self._services.store, thread_id)
+
+    async def _as_if_loaded(self, thread_id: str) -> tuple[ThreadState, list[e.Record]]:
+        """Gives a stored thread's state as it will be once it is loaded, and the records that loading will add."""
+        state = await stored.load(self._services.store, thread_id)
+        if await self._services.store.is_owned(thread_id):
+            return state, []
+        events = decide(state, await self._services.patches.recovery(state))
+        records = [e.Record(seq, state.updated_ms, event) for seq, event in enumerate(events, state.seq + 1)]
+        apply_all(state, records)
+        return state, records

@@ -18,17 +18,17 @@ from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings, Recover
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.ids import new_id, now_ms
+from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
-from moorage.domain.state import ThreadState, fold, summarise
+from moorage.domain.state import ThreadState, summarise
 from moorage.host.news import NewsFeed, ThreadStarted, ThreadStatusChanged
 from moorage.host.services import Services
 from moorage.host.thread import settings, stored
-from moorage.host.thread.memory_log import MemoryLog
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Log
 
 if TYPE_CHECKING:
+    from moorage.host.thread.beginning import Parent
     from moorage.host.thread.engine import Engine
     from moorage.host.thread.thread import Thread
 
@@ -74,22 +74,24 @@ class ThreadRegistry:
         client: ClientContext,
         config: Config,
         created: e.ThreadCreated,
-        past: Sequence[e.Record],
+        parent: Parent | None,
         idempotent: IdempotentCreate | None,
     ) -> Thread:
         """Stores and opens a new thread, whose log begins with `created` and the records that it inherits."""
+        from moorage.host.thread.beginning import begin  # a daemon that only serves the hub does without
+        from moorage.host.thread.memory_log import MemoryLog
+
         created = replace(created, settings=await self._enforceable(config, client, created.settings))
         if idempotent:
-            if twin := await self.settled(idempotent.thread_id):  # the same request came before
-                return twin
             created = replace(created, request_digest=idempotent.digest)
-            past = [*past, *(e.Record(0, now_ms(), event) for event in idempotent.events)]
-        records = [e.Record(1, now_ms(), created), *(replace(each, seq=seq) for seq, each in enumerate(past, 2))]
-        state = fold(idempotent.thread_id if idempotent else new_id(), records)
+        thread_id, events = (idempotent.thread_id, idempotent.events) if idempotent else (new_id(), ())
+        state, records, copies = await begin(thread_id, created, parent, events)
+        if idempotent and (twin := await self.settled(thread_id)):  # the same request came before, or meanwhile
+            return twin
 
         async def store(thread: Thread) -> None:
             if not state.is_ephemeral:
-                thread.journal.epoch = await self.services.store.create(summarise(state), records)
+                thread.journal.epoch = await self.services.store.create(summarise(state), records, copies)
 
         async def recovery(state: ThreadState) -> Recover:
             parent = state.forked_from

@@ -4,18 +4,20 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from msgspec.structs import replace
 
 from moorage.domain.errors import ModelError
-from moorage.domain.items import Call, Image, Reasoning, UserMessage
-from moorage.providers.base import Listener, ModelReply, ModelRequest, Retry, ToolSpec
+from moorage.domain.items import Call, Image, ModelItem, Reasoning, UserMessage
+from moorage.providers.base import Listener, ModelReply, ModelRequest, Note, Retry, ToolSpec
+from moorage.providers.body import Encoded, pieces
 from moorage.providers.failures import RejectedError, TransientError, breakdown, error_text
 from moorage.providers.fields import json_text, object_in
-from moorage.providers.history import Exchange, arrange
+from moorage.providers.history import Arrangement, Exchange
 from moorage.providers.http import Endpoint
-from moorage.providers.tool_terms import ToolTerms
+from moorage.providers.tool_terms import Aliases, ToolTerms, renamed
 from moorage.wire.mcp import JsonObject
 
 END = "[DONE]"
@@ -26,6 +28,17 @@ _STALE_REASONING = re.compile(
 )
 _NO_IMAGES = re.compile(r"\b(input_)?image(s|_\w+)?\b|vision|multimodal", re.I)
 _NO_SCHEMA = re.compile(r"response_format|text\.format|output_config\.format|output format|json_schema|grammar", re.I)
+
+
+@dataclass(slots=True)
+class _Prepared:
+    """What the earlier steps of a turn have encoded, so that a step need encode only what is new."""
+
+    given_tools: Sequence[ToolSpec]
+    tools: list[Encoded]
+    aliases: Aliases
+    history: Sequence[Note | ModelItem] = ()
+    arrangement: Arrangement = field(default_factory=Arrangement)
 
 
 class Adapter(ABC):
@@ -42,12 +55,17 @@ class Adapter(ABC):
         self._fallbacks: set[str] = set()
         self._stale: set[str] = set()
         self._blinded: set[str] = set()
+        self._prepared: _Prepared | None = None
 
     @abstractmethod
     def _path(self) -> str: ...
 
     @abstractmethod
-    def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject: ...
+    def _tool(self, tool: ToolSpec) -> JsonObject: ...
+
+    @abstractmethod
+    def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
+        """Writes the body. What it makes of an exchange it keeps in that exchange, for the next step."""
 
     @abstractmethod
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
@@ -62,6 +80,7 @@ class Adapter(ABC):
                 break
             except RejectedError as error:
                 for remark in self._concessions(request, error.objection, str(error)):
+                    self._prepared = None
                     if (plainer := self._compose(request)) != body:
                         if remark:
                             await listen(Retry(f"{error} (trying again {remark})"))
@@ -70,6 +89,7 @@ class Adapter(ABC):
                 else:
                     if body != first:
                         self._terms.forget()
+                    self._prepared = None
                     raise
         if reply is None:
             raise TransientError(self._endpoint.describe("closed the stream before its reply was complete."), "stream")
@@ -87,7 +107,7 @@ class Adapter(ABC):
         return breakdown(self._endpoint.describe(f"failed: {error_text(body)}"), body)
 
     async def _events(self, body: JsonObject) -> AsyncGenerator[JsonObject]:
-        async with aclosing(self._endpoint.events(self._path(), body)) as stream:
+        async with aclosing(self._endpoint.events(self._path(), pieces(body))) as stream:
             async for data in stream:
                 event: JsonObject = {"type": END} if data.strip() == END.encode() else object_in(data)
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
@@ -101,13 +121,26 @@ class Adapter(ABC):
             request = replace(request, instructions=f"{request.instructions}\n\n{demand}", output_schema=None)
         if "usual_tier" in self._fallbacks:
             request = replace(request, service_tier=None)
-        request = self._terms.applied_to(request)
-        return self._body(request, arrange(request.history, self._readable(request), self._blinded))
+        prepared = self._prepared
+        if prepared is None or prepared.given_tools != request.tools:
+            tools, aliases = self._terms.fitted(request.tools)
+            prepared = self._prepared = _Prepared(request.tools, [Encoded(self._tool(each)) for each in tools], aliases)
+        added = request.history[len(prepared.history) :]
+        if (
+            request.history[: len(prepared.history)] != prepared.history
+            or not prepared.arrangement.can_take(added)
+            or (self._definition.send_reasoning == "turn" and any(isinstance(each, UserMessage) for each in added))
+        ):
+            prepared.arrangement, added = Arrangement(), request.history
+        entries = [renamed(each, prepared.aliases) for each in added] if prepared.aliases else added
+        prepared.arrangement.extend(entries, self._readable(request, added), self._blinded)
+        prepared.history = request.history[:]
+        return self._body(request, list(prepared.tools), prepared.arrangement.exchanges())
 
-    def _readable(self, request: ModelRequest) -> set[str]:
+    def _readable(self, request: ModelRequest, entries: Sequence[Note | ModelItem]) -> set[str]:
         origin, rule = self._origin(request), self._definition.send_reasoning
         ids: set[str] = set()
-        for entry in request.history if rule != "never" else ():
+        for entry in entries if rule != "never" else ():
             if isinstance(entry, UserMessage) and rule == "turn":
                 ids.clear()
             elif isinstance(entry, Reasoning) and entry.origin == origin and object_in(entry.encrypted):

@@ -37,6 +37,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     tools: Sequence[ToolSpec]
     effort: str | None
     cache_key: str
+    provider: str | None = None
+    """Its id, for the record of usage."""
     service_tier: str | None = None
     """OpenAI's word for the speed and price that the user wants, such as "flex"."""
     output_schema: dict[str, Any] | None = None

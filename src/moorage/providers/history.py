@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -30,6 +30,8 @@ class PromptMessage:
     parts: list[Text | Image]
     is_developers: bool = False
     """It stands amid the history, where only some APIs take the developer's role."""
+    encoded: Any = None
+    """What an adapter has made of it."""
 
     @property
     def text(self) -> str:
@@ -42,18 +44,43 @@ class ModelAnswer:
 
     said: list[AgentMessage | Reasoning] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    encoded: Any = None
 
 
 Exchange = PromptMessage | ModelAnswer
 
 
-def arrange(history: Iterable[Note | ModelItem], readable: Collection[str], blinded: Collection[str]) -> list[Exchange]:
-    """Turns a history into prompts and answers.
+class Arrangement:
+    """A history as prompts and answers. It grows with the history, and never changes an exchange that it has given."""
 
-    `readable` has the ids of the reasoning to keep, and `blinded` those of the items whose images are to go.
-    """
-    found: list[Exchange] = []
-    call_ids: set[str] = set()
+    def __init__(self) -> None:
+        self._found: list[Exchange] = []
+        self._kept: list[Exchange] = []
+        self._call_ids: set[str] = set()
+
+    def can_take(self, added: Sequence[Note | ModelItem]) -> bool:
+        """Whether these entries begin a new exchange."""
+        if not added or not self._found or isinstance(last := self._found[-1], PromptMessage):
+            return True
+        return bool(last.calls) and not next((each.joins_previous for each in added if isinstance(each, Call)), False)
+
+    def extend(self, added: Iterable[Note | ModelItem], readable: Collection[str], blinded: Collection[str]) -> None:
+        """`readable` has the ids of the reasoning to keep, and `blinded` those of the items whose images are to go."""
+        start = len(self._found)
+        _arrange(self._found, self._call_ids, added, readable, blinded)
+        self._kept += [each for each in self._found[start:] if isinstance(each, PromptMessage) or _trim(each)]
+
+    def exchanges(self) -> list[Exchange]:
+        return _framed(list(self._kept))
+
+
+def _arrange(
+    found: list[Exchange],
+    call_ids: set[str],
+    history: Iterable[Note | ModelItem],
+    readable: Collection[str],
+    blinded: Collection[str],
+) -> None:
     for entry in history:
         last = found[-1] if found else None
         if isinstance(entry, Note):
@@ -72,7 +99,6 @@ def arrange(history: Iterable[Note | ModelItem], readable: Collection[str], blin
                 last.calls.append(_call(entry, call_ids, entry.id in blinded))
             elif entry.text.strip() if isinstance(entry, AgentMessage) else entry.id in readable:
                 last.said.append(entry)
-    return _framed([each for each in found if isinstance(each, PromptMessage) or _trim(each)])
 
 
 def system_text(instructions: str, exchanges: Sequence[Exchange]) -> tuple[str, Sequence[Exchange]]:

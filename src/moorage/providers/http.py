@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from moorage.domain.secrets import redact, secrets_in
 from moorage.net.http import Http
 from moorage.net.network import proxy_for, trust_for
 from moorage.providers.failures import TransientError, error_text, refusal
-from moorage.wire.codec import decode_any, encode, valid_text
+from moorage.wire.codec import decode_any, valid_text
 from moorage.wire.sse import SseError, SseReader
 
 if TYPE_CHECKING:
@@ -71,8 +71,8 @@ class Endpoint:
         """Words an error with secrets hidden. `what` continues "Model provider 'id' ..."."""
         return valid_text(redact(f"Model provider '{self.id}' {what}", self._secrets)[:_ERROR_LENGTH])
 
-    async def events(self, path: str, body: Any) -> AsyncGenerator[bytes]:
-        """Posts a request, and yields each event's data.
+    async def events(self, path: str, body: Sequence[bytes | memoryview]) -> AsyncGenerator[bytes]:
+        """Posts a request, whose body is these pieces in a row, and yields each event's data.
 
         Raises ModelError, and TransientError where another try may work.
         """
@@ -85,8 +85,12 @@ class Endpoint:
             response = await session.post(
                 url,
                 params=self.definition.query_params,
-                data=aiohttp.BytesPayload(encode(body), content_type="application/json"),
-                headers=self._headers,
+                data=_in_turn(body) if body[1:] else aiohttp.BytesPayload(bytes(body[0])),
+                headers={
+                    "content-type": "application/json",
+                    **self._headers,
+                    "content-length": str(sum(map(len, body))),
+                },
                 allow_redirects=False,
                 proxy=proxy_for(url, self._env),
                 ssl=(url.startswith("https:") and trust_for(self._env)) or True,
@@ -145,3 +149,8 @@ class Endpoint:
         if 300 <= response.status < 400:
             message += " Redirects are not followed, since the key would go with them. Correct its base_url."
         return refusal(message, said, response.status, response.headers)
+
+
+async def _in_turn(pieces: Sequence[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
+    for piece in pieces:
+        yield piece

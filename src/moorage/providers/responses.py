@@ -8,7 +8,8 @@ from moorage.domain.events import Usage
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import Adapter, parameters_of
-from moorage.providers.base import Listener, ModelReply, ModelRequest, Piece, ToolRequest
+from moorage.providers.base import Listener, ModelReply, ModelRequest, Piece, ToolRequest, ToolSpec
+from moorage.providers.body import Encoded
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
 from moorage.providers.history import Exchange, PromptMessage
 from moorage.wire.mcp import JsonObject, member
@@ -33,23 +34,20 @@ class ResponsesAdapter(Adapter):
     def _path(self) -> str:
         return "/responses"
 
-    def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject:
+    def _tool(self, tool: ToolSpec) -> JsonObject:
+        described = {"name": tool.name, "description": tool.description, "parameters": parameters_of(tool)}
+        return {"type": "function", **described, "strict": False}
+
+    def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
+        for exchange in exchanges:
+            exchange.encoded = exchange.encoded or [*map(Encoded, _input(exchange))]
         body: JsonObject = {
             "model": request.model,
             "instructions": request.instructions,
-            "input": [item for exchange in exchanges for item in _input(exchange)],
+            "input": [item for exchange in exchanges for item in exchange.encoded],
             "stream": True,
             "store": False,
-            "tools": [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": parameters_of(tool),
-                    "strict": False,
-                }
-                for tool in request.tools
-            ],
+            "tools": tools,
         }
         if "no_cache_key" not in self._fallbacks:
             body["prompt_cache_key"] = request.cache_key

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.domain.errors import ModelError
 from moorage.domain.items import Call, ModelItem
 from moorage.domain.provider import WireApi
-from moorage.providers.base import ModelRequest, Note, ToolRequest, ToolSpec
+from moorage.providers.base import Note, ToolRequest, ToolSpec
 from moorage.providers.fields import json_text, object_in
 from moorage.wire.schema.dialects import Dialect, key_aliases, with_keys
 
@@ -30,6 +30,8 @@ _TOO_MANY = re.compile(
     r"|(?:too many tools|tools limit).{0,80}?max(?:imum)?\D{1,20}(\d{1,5})",
     re.I,
 )
+
+Aliases = dict[str, dict[str, str]]
 
 
 class FewerToolsError(ModelError):
@@ -66,12 +68,10 @@ class ToolTerms:
         is_same = refused and (refused.description, refused.parameters) == (tool.description, tool.parameters)
         return reason if is_same else None
 
-    def applied_to(self, request: ModelRequest) -> ModelRequest:
-        """Gives the request with its tools in the form that the model takes."""
-        aliases = {tool.name: found for tool in request.tools if (found := self._aliases(tool))}
-        tools = [self._fitted(tool, aliases.get(tool.name)) for tool in self._sent(request.tools)]
-        history = [_renamed(entry, aliases) for entry in request.history] if aliases else request.history
-        return replace(request, tools=tools, history=history)
+    def fitted(self, tools: Sequence[ToolSpec]) -> tuple[list[ToolSpec], Aliases]:
+        """Gives the tools in the form that the model takes, and the other names that their arguments have in it."""
+        aliases = {tool.name: found for tool in tools if (found := self._aliases(tool))}
+        return [self._fitted(tool, aliases.get(tool.name)) for tool in self._sent(tools)], aliases
 
     def restored(self, call: ToolRequest, tools: Sequence[ToolSpec]) -> ToolRequest:
         """Gives a call with its arguments under the names that its server gave them."""
@@ -172,7 +172,7 @@ def _named(sent: Sequence[ToolSpec], objection: str) -> list[ToolSpec]:
     return by_name or [tool for place, tool in enumerate(sent) if tool.source and place in places]
 
 
-def _renamed(entry: Note | ModelItem, aliases: dict[str, dict[str, str]]) -> Note | ModelItem:
+def renamed(entry: Note | ModelItem, aliases: Aliases) -> Note | ModelItem:
     if isinstance(entry, Call) and entry.name in aliases:
         return replace(entry, arguments=_rekeyed(entry.arguments, aliases[entry.name]))
     return entry

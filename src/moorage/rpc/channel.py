@@ -1,6 +1,14 @@
 """What a front needs of its connection to a client."""
 
+from collections.abc import Iterator
 from typing import Protocol
+
+
+class LongJson:
+    """JSON that is too long to hold in memory, and is read piece by piece as it is sent."""
+
+    def __init__(self, size: int, pieces: Iterator[bytes]) -> None:
+        self.size, self.pieces = size, pieces
 
 
 class Outlet(Protocol):
@@ -20,3 +28,9 @@ class Channel(Outlet, Protocol):
 
     def keep_with_next(self, key: str, frame: bytes) -> None:
         """Has the relay hold `frame` as `keep` does, but only once the next frame has reached the client."""
+
+
+class LongChannel(Channel, Protocol):
+    """A channel that can also carry a frame of which only a piece is in memory at a time."""
+
+    def send_long(self, frame: LongJson) -> None: ...

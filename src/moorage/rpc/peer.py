@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import Any, Protocol
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
 from moorage.domain.errors import internal_error
 from moorage.rpc import heavy
+from moorage.rpc.channel import LongJson
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
 from moorage.wire.bulk import Payload
@@ -25,6 +26,11 @@ log = logging.getLogger(__name__)
 
 
 Send = Callable[[bytes], None]
+
+
+def reply_too_long() -> RpcError:
+    message = f"This was carried out, but its reply is over {MAX_REPLY_BYTES >> 20} MiB; ask for it in pages"
+    return RpcError(jsonrpc.INTERNAL_ERROR, message, jsonrpc.REPLY_TOO_LONG)
 
 
 class Handler(Protocol):
@@ -47,9 +53,20 @@ class Peer:
     Each request is served in a task of its own. Receiving never waits for one, so answers and interrupts get through.
     """
 
-    def __init__(self, send: Send, handler: Handler, *, states_version: bool, tasks: Tasks | None = None) -> None:
-        """Requests run in `tasks` if it is given, and `fail` then cancels all of those."""
-        self._send, self._handler = send, handler
+    def __init__(
+        self,
+        send: Send,
+        handler: Handler,
+        *,
+        states_version: bool,
+        tasks: Tasks | None = None,
+        send_long: Callable[[LongJson], None] | None = None,
+    ) -> None:
+        """Requests run in `tasks` if it is given, and `fail` then cancels all of those.
+
+        With `send_long`, the handler's result may be a LongJson.
+        """
+        self._send, self._handler, self._send_long = send, handler, send_long
         self._framer = Framer(states_version=states_version)
         self._ids = count(1)
         self._pending: dict[RequestId, asyncio.Future[Payload]] = {}
@@ -187,12 +204,13 @@ class Peer:
 
     async def _serve(self, request_id: RequestId, method: str, params: Payload, send: Send) -> None:
         try:
-            frame = self._framer.result(request_id, await self._handler.on_request(request_id, method, params))
-            if len(frame) > MAX_REPLY_BYTES:
-                message = (
-                    f"This was carried out, but its reply is over {MAX_REPLY_BYTES >> 20} MiB; ask for it in pages"
-                )
-                raise RpcError(jsonrpc.INTERNAL_ERROR, message, jsonrpc.REPLY_TOO_LONG)
+            result = await self._handler.on_request(request_id, method, params)
+            if self._send_long and isinstance(result, LongJson):
+                head, tail = self._framer.result(request_id, Raw(b"\0")).split(b"\0")
+                self._send_long(LongJson(len(head) + result.size + len(tail), chain([head], result.pieces, [tail])))
+                return
+            if len(frame := self._framer.result(request_id, result)) > MAX_REPLY_BYTES:
+                raise reply_too_long()
             send(frame)
         except RpcError as error:
             send(self._framer.error(request_id, error))

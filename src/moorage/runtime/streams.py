@@ -7,7 +7,7 @@ a server's last words matter.
 import asyncio
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 READ_SIZE = 1 << 16
 STALL_SECONDS = 120
@@ -121,8 +121,10 @@ class Writer:
         self._fd, self._on_broken = fd, on_broken
         self._stall_seconds = stall_seconds
         self._is_waiting = self._closes_when_sent = False
-        self._chunks: deque[memoryview] = deque()
+        self._chunks: deque[memoryview | Iterator[bytes]] = deque()
         self._buffered = 0
+        self._unread = 0
+        """How much of that has yet to come from iterators, and so takes no memory."""
         self._sent = 0
         self._watch: asyncio.TimerHandle | None = None
         self._progress = asyncio.Event()
@@ -132,10 +134,19 @@ class Writer:
             return
         self._chunks.append(memoryview(data))
         self._buffered += len(data)
-        if self._buffered > MAX_BUFFERED:
+        if self._buffered - self._unread > MAX_BUFFERED:
             self._break()
         elif not self._is_waiting:
             self._flush()
+
+    def write_pieces(self, pieces: Iterator[bytes], size: int) -> None:
+        """Writes `size` bytes, which are taken from `pieces` only as the other side reads."""
+        if self._fd >= 0:
+            self._chunks.append(pieces)
+            self._buffered += size
+            self._unread += size
+            if not self._is_waiting:
+                self._flush()
 
     async def drained(self, to: int = HIGH_WATER) -> None:
         """Waits until at most `to` bytes are still to be written."""
@@ -154,13 +165,20 @@ class Writer:
             os.close(self._fd)
             self._fd = -1
             self._chunks.clear()
-            self._buffered = 0
+            self._buffered = self._unread = 0
             self._progress.set()
 
     def _flush(self) -> None:
         while self._chunks:
             chunk = self._chunks[0]
             try:
+                if not isinstance(chunk, memoryview):
+                    if (piece := next(chunk, None)) is None:
+                        self._chunks.popleft()
+                        continue
+                    self._unread -= len(piece)
+                    self._chunks.appendleft(memoryview(piece))
+                    break  # until the next round of the loop, or a quick reader would keep it to itself
                 count = os.write(self._fd, chunk)
             except BlockingIOError:
                 break

@@ -10,6 +10,9 @@ from moorage.domain.events import Mutated, Record
 from moorage.domain.state import Summary
 
 DELETIONS_KEPT_MS = 30 * 24 * 3600 * 1000
+PAGE_RECORDS = 1000
+PAGE_BYTES = 2 << 20
+"""A page of a log ends with the record that takes it past this."""
 FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemeral")
 """The columns that hold a thread's summary."""
 
@@ -54,6 +57,19 @@ class Deletion(Struct, frozen=True):
     receipt: Mutated | None
 
 
+class Copies(Struct, frozen=True):
+    """The records that a fork takes unchanged from its parent. The store copies them, and shares their payloads."""
+
+    parent_id: str = ""
+    parent_seqs: list[int] = []
+    seqs: list[int] = []
+    """The number that each has in the fork."""
+    digests: set[str] = set()
+
+
+NO_COPIES = Copies()
+
+
 class Log(Protocol):
     """The part of a store that a loaded thread writes its events to."""
 
@@ -63,8 +79,14 @@ class Log(Protocol):
         Raises OwnedElsewhereError unless `epoch` is current and the records follow the last one.
         """
 
-    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
-        """Reads a thread's records after number `after`, in order."""
+    async def outline(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
+        """Reads a page of records without their payloads: the first of these numbers, and as many more as fit.
+
+        It ends where the log does. `store/payloads.py` has the functions that read on, and that read them whole.
+        """
+
+    async def payloads(self, digests: Sequence[str]) -> dict[str, bytes]:
+        """Reads those of these payloads that the store has."""
 
 
 class Store(Log, Protocol):
@@ -75,8 +97,8 @@ class Store(Log, Protocol):
     node_name: str | None
     """What this process is called in a cluster. None outside one."""
 
-    async def create(self, summary: Summary, records: Sequence[Record]) -> int:
-        """Stores a new thread, owned by this process. Returns the owner's epoch."""
+    async def create(self, summary: Summary, records: Sequence[Record], copies: Copies = NO_COPIES) -> int:
+        """Stores a new thread, whose log is the records and copies, as this process's own. Returns its epoch."""
 
     async def claim(self, thread_id: str) -> int:
         """Makes this process the owner and returns its epoch. Raises NotFoundError or OwnedElsewhereError."""
@@ -88,7 +110,10 @@ class Store(Log, Protocol):
         """Whether a living process has the thread loaded."""
 
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
-        """Deletes a thread that this process has claimed. That it was deleted is remembered, for repeated requests."""
+        """Deletes a thread that this process has claimed, and the payloads that no other uses.
+
+        That it was deleted is remembered, for repeated requests.
+        """
 
     async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
         """Stores a thread's whole state in place of the one before. It goes when the thread is deleted."""

@@ -10,7 +10,8 @@ from typing import Protocol
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from moorage.domain.errors import MORE_MEMORY, out_of_memory
-from moorage.rpc.channel import Channel
+from moorage.net.fragments import Fragments
+from moorage.rpc.channel import LongChannel, LongJson
 from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, MAX_BUFFERED, STALL_SECONDS
 from moorage.wire.bulk import LIGHT_BYTES
@@ -48,7 +49,7 @@ class ViewerSocket:
     Sending never waits. A viewer that does not read is not read from either, and at a deadline is dropped.
     """
 
-    def __init__(self, open_front: Callable[[Channel], FrontConnection], *, pings: bool) -> None:
+    def __init__(self, open_front: Callable[[LongChannel], FrontConnection], *, pings: bool) -> None:
         self._socket = _Socket(
             protocols=(PROTOCOL,),
             max_msg_size=2 * MAX_FRAME_BYTES,
@@ -57,8 +58,8 @@ class ViewerSocket:
             decode_text=False,
         )
         self._open_front, self._ping_seconds = open_front, _PING_SECONDS if pings else None
-        self._frames: deque[bytes] = deque()
-        self._size = 0
+        self._frames: deque[bytes | LongJson] = deque()
+        self._size = self._long_frames = 0
         self._has_frames, self._has_room = asyncio.Event(), asyncio.Event()
         self._is_leaving = self._has_overflowed = self._has_gone = False
 
@@ -69,13 +70,19 @@ class ViewerSocket:
             self._size += len(frame)
             self._has_frames.set()
 
+    def send_long(self, frame: LongJson) -> None:
+        if not (self._has_overflowed or self._has_gone):
+            self._frames.append(frame)
+            self._long_frames += 1
+            self._has_frames.set()
+
     def keep(self, key: str, frame: bytes | None) -> None:
         """Keeps nothing, as there is no relay: the client connects again by itself."""
 
     keep_with_next = keep
 
-    async def drained(self) -> None:
-        while self._size > HIGH_WATER and not self._has_gone:
+    async def drained(self, most_long_frames: int = 0) -> None:
+        while (self._size > HIGH_WATER or self._long_frames > most_long_frames) and not self._has_gone:
             self._has_room.clear()
             await self._has_room.wait()
 
@@ -86,7 +93,7 @@ class ViewerSocket:
     async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
         await self._socket.prepare(request)
         front = self._open_front(self)
-        halves = [asyncio.ensure_future(self._read(front)), asyncio.ensure_future(self._write())]
+        halves = [asyncio.ensure_future(self._read(front)), asyncio.ensure_future(self._write(request))]
         try:
             await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -112,17 +119,26 @@ class ViewerSocket:
                     await front.peer.receive_heavy([frame])
                 else:
                     front.peer.receive(frame)
-                await self.drained()
+                await self.drained(most_long_frames=1)  # an interrupt is heard while a history is being sent
 
-    async def _write(self) -> None:
-        with suppress(ConnectionError, TimeoutError):
+    async def _write(self, request: web.BaseRequest) -> None:
+        with suppress(OSError):
             while not self._has_overflowed and (self._frames or not self._is_leaving):
                 if not self._frames:
                     await self._rest()
                     continue
-                async with asyncio.timeout(STALL_SECONDS):
-                    await self._socket.send_frame(self._frames[0], WSMsgType.TEXT)
-                self._size -= len(self._frames.popleft())
+                if isinstance(frame := self._frames.popleft(), LongJson):
+                    fragments = Fragments(request)
+                    for piece in frame.pieces:
+                        async with asyncio.timeout(STALL_SECONDS):
+                            await fragments.send(piece)
+                    await fragments.send(b"", is_last=True)
+                    self._long_frames -= 1
+                else:
+                    async with asyncio.timeout(STALL_SECONDS):
+                        await self._socket.send_frame(frame, WSMsgType.TEXT)
+                    self._size -= len(frame)
+                del frame
                 self._has_room.set()
 
     async def _rest(self) -> None:

@@ -91,11 +91,17 @@ class Session:
         async with self._in_order:
             state, viewer = self.thread.state, self._attach(None)
             self.renderer = render.UpdateRenderer(state, self.editor.abilities, self.choices)
-            for event in render.history(state):
-                self._show(event)
-                await self.editor.channel.drained()
-                if self.is_over:
-                    return
+            try:
+                async for event in render.history(self.thread.transcript().everything(), set(state.open_items)):
+                    if self.is_over:
+                        return
+                    self._show(event)
+                    await self.editor.channel.drained()
+            except BaseException:
+                self.leave()  # or its prompts would wait for events that nothing shows
+                raise
+            if self.is_over:
+                return
             for prompt in self.prompts:  # the viewer that was replaced may have had this yet to tell
                 if prompt.turn_id in state.admissions and prompt.turn_id not in {*state.waiting, *state.turns}:
                     prompt.end("cancelled")
@@ -305,7 +311,7 @@ class SessionQuestions:
             method = "session/request_permission"
             params = render_questions.permission(question, render_questions.host_card(question))
         else:
-            item = state.turn(question.turn_id).items[question.item_id]
+            item = state.open_items[question.item_id]
             assert isinstance(item, render_items.Carded)
             method = "session/request_permission"
             params = render_questions.permission(question, session.renderer.card(item))

@@ -23,9 +23,10 @@ from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged, Unsubscribe
 from moorage.host.servers.leases import LeaseSet
 from moorage.host.thread.thread import Thread
-from moorage.rpc.channel import Channel
+from moorage.rpc.channel import LongChannel
 from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
+from moorage.rpc.spool import Spooler
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import appserver as wire
 from moorage.wire.bulk import Payload
@@ -43,9 +44,10 @@ _RESTORE_SECONDS = 60
 class AppServerConnection:
     """Serves one client's requests from the method table, and holds what that client has open."""
 
-    def __init__(self, host: Host, client: ClientContext, channel: Channel, methods: Mapping[str, Method]) -> None:
+    def __init__(self, host: Host, client: ClientContext, channel: LongChannel, methods: Mapping[str, Method]) -> None:
         self.host, self.client, self.channel, self._methods = host, client, channel, methods
-        self.peer = Peer(channel.send, self, states_version=False)
+        self.peer = Peer(channel.send, self, states_version=False, send_long=channel.send_long)
+        self.spooler = Spooler(channel)
         self.tasks = Tasks()
         self.greeting: wire.Initialize | None = None
         self.is_experimental = False
@@ -155,7 +157,7 @@ class AppServerConnection:
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                self._notify_soon("configWarning", {"summary": valid_text(warning), "details": None})
+                self.notify_soon("configWarning", {"summary": valid_text(warning), "details": None})
 
     def notify(self, method: str, params: JsonObject) -> None:
         if method not in self._muted:
@@ -201,7 +203,7 @@ class AppServerConnection:
         params = {"initialize": self.greeting, "sharing": self._sharing}
         self.channel.keep("session", encode({"method": _RESTORE, "params": params}))
 
-    def _notify_soon(self, method: str, params: JsonObject) -> None:
+    def notify_soon(self, method: str, params: JsonObject) -> None:
         """Sends a notification after the reply to the request that is being handled."""
         asyncio.get_running_loop().call_soon(self.notify, method, params)
 
@@ -213,9 +215,15 @@ class AppServerConnection:
                 self._tell_status(news.thread_id, news.status)
             case ThreadStarted():
                 state = news.thread.state
-                self._notify_soon("thread/started", {"thread": render.thread(summarise(state), state.status)})
+                started = {"thread": render.thread(summarise(state), state.status)}
+                asyncio.get_running_loop().call_soon(self._tell_started, state.id, started)
             case ThreadAmended():
-                self._notify_soon(*render.amended(news.thread_id, news.change))
+                self.notify_soon(*render.amended(news.thread_id, news.change))
+
+    def _tell_started(self, thread_id: str, params: JsonObject) -> None:
+        """Announces a thread, after the reply to the request that made it."""
+        subscription = self.subscriptions.get(thread_id)
+        (subscription.notify_first if subscription else self.notify)("thread/started", params)
 
     def _status_changed(self, thread: Thread, status: e.Status) -> None:
         """Acts on a thread's new status.
@@ -257,6 +265,9 @@ class AppServerSubscription:
         self._viewer = thread.attach(after)
         self._gapped_turn: str | None = None
         self._asked: dict[int, asyncio.Future[Payload]] = {}
+        self._is_free = asyncio.Event()
+        self._is_free.set()
+        self._first: list[render.Notification] = []
         if connection.is_experimental:
             thread.client_calls.volunteer(self._viewer, goes_first=is_loader)
         connection.channel.keep(thread.id, self._reattach_frame(self._viewer.cursor))
@@ -269,12 +280,31 @@ class AppServerSubscription:
             reply.cancel()
         self.thread.detach(self._viewer)
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps a new subscription from sending anything, while the reply is made that has to come before."""
+        self._is_free.clear()
+        try:
+            yield
+        finally:
+            while self._first:
+                self._connection.notify_soon(*self._first.pop(0))
+            self._is_free.set()
+
+    def notify_first(self, method: str, params: JsonObject) -> None:
+        """Sends a notification as soon as the subscription is not held."""
+        if self._is_free.is_set():
+            self._connection.notify(method, params)
+        else:
+            self._first.append((method, params))
+
     def show_rest(self) -> None:
         """Sends what is left of an unloaded thread, or a slow client would wait forever for the end of its turn."""
         for update in self._viewer.rest():
             self._show_if_possible(update)
 
     async def _pump(self, open_questions: list[e.Question]) -> None:
+        await self._is_free.wait()
         for question in open_questions:
             self._ask(question)
         try:

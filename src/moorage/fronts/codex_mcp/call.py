@@ -180,7 +180,7 @@ class TurnCall:
             case e.Progress():
                 self._request.report_progress(event.message)
             case e.TurnEnded(outcome="completed"):
-                return tools.result(render.last_message(thread.state.turn(self._turn_id)) or "", thread.id)
+                return tools.result(render.last_message(sequencer.answer) or "", thread.id)
             case e.TurnEnded():
                 return self._failure(event.error or _INTERRUPTED)
             case e.LogLost():

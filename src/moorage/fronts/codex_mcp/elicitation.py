@@ -39,7 +39,7 @@ def request(state: ThreadState, asked: e.Question, tool_call_id: str) -> JsonObj
             parsed = {"codex_parsed_cmd": render_items.parsed(asked.command)}
             return _approval("exec-approval", asked, *text) | ids | command | parsed
         case e.PatchApproval():
-            changes = render.proposed_changes(state, asked)
+            changes = render.proposed_changes(state.open_items.get(asked.item_id))
             files = "\n".join(_file(path, change) for path, change in changes.items())
             diff = "".join(each.get("unified_diff") or each.get("content", "") for each in changes.values())
             patch = {"codex_changes": changes, "codex_reason": asked.reason, "codex_grant_root": None}

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from moorage.domain import events as e
-from moorage.domain.items import CommandRun, PatchRun
+from moorage.domain.items import AgentMessage, CommandRun, PatchRun
 from moorage.domain.state import ThreadState
 from moorage.fronts.codex_mcp.render import events as render
 from moorage.wire.mcp import JsonObject
@@ -16,6 +18,8 @@ class Sequencer:
         self._state = state
         self._held: dict[str, tuple[e.ItemStarted, int]] = {}
         self._asked_about: dict[int, str] = {}
+        self.answer: tuple[AgentMessage, ...] = ()
+        """The turn's last message that is not empty, if it has one."""
 
     @property
     def is_holding(self) -> bool:
@@ -49,6 +53,10 @@ class Sequencer:
                 return
             case e.Record(event=e.ItemCompleted(item=PatchRun(status="declined") as patch)):
                 yield from self._begin(patch.id, is_asked_about=True)
+            case e.Record(event=e.ItemCompleted(item=AgentMessage() as said)) if said.text:
+                self.answer = (said,)
+            case e.Record(event=e.TurnEnded()):
+                update = replace(update, recalled=self.answer)
             case e.Record(event=e.ItemCompleted(item=item)):
                 yield from self._begin(item.id)
             case e.Delta(item_id=item_id):

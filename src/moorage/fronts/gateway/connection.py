@@ -1,23 +1,22 @@
 """One viewer's connection to the gateway, and its subscriptions."""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-from msgspec import Raw
 
 from moorage.domain import events as e
 from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError, explained
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
-from moorage.domain.state import Turn
 from moorage.fronts.gateway.render import events as render
 from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged
 from moorage.host.thread.thread import Thread
-from moorage.rpc.channel import Outlet
+from moorage.rpc.channel import LongChannel
 from moorage.rpc.dispatch import TypedMethod, dispatch
 from moorage.rpc.peer import Peer
+from moorage.rpc.spool import Spooler
 from moorage.runtime.tasks import Tasks
 from moorage.wire import gateway as wire
 from moorage.wire.bulk import Payload
@@ -27,13 +26,19 @@ from moorage.wire.mcp import JsonObject
 
 Method = TypedMethod["GatewayConnection"]
 
+_ABRIDGED = (
+    "This thread is too long for one message, so its images and long texts are left out of what is shown here. "
+    "Nothing is lost: `moorage threads export --json` gives all of it."
+)
+
 
 class GatewayConnection:
     """Serves one viewer's requests from the method table, and tells it of every thread's status."""
 
-    def __init__(self, host: Host, client: ClientContext, outlet: Outlet, methods: Mapping[str, Method]) -> None:
+    def __init__(self, host: Host, client: ClientContext, outlet: LongChannel, methods: Mapping[str, Method]) -> None:
         self.host, self.client, self.outlet, self._methods = host, client, outlet, methods
-        self.peer = Peer(outlet.send, self, states_version=True)
+        self.peer = Peer(outlet.send, self, states_version=True, send_long=outlet.send_long)
+        self._spooler = Spooler(outlet)
         self.tasks = Tasks()
         self.subscriptions: dict[str, GatewaySubscription] = {}
         self._unsubscribe_from_news = host.subscribe(self._hear)
@@ -47,24 +52,30 @@ class GatewayConnection:
     async def load(self, session_id: str) -> Thread:
         return await self.host.resume_thread(self.client, session_id, SettingsChange(), even_archived=True)
 
-    def subscribe(
-        self,
-        thread: Thread,
-        messages: Callable[[Turn], list[Raw]] | None = render.messages_of,
-        warnings: Sequence[str] = (),
-    ) -> JsonObject:
+    async def subscribe(self, thread: Thread, warnings: Sequence[str], *, with_messages: bool) -> object:
         """Subscribes and takes the thread's snapshot in one step, so that nothing falls between the two."""
         subscription = self.subscriptions.get(thread.id)
-        if subscription and subscription.thread is thread and not messages:
+        if subscription and subscription.thread is thread and not with_messages:
             subscription.id = new_id()  # no messages stand in for its events, so none may be dropped or repeated
         else:
             if subscription:
                 subscription.close()
             subscription = self.subscriptions[thread.id] = GatewaySubscription(self, thread)
-        snapshot = render.snapshot(thread.state, self.host.started_ms, messages)
+        snapshot = render.snapshot(thread.state, self.host.started_ms) | {"subscription_id": subscription.id}
+        transcript = thread.transcript()
         for warning in warnings:
             thread.tell(Notice(warning))
-        return snapshot | {"subscription_id": subscription.id}
+
+        def with_history(is_abridged: bool) -> JsonObject:
+            messages = render.messages(transcript.everything(is_abridged=is_abridged))
+            if is_abridged:
+                subscription.warn(_ABRIDGED)
+            return snapshot | {"messages": messages} | ({"is_abridged": True} if is_abridged else {})
+
+        try:
+            return await self._spooler.encoded_to_fit(with_history) if with_messages else snapshot
+        finally:
+            subscription.has_snapshot.set()
 
     async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
         if method not in self._methods:
@@ -111,6 +122,8 @@ class GatewaySubscription:
         self.id, self._connection, self.thread = new_id(), connection, thread
         self._viewer = thread.attach()
         self._seq = self._viewer.cursor * render.STRIDE
+        self.has_snapshot = asyncio.Event()
+        """Set once the reply with the snapshot has been made, which the events have to follow."""
         self._pump = connection.tasks.start(self._carry())
 
     def close(self) -> None:
@@ -119,7 +132,11 @@ class GatewaySubscription:
         self.thread.detach(self._viewer)
         del self._connection.subscriptions[self.thread.id]
 
+    def warn(self, message: str) -> None:
+        self._viewer.push(Notice(message))
+
     async def _carry(self) -> None:
+        await self.has_snapshot.wait()
         try:
             async for batch in self._viewer:
                 for update in batch:

@@ -10,6 +10,7 @@ from moorage.domain.commands import Resolve, Steer
 from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundError
 from moorage.domain.fences import expect_generation
 from moorage.domain.settings import SettingsChange
+from moorage.domain.state import Kind
 from moorage.fronts.gateway import parse, pool
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
@@ -17,7 +18,6 @@ from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices
 from moorage.host.host import Query
 from moorage.host.registry import IdempotentCreate
-from moorage.host.thread.history import rendered_ahead
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
 from moorage.wire.codec import encode
@@ -30,7 +30,7 @@ _CATCH_UP_BATCH = 256
 _CURSOR = re.compile(r"([0-9]{1,15})\|(.{36})")
 
 
-async def create(connection: GatewayConnection, params: wire.Create) -> JsonObject:
+async def create(connection: GatewayConnection, params: wire.Create) -> object:
     host, editor = connection.host, params.editor or wire.Editor()
     spec, _, warnings = host.editor_servers(editor.mcp_servers or [])
     events = parse.first_events(params.title, spec)
@@ -46,10 +46,10 @@ async def create(connection: GatewayConnection, params: wire.Create) -> JsonObje
     if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
     thread.engine.reselect_servers()
-    return connection.subscribe(thread, warnings=warnings)
+    return await connection.subscribe(thread, warnings, with_messages=True)
 
 
-async def resume(connection: GatewayConnection, params: wire.Resume) -> JsonObject:
+async def resume(connection: GatewayConnection, params: wire.Resume) -> object:
     editor = params.editor or wire.Editor()
     spec, _, warnings = connection.host.editor_servers(editor.mcp_servers or [])
     thread = await connection.load(params.session_id)
@@ -58,13 +58,13 @@ async def resume(connection: GatewayConnection, params: wire.Resume) -> JsonObje
     if spec:
         thread.engine.reselect_servers()
     await thread.engine.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), connection.client.cwd)
-    messages = None if params.omit_messages else await rendered_ahead(thread.state, render.messages_of)
-    return connection.subscribe(await connection.host.still_loaded(connection.client, thread), messages, warnings)
+    thread = await connection.host.still_loaded(connection.client, thread)
+    return await connection.subscribe(thread, warnings, with_messages=not params.omit_messages)
 
 
 async def info(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
     state, status = await connection.host.read_thread(params.session_id)
-    shown: JsonObject = render.snapshot(state, connection.host.started_ms, None)["info"]
+    shown: JsonObject = render.snapshot(state, connection.host.started_ms)["info"]
     return shown | {"status": status, "revision": state.revision, "execution_generation": state.generation}
 
 
@@ -120,10 +120,14 @@ async def submit(connection: GatewayConnection, params: wire.Submit) -> JsonObje
 
 
 async def receipt(connection: GatewayConnection, params: wire.Receipt) -> JsonObject:
-    state, _ = await connection.host.read_thread(params.session_id)
-    return render.receipt(
-        state, params.admission_id, connection.host.started_ms, with_result=bool(params.include_result)
-    )
+    transcript = await connection.host.transcript(params.session_id)
+    shown = render.receipt(state := transcript.state, params.admission_id, connection.host.started_ms)
+    turn = state.turns.get(params.admission_id) or state.reverted.get(params.admission_id)
+    if params.include_result and turn and turn.outcome:
+        last = [place for place in turn.places.values() if place.kind is Kind.AGENT_MESSAGE][-1:]
+        [said] = [each.items async for each in transcript.read([(turn, last)])]
+        shown |= render.result(turn, said)
+    return shown
 
 
 async def cancel(connection: GatewayConnection, params: wire.AdmissionRef) -> JsonObject:
@@ -172,7 +176,7 @@ async def events_since(connection: GatewayConnection, params: wire.Since) -> Jso
     is_lost = params.replay_epoch not in (None, epoch) or seq > last
     events: list[Raw] = []
     while not is_lost and seq < last and size < CATCH_UP_BYTES:
-        for record in await host.read_log(state.id, seq, min(_CATCH_UP_BATCH, last - seq)):
+        for record in await host.read_log(state, seq, min(_CATCH_UP_BATCH, last - seq)):
             if size < CATCH_UP_BYTES:
                 shown = render.stored(state, record, host.started_ms)
                 encoded = [Raw(encode(each)) for each in shown if each["seq"] > params.last_sequence]

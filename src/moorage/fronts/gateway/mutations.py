@@ -149,7 +149,7 @@ def _change(
             return c.StartCompaction(turn_id := new_id(), payload.focus), {"admission_id": turn_id}
         case wire.Rewind():
             turn_id = _turn_of(state, payload.target_message_id)
-            if next(iter(state.turns[turn_id].items), None) != payload.target_message_id:
+            if next(iter(state.turns[turn_id].places), None) != payload.target_message_id:
                 raise InvalidInputError("a rewind removes whole turns, so name the message that began one")
             return c.Revert(turn_id), {}
         case wire.Branch():
@@ -182,7 +182,9 @@ def _first_events(connection: GatewayConnection, payload: wire.Branch) -> list[e
 
 
 def _turn_of(state: ThreadState, message_id: str) -> str:
-    if turn := next((turn for turn in state.turns.values() if message_id in (*turn.items, end_id(turn))), None):
+    if turn := next(
+        (turn for turn in state.turns.values() if message_id in turn.places or message_id == end_id(turn)), None
+    ):
         return turn.id
     raise NotFoundError(f"this session has no message {message_id}")
 

@@ -14,9 +14,9 @@ from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
 from moorage.host.thread.thread import Thread
 from moorage.runtime.tasks import Tasks
+from moorage.store.base import PAGE_RECORDS
 
 _MOST_BATCHES = 4096
-_PAGE = 2000
 _LAG_SECONDS = 1.0
 _rounds = count(1)
 
@@ -82,10 +82,8 @@ class Mirror:
 
     async def catch_up(self) -> None:
         """Reads the log to its end. The caller holds the turnstile. Raises StoreError."""
-        while records := await self._journal.read(self._journal.state.seq, _PAGE):
+        while records := await self._journal.read(self._journal.state.seq, PAGE_RECORDS):
             self._apply(deque(records), records[-1].seq)
-            if len(records) < _PAGE:
-                return
 
     async def level_with(self, seq: int) -> None:
         """Brings the journal up to `seq`. It waits a moment for the owner, who may have died. Raises StoreError."""
@@ -125,9 +123,11 @@ class Mirror:
                 batches, state = list(self._inbox), self._journal.state
                 marks = [each.seq for batch in batches for each in batch.entries if isinstance(each, m.Committed)]
                 self._inbox.clear()
+                records, seq, last = deque[e.Record](), state.seq, 0 if self._role.is_owner else max(marks, default=0)
                 try:
-                    missing = 0 if self._role.is_owner else max(marks, default=0) - state.seq
-                    records = deque(await self._journal.read(state.seq, missing) if missing > 0 else ())
+                    while seq < last and (page := await self._journal.read(seq, last - seq)):
+                        records += page
+                        seq += len(page)
                 except StoreError:
                     self._break()
                     continue

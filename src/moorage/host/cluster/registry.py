@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +18,7 @@ from moorage.host.news import ThreadStatusChanged
 from moorage.host.registry import IdempotentCreate, ThreadRegistry, check_not_archived
 from moorage.host.services import Services
 from moorage.host.thread import stored
+from moorage.host.thread.beginning import Parent
 from moorage.host.thread.engine import Engine
 from moorage.host.thread.thread import Thread
 
@@ -72,11 +72,11 @@ class ClusterRegistry(ThreadRegistry):
         client: ClientContext,
         config: Config,
         created: e.ThreadCreated,
-        past: Sequence[e.Record],
+        parent: Parent | None,
         idempotent: IdempotentCreate | None,
     ) -> Thread:
         try:
-            thread = await super().create(client, config, created, past, idempotent)
+            thread = await super().create(client, config, created, parent, idempotent)
         except StoreError:
             if not (idempotent and await self._store.ownerships([idempotent.thread_id])):
                 raise

@@ -219,7 +219,7 @@ class Role:
             return self._state.active.id
         if item_id not in self._state.item_ids:
             return None
-        return next((turn.id for turn in reversed(self._state.turns.values()) if item_id in turn.items), None)
+        return next((turn.id for turn in reversed(self._state.turns.values()) if item_id in turn.places), None)
 
     def _add_follower(self, node: str, interest: m.Interest) -> Follower:
         thread = self.thread

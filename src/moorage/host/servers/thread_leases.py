@@ -7,7 +7,6 @@ from moorage.config.load import Config
 from moorage.config.servers.editor import lacks_program, with_credentials
 from moorage.domain.events import Notice
 from moorage.domain.ids import now_ms
-from moorage.domain.items import McpCall
 from moorage.domain.settings import ClientContext, ServerDefinition
 from moorage.domain.state import ThreadState
 from moorage.host.servers.leases import LeaseSet
@@ -67,9 +66,8 @@ class ThreadLeases(LeaseSet):
         super().release()
 
     def _earlier_use(self, server: str) -> int | None:
-        turns = (turn for turn in self._state.turns.values() if turn.started_ms < self._loaded_ms)
-        items = (item for turn in turns for item in turn.items.values())
-        return self._last_active_ms if any(isinstance(it, McpCall) and it.server == server for it in items) else None
+        is_earlier = self._state.servers_used.get(server, self._loaded_ms) < self._loaded_ms
+        return self._last_active_ms if is_earlier else None
 
     def _set_pinned(self, is_pinned: bool) -> None:
         self._is_pinned, self._unpinning = is_pinned, None

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 LEAST_EVENTS = 2000
 _GROWTH = 1.1
 """How much the log grows between checkpoints, which keeps the cost of all of them in proportion to the log."""
-_ITEMS_IN_A_PART = 500
+_ITEMS_IN_A_PART = 5000
 _LARGEST = 256 << 20
 _encode = msgspec.msgpack.Encoder().encode
 _decode_parts = msgspec.msgpack.Decoder(list[memoryview]).decode
@@ -70,7 +70,7 @@ def _parts(state: ThreadState) -> Iterator[dict[str, Turn]]:
     part, count = {}, 0
     for turn in state.turns.values():
         part[turn.id] = turn
-        if (count := count + len(turn.items)) >= _ITEMS_IN_A_PART:
+        if (count := count + len(turn.places)) >= _ITEMS_IN_A_PART:
             yield part
             part, count = {}, 0
     yield part

@@ -5,24 +5,30 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal
 
+from msgspec.structs import replace
+
 from moorage.domain.commands import Command, decide
 from moorage.domain.errors import MoorageError
-from moorage.domain.events import Delta, Event, ItemCompleted, Record, Signal, StatusChanged
+from moorage.domain.events import Delta, Event, ItemCompleted, Record, Signal, StatusChanged, TurnEnded
 from moorage.domain.ids import now_ms
-from moorage.domain.state import ThreadState, apply, summarise
+from moorage.domain.payloads import weight
+from moorage.domain.state import ThreadState, apply, recalled, summarise
 from moorage.host.thread.viewer import Viewer
 from moorage.runtime.tasks import Tasks, settle
 from moorage.store.base import Log
+from moorage.store.payloads import read_page
 
 
 class Journal:
     """Carries out commands one at a time: decides their events, stores them, applies them and publishes them."""
 
-    def __init__(self, store: Log, state: ThreadState, on_commit: Callable[[Command, list[Event]], None]) -> None:
-        self._store, self._on_commit = store, on_commit
+    def __init__(self, log: Log, state: ThreadState, on_commit: Callable[[Command, list[Event]], None]) -> None:
+        self.log, self._on_commit = log, on_commit
         self.state = state
         self.epoch = 0
         self.viewers: set[Viewer] = set()
+        self.last_end: Record | None = None
+        """The end of the last turn, as viewers were given it."""
         self._streamed: dict[str, tuple[Literal["message", "reasoning", "output"], list[str]]] = {}
         self._mailbox: deque[tuple[Command, asyncio.Future[list[Event]]]] = deque()
         self._tasks = Tasks()
@@ -70,8 +76,9 @@ class Journal:
                 viewer.push(Delta(self.state.active.id, item_id, kind, "".join(parts)))
         return viewer
 
-    async def read(self, after: int, limit: int | None) -> list[Record]:
-        return await self._store.read(self.state.id, after, limit)
+    async def read(self, after: int, limit: int) -> list[Record]:
+        """Reads a page of at most `limit` records, which is empty only at the end of the log. Raises StoreError."""
+        return await read_page(self.log, self.state.id, after, limit)
 
     async def _work(self) -> None:
         while self._mailbox:
@@ -81,7 +88,7 @@ class Journal:
                 decided, at_ms = decide(self.state, command), now_ms()
                 records = [Record(seq, at_ms, event) for seq, event in enumerate(decided, self.state.seq + 1)]
                 if records:
-                    await self._store.append(self.epoch, summarise(self.state, records), records)
+                    await self.log.append(self.epoch, summarise(self.state, records), records)
                 # The sender wakes before any viewer does, so a reply goes out ahead of its notifications.
                 settle(done, events := decided)
                 for record in records:
@@ -98,7 +105,12 @@ class Journal:
 
     def apply_and_publish(self, record: Record) -> None:
         """Applies a stored record to the state, and shows it to viewers. A mirror calls this directly."""
-        before = self.state.status
+        state, before = self.state, self.state.status
+        if self.viewers:
+            held = (state.said.get(key) or state.open_items.get(key) for key in recalled(state, record.event))
+            record = replace(record, recalled=tuple(filter(None, held)), weight=weight(record.event))
+        if isinstance(record.event, TurnEnded):
+            self.last_end = record
         apply(self.state, record)
         if isinstance(record.event, ItemCompleted):
             self._streamed.pop(record.event.item.id, None)

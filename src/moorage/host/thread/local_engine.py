@@ -164,6 +164,7 @@ class LocalEngine:
         self.wake_queue()
 
     def committed(self, command: c.Command, events: list[e.Event]) -> None:
+        self._runner.history.committed(events)
         self._questions.committed(command, events)
         for event in events:
             match event:

@@ -3,35 +3,54 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
 
 from moorage.domain.commands import Command, decide
-from moorage.domain.errors import StoreError
+from moorage.domain.errors import NotFoundError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
-from moorage.domain.state import ThreadState, apply_all, fold, summarise
+from moorage.domain.state import ThreadState, apply_all, fold, held_seqs, recalled, refill, summarise
 from moorage.host.services import Services
-from moorage.store.base import Store, no_such_thread
-
-_PAGE = 1000
-
-
-async def read(store: Store, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
-    if not (records := await store.read(thread_id, after, limit)):
-        raise no_such_thread(thread_id)
-    return records
+from moorage.store.base import PAGE_RECORDS, Log, Store, no_such_thread
 
 
 async def load(store: Store, thread_id: str) -> ThreadState:
-    """Folds a thread's log into its state, page by page, so that a long one neither blocks nor lies in memory twice."""
+    """Folds a thread's log into its state, page by page. It reads only the payloads of items that are still open."""
     from moorage.host.thread import checkpoints  # a daemon that only serves the hub does without
+    from moorage.store.payloads import pages
 
     with folding(thread_id):
-        state = await checkpoints.restore(store, thread_id) or fold(thread_id, await read(store, thread_id, 0, 1))
-        while True:
-            apply_all(state, page := await store.read(thread_id, state.seq, _PAGE))
-            if len(page) < _PAGE:
-                break
+        state = await checkpoints.restore(store, thread_id)
+        while page := await store.outline(thread_id, range(seq := state.seq + 1 if state else 1, seq + PAGE_RECORDS)):
+            if state:
+                apply_all(state, page)
+            else:
+                state = fold(thread_id, page)
+        if state is None:
+            raise no_such_thread(thread_id)
+        async for page in pages(store, thread_id, held_seqs(state)):
+            for record in page:
+                refill(state, record.event)
     return state
+
+
+async def read_to_show(log: Log, state: ThreadState, after: int, limit: int) -> list[Record]:
+    """Reads a page of records with the items that each recalls. It is empty at the end of the log."""
+    from moorage.store.payloads import pages, read_page
+
+    records = await read_page(log, state.id, after, limit)
+    wanted = [[place.seq for place in recalled(state, each.event).values()] for each in records]
+    found: dict[int, Any] = {each.seq: each.event for each in records}
+    with suppress(NotFoundError):
+        async for page in pages(log, state.id, sorted({seq for seqs in wanted for seq in seqs} - found.keys())):
+            found |= {each.seq: each.event for each in page}
+        return [
+            replace(record, recalled=tuple(found[seq].item for seq in seqs))
+            for record, seqs in zip(records, wanted, strict=True)
+        ]
+    return []
 
 
 @contextmanager

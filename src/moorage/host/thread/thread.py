@@ -42,6 +42,7 @@ from moorage.host.thread.client_calls import ClientCalls
 from moorage.host.thread.engine import Engine
 from moorage.host.thread.journal import Journal
 from moorage.host.thread.keepalive import KeepAlive
+from moorage.host.thread.transcript import Transcript
 from moorage.host.thread.viewer import Viewer
 from moorage.store.base import Log
 from moorage.wire.codec import encode
@@ -110,6 +111,10 @@ class Thread:
         """Gives a borrowed thread its own client's environment again, as soon as no turn is running."""
         self.is_borrowed = False
         self.engine.use_client(config, client)
+
+    def transcript(self) -> Transcript:
+        """The turns as they are now. A viewer that is attached in the same step is sent exactly what follows."""
+        return Transcript(self.journal.log, self.state)
 
     def attach(self, after: int | None = None) -> Viewer:
         """Adds a viewer of the events that follow `after`, or of those from now on."""

@@ -21,6 +21,7 @@ from moorage.host.servers.editor import tools_to_freeze
 from moorage.host.servers.leases import LeaseSet
 from moorage.host.services import Services
 from moorage.host.thread.enforceable import note_backends_lack
+from moorage.host.thread.history import LoadedHistory
 from moorage.host.thread.journal import Journal
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.rules import ThreadRules
@@ -58,6 +59,7 @@ class TurnRunner:
         self._services, self._leases, self._questions = services, leases, questions
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
         self._client_calls = thread.client_calls
+        self.history = LoadedHistory(thread.journal)
         self._spill = Spill(services.home, thread.state.lineage, thread.state.id)
         self.confiner = services.confiner(thread.config, thread.client, self._spill.directory, thread.state.id)
         self._commands = RunningCommands(services.spawner)
@@ -122,6 +124,7 @@ class TurnRunner:
             effort=settings.effort,
             service_tier=self._config.service_tier,
             cache_key=state.id,
+            provider=settings.provider,
             output_schema=started.output_schema,
         )
         turn = TurnSetup(
@@ -130,6 +133,7 @@ class TurnRunner:
             provider=provider,
             request=request,
             preamble=await self._preamble(context, toolset.briefing()),
+            history=self.history.entries,
             toolset=toolset,
             gate=Gate(context, self._services.home, state.grants),
             compact_at_tokens=self._config.compact_at_tokens,

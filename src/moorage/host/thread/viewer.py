@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from moorage.domain.events import Delta, Record, Signal, StatusChanged, TurnEnded
+from moorage.domain.events import Delta, Record, Signal, StatusChanged
+from moorage.host.thread.stored import read_to_show
 
 if TYPE_CHECKING:
     from moorage.host.thread.journal import Journal
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 Update = Record | Signal
 
 MAX_BUFFERED = 2 << 20
-_ENTRY_SIZE = 200  # a record's items belong to the thread's state, so holding one costs next to nothing
+MAX_HELD = 32 << 20
+"""Of the large values in buffered records, which all viewers share. One record may have any size."""
+_ENTRY_SIZE = 200
 _MERGE_FROM = 256
 _MERGE_UP_TO = 16 * 1024
 _CATCH_UP_BATCH = 128
@@ -32,7 +35,7 @@ class Viewer:
         self._journal = journal
         self.cursor = after
         self._buffer: list[Update] = []
-        self._size = 0
+        self._size = self._held = 0
         self._behind = after < journal.state.seq
         self._gapped: set[str] = set()
         self._closed = False
@@ -47,8 +50,11 @@ class Viewer:
         else:
             self._buffer.append(update)
             self._size += _ENTRY_SIZE
-        if self._size > MAX_BUFFERED:
-            self._buffer, self._size, self._behind = [], 0, True
+        is_too_heavy = False
+        if isinstance(update, Record) and update.weight:
+            is_too_heavy, self._held = self._held > MAX_HELD, self._held + update.weight
+        if self._size > MAX_BUFFERED or is_too_heavy:
+            self._buffer, self._size, self._held, self._behind = [], 0, 0, True
         self._news.set()
 
     def close(self) -> None:
@@ -71,16 +77,14 @@ class Viewer:
             await self._news.wait()
         if self._behind:
             return await self._catch_up()
-        batch, self._buffer, self._size = self._buffer, [], 0
+        batch, self._buffer, self._size, self._held = self._buffer, [], 0, 0
         self.cursor = next((each.seq for each in reversed(batch) if isinstance(each, Record)), self.cursor)
         return batch
 
     def rest(self) -> list[Update]:
         """What is left to show of a thread that has been unloaded. Its log may be gone, so that is not read."""
-        state = self._journal.state
-        last = next(reversed(state.turns.values()), None)
-        if self._behind and last and last.outcome:
-            return [Record(state.seq, state.updated_ms, TurnEnded(last.id, last.outcome, last.error))]
+        if self._behind and self._journal.last_end and not self._journal.state.active:
+            return [self._journal.last_end]
         return self._buffer
 
     def _push_delta(self, delta: Delta) -> None:
@@ -96,8 +100,8 @@ class Viewer:
         state = self._journal.state
         # Only as far as the state has come: the store can be a commit ahead of it.
         count = min(state.seq - self.cursor, _CATCH_UP_BATCH)
-        records = await self._journal.read(self.cursor, count) if count else []
-        self.cursor += count
+        records = await read_to_show(self._journal.log, state, self.cursor, count) if count else []
+        self.cursor += len(records) or count  # there are none if the thread has been deleted
         if self.cursor < state.seq:
             return list(records)
         self._behind, self._gapped = False, set(state.open_items)

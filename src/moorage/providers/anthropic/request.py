@@ -9,6 +9,7 @@ from moorage.domain.items import Call, Image, Reasoning, Text
 from moorage.providers.adapter import Adapter, parameters_of
 from moorage.providers.anthropic.stream import AnthropicStream
 from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
+from moorage.providers.body import Encoded
 from moorage.providers.fields import object_in
 from moorage.providers.history import Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject
@@ -35,18 +36,21 @@ class AnthropicAdapter(Adapter):
         """Gives the endpoint's path. The vendor's own clients take the address without its version."""
         return "/messages" if self._definition.base_url.endswith("/v1") else "/v1/messages"
 
-    def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject:
+    def _tool(self, tool: ToolSpec) -> JsonObject:
+        return {"name": tool.name, "description": tool.description, "input_schema": parameters_of(tool)}
+
+    def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
         system, exchanges = system_text(request.instructions, exchanges)
         limit = self._definition.max_output_tokens or DEFAULT_MAX_TOKENS
         messages = _messages(exchanges)
         body: JsonObject = {"model": request.model, "max_tokens": limit, "stream": True, "messages": messages}
         if system:
-            body["system"] = [{"type": "text", "text": system}]
-        if request.tools:
-            body["tools"] = [_tool(tool) for tool in request.tools]
+            body["system"] = [Encoded({"type": "text", "text": system})]
+        if tools:
+            body["tools"] = tools
         elif used := sorted({call.name for each in exchanges if isinstance(each, ModelAnswer) for call in each.calls}):
             # Some hosts refuse calls in a history unless the request declares tools.
-            body["tools"] = [_tool(ToolSpec(name, "Not available now.", {})) for name in used]
+            body["tools"] = [Encoded(self._tool(ToolSpec(name, "Not available now.", {}))) for name in used]
             body["tool_choice"] = {"type": "none"}
         body |= self._thinking(request, messages, limit)
         if request.output_schema is not None:
@@ -90,18 +94,15 @@ class AnthropicAdapter(Adapter):
         return stream.reply(origin)
 
 
-def _tool(tool: ToolSpec) -> JsonObject:
-    return {"name": tool.name, "description": tool.description, "input_schema": parameters_of(tool)}
-
-
 def _messages(exchanges: Sequence[Exchange]) -> list[JsonObject]:
     messages: list[JsonObject] = []
     for exchange in exchanges:
-        for role, blocks in _sides(exchange):
+        exchange.encoded = exchange.encoded or [(role, [*map(Encoded, blocks)]) for role, blocks in _sides(exchange)]
+        for role, blocks in exchange.encoded:
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] += blocks
             else:
-                messages.append({"role": role, "content": blocks})
+                messages.append({"role": role, "content": list(blocks)})
     return messages
 
 
@@ -139,14 +140,14 @@ def _turn_may_think(messages: list[JsonObject]) -> bool:
     With a budget, a run of tool calls has to have begun with thinking, which another model's did not.
     """
     index = len(messages) - 1
-    while messages[index]["content"][0]["type"] == "tool_result":
+    while messages[index]["content"][0].kind == "tool_result":
         index -= 2
-    return index == len(messages) - 1 or messages[index + 1]["content"][0].get("type") in _THINKING
+    return index == len(messages) - 1 or messages[index + 1]["content"][0].kind in _THINKING
 
 
 def _remove_thinking(messages: list[JsonObject]) -> None:
     for message in messages:
-        message["content"] = [block for block in message["content"] if block.get("type") not in _THINKING]
+        message["content"] = [block for block in message["content"] if block.kind not in _THINKING]
 
 
 def _mark_for_caching(body: JsonObject) -> None:
@@ -154,4 +155,4 @@ def _mark_for_caching(body: JsonObject) -> None:
     prompts = [message["content"] for message in body["messages"] if message["role"] == "user"]
     for blocks in (body.get("tools"), body.get("system"), *prompts[-2:]):
         if blocks:
-            blocks[-1]["cache_control"] = _CACHE
+            blocks[-1] = blocks[-1].extended({"cache_control": _CACHE})

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import END, Adapter, parameters_of
-from moorage.providers.base import Listener, ModelReply, ModelRequest
+from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
+from moorage.providers.body import Encoded
 from moorage.providers.chat.stream import ChatStream
 from moorage.providers.failures import TransientError
 from moorage.providers.fields import object_in, objects_at
@@ -29,20 +30,18 @@ class ChatAdapter(Adapter):
     def _path(self) -> str:
         return "/chat/completions"
 
-    def _body(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> JsonObject:
+    def _tool(self, tool: ToolSpec) -> JsonObject:
+        function = {"name": tool.name, "description": tool.description, "parameters": parameters_of(tool)}
+        return {"type": "function", "function": function}
+
+    def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
         body: JsonObject = {"model": request.model, "messages": self._messages(request, exchanges), "stream": True}
         extras: JsonObject = {"stream_options": {"include_usage": True}, "prompt_cache_key": request.cache_key}
         if request.model.startswith("anthropic/"):  # behind a router too, these cache only on request
             extras["cache_control"] = {"type": "ephemeral"}
         body |= {name: value for name, value in extras.items() if f"no_{name}" not in self._fallbacks}
-        if request.tools:  # an empty list is refused
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {"name": tool.name, "description": tool.description, "parameters": parameters_of(tool)},
-                }
-                for tool in request.tools
-            ]
+        if tools:  # an empty list is refused
+            body["tools"] = tools
         if request.asked_effort:
             body["reasoning_effort"] = request.asked_effort
         if request.output_schema is not None:
@@ -52,23 +51,24 @@ class ChatAdapter(Adapter):
             body["max_completion_tokens" if "new_limit_name" in self._fallbacks else "max_tokens"] = limit
         return body
 
-    def _messages(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> list[JsonObject]:
+    def _messages(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> list[JsonObject | Encoded]:
         """Writes the history as messages.
 
         Many chat templates take only one system message, and never two of the user's in a row.
         """
         system, exchanges = system_text(request.instructions, exchanges)
-        messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
+        messages: list[JsonObject | Encoded] = [{"role": "system", "content": system}] if system else []
         waiting: list[Text | Image] = []
         for exchange in exchanges:
             if isinstance(exchange, PromptMessage):
                 waiting += exchange.parts
                 continue
-            messages += _user(waiting)
-            messages.append(self._assistant(exchange, self._origin(request)))
-            messages += map(_result, exchange.calls)
+            if not exchange.encoded:
+                answer = self._assistant(exchange, self._origin(request))
+                exchange.encoded = [*map(Encoded, (*_user(waiting), answer, *map(_result, exchange.calls)))]
+            messages += exchange.encoded
             waiting = [image for call in exchange.calls for image in call.images]  # a tool message holds only text
-        return messages + _user(waiting)
+        return [*messages, *_user(waiting)]
 
     def _assistant(self, answer: ModelAnswer, origin: str) -> JsonObject:
         text = "\n\n".join(item.text for item in answer.said if isinstance(item, AgentMessage))

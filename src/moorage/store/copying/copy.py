@@ -81,12 +81,15 @@ class StoreCopy:
         common = [Span(key, 0, min(head.seq, found[key].seq)) for head in batch if (key := head.summary.id) in found]
         digests = zip(common, await self.source.digests(common), await self.target.digests(common), strict=True)
         diverged = {span.thread for span, ours, theirs in digests if ours != theirs}
+        uses = await self.source.uses(ids)
+        gone = set(await self.source.lacking([digest for _, digest in uses]))
+        incomplete = {thread_id for thread_id, digest in uses if digest in gone}
         outcomes: dict[str, Outcome] = {}
         for thread_id, head, count in zip(ids, batch, counts, strict=True):
             base = found.get(thread_id)
             if base is None and thread_id in deleted:
                 outcomes[thread_id] = "deleted"
-            elif count != head.seq:
+            elif count != head.seq or thread_id in incomplete:
                 outcomes[thread_id] = "damaged"
             elif thread_id in diverged:
                 outcomes[thread_id] = "diverged"
@@ -113,6 +116,7 @@ class StoreCopy:
                         open_turns[thread_id] = body.startswith(_TURN_MARKS[0])
                 await self._advance(self._done + len(rows))
             await self.target.put_heads(heads, open_turns)
+            await self._copy_payloads([span.thread for span in spans])
             if await self.target.counts([span._replace(after=0) for span in spans]) != [span.last for span in spans]:
                 raise StoreError(
                     f"{self.target.label} does not hold every event that it was given, so this batch was taken back. "
@@ -123,6 +127,15 @@ class StoreCopy:
         outcomes.update(dict.fromkeys(lost, "in_use"))
         for span in spans:
             outcomes[span.thread] = "extended" if span.after else "copied"
+
+    async def _copy_payloads(self, ids: list[str]) -> None:
+        """Gives the target the payloads of these threads that it lacks, one at a time."""
+        uses = await self.source.uses(ids)
+        for digest in await self.target.lacking(sorted({digest for _, digest in uses})):
+            if (body := await self.source.payload(digest)) is not None:
+                await self.target.add_payload(digest, body)
+            await asyncio.sleep(0)
+        await self.target.add_uses(uses)
 
     async def _copy_deletions(self) -> None:
         after = ""

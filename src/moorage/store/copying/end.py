@@ -79,12 +79,24 @@ class End(Protocol):
     def events(self, spans: Sequence[Span]) -> AsyncIterator[list[EventRow]]:
         """Yields the spans' events in order, and in chunks of bounded size."""
 
+    async def uses(self, ids: Sequence[str]) -> list[tuple[str, str]]:
+        """Lists each of these threads with the digest of each payload that it uses."""
+
+    async def lacking(self, digests: Sequence[str]) -> list[str]:
+        """Picks the payloads that the store does not have."""
+
+    async def payload(self, digest: str) -> bytes | None: ...
+
     def transaction(self) -> AbstractAsyncContextManager[None]: ...
 
     async def hold(self, heads: Sequence[Head]) -> set[str]:
         """Locks, until the transaction ends, the threads that nobody has claimed since `find`, and names them."""
 
     async def add_events(self, rows: Sequence[EventRow]) -> None: ...
+
+    async def add_payload(self, digest: str, body: bytes) -> None: ...
+
+    async def add_uses(self, uses: Sequence[tuple[str, str]]) -> None: ...
 
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
         """Writes the threads' rows. `open_turns` has the threads whose added events start or end a turn."""

@@ -127,6 +127,19 @@ class SqliteEnd:
         if chunk:
             yield chunk
 
+    async def uses(self, ids: Sequence[str]) -> list[tuple[str, str]]:
+        statement = f"SELECT thread, digest FROM payload_uses WHERE thread {_AMONG}"
+        return self._all(statement, encode(ids).decode()) if self._version > 3 else []
+
+    async def lacking(self, digests: Sequence[str]) -> list[str]:
+        statement = "SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM payloads WHERE digest = value)"
+        return [row[0] for row in self._all(statement, encode(digests).decode())] if digests else []
+
+    async def payload(self, digest: str) -> bytes | None:
+        return next(
+            (row[0] for row in self._all("SELECT CAST(body AS BLOB) FROM payloads WHERE digest = ?", digest)), None
+        )
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         """Commits the block's writes together. After a failure, closing takes them back."""
@@ -145,6 +158,12 @@ class SqliteEnd:
 
     async def add_events(self, rows: Sequence[EventRow]) -> None:
         self._many("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+
+    async def add_payload(self, digest: str, body: bytes) -> None:
+        self._all("INSERT OR IGNORE INTO payloads VALUES (?, ?)", digest, body)
+
+    async def add_uses(self, uses: Sequence[tuple[str, str]]) -> None:
+        self._many("INSERT OR IGNORE INTO payload_uses VALUES (?, ?)", uses)
 
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
         rows = [

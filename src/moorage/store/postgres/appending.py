@@ -19,14 +19,23 @@ _ADD_EVENTS = """
     )
     SELECT id FROM thread
 """
+_PARENT, _PARENT_SEQS, _SEQS, _DIGESTS = (f"${8 + len(SUMMARY_COLUMNS) + place}" for place in range(4))
 CREATE = f"""
     WITH thread AS (
         INSERT INTO moorage_threads (id, owner, epoch, is_active, seq, {_COLUMNS})
-        SELECT $1, $2, $3, coalesce($4, false), ($5::bigint[])[cardinality($5::bigint[])], {_VALUES}
+        SELECT $1, $2, $3, coalesce($4, false), cardinality($5::bigint[]) + cardinality({_SEQS}::bigint[]), {_VALUES}
         WHERE $2 IN {LIVING}
+          AND (cardinality({_SEQS}::bigint[]) = 0 OR EXISTS (SELECT FROM moorage_threads WHERE id = {_PARENT}))
         ON CONFLICT DO NOTHING RETURNING id
+    ), copied AS (
+        INSERT INTO moorage_events SELECT thread.id, pair.new, parent.at_ms, parent.body
+        FROM thread, unnest({_PARENT_SEQS}::bigint[], {_SEQS}::bigint[]) pair (old, new)
+        JOIN moorage_events parent ON parent.thread = {_PARENT} AND parent.seq = pair.old
+    ), shared AS (
+        INSERT INTO moorage_payload_uses SELECT id, unnest({_DIGESTS}::text[]) FROM thread
     ) {_ADD_EVENTS}
 """
+"""Its parameters are those of APPEND, and then the fields of a Copies."""
 APPEND = f"""
     WITH thread AS (
         UPDATE moorage_threads
@@ -70,7 +79,7 @@ class ThreadWrite(NamedTuple):
 
     @property
     def values(self) -> tuple[Any, ...]:
-        """The parameters of CREATE and APPEND."""
+        """The parameters of APPEND."""
         return (*self[:-1], *self.summary)
 
 

@@ -54,12 +54,14 @@ class PostgresEnd:
         self._database = Database(url)
         self.label = self._database.label
         self._opened: Connection | None = None
+        self._version = schema.VERSION
 
     async def open_source(self) -> None:
         await self._connect()
         async with self._using() as connection:
             await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            if not await schema.version_of(connection, self.label):
+            self._version = await schema.version_of(connection, self.label)
+            if not self._version:
                 raise StoreError(f"There is no thread store in {self.label}. Check the database and the schema.")
             self.secret = await schema.secret_of(connection)
 
@@ -123,6 +125,21 @@ class PostgresEnd:
                 size += len(body)
             yield chunk
 
+    async def uses(self, ids: Sequence[str]) -> list[tuple[str, str]]:
+        statement = "SELECT thread, digest FROM moorage_payload_uses WHERE thread = ANY($1)"
+        found = await self._fetch(statement, [*map(key, ids)]) if self._version > 1 else []
+        return [(id_of(thread), digest) for thread, digest in found]
+
+    async def lacking(self, digests: Sequence[str]) -> list[str]:
+        statement = (
+            "SELECT it FROM unnest($1::text[]) it WHERE NOT EXISTS (SELECT FROM moorage_payloads WHERE digest = it)"
+        )
+        return [row[0] for row in await self._fetch(statement, digests)] if digests else []
+
+    async def payload(self, digest: str) -> bytes | None:
+        found = await self._fetch("SELECT body FROM moorage_payloads WHERE digest = $1", digest)
+        return found[0][0] if found else None
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         """Commits the block's writes together. After a failure, closing takes them back."""
@@ -141,6 +158,15 @@ class PostgresEnd:
                 "moorage_events", records=records, columns=("thread", "seq", "at_ms", "body")
             )
 
+    async def add_payload(self, digest: str, body: bytes) -> None:
+        await self._fetch("INSERT INTO moorage_payloads VALUES ($1, $2) ON CONFLICT DO NOTHING", digest, body)
+
+    async def add_uses(self, uses: Sequence[tuple[str, str]]) -> None:
+        statement = (
+            "INSERT INTO moorage_payload_uses SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING"
+        )
+        await self._fetch(statement, [key(thread) for thread, _ in uses], [digest for _, digest in uses])
+
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
         rows = [(key(each.id), seq, open_turns.get(each.id), *summary_values(each)) for each, seq, _, _ in heads]
         async with self._using() as connection:
@@ -153,7 +179,7 @@ class PostgresEnd:
 
     async def settle(self) -> None:
         """Updates the statistics, or the nodes would plan their queries for empty tables until autovacuum came by."""
-        await self._fetch("ANALYZE moorage_threads, moorage_events")
+        await self._fetch("ANALYZE moorage_threads, moorage_events, moorage_payloads, moorage_payload_uses")
 
     async def close(self) -> None:
         if self._opened:

@@ -16,18 +16,19 @@ from moorage.config.node import NodeSettings
 from moorage.domain.errors import StoreError
 from moorage.runtime.loop import call_in_real_time
 from moorage.store.postgres.database import Database
+from moorage.store.postgres.schema import VERSION
 
 log = logging.getLogger(__name__)
 
 LIVING = "(SELECT id FROM moorage_nodes WHERE expires_at > clock_timestamp())"
 _TRUSTED_SHARE = 0.75
 _RENEWALS = 10
-_JOIN = """
+_JOIN = f"""
     WITH gone AS (
         DELETE FROM moorage_nodes WHERE process = ANY($7) OR expires_at < now() - interval '1 hour'
     )
-    INSERT INTO moorage_nodes (id, expires_at, address, is_draining, process, name, version)
-    VALUES ($1, clock_timestamp() + $2 * interval '1 second', $3, $4, $5, $6, $8)
+    INSERT INTO moorage_nodes (id, expires_at, address, is_draining, process, name, version, format)
+    VALUES ($1, clock_timestamp() + $2 * interval '1 second', $3, $4, $5, $6, $8, {VERSION})
 """
 _RENEW = """
     UPDATE moorage_nodes SET expires_at = clock_timestamp() + $2 * interval '1 second', address = $3, is_draining = $4

@@ -36,10 +36,6 @@ def summary_values(summary: Summary) -> tuple[Any, ...]:
     return (encode(summary), *map(_bytes, texts), parent, summary.created_ms, summary.updated_ms, *flags)
 
 
-def event_columns(records: Sequence[Record]) -> tuple[list[int], list[int], list[bytes]]:
-    return [each.seq for each in records], [each.at_ms for each in records], [encode(each.event) for each in records]
-
-
 def leaves_a_turn_open(records: Sequence[Record]) -> bool | None:
     """Tells whether a turn is running after these records, or gives None if they neither start nor end one."""
     kinds = (type(each.event) for each in reversed(records))

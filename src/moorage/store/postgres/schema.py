@@ -63,6 +63,16 @@ MIGRATIONS = (
     );
     CREATE INDEX ON moorage_deletions (deleted_ms)
     """,
+    """
+    ALTER TABLE moorage_nodes ADD COLUMN format integer NOT NULL DEFAULT 1;
+    CREATE TABLE moorage_payloads (digest text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
+    CREATE TABLE moorage_payload_uses (
+        thread text COLLATE "C" NOT NULL REFERENCES moorage_threads ON DELETE CASCADE,
+        digest text COLLATE "C" NOT NULL REFERENCES moorage_payloads DEFERRABLE INITIALLY DEFERRED,
+        PRIMARY KEY (thread, digest)
+    );
+    CREATE INDEX ON moorage_payload_uses (digest)
+    """,
 )
 VERSION = len(MIGRATIONS)
 _LOCK = int.from_bytes(b"moorage")

@@ -15,7 +15,8 @@ from moorage.domain.events import Event, Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
-from moorage.store.base import DELETIONS_KEPT_MS, Deletion, Query, no_such_thread
+from moorage.store.base import DELETIONS_KEPT_MS, NO_COPIES, PAGE_BYTES, Copies, Deletion, Query, no_such_thread
+from moorage.store.payloads import Outline, packed, record_of
 from moorage.store.postgres import rows, schema
 from moorage.store.postgres.appending import APPEND, CREATE, Appender, ThreadWrite
 from moorage.store.postgres.bus import Bus
@@ -36,13 +37,37 @@ _CLAIM = f"""
 _DELETE = f"""
     WITH thread AS (DELETE FROM moorage_threads WHERE id = $1 AND owner = $2 AND $2 IN {LIVING} RETURNING id),
     events AS (DELETE FROM moorage_events WHERE thread IN (SELECT id FROM thread)),
+    freed AS (
+        DELETE FROM moorage_payloads it
+        WHERE digest IN (SELECT digest FROM moorage_payload_uses WHERE thread IN (SELECT id FROM thread))
+          AND NOT EXISTS (SELECT FROM moorage_payload_uses WHERE digest = it.digest AND thread <> $1)
+    ),
     old AS (DELETE FROM moorage_deletions WHERE deleted_ms < $3::bigint - {DELETIONS_KEPT_MS} AND thread <> $1)
     INSERT INTO moorage_deletions SELECT id, $3, $4 FROM thread
     ON CONFLICT (thread) DO UPDATE SET deleted_ms = $3, receipt = $4
     RETURNING true
 """
+_ADD_PAYLOADS = f"""
+    WITH thread AS (
+        SELECT id FROM moorage_threads
+        WHERE id = $1 AND NOT EXISTS (SELECT FROM moorage_nodes WHERE format < 2 AND id IN {LIVING})
+    ), added AS (
+        INSERT INTO moorage_payloads SELECT each.* FROM thread, unnest($2::text[], $3::bytea[]) each ORDER BY 1
+        ON CONFLICT DO NOTHING
+    ), used AS (
+        INSERT INTO moorage_payload_uses SELECT id, unnest($2::text[]) FROM thread ON CONFLICT DO NOTHING
+    )
+    SELECT id FROM thread
+"""
+"""It adds nothing while a node of the first format is alive, since that node could not read them."""
+_OUTLINE = f"""
+    SELECT seq, at_ms, body FROM (
+        SELECT *, sum(length(body)) OVER (ORDER BY place) - length(body) AS before
+        FROM unnest($2::bigint[]) WITH ORDINALITY wanted (seq, place) JOIN moorage_events USING (seq) WHERE thread = $1
+    ) page WHERE before < {PAGE_BYTES} ORDER BY place
+"""
 _OWNERSHIPS = f"SELECT id, CASE WHEN owner IN {LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
-_decode_event = msgspec.json.Decoder(Event).decode
+_decode_event = msgspec.json.Decoder(Event | Outline).decode
 _decode_summary = msgspec.json.Decoder(Summary).decode
 
 
@@ -79,15 +104,22 @@ class PostgresStore:
         self._tasks.start(self.lease.keep())
         self._tasks.start(self.bus.run())
 
-    async def create(self, summary: Summary, records: Sequence[Record]) -> int:
-        if not await self._write(CREATE, 1, summary, records):
+    async def create(self, summary: Summary, records: Sequence[Record], copies: Copies = NO_COPIES) -> int:
+        if not await self._write(1, summary, records, [encode(each.event) for each in records], copies):
+            if copies.seqs:
+                await self.ownership(copies.parent_id)
             raise StoreError(
                 f"Thread {summary.id} is being made on another node, or this node has lost its lease. Retry."
             )
         return 1
 
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
-        if not await self._write(APPEND, epoch, summary, records):
+        bodies, batches = await packed(records)
+        for batch in batches:
+            if not await self._once_more(_ADD_PAYLOADS, key(summary.id), list(batch), list(batch.values())):
+                bodies = [encode(each.event) for each in records]
+                break
+        if not await self._write(epoch, summary, records, bodies, None):
             raise OwnedElsewhereError(f"thread {summary.id} was taken over by another node. Try again.")
 
     async def claim(self, thread_id: str) -> int:
@@ -110,13 +142,16 @@ class PostgresStore:
     async def is_owned(self, thread_id: str) -> bool:
         return any(each.owner for each in await self.ownerships([thread_id]))
 
-    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
-        statement = "SELECT seq, at_ms, body FROM moorage_events WHERE thread = $1 AND seq > $2 ORDER BY seq LIMIT $3"
-        found = await self._fetch(statement, key(thread_id), after, limit or None)
+    async def payloads(self, digests: Sequence[str]) -> dict[str, bytes]:
+        found = await self._fetch("SELECT digest, body FROM moorage_payloads WHERE digest = ANY($1)", digests)
+        return {row[0]: row[1] for row in found}
+
+    async def outline(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
+        found = await self._fetch(_OUTLINE, key(thread_id), list(seqs))
         try:
-            if found and found[-1][0] != after + len(found):
+            if found and found[-1][0] != seqs[len(found) - 1]:
                 raise ValueError("it is missing")
-            return [Record(seq, at_ms, _decode_event(body)) for seq, at_ms, body in found]
+            return [record_of(seq, at_ms, _decode_event(body)) for seq, at_ms, body in found]
         except ValueError as error:
             raise StoreError(
                 f"An event of thread {thread_id} in {self._database.label} cannot be read: {error}. "
@@ -125,7 +160,7 @@ class PostgresStore:
 
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
         values = (key(thread_id), self.lease.held(), now_ms(), encode(receipt))
-        if not await self._change(_DELETE, *values) and await self.ownerships([thread_id]):
+        if not await self._once_more(_DELETE, *values) and await self.ownerships([thread_id]):
             raise OwnedElsewhereError(f"thread {thread_id} was taken over by another node. Try again.")
 
     async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
@@ -190,24 +225,41 @@ class PostgresStore:
         found = await self._fetch(_OWNERSHIPS + condition, *values, seconds=self.lease.seconds)
         return [ThreadOwnership(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
 
-    async def _write(self, statement: str, epoch: int, summary: Summary, records: Sequence[Record]) -> bool:
-        fence, events = (key(summary.id), self.lease.held(), epoch), rows.event_columns(records)
+    async def _write(
+        self, epoch: int, summary: Summary, records: Sequence[Record], bodies: list[bytes], copies: Copies | None
+    ) -> bool:
+        """Appends to a thread, or with `copies` creates it."""
+        fence = key(summary.id), self.lease.held(), epoch
+        events = [each.seq for each in records], [each.at_ms for each in records], bodies
         write = ThreadWrite(*fence, rows.leaves_a_turn_open(records), *events, rows.summary_values(summary))
+        statement, values, last = APPEND, write.values, records[-1].seq
+        if copies:
+            statement, last = CREATE, len(records) + len(copies.seqs)
+            values += (key(copies.parent_id), copies.parent_seqs, copies.seqs, list(copies.digests))
         try:
-            if statement is APPEND:
-                found: object = await self._appender.append(write)
+            if copies:
+                found: object = await self._attempt(statement, values, self.lease.seconds)
             else:
-                found = await self._attempt(statement, write.values, self.lease.seconds)
+                found = await self._appender.append(write)
         except StoreError as error:
             # Once more, alone. It may have been written all the same.
             # Only this node writes under that epoch, so the row tells.
             check = "SELECT 1 FROM moorage_threads WHERE id = $1 AND owner = $2 AND epoch = $3 AND seq = $4"
-            found = await self._change(statement, *write.values) or (
-                isinstance(error, UnreachableError) and await self._change(check, *fence, records[-1].seq)
+            found = await self._change(statement, *values) or (
+                isinstance(error, UnreachableError) and await self._change(check, *fence, last)
             )
         if self.lease.held() != fence[1]:  # it froze meanwhile, and what it has announced must not be run now
             raise StoreError(f"Node {self.lease.name} lost its lease during this change, which may or may not hold.")
         return bool(found)
+
+    async def _once_more(self, statement: str, *values: object) -> list[Any]:
+        """Runs a statement that takes up or frees payloads, and again if another did the opposite at that moment."""
+        try:
+            return await self._change(statement, *values)
+        except UnreachableError:
+            raise
+        except StoreError:
+            return await self._change(statement, *values)
 
     async def _change(self, statement: str, *values: object) -> list[Any]:
         """Runs a statement that writes.

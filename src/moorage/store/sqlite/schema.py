@@ -56,6 +56,11 @@ MIGRATIONS = (
     CREATE INDEX threads_by_parent ON threads (forked_from) WHERE forked_from IS NOT NULL;
     CREATE TABLE checkpoints (thread TEXT PRIMARY KEY, version TEXT NOT NULL, body BLOB NOT NULL)
     """,
+    """
+    CREATE TABLE payloads (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE payload_uses (thread TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (thread, digest)) WITHOUT ROWID;
+    CREATE INDEX payload_users ON payload_uses (digest)
+    """,
 )
 VERSION = len(MIGRATIONS)
 _LONGEST_SECRET = 64
@@ -64,6 +69,8 @@ _LONGEST_SECRET = 64
 def prepare(database: sqlite3.Connection, path: Path) -> bytes:
     """Brings the file to the current version, and returns the store's secret."""
     is_older = version_of(database, path) < VERSION
+    if is_older:
+        database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # lets the file shrink, but only a new one takes it
     _switch_to_wal(database)  # a restored backup may be in another mode
     if is_older:
         database.create_function("searchable", 2, searchable)

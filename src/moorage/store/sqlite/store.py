@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,17 @@ from moorage.domain.errors import OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
-from moorage.store.base import DELETIONS_KEPT_MS, FIELDS, Deletion, Query, no_such_thread, searchable
+from moorage.store.base import (
+    DELETIONS_KEPT_MS,
+    FIELDS,
+    NO_COPIES,
+    PAGE_BYTES,
+    Copies,
+    Deletion,
+    Query,
+    no_such_thread,
+    searchable,
+)
 from moorage.store.sqlite import schema
 from moorage.store.sqlite.inspection import inspect
 from moorage.store.sqlite.owners import Owner
@@ -34,6 +44,15 @@ _UPDATE = (
     f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _COLUMNS if name != 'id')} "
     "WHERE id = :id AND epoch = :epoch AND seq = :expected"
 )
+_COPY = """
+    INSERT INTO events SELECT ?, json_extract(value, '$[0]'), at_ms, body
+    FROM json_each(?) CROSS JOIN events ON thread = ? AND seq = json_extract(value, '$[1]')
+"""
+_SHARE = "INSERT INTO payload_uses SELECT ?, value FROM json_each(?)"
+_SOME_USES = (
+    "SELECT digest, length(body) FROM payload_uses LEFT JOIN payloads USING (digest) WHERE thread = ? LIMIT 256"
+)
+_FREE = "DELETE FROM payloads WHERE digest = :digest AND NOT EXISTS (SELECT 1 FROM payload_uses WHERE digest = :digest)"
 
 
 class SqliteStore:
@@ -70,11 +89,19 @@ class SqliteStore:
             raise store_error(self._path, error) from None
         return self._readers[-1]
 
-    async def create(self, summary: Summary, records: Sequence[Record]) -> int:
+    async def create(self, summary: Summary, records: Sequence[Record], copies: Copies = NO_COPIES) -> int:
         def job(database: sqlite3.Connection) -> int:
             schema.version_of(database, self._path)  # a newer moorage may have come by since this one started
-            database.execute(_INSERT, {**_row(summary), "seq": records[-1].seq, "owner": self.owner.name})
-            _insert_events(database, summary.id, records)
+            parent = copies.parent_id
+            if copies.seqs and not database.execute("SELECT 1 FROM threads WHERE id = ?", (parent,)).fetchone():
+                raise no_such_thread(parent)
+            last = len(records) + len(copies.seqs)
+            database.execute(_INSERT, {**_row(summary), "seq": last, "owner": self.owner.name})
+            _insert_events(database, summary.id, records, [encode(each.event) for each in records])
+            if copies.seqs:
+                pairs = encode(list(zip(copies.seqs, copies.parent_seqs, strict=True))).decode()
+                database.execute(_COPY, (summary.id, pairs, parent))
+                database.execute(_SHARE, (summary.id, encode(copies.digests).decode()))
             return 1
 
         return await self._writer.run(job)
@@ -108,20 +135,38 @@ class SqliteStore:
         return bool(row and self.owner.is_alive(row[0]))
 
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+        from moorage.store.payloads import packed  # a daemon that only serves the hub does without
+
+        bodies, batches = await packed(records)
+        taken_over = f"thread {summary.id} was taken over by another process. Resume it again."
+
+        def write_ahead(batch: dict[str, bytes], database: sqlite3.Connection) -> None:
+            if not database.execute("SELECT 1 FROM threads WHERE id = ? AND epoch = ?", (summary.id, epoch)).fetchone():
+                raise OwnedElsewhereError(taken_over)
+            _insert_payloads(database, summary.id, batch)
+
         def job(database: sqlite3.Connection) -> None:
             fence = {"seq": records[-1].seq, "expected": records[0].seq - 1, "epoch": epoch}
             if not database.execute(_UPDATE, _row(summary) | fence).rowcount:
-                raise OwnedElsewhereError(f"thread {summary.id} was taken over by another process. Resume it again.")
-            _insert_events(database, summary.id, records)
+                raise OwnedElsewhereError(taken_over)
+            _insert_events(database, summary.id, records, bodies)
+            if batches:
+                _insert_payloads(database, summary.id, batches[-1])
 
+        for batch in batches[:-1]:
+            await self._writer.run(partial(write_ahead, batch))
         await self._writer.run(job)
 
-    async def read(self, thread_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+    async def payloads(self, digests: Sequence[str]) -> dict[str, bytes]:
+        statement = "SELECT digest, CAST(body AS BLOB) FROM payloads WHERE digest IN (SELECT value FROM json_each(?))"
+        return await self._reader.run(lambda database: dict(database.execute(statement, (encode(digests).decode(),))))
+
+    async def outline(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
         from moorage.store.sqlite import reading as sqlite_reading  # a daemon that only serves the hub does without
 
         def job(database: sqlite3.Connection) -> list[Record]:
             try:
-                return sqlite_reading.read(database, thread_id, after, limit)
+                return sqlite_reading.outline(database, thread_id, seqs)
             except (ValueError, TypeError) as error:
                 raise StoreError(
                     f"An event of thread {thread_id} in {self._path} cannot be read: {error}. "
@@ -147,6 +192,8 @@ class SqliteStore:
             database.execute("DELETE FROM deletions WHERE deleted_ms < ?", (now_ms() - DELETIONS_KEPT_MS,))
 
         await self._writer.run(job)
+        while await self._writer.run(partial(_free_payloads, thread_id)):
+            pass
 
     async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
         def job(database: sqlite3.Connection) -> None:
@@ -218,6 +265,24 @@ def _row(summary: Summary) -> dict[str, Any]:
     return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}
 
 
-def _insert_events(database: sqlite3.Connection, thread_id: str, records: Sequence[Record]) -> None:
-    rows = ((thread_id, record.seq, record.at_ms, encode(record.event)) for record in records)
+def _insert_events(
+    database: sqlite3.Connection, thread_id: str, records: Sequence[Record], bodies: list[bytes]
+) -> None:
+    rows = ((thread_id, record.seq, record.at_ms, body) for record, body in zip(records, bodies, strict=True))
     database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+
+
+def _insert_payloads(database: sqlite3.Connection, thread_id: str, batch: dict[str, bytes]) -> None:
+    database.executemany("INSERT OR IGNORE INTO payloads VALUES (?, ?)", batch.items())
+    database.executemany("INSERT OR IGNORE INTO payload_uses VALUES (?, ?)", ((thread_id, each) for each in batch))
+
+
+def _free_payloads(thread_id: str, database: sqlite3.Connection) -> bool:
+    """Ends some of a deleted thread's uses, and deletes the payloads left with none. Returns whether there were any."""
+    database.execute("PRAGMA secure_delete = ON")
+    uses, size = database.execute(_SOME_USES, (thread_id,)).fetchall(), 0
+    for digest, length in uses:
+        database.execute("DELETE FROM payload_uses WHERE thread = ? AND digest = ?", (thread_id, digest))
+        if database.execute(_FREE, {"digest": digest}).rowcount and (size := size + length) >= PAGE_BYTES:
+            break
+    return bool(uses)

@@ -15,12 +15,14 @@ from moorage.cli.commands.app_server.upstream import Opener
 from moorage.cli.ui.terminal import remark
 from moorage.daemon.http.server import is_own_fault
 from moorage.domain.errors import DaemonError
+from moorage.net.fragments import Fragments
 from moorage.runtime.tasks import Tasks
 from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 MOST_CONNECTIONS = 256
 _LARGEST_MESSAGE = 2 * MAX_FRAME_BYTES
 """Up to this the daemon refuses the one request, as on stdio. Beyond it the connection is closed."""
+_LONGEST_GATHERED = 8 << 20
 _READ = 1 << 18
 _CLOSE_SECONDS = 2
 _LINGER_SECONDS = 4
@@ -69,7 +71,7 @@ class Listener:
         try:
             async with self._open_lines() as lines:
                 await client.prepare(request)
-                await self._carry(client, lines)
+                await self._carry(request, client, lines)
         except (DaemonError, OSError) as error:
             if not isinstance(error, ConnectionError):
                 remark(f"moorage: A client could not be served: {error}")
@@ -79,7 +81,7 @@ class Listener:
             self._connections -= 1
         return client
 
-    async def _carry(self, client: web.WebSocketResponse, lines: socket.socket) -> None:
+    async def _carry(self, request: web.BaseRequest, client: web.WebSocketResponse, lines: socket.socket) -> None:
         """Passes frames both ways until either side ends.
 
         Each direction waits for its reader, so a slow one holds back only its own sender.
@@ -89,7 +91,7 @@ class Listener:
         with closing(writer):
             try:
                 inward = tasks.start(_pass_in(client, writer, sending))
-                outward = tasks.start(_pass_out(reader, client, sending))
+                outward = tasks.start(_pass_out(reader, request, client, sending))
                 await asyncio.wait((inward, outward, tasks.start(self._stopping.wait())), return_when="FIRST_COMPLETED")
                 if inward.done():  # what the client sent last still takes effect
                     await asyncio.wait([outward], timeout=_LINGER_SECONDS)
@@ -116,14 +118,26 @@ async def _pass_in(client: web.WebSocketResponse, writer: asyncio.StreamWriter, 
         writer.write_eof()
 
 
-async def _pass_out(reader: asyncio.StreamReader, client: web.WebSocketResponse, sending: asyncio.Lock) -> None:
-    pending: list[bytes] = []
+async def _pass_out(
+    reader: asyncio.StreamReader, request: web.BaseRequest, client: web.WebSocketResponse, sending: asyncio.Lock
+) -> None:
+    """Sends each line as a message. One that is too long to gather goes in fragments."""
+    pending = bytearray()
+    fragments: Fragments | None = None
     with suppress(OSError):
         while data := await reader.read(_READ):
             *ends, rest = data.split(b"\n")
             for end in ends:
-                frame, pending = b"".join([*pending, end]), []
-                if not frame.startswith(b"#") and not client.closed:
-                    async with sending:
+                frame, pending = bytes(pending + end), bytearray()
+                async with sending:
+                    if fragments:
+                        await fragments.send(frame, is_last=True)
+                    elif not frame.startswith(b"#") and not client.closed:
                         await client.send_frame(frame, WSMsgType.TEXT)
-            pending.append(rest)
+                fragments = None
+            pending += rest
+            if len(pending) > _LONGEST_GATHERED and not client.closed and (fragments or not pending.startswith(b"#")):
+                fragments = fragments or Fragments(request)
+                async with sending:
+                    await fragments.send(bytes(pending))
+                pending.clear()

@@ -1,13 +1,13 @@
 """A thread as `session/update`s. History and live events take the same path, so they look the same."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from typing import assert_never
 
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.ids import new_id
-from moorage.domain.state import ThreadState
+from moorage.domain.state import Stretch, ThreadState
 from moorage.fronts.acp.render import items as render_items
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import text
@@ -200,17 +200,15 @@ class UpdateRenderer:
         return self.abilities.shows_terminals and render_items.runs_in_terminal(item)
 
 
-def history(state: ThreadState) -> list[Happening]:
-    """Makes the events that would bring an editor to this state."""
-    events: list[Happening] = []
-    for turn in state.turns.values():
-        for item in turn.items.values():
-            events.append(e.ItemStarted(turn.id, item))
-            if item.id not in state.open_items:
-                events.append(e.ItemCompleted(turn.id, item))
-        if turn.outcome:
-            events.append(e.TurnEnded(turn.id, turn.outcome, turn.error))
-    return events
+async def history(stretches: AsyncIterator[Stretch], open_ids: set[str]) -> AsyncIterator[Happening]:
+    """Makes the events that would bring an editor to the end of these turns."""
+    async for turn, items, is_last in stretches:
+        for item in items:
+            yield e.ItemStarted(turn.id, item)
+            if item.id not in open_ids:
+                yield e.ItemCompleted(turn.id, item)
+        if is_last and turn.outcome:
+            yield e.TurnEnded(turn.id, turn.outcome, turn.error)
 
 
 def under_way(state: ThreadState) -> list[Happening]:

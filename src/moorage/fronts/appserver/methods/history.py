@@ -3,33 +3,36 @@
 import os
 import re
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.commands import AddContext, Archive, Rename, Revert
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.state import Summary, ThreadState, summarise
+from moorage.domain.state import Kind, Summary, ThreadState, summarise
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods import paging
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.parse.items import added_context
 from moorage.fronts.appserver.render import events as render
-from moorage.fronts.appserver.render.items import is_shown, item
+from moorage.fronts.appserver.render.items import item
 from moorage.host.host import Query
-from moorage.host.thread.history import rendered_ahead
+from moorage.host.thread.transcript import Transcript
 from moorage.wire import appserver as wire
+from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject
+
+ITEMS_PAGE_BYTES = 16 << 20
+"""A page of items ends with the one that takes it past this."""
 
 _CURSOR = re.compile(r"(=?)([0-9]{1,15})\|(.{36})")
 _INTERACTIVE_SOURCES = ("cli", "vscode")
 
 
-async def thread_read(connection: AppServerConnection, params: wire.ThreadRead) -> JsonObject:
-    state, status = await connection.host.read_thread(parse.thread_id(params.thread_id))
-    if not params.include_turns:
-        return {"thread": render.thread(summarise(state), status)}
-    whole = await rendered_ahead(state, render.whole_turn)
-    status = connection.host.status_of(state.id)
-    return {"thread": render.thread(summarise(state), status, map(whole, state.turns.values()))}
+async def thread_read(connection: AppServerConnection, params: wire.ThreadRead) -> object:
+    transcript = await connection.host.transcript(parse.thread_id(params.thread_id))
+    turns = render.turns(transcript.everything(), "full") if params.include_turns else ()
+    status = connection.host.status_of(transcript.state.id)
+    return await connection.spooler.encoded({"thread": render.thread(summarise(transcript.state), status, turns)})
 
 
 async def thread_list(connection: AppServerConnection, params: wire.ThreadList) -> JsonObject:
@@ -57,22 +60,29 @@ async def loaded_list(connection: AppServerConnection, params: wire.Page) -> Jso
     return {"data": page, "nextCursor": page[-1] if len(rest) > len(page) else None}
 
 
-async def turns_list(connection: AppServerConnection, params: wire.TurnsList) -> JsonObject:
-    state, _ = await connection.host.read_thread(parse.thread_id(params.thread_id))
-    return turns_page(state, params)
+async def turns_list(connection: AppServerConnection, params: wire.TurnsList) -> object:
+    transcript = await connection.host.transcript(parse.thread_id(params.thread_id))
+    return await connection.spooler.encoded(turns_page(transcript, params))
 
 
 async def items_list(connection: AppServerConnection, params: wire.ItemsList) -> JsonObject:
-    state, _ = await connection.host.read_thread(parse.thread_id(params.thread_id))
+    transcript = await connection.host.transcript(parse.thread_id(params.thread_id))
     cursor = params.cursor
     if isinstance(cursor, wire.ItemAnchor):
         if not params.turn_id:
             raise InvalidInputError("invalid cursor: an item anchor needs the turnId of its turn")
         cursor = cursor.item_id
-    turns = [turn for turn in state.turns.values() if params.turn_id in (None, "", turn.id)]
-    entries = [(each.id, (turn.id, each)) for turn in turns for each in turn.items.values() if is_shown(each)]
-    size, descending = paging.page_size(params.limit), params.sort_direction == "desc"
-    return paging.page(entries, cursor, size, descending, lambda each: {"turnId": each[0], "item": item(each[1])})
+    turns = [turn for turn in transcript.turns.values() if params.turn_id in (None, "", turn.id)]
+    entries = [
+        (key, (turn, [it])) for turn in turns for key, it in turn.places.items() if it.kind is not Kind.BOOKKEEPING
+    ]
+    rest = paging.after(entries, cursor, params.sort_direction == "desc")
+    data, size = [], 0
+    async for turn, (shown,), _ in transcript.read([each for _, each in rest[: paging.page_size(params.limit)]]):
+        data.append(Raw(encode({"turnId": turn.id, "item": item(shown)})))
+        if (size := size + len(data[-1])) >= ITEMS_PAGE_BYTES:
+            break
+    return {"data": data, **paging.cursors(rest, len(data))}
 
 
 async def name_set(connection: AppServerConnection, params: wire.ThreadName) -> JsonObject:
@@ -106,20 +116,22 @@ async def inject_items(connection: AppServerConnection, params: wire.InjectItems
     return {}
 
 
-def turns_page(state: ThreadState, params: wire.TurnsPage) -> JsonObject:
-    size, descending, view = paging.page_size(params.limit), params.sort_direction != "asc", params.items_view
-    entries = list(state.turns.items())
-    return paging.page(
-        entries, params.cursor, size, descending, lambda turn: render.viewed_turn(turn, view or "summary")
+def turns_page(transcript: Transcript, params: wire.TurnsPage, *, is_abridged: bool = False) -> JsonObject:
+    size, view = paging.page_size(params.limit), params.items_view or "summary"
+    rest = paging.after(list(transcript.turns.items()), params.cursor, params.sort_direction != "asc")
+    stretches = transcript.read(
+        [(turn, render.in_view(turn, view)) for _, turn in rest[:size]], is_abridged=is_abridged
     )
+    return {"data": render.turns(stretches, view), **paging.cursors(rest, size)}
 
 
 def ends(state: ThreadState) -> JsonObject:
     """Gives the cursors from which a client reads the thread backwards, as it is now."""
-    items = (each for turn in reversed(state.turns.values()) for each in reversed(turn.items.values()))
+    places = (each for turn in reversed(state.turns.values()) for each in reversed(turn.places.items()))
+    last_shown = next((key for key, place in places if place.kind is not Kind.BOOKKEEPING), None)
     return {
         "turnsBackwardsCursor": paging.cursor_from(next(reversed(state.turns), None)),
-        "itemsBackwardsCursor": paging.cursor_from(next((each.id for each in items if is_shown(each)), None)),
+        "itemsBackwardsCursor": paging.cursor_from(last_shown),
     }
 
 

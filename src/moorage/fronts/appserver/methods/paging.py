@@ -24,17 +24,26 @@ def cursor_from(entry_id: str | None) -> str | None:
 def page(
     entries: Sequence[tuple[str, T]], cursor: str | None, size: int, descending: bool, show: Callable[[T], Any]
 ) -> JsonObject:
+    rest = after(entries, cursor, descending)
+    return {"data": [show(entry) for _, entry in rest[:size]], **cursors(rest, size)}
+
+
+def after(entries: Sequence[tuple[str, T]], cursor: str | None, descending: bool) -> Sequence[tuple[str, T]]:
+    """Gives the entries from a cursor on, in the order asked for."""
     entries, start = entries[::-1] if descending else entries, 0
     if cursor:
         ids = [entry_id for entry_id, _ in entries]
         if (anchor := cursor.removeprefix("=")) not in ids:
             raise InvalidInputError(f"invalid cursor: {cursor[:100]}; pass one from a page, or begin again without")
         start = ids.index(anchor) + (anchor == cursor)
-    shown = entries[start : start + size]
+    return entries[start:]
+
+
+def cursors(rest: Sequence[tuple[str, object]], size: int) -> JsonObject:
+    """Gives the cursors of a page that has the first `size` of these entries."""
     return {
-        "data": [show(entry) for _, entry in shown],
-        "nextCursor": shown[-1][0] if start + size < len(entries) else None,
-        "backwardsCursor": cursor_from(shown[0][0]) if shown else None,
+        "nextCursor": rest[size - 1][0] if size < len(rest) else None,
+        "backwardsCursor": cursor_from(rest[0][0]) if rest else None,
     }
 
 

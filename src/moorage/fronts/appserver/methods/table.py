@@ -2,9 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
-
-from msgspec import Raw
 
 from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
@@ -13,7 +10,6 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import ClientContext, SettingsChange
-from moorage.domain.state import Turn
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.file_search import methods as file_search
 from moorage.fronts.appserver.methods import choices, command_exec, files, history, servers, skills
@@ -22,7 +18,6 @@ from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
 from moorage.host.status import Status
-from moorage.host.thread.history import rendered_ahead
 from moorage.host.thread.thread import Thread
 from moorage.wire import appserver as wire
 from moorage.wire.jsonrpc import INVALID_REQUEST, RpcError
@@ -32,6 +27,10 @@ EXEC_CLIENT = "moorage-exec"
 CODEX_VERSION = "0.177.3"
 """Whose protocol this is. Clients read it from `userAgent`, and hold back features from earlier versions."""
 USER_COMMAND_SECONDS = 3600
+_ABRIDGED = (
+    "This thread is too long for one message, so its images and long texts are left out of what is shown here. "
+    "Nothing is lost: `moorage threads export --json` and thread/items/list give all of it."
+)
 
 
 async def initialize(connection: AppServerConnection, params: wire.Initialize) -> JsonObject:
@@ -52,21 +51,20 @@ async def thread_start(connection: AppServerConnection, params: wire.ThreadOptio
     client, change = connection.context(params.config), parse.thread_change(params)
     tools, ephemeral = parse_items.client_tools(params.dynamic_tools or []), bool(params.ephemeral)
     thread = await connection.host.start_thread(client, change, _source(connection), tools=tools, ephemeral=ephemeral)
-    return _opened(connection, client, thread, params, None)
+    return _opened(connection, client, thread, params, with_turns=False)
 
 
-async def thread_resume(connection: AppServerConnection, params: wire.ThreadResume) -> JsonObject:
+async def thread_resume(connection: AppServerConnection, params: wire.ThreadResume) -> object:
     client, change = connection.context(params.config), parse.thread_change(params)
     change = _with_config(connection, client, change, params)
     thread = await connection.host.resume_thread(client, parse.thread_id(params.thread_id), change)
-    whole = None if params.exclude_turns else await rendered_ahead(thread.state, render.whole_turn)
     thread = await connection.host.still_loaded(client, thread)
-    opened = _opened(connection, client, thread, params, whole)
-    first_page = params.initial_turns_page and history.turns_page(thread.state, params.initial_turns_page)
-    return opened | history.ends(thread.state) | {"initialTurnsPage": first_page}
+    opened = _opened(connection, client, thread, params, with_turns=not params.exclude_turns)
+    opened |= history.ends(thread.state) | {"initialTurnsPage": None}
+    return await _with_history(connection, thread, opened, not params.exclude_turns, params.initial_turns_page)
 
 
-async def thread_fork(connection: AppServerConnection, params: wire.ThreadFork) -> JsonObject:
+async def thread_fork(connection: AppServerConnection, params: wire.ThreadFork) -> object:
     client, change = connection.context(params.config), parse.thread_change(params)
     thread = await connection.host.fork_thread(
         client,
@@ -77,7 +75,8 @@ async def thread_fork(connection: AppServerConnection, params: wire.ThreadFork) 
         before_turn_id=params.before_turn_id,
         ephemeral=bool(params.ephemeral),
     )
-    return _opened(connection, client, thread, params, None if params.exclude_turns else render.whole_turn)
+    opened = _opened(connection, client, thread, params, with_turns=not params.exclude_turns)
+    return await _with_history(connection, thread, opened, not params.exclude_turns, None)
 
 
 async def thread_unsubscribe(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
@@ -218,11 +217,32 @@ def _opened(
     client: ClientContext,
     thread: Thread,
     params: wire.ThreadOptions,
-    whole: Callable[[Turn], Raw] | None,
+    *,
+    with_turns: bool,
 ) -> JsonObject:
     """Subscribes and renders the thread in one step, so that nothing falls between the two."""
-    if whole or thread.id not in connection.subscriptions:
+    if with_turns or thread.id not in connection.subscriptions:
         connection.subscribe(thread, params.config, is_loader=thread.client is client)
     if params.config and thread.client.overrides != client.overrides:
         connection.warn([f"Thread {thread.id} was already loaded, so it keeps the servers and providers that it has."])
-    return render.opened_thread(thread.state, map(whole, thread.state.turns.values()) if whole else ())
+    return render.opened_thread(thread.state)
+
+
+async def _with_history(
+    connection: AppServerConnection, thread: Thread, opened: JsonObject, with_turns: bool, page: wire.TurnsPage | None
+) -> object:
+    """Adds the turns, or a page of them, to the reply that opens a thread. The thread's news waits for the reply."""
+    transcript, subscription = thread.transcript(), connection.subscriptions[thread.id]
+
+    def reply(is_abridged: bool) -> JsonObject:
+        turns = render.turns(transcript.everything(is_abridged=is_abridged), "full") if with_turns else ()
+        added: JsonObject = (
+            {"initialTurnsPage": history.turns_page(transcript, page, is_abridged=is_abridged)} if page else {}
+        )
+        if is_abridged:
+            subscription.notify_first("warning", {"threadId": thread.id, "message": _ABRIDGED})
+            added["isAbridged"] = True
+        return opened | {"thread": opened["thread"] | {"turns": turns}} | added
+
+    with subscription.held():
+        return await connection.spooler.encoded_to_fit(reply)

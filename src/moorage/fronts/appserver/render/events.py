@@ -1,21 +1,20 @@
 """Threads, items and events in Codex's shapes, for live use and replay alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, assert_never
-
-from msgspec import Raw
 
 from moorage import __version__
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.commands import Archive, Rename
 from moorage.domain.settings import Sandbox
-from moorage.domain.state import Summary, ThreadState, Turn, summarise
+from moorage.domain.state import Kind, Place, Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.appserver.render.items import command_actions, item
-from moorage.wire.codec import decode_stored, encode
+from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject, member
 
 Notification = tuple[str, JsonObject]
+Turns = AsyncIterator[JsonObject] | tuple[()]
 
 _APPROVAL_KIND = "codex_approval_kind"
 _STATUSES: dict[e.Status, JsonObject] = {
@@ -33,7 +32,7 @@ _DELTA_METHODS = {
 }
 
 
-def thread(summary: Summary, status: e.Status, turns: Iterable[Raw] = ()) -> JsonObject:
+def thread(summary: Summary, status: e.Status, turns: Turns = ()) -> JsonObject:
     return {
         "id": summary.id,
         "sessionId": summary.id,
@@ -52,14 +51,14 @@ def thread(summary: Summary, status: e.Status, turns: Iterable[Raw] = ()) -> Jso
         "cliVersion": __version__,
         "source": summary.source,
         "name": summary.name,
-        "turns": list(turns),
+        "turns": turns,
     }
 
 
-def opened_thread(state: ThreadState, turns: Iterable[Raw]) -> JsonObject:
+def opened_thread(state: ThreadState) -> JsonObject:
     settings = state.settings
     return {
-        "thread": thread(summarise(state), state.status, turns),
+        "thread": thread(summarise(state), state.status),
         "model": settings.model,
         "modelProvider": settings.provider,
         "cwd": settings.cwd,
@@ -104,17 +103,32 @@ def turn(shown: Turn, items: Iterable[i.Item], view: str) -> JsonObject:
     }
 
 
-def whole_turn(shown: Turn) -> Raw:
-    return Raw(encode(turn(shown, shown.items.values(), "full")))
+async def turns(stretches: AsyncIterator[Stretch], view: str) -> AsyncIterator[JsonObject]:
+    """Renders turns for a Spooler. The items of a long one are read as they are written."""
+
+    async def items_from(stretch: Stretch) -> AsyncIterator[JsonObject]:
+        while True:
+            for each in filter(None, map(item, stretch.items)):
+                yield each
+            if stretch.is_last:
+                return
+            stretch = await anext(stretches)
+
+    async for first in stretches:
+        yield (
+            turn(first.turn, first.items, view)
+            if first.is_last
+            else turn(first.turn, (), view) | {"items": items_from(first)}
+        )
 
 
-def viewed_turn(shown: Turn, view: str) -> JsonObject:
-    """Renders a turn with the items of a view. A summary has what was asked first and what was answered last."""
-    items = [] if view == "notLoaded" else list(shown.items.values())
+def in_view(shown: Turn, view: str) -> list[Place]:
+    """Chooses a turn's items for a view. A summary has what was asked first and what was answered last."""
+    places = [] if view == "notLoaded" else list(shown.places.values())
     if view == "summary":
-        asked = [each for each in items if isinstance(each, i.UserMessage)]
-        items = [*asked[:1], *[each for each in items if isinstance(each, i.AgentMessage)][-1:]]
-    return turn(shown, items, view)
+        asked = [each for each in places if each.kind is Kind.USER_MESSAGE]
+        return [*asked[:1], *[each for each in places if each.kind is Kind.AGENT_MESSAGE][-1:]]
+    return places
 
 
 def amended(thread_id: str, change: Rename | Archive | None) -> Notification:
@@ -231,7 +245,7 @@ def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
         case e.QuestionResolved():
             yield "serverRequest/resolved", {"requestId": event.question_id}
         case e.TurnEnded():
-            yield from _ended(state.turn(event.turn_id))
+            yield from _ended(state.turn(event.turn_id), record.recalled)
         case e.TurnsReverted():
             yield "thread/reverted", {}
         case e.ThreadNamed() | e.ThreadArchived():
@@ -269,17 +283,18 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[Notification]:
         case e.StatusChanged():
             yield status_changed(state.id, signal.status)
         case e.LogLost():
-            yield from _ended(Turn(signal.turn_id, state.turn(signal.turn_id).started_ms, {}, "failed", signal.message))
+            yield from _ended(
+                Turn(signal.turn_id, state.turn(signal.turn_id).started_ms, {}, "failed", signal.message), ()
+            )
         case e.KeyRefused():
             pass
         case _:
             assert_never(signal)
 
 
-def _ended(ended: Turn) -> Iterator[Notification]:
+def _ended(ended: Turn, answers: tuple[i.Item, ...]) -> Iterator[Notification]:
     if ended.error:
         yield "error", {"turnId": ended.id, "error": _error(ended.error), "willRetry": False}
-    answers = [each for each in ended.items.values() if isinstance(each, i.AgentMessage)]
     yield "turn/completed", {"turn": turn(ended, answers[-1:], "summary")}
 
 

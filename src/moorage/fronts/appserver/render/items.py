@@ -8,10 +8,6 @@ from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
 
-def is_shown(shown: i.Item) -> bool:
-    return not isinstance(shown, i.RefusedCall | i.PlanUpdate | i.ToolSearch)
-
-
 def item(shown: i.Item) -> JsonObject | None:
     match shown:
         case i.UserMessage():

@@ -1,7 +1,7 @@
 """Events and signals as the `msg` of `codex/event`, and as lines of progress."""
 
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from moorage.domain import events as e
@@ -47,15 +47,13 @@ def item_started(state: ThreadState, event: e.ItemStarted, at_ms: int, *, is_ask
     yield from render_items.begun(event.item, event.turn_id, at_ms, is_asked_about=is_asked_about)
 
 
-def last_message(turn: Turn) -> str | None:
-    said = (each.text for each in reversed(turn.items.values()) if isinstance(each, i.AgentMessage) and each.text)
-    return next(said, None)
+def last_message(recalled: Iterable[i.Item]) -> str | None:
+    return next((each.text for each in recalled if isinstance(each, i.AgentMessage)), None)
 
 
-def proposed_changes(state: ThreadState, asked: e.PatchApproval) -> JsonObject:
-    patch = state.turn(asked.turn_id).items[asked.item_id]
-    assert isinstance(patch, i.PatchRun)
-    return render_items.changes(patch)
+def proposed_changes(patch: i.Item | None) -> JsonObject:
+    """Renders the changes that an approval is about. The patch is None if it has been decided meanwhile."""
+    return render_items.changes(patch) if isinstance(patch, i.PatchRun) else {}
 
 
 def activity(state: ThreadState) -> str:
@@ -99,9 +97,9 @@ def _record(state: ThreadState, record: e.Record) -> Iterator[JsonObject]:
             usage = {"total_token_usage": _usage(event.total), "last_token_usage": _usage(event.last)}
             yield {"type": "token_count", "info": usage | {"model_context_window": event.window}, "rate_limits": None}
         case e.QuestionAsked():
-            yield from _question(state, event.question, record.at_ms)
+            yield from _question(state, event.question, next(iter(record.recalled), None), record.at_ms)
         case e.TurnEnded():
-            yield from _ended(state.turn(event.turn_id), event, record.at_ms)
+            yield from _ended(state.turn(event.turn_id), event, record.at_ms, last_message(record.recalled))
         case e.EditorServersChanged() | e.ToolsFrozen() | e.InputAdmitted() | e.InputWithdrawn() | e.Mutated():
             pass
         case e.ThreadCreated() | e.SettingsChanged() | e.InputQueued() | e.QuestionResolved():
@@ -134,14 +132,14 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[JsonObject]:
             yield {"type": "mcp_startup_update", "server": signal.name, "status": status}
         case e.LogLost():
             turn = state.turn(signal.turn_id)
-            yield from _ended(turn, e.TurnEnded(turn.id, "failed", signal.message), state.updated_ms)
+            yield from _ended(turn, e.TurnEnded(turn.id, "failed", signal.message), state.updated_ms, None)
         case e.Progress() | e.ServerSaid() | e.StatusChanged() | e.KeyRefused():
             pass
         case _:
             assert_never(signal)
 
 
-def _question(state: ThreadState, asked: e.Question, at_ms: int) -> Iterator[JsonObject]:
+def _question(state: ThreadState, asked: e.Question, call: i.Item | None, at_ms: int) -> Iterator[JsonObject]:
     match asked:
         case e.CommandApproval():
             always = {"approved_execpolicy_amendment": {"proposed_execpolicy_amendment": asked.prefix}}
@@ -154,7 +152,7 @@ def _question(state: ThreadState, asked: e.Question, at_ms: int) -> Iterator[Jso
                 "available_decisions": ["approved", *lasting, "abort"],
             }
         case e.PatchApproval():
-            changes = {"changes": proposed_changes(state, asked), "grant_root": None}
+            changes = {"changes": proposed_changes(call), "grant_root": None}
             yield _approval("apply_patch_approval_request", asked, at_ms) | changes
         case e.NetworkApproval():
             rules = [{"host": asked.host, "action": "allow"}] if asked.can_be_stored else []
@@ -178,7 +176,7 @@ def _approval(kind: str, asked: e.Approval, at_ms: int) -> JsonObject:
     return {"type": kind, **about, "started_at_ms": at_ms}
 
 
-def _ended(turn: Turn, end: e.TurnEnded, at_ms: int) -> Iterator[JsonObject]:
+def _ended(turn: Turn, end: e.TurnEnded, at_ms: int, answer: str | None) -> Iterator[JsonObject]:
     times = {"started_at": turn.started_ms // 1000, "completed_at": at_ms // 1000}
     common = {"turn_id": turn.id, **times, "duration_ms": at_ms - turn.started_ms}
     if end.error:
@@ -186,7 +184,7 @@ def _ended(turn: Turn, end: e.TurnEnded, at_ms: int) -> Iterator[JsonObject]:
     if end.outcome == "interrupted":
         yield {"type": "turn_aborted", "reason": "interrupted", **common}
     else:
-        yield {"type": "task_complete", "last_agent_message": None if end.error else last_message(turn), **common}
+        yield {"type": "task_complete", "last_agent_message": None if end.error else answer, **common}
 
 
 def _where(state: ThreadState, turn_id: str) -> JsonObject:

@@ -1,19 +1,16 @@
 """Threads and their events in the gateway's shapes, for live use and catching up alike."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from itertools import takewhile
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import assert_never
 
-from msgspec import Raw
 from msgspec.structs import asdict
 
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.errors import NotFoundError
-from moorage.domain.state import Summary, ThreadState, Turn, summarise
+from moorage.domain.state import Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.gateway.render.items import CHOICES, message, prompt
-from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject
 
 STRIDE = 1_000_000
@@ -45,15 +42,15 @@ def info(summary: Summary, status: e.Status) -> JsonObject:
     }
 
 
-def snapshot(state: ThreadState, authority_epoch: int, messages: Callable[[Turn], list[Raw]] | None) -> JsonObject:
+def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
     settings = state.settings
     return {
         "session_id": state.id,
-        "messages": [each for turn in state.turns.values() for each in messages(turn)] if messages else [],
+        "messages": [],
         "running": state.active is not None,
         "admission_id": state.active.id if state.active else None,
         "pending": [receipt(state, each, authority_epoch) | {"text": it.text} for each, it in state.waiting.items()],
-        "prompts": [prompt(state, question, state.generation) for question in state.questions.values()],
+        "prompts": [prompt(each, _call_of(state, each), state.generation) for each in state.questions.values()],
         "revision": state.revision,
         "execution_generation": state.generation,
         "authority_epoch": authority_epoch,
@@ -71,14 +68,14 @@ def snapshot(state: ThreadState, authority_epoch: int, messages: Callable[[Turn]
     }
 
 
-def receipt(state: ThreadState, admission_id: str, authority_epoch: int, *, with_result: bool = False) -> JsonObject:
+def receipt(state: ThreadState, admission_id: str, authority_epoch: int) -> JsonObject:
     """Says how far an admitted input has come. Raises NotFoundError."""
     turn = state.turns.get(admission_id) or state.reverted.get(admission_id)
     if turn is None and admission_id not in state.admissions:
         raise NotFoundError(f"this session has no input {admission_id}")
     is_queued = admission_id in state.waiting
     outcome = turn.outcome if turn else None if is_queued else "cancelled"
-    shown = {
+    return {
         "admission_id": admission_id,
         "ref": {"session_id": state.id},
         "sequence": list(state.admissions).index(admission_id) + 1 if admission_id in state.admissions else None,
@@ -87,15 +84,17 @@ def receipt(state: ThreadState, admission_id: str, authority_epoch: int, *, with
         "authority_epoch": authority_epoch,
         "execution_generation": turn.generation if turn else None,
     }
-    if with_result and turn and outcome:
-        return shown | {"result": _ending(turn, _last_words(turn)), "usage": turn.usage}
-    return shown
+
+
+def result(turn: Turn, said: Sequence[i.Item]) -> JsonObject:
+    """Renders what a receipt adds for a turn that has ended. `said` ends with its last message."""
+    return {"result": _ending(turn, said), "usage": turn.usage}
 
 
 def stored(state: ThreadState, record: e.Record, authority_epoch: int) -> list[JsonObject]:
     """Renders a record of the log as numbered events."""
     generation = bisect_right(state.generation_seqs, record.seq)
-    typed, event = list(_typed(state, record.event, generation)), record.event
+    typed, event = list(_typed(state, record.event, record.recalled, generation)), record.event
     admission_id = getattr(event.question if isinstance(event, e.QuestionAsked) else event, "turn_id", None)
     admission_id = event.admission_id if isinstance(event, e.InputAdmitted | e.InputWithdrawn) else admission_id
     return [
@@ -130,7 +129,7 @@ def passing(signal: e.Signal) -> Typed | None:
         case e.Notice() | e.Retrying():
             return "session.notice", {"text": signal.message}
         case e.LogLost():
-            return "message.complete", _ending(Turn(signal.turn_id, 0, outcome="failed", error=signal.message), None)
+            return "message.complete", _ending(Turn(signal.turn_id, 0, outcome="failed", error=signal.message), ())
         case e.ServerChanged() | e.ServerSaid() | e.StatusChanged() | e.TurnDiff() | e.KeyRefused():
             return None
         case _:
@@ -142,30 +141,30 @@ def end_id(turn: Turn) -> str:
     return f"{turn.id}-end"
 
 
-def messages_of(turn: Turn) -> list[Raw]:
-    return [Raw(encode(each)) for each in _messages(turn)]
+async def messages(stretches: AsyncIterator[Stretch]) -> AsyncIterator[JsonObject]:
+    async for turn, items, is_last in stretches:
+        for item in items:
+            if shown := message(item):
+                yield {"id": item.id, "admission_id": turn.id, **shown}
+        if is_last and turn.outcome in ("failed", "interrupted"):
+            text = turn.error or "The turn was interrupted."
+            yield {"id": end_id(turn), "admission_id": turn.id, "role": "notice", "text": text}
 
 
-def _messages(turn: Turn) -> Iterator[JsonObject]:
-    for item in turn.items.values():
-        if shown := message(item):
-            yield {"id": item.id, "admission_id": turn.id, **shown}
-    if turn.outcome in ("failed", "interrupted"):
-        text = turn.error or "The turn was interrupted."
-        yield {"id": end_id(turn), "admission_id": turn.id, "role": "notice", "text": text}
+def _call_of(state: ThreadState, question: e.Question) -> i.Item | None:
+    return state.open_items.get(question.item_id) if isinstance(question, e.Approval) else None
 
 
-def _typed(state: ThreadState, event: e.Event, generation: int) -> Iterator[Typed]:
+def _typed(state: ThreadState, event: e.Event, recalled: Sequence[i.Item], generation: int) -> Iterator[Typed]:
     match event:
         case e.InputAdmitted():
             yield "prompt.queued", {"admission_id": event.admission_id, "text": event.message.text}
         case e.InputWithdrawn():
-            yield "message.complete", _ending(Turn(event.admission_id, 0, outcome="interrupted"), None)
+            yield "message.complete", _ending(Turn(event.admission_id, 0, outcome="interrupted"), ())
         case e.TurnStarted():
             yield "message.start", {"admission_id": event.turn_id}
         case e.ItemStarted():
-            if _ends_a_reply(event.item):
-                yield from map(_interim, _said_before(state.turn(event.turn_id), event.item.id))
+            yield from map(_interim, recalled)
             if (shown := message(event.item)) and shown["role"] == "tool":
                 yield "tool.start", shown
         case e.ItemCompleted():
@@ -174,7 +173,7 @@ def _typed(state: ThreadState, event: e.Event, generation: int) -> Iterator[Type
             context = {"context_tokens": event.last.input + event.last.output, "context_window": event.window}
             yield "session.usage", asdict(event.total) | context
         case e.QuestionAsked():
-            asked = prompt(state, event.question, generation)
+            asked = prompt(event.question, next(iter(recalled), None), generation)
             yield f"{asked['kind']}.request", asked
         case e.QuestionResolved():
             kind = "approval" if state.was_approval[event.question_id] else "clarify"
@@ -183,9 +182,8 @@ def _typed(state: ThreadState, event: e.Event, generation: int) -> Iterator[Type
                 {"prompt_id": str(event.question_id), "choice": _CHOSEN.get(event.action, "cancelled")},
             )
         case e.TurnEnded():
-            turn = state.turn(event.turn_id)
-            yield from map(_interim, _said_before(turn, None)[:-1])
-            yield "message.complete", _ending(turn, _last_words(turn))
+            yield from map(_interim, recalled[:-1])
+            yield "message.complete", _ending(state.turn(event.turn_id), recalled)
         case e.ToolsFrozen():
             if event.changed:
                 yield "session.tools_changed", {"mcp_servers": event.changed, "execution_generation": generation}
@@ -221,27 +219,13 @@ def _completed(turn_id: str, item: i.Item) -> Iterator[Typed]:
             yield "tool.complete", shown
 
 
-def _ends_a_reply(item: i.Item) -> bool:
-    """Whether an item shows that the message before it was not the turn's last. A user's command can come any time."""
-    is_users_command = isinstance(item, i.CommandRun) and item.by_user
-    return not (is_users_command or isinstance(item, i.AgentMessage | i.Reasoning | i.ReviewMark))
-
-
-def _said_before(turn: Turn, item_id: str | None) -> list[i.AgentMessage]:
-    earlier = list(takewhile(lambda item: item.id != item_id, turn.items.values()))
-    reply = takewhile(lambda item: not _ends_a_reply(item), reversed(earlier))
-    return [item for item in reply if isinstance(item, i.AgentMessage)][::-1]
-
-
-def _last_words(turn: Turn) -> i.AgentMessage | None:
-    return next((item for item in reversed(turn.items.values()) if isinstance(item, i.AgentMessage)), None)
-
-
-def _interim(said: i.AgentMessage) -> Typed:
+def _interim(said: i.Item) -> Typed:
+    assert isinstance(said, i.AgentMessage)
     return "message.interim", {"message_id": said.id, "text": said.text}
 
 
-def _ending(turn: Turn, said: i.AgentMessage | None) -> JsonObject:
+def _ending(turn: Turn, messages: Sequence[i.Item]) -> JsonObject:
+    said = next((each for each in reversed(messages) if isinstance(each, i.AgentMessage)), None)
     return {
         "admission_id": turn.id,
         "outcome": "cancelled" if turn.outcome == "interrupted" else turn.outcome,

@@ -6,7 +6,6 @@ from typing import assert_never
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell
-from moorage.domain.state import ThreadState
 from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject, member
 
@@ -42,7 +41,8 @@ def message(item: i.Item) -> JsonObject | None:
             assert_never(item)
 
 
-def prompt(state: ThreadState, question: e.Question, generation: int) -> JsonObject:
+def prompt(question: e.Question, call: i.Item | None, generation: int) -> JsonObject:
+    """Renders a question. `call` is the one that an approval is about."""
     common = {"prompt_id": str(question.id), "execution_generation": generation}
     if isinstance(question, e.Elicitation):
         params = question.params
@@ -58,7 +58,6 @@ def prompt(state: ThreadState, question: e.Question, generation: int) -> JsonObj
     if isinstance(question, e.NetworkApproval):
         about = {"host": question.host, "port": question.port, "description": _asking(question.text, question)}
         return common | {"kind": "approval", "choices": choices(question), "command": question.host, **about}
-    call = state.turn(question.turn_id).items[question.item_id]
     assert isinstance(call, i.Call)
     shown = _call(call)
     common |= {"kind": "approval", "tool_call_id": call.id, "choices": choices(question), "command": shown["title"]}

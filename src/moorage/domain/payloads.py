@@ -1,0 +1,49 @@
+"""Finding the large values in an event or an item, which are stored apart from the log, and replacing them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.structs import astuple, replace
+
+from moorage.domain import events as e
+
+LARGE = 4096
+"""The length from which a text is a payload."""
+
+Path = tuple[str | int, ...]
+
+_CARRIERS = {e.ItemStarted, e.ItemCompleted, e.InputQueued, e.InputAdmitted, e.ContextAdded}
+
+
+def large_values(event: e.Event) -> list[tuple[Path, str | Raw]]:
+    """Lists the large values in an event's items, each with the fields and indexes that lead to it."""
+    return list(_walk(event, ())) if type(event) in _CARRIERS else []
+
+
+def weight(event: e.Event) -> int:
+    """Gives the length of an event's large values together."""
+    return sum(len(value) for _, value in large_values(event))
+
+
+def value_at(holder: Any, path: Path) -> Any:
+    for step in path:
+        holder = holder[step] if isinstance(step, int) else getattr(holder, step)
+    return holder
+
+
+def with_value(holder: Any, path: Path, value: Any) -> Any:
+    """Gives a copy of a struct or tuple that has another value at `path`."""
+    step = path[0]
+    child = with_value(value_at(holder, path[:1]), path[1:], value) if path[1:] else value
+    return (*holder[:step], child, *holder[step + 1 :]) if isinstance(step, int) else replace(holder, **{step: child})
+
+
+def _walk(holder: Any, path: Path) -> Iterator[tuple[Path, str | Raw]]:
+    steps = range(len(holder)) if type(holder) is tuple else holder.__struct_fields__
+    for step, value in zip(steps, holder if type(holder) is tuple else astuple(holder), strict=True):
+        if type(value) is str or type(value) is Raw:
+            if len(value) >= LARGE:
+                yield (*path, step), value
+        elif value and isinstance(value, tuple | Struct):
+            yield from _walk(value, (*path, step))

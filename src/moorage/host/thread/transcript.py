@@ -1,0 +1,70 @@
+"""Reading a thread's items back from its log, for a client that asks for its history."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from moorage.domain import events as e
+from moorage.domain.items import Item
+from moorage.domain.payloads import LARGE, large_values, with_value
+from moorage.domain.state import Place, Stretch, ThreadState, Turn
+from moorage.store.base import Log
+from moorage.store.payloads import pages
+from moorage.wire.codec import encode
+
+_LEFT_OUT = "[moorage: {} characters are left out here, because the whole thread is too long for one message.]"
+
+
+class Transcript:
+    """A thread's turns as they were at one moment. Their items are read a page at a time, as they are asked for."""
+
+    def __init__(self, log: Log, state: ThreadState, unstored: Iterable[e.Record] = ()) -> None:
+        """`unstored` are records that the state has been given, and that the log does not have."""
+        self._log, self.state, self._unstored = log, state, {each.seq: each for each in unstored}
+        self.turns = dict(state.turns)
+        if active := state.active:
+            self.turns[active.id] = replace(active, places={key: replace(it) for key, it in active.places.items()})
+
+    def everything(self, *, is_abridged: bool = False) -> AsyncIterator[Stretch]:
+        return self.read([(turn, list(turn.places.values())) for turn in self.turns.values()], is_abridged=is_abridged)
+
+    async def read(
+        self, chosen: Sequence[tuple[Turn, Sequence[Place]]], *, is_abridged: bool = False
+    ) -> AsyncIterator[Stretch]:
+        """Yields each turn with its chosen items, in one stretch or more. Raises NotFoundError or StoreError.
+
+        Abridged items have notes in place of their large values.
+        """
+        seqs = [place.seq for _, places in chosen for place in places if place.seq not in self._unstored]
+        reading, ready = pages(self._log, self.state.id, seqs), deque[e.Record]()
+        for turn, places in chosen:
+            items: list[Item] = []
+            for place in places:
+                if (record := self._unstored.get(place.seq)) is None:
+                    if not ready:
+                        if items:
+                            yield Stretch(turn, items, False)
+                            items = []
+                        ready.extend(await anext(reading))
+                    record = ready.popleft()
+                event: Any = _abridged(record.event) if is_abridged else record.event
+                items.append(event.item)
+            yield Stretch(turn, items, True)
+
+
+def _abridged(event: e.Event) -> e.Event:
+    for path, value in large_values(event):
+        short: str | Raw
+        if isinstance(value, Raw):
+            short = Raw(encode({"content": [{"type": "text", "text": _LEFT_OUT.format(len(value))}]}))
+        elif path[-1] == "arguments":
+            short = encode({"note": _LEFT_OUT.format(len(value))}).decode()
+        elif path[-1] == "url":
+            short = "data:,"
+        else:
+            short = f"{value[: LARGE // 2]}\n{_LEFT_OUT.format(len(value) - LARGE // 2)}"
+        event = with_value(event, path, short)
+    return event
