@@ -48,8 +48,11 @@ class LineSplitter:
 
     def give_up(self) -> None:
         """Frees the memory of the line so far, if it is a long one."""
-        if len(self._parts) > 4:
-            del self._parts[2:-2]
+        parts = self._parts
+        if len(parts) > 4:
+            first, second, before_last, last = parts[0], parts[1], parts[-2], parts[-1]
+            parts.clear()  # deleting a slice would itself take memory
+            parts += first, second, before_last, last
             self._is_given_up = True
             self._add(b"")
 
