@@ -1,5 +1,6 @@
 """kill -9 in the middle of a patch. tests/unit/test_patch_recovery.py tries every step."""
 
+import json
 import sys
 
 import pytest
@@ -58,3 +59,15 @@ def test_a_running_daemon_settles_what_another_process_left_when_it_is_asked_abo
     app.call("thread/unarchive", threadId=thread)
     app.call("thread/resume", threadId=thread)
     assert "Every file is as it was" in told(world, app, thread)
+
+
+def test_a_patch_that_is_interrupted_just_as_it_is_approved_has_a_known_outcome(world):
+    app = world.app()
+    thread, patch = app.thread(approvalPolicy="untrusted"), "*** Begin Patch\n*** Add File: made\n+new\n*** End Patch"
+    turn = app.begin_turn(thread, call("apply_patch", {"input": patch}))
+    approval = {"id": app.take("item/fileChange/requestApproval")["id"], "result": {"decision": "accept"}}
+    interrupt = {"id": "stop", "method": "turn/interrupt", "params": {"threadId": thread, "turnId": turn}}
+    app.write(f"{json.dumps(approval)}\n{json.dumps(interrupt)}".encode())
+    app.end_of(turn)
+    expected = "Success" if (world.workspace / "made").exists() else ("The patch was not applied", "Not run")
+    assert told(world, app, thread).startswith(expected)

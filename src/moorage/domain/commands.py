@@ -187,6 +187,8 @@ class EndTurn(Struct, frozen=True, tag=True):
     outcome: e.Outcome
     error: str | None = None
     streamed: Mapping[str, str] = {}
+    patches: Mapping[str, PatchOutcome] = {}
+    """What is known of the open patches, by the ids of their items."""
 
 
 class Recover(Struct, frozen=True, tag=True):
@@ -298,11 +300,11 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             is_open = command.question_id in state.questions
             return [e.QuestionResolved(command.question_id, command.answer.action)] if is_open else []
         case EndTurn():
-            return _end(state, command, {})
+            return _end(state, command)
         case Recover():
             events: list[e.Event] = _withdraw(state, None)
             if state.active:
-                events += _end(state, EndTurn(state.active.id, "interrupted"), command.patches)
+                events += _end(state, EndTurn(state.active.id, "interrupted", patches=command.patches))
             return events
         case _:
             assert_never(command)
@@ -392,7 +394,7 @@ def _withdraw(state: ThreadState, turn_id: str | None) -> list[e.Event]:
     return [e.QuestionResolved(q.id, "cancel") for q in state.questions.values() if q.turn_id == turn_id]
 
 
-def _end(state: ThreadState, command: EndTurn, patches: Mapping[str, PatchOutcome]) -> list[e.Event]:
+def _end(state: ThreadState, command: EndTurn) -> list[e.Event]:
     turn_id = command.turn_id
     if state.active is None or state.active.id != turn_id:
         return []
@@ -404,7 +406,7 @@ def _end(state: ThreadState, command: EndTurn, patches: Mapping[str, PatchOutcom
         replace(item, status="declined", output=NEVER_APPROVED)
         if isinstance(item, Call) and item.id in unapproved
         else replace(item, status=known.status, output=known.output)
-        if (known := patches.get(item.id))
+        if (known := command.patches.get(item.id))
         else cut_short(item, command.streamed.get(item.id, ""))
         for item in state.open_items.values()
     ]

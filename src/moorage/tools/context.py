@@ -8,6 +8,7 @@ from typing import Protocol
 
 from moorage.config.project import project_root
 from moorage.domain.events import Answer, Question, Signal
+from moorage.domain.items import PatchOutcome
 from moorage.domain.permissions import in_mode
 from moorage.domain.policy import TurnPolicy
 from moorage.pool.lease import Lease
@@ -57,6 +58,8 @@ class ToolContext:
     diff: PatchSummary
     """What the turn's patches have changed so far."""
     patch_records: Records
+    patch_outcomes: dict[str, PatchOutcome]
+    """What the model is to be told of each patch, by its item's id, if the turn ends before that is completed."""
     leases: Sequence[Lease]
     """The thread's MCP servers, by name."""
     call_meta: JsonObject

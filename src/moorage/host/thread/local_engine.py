@@ -272,7 +272,8 @@ class LocalEngine:
         if self._is_active(turn_id):
             self._closing_turn = self._closing_turn or asyncio.Event()
             self._runner.cut_short(turn_id, is_interrupt=outcome == "interrupted")
-            self._journal.submit(c.EndTurn(turn_id, outcome, error, self._journal.streamed())).add_done_callback(check)
+            end = c.EndTurn(turn_id, outcome, error, self._journal.streamed(), self._runner.patch_outcomes)
+            self._journal.submit(end).add_done_callback(check)
 
     def _lose_log(self, turn_id: str, failure: BaseException) -> None:
         """Gives up a thread whose turn's end cannot be stored. Whoever loads it next ends that turn."""

@@ -15,6 +15,7 @@ from moorage.config.skills.skills import briefing, find_skills
 from moorage.domain.commands import EndTurn, FinishItems, StartCommand
 from moorage.domain.errors import KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
+from moorage.domain.items import PatchOutcome
 from moorage.domain.policy import TurnPolicy, ordinary_policy, review_policy, user_command_policy
 from moorage.domain.settings import ThreadSettings
 from moorage.host.servers.editor import tools_to_freeze
@@ -61,6 +62,7 @@ class TurnRunner:
         self._client_calls = thread.client_calls
         self.history = LoadedHistory(thread.journal)
         self._spill = Spill(services.home, thread.state.lineage, thread.state.id)
+        self.patch_outcomes: dict[str, PatchOutcome] = {}
         self.confiner = services.confiner(thread.config, thread.client, self._spill.directory, thread.state.id)
         self._commands = RunningCommands(services.spawner)
         self._networks = ThreadNetworks(services.spawner, thread.client.env)
@@ -232,6 +234,7 @@ class TurnRunner:
     def _context(self, turn_id: str, policy: TurnPolicy) -> ToolContext:
         leases = [lease for _, lease in sorted(self._leases.leases.items())]
         viewers = _TurnViewers(turn_id, self._journal, self._questions, self._warned)
+        self.patch_outcomes = {}
         return ToolContext(
             turn_id=turn_id,
             policy=policy,
@@ -245,6 +248,7 @@ class TurnRunner:
             spill=self._spill,
             diff=PatchSummary(),
             patch_records=self._services.patches.records(self._journal.state),
+            patch_outcomes=self.patch_outcomes,
             leases=leases,
             call_meta=self._call_meta(policy) if leases else {},
         )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.domain.errors import InvalidInputError, SandboxError
 from moorage.domain.events import PatchApproval, TurnDiff
 from moorage.domain.ids import new_question_id
-from moorage.domain.items import PatchRun
+from moorage.domain.items import PatchOutcome, PatchRun
 from moorage.files.guarded import anything
 from moorage.providers.base import ToolSpec
 from moorage.tools import approval
@@ -55,9 +55,10 @@ class ApplyPatch:
             planned = await asyncio.to_thread(lambda: plan(parse(text), cwd, may_read))
         except PatchError as error:
             item = PatchRun(**origin, changes=())
-            return Invocation.of_failure(item, _failed(item, error))
+            return Invocation.of_failure(item, self._noted(_failed(item, error)))
         outside = [path for path in planned.targets if confinement and not confinement.may_write(path)]
         item = PatchRun(**origin, changes=planned.changes, trace=planned.trace)
+        self._noted(_failed(item, "the turn ended before it began."))
         is_kept = bool(confinement and confinement.profile and any(map(confinement.profile.keeps, outside)))
         return Invocation(item, lambda: self._run(item, planned), self._approval(item, planned, outside, is_kept))
 
@@ -83,6 +84,7 @@ class ApplyPatch:
         return ApprovalRequest(ruling, question, beyond)
 
     async def _run(self, item: PatchRun, planned: Plan) -> PatchRun:
+        del self._context.patch_outcomes[item.id]
         writing = asyncio.get_running_loop().run_in_executor(None, self._write, planned)
         try:
             await asyncio.wait([writing])
@@ -95,14 +97,18 @@ class ApplyPatch:
         try:
             output, diff = writing.result()
         except PatchError as error:
-            return _failed(item, error)
+            return self._noted(_failed(item, error))
         self._context.viewers.publish(TurnDiff(self._context.turn_id, diff))
-        return replace(item, status="completed", output=valid_text(output))
+        return self._noted(replace(item, status="completed", output=valid_text(output)))
+
+    def _noted(self, item: PatchRun) -> PatchRun:
+        self._context.patch_outcomes[item.id] = PatchOutcome(item.status, item.output)
+        return item
 
     def _write(self, planned: Plan) -> tuple[str, str]:
         output = planned.apply(umask=self._context.umask, records=self._context.patch_records)
         return output, self._context.diff.add(planned.steps, str(self._context.project))
 
 
-def _failed(item: PatchRun, error: PatchError) -> PatchRun:
+def _failed(item: PatchRun, error: PatchError | str) -> PatchRun:
     return replace(item, status="failed", output=valid_text(f"The patch was not applied: {error}"))
