@@ -37,7 +37,7 @@ def pieces(body: Any) -> list[bytes | memoryview]:
         apart.append(part)
         return msgspec.Raw(_GAP)
 
-    whole = msgspec.json.encode(body, enc_hook=written)
+    whole = encode(body, enc_hook=written)
     first, *others = whole.split(_GAP) if apart else [whole]
     rest = ((memoryview(part.raw)[:-1], part.ending + text) for part, text in zip(apart, others, strict=True))
     return [first, *(piece for pair in rest for piece in pair)]

@@ -16,6 +16,7 @@ import msgspec
 
 from moorage.rpc import peer
 from moorage.rpc.channel import LongJson, Outlet
+from moorage.wire.codec import encode
 from moorage.wire.jsonrpc import INTERNAL_ERROR, REPLY_TOO_LONG, RpcError
 
 _IN_MEMORY = 8 << 20
@@ -66,7 +67,7 @@ class _Spool:
             lists.append(each)
             return msgspec.Raw(_GAP)
 
-        whole = msgspec.json.encode(value, enc_hook=gap)
+        whole = encode(value, enc_hook=gap)
         *heads, last = whole.split(_GAP) if lists else [whole]
         for head, elements in zip(heads, lists, strict=True):
             self._put(head + b"[")

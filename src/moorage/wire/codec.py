@@ -4,6 +4,7 @@ import gc
 import json
 import re
 import sys
+from collections.abc import Callable
 from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
 from typing import Any, TypeVar
 
@@ -41,11 +42,12 @@ _encoder = msgspec.json.Encoder(enc_hook=_unknown)
 _is_data_limited = getrlimit(RLIMIT_DATA)[0] != RLIM_INFINITY
 
 
-def encode(value: object) -> bytes:
+def encode(value: object, *, enc_hook: Callable[[Any], Any] | None = None) -> bytes:
     """Writes JSON. Under a limit on memory that takes a copy: msgspec's `encode` crashes if its buffer cannot grow."""
+    encoder = msgspec.json.Encoder(enc_hook=enc_hook) if enc_hook else _encoder
     if not _is_data_limited and getrlimit(RLIMIT_AS)[0] == RLIM_INFINITY:
-        return _encoder.encode(value)
-    _encoder.encode_into(value, buffer := bytearray())
+        return encoder.encode(value)
+    encoder.encode_into(value, buffer := bytearray())
     return bytes(buffer)
 
 

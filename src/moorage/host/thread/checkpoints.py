@@ -15,6 +15,7 @@ from moorage import __version__
 from moorage.domain.errors import StoreError
 from moorage.domain.state import ThreadState, Turn
 from moorage.store.base import Store
+from moorage.wire.codec import encode
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def is_due(state: ThreadState) -> bool:
 def taken(state: ThreadState) -> list[bytes]:
     """Encodes the state in parts, and notes in it that it has a checkpoint."""
     state.checkpoint_seq = state.seq
-    return [msgspec.json.encode(each) for each in (replace(state, turns={}), *_parts(state))]
+    return [encode(each) for each in (replace(state, turns={}), *_parts(state))]
 
 
 async def save(store: Store, thread_id: str, parts: list[bytes]) -> None:

@@ -19,6 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.tools.patch import disk
+from moorage.wire.codec import encode
 
 _POLL_SECONDS = 0.02
 _MOST_BYTES = 32 << 20
@@ -111,12 +112,12 @@ class Record(ExitStack):
         copy = self._held(os.open(copy_name(self.token), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory))
         self.has_copy = True
         _lock(copy, 1)
-        _write(copy, self._line(0, msgspec.json.encode(self._stages[0])), 0)
+        _write(copy, self._line(0, encode(self._stages[0])), 0)
         self._files.append(copy)
 
     def add(self, stage: Stage) -> None:
         """Notes that a stage is reached. Raises OSError."""
-        line = self._line(len(self._stages), msgspec.json.encode(stage))
+        line = self._line(len(self._stages), encode(stage))
         try:
             for file in self._files:
                 _write(file, line, self._size)
