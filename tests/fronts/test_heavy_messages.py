@@ -12,6 +12,7 @@ from gateway_wire import Viewer
 from harness import App, RefusedError, World, outputs
 from http_mcp import HttpServer
 
+from moorage.cli import relay
 from moorage.testing import ScriptedModel, call, fake_server
 from moorage.wire.bulk import MAX_VALUES
 
@@ -65,6 +66,14 @@ def test_a_heavy_request_that_is_broken_is_refused_with_its_id(world):
     with pytest.raises(RefusedError, match="Not valid JSON"):
         app.reply("cut")
     assert "data" in app.call("thread/loaded/list")
+
+
+@pytest.mark.parametrize("order", [("id", "method", "params"), ("method", "params", "id"), ("params", "id", "method")])
+def test_the_relay_knows_a_long_request_by_its_ends(order):
+    members = {"id": 7, "method": "m", "params": {"id": 8, "params": {"method": "n", "text": "}" * 300_000, "id": 9}}}
+    line = json.dumps({key: members[key] for key in order}).encode()
+    assert relay._envelope(line) == {"id": 7, "method": "m", "params": 0}
+    assert relay._envelope(line.replace(b'"id": 7', b'"no": 7')) is None
 
 
 def test_the_mcp_server_refuses_too_many_values_in_a_call(world):

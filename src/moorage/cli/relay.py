@@ -109,7 +109,7 @@ class Relay:
         del self._from_client[MAX_FRAME_BYTES:-_READ]
 
     def _note_request(self, line: bytes) -> None:
-        frame = bare_json.loads(line.removeprefix(_BOM).decode(errors="replace"))
+        frame = (len(line) > 4 * _READ and _envelope(line)) or _parsed(line)
         if isinstance(frame, dict) and "method" in frame and type(frame.get("id")) in (int, float, str):
             self._in_flight.append(_as_echoed(frame["id"]))
             if frame["method"] == "subscriptions/listen":
@@ -247,6 +247,22 @@ class Relay:
         self._streams.clear()
         self._to_daemon.clear()
         self._from_daemon.clear()
+
+
+def _parsed(line: bytes) -> object:
+    return bare_json.loads(line.removeprefix(_BOM).decode(errors="replace"))
+
+
+def _envelope(line: bytes) -> object:
+    """Returns a long request without its params, which could take seconds and a gigabyte to parse.
+
+    It returns None unless the two ends of the line show the id and the method.
+    """
+    head, tail = line[:_READ].partition(b'"params"')[0], line[-_READ:].rstrip()
+    before = _parsed(head + b'"params":0}')
+    after = _parsed(b'{"params":0' + tail[tail.rfind(b"}", 0, -1) + 1 :])
+    frame = before | after if isinstance(before, dict) and isinstance(after, dict) else {}
+    return frame if "id" in frame and "method" in frame else None
 
 
 def _id_of(reply: bytes) -> object:

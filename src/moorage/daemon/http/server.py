@@ -1,5 +1,6 @@
 """aiohttp's server, with a limit on connections, and word of a hang-up before the next write."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from moorage.daemon.http.pieces import Cutter
 from moorage.runtime.streams import OUT_OF_DESCRIPTORS, is_among_the_last
 
 _SPARE_CONNECTIONS = 64
@@ -15,18 +17,29 @@ _FEW = 8
 _ALWAYS_SERVED = ("/healthz", "/readyz", "/status", "/metrics")
 
 
+class _Handler(web.RequestHandler):
+    """One connection, whose messages come in pieces once it is a WebSocket."""
+
+    def set_parser(self, parser: Any, *arguments: Any, **options: Any) -> None:
+        cutter: Any = Cutter(parser)
+        super().set_parser(cutter, *arguments, **options)
+
+
 class LimitedServer(web.Server):
     """Refuses requests past the limit, and closes the longest silent connection when there are too many."""
 
     def __init__(self, handler: Any, limit: Callable[[], int]) -> None:
-        log = logging.getLogger(__name__)
-        log.addFilter(is_own_fault)
-        super().__init__(self._serve, access_log=None, logger=log)
+        self._log = logging.getLogger(__name__)
+        self._log.addFilter(is_own_fault)
+        super().__init__(self._serve)
         self._handler, self._limit = handler, limit
         self._busy = 0
         self._idle: dict[Any, None] = {}
         """The connections that have no request open, the longest silent first."""
         self._watchers: dict[object, Callable[[], None]] = {}
+
+    def __call__(self) -> web.RequestHandler:
+        return _Handler(self, loop=asyncio.get_running_loop(), access_log=None, logger=self._log)  # type: ignore[arg-type]
 
     @contextmanager
     def watching(self, request: web.BaseRequest, on_hang_up: Callable[[], None]) -> Iterator[None]:

@@ -9,8 +9,10 @@ from typing import Protocol
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from moorage.daemon.http.pieces import LAST, MORE
 from moorage.domain.errors import MORE_MEMORY, out_of_memory
 from moorage.net.fragments import Fragments
+from moorage.rpc import heavy
 from moorage.rpc.channel import LongChannel, LongJson
 from moorage.rpc.peer import Peer
 from moorage.runtime.streams import HIGH_WATER, MAX_BUFFERED, STALL_SECONDS
@@ -19,6 +21,7 @@ from moorage.wire.jsonrpc import MAX_FRAME_BYTES
 
 PROTOCOL = "moorage-v1"
 _FAREWELL_SECONDS = 1
+_SHORT_PIECE = 4096
 _PING_SECONDS = 20
 """A load balancer drops a silent connection, and only sending shows that the other machine has gone."""
 
@@ -52,7 +55,6 @@ class ViewerSocket:
     def __init__(self, open_front: Callable[[LongChannel], FrontConnection], *, pings: bool) -> None:
         self._socket = _Socket(
             protocols=(PROTOCOL,),
-            max_msg_size=2 * MAX_FRAME_BYTES,
             compress=False,
             timeout=_FAREWELL_SECONDS,
             decode_text=False,
@@ -110,16 +112,24 @@ class ViewerSocket:
         return self._socket
 
     async def _read(self, front: FrontConnection) -> None:
-        async for message in self._socket:
-            if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-                frame = message.data
-                if len(frame) > MAX_FRAME_BYTES:
-                    front.peer.receive_overlong(frame[:512], frame[-512:])
-                elif len(frame) > LIGHT_BYTES:
-                    await front.peer.receive_heavy([frame])
-                else:
-                    front.peer.receive(frame)
-                await self.drained(most_long_frames=1)  # an interrupt is heard while a history is being sent
+        chunks: list[bytes] = []
+        size = 0
+        async for piece in self._socket:
+            if piece.type not in (MORE, LAST):
+                continue
+            chunks.append(chunks.pop() + piece.data if chunks and len(chunks[-1]) < _SHORT_PIECE else piece.data)
+            if (size := size + len(piece.data)) > MAX_FRAME_BYTES:
+                chunks = [*heavy.ends(chunks)]
+            if piece.type is MORE:
+                continue
+            if size > MAX_FRAME_BYTES:
+                front.peer.receive_overlong(*heavy.ends(chunks))
+            elif size > LIGHT_BYTES:
+                await front.peer.receive_heavy(chunks)
+            else:
+                front.peer.receive(b"".join(chunks))
+            chunks, size = [], 0
+            await self.drained(most_long_frames=1)  # an interrupt is heard while a history is being sent
 
     async def _write(self, request: web.BaseRequest) -> None:
         with suppress(OSError):
