@@ -50,6 +50,8 @@ interop: test-web test-cluster .venv/.dev .venv/.demo .interop/.conda .interop/.
 
 bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.offline
 	@$(BIN)/python benchmarks/compare.py --chart docs/internals/benchmarks/performance.svg
+	@$(BIN)/python benchmarks/screenshots.py
+	@$(BIN)/python benchmarks/stalls.py
 
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 200, 30, 74, 19
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 790, 230, 30, 74, 19
 _TICKS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 # A background of its own, since a page's theme need not be the one that the browser reports.
 _STYLE = """

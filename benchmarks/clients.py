@@ -19,6 +19,14 @@ Json = dict[str, Any]
 _serial = count()
 
 
+class Frame(msgspec.Struct):
+    id: int | str | None = None
+    method: str | None = None
+    params: Json | None = None
+    result: msgspec.Raw = msgspec.Raw()
+    error: Json | None = None
+
+
 class Client:
     def __init__(
         self,
@@ -29,21 +37,28 @@ class Client:
         self._write, self.close = write, close
         self.last_arrival = 0.0
         """Of a reply, before it was decoded."""
-        self._replies: dict[int, asyncio.Future[Json]] = {}
+        self._replies: dict[int, asyncio.Future[Frame]] = {}
         self._expected: defaultdict[str, list[tuple[Json, asyncio.Future[Json]]]] = defaultdict(list)
-        self._reader = asyncio.create_task(self._read(frames))
+        self.reading = asyncio.create_task(self._read(frames))
 
     async def notify(self, method: str) -> None:
         await self._write(json.dumps({"jsonrpc": "2.0", "method": method}))
 
     async def call(self, method: str, /, **params: object) -> Json:
+        frame = await self.ask(method, **params)
+        assert frame.result, f"{method}: {frame.error}"
+        return msgspec.json.decode(frame.result)
+
+    async def ask(self, method: str, /, **params: object) -> Frame:
+        return await self.send(method, json.dumps(params))
+
+    async def send(self, method: str, params: str) -> Frame:
+        """Takes the params as JSON, and gives the reply with its result undecoded."""
         number = next(_serial)
         reply = self._replies[number] = asyncio.get_running_loop().create_future()
-        await self._write(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
+        await self._write(f'{{"jsonrpc":"2.0","id":{number},"method":"{method}","params":{params}}}')
         async with asyncio.timeout(PATIENCE):
-            frame = await reply
-        assert "result" in frame, f"{method}: {frame}"
-        return frame["result"]
+            return await reply
 
     def expect(self, method: str, /, **fields: object) -> Awaitable[Json]:
         """The parameters of the next such notification from now on."""
@@ -60,10 +75,10 @@ class Client:
     async def _read(self, frames: AsyncIterable[str | bytes]) -> None:
         try:
             async for text in frames:
-                arrival, frame = time.perf_counter(), msgspec.json.decode(text)
-                if "method" in frame:
-                    self.hear(frame["method"], frame.get("params") or {})
-                elif not (reply := self._replies.pop(frame["id"])).done():
+                arrival, frame = time.perf_counter(), msgspec.json.decode(text, type=Frame)
+                if frame.method:
+                    self.hear(frame.method, frame.params or {})
+                elif not (reply := self._replies.pop(frame.id)).done():
                     self.last_arrival = arrival
                     reply.set_result(frame)
         finally:
@@ -89,8 +104,11 @@ class App(Client):
         return (await self.call("thread/start", cwd=str(cwd), **params))["thread"]["id"]
 
     async def turn(self, thread: str, *steps: Step) -> None:
+        await self.prompt(thread, script(*steps))
+
+    async def prompt(self, thread: str, text: str) -> None:
         end = self.expect("turn/completed", threadId=thread)
-        await self.call("turn/start", threadId=thread, input=[{"type": "text", "text": script(*steps)}])
+        await self.call("turn/start", threadId=thread, input=[{"type": "text", "text": text}])
         async with asyncio.timeout(PATIENCE):
             turn = (await end)["turn"]
         assert turn["status"] == "completed", turn
@@ -99,6 +117,19 @@ class App(Client):
         result = await self.call("mcpServer/tool/call", threadId=thread, server=server, tool=tool, arguments=arguments)
         assert not result.get("isError"), result
         return result
+
+
+class Editor(Client):
+    """A client of moorage's ACP."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.updates = Counter[str]()
+
+    def hear(self, method: str, params: Json) -> None:
+        if method == "session/update":
+            self.updates[params["update"]["sessionUpdate"]] += 1
+        super().hear(method, params)
 
 
 class Viewer(Client):

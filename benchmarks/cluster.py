@@ -16,9 +16,9 @@ from interop.postgres import Postgres
 from nodes import ASKING, WORDS, answer, describe, nodes, submit
 from processes import MOORAGE
 from report import counted, machine, show_progress, table, verdict
-from scenarios import ECHO, SANDBOXED, timed
+from scenarios import ECHO, timed
 from takeover import takeover
-from world import fresh_world, small_server
+from world import SANDBOXED, fresh_world, small_server
 
 TARGET = 1.5
 AT_ONCE = 50

@@ -33,6 +33,9 @@ async def compare(options: argparse.Namespace) -> None:
             if figure not in theirs:
                 rows.append([f"`{name}.{figure}`", value, "", "", "", ""])
                 continue
+            if (target := SCENARIOS[name].own_targets.get(figure)) is not None:
+                rows.append([f"`{name}.{figure}`", value, theirs[figure], "", *verdict(value, target)])
+                continue
             bars.append(bar := Bar(f"{name}.{figure}", value / theirs[figure], SCENARIOS[name].targets.get(figure)))
             rows.append([f"`{bar.label}`", value, theirs[figure], f"{bar.ratio:.3f}", *verdict(bar.ratio, bar.target)])
     print(f"\n{table(['Figure', 'moorage', f'Codex {version}', 'Ratio', 'Target', 'Holds'], rows)}\n\n{where}")
@@ -44,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, help="how many runs to take the median of")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios into this SVG file")
-    options = read_choices(parser, SCENARIOS, "chats, clients, threads, calls or turns")
+    options = read_choices(parser, SCENARIOS, "chats, clients, threads, calls, turns or rounds")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
     if "real_desk" in options.scenarios:

@@ -3,12 +3,10 @@
 import asyncio
 import gc
 import re
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache, partial
-from pathlib import Path
 from statistics import median
 
 import msgspec
@@ -126,12 +124,7 @@ async def _store(world: World) -> AsyncIterator[SqliteStore]:
 
 
 async def _time(world: World, clients: list[Client], subject: str, requests: dict[str, list[Request]]) -> str:
-    bystander = await world.start(sys.executable, str(Path(__file__).with_name("bystander.py")))
-
-    async def longest_wait() -> float:
-        bystander.stdin.write(b"\n")
-        return float(await bystander.stdout.readline())
-
+    longest_wait = await world.bystander()
     rows = []
     gc.collect()
     gc.freeze()  # or the client would be timed as it looks through all that it has just stored
@@ -143,5 +136,5 @@ async def _time(world: World, clients: list[Client], subject: str, requests: dic
             await request()
             times.append((max(each.last_arrival for each in clients) - began) * 1000)
             await asyncio.sleep(0.02)  # so that one wait cannot span two tries
-        rows.append([name, median(times), max(times), await longest_wait(), *verdict(median(times), TARGET_MS)])
+        rows.append([name, median(times), max(times), (await longest_wait()).ms, *verdict(median(times), TARGET_MS)])
     return table([subject, *_HEADINGS], rows)

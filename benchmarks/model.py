@@ -2,14 +2,14 @@
 
 Unlike `moorage.testing.ScriptedModel`, it keeps no requests, and finds a tool under either host's name for it. Steps:
 
-    {"say": TEXT, "chunks": N}        a final message, of TEXT N times
+    {"say": TEXT, "chunks": N}        a message, of TEXT N times; with "pause", that many seconds apart
     {"shell": COMMAND}                a call of the host's shell tool
     {"tool": NAME, "arguments": {}}   a call of the tool whose name ends with NAME
 """
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -18,46 +18,65 @@ _MARK = "SCRIPT "
 _serial = count()
 
 Step = Json = dict[str, Any]
+Plan = Callable[[Json], tuple[list[Step], int]]
+"""Gives the steps of the reply to a request, and the request's tokens."""
 
 
 def script(*steps: Step) -> str:
     return _MARK + json.dumps(steps)
 
 
-async def serve() -> asyncio.Server:
-    return await asyncio.start_server(_answer, "127.0.0.1", 0, backlog=1024)
+class Model:
+    def __init__(self) -> None:
+        self.plan: Plan = lambda request: ([_current_step(request)], 10)
+        self.request_bytes: list[int] = []
+        self.last_output = ""
+        """Of a tool, if the last request ended with one as text."""
+
+    async def serve(self) -> asyncio.Server:
+        return await asyncio.start_server(self._answer, "127.0.0.1", 0, backlog=1024)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError, asyncio.IncompleteReadError):
+            start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")
+            headers = dict(line.lower().split(": ", 1) for line in lines if line)
+            body = await reader.readexactly(int(headers.get("content-length", 0)))
+            if start.startswith("POST /v1/responses "):
+                self.request_bytes.append(len(body))
+                await self._reply(json.loads(body), writer)
+            else:
+                writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+        writer.close()
+
+    async def _reply(self, request: Json, writer: asyncio.StreamWriter) -> None:
+        async def send(event: Json) -> None:
+            writer.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+            await writer.drain()
+
+        (steps, tokens), response = self.plan(request), {"id": f"resp_{next(_serial)}"}
+        self.last_output = output if isinstance(output := request["input"][-1].get("output"), str) else ""
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
+        await send({"type": "response.created", "response": response})
+        for index, step in enumerate(steps):
+            for event in _events(step, request):
+                await send(event | {"output_index": index})
+                if "pause" in step and "delta" in event:
+                    await asyncio.sleep(step["pause"])
+        usage = {"input_tokens": tokens, "output_tokens": 5, "total_tokens": tokens + 5}
+        await send({"type": "response.completed", "response": response | {"usage": usage}})
 
 
-async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(ConnectionError, asyncio.IncompleteReadError):
-        start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")
-        headers = dict(line.lower().split(": ", 1) for line in lines if line)
-        body = await reader.readexactly(int(headers.get("content-length", 0)))
-        if start.startswith("POST /v1/responses "):
-            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
-            for event in _events(json.loads(body)):
-                writer.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
-                await writer.drain()
-        else:
-            writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
-    writer.close()
-
-
-def _events(request: Json) -> Iterator[Json]:
-    step, response = _current_step(request), {"id": f"resp_{next(_serial)}"}
-    yield {"type": "response.created", "response": response}
+def _events(step: Step, request: Json) -> Iterator[Json]:
     if "say" in step:
         item = {"type": "message", "id": f"msg_{next(_serial)}", "role": "assistant", "content": []}
-        yield {"type": "response.output_item.added", "output_index": 0, "item": item}
-        where, chunks = {"item_id": item["id"], "output_index": 0, "content_index": 0}, step.get("chunks", 1)
+        yield {"type": "response.output_item.added", "item": item}
+        where, chunks = {"item_id": item["id"], "content_index": 0}, step.get("chunks", 1)
         for _ in range(chunks):
             yield {"type": "response.output_text.delta", **where, "delta": step["say"]}
         item = item | {"content": [{"type": "output_text", "text": step["say"] * chunks}]}
     else:
         item = _call(step, dict(_offered(request)))
-    yield {"type": "response.output_item.done", "output_index": 0, "item": item}
-    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
-    yield {"type": "response.completed", "response": response | {"usage": usage}}
+    yield {"type": "response.output_item.done", "item": item}
 
 
 def _current_step(request: Json) -> Step:

@@ -55,6 +55,12 @@ def megabytes(processes: Iterable[psutil.Process]) -> float:
     return total / 1e6
 
 
+def peak_megabytes(process: psutil.Process) -> float:
+    """The highest resident size that it has had."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
 def kill(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):

@@ -11,13 +11,13 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from clients import App, Json
+from long_threads import long_threads, longest_thread
 from processes import NODE_MODULES, megabytes
 from real_desk import real_desk
 from report import Figures, counted, show_progress
-from world import World, fresh_world, small_server
+from world import SANDBOXED, World, fresh_world, small_server
 
 ECHO = {"tool": "echo", "arguments": {"message": "hi"}}
-SANDBOXED = {"sandbox": "workspace-write", "approvalPolicy": "never"}
 _LARGE_BYTES = 8_000_000
 
 
@@ -172,6 +172,8 @@ class Scenario(NamedTuple):
     """Figures that a run gives only once are noisy, so such a scenario is repeated."""
     targets: Figures
     """The highest ratio to Codex that each figure may have."""
+    own_targets: Figures = {}  # noqa: RUF012
+    """The highest value of each figure that is no matter of comparison."""
 
 
 SCENARIOS = {
@@ -184,6 +186,8 @@ SCENARIOS = {
         Scenario(start, 2, 9, {"first_client_ms": 3, "second_client_ms": 0.8}),
         Scenario(calls, 2000, 3, {"call_ms": 1, "call_p99_ms": 1, "large_ms": 1}),
         Scenario(turns, 50, 3, {"wall_ms": 0.25, "memory_mb": 0.3}),
+        Scenario(long_threads, 30, 1, {"late_step_cpu_ms": 0.15, "host_mb": 0.4}),
+        Scenario(longest_thread, 12, 1, {"late_step_cpu_ms": 0.2}, {"step_growth": 1.2}),
         Scenario(writers, 10, 1, {}),
         Scenario(projects, 4, 1, {}),
         Scenario(alone, 1, 3, {}),

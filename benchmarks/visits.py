@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from clients import IDENTITY, Client, Json
+from clients import IDENTITY, Json
 from model import Step, script
 from world import World, small_server
 
@@ -57,8 +57,7 @@ async def gateway(world: World, number: int) -> None:
 
 async def acp(world: World, number: int) -> None:
     """It brings a server that no other client has had."""
-    editor = await world.connect(Client, "acp")
-    await editor.call("initialize", protocolVersion=1, clientCapabilities={})
+    editor = await world.editor()
     own = small_server() | {"name": "own", "env": [{"name": "VISIT", "value": str(number)}]}
     session = (await editor.call("session/new", cwd=str(world.workspace), mcpServers=[own]))["sessionId"]
     for steps in _scripts(number):
