@@ -105,7 +105,7 @@ class Player:
 def body(api, adapter, entries):
     history = [Note("developer", "Be brief."), *entries]
     request = ModelRequest(model="m", instructions="i", history=history, tools=TOOLS, effort="high", cache_key="k")
-    return b"".join(pieces((adapter or new_adapter(api))._compose(request)))
+    return b"".join(map(bytes, pieces((adapter or new_adapter(api))._compose(request))))
 
 
 def new_adapter(api):

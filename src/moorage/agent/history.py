@@ -18,7 +18,7 @@ SUMMARY = "[moorage: to make room, the conversation so far was replaced by this 
 MOST_IMAGES = 20
 """With more in one request, Anthropic's API refuses any that has over 2,000 pixels a side."""
 MOST_IMAGE_BYTES = 18_000_000
-"""As base64. It leaves room for the text in 20 MB, which is the least that a large provider takes in one request."""
+"""As base64. It leaves room for the text in 20 MB, which is all that some providers take in one request."""
 
 _INTERRUPTED = Note("user", "[moorage: the turn above was interrupted, and its commands were ended.]")
 _NO_IMAGE = i.Text("[moorage: an image was here.]")

@@ -1,4 +1,7 @@
-"""A request's body, made of parts that were encoded for an earlier step and parts that are new."""
+"""A request's body, made of parts that were encoded for an earlier step, parts that are new, and images.
+
+An image is written straight from the history's own text, so that no request holds a copy of it.
+"""
 
 from typing import Any
 
@@ -6,38 +9,72 @@ import msgspec
 
 from moorage.wire.codec import encode
 
-_LARGEST_COPIED = 256 << 10
+_LARGEST_COPIED = 64 << 10
 _GAP = b"\0"
-"""JSON has no such byte."""
+"""Where an image goes. JSON has no such byte."""
+
+
+class Verbatim:
+    """The end of a text, from `start` on, that JSON takes as it stands."""
+
+    __slots__ = ("start", "text")
+
+    def __init__(self, text: str, start: int) -> None:
+        self.text, self.start = text, start
+
+    def __len__(self) -> int:
+        return len(self.text) - self.start
+
+    def __bytes__(self) -> bytes:
+        return self.text[self.start :].encode()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Verbatim) and (self.text, self.start) == (other.text, other.start)
 
 
 class Encoded:
     """A JSON object that is kept as bytes from step to step."""
 
-    __slots__ = ("ending", "kind", "raw")
+    __slots__ = ("images", "kind", "raw")
 
-    def __init__(self, value: dict[str, Any], raw: msgspec.Raw | None = None, ending: bytes = b"}") -> None:
-        self.kind, self.raw, self.ending = value.get("type"), raw or msgspec.Raw(encode(value)), ending
+    def __init__(self, value: dict[str, Any]) -> None:
+        data, self.images = _with_gaps(value)
+        self.kind, self.raw = value.get("type"), msgspec.Raw(data)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Encoded) and (self.raw, self.ending) == (other.raw, other.ending)
+        return isinstance(other, Encoded) and (self.raw, self.images) == (other.raw, other.images)
 
     def extended(self, members: dict[str, Any]) -> "Encoded":
-        """Gives the object with further members, without a copy of its bytes."""
-        return Encoded({"type": self.kind}, self.raw, b"," + encode(members)[1:])
+        """Gives the object with further members."""
+        longer = Encoded({"type": self.kind})
+        longer.raw, longer.images = msgspec.Raw(bytes(self.raw)[:-1] + b"," + encode(members)[1:]), self.images
+        return longer
 
 
-def pieces(body: Any) -> list[bytes | memoryview]:
-    """Encodes a body as pieces to send in a row. Its large parts, which are mostly images, are not copied."""
-    apart: list[Encoded] = []
+def image_text(url: str, start: int = 0) -> str | Verbatim:
+    """Gives an image's URL from `start` on, as a value for a body."""
+    is_plain = len(url) > _LARGEST_COPIED and len(encode(url)) == len(url) + 2
+    return Verbatim(url, start) if is_plain else url[start:]
 
-    def written(part: Encoded) -> msgspec.Raw:
-        if len(part.raw) <= _LARGEST_COPIED:
-            return part.raw if part.ending == b"}" else msgspec.Raw(bytes(part.raw)[:-1] + part.ending)
-        apart.append(part)
-        return msgspec.Raw(_GAP)
 
-    whole = encode(body, enc_hook=written)
-    first, *others = whole.split(_GAP) if apart else [whole]
-    rest = ((memoryview(part.raw)[:-1], part.ending + text) for part, text in zip(apart, others, strict=True))
-    return [first, *(piece for pair in rest for piece in pair)]
+def pieces(body: Any) -> list[bytes | Verbatim]:
+    """Encodes a body as pieces to send in a row."""
+    whole, images = _with_gaps(body)
+    first, *others = whole.split(_GAP) if images else [whole]
+    found: list[bytes | Verbatim] = [first]
+    for image, text in zip(images, others, strict=True):
+        found += [image, text]
+    return found
+
+
+def _with_gaps(value: Any) -> tuple[bytes, list[Verbatim]]:
+    images: list[Verbatim] = []
+
+    def written(part: Encoded | Verbatim) -> msgspec.Raw:
+        if isinstance(part, Encoded):
+            images.extend(part.images)
+            return part.raw
+        images.append(part)
+        return msgspec.Raw(b'"%s"' % _GAP)
+
+    return encode(value, enc_hook=written), images

@@ -15,6 +15,7 @@ from moorage.domain.provider import ProviderDefinition
 from moorage.domain.secrets import redact, secrets_in
 from moorage.net.http import Http
 from moorage.net.network import proxy_for, trust_for
+from moorage.providers.body import Verbatim
 from moorage.providers.failures import TransientError, error_text, refusal
 from moorage.wire.codec import decode_any, valid_text
 from moorage.wire.sse import SseError, SseReader
@@ -71,7 +72,7 @@ class Endpoint:
         """Words an error with secrets hidden. `what` continues "Model provider 'id' ..."."""
         return valid_text(redact(f"Model provider '{self.id}' {what}", self._secrets)[:_ERROR_LENGTH])
 
-    async def events(self, path: str, body: Sequence[bytes | memoryview]) -> AsyncGenerator[bytes]:
+    async def events(self, path: str, body: Sequence[bytes | Verbatim]) -> AsyncGenerator[bytes]:
         """Posts a request, whose body is these pieces in a row, and yields each event's data.
 
         Raises ModelError, and TransientError where another try may work.
@@ -151,6 +152,6 @@ class Endpoint:
         return refusal(message, said, response.status, response.headers)
 
 
-async def _in_turn(pieces: Sequence[bytes | memoryview]) -> AsyncIterator[bytes | memoryview]:
+async def _in_turn(pieces: Sequence[bytes | Verbatim]) -> AsyncIterator[bytes]:
     for piece in pieces:
-        yield piece
+        yield bytes(piece)

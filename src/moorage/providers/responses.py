@@ -9,7 +9,7 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import Adapter, parameters_of
 from moorage.providers.base import Listener, ModelReply, ModelRequest, Piece, ToolRequest, ToolSpec
-from moorage.providers.body import Encoded
+from moorage.providers.body import Encoded, image_text
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
 from moorage.providers.history import Exchange, PromptMessage
 from moorage.wire.mcp import JsonObject, member
@@ -122,7 +122,7 @@ def _output(call: Call) -> str | list[JsonObject]:
 def _part(part: Text | Image) -> JsonObject:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
-    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+    return {"type": "input_image", "image_url": image_text(part.url), "detail": "auto"}
 
 
 def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin: str) -> ModelReply:

@@ -12,16 +12,16 @@ class Deadline:
 
     def __init__(self, seconds: float, expire: Callable[[], object]) -> None:
         self._loop = asyncio.get_running_loop()
-        self._seconds, self._expire = seconds, expire
+        self._seconds = seconds
+        self._expire: Callable[[], object] | None = expire
         self._latest = self._loop.time() + seconds * MOST_PERIODS
         self._timer = self._loop.call_later(seconds, expire)
         self._pauses = 0
-        self._cancelled = False
 
     def extend(self) -> None:
         """Starts the period again, up to MOST_PERIODS in all."""
         self._timer.cancel()
-        if not (self._pauses or self._cancelled):
+        if self._expire and not self._pauses:
             self._timer = self._loop.call_later(min(self._seconds, self._latest - self._loop.time()), self._expire)
 
     @contextmanager
@@ -37,5 +37,5 @@ class Deadline:
             self.extend()
 
     def cancel(self) -> None:
-        self._cancelled = True
+        self._expire = None  # it refers to the call, whose result the cycle would keep until the next collection
         self._timer.cancel()

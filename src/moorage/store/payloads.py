@@ -14,6 +14,7 @@ from hashlib import sha256
 from typing import Literal, NamedTuple
 
 from msgspec import Raw, Struct
+from msgspec.json import Decoder
 
 from moorage.domain.errors import StoreError
 from moorage.domain.events import Cut, Event, Payload, Record
@@ -46,6 +47,9 @@ class Packed(NamedTuple):
 
     bodies: list[bytes]
     batches: list[dict[str, bytes]]
+
+
+decode_body = Decoder(Event | Outline).decode
 
 
 def record_of(seq: int, at_ms: int, stored: Event | Outline) -> Record:

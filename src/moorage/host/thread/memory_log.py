@@ -7,27 +7,32 @@ from moorage.domain.events import Record
 from moorage.domain.payloads import weight
 from moorage.domain.state import Summary
 from moorage.store.base import PAGE_BYTES
+from moorage.store.payloads import decode_body, packed, record_of
 
 
 class MemoryLog:
-    """A log that is a list in memory."""
+    """A log that is a list in memory. Like a store, it keeps each payload once."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self._records = list(records)
+        self._payloads: dict[str, bytes] = {}
 
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
-        self._records += records
+        bodies, batches = await packed(records)
+        for batch in batches:
+            self._payloads |= batch
+        for record, body in zip(records, bodies, strict=True):
+            self._records.append(record_of(record.seq, record.at_ms, decode_body(body)) if batches else record)
 
     async def outline(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
-        """Gives the records whole, since it keeps no payloads apart."""
         await asyncio.sleep(0)  # whoever reads a long log page by page must not hold up the loop
         page, size = [], 0
         for seq in seqs:
             if seq > len(self._records) or size >= PAGE_BYTES:
                 break
             page.append(self._records[seq - 1])
-            size += weight(page[-1].event)
+            size += weight(page[-1].event)  # those that a fork began with are whole
         return page
 
     async def payloads(self, digests: Sequence[str]) -> dict[str, bytes]:
-        return {}
+        return {each: self._payloads[each] for each in digests}

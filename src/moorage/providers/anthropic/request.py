@@ -9,7 +9,7 @@ from moorage.domain.items import Call, Image, Reasoning, Text
 from moorage.providers.adapter import Adapter, parameters_of
 from moorage.providers.anthropic.stream import AnthropicStream
 from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
-from moorage.providers.body import Encoded
+from moorage.providers.body import Encoded, image_text
 from moorage.providers.fields import object_in
 from moorage.providers.history import Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject
@@ -124,7 +124,8 @@ def _block(part: Text | Image) -> JsonObject:
         return {"type": "text", "text": part.text}
     if not part.url.startswith("data:"):
         return {"type": "image", "source": {"type": "url", "url": part.url}}
-    media_type, _, data = part.url.removeprefix("data:").partition(";base64,")
+    end = part.url.index(";base64,")
+    media_type, data = part.url[len("data:") : end], image_text(part.url, end + len(";base64,"))
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 

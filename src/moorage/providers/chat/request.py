@@ -6,7 +6,7 @@ from typing import ClassVar
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import END, Adapter, parameters_of
 from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
-from moorage.providers.body import Encoded
+from moorage.providers.body import Encoded, image_text
 from moorage.providers.chat.stream import ChatStream
 from moorage.providers.failures import TransientError
 from moorage.providers.fields import object_in, objects_at
@@ -109,7 +109,7 @@ def _user(parts: list[Text | Image]) -> list[JsonObject]:
     content = [
         {"type": "text", "text": part.text}
         if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": part.url}}
+        else {"type": "image_url", "image_url": {"url": image_text(part.url)}}
         for part in parts
     ]
     return [{"role": "user", "content": content}]

@@ -11,12 +11,12 @@ import msgspec
 
 from moorage.config.node import NodeSettings
 from moorage.domain.errors import OwnedElsewhereError, StoreError
-from moorage.domain.events import Event, Mutated, Record
+from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import DELETIONS_KEPT_MS, NO_COPIES, PAGE_BYTES, Copies, Deletion, Query, no_such_thread
-from moorage.store.payloads import Outline, packed, record_of
+from moorage.store.payloads import decode_body, packed, record_of
 from moorage.store.postgres import rows, schema
 from moorage.store.postgres.appending import APPEND, CREATE, Appender, ThreadWrite
 from moorage.store.postgres.bus import Bus
@@ -67,7 +67,6 @@ _OUTLINE = f"""
     ) page WHERE before < {PAGE_BYTES} ORDER BY place
 """
 _OWNERSHIPS = f"SELECT id, CASE WHEN owner IN {LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
-_decode_event = msgspec.json.Decoder(Event | Outline).decode
 _decode_summary = msgspec.json.Decoder(Summary).decode
 
 
@@ -151,7 +150,7 @@ class PostgresStore:
         try:
             if found and found[-1][0] != seqs[len(found) - 1]:
                 raise ValueError("it is missing")
-            return [record_of(seq, at_ms, _decode_event(body)) for seq, at_ms, body in found]
+            return [record_of(seq, at_ms, decode_body(body)) for seq, at_ms, body in found]
         except ValueError as error:
             raise StoreError(
                 f"An event of thread {thread_id} in {self._database.label} cannot be read: {error}. "

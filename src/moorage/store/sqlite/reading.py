@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.domain.events import Event, Record
 from moorage.store.base import PAGE_BYTES
-from moorage.store.payloads import Outline, record_of
+from moorage.store.payloads import Outline, decode_body, record_of
 from moorage.wire.codec import encode
 
 _SMALL = 8 * 1024
@@ -19,7 +19,6 @@ _JOINED = f"""
 """
 _decode_numbers = msgspec.json.Decoder(list[int]).decode
 _decode_small = msgspec.json.Decoder(list[Event | Outline | None]).decode
-_decode_one = msgspec.json.Decoder(Event | Outline).decode
 
 
 def outline(database: sqlite3.Connection, thread_id: str, seqs: Sequence[int]) -> list[Record]:
@@ -50,6 +49,6 @@ def outline(database: sqlite3.Connection, thread_id: str, seqs: Sequence[int]) -
             (body,) = database.execute(
                 "SELECT body FROM events WHERE thread = ? AND seq = ?", (thread_id, seq)
             ).fetchone()
-            stored, size = _decode_one(body), size + len(body)
+            stored, size = decode_body(body), size + len(body)
         records.append(record_of(seq, at_ms, stored))
     return records
