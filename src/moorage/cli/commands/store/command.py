@@ -36,7 +36,7 @@ _COUNTED: dict[Outcome, str] = {
 _TROUBLES: dict[Outcome, str] = {
     "diverged": "has gone on differently in the two stores. To keep both, fork it in the source and copy again.",
     "in_use": "has grown in the source, but is loaded in the target. Copy again once it is unloaded there.",
-    "damaged": "lacks some of its events in the source. Restore the source from a backup, or delete the thread.",
+    "damaged": "lacks events or payloads in the source. Restore the source from a backup, or delete the thread.",
 }
 
 
