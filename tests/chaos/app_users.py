@@ -75,13 +75,17 @@ class Stdio(AppViewer):
         super().refused()
         self._following = None
 
-    def converse(self, site):
+    def open_thread(self):
         link, chat = self.link, self.chat
         if chat.thread is None:
             self.opened(link.call("thread/start", modelProvider=self.provider())["thread"]["id"])
         elif self._following != chat.thread:
             link.call("thread/resume", threadId=chat.thread, modelProvider=self.provider())
         link.forget()
+
+    def converse(self, site):
+        self.open_thread()
+        link, chat = self.link, self.chat
         if self.random.random() < 0.08:
             link.call("thread/compact/start", threadId=chat.thread)
         for _ in range(self.random.choice((1, 1, 1, 2))):  # a second one joins the turn, if it is in time
@@ -91,13 +95,17 @@ class Stdio(AppViewer):
         if self.random.random() < 0.08:
             self.over.wait(self.random.uniform(0, 0.2))
             link.call("turn/interrupt", threadId=chat.thread, turnId=turn)
+        self.end_of(turn)
+
+    def end_of(self, turn):
+        """Waits for the end of that turn, or with None of any. Returns its status, or None if the thread closed."""
 
         def is_end(message):
             method, params = message.get("method"), message.get("params", {})
-            is_closed = method == "thread/closed" and params["threadId"] == chat.thread and not self._following
-            return is_closed or (method == "turn/completed" and params["turn"]["id"] == turn)
+            is_closed = method == "thread/closed" and params["threadId"] == self.chat.thread and not self._following
+            return is_closed or (method == "turn/completed" and params["turn"]["id"] == (turn or params["turn"]["id"]))
 
-        link.wait(is_end, f"the end of turn {turn}")
+        return self.link.wait(is_end, f"the end of turn {turn}")["params"].get("turn", {}).get("status")
 
 
 class Listened(Stdio):

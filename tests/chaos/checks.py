@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from model_wire import APIS, check_request, check_rules
 
-from chaos import logs
+from chaos import content_checks, logs
 from chaos.evidence import CHAT
 
 
@@ -84,7 +84,7 @@ def nothing_crosses(evidence):
     homes = Counter()
     for thread, events in evidence.logs.items():
         named = set(CHAT.findall(json.dumps(events)))
-        homes.update(named)
+        homes.update(() if events[0].get("forked_from") else named)
         if len(named | {evidence.chats.get(thread)} - {None}) > 1:
             yield f"the log of {thread} names {sorted(named)}"
     yield from (f"{chat} is in {count} logs" for chat, count in homes.items() if count > 1)
@@ -107,6 +107,7 @@ QUICK = (
     nothing_crosses,
     no_process_is_left,
     nothing_hangs_or_breaks,
+    *content_checks.ALL,
 )
 ALL = (*QUICK, vendors_types_accept)
 

@@ -34,6 +34,21 @@ class Request(NamedTuple):
     body: str
 
 
+class PatchSeen(NamedTuple):
+    """What a patch's files were like once its thread had been loaded again."""
+
+    patch: str
+    state: str
+
+
+class Reading(NamedTuple):
+    """The items that a thread was read with, and those that it had been shown with before, as abridged JSON."""
+
+    thread: str
+    due: tuple[str, ...]
+    read: tuple[str, ...]
+
+
 @dataclass
 class Evidence:
     """Threads of the run append to it without a lock."""
@@ -57,6 +72,11 @@ class Evidence:
     """The lines that commands and servers wrote as they ran."""
     logs: dict[str, list[dict]] = field(default_factory=dict)
     """Each thread's stored events, with their `seq`."""
+    patches: list[PatchSeen] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    before: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The items that preceded each input of the historian's."""
+    deleted: list[str] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
     """What SQLite's own check found."""
     tracebacks: list[str] = field(default_factory=list)

@@ -6,34 +6,42 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-VICTIMS = {"daemon": 20, "daemon and keeper": 6, "keeper": 16, "relay": 24, "server": 28, "listener": 3, "exec": 3}
-OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 6, "orderly stop": 5}
+from harness import is_alive
+
+from chaos.patches import Patcher
+
+VICTIMS = {"daemon": 16, "daemon and keeper": 5, "keeper": 16, "relay": 24, "server": 28, "listener": 3, "exec": 3}
+OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 4, "orderly stop": 2}
+OTHERS |= {"failed HTTP call": 10, "forgotten sessions": 4, "daemon in a patch": 4}
+_IN_PASSING = ("stalled viewer", "cut stream", "failed HTTP call", "forgotten sessions")
+"""These come with the next fault, so that they take none of the run's time."""
 _LONGEST_LULL = 5
 
 
 class Faults:
-    def __init__(self, sites, users, model, evidence, random, done):
+    def __init__(self, sites, users, model, servers, evidence, random, done):
         """`done` gets the name of each fault that is not a kill."""
         self._sites, self._users, self._model, self._evidence, self._random = sites, users, model, evidence, random
-        self.kills, self._done = Counter(), done
+        self.kills, self._done, self._servers = Counter(), done, servers
 
     def strike(self, wanted):
         """Goes on until there have been that many kills, and yields after each fault. Each kind comes once first."""
         kinds, weights = zip(*(VICTIMS | OTHERS).items(), strict=True)
         first = self._random.sample(kinds, len(kinds))
         while self.kills.total() < wanted or first:
-            self._let_work_happen()
             kind = first.pop() if first else self._random.choices(kinds, weights)[0]
+            if kind not in _IN_PASSING:
+                self._let_work_happen()
             self._do(kind, self._random.choice(self._sites))
             yield
 
     def _let_work_happen(self):
         """Counted in the model's requests, so that a slow machine gets as far between faults. Some come at once."""
         requests, deadline = self._evidence.requests, time.monotonic() + _LONGEST_LULL
-        goal = len(requests) + self._random.choice((0, 1, 2, 4, 6))
+        goal = len(requests) + self._random.choice((0, 0, 0, 1, 2, 4))
         while len(requests) < goal and time.monotonic() < deadline:
             time.sleep(0.01)
-        time.sleep(self._random.uniform(0, 0.1))
+        time.sleep(self._random.uniform(0, 0.05))
 
     def _do(self, kind, site):
         random = self._random
@@ -41,6 +49,12 @@ class Faults:
             self._kill(kind, site)
         elif kind == "cut stream":
             self._model.cut_next_stream()
+        elif kind == "daemon in a patch":
+            self._kill_in_patch(site)
+        elif kind == "failed HTTP call":
+            self._servers.fail_next_call(random)
+        elif kind == "forgotten sessions":
+            self._servers.forget_sessions()
         elif kind == "stalled viewer":
             if links := [link for user in self._users if (link := user.link)]:
                 random.choice(links).stall(random.uniform(0.3, 2))
@@ -50,6 +64,17 @@ class Faults:
                 self._done.append(kind)
         else:
             self._fill(site)
+
+    def _kill_in_patch(self, site):
+        patcher = next(user for user in self._users if isinstance(user, Patcher))
+        patch, deadline = patcher.upcoming, time.monotonic() + _LONGEST_LULL
+        with suppress(ProcessLookupError):
+            if pids := site.pids("daemon"):
+                with patch.trapped(pids[0], self._random):
+                    while is_alive(pids[0]) and patch not in patcher.patches[:-1] and time.monotonic() < deadline:
+                        time.sleep(0.01)
+                if not is_alive(pids[0]):
+                    self.kills["daemon in a patch"] += 1
 
     def _fill(self, site):
         site.disk.fill()

@@ -1,8 +1,15 @@
 """Reading stored events as plain JSON, with none of moorage's own code."""
 
+import json
 from collections import Counter
 
 from chaos.evidence import CALL, INPUT
+
+
+def event(body, seq):
+    """An event that has large values is stored as an outline without them, and no check of the logs needs them."""
+    stored = json.loads(body)
+    return (stored["event"] if stored["type"] == "outline" else stored) | {"seq": seq}
 
 
 def completed(events, *kinds):
@@ -11,7 +18,7 @@ def completed(events, *kinds):
 
 def inputs(events):
     """The nonce of each message that has reached the history."""
-    texts = (item["content"][0]["text"] for item in completed(events, "user_message"))
+    texts = (item["content"][-1]["text"] for item in completed(events, "user_message"))
     return [found[0] for found in map(INPUT.search, texts) if found]
 
 

@@ -1,5 +1,6 @@
 """One run from start to end, and its figures."""
 
+import json
 import threading
 import time
 from collections import Counter
@@ -11,12 +12,15 @@ from chaos.app_users import Exec, Listened, Onlooker, Sdk, Stdio
 from chaos.evidence import Evidence
 from chaos.faults import Faults
 from chaos.gateway_users import Examiner, Gateway
+from chaos.historian import Historian
+from chaos.http_servers import HttpServers
 from chaos.other_users import Acp, Hub, McpServer
+from chaos.patches import Patcher
 from chaos.sites import Site
 from chaos.work import WITNESS, Model
 
-USERS = (Stdio, Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Acp, Gateway, Gateway, Hub, Hub)
-FRONTS = {user.front for user in USERS} - {Onlooker.front, Hub.front}
+USERS = (Stdio, Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Acp, Gateway, Gateway, Hub, Hub, Historian, Patcher)
+FRONTS = {user.front for user in USERS} - {user.front for user in (Onlooker, Hub, Historian, Patcher)}
 _EXAMINERS = 3
 _REPORT_SECONDS = 5
 _WARM_UP_SECONDS = 60
@@ -33,10 +37,15 @@ class Run:
         (witness := workspace / WITNESS).touch()
         with ExitStack() as stack:
             model = stack.enter_context(Model(self.evidence, self._other_faults))
-            sites = [stack.enter_context(closing(Site(self._root / "site", workspace, witness, model.url)))]
+            servers = stack.enter_context(closing(HttpServers(witness, self._other_faults)))
+            sites = [
+                stack.enter_context(closing(Site(self._root / "site", workspace, witness, model.url, servers.entries)))
+            ]
             self._disk = sites[0].disk.name
-            self._shake(sites, model, kills)
+            users = self._shake(sites, model, servers, kills)
             self._examine(sites)
+            for user in users:
+                user.testify(sites[0])
             for site in sites:
                 self.evidence.leftovers += site.stop()
             for site in sites:
@@ -53,7 +62,18 @@ class Run:
             "other faults": dict(Counter(self._other_faults).most_common()),
             "errors that name the store": sum("threads.db" in error for error in self.evidence.errors),
         }
-        return self._work_done() | faults
+        return self._work_done() | self._content() | faults
+
+    def _content(self):
+        evidence = self.evidence
+        items = [json.loads(item) for item in {item for each in evidence.readings for item in each.read}]
+        return {
+            "patches": dict(Counter(state for _, state in set(evidence.patches)).most_common()),
+            "forks kept": sum(bool(events[0].get("forked_from")) for events in evidence.logs.values()),
+            "threads deleted": len(evidence.deleted),
+            "readings of a history": len(evidence.readings),
+            "items read": dict(Counter(item["type"] for item in items).most_common()),
+        }
 
     def _work_done(self):
         evidence = self.evidence
@@ -76,10 +96,10 @@ class Run:
     def _random(self, name):
         return Random(f"{self._seed} {name}")
 
-    def _shake(self, sites, model, kills):
+    def _shake(self, sites, model, servers, kills):
         evidence = self.evidence
         users = [kind(sites, evidence, self._random(number), self._over) for number, kind in enumerate(USERS)]
-        faults = Faults(sites, users, model, evidence, self._random("faults"), self._other_faults)
+        faults = Faults(sites, users, model, servers, evidence, self._random("faults"), self._other_faults)
         self._kills = faults.kills
         try:
             for user in users:
@@ -96,6 +116,7 @@ class Run:
             self._over.set()
             for user in users:
                 user.join()
+        return users
 
     def _await_every_front(self):
         deadline = time.monotonic() + _WARM_UP_SECONDS

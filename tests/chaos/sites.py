@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import MOORAGE, PATIENCE, toml
 from model_wire import APIS
 
-from chaos import disk
+from chaos import disk, logs
 
 _ROLES = {"daemon": "moorage.daemon.main", "keeper": "moorage.process.keeper", "relay": "moorage.cli.relay"}
 _ROLES |= {"server": "witness_server.py", "listener": "--listen", "exec": " exec "}
@@ -24,7 +24,7 @@ SERVER = str(Path(__file__).with_name("witness_server.py"))
 class Site:
     command = MOORAGE
 
-    def __init__(self, root, workspace, witness, model_url, **more_settings):
+    def __init__(self, root, workspace, witness, model_url, http_servers, **more_settings):
         self.root, self.home, self.workspace = root, root / "home", workspace
         self.home.mkdir(parents=True)
         self.disk = disk.under(self)
@@ -39,7 +39,8 @@ class Site:
             "thread_unload_delay_secs": 1,
             "sandbox_workspace_write": {"exclude_slash_tmp": True},
             "model_providers": {f"fake-{api}": {"base_url": model_url, "wire_api": api} for api in APIS},
-            "mcp_servers": {"notes": server, "shared": server | {"args": [*server["args"], "stateless"]}},
+            "mcp_servers": {"notes": server, "shared": server | {"args": [*server["args"], "stateless"]}}
+            | http_servers,
             **more_settings,
         }
         (self.home / "config.toml").write_text("".join(f"{key} = {toml(it)}\n" for key, it in settings.items()))
@@ -98,7 +99,7 @@ class Site:
     def logs(self):
         found = {}
         for thread, seq, body in self._query("SELECT thread, seq, body FROM events ORDER BY thread, seq"):
-            found.setdefault(thread, []).append(json.loads(body) | {"seq": seq})
+            found.setdefault(thread, []).append(logs.event(body, seq))
         return found
 
     def threads(self):

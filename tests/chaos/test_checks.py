@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 from model_wire import APIS
 
-from chaos import checks
-from chaos.evidence import Evidence, Request, Shown
+from chaos import checks, payloads
+from chaos.evidence import Evidence, PatchSeen, Reading, Request, Shown
+from chaos.patches import Patch
 from chaos.sites import Site
 
 OURS, THEIRS = "nonce-00000000aa", "nonce-00000000bb"
@@ -19,6 +20,33 @@ UNANSWERED = {
     "chat": {"messages": [ASKED, {"role": "assistant", "content": "x"}]},
     "anthropic": {"messages": [ASKED, ASKED]},
 }
+SEED = "00000007"
+IMAGE, TEXT = payloads.image(SEED), payloads.text(SEED)
+FIRST, SECOND = f"{OURS}.h1", f"{OURS}.h2"
+
+
+def attached(image=IMAGE):
+    return payloads.abridged({"type": "userMessage", "content": [f"{FIRST} attaches-{SEED}", image]})
+
+
+def printed(text=TEXT):
+    item = {"type": "commandExecution", "exitCode": 0, "command": f"cat prints-{SEED}", "aggregatedOutput": text}
+    return payloads.abridged(item)
+
+
+def asking(*texts):
+    return Request(
+        "chat",
+        payloads.abridged(
+            {"messages": [{"role": "user", "content": [{"type": "text", "text": each} for each in texts]}]}
+        ),
+    )
+
+
+def telling(output):
+    call = {"type": "function_call", "call_id": "c", "arguments": "*** Add File: patch-1/0/added"}
+    entries = [{"type": "message", **ASKED}, call, {"type": "function_call_output", "call_id": "c", "output": output}]
+    return Request("responses", json.dumps({"input": entries}))
 
 
 def sound():
@@ -37,7 +65,10 @@ def sound():
         acknowledged=[("exec", INPUT)],
         shown=[Shown("v", "a", *each) for each in shown],
         gapless={"v"},
-        requests=[Request("chat", json.dumps({"messages": [ASKED]}))],
+        requests=[asking(INPUT), telling("Success."), asking(FIRST, IMAGE, TEXT, SECOND)],
+        patches=[PatchSeen("patch-1", "applied"), PatchSeen("patch-2", "absent")],
+        readings=[Reading("a", (attached(), printed()), (attached(), printed()))],
+        before={SECOND: (attached(), printed())},
         resumed={("a", api) for api in APIS},
         witnessed=[CALL],
         logs={"a": [each | {"seq": seq, "turn_id": "t"} for seq, each in enumerate(events, 1)]},
@@ -69,6 +100,22 @@ DOCTORINGS = {
     "a request to chat names": lambda it: it.requests.append(Request("chat", json.dumps([OURS, THEIRS]))),
     "the log of a names": lambda it: it.logs["a"][3]["item"].update(output=THEIRS),
     "is in 2 logs": lambda it: it.logs.update(b=[{"seq": 1, "type": "thread_named", "name": OURS}]),
+    "patch-2 is neither": lambda it: it.patches.append(PatchSeen("patch-2", "{'0/.moorage-1': 'new'}")),
+    "patch-3 is applied, but the model was never told": lambda it: it.patches.append(PatchSeen("patch-3", "applied")),
+    "patch-1 is absent, but the model was told: Success": lambda it: it.patches.append(PatchSeen("patch-1", "absent")),
+    "the model was told: Outcome unknown": lambda it: it.requests.append(telling("Outcome unknown")),
+    "a reading of b has lost": lambda it: it.readings.append(Reading("b", (attached(), printed()), (printed(),))),
+    "a reading of c has lost, changed or moved": lambda it: it.readings.append(
+        Reading("c", (attached(), printed()), (printed(), attached()))
+    ),
+    "a was deleted, but is stored": lambda it: it.deleted.append("a"),
+    'its payload: {"type": "userMessage"': lambda it: it.readings.append(Reading("a", (), (attached(IMAGE[:-4]),))),
+    'its payload: {"type": "command': lambda it: it.readings.append(
+        Reading("a", (), (printed(TEXT.replace("é", "e")),))
+    ),
+    f"has changed image {SEED}": lambda it: it.requests.append(asking(f"{IMAGE}AAAA")),
+    f"for {SECOND} lacks {FIRST}": lambda it: it.requests.append(asking(IMAGE, TEXT, SECOND)),
+    f"for {SECOND} lacks long-{SEED}": lambda it: it.requests.append(asking(FIRST, IMAGE, "", SECOND)),
     "a process is left": lambda it: it.leftovers.append("7 sleep 3600"),
     "no answer came": lambda it: it.stuck.append("the end of turn t"),
     "a client was told": lambda it: it.errors.append("Internal error (KeyError)"),
@@ -91,9 +138,16 @@ def test_a_request_that_keeps_the_rules_must_also_have_the_vendors_types():
     assert "chat refuses" in "".join(checks.vendors_types_accept(sound()))  # it names no model
 
 
+def test_a_patch_is_absent_only_while_its_folders_are_as_they_were(tmp_path):
+    patch = Patch(tmp_path)
+    assert patch.look().state == "absent"
+    (patch.folders[0] / ".moorage-spare").touch()
+    assert ".moorage-spare" in patch.look().state
+
+
 @pytest.mark.skipif("sys.platform != 'linux'")
 def test_a_site_finds_its_own_processes_and_no_others(tmp_path):
-    with closing(Site(tmp_path, tmp_path, tmp_path / "witness", "http://127.0.0.1:1")) as site:
+    with closing(Site(tmp_path, tmp_path, tmp_path / "witness", "http://127.0.0.1:1", {})) as site:
         assert site.processes() == {}
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=site.env) as stray:
             stray.stdin.write(b"\n")

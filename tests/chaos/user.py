@@ -36,6 +36,9 @@ class User(threading.Thread):
         """Sends one input, and waits for the end of its turn."""
         raise NotImplementedError
 
+    def testify(self, site):
+        """For users with more to find out once the faults are over, and every thread has been loaded again."""
+
     def run(self):
         while not self.over.is_set():
             try:

@@ -1,13 +1,14 @@
 """What the chats ask for, and the model that plays it."""
 
-import json
 import threading
 from itertools import count
 
+from chaos import payloads
 from chaos.evidence import Request
 from moorage.testing import ScriptedModel, call, say, script, together
 
 TOOLS = (("notes", "note"), ("notes", "recall"), ("notes", "ask"), ("shared", "echo"), ("shared", "ask"))
+TOOLS += (("remote", "post"), ("remote", "fetch"), ("cloud", "post"))
 WITNESS = "witness"
 _APIS = {"responses": "responses", "completions": "chat", "messages": "anthropic"}
 _ROOM = "ulimit -S -f unlimited"  # a limit that stands in for a full disk is meant for the daemon only
@@ -65,7 +66,7 @@ class Model(ScriptedModel):
         self._cuts_due.release()
 
     def _record(self, path, headers, body):
-        self._evidence.requests.append(Request(_APIS[path.rpartition("/")[2]], json.dumps(body)))
+        self._evidence.requests.append(Request(_APIS[path.rpartition("/")[2]], payloads.abridged(body)))
 
     def _failure(self, take):
         if not self._cuts_due.acquire(blocking=False):

@@ -4,6 +4,7 @@ import json
 
 from interop.postgres import PASSWORD, query
 
+from chaos import logs
 from chaos.cluster.evidence import ENVIRONMENT_SECRET, Claim, Lease, Write
 from chaos.sites import Site
 
@@ -44,12 +45,12 @@ class Database:
 
     def log(self, thread):
         found = self.ask("SELECT seq, body FROM moorage_events WHERE thread = $1 ORDER BY seq", thread)
-        return [json.loads(body) | {"seq": seq} for seq, body in found]
+        return [logs.event(body, seq) for seq, body in found]
 
     def logs(self):
         found = {}
         for thread, seq, body in self.ask("SELECT thread, seq, body FROM moorage_events ORDER BY thread, seq"):
-            found.setdefault(thread, []).append(json.loads(body) | {"seq": seq})
+            found.setdefault(thread, []).append(logs.event(body, seq))
         return found
 
     def testify(self, evidence):
@@ -61,10 +62,10 @@ class Database:
 
 
 class Node(Site):
-    def __init__(self, root, workspace, witness, model_url, database):
+    def __init__(self, root, workspace, witness, model_url, http_servers, database):
         self.name, self._database = root.name, database
         settings = {"store": database.url_for(self.name), "node_name": self.name, "node_lease_sec": LEASE_SECONDS}
-        super().__init__(root, workspace, witness, model_url, **settings)
+        super().__init__(root, workspace, witness, model_url, http_servers, **settings)
         self.env["OF_THE_CLIENT"] = ENVIRONMENT_SECRET
 
     def pid(self):

@@ -13,6 +13,7 @@ from chaos.cluster.faults import Faults, wait_for
 from chaos.cluster.nodes import Database, Node
 from chaos.cluster.users import Editor, Watcher, roaming
 from chaos.gateway_users import Gateway
+from chaos.http_servers import HttpServers
 from chaos.other_users import Hub, McpServer
 from chaos.run import FRONTS, Run
 from chaos.work import WITNESS, Model
@@ -32,7 +33,8 @@ class ClusterRun(Run):
         (witness := workspace / WITNESS).touch()
         with ExitStack() as stack:
             model = stack.enter_context(Model(evidence, self._other_faults))
-            parts = (workspace, witness, model.url, self._database)
+            servers = stack.enter_context(closing(HttpServers(witness, self._other_faults)))
+            parts = (workspace, witness, model.url, servers.entries, self._database)
             nodes = [
                 stack.enter_context(closing(Node(self._root / f"node_{self._seed}_{name}", *parts))) for name in "abc"
             ]
