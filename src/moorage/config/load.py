@@ -28,6 +28,7 @@ from moorage.config.table import Table
 from moorage.domain.bounds import Bounds
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.errors import ConfigError
+from moorage.domain.models import Model, by_name
 from moorage.domain.permissions import under
 from moorage.domain.provider import ProviderDefinition
 from moorage.domain.settings import (
@@ -209,6 +210,10 @@ class Config:
         faults = [layer.fault for layer in self.layers if layer.fault]
         if faults := faults + list(_typos(self._root, strict_complaint)):
             raise ConfigError("\n".join(["--strict-config refuses this configuration:", *faults]))
+
+    def model(self, name: str) -> Model:
+        """Tells what the configuration and a model's name say of the model."""
+        return by_name(name)
 
     def provider(self, provider_id: str) -> ProviderDefinition:
         self.requirements.check_provider(provider_id)

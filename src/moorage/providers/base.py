@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from moorage.domain.events import Usage
 from moorage.domain.items import AgentMessage, ModelItem, Reasoning
+from moorage.domain.models import Model
 from moorage.domain.settings import DEFAULT_EFFORT
 from moorage.wire.schema.input import InputSchema
 
@@ -37,6 +38,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     tools: Sequence[ToolSpec]
     effort: str | None
     cache_key: str
+    known: Model = Model()
+    """What is known of the model, such as whether it thinks."""
     provider: str | None = None
     """Its id, for the record of usage."""
     service_tier: str | None = None

@@ -126,6 +126,7 @@ class TurnRunner:
             effort=settings.effort,
             service_tier=self._config.service_tier,
             cache_key=state.id,
+            known=self._config.model(settings.model),
             provider=settings.provider,
             output_schema=started.output_schema,
         )
