@@ -57,9 +57,10 @@ class Revert(Struct, frozen=True, tag=True):
 
 
 class AddContext(Struct, frozen=True, tag=True):
-    """Adds items to the model's history, without starting a turn."""
+    """Adds items to the model's history, without starting a turn, or records what a refusal has taught."""
 
     items: tuple[AddedItem, ...]
+    lessons: dict[str, tuple[str, ...]] = {}
 
 
 class StartTurn(Struct, frozen=True, tag=True):
@@ -258,7 +259,7 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             expect_known(state, command.first_turn_id)
             return [e.TurnsReverted(command.first_turn_id)]
         case AddContext():
-            return [e.ContextAdded(command.items)] if command.items else []
+            return [e.ContextAdded(command.items, command.lessons)] if command.items or command.lessons else []
         case Admit():
             return fences.admit(state, command)
         case Withdraw():

@@ -141,9 +141,12 @@ class TurnsReverted(Struct, frozen=True, tag="turns_reverted"):
 
 
 class ContextAdded(Struct, frozen=True, tag="context_added"):
-    """A client added items to the model's history. No viewer is shown them."""
+    """Something was added to what the model's requests are made from. No viewer is shown it."""
 
     items: tuple[AddedItem, ...]
+    """What a client put into the model's history."""
+    lessons: dict[str, tuple[str, ...]] = {}
+    """What refusals have taught, by the provider and model that refused."""
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):

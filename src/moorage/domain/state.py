@@ -157,6 +157,8 @@ class ThreadState(Struct):
     editor_digest: str | None = None
     editor_names: tuple[str, ...] = ()
     frozen_tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    lessons: dict[str, set[str]] = field(default_factory=dict)
+    """What refusals have taught, by the provider and model that refused."""
     checkpoint_seq: int = 0
     """How far the log went when this state was last stored whole."""
 
@@ -334,6 +336,8 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             state.context_tokens = 0
         case e.ContextAdded():
             state.added = {each.id: record.seq for each in event.items} | state.added
+            for origin, lessons in event.lessons.items():
+                state.lessons.setdefault(origin, set()).update(lessons)
         case e.EditorServersChanged():
             state.editor_digest, state.editor_names, state.frozen_tools = event.digest, event.names, {}
         case e.ToolsFrozen():

@@ -17,6 +17,7 @@ from moorage.providers.failures import RejectedError, TransientError, breakdown,
 from moorage.providers.fields import json_text, object_in
 from moorage.providers.history import Arrangement, Exchange
 from moorage.providers.http import Endpoint
+from moorage.providers.lessons import Lessons
 from moorage.providers.tool_terms import Aliases, ToolTerms, renamed
 from moorage.wire.mcp import JsonObject
 
@@ -44,17 +45,18 @@ class _Prepared:
 class Adapter(ABC):
     """Speaks one API: a subclass writes the request's body and reads its stream.
 
-    An adapter lives for one turn, and so does what it learns from refusals of anything but tools.
+    An adapter lives for one turn. Whatever a concession adds to `_fallbacks` is on trial: it becomes a lesson of the
+    thread once a request has succeeded with it, and is taken back if the request is refused even so.
     """
 
     FALLBACKS: ClassVar[Mapping[str, str]]
     """Ways in which the request can be plainer, each with the pattern of the objection that calls for it."""
 
-    def __init__(self, endpoint: Endpoint, terms: ToolTerms) -> None:
+    def __init__(self, endpoint: Endpoint, model: str, terms: ToolTerms, lessons: Lessons) -> None:
         self._endpoint, self._definition, self._terms = endpoint, endpoint.definition, terms
-        self._fallbacks: set[str] = set()
-        self._stale: set[str] = set()
-        self._blinded: set[str] = set()
+        self._lessons, self._origin = lessons, f"{self._definition.id}/{self._definition.wire_api}/{model}"
+        self._fallbacks = lessons.of(self._origin)
+        self._on_trial: set[str] = set()
         self._prepared: _Prepared | None = None
 
     @abstractmethod
@@ -76,21 +78,19 @@ class Adapter(ABC):
         while True:
             try:
                 async with aclosing(self._events(body)) as events:
-                    reply = await self._read(events, self._origin(request), listen)
+                    reply = await self._read(events, self._origin, listen)
                 break
             except RejectedError as error:
-                for remark in self._concessions(request, error.objection, str(error)):
-                    self._prepared = None
-                    if (plainer := self._compose(request)) != body:
-                        if remark:
-                            await listen(Retry(f"{error} (trying again {remark})"))
-                        body = plainer
-                        break
-                else:
+                if (plainer := await self._give_way(request, body, error, listen)) is None:
                     if body != first:
                         self._terms.forget()
-                    self._prepared = None
+                    self._fallbacks -= self._on_trial
+                    self._on_trial, self._prepared = set(), None
                     raise
+                body = plainer
+        if self._on_trial:
+            await self._lessons.keep(self._origin, self._on_trial)
+            self._on_trial = set()
         if reply is None:
             raise TransientError(self._endpoint.describe("closed the stream before its reply was complete."), "stream")
         self._terms.accept(request.tools)
@@ -100,8 +100,20 @@ class Adapter(ABC):
         ]
         return replace(reply, calls=[replace(call, arguments=call.arguments or "{}") for call in calls])
 
-    def _origin(self, request: ModelRequest) -> str:
-        return f"{self._definition.id}/{self._definition.wire_api}/{request.model}"
+    async def _give_way(
+        self, request: ModelRequest, body: JsonObject, error: RejectedError, listen: Listener
+    ) -> JsonObject | None:
+        """Gives the body after the first concession that changes it, or None if there is no such concession."""
+        before = set(self._fallbacks)
+        for remark in self._concessions(request, error.objection, str(error)):
+            self._prepared = None
+            if (plainer := self._compose(request)) != body:
+                self._on_trial |= self._fallbacks - before
+                if remark:
+                    await listen(Retry(f"{error} (trying again {remark})"))
+                return plainer
+            self._fallbacks &= before
+        return None
 
     def _failure(self, body: JsonObject) -> ModelError:
         return breakdown(self._endpoint.describe(f"failed: {error_text(body)}"), body)
@@ -133,19 +145,20 @@ class Adapter(ABC):
         ):
             prepared.arrangement, added = Arrangement(), request.history
         entries = [renamed(each, prepared.aliases) for each in added] if prepared.aliases else added
-        prepared.arrangement.extend(entries, self._readable(request, added), self._blinded)
+        blinded = {each.id for each in added if not isinstance(each, Note) and f"images:{each.id}" in self._fallbacks}
+        prepared.arrangement.extend(entries, self._readable(added), blinded)
         prepared.history = request.history[:]
         return self._body(request, list(prepared.tools), prepared.arrangement.exchanges())
 
-    def _readable(self, request: ModelRequest, entries: Sequence[Note | ModelItem]) -> set[str]:
-        origin, rule = self._origin(request), self._definition.send_reasoning
+    def _readable(self, entries: Sequence[Note | ModelItem]) -> set[str]:
+        origin, rule = self._origin, self._definition.send_reasoning
         ids: set[str] = set()
         for entry in entries if rule != "never" else ():
             if isinstance(entry, UserMessage) and rule == "turn":
                 ids.clear()
             elif isinstance(entry, Reasoning) and entry.origin == origin and object_in(entry.encrypted):
                 ids.add(entry.id)
-        return ids - self._stale
+        return {each for each in ids if f"reasoning:{each}" not in self._fallbacks}
 
     def _concessions(self, request: ModelRequest, objection: str, said: str) -> Iterator[str]:
         """Gives up one thing after another that the objection may be about, with what to tell the user of it."""
@@ -156,7 +169,7 @@ class Adapter(ABC):
         yield from self._terms.concessions(request.tools, objection, said)
         if _STALE_REASONING.search(objection):
             # Signed reasoning is bound to an account, and by some models to everything that came before it.
-            self._stale.update(entry.id for entry in request.history if isinstance(entry, Reasoning))
+            self._fallbacks.update(f"reasoning:{each.id}" for each in request.history if isinstance(each, Reasoning))
             yield ""
         if re.search(r"service.tier|\bflex\b", objection, re.I):
             self._fallbacks.add("usual_tier")
@@ -166,14 +179,14 @@ class Adapter(ABC):
             yield "with the output schema as an instruction, which nothing enforces"
         if _NO_IMAGES.search(objection):
             pictured = [
-                entry.id
+                f"images:{entry.id}"
                 for entry in request.history
                 if (isinstance(entry, Call) and entry.images)
                 or (isinstance(entry, UserMessage) and any(isinstance(part, Image) for part in entry.content))
             ]
-            self._blinded.update(pictured[:-1])
+            self._fallbacks.update(pictured[:-1])
             yield "without the earlier images"
-            self._blinded.update(pictured)
+            self._fallbacks.update(pictured)
             yield "without images"
         yield from self._terms.last_resorts(request.tools, objection, said)
 

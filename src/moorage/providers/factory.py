@@ -16,6 +16,7 @@ from moorage.providers.anthropic.request import AnthropicAdapter
 from moorage.providers.base import Provider
 from moorage.providers.chat.request import ChatAdapter
 from moorage.providers.http import Endpoint
+from moorage.providers.lessons import Lessons
 from moorage.providers.responses import ResponsesAdapter
 from moorage.providers.retry import RetryingProvider
 from moorage.providers.tool_terms import ToolTerms
@@ -40,6 +41,7 @@ def make_provider(
     env: Mapping[str, str],
     home: Path,
     terms: ToolTerms | None = None,
+    lessons: Lessons | None = None,
 ) -> Provider:
     """Builds the provider for one turn, with its key and its retries.
 
@@ -58,7 +60,8 @@ def make_provider(
             raise ConfigError(f"{definition.env_base_url} must begin with http:// or https://. Correct or unset it.")
         definition = replace(definition, base_url=address.rstrip("/"))
     endpoint = Endpoint(http, definition, env, _login(definition, env, home))
-    adapter = _ADAPTERS[definition.wire_api](endpoint, terms or ToolTerms(definition.wire_api, model))
+    terms = terms or ToolTerms(definition.wire_api, model)
+    adapter = _ADAPTERS[definition.wire_api](endpoint, model, terms, lessons or Lessons())
     return RetryingProvider(adapter, definition)
 
 

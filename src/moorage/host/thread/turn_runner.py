@@ -12,7 +12,7 @@ from moorage.config.layers import codex_home
 from moorage.config.load import Config
 from moorage.config.project_docs import NAMES, read_project_docs
 from moorage.config.skills.skills import briefing, find_skills
-from moorage.domain.commands import EndTurn, FinishItems, StartCommand
+from moorage.domain.commands import AddContext, EndTurn, FinishItems, StartCommand
 from moorage.domain.errors import KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
 from moorage.domain.items import PatchOutcome
@@ -29,6 +29,7 @@ from moorage.host.thread.rules import ThreadRules
 from moorage.host.thread.thread import Thread
 from moorage.providers.base import ModelRequest, Note, Provider
 from moorage.providers.factory import make_provider
+from moorage.providers.lessons import Lessons
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
 from moorage.sandbox import sockets
@@ -69,6 +70,11 @@ class TurnRunner:
         self._interrupt = lambda turn_id: thread.engine.abandon(turn_id)
         self._warned: set[str] = set()
         self._model_limits: dict[tuple[str, str], tuple[ToolTerms, ToolBudget]] = {}
+        self._lessons = Lessons(
+            thread.state.lessons,
+            lambda lessons: thread.journal.submit(AddContext((), lessons)),
+            lambda warning: thread.journal.publish(Notice(warning)),
+        )
         self._meta: tuple[TurnPolicy, JsonObject] | None = None
         """The last policy's `_meta`. Making it anew would be a quarter of the daemon's work for a call."""
         self._user_commands: list[asyncio.Task[None]] = []
@@ -82,7 +88,8 @@ class TurnRunner:
         """The model of these settings. Raises ConfigError if no turn could run with them."""
         definition = self._config.provider(settings.provider)
         services, (terms, _) = self._services, self._limits_of_model(settings)
-        return make_provider(services.http, definition, settings.model, self._client.env, services.home, terms)
+        env, lessons = self._client.env, self._lessons
+        return make_provider(services.http, definition, settings.model, env, services.home, terms, lessons)
 
     def settings_for_queue(self) -> ThreadSettings:
         """The settings for the next queued turn. Raises ConfigError if that has to wait for a client.

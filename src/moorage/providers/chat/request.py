@@ -64,7 +64,7 @@ class ChatAdapter(Adapter):
                 waiting += exchange.parts
                 continue
             if not exchange.encoded:
-                answer = self._assistant(exchange, self._origin(request))
+                answer = self._assistant(exchange, self._origin)
                 exchange.encoded = [*map(Encoded, (*_user(waiting), answer, *map(_result, exchange.calls)))]
             messages += exchange.encoded
             waiting = [image for call in exchange.calls for image in call.images]  # a tool message holds only text
