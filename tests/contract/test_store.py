@@ -1,6 +1,7 @@
 """What every store must do. tests/interop/test_postgres_contract.py runs the same cases on Postgres."""
 
 import asyncio
+import random
 from contextlib import AsyncExitStack
 
 import pytest
@@ -153,7 +154,7 @@ def test_processes_share_the_secret(with_two_stores):
 def test_any_text_is_an_id_of_its_own_in_every_method(with_two_stores):
     async def scenario(one, other):
         for text in AWKWARD:
-            assert not await other.is_owned(text) and not await other.has_forks(text) and not await read(other, text)
+            assert not await other.is_owned(text) and not await other.lineages() and not await read(other, text)
             assert await other.deletion(text) is None and await other.load_checkpoint(text, "1") is None
             with pytest.raises(NotFoundError):
                 await other.claim(text)
@@ -164,7 +165,8 @@ def test_any_text_is_an_id_of_its_own_in_every_method(with_two_stores):
             await one.append(epoch, summary(text, waiting=2, forked_from=text), [named])
             await one.save_checkpoint(text, "1", text.encode())
             assert await read(other, text) == [FIRST, named] and await other.load_checkpoint(text, "1") == text.encode()
-            assert await other.is_owned(text) and await other.has_forks(text)
+            assert await other.is_owned(text) and await other.lineages() == {text: text}
+            assert [each.summary.id for each in (await other.census()).tenants] == [text]
             assert await other.with_waiting_input() == [text]
             await one.release(text, epoch)
             assert not await other.is_owned(text) and await other.claim(text) > epoch
@@ -234,6 +236,26 @@ def test_a_payload_that_is_freed_and_used_at_once_is_kept(with_two_stores):
     with_two_stores(scenario)
 
 
+def test_a_census_says_who_shares_what_and_reclaiming_keeps_all_that_is_used(with_two_stores):
+    async def scenario(one, other):
+        shared = saying(2, random.Random(1).randbytes(50_000).hex())
+        for name in "ab":
+            await one.append(await one.create(summary(name), [FIRST]), summary(name), [shared])
+        await one.release("b", 1)
+        census = await other.census()
+        assert sorted((it.id, epoch, is_held) for it, epoch, is_held in census.tenants) == [
+            ("a", 1, True),
+            ("b", 1, False),
+        ]
+        largest = max(census.shares, key=lambda each: each.size)
+        assert sorted(largest.users) == ["a", "b"] and 50_000 < largest.size < census.size
+        await one.delete("a", None)
+        await other.reclaim()
+        assert await read(other, "b") == [FIRST, shared] and await other.size_on_disk() > 50_000
+
+    with_two_stores(scenario)
+
+
 def test_a_deletion_is_remembered_and_the_thread_counts_for_nothing(with_two_stores):
     async def scenario(one, other):
         epoch = await one.create(kept := summary("a", has_turns=True, waiting=1, forked_from="p"), [FIRST])
@@ -244,7 +266,7 @@ def test_a_deletion_is_remembered_and_the_thread_counts_for_nothing(with_two_sto
             await one.append(epoch, kept, turn(2))
         await one.release("a", epoch)
         assert await other.deletion("a") == Deletion(None)
-        assert not await other.with_waiting_input() and not await other.has_forks("p") and not await other.is_owned("a")
+        assert not await other.with_waiting_input() and not await other.lineages() and not await other.is_owned("a")
         assert not await other.list_threads(Query(limit=9))
 
     with_two_stores(scenario)

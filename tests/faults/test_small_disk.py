@@ -3,11 +3,14 @@
 import json
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from chaos.disk import UNSHARE, can_mount
 from harness import TRUSTED, RefusedError, outputs
+from pictures import data_url
 
 from moorage.testing import call, say
 
@@ -76,3 +79,18 @@ def test_doctor_names_what_fills_the_home_when_nothing_can_start(world):
     assert result.returncode == 1 and found["model"]["status"] == "ok"
     for subject in ("home", "daemon"):
         assert found[subject]["status"] == "failed" and "tmp/ 39 MiB" in found[subject]["message"]
+
+
+def test_prune_gives_room_back_on_a_disk_that_has_next_to_none(world):
+    app = world.app()
+    for seeds in (range(2), range(2, 4)):
+        thread, images = app.thread(), [{"type": "image", "url": data_url(seed, 1_400_000)} for seed in seeds]
+        app.end_of(app.call("turn/start", threadId=thread, input=images)["turn"]["id"])
+    assert world.run("daemon", "stop").returncode == 0
+    with closing(sqlite3.connect(world.home / "threads.db")) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    shutil.copy(world.home / "threads.db", world.outside)
+    launcher = on_small_disk(f"cp {world.outside}/threads.db .; {filling('tmp/t')}; truncate -s -300K tmp/t/big")
+    result = world.run("threads", "prune", "--no-daemon", "--max-size", "4M", "--yes", "--json", launcher=launcher)
+    done = json.loads(result.stdout)
+    assert len(done["deleted"]) == 1 and done["bytes_after"] < 3_000_000 < done["bytes_before"], result.stderr

@@ -15,6 +15,9 @@ from moorage.home import find_home
 RESERVE_BYTES = 256 << 20
 """What saved output leaves to the store. The largest message fits, in its write-ahead log and in its file."""
 
+PRUNING = "`moorage threads prune` deletes old threads, by age or size, and gives their room back."
+STORE = "threads.db"
+
 _FULL_BYTES = 1 << 20
 _BYTES_PER_INODE = 256 << 10
 _ERROR_SECONDS = 0.3
@@ -108,9 +111,10 @@ def advice(usage: Usage) -> str:
     """Says how to make room, naming those of the largest entries that can go."""
     large = [name for name in _largest(usage) if _weight(usage, name) >= _FULL_BYTES or name in usage.unfinished]
     spare = [f"{name} ({_DISPENSABLE[name[:-1]]})" for name in large if name[:-1] in _DISPENSABLE]
-    if spare:
-        return f"Deleting what is in {' or '.join(spare)} makes room, and loses no thread."
-    return "Make room on that disk, or move the home to a larger one and set MOORAGE_HOME."
+    fixes = [f"Deleting what is in {' or '.join(spare)} makes room, and loses no thread."] if spare else []
+    if any(name.startswith(STORE) for name in large):
+        fixes.append(PRUNING)
+    return " ".join(fixes) or "Make room on that disk, or move the home to a larger one and set MOORAGE_HOME."
 
 
 def in_units(size: int) -> str:

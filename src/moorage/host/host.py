@@ -16,7 +16,7 @@ import msgspec
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import Archive, Mutate, Rename, decide
-from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError
+from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError, OwnedElsewhereError
 from moorage.domain.forks import fork_point
 from moorage.domain.ids import now_ms
 from moorage.domain.permissions import with_denies_of
@@ -37,6 +37,7 @@ from moorage.wire.codec import valid_text
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.host.client_command import ClientCommand
+    from moorage.host.pruning import Plan
     from moorage.host.servers.editor import EditorList
     from moorage.host.servers.leases import LeaseSet, Offer
     from moorage.host.status import Status
@@ -201,6 +202,28 @@ class Host:
         is_stored = not (thread and thread.state.is_ephemeral)
         work = stored.delete(self._services, thread_id, receipt) if is_stored else asyncio.sleep(0)
         await self._announced(self._registry.begin_transit(thread_id, work), thread_id, None)
+
+    async def plan_pruning(self, age_ms: int | None, most_bytes: int | None) -> Plan:
+        from moorage.host import pruning
+
+        return await pruning.plan(self._services, {*self.statuses()}, age_ms, most_bytes)
+
+    async def prune_thread(self, thread_id: str, epoch: int) -> bool:
+        """Deletes a thread of a plan, unless it has been used or deleted since. Returns whether it did."""
+        if await self._registry.settled(thread_id):
+            return False
+        work = self._registry.begin_transit(thread_id, stored.delete(self._services, thread_id, None, epoch))
+        try:
+            await self._announced(work, thread_id, None)
+        except (OwnedElsewhereError, NotFoundError):
+            return False
+        return True
+
+    async def reclaim(self) -> int:
+        """Gives back the room of deleted threads. Returns what the store and the saved outputs then take on disk."""
+        from moorage.host import pruning
+
+        return await pruning.reclaim(self._services)
 
     async def deletion(self, thread_id: str) -> Deletion | None:
         await self._registry.settled(thread_id)

@@ -1,9 +1,9 @@
 """What the host needs of a store. Every method raises StoreError if the store itself fails."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from moorage.domain.errors import NotFoundError
 from moorage.domain.events import Mutated, Record
@@ -23,6 +23,18 @@ def searchable(name: str | None, preview: str) -> str:
     It is stored, so that the database need not fold every thread's text each time.
     """
     return f"{name or ''}\n{preview}".casefold()
+
+
+class _Origin(Struct):
+    lineage: str | None = None
+
+
+def lineage_in(first_event: bytes, parent_id: str) -> str:
+    """Reads a fork's first ancestor from its first event. If that is damaged, its parent is the best guess."""
+    try:
+        return json.decode(first_event, type=_Origin).lineage or parent_id
+    except ValueError:
+        return parent_id
 
 
 def no_such_thread(thread_id: str) -> NotFoundError:
@@ -68,6 +80,35 @@ class Copies(Struct, frozen=True):
 
 
 NO_COPIES = Copies()
+Shrinking = Literal["in_steps", "by_rewriting", "not_surely"]
+"""How a store gives freed room back to the disk."""
+
+
+class Tenant(NamedTuple):
+    """A stored thread, as pruning sees it."""
+
+    summary: Summary
+    epoch: int
+    is_held: bool
+    """Whether a living process has it loaded, or is about to take over its turn."""
+
+
+class Share(NamedTuple):
+    """Bytes that are freed once none of these threads is left."""
+
+    users: list[str]
+    size: int
+
+
+class Census(Struct):
+    """Every thread of a store, and what they take."""
+
+    tenants: list[Tenant]
+    shares: list[Share]
+    size: int
+    spare: int
+    """How much of `size` holds nothing."""
+    shrinks: Shrinking
 
 
 class Log(Protocol):
@@ -125,7 +166,16 @@ class Store(Log, Protocol):
     async def with_waiting_input(self) -> list[str]:
         """Lists the threads outside the archive that have an input waiting for its turn."""
 
-    async def has_forks(self, thread_id: str) -> bool: ...
+    async def lineages(self) -> dict[str, str]:
+        """Gives, for each fork, the first of its ancestors."""
+
+    async def census(self) -> Census:
+        """Measures the whole store, which takes long in a large one."""
+
+    async def reclaim(self) -> None:
+        """Deletes what a crash or a race has left with no thread, and gives as much room back as the store can."""
+
+    async def size_on_disk(self) -> int: ...
 
     async def list_threads(self, query: Query) -> list[Summary]: ...
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import time
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,6 +25,7 @@ _OWN_WORDS = re.compile(
     r"exited with status 1\. Its stderr ends:\n(?:moorage: Waiting for [^\n]*\n)*moorage: (.+)", re.S
 )
 _PAGE = 500
+_AGES = ((86400, "d"), (3600, "h"), (60, "m"))
 
 
 @asynccontextmanager
@@ -97,6 +99,11 @@ def state(thread: Thread) -> str:
     if thread.status == "active":
         return "waiting" if thread.raw["status"].get("activeFlags") else "running"
     return "failed" if thread.status == "systemError" else "idle"
+
+
+def age(unix_seconds: int) -> str:
+    seconds = time.time() - unix_seconds
+    return next((f"{seconds // size:.0f}{unit} ago" for size, unit in _AGES if seconds >= size), "just now")
 
 
 def from_home(path: str) -> str:

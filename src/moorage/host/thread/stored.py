@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.domain.commands import Command, decide
-from moorage.domain.errors import NotFoundError, StoreError
-from moorage.domain.events import Mutated, Record
+from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
+from moorage.domain.events import Mutated, Record, ThreadCreated
 from moorage.domain.ids import now_ms
 from moorage.domain.state import ThreadState, apply_all, fold, held_seqs, recalled, refill, summarise
 from moorage.host.services import Services
@@ -83,27 +83,40 @@ async def amend(
     return state
 
 
-async def delete(services: Services, thread_id: str, receipt: Mutated | None) -> None:
-    """Deletes a thread and its saved outputs. Its log need not be readable."""
-    epoch = await services.store.claim(thread_id)
+async def delete(services: Services, thread_id: str, receipt: Mutated | None, last_epoch: int | None = None) -> None:
+    """Deletes a thread and its saved outputs. Its log need not be readable.
+
+    With `last_epoch`, it raises OwnedElsewhereError if anyone has claimed the thread since that epoch.
+    """
+    store, lineage = services.store, None
+    epoch = await store.claim(thread_id)
     try:
-        await services.store.delete(thread_id, receipt)
-    finally:
-        await release(services.store, thread_id, epoch)
+        if last_epoch not in (None, epoch - 1):
+            raise OwnedElsewhereError(f"thread {thread_id} has been used meanwhile")
+        with suppress(StoreError):
+            first = await store.outline(thread_id, range(1, 2))
+            lineage = first[0].event.lineage if first and isinstance(first[0].event, ThreadCreated) else None
+        await store.delete(thread_id, receipt)
+    except BaseException:
+        await release(store, thread_id, epoch)
+        raise
     await services.patches.discard(thread_id)
     await discard_spill(services, thread_id)
+    if lineage and await store.deletion(lineage):
+        await discard_spill(services, lineage)
 
 
 async def discard_spill(services: Services, thread_id: str) -> None:
-    """Deletes a thread's temporary files, and its saved outputs unless a fork's history names them."""
+    """Deletes a thread's temporary files, and its saved outputs unless a descendant's history names them."""
     from moorage.sandbox import folders
     from moorage.tools.output.spill import Spill
 
     if (temporary := folders.temporary_folder(services.home, thread_id)).exists():
         await asyncio.to_thread(folders.discard, temporary)
     with suppress(StoreError):
-        if not await services.store.has_forks(thread_id):
-            await asyncio.to_thread(Spill(services.home, thread_id).discard)
+        spill = Spill(services.home, thread_id)
+        if spill.exists() and thread_id not in (await services.store.lineages()).values():
+            await asyncio.to_thread(spill.discard)
 
 
 async def release(store: Store, thread_id: str, epoch: int) -> None:

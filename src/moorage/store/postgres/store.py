@@ -15,9 +15,19 @@ from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
-from moorage.store.base import DELETIONS_KEPT_MS, NO_COPIES, PAGE_BYTES, Copies, Deletion, Query, no_such_thread
+from moorage.store.base import (
+    DELETIONS_KEPT_MS,
+    NO_COPIES,
+    PAGE_BYTES,
+    Census,
+    Copies,
+    Deletion,
+    Query,
+    lineage_in,
+    no_such_thread,
+)
 from moorage.store.payloads import decode_body, packed, record_of
-from moorage.store.postgres import rows, schema
+from moorage.store.postgres import rows, schema, space
 from moorage.store.postgres.appending import APPEND, CREATE, Appender, ThreadWrite
 from moorage.store.postgres.bus import Bus
 from moorage.store.postgres.database import Database, UnreachableError
@@ -65,6 +75,10 @@ _OUTLINE = f"""
         SELECT *, sum(length(body)) OVER (ORDER BY place) - length(body) AS before
         FROM unnest($2::bigint[]) WITH ORDINALITY wanted (seq, place) JOIN moorage_events USING (seq) WHERE thread = $1
     ) page WHERE before < {PAGE_BYTES} ORDER BY place
+"""
+_FIRST_EVENTS = """
+    SELECT id, body, forked_from FROM moorage_threads JOIN moorage_events event ON thread = id AND event.seq = 1
+    WHERE forked_from IS NOT NULL
 """
 _OWNERSHIPS = f"SELECT id, CASE WHEN owner IN {LIVING} THEN owner END, cwd, seq FROM moorage_threads WHERE "
 _decode_summary = msgspec.json.Decoder(Summary).decode
@@ -181,8 +195,20 @@ class PostgresStore:
         found = await self._fetch("SELECT id FROM moorage_threads WHERE has_waiting AND NOT is_archived")
         return [id_of(row[0]) for row in found]
 
-    async def has_forks(self, thread_id: str) -> bool:
-        return bool(await self._fetch("SELECT 1 FROM moorage_threads WHERE forked_from = $1 LIMIT 1", key(thread_id)))
+    async def lineages(self) -> dict[str, str]:
+        found = await self._fetch(_FIRST_EVENTS)
+        return {id_of(thread_id): lineage_in(body, id_of(parent)) for thread_id, body, parent in found}
+
+    async def census(self) -> Census:
+        return await self._database.run(space.census, space.SECONDS)
+
+    async def reclaim(self) -> None:
+        while await self._once_more(space.SWEEP):
+            pass
+        await self._database.run(space.vacuum, space.SECONDS)
+
+    async def size_on_disk(self) -> int:
+        return await self._database.run(space.size_on_disk, _STATEMENT_SECONDS)
 
     async def list_threads(self, query: Query) -> list[Summary]:
         for is_near in (True, False) if query.ids is None else (False,):

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import asdict
@@ -17,10 +17,11 @@ from moorage.store.base import (
     DELETIONS_KEPT_MS,
     FIELDS,
     NO_COPIES,
-    PAGE_BYTES,
+    Census,
     Copies,
     Deletion,
     Query,
+    lineage_in,
     no_such_thread,
     searchable,
 )
@@ -29,6 +30,9 @@ from moorage.store.sqlite.inspection import inspect
 from moorage.store.sqlite.owners import Owner
 from moorage.store.sqlite.worker import Worker, connect, damaged, store_error
 from moorage.wire.codec import encode
+
+if TYPE_CHECKING:
+    from moorage.store.sqlite.erasing import Eraser
 
 FILE_NAME = "threads.db"
 MOST_CATALOGS = 2000
@@ -49,10 +53,10 @@ _COPY = """
     FROM json_each(?) CROSS JOIN events ON thread = ? AND seq = json_extract(value, '$[1]')
 """
 _SHARE = "INSERT INTO payload_uses SELECT ?, value FROM json_each(?)"
-_SOME_USES = (
-    "SELECT digest, length(body) FROM payload_uses LEFT JOIN payloads USING (digest) WHERE thread = ? LIMIT 256"
-)
-_FREE = "DELETE FROM payloads WHERE digest = :digest AND NOT EXISTS (SELECT 1 FROM payload_uses WHERE digest = :digest)"
+_FIRST_EVENTS = """
+    SELECT id, CAST(body AS BLOB), forked_from FROM threads CROSS JOIN events ON thread = id AND events.seq = 1
+    WHERE forked_from IS NOT NULL
+"""
 
 
 class SqliteStore:
@@ -81,6 +85,12 @@ class SqliteStore:
     def _scanner(self) -> Worker:
         """The worker for searches through all threads, so that they hold up no other read."""
         return self._new_reader()
+
+    @cached_property
+    def _eraser(self) -> "Eraser":
+        from moorage.store.sqlite.erasing import Eraser  # a daemon that only serves the hub does without
+
+        return Eraser(self._path, self._writer)
 
     def _new_reader(self) -> Worker:
         try:
@@ -182,18 +192,22 @@ class SqliteStore:
 
     async def delete(self, thread_id: str, receipt: Mutated | None) -> None:
         def job(database: sqlite3.Connection) -> None:
-            database.execute("PRAGMA secure_delete = ON")  # or its text would stay in the file's free pages
-            database.execute("DELETE FROM events WHERE thread = ?", (thread_id,))
-            database.execute("DELETE FROM checkpoints WHERE thread = ?", (thread_id,))
-            database.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
+            statement = "SELECT total(length(body)) FROM checkpoints WHERE thread = ?"
+            with eraser.overwriting(database, database.execute(statement, (thread_id,)).fetchone()[0]):
+                database.execute("DELETE FROM checkpoints WHERE thread = ?", (thread_id,))
+                database.execute("DELETE FROM threads WHERE id = ?", (thread_id,))
             database.execute(
                 "INSERT OR REPLACE INTO deletions VALUES (?, ?, ?)", (thread_id, now_ms(), encode(receipt))
             )
             database.execute("DELETE FROM deletions WHERE deleted_ms < ?", (now_ms() - DELETIONS_KEPT_MS,))
 
+        eraser = self._eraser
         await self._writer.run(job)
-        while await self._writer.run(partial(_free_payloads, thread_id)):
-            pass
+        try:
+            await eraser.erase(thread_id)
+        except StoreError as error:
+            left = f"Thread {thread_id} is deleted, but a part of it stays until `moorage threads prune` has run."
+            raise StoreError(f"{left} {error}") from None
 
     async def save_checkpoint(self, thread_id: str, version: str, body: bytes) -> None:
         def job(database: sqlite3.Connection) -> None:
@@ -220,9 +234,24 @@ class SqliteStore:
         # Every daemon asks this once, and one that only serves the hub needs no reader otherwise.
         return await self._writer.run(lambda database: [row[0] for row in database.execute(statement)])
 
-    async def has_forks(self, thread_id: str) -> bool:
-        statement = "SELECT 1 FROM threads WHERE forked_from = ?"
-        return bool(await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone()))
+    async def lineages(self) -> dict[str, str]:
+        return await self._scanner.run(
+            lambda database: {row[0]: lineage_in(row[1], row[2]) for row in database.execute(_FIRST_EVENTS)}
+        )
+
+    async def census(self) -> Census:
+        from moorage.store.sqlite import census
+
+        await self._eraser.empty_log()  # on a full disk, the deletions that follow have no other room
+        return await self._scanner.run(partial(census.take, self._path, self.owner.is_alive))
+
+    async def reclaim(self) -> None:
+        await self._eraser.reclaim(self._scanner)
+
+    async def size_on_disk(self) -> int:
+        from moorage.store.sqlite import census
+
+        return census.size_on_disk(self._path)
 
     async def list_threads(self, query: Query) -> list[Summary]:
         from moorage.store.sqlite import listing as sqlite_listing
@@ -275,14 +304,3 @@ def _insert_events(
 def _insert_payloads(database: sqlite3.Connection, thread_id: str, batch: dict[str, bytes]) -> None:
     database.executemany("INSERT OR IGNORE INTO payloads VALUES (?, ?)", batch.items())
     database.executemany("INSERT OR IGNORE INTO payload_uses VALUES (?, ?)", ((thread_id, each) for each in batch))
-
-
-def _free_payloads(thread_id: str, database: sqlite3.Connection) -> bool:
-    """Ends some of a deleted thread's uses, and deletes the payloads left with none. Returns whether there were any."""
-    database.execute("PRAGMA secure_delete = ON")
-    uses, size = database.execute(_SOME_USES, (thread_id,)).fetchall(), 0
-    for digest, length in uses:
-        database.execute("DELETE FROM payload_uses WHERE thread = ? AND digest = ?", (thread_id, digest))
-        if database.execute(_FREE, {"digest": digest}).rowcount and (size := size + length) >= PAGE_BYTES:
-            break
-    return bool(uses)

@@ -7,14 +7,13 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from moorage.domain.errors import MoorageError, StoreError, out_of_memory
 from moorage.files import disk
 from moorage.runtime.tasks import settle
 
 T = TypeVar("T")
-Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
 
 BUSY_SECONDS = 10
 _LARGEST_BATCH = 256
@@ -22,6 +21,12 @@ _LONGEST_PATH = 490
 _NOT_TEXT = "Could not decode to UTF-8"
 _LOG_KEPT_BYTES = 16 << 20
 """Or the write-ahead log would stay as large as the largest commit, such as a deletion."""
+
+
+class Job(NamedTuple):
+    work: Callable[[sqlite3.Connection], Any]
+    result: asyncio.Future[Any]
+    is_alone: bool
 
 
 def connect(path: Path, *, immutable: bool = False, only_reads: bool = False) -> sqlite3.Connection:
@@ -78,13 +83,13 @@ class Worker:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def run(self, job: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        """Queues a job, which runs even if its caller leaves."""
+    def run(self, job: Callable[[sqlite3.Connection], T], *, is_alone: bool = False) -> asyncio.Future[T]:
+        """Queues a job, which runs even if its caller leaves. One that `is_alone` runs outside any transaction."""
         result: asyncio.Future[T] = self._loop.create_future()
         if self._closed:
             settle(result, StoreError("moorage is shutting down. Start it again and retry."))
         else:
-            self._jobs.put((job, result))
+            self._jobs.put(Job(job, result, is_alone))
         return result
 
     async def close(self) -> None:
@@ -104,7 +109,7 @@ class Worker:
                 taken.append(self._jobs.get_nowait())
         except Empty:
             pass
-        if batch := [job for job in taken if job]:
+        for batch in filter(None, _batches([job for job in taken if job])):
             self._loop.call_soon_threadsafe(_deliver, batch, self._outcomes(batch))
         return None not in taken
 
@@ -114,10 +119,12 @@ class Worker:
             gone = StoreError(f"The thread store {self._path} was removed or replaced while in use. {advice}")
             return [gone] * len(batch)
         try:
-            self._database.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
+            if not batch[0].is_alone:
+                self._database.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
             try:
-                outcomes = [self._attempt(job) for job, _ in batch]
-                self._database.execute("COMMIT")
+                outcomes = [self._attempt(job.work) for job in batch]
+                if not batch[0].is_alone:
+                    self._database.execute("COMMIT")
             finally:
                 self._database.rollback()
         except Exception as error:
@@ -139,6 +146,10 @@ class Worker:
             return refusal
 
 
+def _batches(jobs: list[Job]) -> list[list[Job]]:
+    return [[job for job in jobs if not job.is_alone], *([job] for job in jobs if job.is_alone)]
+
+
 def _lacks_room(path: Path, error: Exception) -> bool:
     name = getattr(error, "sqlite_errorname", "")
     return name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")) and disk.is_full(path.parent)
@@ -152,5 +163,5 @@ def _inode(path: Path) -> int | None:
 
 
 def _deliver(batch: list[Job], outcomes: list[Any]) -> None:
-    for (_, result), outcome in zip(batch, outcomes, strict=True):
-        settle(result, outcome)
+    for job, outcome in zip(batch, outcomes, strict=True):
+        settle(job.result, outcome)

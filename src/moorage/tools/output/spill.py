@@ -36,6 +36,9 @@ class Spill:
             raise
         return file.path
 
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def remove_if_empty(self) -> None:
         with suppress(OSError):
             self._path.rmdir()

@@ -16,6 +16,8 @@ _NOT_ENFORCED = {
     "ask_for_approval": "untrusted on-request never",
     "local_provider": "ollama lmstudio llama.cpp",
     "listen": "stdio:// unix://",
+    "older_than": "7d 30d 90d 1y",
+    "max_size": "500M 1G 2G 10G",
 }
 """The usual values of options that take others too."""
 

@@ -29,6 +29,7 @@ from moorage.domain.errors import MoorageError
 from moorage.domain.settings import ServerDefinition
 from moorage.files import disk
 
+_LARGE_STORE_BYTES = 100 << 20
 _MEASURING_SECONDS = 5
 _CREDENTIALS = {"oAuth": ", logged in", "bearerToken": ", with a configured token"}
 
@@ -104,7 +105,8 @@ def _unusable_home(home: Path) -> Finding | None:
 def _room_in(home: Path) -> Finding:
     room, usage = disk.room_at(home), disk.measure(home, _MEASURING_SECONDS)
     if room.free >= room.reserve:
-        return Finding("home", "ok", f"{home}, with {disk.in_units(room.free)} free. {disk.describe(usage)}")
+        hint = f" {disk.PRUNING}" if usage.sizes.get(disk.STORE, 0) >= _LARGE_STORE_BYTES else ""
+        return Finding("home", "ok", f"{home}, with {disk.in_units(room.free)} free. {disk.describe(usage)}{hint}")
     fills = f"{disk.describe(usage)} {disk.advice(usage)}"
     if room.is_full:
         return Finding("home", "failed", f"The disk of {home} is full. {fills}")

@@ -5,14 +5,24 @@ import json
 import os
 import shutil
 import sys
-import time
 import unicodedata
 from argparse import Namespace
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from moorage.cli.commands.threads.export import as_markdown, messages
-from moorage.cli.connect.threads import error_text, find, from_home, listed, open_app_server, short_id, state, title
+from moorage.cli.commands.threads.prune import prune
+from moorage.cli.connect.threads import (
+    age,
+    error_text,
+    find,
+    from_home,
+    listed,
+    open_app_server,
+    short_id,
+    state,
+    title,
+)
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
 from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import harmless, one_line, remark, table
@@ -20,7 +30,6 @@ from moorage.client import AppServer, ClientError, Thread
 from moorage.domain.errors import InvalidInputError
 
 _READ_AT_ONCE = 8
-_AGES = ((86400, "d"), (3600, "h"), (60, "m"))
 
 
 class _Row(NamedTuple):
@@ -44,6 +53,8 @@ def run(options: Namespace) -> int:
         _write(thread, options)
     elif options.action in ("archive", "unarchive", "delete"):
         return _put_away(options)
+    elif options.action == "prune":
+        return prune(options)
     else:
         with ProgressLine("Listing threads") as progress:
             rows = asyncio.run(_rows(options, progress))
@@ -118,10 +129,9 @@ def _print_rows(found: list[_Row], options: Namespace) -> None:
 
 
 def _cells(row: _Row, widest_path: int) -> tuple[str, ...]:
-    seconds, path = time.time() - row.thread.updated_at, from_home(row.thread.cwd)
-    age = next((f"{seconds // size:.0f}{unit} ago" for size, unit in _AGES if seconds >= size), "just now")
+    path = from_home(row.thread.cwd)
     path = path if len(path) <= widest_path else "..." + path[3 - widest_path :]
-    return short_id(row.thread.id), row.state, age, path, title(row.thread)
+    return short_id(row.thread.id), row.state, age(row.thread.updated_at), path, title(row.thread)
 
 
 def _as_json(row: _Row) -> dict[str, object]:

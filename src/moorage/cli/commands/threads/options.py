@@ -2,6 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentTypeError
 
+from moorage.cli.args.amounts import duration_ms, size_bytes
 from moorage.cli.args.common_arguments import THREAD_HELP
 from moorage.cli.args.parser import Parser
 
@@ -34,6 +35,19 @@ def add_options(parser: Parser) -> None:
     for action in (archive, unarchive, delete):
         action.add_argument("threads", nargs="+", metavar="ID", help=THREAD_HELP)
     delete.add_argument("-y", "--yes", action="store_true", help="delete without being asked")
+
+    prune = add_action("prune", "delete old threads, and give their room back to the disk")
+    prune.details = (
+        "It lists the threads and asks first. Archived and empty threads count too, and one that is loaded or has work "
+        "to do always stays. With both limits, it deletes only threads of that age, and only as many as it must."
+    )
+    prune.examples = ["moorage threads prune --older-than 30d", "moorage threads prune --max-size 2G --dry-run"]
+    add = prune.add_argument
+    add("--older-than", metavar="AGE", type=duration_ms, help="those unused for this long, such as 12h, 30d or 6mo")
+    add("--max-size", metavar="SIZE", type=size_bytes, help="the oldest, until the rest fit in such as 500M or 2G")
+    add("--dry-run", action="store_true", help="only show what would be deleted")
+    add("-y", "--yes", action="store_true", help="delete without being asked")
+    add("--json", action="store_true", default=SUPPRESS, help="print JSON")
 
 
 def _add_filters(parser: Parser) -> None:

@@ -12,7 +12,7 @@ from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.file_search import methods as file_search
-from moorage.fronts.appserver.methods import choices, command_exec, files, history, servers, skills
+from moorage.fronts.appserver.methods import choices, command_exec, files, history, pruning, servers, skills
 from moorage.fronts.appserver.methods import config as configuration
 from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
@@ -168,6 +168,7 @@ METHODS: dict[str, Method] = {
     "thread/resume": (wire.ThreadResume, thread_resume),
     "thread/fork": (wire.ThreadFork, thread_fork),
     **history.METHODS,
+    **pruning.METHODS,
     "thread/shellCommand": (wire.ShellCommand, shell_command),
     "review/start": (wire.ReviewStart, review_start),
     "thread/unsubscribe": (wire.ThreadRef, thread_unsubscribe),
