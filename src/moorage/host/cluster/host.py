@@ -18,6 +18,7 @@ from moorage.host.cluster.registry import ClusterRegistry
 from moorage.host.host import Host
 from moorage.host.services import Services
 from moorage.host.thread.thread import Thread
+from moorage.host.thread.transcript import Transcript
 from moorage.store.postgres.store import PostgresStore
 
 _RETRY_SECONDS = 0.05
@@ -82,6 +83,10 @@ class ClusterHost(Host):
     async def read_thread(self, thread_id: str) -> tuple[ThreadState, e.Status]:
         await self._level(thread_id)
         return await super().read_thread(thread_id)
+
+    async def transcript(self, thread_id: str) -> Transcript:
+        await self._level(thread_id)
+        return await super().transcript(thread_id)
 
     async def read_log_end(self, thread_id: str) -> tuple[ThreadState, int]:
         await self._level(thread_id)
