@@ -214,7 +214,7 @@ def test_a_stream_that_is_not_read_ends():
 
 
 def test_a_heavy_call_goes_there_and_back_with_its_own_id(hub):
-    rows = [0] * (MAX_VALUES + 1)
+    rows = [0] * MAX_VALUES * 6
     assert Agent(hub, "/mcp/one", "heavy").tool("read", rows=rows)["arguments"] == {"rows": rows}
 
 

@@ -8,16 +8,18 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from acp_editor import Editor
 from gateway_wire import Viewer
 from harness import App, RefusedError, World, outputs
 from http_mcp import HttpServer
+from pictures import png
 
 from moorage.cli import relay
-from moorage.testing import ScriptedModel, call, fake_server
+from moorage.testing import ScriptedModel, call, fake_server, script
 from moorage.wire.bulk import MAX_VALUES
 
 DENSE = [0] * (MAX_VALUES + 1)
-LIMIT = "limit of 250,000 values"
+LIMIT = "limit of 100,000 values"
 HANDSHAKE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 # It answers a call with the JSON in a file, after a print that lacks its newline, and exits at once.
 LAST_WORDS = """
@@ -38,7 +40,8 @@ def world(tmp_path_factory):
     root = tmp_path_factory.mktemp("heavy").resolve()
     with ScriptedModel() as model, closing(HttpServer()) as web, closing(World(root, model)) as world:
         brief = {"command": sys.executable, "args": ["-IS", "-c", LAST_WORDS], "cwd": str(world.workspace)}
-        world.configure(one=fake_server(), web={"url": web.url}, brief=brief, briefer=brief | {"env": {"A": "b"}})
+        exiting = {name: brief | {"env": {"NAME": name}} for name in ("brief", "briefer", "briefest")}
+        world.configure(one=fake_server(), web={"url": web.url}, **exiting)
         yield world
 
 
@@ -58,6 +61,36 @@ def test_what_follows_a_heavy_request_waits_its_turn(world):
     with pytest.raises(RefusedError, match=f"{LIMIT}.*cwd"):
         app.reply(refused)
     assert app.call("thread/read", threadId=thread)["thread"]["name"] == "last"
+
+
+def test_a_long_list_is_refused_unless_it_is_only_passed_on(world):
+    app = world.app()
+    thread = app.thread()
+    with pytest.raises(RefusedError, match="limit of 10,000 members"):
+        app.call("turn/start", threadId=thread, input=[{"type": "text", "text": "a"}] * 10_001)
+    with pytest.raises(RefusedError, match="limit of 1,000 overrides"):
+        app.thread(config={f"key{number}": 1 for number in range(1001)})
+    assert app.tool(thread, rows=DENSE[:10_001])["arguments"] == {"rows": DENSE[:10_001]}
+
+
+def test_a_long_image_and_its_result_reach_every_front_whole(world):
+    data = b64encode(png(1, 1_100_000)).decode()
+    result = {"content": [{"type": "image", "mimeType": "image/png", "data": data}]}
+    (world.workspace / "answer").write_text(f'"result":{json.dumps(result)}')
+    agent, editor, app = client(world, "mcp-server", **HANDSHAKE), Editor(world), world.app()
+    prompt = script(call("mcp__briefest__go"))
+    thread = agent.call("tools/call", name="codex", arguments={"prompt": prompt})["structuredContent"]["threadId"]
+    (ended,) = (each["msg"] for each in agent.all("codex/event") if each["msg"]["type"] == "mcp_tool_call_end")
+    assert ended["result"] == {"Ok": result}
+    assert app.history(thread)[0]["items"][1]["result"] == result
+    assert app.call("thread/items/list", threadId=thread)["data"][1]["item"]["result"] == result
+    editor.call("session/load", sessionId=thread, cwd=str(world.workspace), mcpServers=[])
+    shown = [part["content"] for each in editor.all("session/update") for part in _parts(each["update"])]
+    assert result["content"][0] in shown
+
+
+def _parts(update):
+    return update.get("content", []) if update["sessionUpdate"].startswith("tool_call") else []
 
 
 def test_a_heavy_request_that_is_broken_is_refused_with_its_id(world):
@@ -99,7 +132,7 @@ def test_heavy_arguments_and_results_pass_through_the_hub(world):
 
 def test_they_pass_through_the_app_server_to_an_http_server(world):
     app = world.app()
-    assert app.tool(app.thread(), server="web", rows=DENSE)["arguments"] == {"rows": DENSE}
+    assert app.tool(app.thread(), server="web", rows=DENSE * 6)["arguments"] == {"rows": DENSE * 6}
 
 
 def test_a_thread_gets_all_of_a_heavy_result_from_a_server_that_then_exits(world):

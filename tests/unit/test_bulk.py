@@ -52,7 +52,7 @@ def test_too_many_values_are_refused_only_where_they_would_be_decoded():
     assert isinstance(unknown, Bulk) and len(unknown.outline) < 100
     assert decode(unknown, Message) == Message([Part("hi")])
     assert decode(known, Message, passes_on=True) == Message([Part("hi", Raw(DENSE))])
-    with pytest.raises(MisshapenError, match=r"limit of 250,000 values.*parts\[0\]\.rest"):
+    with pytest.raises(MisshapenError, match=r"limit of 100,000 values.*parts\[0\]\.rest"):
         decode(known, Message)
 
 
@@ -73,7 +73,7 @@ def test_a_long_event_keeps_its_data_wherever_it_is_cut(monkeypatch, size):
     ("function", "argument", "error", "words"),
     [
         (int, "x", ValueError, "invalid literal"),
-        (bytes, 1 << 60, WorkerError, "not enough memory"),
+        (bytes, 1 << 60, WorkerError, "ran out of memory"),
         (signal.raise_signal, signal.SIGKILL, WorkerError, "was killed"),
         (signal.raise_signal, signal.SIGXCPU, WorkerError, "limit of 120 s"),
     ],

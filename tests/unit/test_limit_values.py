@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from moorage.cli import relay
 from moorage.cli.commands.app_server import server as listener
+from moorage.config.layers import MOST_OVERRIDES
 from moorage.config.load import Limits
 from moorage.daemon.connection import SPARE_CONNECTIONS
 from moorage.daemon.http.hub import endpoint as hub_http
@@ -29,6 +30,8 @@ from moorage.wire import bulk, codec, jsonrpc, sse
 VALUES = {
     "A message": jsonrpc.MAX_FRAME_BYTES,
     "Values": bulk.MAX_VALUES,
+    "Members": codec.MAX_MEMBERS,
+    "Overrides": MOST_OVERRIDES,
     "A reply": peer.MAX_REPLY_BYTES,
     "An event": sse.MAX_EVENT_BYTES,
     "Nesting": codec.MAX_DEPTH,

@@ -17,6 +17,7 @@ from moorage.files.text import NotTextError, decode_text
 
 FILE_NAME = "config.toml"
 MAX_FILE_BYTES = 4 << 20
+MOST_OVERRIDES = 1000
 OVERRIDES = "an override (-c, or a thread's `config`)"
 
 _PROFILE_NAME = re.compile(r"[\w][\w.-]*")
@@ -48,6 +49,8 @@ def read_layers(
 ) -> list[Layer]:
     """Reads the user's and the client's layers, and puts them on `below`. `draft` stands in for moorage's own file."""
     homes = [home] if _same_directory(codex_home(client), home) else [codex_home(client), home]
+    if len(client.overrides) > MOST_OVERRIDES:
+        raise ConfigError(f"There are more than the limit of {MOST_OVERRIDES:,} overrides. Put some into config.toml.")
     overrides = [
         Layer(OVERRIDES, _nested(key, _without_nulls(value))) for key, value in client.overrides if value is not None
     ]

@@ -167,14 +167,18 @@ class LocalConnection:
         return self._front is not None and isinstance(self._front.peer, Peer) and self._front.peer.is_serving
 
     def send(self, frame: bytes) -> None:
-        """Queues a frame. The frames of one round of the loop leave in one write."""
+        """Queues a frame. The frames of one round of the loop leave in one write, unless they are long."""
         if not self._unsent:
             self._loop.call_soon(self._flush)
         self._unsent.append(frame)
 
     def send_long(self, frame: LongJson) -> None:
         self._flush()
-        self._writer.write_pieces(frame.pieces, frame.size)
+        if frame.is_held:
+            for piece in frame.pieces:
+                self._writer.write(piece)
+        else:
+            self._writer.write_pieces(frame.pieces, frame.size)
         self._writer.write(b"\n")
 
     def keep(self, key: str, frame: bytes | None) -> None:
@@ -217,14 +221,11 @@ class LocalConnection:
     def _flush(self) -> None:
         if self._unsent:
             frames, self._unsent = self._unsent, []
-            if len(frames[0]) > HIGH_WATER:  # not worth a copy
-                self._writer.write(frames[0])
-                frames[0] = b""
             try:
-                pieces = [b"\n".join([*frames, b""])]
-            except MemoryError:  # then they go without a copy
-                pieces = [piece for frame in frames for piece in (frame, b"\n")]
-            for piece in pieces:
+                joined = b"\n".join([*frames, b""]) if sum(map(len, frames)) <= HIGH_WATER else None
+            except MemoryError:
+                joined = None
+            for piece in [joined] if joined else (piece for frame in frames for piece in (frame, b"\n")):
                 self._writer.write(piece)
 
     def _on_line(self, line: bytes) -> None:

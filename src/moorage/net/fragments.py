@@ -14,7 +14,7 @@ class Fragments:
     def __init__(self, request: web.BaseRequest) -> None:
         self._request, self._opcode = request, _TEXT
 
-    async def send(self, data: bytes, *, is_last: bool = False) -> None:
+    async def send(self, data: bytes | memoryview, *, is_last: bool = False) -> None:
         """Sends a fragment, and waits for the client to make room. Raises ConnectionError."""
         if (transport := self._request.transport) is None or transport.is_closing():
             raise ConnectionResetError

@@ -5,10 +5,15 @@ from typing import Protocol
 
 
 class LongJson:
-    """JSON that is too long to hold in memory, and is read piece by piece as it is sent."""
+    """JSON that is too long to hold in memory or to copy, and is sent piece by piece."""
 
-    def __init__(self, size: int, pieces: Iterator[bytes]) -> None:
-        self.size, self.pieces = size, pieces
+    def __init__(self, size: int, pieces: Iterator[bytes | memoryview], *, is_held: bool = False) -> None:
+        """The pieces of one that `is_held` are in memory already, so they count as output that is yet to be read."""
+        self.size, self.pieces, self.is_held = size, pieces, is_held
+
+    @classmethod
+    def held(cls, pieces: list[memoryview]) -> "LongJson":
+        return cls(sum(map(len, pieces)), iter(pieces), is_held=True)
 
 
 class Outlet(Protocol):

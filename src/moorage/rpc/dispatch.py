@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from moorage.domain.errors import MoorageError, out_of_memory
 from moorage.wire.bulk import Payload
-from moorage.wire.codec import decode
+from moorage.wire.codec import decode, decode_to_act_on
 from moorage.wire.jsonrpc import RpcError
 
 C = TypeVar("C")
@@ -24,7 +24,8 @@ async def dispatch(
     """
     shape, handle = method
     try:
-        given = decode(params, shape, passes_on=getattr(shape, "passes_on", False))
+        passes_on = getattr(shape, "passes_on", False)
+        given = decode(params, shape, passes_on=True) if passes_on else decode_to_act_on(params, shape)
     except ValueError as error:
         raise refusal(error) from None
     try:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from msgspec import UNSET, Raw, Struct, field
 
 from moorage.rpc import heavy
-from moorage.rpc.channel import Channel
+from moorage.rpc.channel import Channel, LongChannel, LongJson
 from moorage.rpc.peer import Peer, Send
 from moorage.runtime.tasks import Tasks
 from moorage.wire import jsonrpc, mcp
@@ -30,6 +30,10 @@ class RelayedChannel(Channel, Protocol):
 
     def keep_reply(self, frame: bytes) -> None:
         """Has the relay send this reply if the daemon dies before it has sent another to that request."""
+
+
+class LongRelayedChannel(RelayedChannel, LongChannel, Protocol):
+    """The channel of a client behind a relay."""
 
 
 class Identity(Struct, frozen=True, kw_only=True):
@@ -80,9 +84,9 @@ class Request:
 
         Once the request is over, only a client that shook hands gets one, since no other has a session.
         """
-        if self.is_open:
+        if self.is_open and self.send != self._server.channel.send:
             self.send(_FRAMER.notification(method, params))
-        elif not self.is_stateless:
+        elif self.is_open or not self.is_stateless:
             self._server.peer.notify(method, params)
 
     def report_progress(self, message: str) -> None:
@@ -129,11 +133,12 @@ class McpServer:
         *,
         identify: Callable[[Request], Awaitable[Identity]] | None = None,
         otherwise: Method | None = None,
+        send_long: Callable[[LongJson], None] | None = None,
     ) -> None:
         """`identify` replaces `identity` at each greeting, and `otherwise` serves methods that are not listed."""
         self._identify, self._otherwise = identify, otherwise
         self.channel, self.identity = channel, identity
-        self.peer = Peer(channel.send, self, states_version=True, tasks=tasks)
+        self.peer = Peer(channel.send, self, states_version=True, tasks=tasks, send_long=send_long)
         own = {"initialize": self._initialize, "server/discover": self._discover, "ping": self._ping}
         self._methods: Mapping[str, Method] = {**methods, **own}
         self._notifications = {**notifications, CANCELLED: self._cancel, _RESTORE: self._restore}

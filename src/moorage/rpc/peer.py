@@ -1,6 +1,7 @@
 """Two-way JSON-RPC: ids, dispatch and cancellation, over any transport that carries frames."""
 
 import asyncio
+import io
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from moorage.rpc.channel import LongJson
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
 from moorage.wire.bulk import Payload
+from moorage.wire.codec import Pieces
 from moorage.wire.jsonrpc import BadFrameError, Frame, Framer, RequestId, RpcError
 
 MAX_REQUESTS_IN_FLIGHT = 4096
@@ -64,7 +66,7 @@ class Peer:
     ) -> None:
         """Requests run in `tasks` if it is given, and `fail` then cancels all of those.
 
-        With `send_long`, the handler's result may be a LongJson.
+        With `send_long`, the handler's result may be a LongJson, and no Bulk is copied into a frame.
         """
         self._send, self._handler, self._send_long = send, handler, send_long
         self._framer = Framer(states_version=states_version)
@@ -100,7 +102,12 @@ class Peer:
         return reply
 
     def notify(self, method: str, params: Any) -> None:
-        self._send(self._framer.notification(method, params))
+        if not self._send_long:
+            self._send(self._framer.notification(method, params))
+        elif isinstance(frame := self._framer.notification_in_pieces(method, params), bytes):
+            self._send(frame)
+        else:
+            self._send_long(LongJson.held(frame))
 
     def refuse(self, request_id: RequestId | None, error: RpcError) -> None:
         self._send(self._framer.error(request_id, error))
@@ -209,7 +216,12 @@ class Peer:
                 head, tail = self._framer.result(request_id, Raw(b"\0")).split(b"\0")
                 self._send_long(LongJson(len(head) + result.size + len(tail), chain([head], result.pieces, [tail])))
                 return
-            if len(frame := self._framer.result(request_id, result)) > MAX_REPLY_BYTES:
+            if not isinstance(frame := self._framer.result_in_pieces(request_id, result), bytes):
+                if self._send_long and send is self._send:
+                    self._send_long(LongJson.held(frame))
+                    return
+                frame = await _joined(frame)
+            if len(frame) > MAX_REPLY_BYTES:
                 raise reply_too_long()
             send(frame)
         except RpcError as error:
@@ -223,3 +235,12 @@ class Peer:
         self._bytes_in_flight -= size
         if self._serving.get(request_id) is task:  # the id of a cancelled request may be in use again
             del self._serving[request_id]
+
+
+async def _joined(pieces: Pieces) -> bytes:
+    """Copies one piece in each round of the loop."""
+    with io.BytesIO() as frame:
+        for piece in pieces:
+            frame.write(piece)
+            await asyncio.sleep(0.001)  # a loop that never rests would keep the store's threads from the interpreter
+        return frame.getvalue()

@@ -16,6 +16,7 @@ import msgspec
 
 from moorage.rpc import peer
 from moorage.rpc.channel import LongJson, Outlet
+from moorage.wire.bulk import Bulk
 from moorage.wire.codec import encode
 from moorage.wire.jsonrpc import INTERNAL_ERROR, REPLY_TOO_LONG, RpcError
 
@@ -56,20 +57,24 @@ class Spooler:
 class _Spool:
     def __init__(self, take_turn: Callable[[], Any]) -> None:
         self._take_turn = take_turn
-        self._parts: list[bytes] = []
+        self._parts: list[bytes | memoryview] = []
         self._size = self._written = 0
         self._file: IO[bytes] | None = None
 
     async def add(self, value: Any) -> None:
-        lists: list[AsyncIterator[Any]] = []
+        lists: list[AsyncIterator[Any] | Bulk] = []
 
-        def gap(each: AsyncIterator[Any]) -> msgspec.Raw:
+        def gap(each: AsyncIterator[Any] | Bulk) -> msgspec.Raw:
             lists.append(each)
             return msgspec.Raw(_GAP)
 
         whole = encode(value, enc_hook=gap)
         *heads, last = whole.split(_GAP) if lists else [whole]
         for head, elements in zip(heads, lists, strict=True):
+            if isinstance(elements, Bulk):
+                self._put(head)
+                self._put(memoryview(elements.whole))
+                continue
             self._put(head + b"[")
             comma = b""
             async for element in elements:
@@ -87,7 +92,7 @@ class _Spool:
         await self._write()
         return LongJson(self._size, self._pieces(self._file))
 
-    def _put(self, data: bytes) -> None:
+    def _put(self, data: bytes | memoryview) -> None:
         self._parts.append(data)
         self._size += len(data)
         if self._size > peer.MAX_REPLY_BYTES:
@@ -113,7 +118,7 @@ class _Spool:
             yield os.pread(file.fileno(), _PIECE, at)
 
 
-def _append(file: IO[bytes], parts: list[bytes]) -> None:
+def _append(file: IO[bytes], parts: list[bytes | memoryview]) -> None:
     file.writelines(parts)
     file.flush()
 

@@ -121,7 +121,7 @@ class Writer:
         self._fd, self._on_broken = fd, on_broken
         self._stall_seconds = stall_seconds
         self._is_waiting = self._closes_when_sent = False
-        self._chunks: deque[memoryview | Iterator[bytes]] = deque()
+        self._chunks: deque[memoryview | Iterator[bytes | memoryview]] = deque()
         self._buffered = 0
         self._unread = 0
         """How much of that has yet to come from iterators, and so takes no memory."""
@@ -129,7 +129,7 @@ class Writer:
         self._watch: asyncio.TimerHandle | None = None
         self._progress = asyncio.Event()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         if self._fd < 0:
             return
         self._chunks.append(memoryview(data))
@@ -139,7 +139,7 @@ class Writer:
         elif not self._is_waiting:
             self._flush()
 
-    def write_pieces(self, pieces: Iterator[bytes], size: int) -> None:
+    def write_pieces(self, pieces: Iterator[bytes | memoryview], size: int) -> None:
         """Writes `size` bytes, which are taken from `pieces` only as the other side reads."""
         if self._fd >= 0:
             self._chunks.append(pieces)

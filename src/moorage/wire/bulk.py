@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec import Raw
 
-MAX_VALUES = 250_000
+MAX_VALUES = 100_000
 """How many values of one message are decoded. Each takes up to 200 bytes, however short its text."""
-LIGHT_BYTES = 256 << 10
+LIGHT_BYTES = 128 << 10
 """JSON of this length is quick to decode whatever it holds."""
+PIECE_BYTES = 1 << 20
 
+_LONE_MARK = b"1.0e999"
 _MOST_MEMBERS = 1000
 _MOST_LEVELS = 8
 _MARK_BYTES = 40
@@ -63,6 +65,11 @@ else:
 
 def whole(payload: Payload) -> Raw:
     return payload.whole if isinstance(payload, Bulk) else payload
+
+
+def by_reference(value: Raw) -> Payload:
+    """Marks a long value that is only to be sent, so that it need not be copied into its frame."""
+    return Bulk(value, _LONE_MARK, {_LONE_MARK: (0, len(value))}, is_dense=True) if len(value) > PIECE_BYTES else value
 
 
 def separators(text: bytes) -> int:

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import force_setattr
 
-from moorage.wire.bulk import MAX_VALUES, Bulk, Payload
+from moorage.wire.bulk import MAX_VALUES, PIECE_BYTES, Bulk, Payload
 
 T = TypeVar("T")
+Pieces = list[memoryview]
 
 MAX_DEPTH = 256
 """Leaves room on the interpreter's stack to wrap a value in events and frames, and to encode, store and walk it."""
+MAX_MEMBERS = 10_000
 
 _MOST_DIGITS = 4300
 _CONTAINERS = (dict, list, tuple, msgspec.Struct)
@@ -51,6 +53,26 @@ def encode(value: object, *, enc_hook: Callable[[Any], Any] | None = None) -> by
     return bytes(buffer)
 
 
+def encode_in_pieces(value: object) -> bytes | Pieces:
+    """Writes JSON as `encode` does, unless it has a Bulk in it. That is not copied, and so the JSON comes in pieces."""
+    left_out: list[msgspec.Raw] = []
+
+    def gap(each: object) -> msgspec.Raw:
+        left_out.append(_unknown(each))
+        return msgspec.Raw(b"\0")  # JSON has no such byte
+
+    text = encode(value, enc_hook=gap)
+    if not left_out:
+        return text
+    first, *rest = text.split(b"\0")
+    views = [memoryview(first), *(memoryview(part) for pair in zip(left_out, rest, strict=True) for part in pair)]
+    return [view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)]
+
+
+def encoded_length(value: object) -> int:
+    return len(written) if isinstance(written := encode_in_pieces(value), bytes) else sum(map(len, written))
+
+
 def decode(data: bytes | str | Payload, shape: type[T], deepest: int = MAX_DEPTH, *, passes_on: bool = False) -> T:
     """Decodes JSON from outside into `shape`. Raises MalformedError or MisshapenError.
 
@@ -60,6 +82,17 @@ def decode(data: bytes | str | Payload, shape: type[T], deepest: int = MAX_DEPTH
     value = _decode_bulk(data, shape, passes_on) if isinstance(data, Bulk) else decode_own(data, shape)
     if len(data) > 2 * deepest and _is_deeper(value, deepest, has_structs=shape not in _PLAIN_SHAPES):
         raise _too_deep()
+    return value
+
+
+def decode_to_act_on(data: Payload, shape: type[T]) -> T:
+    """Decodes as `decode` does what moorage will go through member by member, which takes far longer than decoding."""
+    value = decode(data, shape)
+    level: list[Any] = [value] if len(data) > 2 * MAX_MEMBERS else []
+    while level := [each for each in level if isinstance(each, _CONTAINERS)]:
+        if any(len(each) > MAX_MEMBERS for each in level if not isinstance(each, msgspec.Struct)):
+            raise MisshapenError(f"an array or object has more than the limit of {MAX_MEMBERS:,} members; send fewer")
+        level = gc.get_referents(*level)
     return value
 
 

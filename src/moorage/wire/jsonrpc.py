@@ -7,7 +7,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from moorage.domain.errors import OUT_OF_MEMORY
 from moorage.wire.bulk import Payload, outlined, whole
-from moorage.wire.codec import MalformedError, MisshapenError, decode, decode_any, encode
+from moorage.wire.codec import MalformedError, MisshapenError, Pieces, decode, decode_any, encode, encode_in_pieces
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -151,6 +151,12 @@ class Framer:
 
     def result(self, request_id: RequestId, result: Any) -> bytes:
         return encode({"id": request_id, "result": result, **self._version})
+
+    def notification_in_pieces(self, method: str, params: Any) -> bytes | Pieces:
+        return encode_in_pieces({"method": method, "params": params, **self._version})
+
+    def result_in_pieces(self, request_id: RequestId, result: Any) -> bytes | Pieces:
+        return encode_in_pieces({"id": request_id, "result": result, **self._version})
 
     def error(self, request_id: RequestId | None, error: RpcError) -> bytes:
         body = {"code": error.code, "message": error.message, **({} if error.data is None else {"data": error.data})}

@@ -73,9 +73,11 @@ class ViewerSocket:
             self._has_frames.set()
 
     def send_long(self, frame: LongJson) -> None:
+        self._has_overflowed |= self._size > MAX_BUFFERED
         if not (self._has_overflowed or self._has_gone):
             self._frames.append(frame)
             self._long_frames += 1
+            self._size += frame.size * frame.is_held
             self._has_frames.set()
 
     def keep(self, key: str, frame: bytes | None) -> None:
@@ -144,6 +146,7 @@ class ViewerSocket:
                             await fragments.send(piece)
                     await fragments.send(b"", is_last=True)
                     self._long_frames -= 1
+                    self._size -= frame.size * frame.is_held
                 else:
                     async with asyncio.timeout(STALL_SECONDS):
                         await self._socket.send_frame(frame, WSMsgType.TEXT)

@@ -16,7 +16,7 @@ from moorage.fronts.acp.session import REATTACH, Session
 from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
 from moorage.rpc.dispatch import dispatch
-from moorage.rpc.mcp_server import RelayedChannel
+from moorage.rpc.mcp_server import LongRelayedChannel
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import acp as wire
@@ -37,10 +37,10 @@ class Editor:
     """Serves one editor's requests from the method table, and holds its open sessions."""
 
     def __init__(
-        self, host: Host, client: ClientContext, channel: RelayedChannel, methods: Mapping[str, Method]
+        self, host: Host, client: ClientContext, channel: LongRelayedChannel, methods: Mapping[str, Method]
     ) -> None:
         self.host, self.client, self.channel, self._methods = host, client, channel, methods
-        self.peer = Peer(channel.send, self, states_version=True)
+        self.peer = Peer(channel.send, self, states_version=True, send_long=channel.send_long)
         self.tasks = Tasks()
         self.abilities = wire.Abilities()
         self.sessions: dict[str, Session] = {}

@@ -24,7 +24,7 @@ from moorage.fronts.acp.render import updates as render
 from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
 from moorage.host.thread.viewer import Viewer
-from moorage.rpc.mcp_server import RelayedChannel
+from moorage.rpc.mcp_server import LongRelayedChannel
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import acp as wire
@@ -50,7 +50,7 @@ class EditorLink(Protocol):
     """What a session needs of the editor's connection."""
 
     host: Host
-    channel: RelayedChannel
+    channel: LongRelayedChannel
     peer: Peer
     tasks: Tasks
     abilities: wire.Abilities

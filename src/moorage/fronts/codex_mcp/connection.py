@@ -14,9 +14,9 @@ from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.call import TurnCall
 from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
-from moorage.rpc.mcp_server import Identity, McpServer, RelayedChannel, Request
+from moorage.rpc.mcp_server import Identity, LongRelayedChannel, McpServer, Request
 from moorage.runtime.tasks import Tasks
-from moorage.wire.codec import decode, encode
+from moorage.wire.codec import decode_to_act_on, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, RpcError
 from moorage.wire.mcp import JsonObject
 
@@ -40,11 +40,13 @@ class _Call(Struct):
 class McpConnection:
     """Serves the tools `codex` and `codex-reply` to one client, and keeps the calls that wait for its answers."""
 
-    def __init__(self, host: Host, client: ClientContext, channel: RelayedChannel) -> None:
+    def __init__(self, host: Host, client: ClientContext, channel: LongRelayedChannel) -> None:
         self._host, self._client, self._channel = host, client, channel
         self.tasks = Tasks()
         methods = {"tools/list": self._list_tools, "tools/call": self._call_tool}
-        self.peer = McpServer(channel, _IDENTITY, methods, {_REMEMBER: self._recall}, self.tasks)
+        self.peer = McpServer(
+            channel, _IDENTITY, methods, {_REMEMBER: self._recall}, self.tasks, send_long=channel.send_long
+        )
         self._parked: dict[str, TurnCall] = {}
         """By `requestState`."""
         self._expiries: dict[TurnCall, asyncio.TimerHandle] = {}
@@ -84,7 +86,7 @@ class McpConnection:
     async def _call_tool(self, request: Request) -> JsonObject:
         params = request.params
         try:
-            given = decode(request.given, _Call).arguments
+            given = decode_to_act_on(request.given, _Call).arguments
         except ValueError as error:
             raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from None
         try:

@@ -3,11 +3,14 @@
 import os
 from typing import assert_never
 
+from msgspec import Raw
+
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell
 from moorage.fronts.acp.render import diffs as render_diffs
 from moorage.fronts.acp.render import text
 from moorage.shell.intent import intents
+from moorage.wire.bulk import PIECE_BYTES, by_reference
 from moorage.wire.codec import decode_stored
 from moorage.wire.markdown import fenced
 from moorage.wire.mcp import JsonObject
@@ -15,6 +18,7 @@ from moorage.wire.mcp import JsonObject
 Carded = i.CommandRun | i.PatchRun | i.McpCall | i.ClientCall | i.ImageView | i.ToolSearch | i.Compaction
 
 _NAMED_FILES = 3
+_LONGEST_HEAD = 100
 _VERBS = {"add": "Create", "update": "Edit", "delete": "Delete"}
 
 
@@ -61,7 +65,8 @@ def ending(item: Carded, *, has_terminals: bool) -> JsonObject:
                 "content": _changes(item) + ([] if item.status == "completed" else text.output(item.output))
             }
         case i.McpCall() | i.ClientCall() | i.ToolSearch():
-            images = [{"type": "content", "content": image(each)} for each in item.images]
+            render = _checked_image if isinstance(item, i.McpCall) else image
+            images = [{"type": "content", "content": render(each)} for each in item.images]
             return shown | {"content": text.output(item.output) + images}
         case i.ImageView():
             return shown | {"content": [] if item.status == "completed" else text.output(item.output)}
@@ -79,6 +84,15 @@ def image(shown: i.Image) -> JsonObject:
     if is_inline and head.startswith("data:"):
         return {"type": "image", "mimeType": head.removeprefix("data:"), "data": data}
     return {"type": "resource_link", "name": "image", "uri": shown.url}
+
+
+def _checked_image(shown: i.Image) -> JsonObject:
+    """Renders an image that moorage has encoded. Its data needs no escapes, so a long one is copied only once."""
+    head, is_inline, _ = shown.url[:_LONGEST_HEAD].partition(";base64,")
+    if not is_inline or len(shown.url) <= PIECE_BYTES:
+        return image(shown)
+    data = b"".join([b'"', memoryview(Raw(shown.url))[len(head + is_inline) :], b'"'])
+    return {"type": "image", "mimeType": head.removeprefix("data:"), "data": by_reference(Raw(data))}
 
 
 def _named(kind: str, title: str) -> JsonObject:

@@ -3,7 +3,6 @@
 import os
 import re
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain.commands import AddContext, Archive, Rename, Revert
@@ -18,7 +17,7 @@ from moorage.fronts.appserver.render.items import item
 from moorage.host.host import Query
 from moorage.host.thread.transcript import Transcript
 from moorage.wire import appserver as wire
-from moorage.wire.codec import encode
+from moorage.wire.codec import encoded_length
 from moorage.wire.mcp import JsonObject
 
 ITEMS_PAGE_BYTES = 16 << 20
@@ -79,8 +78,8 @@ async def items_list(connection: AppServerConnection, params: wire.ItemsList) ->
     rest = paging.after(entries, cursor, params.sort_direction == "desc")
     data, size = [], 0
     async for turn, (shown,), _ in transcript.read([each for _, each in rest[: paging.page_size(params.limit)]]):
-        data.append(Raw(encode({"turnId": turn.id, "item": item(shown)})))
-        if (size := size + len(data[-1])) >= ITEMS_PAGE_BYTES:
+        data.append(entry := {"turnId": turn.id, "item": item(shown)})
+        if (size := size + encoded_length(entry)) >= ITEMS_PAGE_BYTES:
             break
     return {"data": data, **paging.cursors(rest, len(data))}
 

@@ -15,7 +15,7 @@ from moorage.domain.settings import ClientTool
 from moorage.files.images import read_image
 from moorage.wire import appserver as wire
 from moorage.wire.bulk import Payload
-from moorage.wire.codec import decode, encode
+from moorage.wire.codec import decode_to_act_on, encode
 from moorage.wire.schema.input import why_unusable
 
 MOST_CLIENT_TOOLS = 100
@@ -80,7 +80,7 @@ def client_tools(declared: list[wire.DynamicTool]) -> tuple[ClientTool, ...]:
 
 def tool_result(reply: Payload) -> ClientResult:
     """Reads a client's reply to a call of its own tool. Raises ValueError."""
-    given = decode(reply, wire.DynamicToolReply)
+    given = decode_to_act_on(reply, wire.DynamicToolReply)
     texts = [
         given.error_message,
         None if given.structured_content is None else encode(given.structured_content).decode(),

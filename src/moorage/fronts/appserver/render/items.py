@@ -4,6 +4,7 @@ from typing import assert_never
 
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell
+from moorage.wire.bulk import by_reference
 from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
@@ -25,7 +26,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "server": shown.server,
                 "tool": shown.tool,
                 "arguments": decode_stored(shown.arguments),
-                "result": shown.result,
+                "result": by_reference(shown.result),
                 "error": {"message": error} if error else None,
             }
         case i.CommandRun():

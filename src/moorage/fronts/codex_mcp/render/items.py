@@ -7,6 +7,7 @@ from typing import assert_never
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell, words_of
 from moorage.shell.intent import Intent, intents
+from moorage.wire.bulk import by_reference
 from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
@@ -64,7 +65,8 @@ def ended(shown: i.Item, turn_id: str, at_ms: int) -> Iterator[JsonObject]:
             yield {"type": "patch_apply_end", **call, **ending}
         case i.McpCall():
             error = shown.output if shown.status == "declined" else shown.error
-            ending = {"duration": _duration(shown), "result": {"Err": error} if error else {"Ok": shown.result}}
+            outcome = {"Err": error} if error else {"Ok": by_reference(shown.result)}
+            ending = {"duration": _duration(shown), "result": outcome}
             yield {"type": "mcp_tool_call_end", **call, "invocation": _invocation(shown), **ending}
         case i.PlanUpdate():
             yield {"type": "plan_update", "explanation": shown.explanation, "plan": shown.steps}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
@@ -19,6 +19,7 @@ from moorage.pool.server.resolved import ResolvedServer
 from moorage.pool.transport.http.body import says_session_is_unknown
 from moorage.pool.transport.link import CutOffError
 from moorage.runtime.backoff import backoff
+from moorage.wire.bulk import PIECE_BYTES
 from moorage.wire.retry_after import asked_pause
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ PAUSE_SECONDS = 60
 SESSION_HEADER = "mcp-session-id"
 
 _FIRST_PAUSE = 0.25
+_JSON = "application/json"
 _LONGEST_HEADER = 64 * 1024
 _STARTING = ("server/discover", "initialize", "notifications/initialized", "tools/list")
 _REDIRECTS = (301, 302, 307, 308)
@@ -167,11 +169,16 @@ class ServerRoute:
         session, env = await (self._tunnel or self._server.context.http).session(), self._server.launch.client_env
         import aiohttp
 
+        data: object = None
+        if body is not None and len(body) > PIECE_BYTES:  # aiohttp would copy it whole
+            data, headers = _in_pieces(body), {"content-type": _JSON, **headers, "content-length": str(len(body))}
+        elif body is not None:
+            data = aiohttp.BytesPayload(body, content_type=_JSON)
         try:
             return await session.request(
                 method,
                 url,
-                data=None if body is None else aiohttp.BytesPayload(body, content_type="application/json"),
+                data=data,
                 headers=headers,
                 allow_redirects=False,
                 proxy=None if self._tunnel else proxy_for(url, env),
@@ -202,3 +209,8 @@ class ServerRoute:
 
     def _error(self, what: str) -> ServerError:
         return ServerError(self._server.describe(what))
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[memoryview]:
+    for start in range(0, len(body), PIECE_BYTES):
+        yield memoryview(body)[start : start + PIECE_BYTES]
