@@ -41,7 +41,7 @@ def ran(call_id="call_1", **fields):
 def recorded(reply):
     """A reply as the turn loop puts it into the history."""
     calls = [
-        ran(each.id, name=each.name, arguments=each.arguments, echo=each.echo, joins_previous=index > 0)
+        ran(each.id, name=each.name, arguments=each.arguments, echo=each.echo, part=each.part, joins_previous=index > 0)
         for index, each in enumerate(reply.calls)
     ]
     return [*reply.said, *calls]

@@ -55,7 +55,7 @@ def test_calls_of_one_reply_come_together_and_go_back_together(ask, model):
     assert [(each.name, each.arguments) for each in reply.calls] == [("look", '{"at": "a"}'), ("look", '{"at":')]
     assert ask(prompt, *recorded(reply)).said[0].text == "1"
     assert all(sent(model).count(f'"{each.id}"') == 2 for each in reply.calls) and '"Two."' in sent(model)
-    apart = [replace(item, joins_previous=False) for item in recorded(reply)[1:]]
+    apart = [replace(item, joins_previous=False, part=None) for item in recorded(reply)[1:]]
     assert ask(prompt, *apart).said[0].text == "2"
 
 

@@ -79,7 +79,7 @@ def test_a_request_that_cannot_be_sent_is_not_blamed_on_the_provider(model, monk
     async def ask():
         endpoint = Endpoint(http := Http(), ProviderDefinition(id="one", base_url=model.url), {}, Login())
         try:
-            await anext(endpoint.events("/responses", [b"{}"]))
+            await anext(endpoint.events("/responses", [b"{}"], {}))
         finally:
             await http.close()
 

@@ -11,9 +11,11 @@ from fuzz.target import NOT_JSON, chunks, dice, plain_json, target, text_of
 from moorage.cli import relay
 from moorage.client import bare_json
 from moorage.domain.errors import ModelError
+from moorage.domain.provider import ProviderDefinition
 from moorage.providers.anthropic.request import AnthropicAdapter
 from moorage.providers.base import ModelReply
 from moorage.providers.chat.request import ChatAdapter
+from moorage.providers.lessons import Lessons
 from moorage.providers.responses import ResponsesAdapter
 from moorage.rpc.lines import LineSplitter
 from moorage.wire import jsonrpc
@@ -133,7 +135,7 @@ def outcome(api, pieces):
     """What an adapter shows and gives for a response that arrives in `pieces`, less its random ids."""
     shown = []
 
-    async def events(path, body):
+    async def events(path, body, headers):
         reader = SseReader()
         for data in [*(data for piece in pieces for data in reader.feed(piece)), *reader.finish()]:
             yield data
@@ -141,14 +143,17 @@ def outcome(api, pieces):
     async def listen(piece):
         shown.append(piece)
 
-    adapter = api(SimpleNamespace(definition=None, describe=str, events=events), None)
+    definition = ProviderDefinition(id="p", base_url="")
+    adapter = api(SimpleNamespace(definition=definition, describe=str, events=events), "m", None, Lessons())
     adapter._path = str
     try:
         adapter._read(adapter._events({}), "origin", listen).send(None)
     except StopIteration as finished:
         reply = msgspec.json.decode(encode(finished.value), type=ModelReply | None)  # each field has its declared type
         return encode(shown), reply and msgspec.structs.replace(
-            reply, said=[msgspec.structs.replace(each, id="") for each in reply.said]
+            reply,
+            said=[msgspec.structs.replace(each, id="", part=each.part.position) for each in reply.said],
+            calls=[msgspec.structs.replace(each, part=each.part.position) for each in reply.calls],
         )
     except ModelError as error:
         return encode(shown), encode(str(error))

@@ -103,14 +103,15 @@ def test_a_local_models_plain_reasoning_is_shown_and_goes_back_through_responses
     ask = Asker(canned.url, "responses")
     (thought,) = ask().said
     assert thought.summary == ("Hm",) and ask.heard == [Piece("reasoning", 0, "Hm")]
-    ask(user("Hi."), thought, ran())
+    ask(user("Hi."), thought, ran(part=thought.part))
     assert canned.requests[-1]["input"][1] == item
 
 
 @pytest.mark.parametrize(
     ("name", "effort", "thinking", "config"),
     [
-        ("claude-opus-5-6", None, None, None),
+        ("claude-opus-5-6", None, {"type": "adaptive", "display": "summarized"}, None),
+        ("claude-opus-4-6", None, None, None),
         ("claude-opus-5-6", "none", {"type": "disabled"}, None),
         ("claude-opus-4-6", "minimal", {"type": "adaptive", "display": "summarized"}, {"effort": "low"}),
         ("claude-haiku-4-5", "low", {"type": "enabled", "budget_tokens": 4096}, None),

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.agent.thread_log import ThreadLog
-from moorage.domain.commands import BeginItem, FinishItems
+from moorage.domain.commands import BeginItem, ExpectCalls, FinishItems
 from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
-from moorage.domain.items import RefusedCall
+from moorage.domain.items import AddedCall, RefusedCall
 from moorage.providers.base import ToolRequest
 from moorage.tools.base import Arguments, Invocation, Origin, Tool
 from moorage.tools.gate import DeclinedError, Gate
@@ -20,6 +20,7 @@ from moorage.tools.toolset import Toolset
 from moorage.wire.codec import MAX_DEPTH, decode_any, valid_text
 
 MOST_AT_ONCE = 16
+NEVER_BEGUN = "Not run: the turn ended before this call began."
 
 _USABLE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -41,6 +42,9 @@ async def run_calls(
     calls = [
         _RequestedCall(each, index > 0, _arguments(each), toolset.get(each.name)) for index, each in enumerate(requests)
     ]
+    if len(calls) > 1:
+        unrun = (AddedCall(**_origin(log, call), status="failed", output=NEVER_BEGUN) for call in calls)
+        await log.submit(ExpectCalls(turn_id, tuple(unrun)))
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
         neighbours, size = list(group), MOST_AT_ONCE if only_reads else 1
         for start in range(0, len(neighbours), size):
@@ -48,19 +52,24 @@ async def run_calls(
             await _run_together(log, turn_id, gate, [invocation for invocation in begun if invocation])
 
 
-async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _RequestedCall) -> Invocation | None:
-    """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
+def _origin(log: ThreadLog, call: _RequestedCall) -> Origin:
     request = call.request
     # Local servers reuse ids or leave them out, and some providers refuse for good a history with an invalid
     # name or invalid JSON in it.
     is_fresh = _USABLE.fullmatch(request.id) and request.id not in log.state.item_ids
-    origin = Origin(
+    return Origin(
         id=request.id if is_fresh else f"call_{new_id().replace('-', '')}",
         name=request.name if _USABLE.fullmatch(request.name) else "unknown_tool",
-        arguments="{}" if call.arguments is None else request.arguments.strip() or "{}",
+        arguments=request.arguments if call.arguments is not None and request.arguments.strip() else "{}",
         echo=request.echo,
         joins_previous=call.joins_previous,
+        part=request.part,
     )
+
+
+async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _RequestedCall) -> Invocation | None:
+    """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
+    request, origin = call.request, _origin(log, call)
     try:
         if call.tool is None:
             offered = ", ".join(spec.name for spec in toolset.specs(log.state.recent_tools)[:50])

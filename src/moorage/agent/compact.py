@@ -1,6 +1,7 @@
 """Replacing a long history by a summary. The log keeps everything; only what the model sees gets shorter."""
 
 from collections.abc import Collection, Sequence
+from itertools import groupby, takewhile
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from moorage.domain.commands import BeginItem, FinishItems, ReportUsage
 from moorage.domain.errors import ContextOverflowError
 from moorage.domain.events import Notice, Retrying
 from moorage.domain.ids import new_id
-from moorage.domain.items import AgentMessage, Call, Compaction, UserMessage
+from moorage.domain.items import AgentMessage, Call, Compaction, Reasoning, UserMessage
 from moorage.providers.base import ModelRequest, Note, Piece, Provider, Retry
 from moorage.tools.output.excerpt import shorten
 
@@ -62,7 +63,8 @@ async def compact(
     share = room // (4 if attempt == 0 else 16)
     kept = _latest_messages(past, min(share, _KEPT_MESSAGE_BYTES), this_turn.keys() if attempt == 0 else ())
     summary = shorten(summary, max(share, _SMALLEST_RECORD if attempt else 16 * _SMALLEST_RECORD))
-    calls = _latest_calls(past, min(share, _KEPT_CALL_BYTES), this_turn) if attempt == 0 else ()
+    answered = [each for each in history if not (isinstance(each, UserMessage) and each.id in unanswered)]
+    calls = _latest_replies(answered, min(share, _KEPT_CALL_BYTES), this_turn) if attempt == 0 else ()
     done = replace(item, summary=summary, before=kept, after=(*calls, *unanswered))
     await log.submit(FinishItems(turn_id, [done]))
 
@@ -140,15 +142,24 @@ def _latest_messages(past: Sequence[Entry], room: int, current: Collection[str])
     return tuple(kept)
 
 
-def _latest_calls(past: Sequence[Entry], room: int, current: Collection[str]) -> tuple[str, ...]:
-    """Chooses the latest calls to keep. With its own last steps in front of it, a model does not repeat them."""
+def _latest_replies(history: Sequence[object], room: int, current: Collection[str]) -> tuple[str, ...]:
+    """Chooses the latest replies with calls to keep. With its own last steps before it, a model does not repeat them.
+
+    A reply is kept whole or not at all, since its signatures hold only for all of it.
+    """
+    since_input = takewhile(lambda entry: not isinstance(entry, UserMessage), reversed(history))
+    written = (each for each in since_input if isinstance(each, AgentMessage | Reasoning | Call) and each.id in current)
     kept: list[str] = []
-    for entry in reversed(past):
-        if isinstance(entry, Call) and entry.id in current:
-            room -= len(entry.arguments) + min(len(entry.output), KEPT_OUTPUT_BYTES)
-            if room < 0:
+    for _, group in groupby((each for each in written if each.part), lambda each: each.part and each.part.reply):
+        reply = list(group)
+        if any(isinstance(each, Call) for each in reply):
+            if (room := room - sum(map(_kept_size, reply))) < 0:
                 break
-            kept.insert(0, entry.id)
-        elif isinstance(entry, UserMessage):
-            break
-    return tuple(kept)
+            kept += [each.id for each in reply]
+    return tuple(reversed(kept))
+
+
+def _kept_size(item: AgentMessage | Reasoning | Call) -> int:
+    if isinstance(item, Call):
+        return len(item.arguments) + min(len(item.output), KEPT_OUTPUT_BYTES)
+    return len(item.text if isinstance(item, AgentMessage) else item.encrypted or "")

@@ -3,11 +3,11 @@
 from itertools import count
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from moorage.domain import events as e
 from moorage.domain import items as i
-from moorage.providers.base import Note
+from moorage.providers.base import KeptReasoning, Note
 from moorage.tools.output.excerpt import WHERE_SAVED, shorten
 
 Entry = Note | i.ModelItem
@@ -31,6 +31,8 @@ class History:
     def __init__(self) -> None:
         self._thread = _Entries()
         self._review: _Entries | None = None
+        self._requested: list[i.AddedCall] = []
+        """The calls of the last reply that have not begun."""
 
     def entries(self) -> list[Entry]:
         """Gives the same objects each time, so that a provider can tell cheaply what is new."""
@@ -41,16 +43,21 @@ class History:
             case e.TurnStarted(reviews=True):
                 self._review = _Entries()
             case e.TurnEnded():
-                self._review = None
+                for call in () if self._review else self._requested:
+                    self._thread.put(next(_other_keys), call)
+                self._review, self._requested = None, []
                 if event.outcome == "interrupted":
                     self._thread.put(next(_other_keys), _INTERRUPTED)
             case e.ItemStarted(item=item) if not isinstance(item, i.ReviewMark) and not _is_users_command(item):
                 (self._review or self._thread).begin(item)
+                if isinstance(item, i.Call):
+                    del self._requested[:1]  # they begin in order
             case e.ItemCompleted(item=i.Compaction() as item):
                 (self._review or self._thread).compact(item)
             case e.ItemCompleted():
                 self.add(event.item)
             case e.ContextAdded():
+                self._requested += event.requested
                 for added in event.items:  # a client's ids for calls may be those of other items
                     self._put_everywhere(added.id if isinstance(added, i.UserMessage) else next(_other_keys), added)
 
@@ -148,10 +155,12 @@ def _without_images(entry: Entry) -> Entry:
 
 
 def _brief(entry: Entry) -> Entry:
+    if isinstance(entry, i.Reasoning):
+        return KeptReasoning(*astuple(entry))
     if not isinstance(entry, i.Call):
         return entry
     whole = entry.output.removesuffix(f"\n{_NO_IMAGE.text}")  # which a history that was read again would not have
     output = shorten(whole, KEPT_OUTPUT_BYTES)
     if " bytes here. " in whole and (saved := WHERE_SAVED.search(whole)) and saved[0] not in output:
         output += f"\n[{saved[0]}"
-    return replace(entry, output=output, images=(), joins_previous=False)
+    return replace(entry, output=output, images=())

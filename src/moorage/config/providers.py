@@ -35,6 +35,7 @@ BUILT_IN = {
         ProviderDefinition(id="ollama", base_url="http://127.0.0.1:11434/v1", wire_api="chat"),
         ProviderDefinition(id="lmstudio", base_url="http://127.0.0.1:1234/v1", wire_api="chat"),
         ProviderDefinition(id="llama.cpp", base_url="http://127.0.0.1:8080/v1", wire_api="chat"),
+        ProviderDefinition(id="vllm", base_url="http://127.0.0.1:8000/v1", wire_api="chat"),
     )
 }
 

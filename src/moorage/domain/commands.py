@@ -14,6 +14,7 @@ from moorage.domain import fences
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
 from moorage.domain.items import (
+    AddedCall,
     AddedItem,
     Call,
     CommandRun,
@@ -136,6 +137,13 @@ class TakeInput(Struct, frozen=True, tag=True):
     turn_id: str
 
 
+class ExpectCalls(Struct, frozen=True, tag=True):
+    """Records the calls of a reply, so that the model gets all of them back however the turn ends."""
+
+    turn_id: str
+    calls: tuple[AddedCall, ...]
+
+
 class BeginItem(Struct, frozen=True, tag=True):
     """Opens an item of the running turn."""
 
@@ -217,6 +225,7 @@ Command = (
     | FreezeTools
     | Mutate
     | TakeInput
+    | ExpectCalls
     | BeginItem
     | FinishItems
     | ReportUsage
@@ -282,6 +291,9 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
         case TakeInput():
             expect_active(state, command.turn_id)
             return _take_input(state, command.turn_id)
+        case ExpectCalls():
+            expect_active(state, command.turn_id)
+            return [e.ContextAdded((), requested=command.calls)]
         case BeginItem():
             expect_active(state, command.turn_id)
             return [_begin(state, command.turn_id, command.item)]

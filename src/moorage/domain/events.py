@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from moorage.domain.items import AddedItem, Item, UserMessage
+from moorage.domain.items import AddedCall, AddedItem, Item, UserMessage
 from moorage.domain.settings import ClientTool, ThreadSettings
 
 Outcome = Literal["completed", "interrupted", "failed"]
@@ -147,6 +147,8 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """What a client put into the model's history."""
     lessons: dict[str, tuple[str, ...]] = {}
     """What refusals have taught, by the provider and model that refused."""
+    requested: tuple[AddedCall, ...] = ()
+    """The calls of a reply, before any has begun. Each stands in for its call if the turn ends before that begins."""
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):

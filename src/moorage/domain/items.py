@@ -40,12 +40,27 @@ class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):
         return "\n".join(part.text for part in self.content if isinstance(part, Text))
 
 
+class ReplyPart(Struct, frozen=True, gc=False):
+    """Where an item stood in the model's reply."""
+
+    origin: str
+    """The provider and model that wrote the reply."""
+    reply: str
+    """The same for all parts of one reply."""
+    position: int
+    call_id: str = ""
+    """The provider's id for a call, which need be neither unique nor fit to be an item's."""
+
+
 class AgentMessage(Struct, frozen=True, tag="agent_message"):
     """A message that the model wrote."""
 
     id: str
     text: str = ""
     phase: str | None = None
+    echo: str | None = None
+    """What else its provider wants back with it, such as an id, as a JSON object under the origin's name."""
+    part: ReplyPart | None = None
 
 
 class Reasoning(Struct, frozen=True, tag="reasoning"):
@@ -57,6 +72,7 @@ class Reasoning(Struct, frozen=True, tag="reasoning"):
     """Whatever the provider wants back, in the form that its adapter chose."""
     origin: str = ""
     """The provider and model that can read `encrypted`."""
+    part: ReplyPart | None = None
 
 
 class Call(Struct, frozen=True, kw_only=True):
@@ -75,6 +91,8 @@ class Call(Struct, frozen=True, kw_only=True):
     joins_previous: bool = False
     """The model made it in the same reply as the call before it."""
     echo: str | None = None
+    """What else its provider wants back with it, such as a signature, as a JSON object under the origin's name."""
+    part: ReplyPart | None = None
 
 
 class McpCall(Call, frozen=True, kw_only=True, tag="mcp_call"):

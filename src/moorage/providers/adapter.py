@@ -4,14 +4,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 from msgspec.structs import replace
 
 from moorage.domain.errors import ModelError
 from moorage.domain.items import Call, Image, ModelItem, Reasoning, UserMessage
-from moorage.providers.base import Listener, ModelReply, ModelRequest, Note, Retry, ToolSpec
+from moorage.providers import call_ids
+from moorage.providers.base import KeptReasoning, Listener, ModelReply, ModelRequest, Note, Retry, ToolSpec
 from moorage.providers.body import Encoded, pieces
 from moorage.providers.failures import RejectedError, TransientError, breakdown, error_text
 from moorage.providers.fields import json_text, object_in
@@ -25,9 +26,18 @@ END = "[DONE]"
 """The type given to the event of that name, which is not JSON."""
 
 _STALE_REASONING = re.compile(
-    r"signature|encrypted[_ ]content|thinking.{0,60}cannot be modified|first block must be|\brs_\w+", re.I
+    r"(?<!request )signature|encrypted[_ ]content|thinking.{0,80}cannot be modified|first block must be|\brs_\w+", re.I
 )
-_NO_IMAGES = re.compile(r"\b(input_)?image(s|_\w+)?\b|vision|multimodal", re.I)
+_BINDS_REASONING = re.compile(r"claude-[a-z]+-(5[-.][1-9](?!\d)|[6-9](?!\d)|latest)")
+_WITHHOLDING = ("reasoning:", "removed:")
+"""How the lessons begin that name reasoning which was refused, or taken out in silence."""
+_REASONING_LOST = "{}, so the model goes on without it. It is not sent again, and later reasoning is kept."
+_NO_IMAGES = re.compile(r"\b(input_)?image(s|_\w+)?\b|\bvision|multi-?modal", re.I)
+_ONLY_TEXT = re.compile(
+    r"image(s|_url| inputs?) (is|are) (not|only) supported|not a multi-?modal model"
+    r"|(not|no endpoints found that) support (images?( inputs?)?|vision)\s*([.,'\"]|$)",
+    re.I,
+)
 _NO_SCHEMA = re.compile(r"response_format|text\.format|output_config\.format|output format|json_schema|grammar", re.I)
 
 
@@ -38,8 +48,8 @@ class _Prepared:
     given_tools: Sequence[ToolSpec]
     tools: list[Encoded]
     aliases: Aliases
+    arrangement: Arrangement
     history: Sequence[Note | ModelItem] = ()
-    arrangement: Arrangement = field(default_factory=Arrangement)
 
 
 class Adapter(ABC):
@@ -57,6 +67,9 @@ class Adapter(ABC):
         self._lessons, self._origin = lessons, f"{self._definition.id}/{self._definition.wire_api}/{model}"
         self._fallbacks = lessons.of(self._origin)
         self._on_trial: set[str] = set()
+        self._binds_reasoning = bool(_BINDS_REASONING.search(model))
+        """Whether the model refuses reasoning unless all that came before it is unchanged."""
+        self._is_kimi = self._definition.wire_api == "chat" and "kimi" in model.lower()
         self._prepared: _Prepared | None = None
 
     @abstractmethod
@@ -73,6 +86,13 @@ class Adapter(ABC):
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         """Puts the reply together from its events, or gives None if the stream ended early."""
 
+    def _headers(self) -> dict[str, str]:
+        return {}
+
+    def _named(self, text: str, body: JsonObject, sent: Sequence[Reasoning]) -> list[int]:
+        """Finds the places in `sent` of the reasoning that the provider's text is about."""
+        return []
+
     async def respond(self, request: ModelRequest, listen: Listener) -> ModelReply:
         body = first = self._compose(request)
         while True:
@@ -81,6 +101,8 @@ class Adapter(ABC):
                     reply = await self._read(events, self._origin, listen)
                 break
             except RejectedError as error:
+                if not _STALE_REASONING.search(error.objection):
+                    await self._keep_rejected()
                 if (plainer := await self._give_way(request, body, error, listen)) is None:
                     if body != first:
                         self._terms.forget()
@@ -88,12 +110,17 @@ class Adapter(ABC):
                     self._on_trial, self._prepared = set(), None
                     raise
                 body = plainer
+            except ModelError:
+                await self._keep_rejected()
+                raise
         if self._on_trial:
             await self._lessons.keep(self._origin, self._on_trial)
             self._on_trial = set()
         if reply is None:
             raise TransientError(self._endpoint.describe("closed the stream before its reply was complete."), "stream")
         self._terms.accept(request.tools)
+        if reply.removed:
+            await self._keep_removed(reply.removed, body)
         # In a reply that was cut off, a call with no arguments may just not have reached them.
         calls = [
             self._terms.restored(call, request.tools) for call in reply.calls if call.arguments or not reply.cut_off
@@ -104,10 +131,10 @@ class Adapter(ABC):
         self, request: ModelRequest, body: JsonObject, error: RejectedError, listen: Listener
     ) -> JsonObject | None:
         """Gives the body after the first concession that changes it, or None if there is no such concession."""
-        before = set(self._fallbacks)
-        for remark in self._concessions(request, error.objection, str(error)):
+        before, headers, suspects = set(self._fallbacks), self._headers(), self._suspects(error.objection, body)
+        for remark in self._concessions(request, error.objection, str(error), suspects):
             self._prepared = None
-            if (plainer := self._compose(request)) != body:
+            if (plainer := self._compose(request)) != body or self._headers() != headers:
                 self._on_trial |= self._fallbacks - before
                 if remark:
                     await listen(Retry(f"{error} (trying again {remark})"))
@@ -115,15 +142,45 @@ class Adapter(ABC):
             self._fallbacks &= before
         return None
 
+    def _sent_reasoning(self) -> list[Reasoning]:
+        return self._prepared.arrangement.reasoning() if self._prepared else []
+
+    def _suspects(self, objection: str, body: JsonObject) -> list[Reasoning]:
+        """Chooses the reasoning to give up: what is named, and at a second refusal all that follows it as well."""
+        sent = self._sent_reasoning()
+        named = self._named(objection, body, sent)
+        # Anthropic's blocks form a chain, so none holds that follows a gap.
+        is_chain = self._definition.wire_api == "anthropic"
+        if named and not is_chain and not any(each.startswith(_WITHHOLDING) for each in self._on_trial):
+            return [sent[index] for index in named]
+        return sent[min(named, default=0) :]
+
+    async def _keep_rejected(self) -> None:
+        """Records the reasoning that was given up, once the objection to it has ceased, whatever else goes wrong."""
+        if rejected := {each for each in self._on_trial if each.startswith(_WITHHOLDING)}:
+            self._on_trial -= rejected
+            await self._lessons.keep(self._origin, rejected)
+            self._lessons.warn(_REASONING_LOST.format(self._endpoint.describe("has rejected earlier reasoning")))
+
+    async def _keep_removed(self, names: Sequence[str], body: JsonObject) -> None:
+        sent = self._sent_reasoning()
+        if removed := {f"removed:{sent[index].id}" for index in self._named(" ".join(names), body, sent)}:
+            self._fallbacks |= removed
+            self._prepared = None
+            await self._lessons.keep(self._origin, removed)
+            self._lessons.warn(_REASONING_LOST.format(self._endpoint.describe("has dropped earlier reasoning")))
+
     def _failure(self, body: JsonObject) -> ModelError:
         return breakdown(self._endpoint.describe(f"failed: {error_text(body)}"), body)
 
     async def _events(self, body: JsonObject) -> AsyncGenerator[JsonObject]:
-        async with aclosing(self._endpoint.events(self._path(), pieces(body))) as stream:
+        async with aclosing(self._endpoint.events(self._path(), pieces(body), self._headers())) as stream:
             async for data in stream:
                 event: JsonObject = {"type": END} if data.strip() == END.encode() else object_in(data)
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
                     raise self._failure(event)
+                if self._on_trial:
+                    await self._keep_rejected()
                 if event:
                     yield event
 
@@ -136,19 +193,23 @@ class Adapter(ABC):
         prepared = self._prepared
         if prepared is None or prepared.given_tools != request.tools:
             tools, aliases = self._terms.fitted(request.tools)
-            prepared = self._prepared = _Prepared(request.tools, [Encoded(self._tool(each)) for each in tools], aliases)
+            encoded = [Encoded(self._tool(each)) for each in tools]
+            prepared = self._prepared = _Prepared(request.tools, encoded, aliases, self._new_arrangement())
         added = request.history[len(prepared.history) :]
         if (
             request.history[: len(prepared.history)] != prepared.history
             or not prepared.arrangement.can_take(added)
             or (self._definition.send_reasoning == "turn" and any(isinstance(each, UserMessage) for each in added))
         ):
-            prepared.arrangement, added = Arrangement(), request.history
+            prepared.arrangement, added = self._new_arrangement(), request.history
         entries = [renamed(each, prepared.aliases) for each in added] if prepared.aliases else added
-        blinded = {each.id for each in added if not isinstance(each, Note) and f"images:{each.id}" in self._fallbacks}
-        prepared.arrangement.extend(entries, self._readable(added), blinded)
+        prepared.arrangement.extend(entries, self._readable(added))
         prepared.history = request.history[:]
         return self._body(request, list(prepared.tools), prepared.arrangement.exchanges())
+
+    def _new_arrangement(self) -> Arrangement:
+        ids = call_ids.CallIds(self._origin, self._fallbacks, names_tools=self._is_kimi)
+        return Arrangement(self._origin, self._fallbacks, ids)
 
     def _readable(self, entries: Sequence[Note | ModelItem]) -> set[str]:
         origin, rule = self._origin, self._definition.send_reasoning
@@ -156,20 +217,24 @@ class Adapter(ABC):
         for entry in entries if rule != "never" else ():
             if isinstance(entry, UserMessage) and rule == "turn":
                 ids.clear()
+            elif isinstance(entry, KeptReasoning) and self._binds_reasoning:
+                continue
             elif isinstance(entry, Reasoning) and entry.origin == origin and object_in(entry.encrypted):
                 ids.add(entry.id)
-        return {each for each in ids if f"reasoning:{each}" not in self._fallbacks}
+        return {each for each in ids if all(kind + each not in self._fallbacks for kind in _WITHHOLDING)}
 
-    def _concessions(self, request: ModelRequest, objection: str, said: str) -> Iterator[str]:
+    def _concessions(
+        self, request: ModelRequest, objection: str, said: str, suspects: Sequence[Reasoning]
+    ) -> Iterator[str]:
         """Gives up one thing after another that the objection may be about, with what to tell the user of it."""
-        for name, pattern in self.FALLBACKS.items():
+        for name, pattern in (*self.FALLBACKS.items(), *call_ids.FALLBACKS.items()):
             if re.search(pattern, objection, re.I):
                 self._fallbacks.add(name)
                 yield ""
         yield from self._terms.concessions(request.tools, objection, said)
         if _STALE_REASONING.search(objection):
             # Signed reasoning is bound to an account, and by some models to everything that came before it.
-            self._fallbacks.update(f"reasoning:{each.id}" for each in request.history if isinstance(each, Reasoning))
+            self._fallbacks.update(f"reasoning:{each.id}" for each in suspects)
             yield ""
         if re.search(r"service.tier|\bflex\b", objection, re.I):
             self._fallbacks.add("usual_tier")
@@ -184,6 +249,9 @@ class Adapter(ABC):
                 if (isinstance(entry, Call) and entry.images)
                 or (isinstance(entry, UserMessage) and any(isinstance(part, Image) for part in entry.content))
             ]
+            if _ONLY_TEXT.search(objection):
+                self._fallbacks.update(("no_images", *pictured))
+                yield "without images, which this model does not take"
             self._fallbacks.update(pictured[:-1])
             yield "without the earlier images"
             self._fallbacks.update(pictured)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from moorage.domain.events import Usage
-from moorage.domain.items import AgentMessage, ModelItem, Reasoning
+from moorage.domain.items import AgentMessage, ModelItem, Reasoning, ReplyPart
 from moorage.domain.models import Model
 from moorage.domain.settings import DEFAULT_EFFORT
 from moorage.wire.schema.input import InputSchema
@@ -27,6 +27,10 @@ class Note(Struct, frozen=True):
 
     role: Literal["developer", "user"]
     text: str
+
+
+class KeptReasoning(Reasoning, frozen=True):
+    """Reasoning that a compaction has kept, so that it no longer follows what it was written after."""
 
 
 class ModelRequest(Struct, frozen=True, kw_only=True):
@@ -74,6 +78,7 @@ class ToolRequest(Struct, frozen=True):
     arguments: str
     echo: str | None = None
     """Whatever the provider wants back with this call. It is stored as `Call.echo`."""
+    part: ReplyPart | None = None
 
 
 class ModelReply(Struct, frozen=True):
@@ -84,6 +89,8 @@ class ModelReply(Struct, frozen=True):
     usage: Usage | None
     cut_off: str | None = None
     """Why the model stopped before it was done."""
+    removed: Sequence[str] = ()
+    """The provider's names for the earlier reasoning that it took out of the request."""
 
 
 Listener = Callable[[Piece | Retry], Awaitable[None]]

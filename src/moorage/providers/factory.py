@@ -25,7 +25,7 @@ NO_SUBSCRIPTIONS = "ChatGPT and Claude subscriptions are not used."
 NO_MODEL = f"""\
 No model is configured. Export OPENAI_API_KEY or ANTHROPIC_API_KEY, or run `moorage login`. {NO_SUBSCRIPTIONS}
 For another model, set it in {{}}, as in:
-  model = "qwen3-coder"  # and model_provider = "ollama", "lmstudio", "llama.cpp" or "openrouter\""""
+  model = "qwen3-coder"  # and model_provider = "ollama", "lmstudio", "llama.cpp", "vllm" or "openrouter\""""
 
 _ADAPTERS: dict[WireApi, type[Adapter]] = {
     "responses": ResponsesAdapter,

@@ -72,7 +72,9 @@ class Endpoint:
         """Words an error with secrets hidden. `what` continues "Model provider 'id' ..."."""
         return valid_text(redact(f"Model provider '{self.id}' {what}", self._secrets)[:_ERROR_LENGTH])
 
-    async def events(self, path: str, body: Sequence[bytes | Verbatim]) -> AsyncGenerator[bytes]:
+    async def events(
+        self, path: str, body: Sequence[bytes | Verbatim], headers: Mapping[str, str]
+    ) -> AsyncGenerator[bytes]:
         """Posts a request, whose body is these pieces in a row, and yields each event's data.
 
         Raises ModelError, and TransientError where another try may work.
@@ -90,6 +92,7 @@ class Endpoint:
                 headers={
                     "content-type": "application/json",
                     **self._headers,
+                    **{name: ",".join(filter(None, (self._headers.get(name), headers[name]))) for name in headers},
                     "content-length": str(sum(map(len, body))),
                 },
                 allow_redirects=False,

@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import ClassVar, Literal
@@ -11,7 +12,8 @@ from moorage.providers.adapter import Adapter, parameters_of
 from moorage.providers.base import Listener, ModelReply, ModelRequest, Piece, ToolRequest, ToolSpec
 from moorage.providers.body import Encoded, image_text
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
-from moorage.providers.history import Exchange, PromptMessage
+from moorage.providers.history import IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
+from moorage.providers.replies import Written, echo_of, numbered
 from moorage.wire.mcp import JsonObject, member
 
 _PIECES: dict[str, Literal["message", "reasoning"]] = {
@@ -20,6 +22,7 @@ _PIECES: dict[str, Literal["message", "reasoning"]] = {
     "response.reasoning_summary_text.delta": "reasoning",
     "response.reasoning_text.delta": "reasoning",
 }
+_NOT_ECHOED = ("type", "created_by")
 
 
 class ResponsesAdapter(Adapter):
@@ -29,6 +32,11 @@ class ResponsesAdapter(Adapter):
         "no_summary": r"reasoning[. ]summar",
         "no_cache_key": r"prompt_cache_key",
         "no_include": r"\binclude\b",
+        "no_reasoning_options": r"\breasoning\b.{0,40}(not supported|unsupported)|not support (reasoning|thinking)",
+        "no_developer_role": r"(unexpected|unknown|invalid|unsupported).{0,30}\brole|\brole\b.{0,80}developer"
+        r"|developer.{0,40}\brole|system message must be",
+        "images_apart": r"output of tool call should be|images?\b.{0,80}\b(tool|function.call).(output|result|message)",
+        "no_unpaired_ids": r"without its required 'reasoning' item",
     }
 
     def _path(self) -> str:
@@ -39,11 +47,14 @@ class ResponsesAdapter(Adapter):
         return {"type": "function", **described, "strict": False}
 
     def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
+        instructions = request.instructions
+        if "no_developer_role" in self._fallbacks:
+            instructions, exchanges = system_text(instructions, exchanges)
         for exchange in exchanges:
-            exchange.encoded = exchange.encoded or [*map(Encoded, _input(exchange))]
+            exchange.encoded = exchange.encoded or [*map(Encoded, self._input(exchange))]
         body: JsonObject = {
             "model": request.model,
-            "instructions": request.instructions,
+            "instructions": instructions,
             "input": [item for exchange in exchanges for item in exchange.encoded],
             "stream": True,
             "store": False,
@@ -53,10 +64,13 @@ class ResponsesAdapter(Adapter):
             body["prompt_cache_key"] = request.cache_key
         if request.service_tier:
             body["service_tier"] = request.service_tier
-        if request.asked_effort:  # models that do not reason refuse these
-            body["reasoning"] = {"effort": request.asked_effort}
+        reasoning = {"effort": request.asked_effort} if request.asked_effort else {}
+        # Models that do not reason refuse these.
+        if reasoning or (request.known.thinks and "no_reasoning_options" not in self._fallbacks):
             if "no_summary" not in self._fallbacks:
-                body["reasoning"]["summary"] = "auto"
+                reasoning["summary"] = "auto"
+            if reasoning:
+                body["reasoning"] = reasoning
             if "no_include" not in self._fallbacks:
                 body["include"] = ["reasoning.encrypted_content"]
         if request.output_schema is not None:
@@ -65,6 +79,26 @@ class ResponsesAdapter(Adapter):
         if self._definition.max_output_tokens:
             body["max_output_tokens"] = self._definition.max_output_tokens
         return body
+
+    def _input(self, exchange: Exchange) -> Iterator[JsonObject]:
+        if isinstance(exchange, PromptMessage):
+            is_developers = exchange.is_developers and "no_developer_role" not in self._fallbacks
+            yield _message("developer" if is_developers else exchange.role, exchange.parts)
+            return
+        # An item's id ties it to the reasoning before it. Reasoning that the provider itself took out is the exception:
+        # what the model has thought since is bound to these items as they were.
+        keeps_ids = all(f"removed:{each}" in self._fallbacks for each in exchange.withheld)
+        yield from _written(exchange, keeps_ids and not (exchange.withheld and "no_unpaired_ids" in self._fallbacks))
+        apart = [image for call in exchange.calls for image in call.images if "images_apart" in self._fallbacks]
+        for call in exchange.calls:
+            output = f"{call.output}\n{IMAGES_FOLLOW}".lstrip("\n") if apart and call.images else _output(call)
+            yield {"type": "function_call_output", "call_id": call.id, "output": output}
+        if apart:
+            yield _message("user", apart)
+
+    def _named(self, text: str, body: JsonObject, sent: Sequence[Reasoning]) -> list[int]:
+        words = set(re.findall(r"[\w-]+", text))
+        return [index for index, each in enumerate(sent) if text_at(object_in(each.encrypted), "id") in words]
 
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         done: list[JsonObject] = []
@@ -92,26 +126,26 @@ class ResponsesAdapter(Adapter):
         return None
 
 
-def _input(exchange: Exchange) -> Iterator[JsonObject]:
-    if isinstance(exchange, PromptMessage):
-        role = "developer" if exchange.is_developers else exchange.role
-        yield {"type": "message", "role": role, "content": [_part(part) for part in exchange.parts]}
-        return
-    for item in exchange.said:
+def _message(role: str, parts: Sequence[Text | Image]) -> JsonObject:
+    return {"type": "message", "role": role, "content": [_part(part) for part in parts]}
+
+
+def _written(answer: ModelAnswer, keeps_ids: bool) -> Iterator[JsonObject]:
+    for item in answer.parts:
+        echo = {name: value for name, value in answer.echoes.get(item.id, {}).items() if keeps_ids or name != "id"}
         if isinstance(item, Reasoning):
             yield {"type": "reasoning", "id": f"rs_{item.id.replace('-', '')}"} | object_in(item.encrypted)
+        elif isinstance(item, Call):
+            yield {"type": "function_call", "call_id": item.id, "name": item.name, "arguments": item.arguments} | echo
         else:
-            yield {
-                "type": "message",
-                "id": f"msg_{item.id.replace('-', '')}",
-                "role": "assistant",
-                "status": "completed",
-                "content": [{"type": "output_text", "text": item.text, "annotations": []}],
-            } | ({"phase": item.phase} if item.phase else {})
-    for call in exchange.calls:
-        yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
-    for call in exchange.calls:
-        yield {"type": "function_call_output", "call_id": call.id, "output": _output(call)}
+            usual = {"type": "message", "id": f"msg_{item.id.replace('-', '')}", "role": "assistant"}
+            usual |= {"status": "completed"} | ({"phase": item.phase} if item.phase else {})
+            content = objects_at(echo, "content") or [{"type": "output_text", "annotations": []}]
+            yield usual | echo | {"content": [content[0] | {"text": item.text}] if _is_one_text(content) else content}
+
+
+def _is_one_text(content: list[JsonObject]) -> bool:
+    return len(content) == 1 and content[0].get("type") == "output_text"
 
 
 def _output(call: Call) -> str | list[JsonObject]:
@@ -126,19 +160,31 @@ def _part(part: Text | Image) -> JsonObject:
 
 
 def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin: str) -> ModelReply:
-    said: list[AgentMessage | Reasoning] = []
-    calls = []
+    written: list[Written] = []
     for item in items:
         match item.get("type"):
             case "message":
-                said.append(AgentMessage(new_id(), "".join(_texts(item, "content")), text_at(item, "phase") or None))
+                written.append(_said(item, origin))
             case "reasoning":
-                said.append(_reasoning(item, origin))
+                written.append(_reasoning(item, origin))
             case "function_call":
+                echo = echo_of(item, origin, but=("call_id", "name", "arguments", *_NOT_ECHOED))
                 arguments = json_text(item.get("arguments"))
-                calls.append(ToolRequest(text_at(item, "call_id"), text_at(item, "name"), arguments))
+                written.append(ToolRequest(text_at(item, "call_id"), text_at(item, "name"), arguments, echo))
+    said, calls = numbered(written, origin)
     cut_off = text_at(member(response, "incomplete_details"), "reason") or "no reason given"
-    return ModelReply(said, calls, _usage(member(response, "usage")), None if is_whole else cut_off)
+    changes = objects_at(response, "input_transformations")
+    removed = [text_at(each, "id") for each in changes if each.get("action") == "removed"]
+    return ModelReply(said, calls, _usage(member(response, "usage")), None if is_whole else cut_off, removed=removed)
+
+
+def _said(item: JsonObject, origin: str) -> AgentMessage:
+    """Reads a message. The usual one has one text, which is not stored a second time."""
+    content = objects_at(item, "content")
+    if _is_one_text(content):
+        content = [{name: value for name, value in content[0].items() if name != "text" and value is not None}]
+    echo = echo_of(item | {"content": content}, origin, but=("role", "phase", *_NOT_ECHOED))
+    return AgentMessage(new_id(), "".join(_texts(item, "content")), text_at(item, "phase") or None, echo)
 
 
 def _reasoning(item: JsonObject, origin: str) -> Reasoning:
@@ -147,9 +193,9 @@ def _reasoning(item: JsonObject, origin: str) -> Reasoning:
     Hosted models give a summary and the rest encrypted; local ones give all of it as content.
     """
     kept: JsonObject = {"summary": []} | {
-        key: item[key] for key in ("id", "summary", "content", "encrypted_content") if item.get(key)
+        name: value for name, value in item.items() if value is not None and name not in _NOT_ECHOED
     }
-    can_return = "content" in kept or "encrypted_content" in kept
+    can_return = kept.get("content") or kept.get("encrypted_content")
     shown = tuple(_texts(item, "summary") or _texts(item, "content"))
     return Reasoning(new_id(), shown, json_text(kept) if can_return else None, origin)
 

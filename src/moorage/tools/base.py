@@ -13,7 +13,7 @@ import msgspec
 
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import Approval
-from moorage.domain.items import ToolItem
+from moorage.domain.items import ReplyPart, ToolItem
 from moorage.providers.base import ToolSpec
 from moorage.tools.approval import Ruling
 
@@ -29,6 +29,7 @@ class Origin(TypedDict):
     arguments: str
     echo: str | None
     joins_previous: bool
+    part: ReplyPart | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,9 @@ DEFAULT_MAX_TOKENS = 32_000
 
 _CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
+_IMAGES_BELOW = "[moorage: this call's images follow the results.]"
+_BLOCK_PATH = re.compile(r"messages\.(\d{1,6})\.content\.(\d{1,6})")
+_THINKS_UNASKED = re.compile(r"claude-[a-z]+-([5-9]|latest|preview)")
 _LEAST_BUDGET = 1024
 _BUDGETS = {"minimal": _LEAST_BUDGET, "low": 4096, "medium": 10_000, "high": 20_000}
 _BUDGETED_MODEL = re.compile(r"claude-(3|4-|\w+-4(-[015](?!\d)|[-@]\d{8}|$))")
@@ -28,6 +31,8 @@ class AnthropicAdapter(Adapter):
 
     FALLBACKS: ClassVar[Mapping[str, str]] = {
         "no_cache_control": r"cache_control",
+        "no_beta": r"anthropic.beta|beta (flag|header)",
+        "no_display": r"thinking\.(adaptive\.)?display",
         "budget": r"adaptive.{0,40}not supported|not support.{0,40}(adaptive|effort)|tag 'adaptive'",
         "no_thinking": r"start with a thinking block|expected `thinking`|thinking\.type\.disabled",
     }
@@ -35,6 +40,21 @@ class AnthropicAdapter(Adapter):
     def _path(self) -> str:
         """Gives the endpoint's path. The vendor's own clients take the address without its version."""
         return "/messages" if self._definition.base_url.endswith("/v1") else "/v1/messages"
+
+    def _headers(self) -> dict[str, str]:
+        """Asks to be told of thinking that the API leaves out, which it otherwise does in silence."""
+        wants_news = self._binds_reasoning and "no_beta" not in self._fallbacks
+        return {"anthropic-beta": "thinking-binding-controls-2026-08-01"} if wants_news else {}
+
+    def _named(self, text: str, body: JsonObject, sent: Sequence[Reasoning]) -> list[int]:
+        paths = {(int(message), int(block)) for message, block in _BLOCK_PATH.findall(text)}
+        thinking = [
+            (number, place)
+            for number, message in enumerate(body["messages"])
+            for place, block in enumerate(message["content"])
+            if block.kind in _THINKING
+        ]
+        return [index for index, path in enumerate(thinking[: len(sent)]) if path in paths]
 
     def _tool(self, tool: ToolSpec) -> JsonObject:
         return {"name": tool.name, "description": tool.description, "input_schema": parameters_of(tool)}
@@ -62,15 +82,17 @@ class AnthropicAdapter(Adapter):
     def _thinking(self, request: ModelRequest, messages: list[JsonObject], limit: int) -> JsonObject:
         """The members that ask for the effort. Where thinking has to be off, it is taken out of `messages` too."""
         effort = request.asked_effort
-        if not effort:
-            return {}
+        adaptive = {"type": "adaptive"} | ({} if "no_display" in self._fallbacks else {"display": "summarized"})
+        if not effort:  # the thinking of these models is hidden unless a summary is asked for
+            is_wanted = _THINKS_UNASKED.search(request.model) and self._fallbacks.isdisjoint(("budget", "no_thinking"))
+            return {"thinking": adaptive} if is_wanted else {}
         if "no_thinking" not in self._fallbacks:
             if effort == "none":
                 _remove_thinking(messages)
                 return {"thinking": {"type": "disabled"}}
             if "budget" not in self._fallbacks and not _BUDGETED_MODEL.search(request.model):
                 return {
-                    "thinking": {"type": "adaptive", "display": "summarized"},
+                    "thinking": adaptive,
                     "output_config": {"effort": "low" if effort == "minimal" else effort},
                 }
             budget = min(_BUDGETS.get(effort, limit), limit * 3 // 4)
@@ -110,13 +132,22 @@ def _sides(exchange: Exchange) -> Iterator[tuple[str, list[JsonObject]]]:
     if isinstance(exchange, PromptMessage):
         yield "user", [_block(part) for part in exchange.parts]
         return
-    said = [
-        object_in(each.encrypted) if isinstance(each, Reasoning) else _block(Text(each.text)) for each in exchange.said
-    ]
-    uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": object_in(c.arguments)} for c in exchange.calls]
-    yield "assistant", said + uses
+    yield "assistant", [*_written(exchange)]
     if exchange.calls:
-        yield "user", [_result(call) for call in exchange.calls]
+        # The results have to come first, and one that is an error can hold only text.
+        apart = [_block(image) for call in exchange.calls if call.status == "failed" for image in call.images]
+        yield "user", [*map(_result, exchange.calls), *apart]
+
+
+def _written(answer: ModelAnswer) -> Iterator[JsonObject]:
+    for item in answer.parts:
+        if isinstance(item, Reasoning):
+            yield object_in(item.encrypted)
+        elif isinstance(item, Call):
+            use = {"type": "tool_use", "id": item.id, "name": item.name, "input": object_in(item.arguments)}
+            yield use | answer.echoes.get(item.id, {})
+        elif item.text.strip():  # the API writes blank text, but does not take it
+            yield _block(Text(item.text))
 
 
 def _block(part: Text | Image) -> JsonObject:
@@ -131,8 +162,11 @@ def _block(part: Text | Image) -> JsonObject:
 
 def _result(call: Call) -> JsonObject:
     text = call.output if call.output.strip() else "[no output]"  # blank text is refused
-    content = [_block(Text(text)), *map(_block, call.images)] if call.images else text
-    return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": call.status == "failed"}
+    is_error = call.status == "failed"
+    content: str | list[JsonObject] = text
+    if call.images:
+        content = f"{text}\n{_IMAGES_BELOW}" if is_error else [_block(Text(text)), *map(_block, call.images)]
+    return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": is_error}
 
 
 def _turn_may_think(messages: list[JsonObject]) -> bool:

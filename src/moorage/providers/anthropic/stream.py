@@ -9,7 +9,8 @@ from moorage.domain.events import Usage
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Reasoning
 from moorage.providers.base import ModelReply, Piece, ToolRequest
-from moorage.providers.fields import count_at, json_text, text_at
+from moorage.providers.fields import count_at, json_text, objects_at, text_at
+from moorage.providers.replies import Written, echo_of, numbered
 from moorage.wire.mcp import JsonObject, member
 
 _KINDS: dict[str, Literal["message", "reasoning"]] = {
@@ -43,11 +44,14 @@ class AnthropicStream:
         self._by_index: dict[int, _Block] = {}
         self._counts = Counter[str | None]()
         self._usage: JsonObject = {}
+        self._removed: list[str] = []
 
     def take(self, event: JsonObject) -> Iterator[Piece]:
         delta, index = member(event, "delta"), count_at(event, "index")
         usage = member(event, "usage") or member(member(event, "message"), "usage")
         self._usage |= {name: value for name, value in usage.items() if value or name not in self._usage}
+        if changes := objects_at(member(event, "message") or event, "input_transformations"):
+            self._removed = [text_at(each, "path") for each in changes if each.get("type") == "thinking_dropped"]
         match event.get("type"):
             case "content_block_start":
                 start = member(event, "content_block")
@@ -63,23 +67,25 @@ class AnthropicStream:
                 self._explanation = text_at(member(delta, "stop_details"), "explanation")
 
     def reply(self, origin: str) -> ModelReply:
-        said: list[AgentMessage | Reasoning] = []
-        calls = []
+        written: list[Written] = []
         for block in self._blocks:
             text = "".join(block.pieces)
             match block.type:
                 case "text":
-                    said.append(AgentMessage(new_id(), text))
+                    written.append(AgentMessage(new_id(), text))
                 case "thinking":
-                    whole = {"type": "thinking", "thinking": text, "signature": block.signature}
-                    said.append(Reasoning(new_id(), (text,) if text else (), json_text(whole), origin))
+                    whole = block.start | {"type": "thinking", "thinking": text, "signature": block.signature}
+                    written.append(Reasoning(new_id(), (text,) if text else (), json_text(whole), origin))
                 case "redacted_thinking":
-                    said.append(Reasoning(new_id(), (), json_text(block.start), origin))
+                    written.append(Reasoning(new_id(), (), json_text(block.start), origin))
                 case "tool_use":
                     arguments = text or json_text(block.start.get("input") or None)
-                    calls.append(ToolRequest(text_at(block.start, "id"), text_at(block.start, "name"), arguments))
+                    call_id, name = text_at(block.start, "id"), text_at(block.start, "name")
+                    echo = echo_of(block.start, origin, but=("type", "id", "name", "input"))
+                    written.append(ToolRequest(call_id, name, arguments, echo))
+        said, calls = numbered(written, origin)
         cut_off = None if self.stop_reason in _WHOLE else ": ".join(filter(None, (self.stop_reason, self._explanation)))
-        return ModelReply(said, calls, _usage(self._usage), cut_off)
+        return ModelReply(said, calls, _usage(self._usage), cut_off, removed=self._removed)
 
 
 def _extend(block: _Block, news: JsonObject) -> Iterator[Piece]:

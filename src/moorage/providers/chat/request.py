@@ -1,19 +1,21 @@
 """The Chat Completions API: its requests."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
 from moorage.providers.adapter import END, Adapter, parameters_of
 from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
 from moorage.providers.body import Encoded, image_text
+from moorage.providers.chat import signatures
 from moorage.providers.chat.stream import ChatStream
 from moorage.providers.failures import TransientError
 from moorage.providers.fields import object_in, objects_at
-from moorage.providers.history import Exchange, ModelAnswer, PromptMessage, system_text
-from moorage.wire.mcp import JsonObject, member
+from moorage.providers.history import IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
+from moorage.wire.mcp import JsonObject
 
-_IMAGES_FOLLOW = "[moorage: this call's images are in the next user message.]"
+_BRIDGE = {"role": "assistant", "content": "I have the results."}
+"""It goes between a tool's result and a user's message, for servers that refuse the one straight after the other."""
 
 
 class ChatAdapter(Adapter):
@@ -25,6 +27,10 @@ class ChatAdapter(Adapter):
         "no_cache_control": r"cache_control",
         "new_limit_name": r"max_completion_tokens",
         "blank_reasoning": r"reasoning_content.{0,60}(missing|passed back|required)|missing.{0,20}reasoning_content",
+        "no_reasoning_fields": r"messages\W.{0,120}\breasoning(_content|_details)?\b.{0,60}"
+        r"(unsupported|not (supported|permitted|allowed))|reasoning_content.{0,40}not (allowed|supported)",
+        "no_user_after_tool": r"role\W{1,3}user\W{1,3}after role\W{1,3}tool|roles must alternate",
+        "no_text_with_calls": r"either content or tool_calls",
     }
 
     def _path(self) -> str:
@@ -37,7 +43,7 @@ class ChatAdapter(Adapter):
     def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
         body: JsonObject = {"model": request.model, "messages": self._messages(request, exchanges), "stream": True}
         extras: JsonObject = {"stream_options": {"include_usage": True}, "prompt_cache_key": request.cache_key}
-        if request.model.startswith("anthropic/"):  # behind a router too, these cache only on request
+        if request.model.removeprefix("~").startswith("anthropic/"):  # behind a router too, these cache only on request
             extras["cache_control"] = {"type": "ephemeral"}
         body |= {name: value for name, value in extras.items() if f"no_{name}" not in self._fallbacks}
         if tools:  # an empty list is refused
@@ -59,32 +65,51 @@ class ChatAdapter(Adapter):
         system, exchanges = system_text(request.instructions, exchanges)
         messages: list[JsonObject | Encoded] = [{"role": "system", "content": system}] if system else []
         waiting: list[Text | Image] = []
+        follows_result = False
         for exchange in exchanges:
             if isinstance(exchange, PromptMessage):
                 waiting += exchange.parts
                 continue
             if not exchange.encoded:
-                answer = self._assistant(exchange, self._origin)
-                exchange.encoded = [*map(Encoded, (*_user(waiting), answer, *map(_result, exchange.calls)))]
+                prompt, answer = self._prompt(waiting, follows_result), self._assistant(exchange)
+                exchange.encoded = [*map(Encoded, (*prompt, answer, *map(_result, exchange.calls)))]
             messages += exchange.encoded
             waiting = [image for call in exchange.calls for image in call.images]  # a tool message holds only text
-        return [*messages, *_user(waiting)]
+            follows_result = bool(exchange.calls)
+        return [*messages, *self._prompt(waiting, follows_result)]
 
-    def _assistant(self, answer: ModelAnswer, origin: str) -> JsonObject:
-        text = "\n\n".join(item.text for item in answer.said if isinstance(item, AgentMessage))
-        message: JsonObject = {"role": "assistant", "content": text or None}
+    def _prompt(self, parts: list[Text | Image], follows_result: bool) -> list[JsonObject]:
+        needs_bridge = parts and follows_result and "no_user_after_tool" in self._fallbacks
+        return [_BRIDGE, *_user(parts)] if needs_bridge else _user(parts)
+
+    def _assistant(self, answer: ModelAnswer) -> JsonObject:
+        text = "\n\n".join(item.text for item in answer.parts if isinstance(item, AgentMessage))
+        is_silent = answer.calls and "no_text_with_calls" in self._fallbacks
+        message: JsonObject = {"role": "assistant", "content": None if is_silent else text or None}
         if "blank_reasoning" in self._fallbacks:
             message["reasoning_content"] = ""
-        for item in answer.said:
-            if isinstance(item, Reasoning):
+        for item in answer.parts:
+            if isinstance(item, AgentMessage):
+                message |= answer.echoes.get(item.id, {})
+            elif isinstance(item, Reasoning) and "no_reasoning_fields" not in self._fallbacks:
                 message |= object_in(item.encrypted)
         if answer.calls:
             message["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-                | member(object_in(call.echo), origin)
+                | answer.echoes.get(call.id, {})
                 for call in answer.calls
             ]
+            signatures.follow_ids(message, answer.calls)
+            signatures.fill_in(message, self._fallbacks)
         return message
+
+    def _concessions(
+        self, request: ModelRequest, objection: str, said: str, suspects: Sequence[Reasoning]
+    ) -> Iterator[str]:
+        for lessons in signatures.remedies(objection, request.history):
+            self._fallbacks.update(lessons)
+            yield "with a placeholder for the signatures of the model's thoughts"
+        yield from super()._concessions(request, objection, said, suspects)
 
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         stream = ChatStream()
@@ -116,5 +141,5 @@ def _user(parts: list[Text | Image]) -> list[JsonObject]:
 
 
 def _result(call: Call) -> JsonObject:
-    output = f"{call.output}\n{_IMAGES_FOLLOW}".lstrip("\n") if call.images else call.output
+    output = f"{call.output}\n{IMAGES_FOLLOW}".lstrip("\n") if call.images else call.output
     return {"role": "tool", "tool_call_id": call.id, "content": output}

@@ -9,6 +9,7 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Reasoning
 from moorage.providers.base import ModelReply, Piece, ToolRequest
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
+from moorage.providers.replies import Written, echo_of, numbered
 from moorage.wire.mcp import JsonObject, member
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -67,6 +68,7 @@ class ChatStream:
         self._thought: list[str] = []
         self._thought_field = ""
         self._details: list[JsonObject] = []
+        self._extra: JsonObject = {}
         self._calls: list[_Call] = []
         self._usage: JsonObject = {}
 
@@ -83,6 +85,8 @@ class ChatStream:
                 yield Piece("reasoning", 0, delta[name])
             for detail in objects_at(delta, "reasoning_details"):
                 self._take_detail(detail)
+            if signed := member(delta, "extra_content"):
+                self._extra = {"extra_content": signed}
             parts = (text_at(part, "text") for part in objects_at(delta, "content"))
             if text := text_at(delta, "content") + "".join(parts) + text_at(delta, "refusal"):
                 self._text.append(text)
@@ -91,20 +95,19 @@ class ChatStream:
                 self._take_call(fragment)
 
     def reply(self, origin: str) -> ModelReply:
-        said: list[AgentMessage | Reasoning] = []
+        written: list[Written] = []
         if self._thought or self._details:
             thought = "".join(self._thought)
             fields = {"reasoning_details": self._details} if self._details else {self._thought_field: thought}
-            said.append(Reasoning(new_id(), (thought,) if thought else (), json_text(fields), origin))
+            written.append(Reasoning(new_id(), (thought,) if thought else (), json_text(fields), origin))
         if self._text:
-            said.append(AgentMessage(new_id(), "".join(self._text)))
-        calls = [
-            ToolRequest(
-                call.id, call.name, "".join(call.arguments), json_text({origin: call.extra}) if call.extra else None
-            )
+            written.append(AgentMessage(new_id(), "".join(self._text), echo=echo_of(self._extra, origin)))
+        written += [
+            ToolRequest(call.id, call.name, "".join(call.arguments), echo_of(call.extra, origin))
             for call in self._calls
             if call.name or call.arguments
         ]
+        said, calls = numbered(written, origin)
         return ModelReply(
             said, calls, _usage(self._usage), self.finish_reason if self.finish_reason in _CUT_OFF else None
         )
