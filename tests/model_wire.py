@@ -82,7 +82,10 @@ class Refusal(NamedTuple):
 
 
 class Canned(ThreadingHTTPServer):
-    """Gives its `answers` in turn, and then the last one again. An answer is a Refusal or a list of events."""
+    """Gives its `answers` in turn, and then the last one again.
+
+    An answer is a Refusal, a list of events, or a function that gives one of those for the request.
+    """
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _CannedHandler)
@@ -108,6 +111,7 @@ class _CannedHandler(BaseHTTPRequestHandler):
         answers, requests = self.server.answers, self.server.requests
         requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         answer = answers[min(len(requests), len(answers)) - 1]
+        answer = answer(requests[-1]) if callable(answer) else answer
         if isinstance(answer, Refusal):
             status, headers, text = (
                 answer.status,

@@ -98,3 +98,4 @@ def test_only_a_last_reply_that_ran_out_of_room_ends_with_max_tokens():
     assert asyncio.run(stop_reason(step, cut)) == "max_tokens"
     assert asyncio.run(stop_reason(step, cut, step)) == "end_turn"
     assert asyncio.run(stop_reason(e.CutOff("", "t", is_for_length=False))) == "end_turn"
+    assert asyncio.run(stop_reason(e.CutOff("", "t", is_for_length=False, is_refusal=True))) == "refusal"

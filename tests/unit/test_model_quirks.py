@@ -56,10 +56,9 @@ def test_streamed_calls_are_told_apart_whatever_the_finish_reason(canned, fragme
     assert [(each.name, each.arguments) for each in Asker(canned.url, "chat")().calls] == [("f", A), ("f", B)]
 
 
-@pytest.mark.parametrize(("finish_reason", "expected"), [(None, ["{}"]), ("length", [])])
-def test_a_call_with_no_arguments_runs_unless_the_reply_was_cut_off(canned, finish_reason, expected):
-    canned.answers = [[chunk(finish_reason, tool_calls=[part("", "f", id="1")]), "[DONE]"]]
-    assert [each.arguments for each in Asker(canned.url, "chat")().calls] == expected
+def test_a_call_with_no_arguments_gets_an_empty_object(canned):
+    canned.answers = [[chunk(tool_calls=[part("", "f", id="1")]), "[DONE]"]]
+    assert [each.arguments for each in Asker(canned.url, "chat")().calls] == ["{}"]
 
 
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])

@@ -2,17 +2,18 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.agent.repetition import Repetition
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, ExpectCalls, FinishItems
 from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
-from moorage.domain.items import AddedCall, RefusedCall
+from moorage.domain.items import AddedCall, RefusedCall, ToolItem
 from moorage.providers.base import ToolRequest
 from moorage.tools.base import Arguments, Invocation, Origin, Tool
 from moorage.tools.gate import DeclinedError, Gate
@@ -23,6 +24,7 @@ MOST_AT_ONCE = 16
 NEVER_BEGUN = "Not run: the turn ended before this call began."
 
 _USABLE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_Finish = Callable[[ToolItem], Awaitable[None]]
 
 
 class _RequestedCall(NamedTuple):
@@ -36,9 +38,17 @@ class _RequestedCall(NamedTuple):
 
 
 async def run_calls(
-    log: ThreadLog, turn_id: str, toolset: Toolset, gate: Gate, requests: Sequence[ToolRequest]
+    log: ThreadLog, turn_id: str, toolset: Toolset, gate: Gate, requests: Sequence[ToolRequest], repetition: Repetition
 ) -> None:
-    """Prepares, commits, admits and runs each call. Raises TurnCancelledError if the user cancels an approval."""
+    """Prepares, commits, admits and runs each call.
+
+    Raises TurnCancelledError if the user cancels an approval, and ModelError if the model goes on repeating itself.
+    """
+
+    async def finish(item: ToolItem) -> None:
+        await log.submit(FinishItems(turn_id, [repetition.noted(item)]))
+
+    repetition.begin_reply()
     calls = [
         _RequestedCall(each, index > 0, _arguments(each), toolset.get(each.name)) for index, each in enumerate(requests)
     ]
@@ -48,8 +58,9 @@ async def run_calls(
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
         neighbours, size = list(group), MOST_AT_ONCE if only_reads else 1
         for start in range(0, len(neighbours), size):
-            begun = [await _begin(log, turn_id, toolset, call) for call in neighbours[start : start + size]]
-            await _run_together(log, turn_id, gate, [invocation for invocation in begun if invocation])
+            begun = [await _begin(log, turn_id, toolset, call, finish) for call in neighbours[start : start + size]]
+            await _run_together(gate, [invocation for invocation in begun if invocation], finish)
+            repetition.check()
 
 
 def _origin(log: ThreadLog, call: _RequestedCall) -> Origin:
@@ -67,7 +78,9 @@ def _origin(log: ThreadLog, call: _RequestedCall) -> Origin:
     )
 
 
-async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _RequestedCall) -> Invocation | None:
+async def _begin(
+    log: ThreadLog, turn_id: str, toolset: Toolset, call: _RequestedCall, finish: _Finish
+) -> Invocation | None:
     """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
     request, origin = call.request, _origin(log, call)
     try:
@@ -79,32 +92,32 @@ async def _begin(log: ThreadLog, turn_id: str, toolset: Toolset, call: _Requeste
         invocation = await call.tool.prepare(origin, call.arguments)
     except InvalidInputError as error:
         refused = RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {error}"))
-        await log.submit(FinishItems(turn_id, [refused]))
+        await finish(refused)
         return None
     await log.submit(BeginItem(turn_id, invocation.item))
     return invocation
 
 
-async def _run_together(log: ThreadLog, turn_id: str, gate: Gate, invocations: list[Invocation]) -> None:
+async def _run_together(gate: Gate, invocations: list[Invocation], finish: _Finish) -> None:
     if len(invocations) == 1:
-        await _run(log, turn_id, gate, invocations[0])
+        await _run(gate, invocations[0], finish)
         return
     try:
         async with asyncio.TaskGroup() as group:
             for invocation in invocations:
-                group.create_task(_run(log, turn_id, gate, invocation))
+                group.create_task(_run(gate, invocation, finish))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-async def _run(log: ThreadLog, turn_id: str, gate: Gate, invocation: Invocation) -> None:
+async def _run(gate: Gate, invocation: Invocation, finish: _Finish) -> None:
     ends_turn = False
     try:
         await gate.admit(invocation)
         item = await invocation.run()
     except DeclinedError as no:
         item, ends_turn = replace(invocation.item, status="declined", output=valid_text(str(no))), no.ends_turn
-    await log.submit(FinishItems(turn_id, [item]))
+    await finish(item)
     if ends_turn:
         raise TurnCancelledError
 

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from moorage.agent.history import KEPT_OUTPUT_BYTES, SUMMARY
 from moorage.agent.thread_log import ThreadLog
-from moorage.domain.commands import BeginItem, FinishItems, ReportUsage
-from moorage.domain.errors import ContextOverflowError
+from moorage.domain.commands import BeginItem, ReportUsage
+from moorage.domain.errors import ContextOverflowError, ModelError
 from moorage.domain.events import Notice, Retrying
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Compaction, Reasoning, UserMessage
 from moorage.providers.base import ModelRequest, Note, Piece, Provider, Retry
+from moorage.providers.failures import UnexplainedError
 from moorage.tools.output.excerpt import shorten
 
 MOST_ATTEMPTS = 2
@@ -33,6 +34,8 @@ _SMALLEST_RECORD = 500
 _KEPT_MESSAGE_BYTES = 40_000
 _KEPT_CALL_BYTES = 20_000
 _SHORTEST_ENTRY = 400
+_MOST_GUESSES = 4
+"""How often the record is cut after a failure that may or may not be about its length."""
 
 Entry = Note | UserMessage | AgentMessage | Call
 
@@ -45,19 +48,28 @@ async def compact(
     history: Sequence[object],
     attempt: int,
     focus: str | None = None,
-) -> None:
-    """Has the model summarise the thread, and commits the summary. A later `attempt` keeps less beside it."""
+    *,
+    trial_of: ModelError | None = None,
+) -> Compaction | None:
+    """Has the model summarise the thread, and gives the item for the caller to commit, or None if there is no past.
+
+    A later `attempt` keeps less beside the summary. The item has been begun, unless it is a trial after an error.
+    """
     past = [entry for entry in history if isinstance(entry, Entry)]
+    past = [entry for entry in past if not isinstance(entry, AgentMessage) or entry.text.strip()]
     unanswered: list[str] = []
     this_turn = log.state.turns[turn_id].places
     while past and isinstance(last := past[-1], UserMessage) and last.id in this_turn:
         unanswered.insert(0, last.id)
         past.pop()
     if not past:
-        return
+        return None
     item, task = Compaction(new_id()), log.state.settings.compact_prompt or _TASK
     task += f"\n\nThe user wants it to dwell on: {focus}" if focus else ""
-    await log.submit(BeginItem(turn_id, item))
+    if trial_of:
+        log.publish(Retrying(turn_id, f"{trial_of} (trying once with a summary, in case the thread is too long)"))
+    else:
+        await log.submit(BeginItem(turn_id, item))
     summary, room = await _summarise(log, turn_id, provider, request, past, task)
     # A record of `room` bytes is known to fit. What replaces it has to leave most of that free.
     share = room // (4 if attempt == 0 else 16)
@@ -65,8 +77,7 @@ async def compact(
     summary = shorten(summary, max(share, _SMALLEST_RECORD if attempt else 16 * _SMALLEST_RECORD))
     answered = [each for each in history if not (isinstance(each, UserMessage) and each.id in unanswered)]
     calls = _latest_replies(answered, min(share, _KEPT_CALL_BYTES), this_turn) if attempt == 0 else ()
-    done = replace(item, summary=summary, before=kept, after=(*calls, *unanswered))
-    await log.submit(FinishItems(turn_id, [done]))
+    return replace(item, summary=summary, before=kept, after=(*calls, *unanswered))
 
 
 async def _summarise(
@@ -81,7 +92,7 @@ async def _summarise(
     # An earlier summary stands for far more than its length, so it leads the record.
     earlier = [each for each in past if isinstance(each, Note) and each.text.startswith(SUMMARY)]
     texts, room = [_text(each) for each in [*earlier, *(each for each in past if each not in earlier)]], _LARGEST_RECORD
-    was_cut_off = False
+    was_cut_off, guesses = False, 0
     while True:
         record = fit(texts, room)
         asking = Note("user", f"<record>\n{record}\n</record>\n\n{task}")
@@ -93,10 +104,18 @@ async def _summarise(
             if (room := min(room, len(record.encode())) // 2) < _SMALLEST_RECORD:
                 raise
             continue
+        except UnexplainedError:
+            guesses, room = guesses + 1, len(record.encode()) // 3
+            if guesses > _MOST_GUESSES or room < _SMALLEST_RECORD:
+                raise
+            continue
         if reply.usage:
             await log.submit(ReportUsage(turn_id, reply.usage, None, request.provider, request.model))
         said = "\n".join(each.text for each in reply.said if isinstance(each, AgentMessage)).strip()
         room = min(room, len(record.encode()))
+        if not (said or reply.cut_off) and guesses < _MOST_GUESSES and room // 3 >= _SMALLEST_RECORD:
+            guesses, room = guesses + 1, room // 3
+            continue
         if reply.cut_off and room // 2 >= _SMALLEST_RECORD and not was_cut_off:
             room, was_cut_off = room // 2, True  # the record may have left no room for the summary
             continue

@@ -1,5 +1,6 @@
 """The thread as the model sees it, kept up to date event by event."""
 
+from copy import copy
 from itertools import count
 from typing import Any
 
@@ -34,9 +35,17 @@ class History:
         self._requested: list[i.AddedCall] = []
         """The calls of the last reply that have not begun."""
 
-    def entries(self) -> list[Entry]:
-        """Gives the same objects each time, so that a provider can tell cheaply what is new."""
-        return [each for each in (self._review or self._thread).entries.values() if each is not None]
+    def entries(self, trial: i.Compaction | None = None) -> list[Entry]:
+        """Gives the same objects each time, so that a provider can tell cheaply what is new.
+
+        With a `trial`, it gives what that compaction would leave, and changes nothing.
+        """
+        current = self._review or self._thread
+        if trial:
+            current = copy(current)
+            current.entries = current.entries | {trial.id: None}
+            current.compact(trial)
+        return [each for each in current.entries.values() if each is not None]
 
     def apply(self, event: e.Event) -> None:
         match event:
@@ -60,6 +69,8 @@ class History:
                 self._requested += event.requested
                 for added in event.items:  # a client's ids for calls may be those of other items
                     self._put_everywhere(added.id if isinstance(added, i.UserMessage) else next(_other_keys), added)
+                for text in event.notes:
+                    (self._review or self._thread).put(next(_other_keys), Note("user", text))
 
     def add(self, item: i.Item) -> None:
         """Adds a finished item, in the place where it began or else at the end."""

@@ -1,22 +1,41 @@
 """One turn: ask the model, run what it calls, and repeat until it has nothing left to call."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from moorage.agent import faults
 from moorage.agent.calls import run_calls
 from moorage.agent.compact import MOST_ATTEMPTS, compact
 from moorage.agent.history import Entry
+from moorage.agent.repetition import Repetition
 from moorage.agent.streaming import ReplyStream
 from moorage.agent.thread_log import ThreadLog
-from moorage.domain.commands import TakeInput
-from moorage.domain.errors import ContextOverflowError
-from moorage.domain.events import CutOff, Notice
-from moorage.providers.base import ModelReply, ModelRequest, Note, Provider, Retry
+from moorage.domain.commands import AddContext, FinishItems, ReportUsage, TakeInput
+from moorage.domain.errors import ContextOverflowError, ModelError
+from moorage.domain.events import CutOff, Notice, Retrying
+from moorage.domain.items import AddedItem, Compaction, Reasoning
+from moorage.providers.base import ModelReply, ModelRequest, Note, Piece, Provider, Retry
+from moorage.providers.failures import UnexplainedError
 from moorage.providers.tool_terms import FewerToolsError
 from moorage.tools.gate import Gate
 from moorage.tools.toolset import Toolset
+
+
+class HistoryReader(Protocol):
+    """Gives the model's history as it is, or as a compaction would leave it."""
+
+    async def __call__(self, trial: Compaction | None = None) -> list[Entry]: ...
+
+
+@dataclass(slots=True)
+class Accepted:
+    """The size of the largest request that a model has answered since the thread was loaded."""
+
+    most_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,11 +48,12 @@ class TurnSetup:
     request: ModelRequest
     """Every step's request, but for its history and its tools."""
     preamble: Sequence[Note]
-    history: Callable[[], Awaitable[list[Entry]]]
+    history: HistoryReader
     toolset: Toolset
     gate: Gate
     compact_at_tokens: int | None
     window: int | None
+    accepted: Accepted
     finish: Callable[[], Awaitable[bool]]
     """Completes the turn, unless input has come that the model has not seen."""
 
@@ -41,15 +61,19 @@ class TurnSetup:
 async def run_turn(turn: TurnSetup) -> None:
     """Runs a turn to its end. If this raises or is cancelled, the engine closes what is open and ends the turn."""
     log, turn_id = turn.log, turn.turn_id
+    setbacks, repetition = faults.Setbacks(), Repetition()
     while True:
-        await log.submit(TakeInput(turn_id))
+        if await log.submit(TakeInput(turn_id)):
+            repetition.forgive()
         if turn.compact_at_tokens and log.state.context_tokens >= turn.compact_at_tokens:
             await _compact(turn, 0)
-        reply = await _step(turn)
-        if reply.cut_off:
-            is_for_length = any(word in reply.cut_off.partition(":")[0] for word in ("length", "tokens", "window"))
-            log.publish(CutOff(f"The model's reply was cut off ({reply.cut_off}).", turn_id, is_for_length))
-        await run_calls(log, turn_id, turn.toolset, turn.gate, reply.calls)
+        reply = await _step(turn, was_empty=setbacks.was_empty)
+        if fault := faults.fault_of(reply):
+            await _prepare_to_ask_again(turn, reply, fault, setbacks)
+            continue
+        novelties = repetition.novelties
+        await run_calls(log, turn_id, turn.toolset, turn.gate, reply.calls, repetition)
+        setbacks.recover(has_progressed=repetition.novelties > novelties)
         if not reply.calls and await turn.finish():
             return
 
@@ -61,14 +85,12 @@ async def run_compaction(turn: TurnSetup, focus: str | None) -> None:
         await run_turn(turn)
 
 
-async def _step(turn: TurnSetup) -> ModelReply:
+async def _step(turn: TurnSetup, *, was_empty: bool) -> ModelReply:
     """Gets one reply from the model, and makes room if the request does not fit its context."""
     attempts = 0
     while True:
         stream = ReplyStream(turn.log, turn.turn_id)
-        state = turn.log.state
-        history = [*turn.preamble, *await turn.history()]
-        request = replace(turn.request, history=history, tools=turn.toolset.specs(state.recent_tools))
+        request = await _request(turn)
         try:
             reply = await turn.provider.respond(request, stream.listen)
         except FewerToolsError as error:
@@ -83,10 +105,84 @@ async def _step(turn: TurnSetup) -> ModelReply:
                 raise ContextOverflowError(f"{error} {advice}") from None
             await _compact(turn, attempts)
             attempts += 1
+        except UnexplainedError as error:
+            await stream.discard()
+            if mended := await _try_compacting(turn, error):
+                return mended
+            raise
         else:
-            await stream.finish(reply, request, turn.window)
+            await _commit(turn, stream, reply)
+            # LM Studio answers a prompt that is too long with nothing at all.
+            if (
+                was_empty
+                and faults.fault_of(reply) == "empty"
+                and not any(isinstance(each, Reasoning) for each in reply.said)
+            ):
+                return await _try_compacting(turn, ModelError(faults.headline(reply, "empty"))) or reply
             return reply
 
 
+async def _request(turn: TurnSetup, trial: Compaction | None = None) -> ModelRequest:
+    history = [*turn.preamble, *await turn.history(trial)]
+    return replace(turn.request, history=history, tools=turn.toolset.specs(turn.log.state.recent_tools))
+
+
+async def _commit(turn: TurnSetup, stream: ReplyStream, reply: ModelReply) -> None:
+    fault = faults.fault_of(reply)
+    if fault != "empty":
+        turn.accepted.most_bytes = max(turn.accepted.most_bytes, turn.provider.sent_bytes)
+    if fault == "refused":
+        await stream.discard()
+    await stream.finish(faults.remains(reply) if fault else reply, turn.request, turn.window)
+
+
+async def _prepare_to_ask_again(
+    turn: TurnSetup, reply: ModelReply, fault: faults.Fault, setbacks: faults.Setbacks
+) -> None:
+    """Tells the user and the model what was wrong with a reply. Raises ModelError if asking again would not help."""
+    if error := setbacks.verdict(reply, fault):
+        is_for_length, is_refusal = fault in ("too_long", "no_room"), fault == "refused"
+        turn.log.publish(CutOff("The model gave no reply that can be used.", turn.turn_id, is_for_length, is_refusal))
+        raise ModelError(error)
+    turn.log.publish(Notice(f"{faults.headline(reply, fault)} It is asked again."))
+    if fault == "no_room":
+        await _compact(turn, 0)
+    await turn.log.submit(AddContext((), notes=(faults.note(reply, fault),)))
+
+
+async def _try_compacting(turn: TurnSetup, error: ModelError) -> ModelReply | None:
+    """Finds out whether the last request failed for its length, by asking again with a summary of the thread.
+
+    If that brings a reply, both are committed. Otherwise the thread is left as it was, and so nothing is streamed.
+    """
+    if turn.provider.sent_bytes <= turn.accepted.most_bytes:
+        return None
+    log, turn_id, history = turn.log, turn.turn_id, await turn.history()
+
+    async def listen(news: Piece | Retry) -> None:
+        if isinstance(news, Retry):
+            log.publish(Retrying(turn_id, news.message))
+
+    with suppress(ModelError):
+        past = [each for each in history if each != Note("user", faults.EMPTY)]
+        if trial := await compact(log, turn_id, turn.provider, turn.request, past, 0, trial_of=error):
+            reply = await turn.provider.respond(await _request(turn, trial), listen)
+            if faults.fault_of(reply) not in ("empty", "refused"):
+                await _keep(turn, trial, (await turn.history())[len(history) :])
+                await _commit(turn, ReplyStream(log, turn_id), reply)
+                return reply
+            if reply.usage:
+                await log.submit(ReportUsage(turn_id, reply.usage, None, turn.request.provider, turn.request.model))
+    return None
+
+
+async def _keep(turn: TurnSetup, trial: Compaction, late: Sequence[Entry]) -> None:
+    """Commits a trial compaction. What a client has added meanwhile is in no summary, so it is added again."""
+    await turn.log.submit(FinishItems(turn.turn_id, [trial]))
+    notes = tuple(each.text for each in late if isinstance(each, Note))
+    await turn.log.submit(AddContext(tuple(each for each in late if isinstance(each, AddedItem)), notes=notes))
+
+
 async def _compact(turn: TurnSetup, attempt: int, focus: str | None = None) -> None:
-    await compact(turn.log, turn.turn_id, turn.provider, turn.request, await turn.history(), attempt, focus)
+    if item := await compact(turn.log, turn.turn_id, turn.provider, turn.request, await turn.history(), attempt, focus):
+        await turn.log.submit(FinishItems(turn.turn_id, [item]))

@@ -95,8 +95,8 @@ def read_provider(root: Table, provider_id: str) -> ProviderDefinition:
         query_params=entry.mapping("query_params"),
         send_reasoning=entry.choice("send_reasoning", get_args(SendReasoning), base.send_reasoning),
         max_output_tokens=int(most_output) or None,
-        request_max_retries=int(entry.number("request_max_retries", base.request_max_retries, most=_MOST_RETRIES)),
-        stream_max_retries=int(entry.number("stream_max_retries", base.stream_max_retries, most=_MOST_RETRIES)),
+        request_max_retries=_retries(entry, "request_max_retries"),
+        stream_max_retries=_retries(entry, "stream_max_retries"),
         stream_idle_timeout_ms=entry.number("stream_idle_timeout_ms", base.stream_idle_timeout_ms, zero_allowed=False),
     )
     return definition if env_key is not None or definition.has_key_header else replace(definition, env_key=base.env_key)
@@ -111,6 +111,10 @@ def secret_variables(root: Table) -> frozenset[str]:
             headers = entry.get("env_http_headers")
             named += [entry.get("env_key"), *(headers.values() if isinstance(headers, dict) else ())]
     return frozenset(name for name in named if isinstance(name, str) and name)
+
+
+def _retries(entry: Table, key: str) -> int | None:
+    return int(entry.number(key, 4, most=_MOST_RETRIES)) if key in entry else None
 
 
 def _tables_in(value: Any) -> Iterator[dict[str, Any]]:

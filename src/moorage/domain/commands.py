@@ -62,6 +62,7 @@ class AddContext(Struct, frozen=True, tag=True):
 
     items: tuple[AddedItem, ...]
     lessons: dict[str, tuple[str, ...]] = {}
+    notes: tuple[str, ...] = ()
 
 
 class StartTurn(Struct, frozen=True, tag=True):
@@ -268,7 +269,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             expect_known(state, command.first_turn_id)
             return [e.TurnsReverted(command.first_turn_id)]
         case AddContext():
-            return [e.ContextAdded(command.items, command.lessons)] if command.items or command.lessons else []
+            added = e.ContextAdded(command.items, command.lessons, notes=command.notes)
+            return [added] if command.items or command.lessons or command.notes else []
         case Admit():
             return fences.admit(state, command)
         case Withdraw():

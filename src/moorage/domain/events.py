@@ -149,6 +149,8 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """What refusals have taught, by the provider and model that refused."""
     requested: tuple[AddedCall, ...] = ()
     """The calls of a reply, before any has begun. Each stands in for its call if the turn ends before that begins."""
+    notes: tuple[str, ...] = ()
+    """What the running turn tells the model about its last reply."""
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):
@@ -352,10 +354,11 @@ class Notice(Struct, frozen=True, tag=True):
 
 
 class CutOff(Notice, frozen=True):
-    """The model did not finish its reply."""
+    """The turn is about to fail, since the model gave no reply that can be used."""
 
     turn_id: str
     is_for_length: bool
+    is_refusal: bool = False
 
 
 class Retrying(Struct, frozen=True, tag=True):

@@ -22,8 +22,9 @@ class ProviderDefinition(Struct, frozen=True, kw_only=True):
     query_params: dict[str, str] = {}
     send_reasoning: SendReasoning = "always"
     max_output_tokens: int | None = None
-    request_max_retries: int = 4
-    stream_max_retries: int = 5
+    request_max_retries: int | None = None
+    stream_max_retries: int | None = None
+    """Like `request_max_retries`, it is None unless the user has set it."""
     stream_idle_timeout_ms: float = 300_000
 
     def __repr__(self) -> str:

@@ -121,10 +121,7 @@ class Adapter(ABC):
         self._terms.accept(request.tools)
         if reply.removed:
             await self._keep_removed(reply.removed, body)
-        # In a reply that was cut off, a call with no arguments may just not have reached them.
-        calls = [
-            self._terms.restored(call, request.tools) for call in reply.calls if call.arguments or not reply.cut_off
-        ]
+        calls = [self._terms.restored(call, request.tools) for call in reply.calls]
         return replace(reply, calls=[replace(call, arguments=call.arguments or "{}") for call in calls])
 
     async def _give_way(

@@ -88,7 +88,7 @@ class ModelReply(Struct, frozen=True):
     calls: Sequence[ToolRequest]
     usage: Usage | None
     cut_off: str | None = None
-    """Why the model stopped before it was done."""
+    """Why the model stopped before it was done, in the provider's words, which `stops.py` reads."""
     removed: Sequence[str] = ()
     """The provider's names for the earlier reasoning that it took out of the request."""
 
@@ -98,6 +98,10 @@ Listener = Callable[[Piece | Retry], Awaitable[None]]
 
 class Provider(Protocol):
     """A model API that answers requests."""
+
+    @property
+    def sent_bytes(self) -> int:
+        """The size of the last request."""
 
     async def respond(self, request: ModelRequest, listen: Listener) -> ModelReply:
         """Streams a reply to `listen`, and gives it whole.

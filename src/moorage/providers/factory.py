@@ -62,7 +62,7 @@ def make_provider(
     endpoint = Endpoint(http, definition, env, _login(definition, env, home))
     terms = terms or ToolTerms(definition.wire_api, model)
     adapter = _ADAPTERS[definition.wire_api](endpoint, model, terms, lessons or Lessons())
-    return RetryingProvider(adapter, definition)
+    return RetryingProvider(adapter, endpoint)
 
 
 def lack_of_key(definition: ProviderDefinition, model: str, env: Mapping[str, str], home: Path) -> str | None:

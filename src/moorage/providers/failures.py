@@ -16,7 +16,9 @@ _TOO_LONG = re.compile(
     r"|(exceed\w*|greater than|longer than|larger than) .{0,40}context[ _](length|size|window|limit)"
     r"|context (length|size|window) .{0,20}exceeded|context length of only"
     r"|maximum (context|prompt|model) length|reduce the length of the messages"
-    r"|input token count .{0,20}exceeds|`inputs` tokens \+ `max_new_tokens`",
+    r"|input token count .{0,20}exceeds|`inputs` tokens \+ `max_new_tokens`"
+    r"|exceeded model token limit|range of input length|context window exceeds limit|prompt exceeds max length"
+    r"|maximum allowed input length|prompt token count of [\d,]+ exceeds|configured context size",
     re.I,
 )
 _OUT_OF_CREDIT = re.compile(
@@ -30,18 +32,40 @@ _UNSUPPORTED = re.compile(
     re.I,
 )
 _NOT_THE_HISTORY = re.compile(r"tools\[\d|'instructions'")
-_WAIT_IN_WORDS = re.compile(r"try again in (\d{1,6}(?:\.\d+)?) ?(ms|s)", re.I)
+_NOT_THE_LENGTH = re.compile(
+    r"api[ _]key|content[ _](filter|management|policy)|usage polic|moderation|inappropriate|model_not_found", re.I
+)
+_OVERLOAD = re.compile(
+    r"overload|rate[ _]?limit|too[ _]many[ _]requests|capacity|resource[ _]exhausted|high demand|slow[ _]down"
+    r"|throttl|insufficient_system_resource",
+    re.I,
+)
+_SPAN = r"(\d{1,6}(?:\.\d+)?) ?(ms|milli|s|m|h)[a-z]*"
+_WAIT_IN_WORDS = re.compile(rf"(?:try again|retry) (?:in|after) ((?:{_SPAN} ?)+)", re.I)
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_KEY = {"401", "authentication_error", "invalid_api_key"}
 _BUSY = (503, 529)
+_OVERLOAD_STATUSES = {429, *_BUSY}
 _PASSING_STATUSES = (408, 409, 429)
 
 
 class TransientError(ModelError):
     """A request or its stream failed in a way that another try may not."""
 
-    def __init__(self, message: str, stage: Literal["request", "stream"], retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        stage: Literal["request", "stream"],
+        retry_after: float | None = None,
+        *,
+        is_overload: bool = False,
+    ) -> None:
         super().__init__(message)
-        self.stage, self.retry_after = stage, retry_after
+        self.stage, self.retry_after, self.is_overload = stage, retry_after, is_overload
+
+
+class UnexplainedError(ModelError):
+    """The provider calls the request bad, in words that may be its way of saying that it is too long."""
 
 
 class RejectedError(ModelError):
@@ -50,6 +74,10 @@ class RejectedError(ModelError):
     def __init__(self, message: str, objection: str) -> None:
         super().__init__(message)
         self.objection = objection
+
+
+class _UnexplainedRejectionError(RejectedError, UnexplainedError):
+    """An objection that stays unexplained if no plainer request meets it."""
 
 
 def refusal(message: str, body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
@@ -61,10 +89,12 @@ def refusal(message: str, body: Any, status: int, headers: Mapping[str, str]) ->
         return ContextOverflowError(message)
     # llama.cpp gives status 500 to requests that it will never take.
     if status in (400, 404, 415, 422) or (status in (500, 501) and _UNSUPPORTED.search(words)):
-        return RejectedError(message, words)
+        is_unexplained = status in (400, 422) and _may_be_the_length(words)
+        return (_UnexplainedRejectionError if is_unexplained else RejectedError)(message, words)
     if not _may_pass(status) or _OUT_OF_CREDIT.search(words) or headers.get("x-should-retry") == "false":
         return ModelError(message)
-    return TransientError(message, "request", asked_pause(headers) or _pause_in(words))
+    pause = asked_pause(headers) or _pause_in(words)
+    return TransientError(message, "request", pause, is_overload=_is_overload(words, [status]))
 
 
 def breakdown(message: str, body: Any) -> ModelError:
@@ -77,8 +107,9 @@ def breakdown(message: str, body: Any) -> ModelError:
         return KeyRefusedError(message)
     statuses = [int(code) for code in codes.split() if re.fullmatch(r"[45]\d\d", code)]
     if _OUT_OF_CREDIT.search(words) or _FINAL_CODE.search(codes) or not all(map(_may_pass, statuses)):
-        return ModelError(message)
-    return TransientError(message, "stream", _pause_in(words))
+        is_unexplained = re.search(r"\b(400|422|invalid_request)", codes) and _may_be_the_length(words)
+        return (UnexplainedError if is_unexplained else ModelError)(message)
+    return TransientError(message, "stream", _pause_in(words), is_overload=_is_overload(words, statuses))
 
 
 def error_text(body: Any) -> str:
@@ -104,6 +135,14 @@ def _may_pass(status: int) -> bool:
     return status >= 500 or status in _PASSING_STATUSES
 
 
+def _may_be_the_length(words: str) -> bool:
+    return not any(each.search(words) for each in (_OUT_OF_CREDIT, _NOT_THE_HISTORY, _NOT_THE_LENGTH))
+
+
+def _is_overload(words: str, statuses: list[int]) -> bool:
+    return bool(_OVERLOAD_STATUSES.intersection(statuses) or _OVERLOAD.search(words))
+
+
 def _pause_in(words: str) -> float | None:
     found = _WAIT_IN_WORDS.search(words)
-    return float(found[1]) / (1000 if found[2].lower() == "ms" else 1) if found else None
+    return sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_SPAN, found[1].lower())) if found else None

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from moorage import __version__
 from moorage.auth.keychain import keychain
@@ -18,6 +20,7 @@ from moorage.net.network import proxy_for, trust_for
 from moorage.providers.body import Verbatim
 from moorage.providers.failures import TransientError, error_text, refusal
 from moorage.wire.codec import decode_any, valid_text
+from moorage.wire.retry_after import asked_pause
 from moorage.wire.sse import SseError, SseReader
 
 if TYPE_CHECKING:
@@ -27,6 +30,12 @@ CONNECT_SECONDS = 30
 ANTHROPIC_VERSION = "2023-06-01"
 _ERROR_BYTES = 16 * 1024
 _ERROR_LENGTH = 2000
+_IF_SLOW = "If it is only slow, raise its stream_idle_timeout_ms."
+_LOCAL_PATIENCE = 12
+"""How many times as long a local server may send only comments, which llama.cpp does while it reads a long prompt.
+
+A gateway's comments say nothing about the model behind it.
+"""
 
 
 class Endpoint:
@@ -35,6 +44,10 @@ class Endpoint:
     def __init__(self, http: Http, definition: ProviderDefinition, env: Mapping[str, str], login: Login) -> None:
         self._http, self.definition, self._env = http, definition, env
         self.id = definition.id
+        self.sent_bytes = 0
+        """The size of the last request."""
+        self.asked_pause: float | None = None
+        """What the last response's headers asked for. Azure sends that with status 200, and fails in the stream."""
         self._in_keyring = login.keyring
         from_env = {name: env.get(variable, "").strip() for name, variable in definition.env_http_headers.items()}
         self._headers = {"user-agent": f"moorage/{__version__}", "accept": "text/event-stream"}
@@ -84,6 +97,7 @@ class Endpoint:
         import aiohttp
 
         url, idle = self.definition.base_url + path, self.definition.stream_idle_timeout_ms / 1000
+        self.sent_bytes, self.asked_pause = sum(map(len, body)), None
         try:
             response = await session.post(
                 url,
@@ -93,7 +107,7 @@ class Endpoint:
                     "content-type": "application/json",
                     **self._headers,
                     **{name: ",".join(filter(None, (self._headers.get(name), headers[name]))) for name in headers},
-                    "content-length": str(sum(map(len, body))),
+                    "content-length": str(self.sent_bytes),
                 },
                 allow_redirects=False,
                 proxy=proxy_for(url, self._env),
@@ -108,9 +122,11 @@ class Endpoint:
         except (aiohttp.ClientError, OSError) as error:
             if lack := out_of_memory(error):  # aiohttp passes it off as a fault of the connection
                 raise ModelError(lack) from None
-            cause = f"no answer in {idle:g} s" if isinstance(error, aiohttp.SocketTimeoutError) else error
-            message = f"cannot be reached at {url}: {cause}. Check its base_url, and that it is running."
+            message = f"cannot be reached at {url}: {error}. Check its base_url, and that it is running."
+            if isinstance(error, aiohttp.SocketTimeoutError):
+                message = f"at {url} gave no answer in {idle:g} s. {_IF_SLOW}"
             raise TransientError(self.describe(message), "request") from None
+        self.asked_pause = asked_pause(response.headers)
         async with response:
             try:
                 if response.status != 200 or response.content_type in ("application/json", "text/html"):
@@ -123,14 +139,15 @@ class Endpoint:
                         for data in events:
                             yield data
                         last_event = clock()
-                    elif clock() - last_event > idle:  # a gateway's keep-alive comments are not the model speaking
-                        raise TimeoutError
+                    elif clock() - last_event > (longest := idle * (_LOCAL_PATIENCE if _is_local(url) else 1)):
+                        message = f"sent nothing for {longest:g} s but keep-alive comments. {_IF_SLOW}"
+                        raise TransientError(self.describe(message), "stream")
                 if opening.lstrip().startswith(b"{"):
                     raise self._refusal_in(opening, response)
                 for data in reader.finish():
                     yield data
             except TimeoutError:
-                raise TransientError(self.describe(f"sent nothing for {idle:g} s."), "stream") from None
+                raise TransientError(self.describe(f"sent nothing for {idle:g} s. {_IF_SLOW}"), "stream") from None
             except (aiohttp.ClientError, OSError) as error:
                 if lack := out_of_memory(error):
                     raise ModelError(lack) from None
@@ -153,6 +170,15 @@ class Endpoint:
         if 300 <= response.status < 400:
             message += " Redirects are not followed, since the key would go with them. Correct its base_url."
         return refusal(message, said, response.status, response.headers)
+
+
+def _is_local(url: str) -> bool:
+    """Whether the address is on this machine or on a private network."""
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal"))
 
 
 async def _in_turn(pieces: Sequence[bytes | Verbatim]) -> AsyncIterator[bytes]:

@@ -103,6 +103,7 @@ class ResponsesAdapter(Adapter):
     async def _read(self, events: AsyncIterator[JsonObject], origin: str, listen: Listener) -> ModelReply | None:
         done: list[JsonObject] = []
         counts = Counter[str]()
+        has_failed = False
 
         async def show(kind: Literal["message", "reasoning"], text: str) -> None:
             await listen(Piece(kind, counts[kind], text))
@@ -118,11 +119,15 @@ class ResponsesAdapter(Adapter):
             elif name == "response.output_item.done" and item:
                 done.append(item)
                 counts[text_at(item, "type")] += 1
-            elif name == "response.failed" or response.get("error"):
-                raise self._failure({"error": response.get("error") or "no reason given"})
+            elif response.get("error"):
+                raise self._failure({"error": response["error"]})
+            elif name == "response.failed" or response.get("status") == "failed":
+                has_failed = True  # Azure gives the cause in the next event
             elif name in ("response.completed", "response.incomplete"):
                 is_whole = name == "response.completed" and response.get("status") != "incomplete"
                 return _reply(max(done, objects_at(response, "output"), key=len), response, is_whole, origin)
+        if has_failed:
+            raise self._failure({"error": "no reason given"})
         return None
 
 
@@ -173,6 +178,8 @@ def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin
                 written.append(ToolRequest(text_at(item, "call_id"), text_at(item, "name"), arguments, echo))
     said, calls = numbered(written, origin)
     cut_off = text_at(member(response, "incomplete_details"), "reason") or "no reason given"
+    if refusals := [part for item in items for part in objects_at(item, "content") if part.get("type") == "refusal"]:
+        cut_off, is_whole = f"refusal: {text_at(refusals[0], 'refusal')}", False
     changes = objects_at(response, "input_transformations")
     removed = [text_at(each, "id") for each in changes if each.get("action") == "removed"]
     return ModelReply(said, calls, _usage(member(response, "usage")), None if is_whole else cut_off, removed=removed)

@@ -22,31 +22,30 @@ class Prompt:
         self.request_id = request_id
         self.turn_id: str | None = None
         """Known once the thread has taken it."""
-        self.is_cancelled = self._is_cut_off = self._needs_login = False
+        self.is_cancelled = self._needs_login = False
+        self._reason = "end_turn"
         self._usage = e.Usage()
         self.reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
 
     def follow(self, event: e.UsageReported | e.CutOff | e.KeyRefused | e.TurnEnded | e.LogLost) -> None:
         match event:
             case e.UsageReported():
-                self._usage, self._is_cut_off = self._usage + event.last, False
+                self._usage, self._reason = self._usage + event.last, "end_turn"
             case e.CutOff():
-                self._is_cut_off = event.is_for_length
+                self._reason = "refusal" if event.is_refusal else "max_tokens" if event.is_for_length else "end_turn"
             case e.KeyRefused():
                 self._needs_login = True
             case e.TurnEnded() if self._needs_login and event.error and not self.is_cancelled:
                 advice = "Correct the key where it is set, or store another with `moorage login`."
                 settle(self.reply, RpcError(LOGIN_NEEDED, valid_text(f"{event.error}\n{advice}")))
             case e.TurnEnded():
-                self.end("cancelled" if event.outcome == "interrupted" else "end_turn", event.error)
+                self.end("cancelled" if event.outcome == "interrupted" else self._reason, event.error)
             case e.LogLost():
                 self.end("end_turn", event.message)
 
     def end(self, reason: str, error: str | None = None) -> None:
         if self.is_cancelled:
             reason = "cancelled"
-        elif self._is_cut_off and reason == "end_turn" and not error:
-            reason = "max_tokens"
         settle(self.reply, result(reason, error) | _spent(self._usage))
 
 

@@ -30,12 +30,12 @@ class LoadedHistory:
                 self._history.apply(event)
             self._seq = self._state.seq
 
-    async def entries(self) -> list[Entry]:
+    async def entries(self, trial: Compaction | None = None) -> list[Entry]:
         """Gives the history as it is now. Only the running turn calls this. Raises StoreError."""
         if self._seq != self._state.seq:
             with folding(self._state.id):
                 self._history, self._seq = await self._read()
-        return self._history.entries()
+        return self._history.entries(trial)
 
     async def _read(self) -> tuple[History, int]:
         """Reads the items that the last compaction kept, and the log from there on."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.agent.context import BASE_INSTRUCTIONS, preamble
-from moorage.agent.loop import TurnSetup, run_compaction, run_turn
+from moorage.agent.loop import Accepted, TurnSetup, run_compaction, run_turn
 from moorage.config.layers import codex_home
 from moorage.config.load import Config
 from moorage.config.project_docs import NAMES, read_project_docs
@@ -75,6 +75,7 @@ class TurnRunner:
             lambda lessons: thread.journal.submit(AddContext((), lessons)),
             lambda warning: thread.journal.publish(Notice(warning)),
         )
+        self._accepted: dict[tuple[str, str], Accepted] = {}
         self._meta: tuple[TurnPolicy, JsonObject] | None = None
         """The last policy's `_meta`. Making it anew would be a quarter of the daemon's work for a call."""
         self._user_commands: list[asyncio.Task[None]] = []
@@ -148,6 +149,7 @@ class TurnRunner:
             gate=Gate(context, self._services.home, state.grants),
             compact_at_tokens=self._config.compact_at_tokens,
             window=self._config.context_window or None,
+            accepted=self._accepted.setdefault((settings.provider, settings.model), Accepted()),
             finish=finish,
         )
         if context.network:

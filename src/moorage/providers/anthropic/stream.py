@@ -18,7 +18,7 @@ _KINDS: dict[str, Literal["message", "reasoning"]] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
 }
-_WHOLE = ("", "end_turn", "tool_use", "stop_sequence")
+_WHOLE = ("", "end_turn", "tool_use", "stop_sequence", "stop", "tool_calls")  # the last two come from proxies
 
 
 @dataclass(slots=True)

@@ -10,10 +10,10 @@ from moorage.domain.items import AgentMessage, Reasoning
 from moorage.providers.base import ModelReply, Piece, ToolRequest
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
 from moorage.providers.replies import Written, echo_of, numbered
+from moorage.providers.stops import stop_of
 from moorage.wire.mcp import JsonObject, member
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
-_CUT_OFF = ("length", "content_filter", "model_length")
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.S)
 
 
@@ -65,6 +65,7 @@ class ChatStream:
         self.has_begun = False
         self.finish_reason = ""
         self._text: list[str] = []
+        self._refusal = ""
         self._thought: list[str] = []
         self._thought_field = ""
         self._details: list[JsonObject] = []
@@ -87,6 +88,7 @@ class ChatStream:
                 self._take_detail(detail)
             if signed := member(delta, "extra_content"):
                 self._extra = {"extra_content": signed}
+            self._refusal += text_at(delta, "refusal")
             parts = (text_at(part, "text") for part in objects_at(delta, "content"))
             if text := text_at(delta, "content") + "".join(parts) + text_at(delta, "refusal"):
                 self._text.append(text)
@@ -108,9 +110,8 @@ class ChatStream:
             if call.name or call.arguments
         ]
         said, calls = numbered(written, origin)
-        return ModelReply(
-            said, calls, _usage(self._usage), self.finish_reason if self.finish_reason in _CUT_OFF else None
-        )
+        reason = f"refusal: {self._refusal}" if self._refusal else self.finish_reason
+        return ModelReply(said, calls, _usage(self._usage), reason if stop_of(reason) else None)
 
     def _take_detail(self, detail: JsonObject) -> None:
         """Joins the fragments of a block of signed reasoning, which a router streams in pieces and wants back whole."""
