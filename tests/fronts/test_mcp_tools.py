@@ -166,18 +166,22 @@ TRACKER = [
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_tool_that_is_found_is_offered_from_the_next_step(world, api):
+def test_a_tool_that_is_found_can_be_called_with_no_change_to_the_tools(world, api):
     world.configure(SEARCHING, f'wire_api = "{api}"', tracker=only(*TRACKER, log=world.log), one=fake_server())
     app = world.app()
     found = "mcp__tracker__createIssue"
-    app.turn(app.thread(), call("search_tools", {"query": "creating issues", "limit": 1}), call(found))
+    app.turn(
+        app.thread(),
+        call("search_tools", {"query": "creating issues", "limit": 1}),
+        call("call_mcp_tool", {"name": found}),
+    )
     first, second, third = world.model.requests
-    assert list(offered(first)) == ["search_tools"] and list(offered(second)) == ["search_tools", found]
+    assert list(offered(first)) == ["search_tools"] and "Opens a ticket" in str(second) and "Lists" not in str(second)
     assert "server tracker" in offered(first)["search_tools"]["description"]
-    assert second["tools"] == third["tools"] and called(world) == [("createIssue", {})]
+    assert first["tools"] == second["tools"] == third["tools"] and called(world) == [("createIssue", {})]
 
 
-def test_found_tools_stay_through_resume_fork_and_compaction_and_approvals_apply(world):
+def test_found_tools_can_be_called_after_resume_fork_and_compaction_and_approvals_apply(world):
     world.configure(SEARCHING, tracker=only(*TRACKER, log=world.log), one=fake_server())
     app = world.app()
     thread = app.thread(approvalPolicy="never")
@@ -185,23 +189,25 @@ def test_found_tools_stay_through_resume_fork_and_compaction_and_approvals_apply
     app.turn(thread, select, call("mcp__tracker__delete_repository"), call("mcp__tracker__list_issues"))
     assert "needs approval" in outputs(world.model.requests[-1])[1] and called(world) == [("list_issues", {})]
     tools = world.model.requests[-1]["tools"]
-    assert len(offered(world.model.requests[-1])) == 4
     app.call("thread/compact/start", threadId=thread)
     app.take("turn/completed")
     app.unload(thread)
     app.call("thread/resume", threadId=thread)
     for each in (thread, app.call("thread/fork", threadId=thread)["thread"]["id"]):
-        app.turn(each, say("still there"))
-        assert world.model.requests[-1]["tools"] == tools and not outputs(world.model.requests[-1])
+        app.turn(each, call("call_mcp_tool", {"name": "mcp__tracker__get_weather"}))
+        assert world.model.requests[-1]["tools"] == tools
+    assert called(world)[1:] == [("get_weather", {})] * 2
 
 
-def test_chat_never_gets_more_tools_than_it_takes_and_found_ones_are_bounded(world):
+def test_chat_never_gets_more_tools_than_it_takes_and_a_search_is_bounded(world):
     many = [tool(f"{word}_{n}") for word in ("red", "green", "blue") for n in range(45)]
     world.configure("mcp_tool_search_share = 1", 'wire_api = "chat"', one=only(*many))
     app = world.app()
-    app.turn(app.thread(), *(call("search_tools", {"query": word, "limit": 99}) for word in ("red", "green", "blue")))
-    assert [len(offered(each)) - 1 for each in world.model.requests] == [0, 20, 40, 40]
-    assert not any("red" in name for name in offered(world.model.requests[-1]))
+    app.turn(app.thread(), call("search_tools", {"query": "red", "limit": 99}))
+    request = world.model.requests[-1]
+    found = [json.loads(line) for line in request["messages"][-1]["content"].splitlines()[1:-1]]
+    assert list(offered(request)) == ["search_tools"] and len(found) == 20
+    assert all("red" in each["name"] and each["schema"]["type"] == "object" for each in found)
 
 
 def test_resources_are_listed_in_pages_and_read_also_while_a_server_is_down(world):

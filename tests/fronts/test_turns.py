@@ -55,7 +55,7 @@ def test_what_the_model_is_told(world):
     assert (request["instructions"], developer) == ("Be brief.", "Use French.")
     assert "sandbox policy is workspace-write" in permissions and "approval policy is on-request" in permissions
     paragraphs = texts(request, "user")[0].split("\n\n")
-    assert paragraphs[1::2] == ["Mine.", "Tabs, café.", "Innermost."] and str(inner) in paragraphs[-1]
+    assert paragraphs[1:6:2] == ["Mine.", "Tabs, café.", "Innermost."] and f"The workspace is {inner}" in paragraphs
 
 
 def test_failures_are_retried_without_doubling_text_or_calls(world):

@@ -85,7 +85,7 @@ async def _begin(
     request, origin = call.request, _origin(log, call)
     try:
         if call.tool is None:
-            offered = ", ".join(spec.name for spec in toolset.specs(log.state.recent_tools)[:50])
+            offered = ", ".join(spec.name for spec in toolset.specs()[:50])
             raise InvalidInputError(f"there is no tool named {request.name[:200]!r}; there are: {offered or 'none'}")
         if call.arguments is None:
             raise InvalidInputError(_fault_in(request.arguments))

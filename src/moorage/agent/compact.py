@@ -5,7 +5,7 @@ from itertools import groupby, takewhile
 
 from msgspec.structs import replace
 
-from moorage.agent.history import KEPT_OUTPUT_BYTES, SUMMARY
+from moorage.agent.history import KEPT_OUTPUT_BYTES, SUMMARY, Change
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, ReportUsage
 from moorage.domain.errors import ContextOverflowError, ModelError
@@ -55,7 +55,7 @@ async def compact(
 
     A later `attempt` keeps less beside the summary. The item has been begun, unless it is a trial after an error.
     """
-    past = [entry for entry in history if isinstance(entry, Entry)]
+    past = [entry for entry in history if isinstance(entry, Entry) and not isinstance(entry, Change)]
     past = [entry for entry in past if not isinstance(entry, AgentMessage) or entry.text.strip()]
     unanswered: list[str] = []
     this_turn = log.state.turns[turn_id].places

@@ -8,10 +8,12 @@ from msgspec.structs import astuple, replace
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.preamble import Preamble
 from moorage.providers.base import KeptReasoning, Note
 from moorage.tools.output.excerpt import WHERE_SAVED, shorten
 
-Entry = Note | i.ModelItem
+Entry = Preamble | Note | i.ModelItem
+"""Only the first entry can be a preamble."""
 
 KEPT_OUTPUT_BYTES = 600
 """How much output stays of each call that a compaction keeps."""
@@ -23,7 +25,12 @@ MOST_IMAGE_BYTES = 18_000_000
 
 _INTERRUPTED = Note("user", "[moorage: the turn above was interrupted, and its commands were ended.]")
 _NO_IMAGE = i.Text("[moorage: an image was here.]")
+_HEAD = -1
 _other_keys = count()
+
+
+class Change(Note, frozen=True):
+    """A note that amends the preamble. A compaction needs none of them, since it begins with the latest preamble."""
 
 
 class History:
@@ -47,10 +54,17 @@ class History:
             current.compact(trial)
         return [each for each in current.entries.values() if each is not None]
 
+    def told(self) -> tuple[Preamble | None, frozenset[str]]:
+        """Gives the latest preamble, and the files that it and the earlier ones quote in the entries."""
+        current = self._review or self._thread
+        return current.told, current.quoted
+
     def apply(self, event: e.Event) -> None:
         match event:
             case e.TurnStarted(reviews=True):
                 self._review = _Entries()
+            case e.TurnStarted():
+                self._thread.turn_start = len(self._thread.entries)
             case e.TurnEnded():
                 for call in () if self._review else self._requested:
                     self._thread.put(next(_other_keys), call)
@@ -65,6 +79,8 @@ class History:
                 (self._review or self._thread).compact(item)
             case e.ItemCompleted():
                 self.add(event.item)
+            case e.ContextAdded(preamble=Preamble() as preamble):
+                (self._review or self._thread).tell(preamble)
             case e.ContextAdded():
                 self._requested += event.requested
                 for added in event.items:  # a client's ids for calls may be those of other items
@@ -93,7 +109,11 @@ class _Entries:
     """One conversation, in order. An item that has begun holds its place with None."""
 
     def __init__(self) -> None:
-        self.entries: dict[str | int, Entry | None] = {}
+        self.entries: dict[str | int, Entry | None] = {_HEAD: None}
+        self.told: Preamble | None = None
+        self.quoted: frozenset[str] = frozenset()
+        self.turn_start = 1
+        """How many entries there were when the last turn began."""
         self._briefs: set[str] = set()
         self._images: dict[str | int, tuple[int, int]] = {}
         """The number and the length of each entry's images, the oldest first."""
@@ -114,12 +134,26 @@ class _Entries:
             if self._fullness() > 1:
                 self._drop_images()
 
+    def tell(self, preamble: Preamble) -> None:
+        """Puts a preamble's changes before the turn's input, which the model has yet to see, or all of it first."""
+        if preamble.notes and self.told:
+            inputs = [self.entries.popitem() for _ in range(len(self.entries) - self.turn_start)]
+            for each in preamble.notes:
+                self.entries[next(_other_keys)] = Change("user" if each.role == "user" else "developer", each.text)
+            self.entries.update(reversed(inputs))
+            self.told, self.quoted = preamble, self.quoted | _quoted(preamble)
+        else:
+            self.entries = {key: entry for key, entry in self.entries.items() if not isinstance(entry, Change)}
+            self.entries[_HEAD], self.told, self.quoted = preamble, preamble, _quoted(preamble)
+
     def compact(self, item: i.Compaction) -> None:
         if item.summary is None:
             del self.entries[item.id]
             return
         keys, old = list(self.entries), self.entries
+        self.quoted = _quoted(self.told)
         self.entries = {
+            _HEAD: self.told,
             **{key: _without_images(entry) for key in item.before if (entry := old.get(key))},
             item.id: Note("user", SUMMARY + item.summary),
             **{key: entry if key in self._briefs else _brief(entry) for key in item.after if (entry := old.get(key))},
@@ -145,6 +179,10 @@ class _Entries:
                 if key in self._images and (entry := self.entries[key]) and self._fullness() > fullness:
                     self.entries[key] = _without_images(entry)
                     del self._images[key]
+
+
+def _quoted(preamble: Preamble | None) -> frozenset[str]:
+    return frozenset(path for section in (preamble.sections if preamble else ()) for path in section.sources)
 
 
 def _is_users_command(item: i.Item) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.agent import faults
 from moorage.agent.calls import run_calls
 from moorage.agent.compact import MOST_ATTEMPTS, compact
+from moorage.agent.context import with_history
 from moorage.agent.history import Entry
 from moorage.agent.repetition import Repetition
 from moorage.agent.streaming import ReplyStream
@@ -46,8 +47,7 @@ class TurnSetup:
     turn_id: str
     provider: Provider
     request: ModelRequest
-    """Every step's request, but for its history and its tools."""
-    preamble: Sequence[Note]
+    """Every step's request, but for its instructions, its history and its tools."""
     history: HistoryReader
     toolset: Toolset
     gate: Gate
@@ -123,8 +123,7 @@ async def _step(turn: TurnSetup, *, was_empty: bool) -> ModelReply:
 
 
 async def _request(turn: TurnSetup, trial: Compaction | None = None) -> ModelRequest:
-    history = [*turn.preamble, *await turn.history(trial)]
-    return replace(turn.request, history=history, tools=turn.toolset.specs(turn.log.state.recent_tools))
+    return with_history(replace(turn.request, tools=turn.toolset.specs()), await turn.history(trial))
 
 
 async def _commit(turn: TurnSetup, stream: ReplyStream, reply: ModelReply) -> None:

@@ -24,6 +24,7 @@ from moorage.domain.items import (
     UserMessage,
     cut_short,
 )
+from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ThreadSettings
 from moorage.domain.state import ThreadState, Turn
 
@@ -132,6 +133,13 @@ class StartCommand(Struct, frozen=True, tag=True):
     seconds: float
 
 
+class SetPreamble(Struct, frozen=True, tag=True):
+    """Records what the model is told from this turn on. It comes before the turn's first request."""
+
+    turn_id: str
+    preamble: Preamble
+
+
 class TakeInput(Struct, frozen=True, tag=True):
     """Turns the input that was queued during a turn into items, which the model's next step sees."""
 
@@ -225,6 +233,7 @@ Command = (
     | UseEditorServers
     | FreezeTools
     | Mutate
+    | SetPreamble
     | TakeInput
     | ExpectCalls
     | BeginItem
@@ -290,6 +299,9 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
                 return []
             effects = decide(state, command.change) if command.change else []
             return [*effects, fences.receipt(state, command.fence, effects)]
+        case SetPreamble():
+            expect_active(state, command.turn_id)
+            return [e.ContextAdded((), preamble=command.preamble)]
         case TakeInput():
             expect_active(state, command.turn_id)
             return _take_input(state, command.turn_id)

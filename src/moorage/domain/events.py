@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from moorage.domain.items import AddedCall, AddedItem, Item, UserMessage
+from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ClientTool, ThreadSettings
 
 Outcome = Literal["completed", "interrupted", "failed"]
@@ -151,6 +152,8 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """The calls of a reply, before any has begun. Each stands in for its call if the turn ends before that begins."""
     notes: tuple[str, ...] = ()
     """What the running turn tells the model about its last reply."""
+    preamble: Preamble | None = None
+    """What the model is told from the running turn on."""
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):

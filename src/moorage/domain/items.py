@@ -102,6 +102,8 @@ class McpCall(Call, frozen=True, kw_only=True, tag="mcp_call"):
     tool: str
     result: Raw = NO_RESULT
     error: str | None = None
+    passed: str | None = None
+    """The server's arguments, if the model wrapped them in a call of `call_mcp_tool`."""
 
     def __post_init__(self) -> None:
         force_setattr(self, "result", self.result.copy())  # a view would keep all that it was decoded from

@@ -17,7 +17,6 @@ from moorage.domain.settings import ClientTool, ThreadSettings
 
 PREVIEW_LENGTH = 500
 CHARACTERS_PER_TOKEN = 4
-_MOST_RECENT_TOOLS = 200
 _NO_USAGE = e.Usage()
 _NEW_GENERATION = {e.TurnStarted, e.SettingsChanged, e.EditorServersChanged, e.TurnsReverted}
 _NEW_REVISION = {e.TurnEnded, e.ThreadNamed, e.ThreadArchived}
@@ -86,6 +85,8 @@ class Turn(Struct):
     last_seq: int = 0
     compacted: tuple[int, int] | None = None
     """The records that began and finished its last compaction."""
+    preamble_seq: int | None = None
+    """The record of its preamble, if that differs from the one before."""
 
 
 class Stretch(NamedTuple):
@@ -137,8 +138,6 @@ class ThreadState(Struct):
     was_approval: dict[int, bool] = field(default_factory=dict)
     """For every question that was ever asked."""
     grants: set[str] = field(default_factory=set)
-    recent_tools: tuple[str, ...] = ()
-    """The MCP tools that the model has found or called, the latest first."""
     servers_used: dict[str, int] = field(default_factory=dict)
     """When each MCP server was first called."""
     context_tokens: int = 0
@@ -303,9 +302,6 @@ def _note(state: ThreadState, turn: Turn, item: Item, record: e.Record) -> None:
     state.context_tokens += _length(item, record.cuts) // CHARACTERS_PER_TOKEN
     if type(item) is McpCall:
         state.servers_used.setdefault(item.server, turn.started_ms)
-    latest = (item.name,) if type(item) is McpCall else item.found if type(item) is ToolSearch else ()
-    if latest and latest != state.recent_tools[: len(latest)]:
-        state.recent_tools = tuple(dict.fromkeys((*latest, *state.recent_tools)))[:_MOST_RECENT_TOOLS]
 
 
 def _apply_change(state: ThreadState, record: e.Record) -> None:
@@ -334,6 +330,8 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             state.reverts.append((state.turns[event.first_turn_id].first_seq, record.seq))
             state.reverted |= {each: state.turns.pop(each) for each in ids[ids.index(event.first_turn_id) :]}
             state.context_tokens = 0
+        case e.ContextAdded(preamble=preamble) if preamble and state.active:
+            state.active.preamble_seq = record.seq
         case e.ContextAdded():
             state.added = {each.id: record.seq for each in event.items} | state.added
             for origin, lessons in event.lessons.items():

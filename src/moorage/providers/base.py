@@ -20,6 +20,8 @@ class ToolSpec(Struct, frozen=True):
     parameters: dict[str, Any]
     source: InputSchema | None = None
     """Set for a server's tool, which may be sent in plainer forms or left out."""
+    plain_parameters: dict[str, Any] | None = None
+    """What one of moorage's own tools has in place of `parameters`, where only the plainest schemas are taken."""
 
 
 class Note(Struct, frozen=True):

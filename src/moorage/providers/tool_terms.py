@@ -152,7 +152,8 @@ class ToolTerms:
 
     def _fitted(self, tool: ToolSpec, aliases: dict[str, str] | None) -> ToolSpec:
         if tool.source is None:
-            return tool
+            is_plain = self._dialect >= Dialect.PLAIN
+            return replace(tool, parameters=tool.plain_parameters) if tool.plain_parameters and is_plain else tool
         dialect, text = self._dialect_of(tool), tool.description
         parameters = tool.source.in_dialect(dialect)
         if self._shortens and len(text) > _SHORT_DESCRIPTION:

@@ -1,6 +1,6 @@
 """The tools of one turn, in an order that never varies."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -12,13 +12,14 @@ from moorage.tools.base import Tool
 from moorage.tools.builtin.mcp_resources import has_resources
 from moorage.tools.context import ToolContext
 from moorage.tools.mcp import briefing
+from moorage.tools.mcp.calling import CallTool
 from moorage.tools.mcp.names import settled
 from moorage.tools.mcp.prepared import PreparedTools, prepared_tools
-from moorage.tools.mcp.search import MOST_KEPT, SearchTools
+from moorage.tools.mcp.search import SearchTools
 from moorage.tools.mcp.tool import McpTool
 
 ASSUMED_WINDOW = 128_000
-_FOUND_SHARE = 0.2
+_FOUND_SHARE = 0.05
 _INSTRUCTIONS_SHARE = 0.05
 _MOST_WARNED_OF = 5
 _WORTH_HIDING_BYTES = 4000
@@ -51,7 +52,7 @@ async def build_toolset(
 class Toolset:
     """The tools of one turn.
 
-    What can be called is frozen for the turn. What is offered changes only with a search or a provider's refusal.
+    What can be called is frozen for the turn. What is offered changes only with a provider's refusal.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Toolset:
         ]
         # By name, so that neither a restart nor a server's own order disturbs the provider's prompt cache.
         self._mcp = {tool.spec.name: tool for tool in sorted(tools, key=lambda tool: tool.spec.name)}
+        self._call = CallTool(self._mcp)
         self._instructions = {
             lease.definition.name: greeting.instructions
             for lease, greeting in greetings.items()
@@ -86,16 +88,17 @@ class Toolset:
     def get(self, name: str) -> Tool | None:
         """Finds a tool, even one that is not offered: the model may know it from the thread or from instructions."""
         is_search = self._search and name == self._search.spec.name
-        return self._search if is_search else self._own.get(name) or self._mcp.get(name)
+        others = self._call if name == self._call.spec.name else self._mcp.get(name)
+        return self._search if is_search else self._own.get(name) or others
 
-    def specs(self, recent: Iterable[str]) -> list[ToolSpec]:
-        """The tools to offer in the next request. `recent` has those that were found or called, the latest first."""
+    def specs(self) -> list[ToolSpec]:
+        """The tools to offer in the next request."""
         if self._arranged_for != self._terms.most:
             self._arrange()
         own = [tool.spec for tool in self._own.values() if tool.is_offered]
         if self._search is None:
             return [*own, *(self._mcp[name].spec for name in self._entries)]
-        return [*own, self._search.spec, *(self._mcp[name].spec for name in sorted(self._search.within_bounds(recent)))]
+        return [*own, self._search.spec, self._call.spec]
 
     def briefing(self) -> list[str]:
         """What the model is told about the servers, apart from their tools."""
@@ -140,6 +143,4 @@ class Toolset:
         is_too_many = places is not None and len(self._entries) > max(places, 0)
         self._search: SearchTools | None = None
         if is_too_many or sum(entry.size for entry in self._entries.values()) > budget.bytes(budget.share):
-            room = budget.bytes(max(budget.share, _FOUND_SHARE))
-            most = MOST_KEPT if places is None else places - 1
-            self._search = SearchTools(self._entries, briefing.sources(self._entries), room, most)
+            self._search = SearchTools(self._entries, briefing.sources(self._entries), budget.bytes(_FOUND_SHARE))

@@ -23,6 +23,7 @@ BRIEFING_CHARACTERS = 16_000
 Scope = Literal["repo", "user", "admin"]
 
 _FILE_NAME = "skill.md"
+_FOLDERS = (".agents", ".codex", ".claude")
 _DEEPEST = 6
 _HEAD_BYTES = 64 * 1024
 _ONLY_WHEN_NAMED = re.compile(
@@ -92,9 +93,10 @@ def briefing(skills: list[Skill]) -> list[str]:
 def _roots(config: Config, cwd: Path, env: Mapping[str, str]) -> dict[Scope, list[Path]]:
     user_home = Path(env.get("HOME") or os.path.expanduser("~"))
     users = [config.homes[0] / "skills", config.homes[1] / "skills", user_home / ".agents/skills"]
+    users.append(Path(env.get("CLAUDE_CONFIG_DIR") or user_home / ".claude", "skills"))
     upward = [cwd, *cwd.parents]
     levels = upward[: upward.index(project_root(cwd)) + 1]
-    repository = [level / folder / "skills" for level in levels for folder in (".agents", ".codex")]
+    repository = [level / folder / "skills" for level in levels for folder in _FOLDERS]
     return {
         "repo": [root for root in repository if root not in users],
         "user": [*users, *config.skill_roots],

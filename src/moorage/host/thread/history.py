@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from moorage.agent.history import Entry, History
 from moorage.domain import events as e
 from moorage.domain.items import Compaction, UserMessage
+from moorage.domain.preamble import Preamble
 from moorage.host.thread.journal import Journal
 from moorage.host.thread.stored import folding
 from moorage.store.payloads import filled, outlines
 
-_FOR_VIEWERS = {"result", "printed", "changes"}
+_FOR_VIEWERS = {"result", "printed", "changes", "passed"}
 
 
 class LoadedHistory:
@@ -32,13 +33,20 @@ class LoadedHistory:
 
     async def entries(self, trial: Compaction | None = None) -> list[Entry]:
         """Gives the history as it is now. Only the running turn calls this. Raises StoreError."""
+        return (await self._current()).entries(trial)
+
+    async def told(self) -> tuple[Preamble | None, frozenset[str]]:
+        """Gives the latest preamble, and the files that the history's preambles quote. Raises StoreError."""
+        return (await self._current()).told()
+
+    async def _current(self) -> History:
         if self._seq != self._state.seq:
             with folding(self._state.id):
                 self._history, self._seq = await self._read()
-        return self._history.entries(trial)
+        return self._history
 
     async def _read(self) -> tuple[History, int]:
-        """Reads the items that the last compaction kept, and the log from there on."""
+        """Reads the preamble and the items that the last compaction kept, and the log from there on."""
         state, history, seq = self._state, History(), 0
         if last := next((t.compacted for t in reversed(state.turns.values()) if t.compacted and not t.reviews), None):
             seq, finished = last[0] - 1, last[1]
@@ -56,9 +64,13 @@ class LoadedHistory:
         kept = {*end.item.before, *end.item.after}
         seqs = {state.added[each] for each in state.added.keys() & kept}
         seqs |= {turn.places[each].seq for turn in state.turns.values() for each in turn.places.keys() & kept}
+        preambles = (turn.preamble_seq for turn in state.turns.values() if not turn.reviews)
+        seqs.update([seq for seq in preambles if seq and seq < compaction_seq][-1:])
         async for event in self._events(sorted(seqs), {*_FOR_VIEWERS, "images"}):
             if isinstance(event, e.ItemCompleted):
                 history.add(event.item)
+            elif isinstance(event, e.ContextAdded) and event.preamble:
+                history.apply(event)
             for added in event.items if isinstance(event, e.ContextAdded) else ():
                 if isinstance(added, UserMessage) and added.id in kept:
                     history.add(added)

@@ -1,38 +1,35 @@
 """Gathering what a turn runs with, and handing it to the loop."""
 
 import asyncio
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 from msgspec.structs import replace
 
-from moorage.agent.context import BASE_INSTRUCTIONS, preamble
 from moorage.agent.loop import Accepted, TurnSetup, run_compaction, run_turn
-from moorage.config.layers import codex_home
 from moorage.config.load import Config
-from moorage.config.project_docs import NAMES, read_project_docs
-from moorage.config.skills.skills import briefing, find_skills
-from moorage.domain.commands import AddContext, EndTurn, FinishItems, StartCommand
+from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
 from moorage.domain.errors import KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
 from moorage.domain.items import PatchOutcome
 from moorage.domain.policy import TurnPolicy, ordinary_policy, review_policy, user_command_policy
+from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ThreadSettings
+from moorage.host.denied_paths import not_denied
 from moorage.host.servers.editor import tools_to_freeze
 from moorage.host.servers.leases import LeaseSet
 from moorage.host.services import Services
 from moorage.host.thread.enforceable import note_backends_lack
 from moorage.host.thread.history import LoadedHistory
 from moorage.host.thread.journal import Journal
+from moorage.host.thread.preamble import read_sections, to_commit
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.rules import ThreadRules
 from moorage.host.thread.thread import Thread
-from moorage.providers.base import ModelRequest, Note, Provider
+from moorage.providers.base import ModelRequest, Provider
 from moorage.providers.factory import make_provider
 from moorage.providers.lessons import Lessons
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
-from moorage.sandbox import sockets
 from moorage.tools.client import client_tools
 from moorage.tools.command.host_guard import HostGuard
 from moorage.tools.command.network import ThreadNetworks
@@ -126,9 +123,10 @@ class TurnRunner:
         context = self._context(started.turn_id, policy)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
+        await self._update_preamble(context, toolset.briefing())
         request = ModelRequest(
             model=settings.model,
-            instructions=policy.base_instructions or BASE_INSTRUCTIONS,
+            instructions="",
             history=(),
             tools=(),
             effort=settings.effort,
@@ -143,7 +141,6 @@ class TurnRunner:
             turn_id=started.turn_id,
             provider=provider,
             request=request,
-            preamble=await self._preamble(context, toolset.briefing()),
             history=self.history.entries,
             toolset=toolset,
             gate=Gate(context, self._services.home, state.grants),
@@ -270,28 +267,22 @@ class TurnRunner:
             self._meta = policy, meta
         return dict(self._meta[1])
 
-    async def _preamble(self, context: ToolContext, about_servers: list[str]) -> list[Note]:
-        homes, cwd = [self._services.home, codex_home(self._client)], context.policy.cwd
-        # It is needed only if there is a document or a skill.
-        confinement_now = cache(partial(self.confiner.confinement, context.policy.sandbox, cwd))
-        if context.policy.sandbox.paths:
-            await asyncio.to_thread(confinement_now)
+    async def _update_preamble(self, context: ToolContext, about_servers: list[str]) -> None:
+        """Commits what the model has yet to be told of its instructions, its policies and its surroundings."""
+        config, env, policy = self._config, self._client.env, context.policy
+        network = context.network.briefing(policy, config.sandbox_backend) if context.network else ""
+        told, quoted = await self.history.told()
 
-        def may_read(path: str) -> bool:
-            confinement = confinement_now()
-            return confinement is None or confinement.may_read(path)
+        def read() -> tuple[Preamble | None, list[str]]:
+            is_allowed = not_denied([policy], policy.cwd, env)
+            sections, warnings = read_sections(config, env, context, is_allowed, network, about_servers)
+            return to_commit(told, quoted, sections, is_allowed), warnings
 
-        config = self._config
-        names = () if config.project(cwd).is_untrusted else (*NAMES, *config.project_doc_names)
-        docs, warnings = read_project_docs(homes, Path(cwd), config.project_doc_max_bytes, may_read, names)
-        skills, faults = await asyncio.to_thread(find_skills, self._config, cwd, self._client.env, may_read)
-        for warning in [*warnings, *(f"The skill at {path} is left out. {why}" for path, why in faults[:10])]:
+        preamble, warnings = await asyncio.to_thread(read)
+        for warning in warnings:
             context.viewers.warn_once(warning)
-        network = context.network.briefing(context.policy, self._config.sandbox_backend) if context.network else ""
-        limits = "" if context.policy.has_full_access else sockets.briefing()
-        return preamble(
-            context.policy, docs, ["\n".join(filter(None, (network, limits))), *about_servers, *briefing(skills)]
-        )
+        if preamble:
+            await self._journal.submit(SetPreamble(context.turn_id, preamble))
 
 
 class _TurnViewers:

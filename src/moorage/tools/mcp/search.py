@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -13,12 +13,11 @@ from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, field, schema, typed
 from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.ranking import ranked
+from moorage.wire.codec import encode
 
 DEFAULT_RESULTS, MOST_RESULTS = 5, 20
-MOST_KEPT = 40
-_SUMMARY_LENGTH = 200
 _PURPOSE = """\
-Finds tools of the user's MCP servers, which are too many to list. What it finds you can call from your next step on. \
+Finds tools of the user's MCP servers, which are too many to list. Call what it finds with call_mcp_tool. \
 Search before you conclude that something cannot be done. There are tools of:"""
 _PARAMETERS = schema(
     ["query"],
@@ -33,13 +32,13 @@ class _Search(Struct):
 
 
 class SearchTools:
-    """Finds tools by name or by a few words. What it finds is offered from the next step on."""
+    """Finds tools by name or by a few words. Its result has their schemas, so the offered tools never change."""
 
     is_offered = True
 
-    def __init__(self, entries: Mapping[str, PreparedTool], sources: str, room: int, most: int) -> None:
-        """What has been found may take `room` bytes of a request, and be `most` tools."""
-        self._entries, self._room, self._most = entries, room, min(most, MOST_KEPT)
+    def __init__(self, entries: Mapping[str, PreparedTool], sources: str, room: int) -> None:
+        """What one search finds may take `room` bytes."""
+        self._entries, self._room = entries, room
         self.spec = ToolSpec("search_tools", f"{_PURPOSE}\n{sources}", _PARAMETERS)
 
     def only_reads(self, arguments: Arguments) -> bool:
@@ -49,13 +48,13 @@ class SearchTools:
         item, asked = ToolSearch(**origin), typed(arguments, _Search)
         return Invocation(item, lambda: self._run(item, asked))
 
-    def within_bounds(self, names: Iterable[str]) -> list[str]:
+    def _fitting(self, names: Sequence[str]) -> list[str]:
         """As many of the first names as fit. One tool always does, or a large one could never be used."""
         kept: list[str] = []
         room = self._room
-        for name in filter(self._entries.__contains__, names):
+        for name in names:
             room -= self._entries[name].size
-            if len(kept) >= self._most or (kept and room < 0):
+            if kept and room < 0:
                 break
             kept.append(name)
         return kept
@@ -63,7 +62,7 @@ class SearchTools:
     async def _run(self, item: ToolSearch, asked: _Search) -> ToolSearch:
         named, matches = await asyncio.to_thread(self._matches, asked.query)
         limit = min(max(asked.limit, named, 1), MOST_RESULTS)
-        found = self.within_bounds(matches[:limit])
+        found = self._fitting(matches[:limit])
         return replace(item, status="completed", found=tuple(found), output=self._report(found, len(matches)))
 
     def _matches(self, query: str) -> tuple[int, list[str]]:
@@ -86,9 +85,12 @@ class SearchTools:
             return (
                 "No tool matches. Try other words, or the name of a server or connector from this tool's description."
             )
-        lines = [f"- {name}: {brief(self._entries[name].description, _SUMMARY_LENGTH)}" for name in found]
-        more = [f"{matches - len(found)} more match less well."] if matches > len(found) else []
-        return "\n".join(["You can now call:", *lines, *more])
+        entries = ((name, self._entries[name]) for name in found)
+        tools = [
+            {"name": name, "description": each.description, "schema": each.schema.parameters} for name, each in entries
+        ]
+        more = [f"{matches - len(found)} more match less well, or did not fit."] if matches > len(found) else []
+        return "\n".join(["Call these with call_mcp_tool:", *(encode(each).decode() for each in tools), *more])
 
 
 def brief(text: str, length: int) -> str:

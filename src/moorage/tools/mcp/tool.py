@@ -38,8 +38,8 @@ class McpTool:
     def only_reads(self, arguments: Arguments) -> bool:
         return self._hints.get("readOnlyHint") is True
 
-    async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
-        item = McpCall(**origin, server=self.lease.definition.name, tool=self._tool)
+    async def prepare(self, origin: Origin, arguments: Arguments, passed: str | None = None) -> Invocation:
+        item = McpCall(**origin, server=self.lease.definition.name, tool=self._tool, passed=passed)
         return Invocation(item, lambda: self._run(item, arguments), self._approval(item, arguments))
 
     def _approval(self, item: McpCall, arguments: Arguments) -> ApprovalRequest | None:

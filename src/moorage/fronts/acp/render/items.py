@@ -32,7 +32,8 @@ def card(item: Carded, workspace: str, *, has_terminals: bool) -> JsonObject:
         case i.PatchRun():
             return shown | _patch(item, workspace)
         case i.McpCall():
-            return shown | _named("other", f"{item.server}: {item.tool}") | {"rawInput": decode_stored(item.arguments)}
+            arguments = decode_stored(item.passed or item.arguments)
+            return shown | _named("other", f"{item.server}: {item.tool}") | {"rawInput": arguments}
         case i.ClientCall():
             return shown | _named("other", item.tool) | {"rawInput": decode_stored(item.arguments)}
         case i.ImageView():

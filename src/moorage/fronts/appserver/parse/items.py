@@ -22,7 +22,7 @@ MOST_CLIENT_TOOLS = 100
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _TAKEN = re.compile(
-    "|".join([*(name for each in BUILTIN_TOOLS.values() for name in each.names), "search_tools|mcp__.*"])
+    "|".join([*(name for each in BUILTIN_TOOLS.values() for name in each.names), "search_tools|call_mcp_tool|mcp__.*"])
 )
 
 

@@ -25,7 +25,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "status": "failed" if error else _status(shown),
                 "server": shown.server,
                 "tool": shown.tool,
-                "arguments": decode_stored(shown.arguments),
+                "arguments": decode_stored(shown.passed or shown.arguments),
                 "result": by_reference(shown.result),
                 "error": {"message": error} if error else None,
             }

@@ -121,7 +121,7 @@ def _patch_ending(patch: i.PatchRun) -> JsonObject:
 
 
 def _invocation(call: i.McpCall) -> JsonObject:
-    return {"server": call.server, "tool": call.tool, "arguments": decode_stored(call.arguments)}
+    return {"server": call.server, "tool": call.tool, "arguments": decode_stored(call.passed or call.arguments)}
 
 
 def _duration(call: i.Call) -> JsonObject:

@@ -112,6 +112,8 @@ def _call(call: i.Call) -> JsonObject:
             shown |= {"kind": "patch", "title": f"Edit {title}", "changes": call.changes}
         case i.McpCall():
             shown |= {"kind": "mcp", "title": f"{call.server}.{call.tool}"}
+            if call.passed:
+                shown["args"] = decode_stored(call.passed)
         case i.ImageView():
             shown["title"] = f"View {call.path}"
     return shown

@@ -1,0 +1,79 @@
+"""What the model is told of the machine: the date, the system, the programs for searching, and the state of git."""
+
+import os
+import platform
+import re
+import shutil
+import struct
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from functools import cache
+from io import BytesIO
+from zoneinfo import ZoneInfo
+
+from moorage.files.guarded import MayRead, anything, read_guarded
+from moorage.sandbox.git.repository import find_repository
+from moorage.tools.command.runner import shell_argv
+
+_SEARCHERS = ("rg", "grep", "fd", "fdfind", "find")
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "BISECT_LOG": "bisection",
+}
+_HEAD = re.compile(r"ref: refs/heads/(?P<branch>[^.\s]\S{0,250})|(?P<commit>[0-9a-f]{12})[0-9a-f]{28,52}")
+_EMPTY_ZONE = struct.pack(">5s15x6l", b"TZif2", 0, 0, 0, 0, 1, 1) + bytes(7)
+"""One of the two blocks of a zone file with no transitions. The rule that follows them then decides."""
+
+
+def today(env: Mapping[str, str]) -> str:
+    """The date for a client with these variables, whose time zone may not be the daemon's."""
+    return f"Today is {datetime.now(_zone(env.get('TZ', '/etc/localtime').removeprefix(':'))):%Y-%m-%d}."
+
+
+def machine(env: Mapping[str, str]) -> str:
+    """The system, and what commands with these variables run in and can search with."""
+    found = [name for name in _SEARCHERS if shutil.which(name, path=env.get("PATH", os.defpath))]
+    searching = f"To search files, you have {', '.join(found)}." if found else "No program for searching is installed."
+    return f"The system is {_system()}. Commands run in {shell_argv('', env)[0]}. {searching}"
+
+
+def git_state(cwd: str, may_read: MayRead) -> tuple[str, tuple[str, ...]]:
+    """Describes the checkout, and names the file that it quotes.
+
+    Git itself is not run: even `git status` starts programs that the repository configures, and it can take seconds.
+    """
+    if (repository := find_repository(os.path.realpath(cwd))) is None:
+        return "The workspace is not in a git repository.", ()
+    said, sources = f"The workspace is in the git repository {repository.top}", []
+    for own in repository.directories[:1]:
+        with suppress(OSError):
+            if head := _HEAD.fullmatch(read_guarded(f"{own}/HEAD", 300, may_read).decode(errors="replace").strip()):
+                said += f", on the branch {head['branch']}" if head["branch"] else f", detached at {head['commit']}"
+                sources.append(f"{own}/HEAD")
+            if begun := next((word for name, word in _OPERATIONS.items() if os.path.exists(f"{own}/{name}")), None):
+                said += f", in the middle of a {begun}"
+    return f"{said}. It may have uncommitted changes, which `git status` shows.", tuple(sources)
+
+
+def _zone(setting: str) -> tzinfo:
+    """Reads a value of TZ as the C library does: a file, a zone's name or a rule such as `EST5EDT`, or else UTC."""
+    with suppress(OSError, ValueError, LookupError, struct.error):
+        if setting.startswith("/"):
+            return ZoneInfo.from_file(BytesIO(read_guarded(setting, 1 << 20, anything)))
+        return ZoneInfo(setting)
+    with suppress(ValueError):
+        return ZoneInfo.from_file(BytesIO(2 * _EMPTY_ZONE + f"\n{setting}\n".encode()))
+    return UTC
+
+
+@cache
+def _system() -> str:
+    name = f"macOS {version}" if (version := platform.mac_ver()[0]) else platform.system()
+    with suppress(OSError, ValueError):
+        name += f" ({platform.freedesktop_os_release()['PRETTY_NAME']})"
+    return f"{name} on {platform.machine()}"
