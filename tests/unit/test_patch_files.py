@@ -52,6 +52,19 @@ def test_a_plan_says_what_applying_then_does(root):
     assert set(result.targets) == {f"{root}/{name}" for name, _ in before.items() ^ tree(root).items()}
 
 
+def test_the_model_is_told_of_a_file_that_is_replaced(root):
+    told = planned(root, "*** Add File: kept\n+new\n*** Update File: sub/inner\n*** Move to: gone").apply()
+    assert told.splitlines()[3:] == [
+        f"{name} existed already, and all that it held (4 bytes) was replaced." for name in ("kept", "gone")
+    ]
+
+
+@pytest.mark.parametrize("hunk", ["-old\n+old", "-old  \n+old"])
+def test_an_update_that_would_change_nothing_fails(root, hunk):
+    with pytest.raises(PatchError, match="leave kept exactly as it is"):
+        planned(root, f"*** Update File: kept\n{hunk}")
+
+
 def test_modes_are_kept_and_new_ones_follow_the_given_umask(root):
     (root / "work/kept").chmod(0o751)
     (root / "work/sub/inner").chmod(0o604)

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from moorage.tools.patch import document
 from moorage.tools.patch.format import PatchError, parse
 from moorage.tools.patch.hunks import edit, overwrite
+from moorage.tools.patch.operations import Hunk, Replacement
+from moorage.tools.patch.replacing import replace_text
 
 
 def edited(data, body):
@@ -20,7 +22,7 @@ def edited(data, body):
     ("before", "body", "after"),
     [
         pytest.param(" k\nk\n", "-k\n+K", " k\nK\n", id="exact ahead beats loose earlier"),
-        pytest.param("\tif a: \n\tb\n", " if a:\n-b\n+c", "\tif a: \nc\n", id="context keeps its own spacing"),
+        pytest.param("\tif a: \n\tb\n", " if a:\n-b\n+c", "\tif a: \n\tc\n", id="context keeps its own spacing"),
         pytest.param("it\u2019s\u00a0e\u0301\n", "-it's \u00e9\n+x", "x\n", id="typography"),
         pytest.param("A\n f\n v\nB\n v\n f\n v\n", "@@ B\n@@ f\n- v\n+w", "A\n f\n v\nB\n v\n f\nw\n", id="anchors"),
         pytest.param("v\ndef f(a):\nv\n", "@@ def f\n-v\n+w", "v\ndef f(a):\nw\n", id="start of an anchor"),
@@ -80,6 +82,126 @@ def test_failures(before, body, message):
         edited(before, body)
 
 
+TWINS = "def a():\n    x = 1\n    return x\n\ndef b():\n    y = 2\n    return x\n"
+CLASSES = "class A:\n    def run(self):\n        go(1)\nclass B:\n    def run(self):\n        go(1)\n        end()\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "changed"),
+    [
+        *(
+            ("v\ndef totals(a):\n    v\ndef total(items):\n    v\n", f"@@ {anchor}\n-    v\n+    w", {5: "    w"})
+            for anchor in ("def total(", "def total", "def total(items", "def total(items)", " def total(items):")
+        ),
+        (TWINS, "@@ def a():\n-    return x\n+    return 0", {3: "    return 0"}),
+        (TWINS, "@@ def b(\n-    return x\n+    return 0", {7: "    return 0"}),
+        (TWINS, "-    return x\n+    one\n@@\n-    return x\n+    two", {3: "    one", 7: "    two"}),
+        (TWINS, "-    return x\n+    one\n@@\n-    y = 2\n+    two", {3: "    one", 6: "    two"}),
+        (TWINS, "@@ def a():\n def b():\n-    y = 2\n+    z", {6: "    z"}),
+        (TWINS, "@@ def a():\n-    x = 1\n+    z\n@@ def a(\n-    return x\n+    r", {2: "    z", 3: "    r"}),
+        (CLASSES, "@@ class B:\n@@ def run(self):\n-        go(1)\n+        go(2)", {6: "        go(2)"}),
+        (CLASSES, "@@ def run(self):\n-        end()\n+        fin()", {7: "        fin()"}),
+        ("def a():\n    v \ndef b():\n    v\n", "@@ def a():\n-    v\n+    w", {2: "    w"}),
+        ("f\nv\ng\nf\nv\n", "@@ g\n@@ f\n f\n-v\n+w", {5: "w"}),
+        ("@x\ndef f():\n  v\n", "@@ def f():\n-@x\n+@y\n def f():", {1: "@y"}),
+        ("v \nv\n", "@@ -1 +1 @@\n-v\n+w", {1: "w"}),
+        ("[a]\nport = 1\n[b]\nport = 1\n", "@@ [a]\n-port = 1\n+port = 2", {2: "port = 2"}),
+        ("int a()\n{\n#if X\n  v;\n}\nint b()\n{\n  v;\n}\n", "@@ int a()\n-  v;\n+  w;", {4: "  w;"}),
+        ('def a():\n    s = """\ntext\n"""\n    v\n', "@@ def a():\n-    v\n+    w", {5: "    w"}),
+        ("import os\nx = 1\n", "@@ import os\n+import re", {1: "import os\nimport re"}),
+        ("if a:\n    v\n", "-v\n+if b:\n+    w", {2: "    if b:\n        w"}),
+        ("if a:\n\tv\n", "-    v\n+    if b:\n+        w", {2: "\tif b:\n\t\tw"}),
+        ("if a:\n  v\n", "-      v\n+      w", {2: "  w"}),
+        ("if a:\n    v\n", "    v\n+    w", {2: "    v\n    w"}),
+    ],
+)
+def test_a_hunk_lands_where_it_was_meant(before, body, changed):
+    after = [changed.get(number, line) for number, line in enumerate(before.split("\n"), 1)]
+    assert edited(before.encode(), body).data.decode() == "\n".join(after)
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "message"),
+    [
+        (TWINS, "-    return x\n+    r", r"(?s)more than one place: at lines 3, 7\..*def a.*def b"),
+        (TWINS, "@@ -40 +40 @@\n-return x\n+r", "at lines 3, 7"),
+        (TWINS, "@@ def a():\n-    y = 2\n+    z", r"under 'def a\(\):', in lines 1 to 4.* further down, at line 6"),
+        (TWINS, "@@ def a():\n-    y = 1\n+    z", "expects '    y = 1' at line 2"),
+        (CLASSES, "@@ def run(self):\n-        go(1)", "at lines 3, 6"),
+        (CLASSES, "@@ class A:\n@@ def run(self):\n-        end()", "further down, at line 7"),
+        (CLASSES + "    def stop():\n        go(1)\n", "@@ class B:\n-        go(1)", "at lines 6, 9"),
+        (CLASSES + "    def stop():\n        v\n", "@@ class A:\n@@ def stop(\n-        v", "not under the @@ line"),
+        ("[a]\nport = 2\n[b]\nport = 1\n", "@@ [a]\n-port = 1", "further down, at line 4"),
+        ("a() {\n  u;\n}\nb() {\n  v;\n}\n", "@@ a() {\n-  v;", "further down, at line 5"),
+        (TWINS, "@@ def a():\n+    new", "unclear where they go"),
+        (TWINS, " def a():\n@@\n+    new", "unclear where they go"),
+        (TWINS, "@@ -70,0 +71 @@\n+new", "unclear where they go"),
+        ("    if a:\n        v\n", " if a:\n+    w", "unclear how deep"),
+        ("a\n  b\n", "-a\n-b\n+c", "unclear how deep"),
+        ("def totals(a):\n  v\n", "@@ def total\n-  v", "has an @@ line that does not match"),
+    ],
+)
+def test_a_hunk_that_could_land_elsewhere_fails_and_shows_the_places(before, body, message):
+    with pytest.raises(PatchError, match=message):
+        edited(before.encode(), body)
+
+
+def test_a_heading_bounds_a_hunk_in_markdown():
+    data = b"## A\n```\n# a comment\n```\n### More\nv\n## B\nv\nw\n"
+
+    def hunks(line):
+        return [Hunk((("-", line),), ("## A",))]
+
+    assert edit(data, hunks("v"), "a.md").data == data.replace(b"More\nv", b"More")
+    with pytest.raises(PatchError, match="further down, at line 9"):
+        edit(data, hunks("w"), "a.md")
+
+
+def test_a_mistaken_anchor_leads_to_the_definition_and_not_to_a_mention():
+    data = (
+        "__all__ = [\n    'split_after',\n]\n" + "pass\n" * 50 + "def split_after(iterable, pred, maxsplit=-1):\n  v\n"
+    )
+    with pytest.raises(PatchError, match="at line 54"):
+        edited(data.encode(), "@@ def split_after(it\n-  v")
+
+
+def test_the_model_is_told_what_it_may_not_expect():
+    assert edited(b"a\n  b\n", "-a\n+a\n@@\n-b\n+c\n@@\n+d").notes == (
+        "Hunk 1 of f.py changed nothing, since it adds the lines that it removes.",
+        "Hunk 2 of f.py was indented to match the file, at line 2.",
+        "Hunk 3 of f.py has only '+' lines, so they went to the end of the file.",
+    )
+
+
+@settings(max_examples=200)
+@given(*(st.text("ab \n", min_size=least, max_size=most) for least, most in ((0, 30), (1, 4), (0, 4))), st.booleans())
+def test_a_replacement_is_that_of_the_plain_text_in_any_style(text, old, new, is_everywhere):
+    finds = sum(text.startswith(old, at) for at in range(len(text)))
+    for end, codec in (("\n", "utf-8"), ("\r\n", "utf-16"), ("\r", "utf-8-sig"))[: 3 if "\n" in text else 1]:
+        data, asked = text.replace("\n", end).encode(codec), Replacement(old, new, is_everywhere)
+        if finds == 1 or (finds and is_everywhere):
+            assert replace_text(data, asked, "f").data == text.replace(old, new).replace("\n", end).encode(codec)
+        else:
+            with pytest.raises(PatchError, match="more than once" if finds else "is not in f"):
+                replace_text(data, asked, "f")
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "message"),
+    [
+        (TWINS.encode(), "return x", "", r"(?s)at lines 3, 7\..*replace_all.*def a.*def b"),
+        (TWINS.encode(), "def b():\n\ty = 2", "", "at line 5 differs from it in spaces"),
+        (TWINS.encode(), "     6\t    y = 2", "", r"(?s)Leave out the line numbers.* 6 \|     y = 2"),
+        (TWINS.encode(), "def b():\n    y = 3", "", "expects '    y = 3' at line 6"),
+        (b"caf\xe9\n", "é", "日", "Windows-1252"),
+        (b"\xff\0\0a\x01", "a", "b", "is not text"),
+    ],
+)
+def test_a_failed_replacement_leads_to_the_place(before, old, new, message):
+    with pytest.raises(PatchError, match=message):
+        replace_text(before, Replacement(old, new), "f")
+
+
 def test_the_diff_shows_the_files_own_text():
     before = "".join(f"{n} \n" for n in range(1, 21)) + "end"
     assert edited(before.encode(), "-2\n+two\n@@\n+new").diff == (
@@ -89,7 +211,7 @@ def test_the_diff_shows_the_files_own_text():
 
 
 def test_overwriting_keeps_the_style_that_fits():
-    assert overwrite(b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n") == (
+    assert overwrite(b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n")[:2] == (
         b"\xef\xbb\xbfa\r\nc\r\n",
         "@@ -1,2 +1,2 @@\n a\r\n-b\r\n+c\r\n",
     )

@@ -105,9 +105,9 @@ def read_in(directory: int, entry: str, name: str) -> Snapshot | None:
 def _check(status: os.stat_result, name: str) -> None:
     if not stat.S_ISREG(status.st_mode):
         what = "a directory" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
-        raise PatchError(f"{name} is {what}, and a patch handles only files. Use a command.")
+        raise PatchError(f"{name} is {what}, and this tool handles only files. Use a command.")
     if status.st_size > MAX_FILE_BYTES:
-        raise PatchError(f"{name} is larger than {MAX_FILE_BYTES // MIB} MiB, too large to patch. Use a command.")
+        raise PatchError(f"{name} is larger than {MAX_FILE_BYTES // MIB} MiB, too large for this tool. Use a command.")
 
 
 def _attributes(descriptor: int) -> tuple[tuple[str, bytes], ...]:

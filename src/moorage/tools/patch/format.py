@@ -15,7 +15,7 @@ from moorage.tools.patch.operations import (
     clip,
 )
 
-__all__ = ["GUIDE", "Patch", "PatchError", "from_shell", "parse"]
+__all__ = ["GUIDE", "Patch", "PatchError", "fault_in_path", "from_shell", "parse"]
 
 GUIDE = """\
 Create, edit, move and delete files. If any part of the patch fails, no file changes.
@@ -35,8 +35,8 @@ Create, edit, move and delete files. If any part of the patch fails, no file cha
 Paths are relative to the working directory. Name each file once. "Move to" is optional.
 Start each hunk with @@ and give hunks in file order, with no line numbers. In a hunk, a line starts with a space \
 (kept), - (removed) or + (added). Copy kept and removed lines from the file, with about three kept lines on each side.
-The first match is edited. To reach a later one, put a line that comes before it, such as its function's first line, \
-after the @@, or follow the hunk with "*** End of File". A hunk of only + lines goes to the end of the file."""
+A hunk must fit in only one place. If its lines repeat, keep more of them, put the first line of its function or class \
+after the @@, or follow the hunk with "*** End of File". A bare @@ with only + lines adds to the end of the file."""
 
 _BEGIN = re.compile(r"\*\*\* ?Begin Patch(?: \*\*\*)?", re.I)
 _END = re.compile(r"\*\*\* ?End Patch(?: \*\*\*)?", re.I)
@@ -122,11 +122,16 @@ def _path(row: _Row) -> str:
     path = row[1].partition(":")[2].strip()
     if len(path) > 2 and path[0] == path[-1] and path[0] in "\"'`":
         path = path[1:-1]
-    if path.rpartition("/")[2] in ("", ".", "..") or "\0" in path or len(path) > MAX_PATH_CHARACTERS:
-        raise _wrong(row, "That is not the path of a file. Name one after the colon.")
-    if path.startswith("~/"):
-        raise _wrong(row, "A patch does not expand '~'. Write the path in full.")
+    if fault := fault_in_path(path):
+        raise _wrong(row, fault)
     return path
+
+
+def fault_in_path(path: str) -> str | None:
+    """Says why a path cannot name a file to edit, if it cannot."""
+    if path.rpartition("/")[2] in ("", ".", "..") or "\0" in path or len(path) > MAX_PATH_CHARACTERS:
+        return "That is not the path of a file. Name one."
+    return "A patch does not expand '~'. Write the path in full." if path.startswith("~/") else None
 
 
 def _operation(header: _Row, rows: list[_Row]) -> Operation:
@@ -146,7 +151,7 @@ def _operation(header: _Row, rows: list[_Row]) -> Operation:
     if [line[:3] for _, line in rows[:3]] == ["---", "+++", "@@ "]:
         rows = rows[2:]
     hunks = _hunks(path, rows)
-    if move_to is None and all(mark == " " for hunk in hunks for mark, _ in hunk.lines):
+    if move_to is None and not any(hunk.has_changes for hunk in hunks):
         raise _wrong(header, "That update changes nothing. Give it a hunk with '-' or '+' lines.")
     return Operation("update", path, hunks=hunks, move_to=move_to)
 

@@ -1,40 +1,46 @@
-"""Matching and editing one file's bytes."""
+"""Editing one file's bytes."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from io import BytesIO
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from moorage.files.text import UNKNOWN, WINDOWS, Encoding, decode
 from moorage.tools.patch.diff import CONTEXT, unified
 from moorage.tools.patch.document import Document
-from moorage.tools.patch.operations import MAX_FILE_LINES, MAX_SHOWN_BYTES, Hunk, PatchError, clip
+from moorage.tools.patch.operations import MAX_FILE_LINES, MAX_SHOWN_BYTES, Hunk, PatchError
 from moorage.tools.patch.pace import paced
-from moorage.tools.patch.search import Finder, View
+from moorage.tools.patch.placing import Placed, place
+from moorage.tools.patch.search import Finder
 from moorage.tools.patch.text import Lines, split
 
-_QUOTED_LINES = 12
 _MARGIN = CONTEXT + 1
 """The lines around a hunk that its diff can need. Removing the last line can change the end of the one before."""
 _SAMPLED_LINES = 1000
 
-_Placed = tuple[int, Hunk]
-"""A hunk, after the line where it starts."""
-
 
 class Edited(NamedTuple):
-    """A file's new bytes, and the diff that the user is shown."""
+    """A file's new bytes, the diff that the user is shown, and what the model is told besides."""
 
     data: bytes
     diff: str
+    notes: tuple[str, ...] = ()
 
 
 def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
     """Applies hunks to a file's bytes. `name` is what errors call the file."""
-    wanted = [line for hunk in paced(hunks) for line in (*hunk.anchors, *_sought(hunk), *[""] * hunk.at_end)]
-    document = Document(data, max(map(len, wanted), default=0))
+    wanted = [line for hunk in paced(hunks) for line in (*hunk.anchors, *hunk.sought, *[""] * hunk.at_end)]
+    document = opened(data, max(map(len, wanted), default=0), name)
+    for number, hunk in paced(enumerate(hunks, 1)):
+        added = "\n".join(text for mark, text in hunk.lines if mark == "+")
+        check_additions(document, added, f"Hunk {number} of {name}")
+    placed, notes = place(Finder(document, wanted, [each for hunk in hunks for each in hunk.anchors]), hunks, name)
+    return rewritten(document, placed)._replace(notes=tuple(notes))
+
+
+def opened(data: bytes, longest_sought: int, name: str) -> Document:
+    """Reads a file that is to be edited. Raises PatchError if it cannot be."""
+    document = Document(data, longest_sought)
     if document.has_nul:
         raise PatchError(
             f"{name} is not text that a patch can keep: it has NUL bytes, "
@@ -42,21 +48,7 @@ def edit(data: bytes, hunks: Sequence[Hunk], name: str) -> Edited:
         )
     if len(document) > MAX_FILE_LINES:
         raise PatchError(f"{name} has more than {MAX_FILE_LINES:,} lines, too many to patch. Edit it with a command.")
-    finder = Finder(document, wanted)
-    placed: list[_Placed] = []
-    cursor = 0
-    for number, hunk in paced(enumerate(hunks, 1)):
-        label = f"Hunk {number} of {name}"
-        if finder.is_single_byte:
-            _check_additions(hunk, Encoding(UNKNOWN) if document.is_mixed else document.encoding, label)
-        at, fitted = _place(finder, hunk, cursor, placed[-1] if placed else None, label)
-        placed.append((at, fitted))
-        if sought := _sought(fitted):
-            cursor = at + len(sought)
-        elif at < len(document):
-            cursor = at
-    # An addition to the end follows whatever a later hunk does to the last lines.
-    return _rewritten(document, sorted(placed, key=lambda each: each[0]))
+    return document
 
 
 def overwrite(data: bytes, content: str, room: int = MAX_SHOWN_BYTES) -> Edited:
@@ -94,15 +86,17 @@ def shown(data: bytes, room: int = MAX_SHOWN_BYTES) -> str:
     return f"(binary, {len(data):,} bytes)" if "\0" in text else text
 
 
-def _check_additions(hunk: Hunk, encoding: Encoding, label: str) -> None:
-    """Refuses added lines that a single-byte file cannot hold."""
-    added = "\n".join(text for mark, text in hunk.lines if mark == "+")
+def check_additions(document: Document, added: str, label: str) -> None:
+    """Refuses added text that a single-byte file cannot hold."""
+    if document.encoding.codec not in (WINDOWS, UNKNOWN):
+        return
     if "\ufffd" in added:
         raise PatchError(
             f"{label} adds U+FFFD, which is only how a byte that is not UTF-8 was printed. "
             "Write the character that is meant, or keep that line as it is."
         )
-    codec, called = (WINDOWS, "Windows-1252") if encoding.codec == WINDOWS else ("ascii", "an unknown one")
+    is_known = document.encoding.codec == WINDOWS and not document.is_mixed
+    codec, called = (WINDOWS, "Windows-1252") if is_known else ("ascii", "an unknown one")
     try:
         added.encode(codec)
     except UnicodeEncodeError as error:
@@ -112,108 +106,13 @@ def _check_additions(hunk: Hunk, encoding: Encoding, label: str) -> None:
         ) from None
 
 
-def _sought(hunk: Hunk) -> list[str]:
-    return [text for mark, text in hunk.lines if mark != "+"]
-
-
-def _place(finder: Finder, hunk: Hunk, cursor: int, previous: _Placed | None, label: str) -> _Placed:
-    """The line where the hunk starts, and the form of it that fits there."""
-    start = cursor
-    for anchor in hunk.anchors:
-        start = _past(finder, anchor, start, previous, label)
-    sought = _sought(hunk)
-    if not sought:
-        end = len(finder.document)
-        return (end if hunk.hint is None or hunk.at_end or hunk.hint < start else min(hunk.hint, end)), hunk
-    forms = [hunk]
-    # Blank lines that close a hunk are often just spacing in the patch.
-    length = len(hunk.lines)
-    while length and hunk.lines[length - 1] == (" ", ""):
-        length -= 1
-    if length < len(hunk.lines) and _sought(shorter := replace(hunk, lines=hunk.lines[:length])):
-        forms.append(shorter)
-    for view in finder.views(sought):
-        for form in forms:
-            if (at := _match(view, len(finder.document), form, start, cursor)) is not None:
-                return at, form
-    if hunk.at_end:
-        # The marker was wrong, which does no harm if the hunk fits in only one place.
-        lines = _sought(forms[-1])
-        at = finder.folded.find(lines, start)
-        if at is not None and finder.folded.find(lines, at + 1) is None:
-            return at, forms[-1]
-    raise PatchError(f"{label} does not match. {_explain(finder, sought, start, hunk.at_end)}")
-
-
-def _match(view: View, length: int, hunk: Hunk, start: int, cursor: int) -> int | None:
-    sought = _sought(hunk)
-    # A hunk may repeat its anchor as its first line.
-    earliest = max(cursor, start - 1)
-    if hunk.at_end:
-        at = length - len(sought)
-        if sought[-1].strip():
-            at = min(at, max(earliest, view.filled_length() - len(sought)))
-        return at if at >= earliest and view.has_at(sought, at) else None
-    if hunk.hint is not None and hunk.hint >= start and view.has_at(sought, hunk.hint):
-        return hunk.hint
-    found = view.find(sought, start)
-    return earliest if found is None and view.has_at(sought, earliest) else found
-
-
-def _past(finder: Finder, anchor: str, start: int, previous: _Placed | None, label: str) -> int:
-    origins = [start]
-    if previous:
-        # Two hunks in one function may both name it. Any other anchor that is behind means hunks out of order.
-        origins.append(0 if anchor in previous[1].anchors else min(previous[0], start))
-    for origin in origins:
-        for view in finder.views([anchor]):
-            if (at := view.find([anchor], origin)) is not None:
-                return max(at + 1, start)
-    for origin in origins:
-        if (at := finder.find_opening(anchor, origin)) is not None:
-            return max(at + 1, start)
-    raise PatchError(f"{label} has an @@ line that does not match. {_explain(finder, [anchor], start, False)}")
-
-
-def _explain(finder: Finder, sought: list[str], start: int, at_end: bool) -> str:
-    lines = finder.document
-    if not lines:
-        return "The file is empty. Send only '+' lines."
-    at = finder.folded.find(sought, start)
-    if at_end and at is not None:
-        quoted = _quote(lines, len(lines) - _QUOTED_LINES)
-        return f"Its lines are not the file's last. Drop '*** End of File' and add context. The file ends:\n{quoted}"
-    if (at := finder.folded.find(sought, 0)) is not None:
-        return (
-            f"Its lines are at line {at + 1}, but an earlier hunk or its @@ line had moved the search to line "
-            f"{start + 1}. Give hunks in file order, with no overlap.\n{_quote(lines, at)}"
-        )
-    at = finder.nearest(sought, start)
-    if at is None:
-        wanted = clip(next((line for line in sought if line.strip()), ""))
-        return f"Nothing is like {wanted!r}. Read the file again. From where the search began:\n{_quote(lines, start)}"
-    offset = next(n for n, line in enumerate(sought) if not finder.folded.has_at([line], at + n))
-    number = at + offset + 1
-    where = "before the first line" if number < 1 else "after the last line" if number > len(lines) else ""
-    return (
-        f"It expects {clip(sought[offset])!r} {where or f'at line {number}'}. "
-        f"Copy the lines as the file has them. The nearest text:\n{_quote(lines, number - _QUOTED_LINES // 2)}"
-    )
-
-
-def _quote(document: Document, start: int) -> str:
-    start = max(min(start, len(document) - 3), 0)
-    rows = enumerate(document.lines(start, start + _QUOTED_LINES).texts, start + 1)
-    return "\n".join(f"{number:>6} | {clip(line)}" for number, line in rows)
-
-
-def _rewritten(document: Document, placed: list[_Placed]) -> Edited:
+def rewritten(document: Document, placed: list[Placed]) -> Edited:
     """Edits the stretches that have hunks, and copies the bytes between them."""
     out, diffs, done, growth = BytesIO(), [], 0, 0
     out.write(mark := document.encoding.mark)
     for start, end, near in paced(_stretches(placed, len(document))):
         old = document.lines(start, end)
-        new, origins = _spliced(old, [(at - start, hunk) for at, hunk in near], bool(mark))
+        new, origins = _spliced(old, [Placed(at - start, hunk) for at, hunk, _ in near], bool(mark))
         document.copy(done, start, out)
         document.write(new, origins, start, out)
         diffs.append(unified(old, new, origins, start, start + growth))
@@ -222,23 +121,23 @@ def _rewritten(document: Document, placed: list[_Placed]) -> Edited:
     return Edited(out.getvalue(), "".join(diffs))
 
 
-def _stretches(placed: list[_Placed], length: int) -> Iterator[tuple[int, int, list[_Placed]]]:
+def _stretches(placed: list[Placed], length: int) -> Iterator[tuple[int, int, list[Placed]]]:
     """Groups the hunks whose margins meet, and gives each group after its first line and its end."""
-    near: list[_Placed] = []
+    near: list[Placed] = []
     start = end = 0
-    for at, hunk in placed:
+    for at, hunk, _ in placed:
         if near and at - _MARGIN > end:
             yield start, end, near
             near = []
         if not near:
             start = max(at - _MARGIN, 0)
-        near.append((at, hunk))
-        end = max(end, min(at + len(_sought(hunk)) + _MARGIN, length))
+        near.append(Placed(at, hunk))
+        end = max(end, min(at + len(hunk.sought) + _MARGIN, length))
     if near:
         yield start, end, near
 
 
-def _spliced(old: Lines, placed: list[_Placed], marked: bool) -> tuple[Lines, list[int | None]]:
+def _spliced(old: Lines, placed: list[Placed], marked: bool) -> tuple[Lines, list[int | None]]:
     texts: list[str] = []
     ends: list[str] = []
     origins: list[int | None] = []
@@ -253,7 +152,7 @@ def _spliced(old: Lines, placed: list[_Placed], marked: bool) -> tuple[Lines, li
         return end
 
     at = 0
-    for start, hunk in paced(placed):
+    for start, hunk, _ in paced(placed):
         at = keep(at, start)
         replaced: deque[str] = deque()
         for mark, text in hunk.lines:

@@ -36,6 +36,27 @@ class Hunk(Struct, frozen=True):
     final_newline: bool | None = None
     """Set only when the hunk asks to add or to remove it."""
 
+    @property
+    def sought(self) -> list[str]:
+        """The lines that the file must have."""
+        return [text for mark, text in self.lines if mark != "+"]
+
+    @property
+    def result(self) -> list[str]:
+        return [text for mark, text in self.lines if mark != "-"]
+
+    @property
+    def has_changes(self) -> bool:
+        return any(mark != " " for mark, _ in self.lines)
+
+
+class Replacement(Struct, frozen=True):
+    """An exact text, which need not be whole lines, and what takes its place."""
+
+    old: str
+    new: str
+    is_everywhere: bool = False
+
 
 class Operation(Struct, frozen=True):
     """What a patch says about one file."""
@@ -45,6 +66,10 @@ class Operation(Struct, frozen=True):
     content: str = ""
     hunks: tuple[Hunk, ...] = ()
     move_to: str | None = None
+    replacement: Replacement | None = None
+    """What an update does in place of hunks."""
+    may_replace: bool = True
+    """Whether an addition may take the place of a file that has content."""
 
 
 class Patch(Struct, frozen=True):

@@ -19,8 +19,11 @@ from moorage.tools.patch.operations import (
     PatchError,
 )
 from moorage.tools.patch.record import Records
+from moorage.tools.patch.replacing import replace_text
 from moorage.tools.patch.transaction import Step, commit, stale
 from moorage.wire.codec import valid_text
+
+_MOST_NOTES = 50
 
 
 class _Route(Struct, frozen=True):
@@ -67,6 +70,7 @@ def plan(patch: Patch, cwd: str, may_read: Callable[[str], bool]) -> Plan:
         for operation in patch.operations
         if operation.kind == kind
     ]
+    notes = planner.notes[:_MOST_NOTES] + ["More notes like these are left out."] * (len(planner.notes) > _MOST_NOTES)
     return Plan(
         tuple(planner.changes),
         (*planner.directories, *planner.routes),
@@ -74,7 +78,7 @@ def plan(patch: Patch, cwd: str, may_read: Callable[[str], bool]) -> Plan:
         _trace(planner.steps),
         tuple(planner.routes.values()),
         tuple(planner.directories),
-        "Success. Updated the following files:\n" + "".join(listed),
+        "Success. Updated the following files:\n" + "".join([*listed, *(f"{note}\n" for note in notes)]),
     )
 
 
@@ -104,6 +108,8 @@ class _Planner:
         self._bytes = self._shown_bytes = 0
         self._entries: set[str] = set()
         self.changes: list[FileChange] = []
+        self.notes: list[str] = []
+        """What the model is told besides the names of the files."""
         self.steps: list[Step] = []
         self.routes: dict[str, _Route] = {}
         self.directories: dict[str, None] = {}
@@ -115,8 +121,14 @@ class _Planner:
             self._show(path, "add", operation.content)
             self._write(Step(path, name, None, operation.content.encode()))
         else:
+            if before.data and not operation.may_replace:
+                raise PatchError(
+                    f"{name} exists already, and an empty old_string only creates a file. "
+                    "Read it, and give the text to replace as old_string."
+                )
+            self._note_replaced(name, before)
             # Shown as an update, so that whoever approves it sees what is lost.
-            data, diff = hunks.overwrite(before.data, operation.content, self._room_for(before))
+            data, diff, _ = hunks.overwrite(before.data, operation.content, self._room_for(before))
             self._show(path, "update", diff)
             self._write(Step(path, name, before, data, before))
 
@@ -132,17 +144,31 @@ class _Planner:
         path, before = self._existing(operation, follow=new_name is None)
         if before.is_link:
             raise PatchError(f"{name} is a symbolic link, which a patch does not move. Move it with a command.")
-        data, diff = hunks.edit(before.data, operation.hunks, name) if operation.hunks else (before.data, "")
+        if operation.replacement:
+            data, diff, notes = replace_text(before.data, operation.replacement, name)
+        else:
+            data, diff, notes = (
+                hunks.edit(before.data, operation.hunks, name) if operation.hunks else (before.data, "", ())
+            )
+        self.notes += notes
         if new_name is None:
+            if data == before.data:
+                raise PatchError(
+                    f"It would leave {name} exactly as it is. Check that the new text differs from the old."
+                )
             self._show(path, "update", diff)
             self._write(Step(path, name, before, data, before))
             return
         new_path, replaced = self._claim(new_name, follow=True)
         if replaced:
+            self._note_replaced(new_name, replaced)
             self._show(new_path, "delete", hunks.shown(replaced.data, self._room_for(replaced)))
         self._show(path, "update", diff, new_path)
         self._write(Step(new_path, new_name, replaced, data, before))
         self.steps.append(Step(path, name, before, None))
+
+    def _note_replaced(self, name: str, lost: Snapshot) -> None:
+        self.notes.append(f"{name} existed already, and all that it held ({len(lost.data):,} bytes) was replaced.")
 
     def _real(self, name: str, follow: bool) -> str:
         path = _resolve(os.path.join(self._cwd, name), follow, name)
@@ -171,9 +197,10 @@ class _Planner:
     def _existing(self, operation: Operation, follow: bool) -> tuple[str, Snapshot]:
         path, before = self._claim(operation.path, follow)
         if before is None:
+            creator = "an empty old_string" if operation.replacement else "'*** Add File:'"
             raise PatchError(
                 f"Cannot {operation.kind} {operation.path}: there is no such file. Paths are relative to "
-                f"{valid_text(self._cwd)}, and '*** Add File:' creates a file."
+                f"{valid_text(self._cwd)}, and {creator} creates a file."
             )
         return path, before
 

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from heapq import nlargest
 from itertools import chain, islice, repeat
 
@@ -21,6 +23,7 @@ _PLAIN = {
 }
 _TYPOGRAPHIC = re.compile(f"[{''.join(map(chr, _PLAIN))}]")
 _WORD = re.compile(r"\w+")
+_IN_A_WORD = re.compile(r"\w\w")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _OTHER = "\0"
 _MOST_VOTES = 50_000
@@ -67,8 +70,14 @@ class View:
         self._text = "".join(parts)
 
     def find(self, lines: Sequence[str], start: int) -> int | None:
-        at = self._text.find(word, start) if (word := self._spelt(lines)) else -1
-        return None if at < 0 else at
+        return next(self.fits(lines, start), None)
+
+    def fits(self, lines: Sequence[str], start: int, last: int | None = None) -> Iterator[int]:
+        """Each place from `start` to `last` where these lines begin."""
+        word, end = self._spelt(lines), None if last is None else last + len(lines)
+        while word and (start := self._text.find(word, start, end)) >= 0:
+            yield start
+            start += 1
 
     def has_at(self, lines: Sequence[str], at: int) -> bool:
         return at >= 0 and bool(word := self._spelt(lines)) and self._text.startswith(word, at)
@@ -97,11 +106,10 @@ class View:
 class Finder:
     """Searches one file for the lines in `sought`, ever more loosely."""
 
-    def __init__(self, document: Document, sought: Sequence[str]) -> None:
-        self.document, self._sought = document, sought
-        self.is_single_byte = document.encoding.codec in (WINDOWS, UNKNOWN)
+    def __init__(self, document: Document, sought: Sequence[str], anchors: Sequence[str] = ()) -> None:
+        self.document, self._sought, self._anchors = document, sought, anchors
+        self._is_single_byte = document.encoding.codec in (WINDOWS, UNKNOWN)
         self._views: dict[tuple[object, object], View] = {}
-        self._opens_none: dict[str, int] = {}
 
     def views(self, lines: Sequence[str]) -> Iterator[View]:
         """The ways to look for these lines, strictest first. Each is built when it is first needed."""
@@ -109,28 +117,41 @@ class Finder:
         for trim in (str.rstrip, str.strip):
             yield self._view(str, trim, trim)
         yield self.folded
-        if self.is_single_byte and not all(map(str.isascii, lines)):
+        if self._is_single_byte and not all(map(str.isascii, lines)):
             yield self._view(_as_printed, str.strip, fold)
 
     @property
     def folded(self) -> View:
         return self._view(_plain, str.strip, fold)
 
-    def find_opening(self, words: str, start: int) -> int | None:
-        """The first line from `start` on that starts with these whole words."""
-        if start >= self._opens_none.get(words, len(self.document)):
-            return None
-        opening = re.compile(re.escape(plain := fold(words)) + r"(?!\w)")
-        for block in self.document.blocks_from(start):
-            if plain in (text := _plain(self.document.text(block))):
-                rows = islice(self._rows(block, text), max(start - block.numbers.start, 0), None)
-                if (at := next((at for at, line in rows if opening.match(line.strip())), None)) is not None:
-                    return at
-        self._opens_none[words] = start
-        return None
+    def anchors(self, anchor: str) -> Iterator[Iterator[int]]:
+        """The lines that an anchor names, for each way to look for it, strictest first."""
+        for view in self.views([anchor]):
+            yield view.fits([anchor], 0)
+        yield iter(self.openings(anchor))
 
-    def nearest(self, lines: Sequence[str], start: int) -> int | None:
-        """Where the text most like these lines begins. Of equals, one at or after `start` wins."""
+    def openings(self, anchor: str) -> list[int]:
+        """The lines that start with one of the anchors, where that does not end in the middle of a word."""
+        return self._openings.get(fold(anchor), [])
+
+    @cached_property
+    def _openings(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {fold(anchor): [] for anchor in self._anchors}
+        lengths = sorted({len(anchor) for anchor in found} - {0})
+        heads = {anchor[: lengths[0]] for anchor in found if anchor}
+        for block in self.document.blocks_from(0) if lengths else ():
+            for at, text in paced(self._rows(block, _plain(self.document.text(block)))):
+                if (line := text.strip())[: lengths[0]] in heads:
+                    for length in lengths[: bisect_right(lengths, len(line))]:
+                        if line[:length] in found and not _IN_A_WORD.match(line, length - 1):
+                            found[line[:length]].append(at)
+        return found
+
+    def nearest(self, lines: Sequence[str], start: int, last: int | None, *, is_opening: bool) -> int | None:
+        """Where the text most like these lines begins. Of equals, one at or after `start` wins.
+
+        With `last`, it begins between the two. `is_opening` says that the one line may be only the start of a line.
+        """
         view = self.folded
         counts = {offset: view.count(line) for offset, line in paced(enumerate(lines)) if fold(line)}
         # Each line found votes for the start that it implies. Rare lines say most, and vote first.
@@ -144,12 +165,13 @@ class Finder:
             votes[at] = votes.get(at, 0) + weight
 
         def best() -> int | None:
-            return max(paced(votes), key=lambda at: (votes[at], at >= start, -at), default=None)
+            allowed = (at for at in paced(votes) if last is None or start <= at <= last)
+            return max(allowed, key=lambda at: (votes[at], at >= start, -at), default=None)
 
         if absent := [offset for offset, count in counts.items() if not count]:
             offset = max(absent, key=lambda each: len(fold(lines[each])))
             expected = start if (leader := best()) is None else leader + offset
-            for number, likeness in self._alike(fold(lines[offset]), start, expected):
+            for number, likeness in self._alike(fold(lines[offset]), start, expected, is_opening):
                 votes[number - offset] = votes.get(number - offset, 0) + 0.9 * likeness
         return best()
 
@@ -173,7 +195,7 @@ class Finder:
     def _rows(self, block: Block, text: str) -> Iterator[tuple[int, str]]:
         return zip(block.numbers, text.split(self.document.separator), strict=False)
 
-    def _alike(self, line: str, start: int, expected: int) -> list[tuple[int, float]]:
+    def _alike(self, line: str, start: int, expected: int, is_opening: bool) -> list[tuple[int, float]]:
         from difflib import SequenceMatcher
 
         words = set(_WORD.findall(line[:200]))
@@ -182,12 +204,17 @@ class Finder:
             at, key = row
             return len(words.intersection(_WORD.findall(key[:200]))), -abs(len(key) - len(line)), at >= start
 
+        def likeness(key: str) -> float:
+            whole = SequenceMatcher(None, key[:120], line[:120]).ratio()
+            if not is_opening:
+                return whole
+            return 0.2 * whole + 0.8 * SequenceMatcher(None, key[: len(line)][:120], line[:120]).ratio()
+
         blocks = self._likely_blocks(nlargest(_MOST_WORDS, sorted(words), key=len), expected)
         rows = chain.from_iterable(self._rows(block, _plain(self.document.text(block))) for block in blocks)
         # difflib is quadratic, so it judges only the heads of the lines that share most words.
         few = nlargest(100, ((at, key) for at, text in paced(rows) if (key := text.strip())), key=rank)
-        rated = [(at, SequenceMatcher(None, key[:120], line[:120]).ratio()) for at, key in paced(few)]
-        return [(at, likeness) for at, likeness in rated if likeness >= 0.4]
+        return [(at, rating) for at, key in paced(few) if (rating := likeness(key)) >= 0.4]
 
     def _likely_blocks(self, words: list[str], expected: int) -> list[Block]:
         """The few blocks that have most of these words, or lie nearest to the expected line."""
