@@ -17,6 +17,7 @@ from moorage.domain.provider import ProviderDefinition
 from moorage.net.http import Http
 from moorage.providers.base import ModelRequest, Retry, ToolSpec
 from moorage.providers.factory import make_provider
+from moorage.providers.lessons import Lessons
 
 APIS = ("responses", "chat", "anthropic")
 KEY = "sk-not-a-real-key"
@@ -51,7 +52,8 @@ class Asker:
     def __init__(self, url, api, env=None, **definition):
         self.definition = ProviderDefinition(id="mock", base_url=url, wire_api=api, env_key="KEY", **definition)
         self.env = {"KEY": KEY} | (env or {})
-        self.heard = []
+        self.heard, self.warnings = [], []
+        self.lessons = Lessons(warn=self.warnings.append)
 
     @property
     def retries(self):
@@ -67,7 +69,8 @@ class Asker:
         async def ask():
             http = Http()
             try:
-                provider = make_provider(http, self.definition, request.model, self.env, Path("/nonexistent"))
+                home = Path("/nonexistent")
+                provider = make_provider(http, self.definition, request.model, self.env, home, lessons=self.lessons)
                 return await provider.respond(request, listen)
             finally:
                 await http.close()
@@ -110,6 +113,7 @@ class _CannedHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         answers, requests = self.server.answers, self.server.requests
         requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.last_headers = self.headers
         answer = answers[min(len(requests), len(answers)) - 1]
         answer = answer(requests[-1]) if callable(answer) else answer
         if isinstance(answer, Refusal):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage.domain.errors import ModelError
 from moorage.domain.items import Call, Image, ModelItem, Reasoning, UserMessage
 from moorage.providers import call_ids
-from moorage.providers.base import KeptReasoning, Listener, ModelReply, ModelRequest, Note, Retry, ToolSpec
+from moorage.providers.base import KeptReasoning, Listener, ModelReply, ModelRequest, Note, Piece, Retry, ToolSpec
 from moorage.providers.body import Encoded, pieces
 from moorage.providers.failures import RejectedError, TransientError, breakdown, error_text
 from moorage.providers.fields import json_text, object_in
@@ -95,15 +95,24 @@ class Adapter(ABC):
 
     async def respond(self, request: ModelRequest, listen: Listener) -> ModelReply:
         body = first = self._compose(request)
+        has_begun = False
+
+        async def hear(news: Piece | Retry) -> None:
+            nonlocal has_begun
+            if not has_begun:
+                has_begun = True
+                await self._keep_rejected()
+            await listen(news)
+
         while True:
             try:
                 async with aclosing(self._events(body)) as events:
-                    reply = await self._read(events, self._origin, listen)
+                    reply = await self._read(events, self._origin, hear)
                 break
             except RejectedError as error:
                 if not _STALE_REASONING.search(error.objection):
                     await self._keep_rejected()
-                if (plainer := await self._give_way(request, body, error, listen)) is None:
+                if has_begun or (plainer := await self._give_way(request, body, error, listen)) is None:
                     if body != first:
                         self._terms.forget()
                     self._fallbacks -= self._on_trial
@@ -114,6 +123,7 @@ class Adapter(ABC):
                 await self._keep_rejected()
                 raise
         if self._on_trial:
+            await self._keep_rejected()
             await self._lessons.keep(self._origin, self._on_trial)
             self._on_trial = set()
         if reply is None:
@@ -176,13 +186,11 @@ class Adapter(ABC):
                 event: JsonObject = {"type": END} if data.strip() == END.encode() else object_in(data)
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
                     raise self._failure(event)
-                if self._on_trial:
-                    await self._keep_rejected()
                 if event:
                     yield event
 
     def _compose(self, request: ModelRequest) -> JsonObject:
-        if request.output_schema is not None and "schema_in_words" in self._fallbacks:
+        if request.output_schema is not None and _schema_in_words(request) in self._fallbacks:
             demand = f"Your final message must be only JSON that fits this schema: {json_text(request.output_schema)}"
             request = replace(request, instructions=f"{request.instructions}\n\n{demand}", output_schema=None)
         if "usual_tier" in self._fallbacks:
@@ -237,7 +245,7 @@ class Adapter(ABC):
             self._fallbacks.add("usual_tier")
             yield "without service_tier, at the usual price"
         if _NO_SCHEMA.search(objection):
-            self._fallbacks.add("schema_in_words")
+            self._fallbacks.add(_schema_in_words(request))
             yield "with the output schema as an instruction, which nothing enforces"
         if _NO_IMAGES.search(objection):
             pictured = [
@@ -254,6 +262,11 @@ class Adapter(ABC):
             self._fallbacks.update(pictured)
             yield "without images"
         yield from self._terms.last_resorts(request.tools, objection, said)
+
+
+def _schema_in_words(request: ModelRequest) -> str:
+    """Names the lesson that this request's output schema is refused, which says nothing of other schemas."""
+    return f"schema_in_words:{hash(json_text(request.output_schema))}"
 
 
 def parameters_of(tool: ToolSpec) -> JsonObject:

@@ -8,7 +8,7 @@ from moorage.domain.items import Call
 
 FALLBACKS = {
     "short_ids": r"call id.{0,200}length of 9",
-    "plain_ids": r"(tool.?(call|use)s?|call)\W{0,3}(\d+\W{1,3})?_?id\b"
+    "plain_ids": r"(tool.?(call|use)s?|call)[\W\d]{0,8}_?id\b"
     r".{0,80}(too long|pattern|at most|must (be|match))",
 }
 """The objections to an id that call for stricter ones."""

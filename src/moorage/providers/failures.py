@@ -69,7 +69,7 @@ class UnexplainedError(ModelError):
 
 
 class RejectedError(ModelError):
-    """The provider objects to something in the request, and has streamed nothing."""
+    """The provider objects to something in the request."""
 
     def __init__(self, message: str, objection: str) -> None:
         super().__init__(message)
@@ -107,8 +107,9 @@ def breakdown(message: str, body: Any) -> ModelError:
         return KeyRefusedError(message)
     statuses = [int(code) for code in codes.split() if re.fullmatch(r"[45]\d\d", code)]
     if _OUT_OF_CREDIT.search(words) or _FINAL_CODE.search(codes) or not all(map(_may_pass, statuses)):
-        is_unexplained = re.search(r"\b(400|422|invalid_request)", codes) and _may_be_the_length(words)
-        return (UnexplainedError if is_unexplained else ModelError)(message)
+        if re.search(r"\b(400|422|invalid_request)", codes) and _may_be_the_length(words):
+            return _UnexplainedRejectionError(message, words)
+        return RejectedError(message, words) if re.search("invalid|image", codes) else ModelError(message)
     return TransientError(message, "stream", _pause_in(words), is_overload=_is_overload(words, statuses))
 
 

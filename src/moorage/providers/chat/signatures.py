@@ -33,7 +33,7 @@ def fill_in(message: JsonObject, lessons: Collection[str]) -> None:
         first["extra_content"] = {"google": {"thought_signature": _PLACEHOLDER}}
     if "placeholder_in_details" in lessons:
         detail = {"type": "reasoning.encrypted", "data": _PLACEHOLDER, "id": first["id"], "format": "google-gemini-v1"}
-        message["reasoning_details"] = [*details, detail]
+        message["reasoning_details"] = [*details, detail | {"index": len(details)}]
 
 
 def remedies(objection: str, history: Sequence[Note | ModelItem]) -> Iterator[list[str]]:

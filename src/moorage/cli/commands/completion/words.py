@@ -14,7 +14,7 @@ _PATHS = {"FILE": "files", "PATH": "files", "DIR": "directories"}
 _EXEC_WORDS = {"resume": "continue a thread", "fork": "continue a copy of a thread", "review": "review changes"}
 _NOT_ENFORCED = {
     "ask_for_approval": "untrusted on-request never",
-    "local_provider": "ollama lmstudio llama.cpp",
+    "local_provider": "ollama lmstudio llama.cpp vllm",
     "listen": "stdio:// unix://",
     "older_than": "7d 30d 90d 1y",
     "max_size": "500M 1G 2G 10G",

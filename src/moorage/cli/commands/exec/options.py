@@ -69,7 +69,7 @@ def add_options(parser: Parser) -> None:
     add("--add-dir", metavar="DIR", action="append", default=[], help="let commands write there too")
     add("--ephemeral", action="store_true", help="do not store the thread")
     add("--oss", action="store_true", help="use a model on this machine")
-    add("--local-provider", metavar="NAME", help="for --oss: ollama, lmstudio or llama.cpp")
+    add("--local-provider", metavar="NAME", help="for --oss: ollama, lmstudio, llama.cpp or vllm")
     add("--ignore-user-config", action=_Switch, nargs=0, help="read neither moorage's nor Codex's config.toml")
     add("--ignore-rules", action=_Switch, nargs=0, help="read none of your or the project's .rules files")
     add("--strict-config", action="store_true", help="fail if the configuration has an unknown key")
