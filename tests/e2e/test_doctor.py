@@ -1,8 +1,11 @@
 """`moorage doctor`."""
 
+import base64
 import json
+import zlib
 from contextlib import closing
 
+from model_wire import Canned, Refusal, chunk
 from oauth_wire import Service
 
 from moorage.home import LOCK, SOCKET
@@ -18,13 +21,52 @@ def findings(world, *flags, **options):
     return found | {"ok": report["ok"]}
 
 
-def test_a_sound_setup_passes_with_one_request_to_the_model(world):
+def test_a_sound_setup_passes_without_a_request_to_the_model(world):
     world.configure(provider='env_key = "KEY"', one=fake_server())
     result = world.run("doctor", env={"KEY": "hunter2-hunter2"})
     assert result.returncode == 0, result.stdout
     assert "8 tools from fake 1" in result.stdout and "a trial command could not" in result.stdout
-    assert "real request" in result.stdout and len(world.model.requests) == 1 and "hunter2" not in result.stdout
+    assert "doctor --model" in result.stdout and not world.model.requests and "hunter2" not in result.stdout
     assert list(world.workspace.iterdir()) == []
+
+
+def able_model(request):
+    messages = request["messages"]
+    last = messages[-1]["content"]
+    if isinstance(last, list):
+        png = base64.b64decode(last[-1]["image_url"]["url"].partition(",")[2])
+        pixel = zlib.decompress(png.partition(b"IDAT")[2])[1:4]
+        return [chunk("stop", content=["Red", "Green", "Blue"][pixel.index(max(pixel))])]
+    if "Call the tool" in last:
+        return [
+            chunk("stop", tool_calls=[{"id": "one", "function": {"name": request["tools"][0]["function"]["name"]}}])
+        ]
+    return [chunk("stop", content=next((each["content"] for each in messages if each["role"] == "tool"), "ok"))]
+
+
+def blind_model_without_tools(request):
+    return Refusal(400, "images are not supported") if "image_url" in str(request) else [chunk("stop", content="ok")]
+
+
+def test_a_conversation_shows_what_the_model_can_do_and_leaves_no_thread(world):
+    world.configure(one=fake_server())
+    (world.workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"theirs": fake_server()}}))
+    with Canned() as server:
+        entry = ("-c", f'model_providers.loopback={{base_url="{server.url}", wire_api="chat"}}')
+        server.answers = [able_model]
+        found = findings(world, "--model", *entry)
+        assert [found[f"model {each}"][:3] for each in ("reply", "tool call", "image", "resume")] == ["ok:"] * 4, found
+        assert "spends a few tokens" in found["model"] and {len(each["tools"]) for each in server.requests} == {1}
+        assert found["server one"].startswith("ok")
+
+        server.answers = [blind_model_without_tools]
+        found = findings(world, "--model", "other", *entry)
+        assert found["model tool call"].startswith("failed") and "without images" in found["model image"]
+        assert server.requests[-1]["model"] == "other"
+
+        server.answers = [Refusal(401, "Wrong key")]
+        assert "Wrong key" in findings(world, "--no-daemon", *entry, "--model")["model reply"]
+    assert world.app().call("thread/list")["data"] == []
 
 
 def test_each_fault_comes_with_its_fix(world):

@@ -4,6 +4,7 @@ import json
 from itertools import count, pairwise
 
 import pytest
+from acp_editor import Editor
 from harness import TRUSTED
 from model_wire import APIS, Canned, Refusal, chunk
 
@@ -104,6 +105,15 @@ def test_a_reply_that_is_cut_off_runs_nothing_and_is_asked_for_again_up_to_five_
         assert talk.turn(thread, cut, reply(api, "Done.")) is None
         assert talk.sent().count("your reply was cut off") == 5
     assert not (world.workspace / "ran").exists()
+
+
+def test_an_editor_is_given_the_stop_reason_and_the_cause(world, talk):
+    editor = Editor(world, *talk.flags, "-c", "model_provider=anthropic_api")
+    session = editor.new()
+    for stop, reason in (("filtered", "refusal"), ("cut", "max_tokens"), (None, "end_turn")):
+        talk.server.answers = [reply("anthropic", stop=stop)]
+        ended = editor.reply(editor.begin_text(session, "Go."))
+        assert ended["stopReason"] == reason and ended["_meta"]["moorage/error"] in editor.said()
 
 
 def test_only_progress_makes_up_for_replies_that_were_cut_off(talk):

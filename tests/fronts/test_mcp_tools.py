@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import TRUSTED, World, outputs, texts, tool_names, wrapped
-from model_wire import APIS, Canned, Refusal, ending
+from model_wire import APIS, Canned, Refusal
 
 from moorage.testing import ScriptedModel, call, fake_server, say
 
@@ -27,6 +27,9 @@ def world(shared_world, model, tmp_path):
     """One daemon serves them all, since each connection reads the configuration anew."""
     shared_world.model, shared_world.log = model, tmp_path / "server.log"
     return shared_world
+
+
+DONE = [{"type": "response.completed", "response": {"output": [{"type": "message", "content": "Done."}]}}]
 
 
 def tool(name, description="", schema=None, **more):
@@ -105,7 +108,7 @@ def test_arguments_reach_the_server_under_its_own_names_and_always_as_an_object(
 
 def test_a_providers_refusal_is_paid_for_once_in_a_thread(world):
     with Canned() as world.model:
-        world.model.answers = [Refusal(400, "Invalid schema for function 'mcp__one__odd'"), ending("responses")]
+        world.model.answers = [Refusal(400, "Invalid schema for function 'mcp__one__odd'"), DONE]
         world.configure(one=only(tool("good"), tool("odd")))
         app = world.app()
         thread = app.thread()
@@ -123,7 +126,7 @@ def test_a_providers_refusal_is_paid_for_once_in_a_thread(world):
 )
 def test_tools_that_are_too_many_for_a_provider_go_behind_the_search(world, objection):
     with Canned() as world.model:
-        world.model.answers = [*[Refusal(400, objection)] * (1 if "array" in objection else 3), ending("responses")]
+        world.model.answers = [*[Refusal(400, objection)] * (1 if "array" in objection else 3), DONE]
         world.configure(one=fake_server())
         app = world.app()
         app.turn(app.thread())

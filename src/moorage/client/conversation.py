@@ -25,7 +25,7 @@ _NO_MEMORY = b"#no memory"
 class Conversation:
     """An initialised app-server connection on a socket, whose messages are plain dictionaries."""
 
-    def __init__(self, sock: _socket.socket, client_name: str) -> None:
+    def __init__(self, sock: _socket.socket, client_name: str, *, experimental: bool = False) -> None:
         self._sock, self._watch = sock, watch_over(sock)
         # Read on a thread, since the daemon gives up a client that stalls, as one does when its pager is not scrolled.
         self._lines: SimpleQueue[bytes] = SimpleQueue()
@@ -33,7 +33,8 @@ class Conversation:
         self._ids = count(1)
         self.unread: deque[Message] = deque()
         """What came while a reply was awaited."""
-        self.call("initialize", {"clientInfo": {"name": client_name, "version": __version__}})
+        opting_in = {"capabilities": {"experimentalApi": True}} if experimental else {}
+        self.call("initialize", {"clientInfo": {"name": client_name, "version": __version__}, **opting_in})
 
     def call(self, method: str, params: Message, patience: float | None = PATIENCE) -> Message:
         """Sends a request, and returns its result. Raises MoorageError if it is refused or not answered in time.
@@ -68,9 +69,9 @@ class Conversation:
         resolved = (each["params"] for each in self.unread if each.get("method") == "serverRequest/resolved")
         return any(params["requestId"] == request_id for params in resolved)
 
-    def receive(self) -> Message:
+    def receive(self, patience: float | None = None) -> Message:
         """Waits for the next message of any kind, beginning with those in `unread`."""
-        return self.unread.popleft() if self.unread else self._read()
+        return self.unread.popleft() if self.unread else self._read(patience, time.monotonic() + (patience or 0))
 
     def _read_lines(self) -> None:
         try:
@@ -101,10 +102,10 @@ class Conversation:
 
 
 @contextmanager
-def conversing(sock: _socket.socket, client_name: str) -> Iterator[Conversation]:
+def conversing(sock: _socket.socket, client_name: str, *, experimental: bool = False) -> Iterator[Conversation]:
     """Holds a conversation, and then hangs up. Closing the socket alone tells nobody while a thread is reading."""
     try:
-        yield Conversation(sock, client_name)
+        yield Conversation(sock, client_name, experimental=experimental)
     finally:
         with suppress(OSError):
             sock.shutdown(_socket.SHUT_RDWR)

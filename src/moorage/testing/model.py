@@ -103,7 +103,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _play(self, api: Api, reply: PlannedReply) -> None:
         failure = self.server.model._failure(reply)
         if isinstance(failure, int):
-            self._refuse(failure, api.error(failure, f"scripted failure {failure}"))
+            cause = " (against the usage policy)" * (
+                failure == 400
+            )  # with none, it might be a request that is too long
+            self._refuse(failure, api.error(failure, f"scripted failure {failure}{cause}"))
             return
         self._begin(200, "text/event-stream")
         for event in api.events(reply):

@@ -14,11 +14,16 @@ from moorage.home import find_home
 
 
 @contextmanager
-def open_conversation(options: Namespace, client_name: str, *, no_daemon: bool) -> Iterator[Conversation]:
+def open_conversation(
+    options: Namespace, client_name: str, *, no_daemon: bool, experimental: bool = False
+) -> Iterator[Conversation]:
     """Opens a conversation for the length of a command: with the daemon, or with a moorage inside this process."""
     caller = DaemonCaller("app-server", options.profile, options.overrides)
     reached = reach_daemon(caller, no_daemon)
-    with closing(reached) if reached else in_process(caller) as sock, conversing(sock, client_name) as conversation:
+    with (
+        closing(reached) if reached else in_process(caller) as sock,
+        conversing(sock, client_name, experimental=experimental) as conversation,
+    ):
         yield conversation
 
 

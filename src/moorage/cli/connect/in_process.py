@@ -11,6 +11,12 @@ from moorage.client import link
 from moorage.domain.errors import DaemonError
 
 
+def exit_on_signals() -> None:
+    """Makes SIGTERM and SIGHUP end the process by an exception, so that it cleans up."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
 @contextmanager
 def in_process(caller: link.DaemonCaller) -> Iterator[_socket.socket]:
     """Runs a moorage inside this process, and yields a socket on which the caller has been introduced."""
@@ -18,8 +24,7 @@ def in_process(caller: link.DaemonCaller) -> Iterator[_socket.socket]:
 
     home = files.find_home()
     files.prepare_home(home)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    exit_on_signals()
     with embedded(home) as connect, closing(connect()) as sock:
         if not link.introduce(sock, caller):
             raise DaemonError(f"moorage could not start inside this process. See {files.LOG} in {home}.")

@@ -7,16 +7,18 @@ import shlex
 import sys
 import sysconfig
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from importlib.util import cache_from_source
 from pathlib import Path
 
 from moorage import __version__
 from moorage import home as files
+from moorage.cli.commands.doctor.model import try_conversation
 from moorage.cli.commands.doctor.store import try_store
-from moorage.cli.commands.doctor.trials import Finding, try_model, try_sandbox
+from moorage.cli.commands.doctor.trials import Finding, check_model, try_sandbox
 from moorage.cli.connect.conversation import open_conversation, withheld_tools
+from moorage.cli.connect.in_process import exit_on_signals
 from moorage.cli.settings import read_config
 from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import counted, harmless
@@ -36,8 +38,11 @@ _CREDENTIALS = {"oAuth": ", logged in", "bearerToken": ", with a configured toke
 
 def run(options: Namespace) -> int:
     findings = []
-    with ProgressLine("Reaching the daemon") as progress:
-        for finding in _examine(options, progress):
+    if options.tried_model:
+        options.overrides.append(f"model={json.dumps(options.tried_model)}")
+    exit_on_signals()  # so that the trial's thread is deleted
+    with ProgressLine("Reaching the daemon") as progress, closing(_examine(options, progress)) as examined:
+        for finding in examined:
             findings.append(finding)
             if not options.json:
                 message = finding.message.replace("\n", "\n" + " " * 9)
@@ -50,7 +55,7 @@ def run(options: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
+def _examine(options: Namespace, progress: ProgressLine) -> Generator[Finding]:
     """Runs every check in turn, and yields the findings as they come."""
     home, config, conversation = Path(files.find_home()), None, None
     progress.update("Measuring the home")
@@ -72,16 +77,16 @@ def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
         # If the daemon fails, the servers are still tried, in this process.
         for no_daemon in dict.fromkeys((options.no_daemon, True)):
             try:
-                conversation = stack.enter_context(open_conversation(options, "moorage-doctor", no_daemon=no_daemon))
+                opening = open_conversation(options, "moorage-doctor", no_daemon=no_daemon, experimental=True)
+                conversation = stack.enter_context(opening)
                 yield _daemon(conversation.call("moorage/status", {})["daemon"])
                 break
             except MoorageError as error:
                 conversation = None
                 yield Finding("daemon", "failed", str(error))
         servers = list(config.servers.values()) if config else []
+        yield from _model(options, config, conversation, home, progress)
         checks = _begin_checks(conversation, servers) if conversation else {}
-        progress.update("Waiting for the model")
-        yield try_model(config, home) if config else Finding("model", "skipped", "It needs the configuration.")
         progress.update("Trying the sandbox")
         yield from try_sandbox(config, home)
         if not (config and conversation):
@@ -90,6 +95,20 @@ def _examine(options: Namespace, progress: ProgressLine) -> Iterator[Finding]:
             yield from _servers(conversation, servers, checks, progress)
         else:
             yield Finding("servers", "ok", "None is configured. `moorage mcp add` adds one.")
+
+
+def _model(
+    options: Namespace, config: Config | None, conversation: Conversation | None, home: Path, progress: ProgressLine
+) -> Iterator[Finding]:
+    if config is None:
+        yield Finding("model", "skipped", "It needs the configuration.")
+    elif (found := check_model(config, home)).status == "failed":
+        yield found
+    elif options.tried_model is None or conversation is None:
+        yield found._replace(message=f"{found.message} `moorage doctor --model` tries it, and spends a few tokens.")
+    else:
+        yield found._replace(message=f"{found.message} A short conversation follows, which spends a few tokens.")
+        yield from try_conversation(conversation, config, progress)
 
 
 def _unusable_home(home: Path) -> Finding | None:

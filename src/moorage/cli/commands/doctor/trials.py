@@ -1,4 +1,4 @@
-"""What `moorage doctor` tries in its own process: one request to the model, and one command in the sandbox."""
+"""What `moorage doctor` tries in its own process: the model's settings, and one command in the sandbox."""
 
 import asyncio
 import os
@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,22 +15,18 @@ from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.domain.errors import MoorageError, SandboxError
-from moorage.domain.items import Text, UserMessage
 from moorage.domain.permissions import confines, in_force
-from moorage.domain.provider import ProviderDefinition
 from moorage.domain.secrets import bare_url, redact, secrets_in
 from moorage.domain.settings import ClientContext, Sandbox
 from moorage.home import library_path
 from moorage.net.http import Http
 from moorage.process.child import Program
-from moorage.providers.base import ModelRequest, Piece, Retry
 from moorage.providers.factory import make_provider
 from moorage.sandbox.confiner import Confined, Confiner
 from moorage.sandbox.detect import PROBE_SECONDS, Backends
 from moorage.sandbox.network.trial import what_is_missing
 from moorage.sandbox.policy import Confinement
 
-_MODEL_SECONDS = 60
 _ESCAPES = """\
 import socket, sys
 home, port = sys.argv[1], int(sys.argv[2])
@@ -57,42 +52,18 @@ class Finding(NamedTuple):
     message: str
 
 
-def try_model(config: Config, home: Path) -> Finding:
-    """Sends the configured model one small request, without retries."""
-    settings, began = config.defaults, time.monotonic()
+def check_model(config: Config, home: Path) -> Finding:
+    """Checks that a request could be made: there is a model, an address and a key. It sends nothing."""
+    settings = config.defaults
     try:
         definition = config.provider(settings.provider)
-        asyncio.run(_greet(replace(definition, request_max_retries=0, stream_max_retries=0), config, home))
+        make_provider(Http(), definition, settings.model, os.environ, home)
     except MoorageError as error:
         return Finding("model", "failed", str(error))
-    except TimeoutError:
-        advice = "Check its base_url, and that it is not overloaded."
-        return Finding("model", "failed", f"'{settings.provider}' did not answer in {_MODEL_SECONDS} s. {advice}")
     url = os.environ.get(definition.env_base_url or "", "").strip() or definition.base_url
     address = redact(bare_url(url), secrets_in({}, ("", url)))
     key = f", with the key in {definition.env_key}" if os.environ.get(definition.env_key or "", "").strip() else ""
-    answered = f"answered one small, real request in {time.monotonic() - began:.1f} s"
-    return Finding("model", "ok", f"{settings.model} at '{definition.id}' ({address}) {answered}{key}")
-
-
-async def _greet(definition: ProviderDefinition, config: Config, home: Path) -> None:
-    async def ignore(_: Piece | Retry) -> None:
-        pass
-
-    request = ModelRequest(
-        model=config.defaults.model,
-        instructions="This is a connection test.",
-        history=[UserMessage("doctor", (Text("Reply with the one word: ok"),))],
-        tools=(),
-        effort=config.defaults.effort,
-        cache_key="moorage-doctor",
-    )
-    http = Http()
-    try:
-        async with asyncio.timeout(_MODEL_SECONDS):
-            await make_provider(http, definition, request.model, os.environ, home).respond(request, ignore)
-    finally:
-        await http.close()
+    return Finding("model", "ok", f"{settings.model} at '{definition.id}' ({address}) is configured{key}.")
 
 
 def try_sandbox(config: Config | None, home: Path) -> Iterator[Finding]:
