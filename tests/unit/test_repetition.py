@@ -64,6 +64,7 @@ def test_a_model_is_not_stopped_before_it_could_read_the_warning():
     "call_at",
     [
         lambda n: ran("make", f"{n} steps done, {n} skipped"),
+        lambda n: ran("next", f"user: {n}"),
         lambda n: ran("git status" if n % 2 else f"edit {n}"),
         lambda n: ran("shot", images=(Image(f"data:image/png;base64,{n}"),)),
         lambda _: ran("make", name="write_stdin", typed="", session=1),

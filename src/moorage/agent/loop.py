@@ -166,7 +166,7 @@ async def _try_compacting(turn: TurnSetup, error: ModelError) -> ModelReply | No
         past = [each for each in history if each != Note("user", faults.EMPTY)]
         if trial := await compact(log, turn_id, turn.provider, turn.request, past, 0, trial_of=error):
             reply = await turn.provider.respond(await _request(turn, trial), listen)
-            if faults.fault_of(reply) not in ("empty", "refused"):
+            if faults.fault_of(reply) not in ("empty", "refused", "no_room"):
                 await _keep(turn, trial, (await turn.history())[len(history) :])
                 await _commit(turn, ReplyStream(log, turn_id), reply)
                 return reply

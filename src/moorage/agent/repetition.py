@@ -20,10 +20,10 @@ _LEAST_ROUNDS = 2
 _LEAST_WAIT_MS = 900
 _WAITS = re.compile(r"(?<![a-z])(sleep|wait|watch|poll)(?![a-z])")
 _INCIDENTAL = re.compile(
-    r"\d[\d.,:]*+ ?(?:[mµunh]|[mµun]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|elapsed)(?![a-z])"
+    r"(?<![\d.])\d[\d.,:]{0,20}+ ?(?:[mh]|[mµun]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|elapsed|user|system)(?![a-z])"
     r"|\d\d?:\d\d:\d\d[.,\d]*+"
-    r"|(?:[Tt]ime|[Dd]uration|[Ee]lapsed|real|user|sys)(?:_?[mM]?s)?\W{1,3}\d[\d.,:]*+(?: ?[a-zµ]{1,12})?"
-    r"|session ID \d+|\[moorage cut [^\n]*"
+    r"|(?:[Tt]ime|[Dd]uration|[Ee]lapsed)(?:_?[mM]?s)?\W{1,3}\d[\d.,:]*+(?: ?[a-zµ]{1,12})?"
+    r"|\n(?:real|user|sys) \d+\.\d+|session ID \d+|\[moorage cut [^\n]*"
 )
 """What differs between two runs that did the same: durations, times of day, and where the output is kept."""
 _WARNING = (
