@@ -162,11 +162,11 @@ def test_schema_effort_limit_and_caching_are_asked_for_in_the_apis_words(model, 
     assert "cache_control" in sent(model) if api == "anthropic" else body["prompt_cache_key"] == "t"
 
 
-def test_a_refused_schema_becomes_an_instruction(canned, api):
+def test_a_refused_schema_is_left_out(canned, api):
     canned.answers = [Refusal(400, "This response_format type is unavailable"), ending(api)]
     ask = Asker(canned.url, api)
     ask(output_schema=SCHEMA)
-    assert "json_schema" not in sent(canned) and "additionalProperties" in sent(canned)
+    assert "json_schema" not in sent(canned)
     assert "nothing enforces" in ask.retries[0]
 
 

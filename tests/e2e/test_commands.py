@@ -104,7 +104,8 @@ def test_exec_asks_at_a_terminal_and_declines_without_one(world):
     patch = "*** Begin Patch\n*** Add File: file\n+new \x1b[2J\n*** End Patch"
     prompt = script(call("apply_patch", {"input": patch}), call("exec_command", {"cmd": "touch made"}))
     assert world.run("exec", "-a", "untrusted", prompt).stderr.count("no terminal to ask on") == 2
-    assert "there is no terminal on which to ask" in outputs(world.model.requests[-1])[-1]
+    told = outputs(world.model.requests[-1])[-1]
+    assert "there is no terminal on which to ask" in told and "another way" not in told
     assert not list(world.workspace.iterdir())
 
     ours, theirs = os.openpty()

@@ -65,11 +65,12 @@ def test_a_projects_settings_and_codexs_keys_reach_the_turn(world):
     (world.workspace / ".codex").mkdir()
     (world.workspace / ".codex" / "config.toml").write_text('shell_environment_policy.filters.DEMO = "exclude"')
     keys = 'model_instructions_file = "base.md"\nproject_doc_fallback_filenames = ["TEAM.md"]\nservice_tier = "flex"'
-    world.configure(keys)
+    world.configure(f'{keys}\nmodel_verbosity = "low"')
     app = world.app(env={"DEMO": "secret"})
     app.turn(app.thread(**TRUSTED), run("echo got=$DEMO."), say("Done."))
     request = world.model.requests[-1]
     assert (request["instructions"], request["service_tier"]) == ("Be brief.", "flex")
+    assert request["text"] == {"verbosity": "low"}
     assert "Use tabs." in texts(request, "user")[0] and "got=." in outputs(request)[0]
     world.configure(f'{keys}\nprojects."{world.workspace}".trust_level = "untrusted"')
     opened = app.call("thread/start")

@@ -137,8 +137,13 @@ def test_tools_that_overflow_a_context_of_unknown_size_go_behind_the_search(worl
     world.configure(one=only(*(tool(f"t{n}", "word " * 200) for n in range(20))))
     world.model.context_bytes = 15_000
     app = world.app()
-    app.turn(app.thread(), say("fits"))
+    app.turn(thread := app.thread(), say("fits"))
     assert list(offered(world.model.requests[-1])) == ["search_tools"]
+    app.unload(thread)
+    app.call("thread/resume", threadId=thread)
+    world.model.requests.clear()
+    app.turn(thread, say("still fits"))
+    assert [list(offered(each)) for each in world.model.requests] == [["search_tools"]]
 
 
 def test_a_long_result_is_kept_whole_and_only_a_real_image_enters_the_history(world):

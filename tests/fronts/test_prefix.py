@@ -16,6 +16,7 @@ from moorage.testing import ScriptedModel, call, fake_server, say
 MODES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
 ZONES = ("<+14>-14", "Etc/GMT+12")  # they never have the same date
 DEEDS = ["talk", "edit", "remove", "skill", "policy", "search", "resume", "fork", "revert", "compact", "review"]
+DEEDS += ["schema"]
 
 
 @pytest.fixture(scope="module")
@@ -80,15 +81,19 @@ class User:
             call("search_tools", {"query": "read"}, think="Hm."),
             call("call_mcp_tool", {"name": "mcp__one__read"}),
         ]
-        self.turn(*found * (deed == "search"), say("Done.", think="So."))
+        self.turn(
+            *found * (deed == "search"),
+            say("Done.", think="So."),
+            schema={"type": "object"} if deed == "schema" else None,
+        )
 
     def last(self):
         return self.turns[-1][1] if self.turns else []
 
-    def turn(self, *steps):
+    def turn(self, *steps, schema):
         requests, before = self.world.model.requests, self.last()
         requests.clear()
-        turn = self.apps[0].turn(self.thread, *steps, sandboxPolicy={"type": self.mode})
+        turn = self.apps[0].turn(self.thread, *steps, sandboxPolicy={"type": self.mode}, outputSchema=schema)
         assert len(requests) == len(steps)
         for request in map(blocks, requests):
             assert request[: len(before)] == before
@@ -97,6 +102,7 @@ class User:
         sent = json.dumps([*before[1:]])
         assert sent.rpartition("The sandbox policy is ")[2].startswith(MODES[self.mode])
         assert not self.developer or sent[sent.rindex("Speak language") :].startswith(self.developer)
+        assert (sent.rfind("fits this schema") > sent.rfind("disregard the schema")) == bool(schema)
         if self.rule:
             assert sent[sent.rindex("Follow rule") :].startswith(self.rule)
         assert (sent.rfind("Follow rule") > sent.rfind("disregard the instructions")) == bool(self.rule)
@@ -108,7 +114,7 @@ class User:
 
 @given(st.lists(st.sampled_from(DEEDS), min_size=6, max_size=14), st.sampled_from(APIS))
 @example(["edit", "search", "policy", "compact", "edit", "restart", "review", "fork", "remove", "revert"], "anthropic")
-@example(["talk", "edit", "search", "resume", "compact", "revert", "revert", "skill", "fork", "policy"], "chat")
+@example(["schema", "edit", "search", "resume", "compact", "revert", "revert", "skill", "fork", "policy"], "chat")
 @settings(max_examples=3)
 def test_each_request_extends_the_one_before(world, deeds, api):
     user = User(world, api)

@@ -73,7 +73,7 @@ def test_profiles_as_tables_and_as_files(load, tmp_path):
 
 
 def test_codexs_other_keys_are_ignored_in_silence(load):
-    codex = """model_verbosity = "low"\nreview_model = "x"\nnotify = ["a"]\napprovals_reviewer = "user"
+    codex = """personality = "none"\nreview_model = "x"\nnotify = ["a"]\napprovals_reviewer = "user"
     approval_policy = { granular = { rules = true } }\n[tui]\ntheme = 1\n[features]\napps = false\n[projects."/a"]
     [mcp_servers.a]\ncommand = "a"\nstartup_timeout_ms = 1500\nenv_vars = ["A", { name = "B" }]\ntools.x.y = 1"""
     config = load(None, codex)

@@ -239,6 +239,14 @@ def test_a_key_can_be_refused_inside_a_stream(error):
     assert isinstance(breakdown("", {"error": error | {"message": "No."}}), KeyRefusedError)
 
 
+@pytest.mark.parametrize("api", ["responses", "chat"])
+def test_the_tier_and_the_verbosity_are_sent_and_a_refused_verbosity_is_left_out(canned, api):
+    canned.answers = [Refusal(400, "Unsupported value: 'verbosity' does not support 'low'."), ending(api)]
+    Asker(canned.url, api)(service_tier="flex", verbosity="low")
+    sent = [(body["service_tier"], body.get("text", body).get("verbosity")) for body in canned.requests]
+    assert sent == [("flex", "low"), ("flex", None)]
+
+
 def test_a_refused_service_tier_is_left_out_and_the_user_is_told(canned):
     canned.answers = [Refusal(400, "Invalid service_tier argument"), ending("responses")]
     ask = Asker(canned.url, "responses")

@@ -14,7 +14,8 @@ from moorage.domain.policy import TurnPolicy
 from moorage.domain.preamble import Preamble, Section
 from moorage.domain.settings import Sandbox
 from moorage.providers.base import ModelRequest, Note
-from moorage.wire.codec import valid_text
+from moorage.wire.codec import encode, valid_text
+from moorage.wire.mcp import JsonObject
 
 # It names no tool, since a thread keeps it when its model or its tools change.
 BASE_INSTRUCTIONS = """\
@@ -73,6 +74,14 @@ def preamble(
         *facts,
     ]
     return tuple(_storable(each) for each in sections if each.text)
+
+
+def answer_form(schema: JsonObject | None) -> list[Section]:
+    """States a turn's output schema, which some servers refuse, and others enforce without showing it to the model."""
+    if schema is None:
+        return []
+    demand = f"Your final message must be only JSON that fits this schema: {encode(schema).decode()}"
+    return [Section("the schema for your final message", "developer", demand)]
 
 
 def with_history(request: ModelRequest, entries: Sequence[Entry]) -> ModelRequest:

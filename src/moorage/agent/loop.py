@@ -23,7 +23,7 @@ from moorage.providers.base import ModelReply, ModelRequest, Note, Piece, Provid
 from moorage.providers.failures import UnexplainedError
 from moorage.providers.tool_terms import FewerToolsError
 from moorage.tools.gate import Gate
-from moorage.tools.toolset import Toolset
+from moorage.tools.toolset import OUTGROWN, Toolset
 
 
 class HistoryReader(Protocol):
@@ -98,6 +98,7 @@ async def _step(turn: TurnSetup, *, was_empty: bool) -> ModelReply:
         except ContextOverflowError as error:
             await stream.discard()
             if attempts and turn.toolset.make_room():
+                await turn.log.submit(AddContext((), {OUTGROWN: (turn.request.model,)}))
                 turn.log.publish(Notice("The MCP tools do not fit the context, so they go behind a search."))
                 continue
             if attempts == MOST_ATTEMPTS:

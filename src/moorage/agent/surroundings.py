@@ -42,7 +42,7 @@ def machine(env: Mapping[str, str]) -> str:
     return f"The system is {_system()}. Commands run in {shell_argv('', env)[0]}. {searching}"
 
 
-def git_state(cwd: str, may_read: MayRead) -> tuple[str, tuple[str, ...]]:
+def git_state(cwd: str, not_denied: MayRead) -> tuple[str, tuple[str, ...]]:
     """Describes the checkout, and names the file that it quotes.
 
     Git itself is not run: even `git status` starts programs that the repository configures, and it can take seconds.
@@ -52,12 +52,17 @@ def git_state(cwd: str, may_read: MayRead) -> tuple[str, tuple[str, ...]]:
     said, sources = f"The workspace is in the git repository {repository.top}", []
     for own in repository.directories[:1]:
         with suppress(OSError):
-            if head := _HEAD.fullmatch(read_guarded(f"{own}/HEAD", 300, may_read).decode(errors="replace").strip()):
+            if head := _HEAD.fullmatch(_text_of(f"{own}/HEAD", not_denied)):
                 said += f", on the branch {head['branch']}" if head["branch"] else f", detached at {head['commit']}"
                 sources.append(f"{own}/HEAD")
-            if begun := next((word for name, word in _OPERATIONS.items() if os.path.exists(f"{own}/{name}")), None):
-                said += f", in the middle of a {begun}"
+        if begun := next((word for name, word in _OPERATIONS.items() if os.path.exists(f"{own}/{name}")), None):
+            said += f", in the middle of a {begun}"
     return f"{said}. It may have uncommitted changes, which `git status` shows.", tuple(sources)
+
+
+def _text_of(path: str, not_denied: MayRead) -> str:
+    """Follows no link, which could lead to what the sandbox hides."""
+    return read_guarded(path, 300, lambda real: real == path and not_denied(real)).decode(errors="replace").strip()
 
 
 def _zone(setting: str) -> tzinfo:

@@ -28,10 +28,10 @@ TOP = key_set(
     model_auto_compact_token_limit model_context_window sandbox_backend shell_environment_policy
     tool_output_token_limit environments mcp_oauth_callback_port mcp_oauth_credentials_store mcp_tool_search_share
     elicitation_timeout_sec plugins approvals_reviewer compact_prompt skills ignore_user_config ignore_rules
-    model_instructions_file project_doc_fallback_filenames projects service_tier""",
+    model_verbosity model_instructions_file project_doc_fallback_filenames projects service_tier""",
     """experimental_compact_prompt_file
     base_instructions include_apps_instructions model_reasoning_summary
-    model_supports_reasoning_summaries model_verbosity oss_provider plan_mode_reasoning_effort
+    model_supports_reasoning_summaries oss_provider plan_mode_reasoning_effort
     review_model chatgpt_base_url experimental_instructions_file
     model_auto_compact_token_limit_scope mcp_oauth_callback_url""",
     0.75,

@@ -113,6 +113,8 @@ class Config:
         self.project_doc_max_bytes = int(root.number("project_doc_max_bytes", 32 * 1024))
         self.project_doc_names = root.texts("project_doc_fallback_filenames")
         self.service_tier = _service_tier(root)
+        is_set = "model_verbosity" in root.values
+        self.verbosity: str | None = root.choice("model_verbosity", ("low", "medium", "high"), "") if is_set else None
         self.keeps_input_history: bool = (
             root.table("history").choice("persistence", ("save-all", "none"), "save-all") != "none"
         )

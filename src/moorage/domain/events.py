@@ -16,6 +16,9 @@ Action = Literal["accept", "accept_for_thread", "accept_always", "decline", "can
 Status = Literal["not_loaded", "idle", "failed", "active", "waiting", "waiting_for_approval"]
 ServerPhase = Literal["starting", "ready", "failed"]
 
+NOT_ASKED = "nobody could be asked"
+"""How the reason for a refusal begins if no person has seen the question."""
+
 
 class Usage(Struct, frozen=True):
     """Counts of tokens. `input` includes those read from the provider's cache and those written to it."""

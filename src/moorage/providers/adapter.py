@@ -191,8 +191,7 @@ class Adapter(ABC):
 
     def _compose(self, request: ModelRequest) -> JsonObject:
         if request.output_schema is not None and _schema_in_words(request) in self._fallbacks:
-            demand = f"Your final message must be only JSON that fits this schema: {json_text(request.output_schema)}"
-            request = replace(request, instructions=f"{request.instructions}\n\n{demand}", output_schema=None)
+            request = replace(request, output_schema=None)  # the preamble has it too
         if "usual_tier" in self._fallbacks:
             request = replace(request, service_tier=None)
         prepared = self._prepared

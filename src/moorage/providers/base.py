@@ -50,6 +50,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     """Its id, for the record of usage."""
     service_tier: str | None = None
     """OpenAI's word for the speed and price that the user wants, such as "flex"."""
+    verbosity: str | None = None
+    """OpenAI's word for how long the user wants answers to be."""
     output_schema: dict[str, Any] | None = None
     """The JSON Schema that the turn's final message has to fit."""
 

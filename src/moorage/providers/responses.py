@@ -31,6 +31,7 @@ class ResponsesAdapter(Adapter):
     FALLBACKS: ClassVar[Mapping[str, str]] = {
         "no_summary": r"reasoning[. ]summar",
         "no_cache_key": r"prompt_cache_key",
+        "no_verbosity": r"verbosity",
         "no_include": r"\binclude\b",
         "no_reasoning_options": r"\breasoning\b.{0,40}(not supported|unsupported)|not support (reasoning|thinking)",
         "no_developer_role": r"(unexpected|unknown|invalid|unsupported).{0,30}\brole|\brole\b.{0,80}developer"
@@ -76,6 +77,8 @@ class ResponsesAdapter(Adapter):
         if request.output_schema is not None:
             shape = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": True}
             body["text"] = {"format": shape}
+        if request.verbosity and "no_verbosity" not in self._fallbacks:
+            body.setdefault("text", {})["verbosity"] = request.verbosity
         if self._definition.max_output_tokens:
             body["max_output_tokens"] = self._definition.max_output_tokens
         return body

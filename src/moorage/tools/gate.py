@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.config.project import project_names
 from moorage.config.rules import Rule, add_rule, read_rules
 from moorage.domain.errors import ConfigError
-from moorage.domain.events import Answer, CommandApproval, NetworkApproval, Notice, ToolApproval
+from moorage.domain.events import NOT_ASKED, Answer, CommandApproval, NetworkApproval, Notice, ToolApproval
 from moorage.shell.parts import parts_of
 from moorage.shell.prefixes import rule_prefixes, what_may_follow
 from moorage.tools.approval import Ruling, reason_for
@@ -18,6 +18,7 @@ from moorage.tools.context import ToolContext
 from moorage.tools.permits import is_allowed
 
 _NO_OTHER_WAY = "Do not try to reach the same end by another way"
+_CARRY_ON = "Do what you can in ways that need no approval, and report what is left."
 
 
 class DeclinedError(Exception):
@@ -83,6 +84,8 @@ class Gate:
             message = f"Not run: approval was declined. {_NO_OTHER_WAY}."
             if why := (answer.reason or "").strip()[:2000]:
                 message = f"Not run: approval was declined ({why}). {_NO_OTHER_WAY}, unless that reason offers one."
+            if why.startswith(NOT_ASKED):
+                message = f"Not run: it needs approval, and {why}. {_CARRY_ON}"
             raise DeclinedError(message, ends_turn=self._is_cancelled)
 
     def _tell(self, text: str) -> None:

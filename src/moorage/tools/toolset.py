@@ -19,6 +19,8 @@ from moorage.tools.mcp.search import SearchTools
 from moorage.tools.mcp.tool import McpTool
 
 ASSUMED_WINDOW = 128_000
+OUTGROWN = "outgrown by tools"
+"""The key, among a thread's lessons, of the models whose context had no room for the MCP tools."""
 _FOUND_SHARE = 0.05
 _INSTRUCTIONS_SHARE = 0.05
 _MOST_WARNED_OF = 5

@@ -10,6 +10,7 @@ from moorage.cli.ui.terminal import remark, with_returns_shown
 from moorage.client.approval_requests import offered_prefix, offers_host_rule
 from moorage.client.events import Approval, Decision, Decline
 from moorage.domain.command_line import without_shell
+from moorage.domain.events import NOT_ASKED
 
 DECISIONS: dict[str, Decision] = {
     "y": "accept",
@@ -53,7 +54,7 @@ def ask_in_lines(approval: Approval, is_moot: Callable[[], bool]) -> Decision | 
         advice = "network_rule, or a profile's domains" if approval.subject == "network" else advice
         why = f" {reason}" if reason else ""
         remark(f"warning: That needs approval, and with no terminal to ask on it was declined.{why} See {advice}.")
-        return Decline("there is no terminal on which to ask the user")
+        return Decline(f"{NOT_ASKED}: there is no terminal on which to ask the user")
     reason = None if reason == question(approval) else reason
     remark(with_returns_shown("\n".join([question(approval), *_details(approval), *filter(None, [reason])])))
     forget_keys()

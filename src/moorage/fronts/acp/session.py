@@ -358,7 +358,7 @@ class SessionQuestions:
         except RpcError as error:
             # An editor that cannot ask outside its own prompt has no say in another client's turn.
             is_refusal = error.code != wire.REQUEST_CANCELLED and self._session.prompt_of(question.turn_id)
-            answer = e.Answer("decline", reason="the editor could not ask") if is_refusal else None
+            answer = e.Answer("decline", reason=f"{e.NOT_ASKED}: the editor could not ask") if is_refusal else None
         except ValueError:
             answer = _UNCLEAR
         except ConnectionError:

@@ -77,7 +77,7 @@ class TurnQuestions:
         if isinstance(question, e.Elicitation):
             why = f"the client does not declare {elicitation.mode(question)} elicitation"
             self._thread.tell(e.Notice(f"A question of MCP server '{question.server}' was declined, since {why}."))
-        self._answer(question.id, e.Answer("decline", reason=_CANNOT_ASK))
+        self._answer(question.id, e.Answer("decline", reason=f"{e.NOT_ASKED}: {_CANNOT_ASK}"))
 
     def _replied(self, question: e.Question, reply: asyncio.Future[Payload]) -> None:
         if reply.cancelled():
@@ -85,7 +85,10 @@ class TurnQuestions:
         try:
             self._answer(question.id, elicitation.answer(question, decode_any(reply.result())))
         except RpcError as error:
-            self._answer(question.id, e.Answer("decline", reason=f"the client could not ask: {error.message[:200]}"))
+            self._answer(
+                question.id,
+                e.Answer("decline", reason=f"{e.NOT_ASKED}: the client could not ask: {error.message[:200]}"),
+            )
         except ValueError:
             self._answer(question.id, elicitation.UNCLEAR)
         except ConnectionError:

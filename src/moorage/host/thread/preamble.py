@@ -31,7 +31,7 @@ def read_sections(
 ) -> tuple[tuple[Section, ...], list[str]]:
     """Reads all that a turn's model is to know, with warnings for the user. `env` is the client's. It blocks."""
     policy, cwd = context.policy, context.policy.cwd
-    # It is needed only if there is a document, a skill or a repository.
+    # It is needed only if there is a document or a skill.
     confinement_now = cache(partial(context.confiner.confinement, policy.sandbox, cwd))
 
     def may_read(path: str) -> bool:
@@ -59,7 +59,7 @@ def read_sections(
     ]
     facts = [
         Section("the description of the system", "user", surroundings.machine(context.env)),
-        Section("the state of git", "user", *surroundings.git_state(cwd, may_read)),
+        Section("the state of git", "user", *surroundings.git_state(cwd, not_denied)),
         Section("the date", "user", surroundings.today(env)),
     ]
     return preamble(policy, abilities, docs, facts, follows_docs=bool(names and config.project_doc_max_bytes)), warnings

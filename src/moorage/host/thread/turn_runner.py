@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from moorage.agent.context import answer_form
 from moorage.agent.loop import Accepted, TurnSetup, run_compaction, run_turn
 from moorage.config.load import Config
 from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
@@ -40,7 +41,7 @@ from moorage.tools.gate import Gate
 from moorage.tools.mcp.sandbox_state import sandbox_state
 from moorage.tools.output.spill import Spill
 from moorage.tools.patch.summary import PatchSummary
-from moorage.tools.toolset import ToolBudget, build_toolset
+from moorage.tools.toolset import OUTGROWN, ToolBudget, build_toolset
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import SANDBOX_STATE, JsonObject
 
@@ -123,7 +124,7 @@ class TurnRunner:
         context = self._context(started.turn_id, policy)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
-        await self._update_preamble(context, toolset.briefing())
+        await self._update_preamble(context, toolset.briefing(), started.output_schema)
         request = ModelRequest(
             model=settings.model,
             instructions="",
@@ -131,6 +132,7 @@ class TurnRunner:
             tools=(),
             effort=settings.effort,
             service_tier=self._config.service_tier,
+            verbosity=self._config.verbosity,
             cache_key=state.id,
             known=self._config.model(settings.model),
             provider=settings.provider,
@@ -236,6 +238,8 @@ class TurnRunner:
         if key not in self._model_limits:
             terms = ToolTerms(config.provider(settings.provider).wire_api, settings.model)
             self._model_limits[key] = terms, ToolBudget(config.context_window, config.tool_search_share)
+        if settings.model in self._journal.state.lessons.get(OUTGROWN, ()):
+            self._model_limits[key][1].share = 0
         return self._model_limits[key]
 
     def _context(self, turn_id: str, policy: TurnPolicy) -> ToolContext:
@@ -267,7 +271,7 @@ class TurnRunner:
             self._meta = policy, meta
         return dict(self._meta[1])
 
-    async def _update_preamble(self, context: ToolContext, about_servers: list[str]) -> None:
+    async def _update_preamble(self, context: ToolContext, about_servers: list[str], schema: JsonObject | None) -> None:
         """Commits what the model has yet to be told of its instructions, its policies and its surroundings."""
         config, env, policy = self._config, self._client.env, context.policy
         network = context.network.briefing(policy, config.sandbox_backend) if context.network else ""
@@ -276,7 +280,7 @@ class TurnRunner:
         def read() -> tuple[Preamble | None, list[str]]:
             is_allowed = not_denied([policy], policy.cwd, env)
             sections, warnings = read_sections(config, env, context, is_allowed, network, about_servers)
-            return to_commit(told, quoted, sections, is_allowed), warnings
+            return to_commit(told, quoted, (*sections, *answer_form(schema)), is_allowed), warnings
 
         preamble, warnings = await asyncio.to_thread(read)
         for warning in warnings:

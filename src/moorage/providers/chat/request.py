@@ -24,6 +24,7 @@ class ChatAdapter(Adapter):
     FALLBACKS: ClassVar[Mapping[str, str]] = {
         "no_prompt_cache_key": r"prompt_cache_key",
         "no_stream_options": r"stream_options",
+        "no_verbosity": r"verbosity",
         "no_cache_control": r"cache_control",
         "new_limit_name": r"max_completion_tokens",
         "blank_reasoning": r"reasoning_content.{0,60}(missing|passed back|required)|missing.{0,20}reasoning_content",
@@ -45,7 +46,8 @@ class ChatAdapter(Adapter):
         extras: JsonObject = {"stream_options": {"include_usage": True}, "prompt_cache_key": request.cache_key}
         if request.model.removeprefix("~").startswith("anthropic/"):  # behind a router too, these cache only on request
             extras["cache_control"] = {"type": "ephemeral"}
-        body |= {name: value for name, value in extras.items() if f"no_{name}" not in self._fallbacks}
+        extras |= {"service_tier": request.service_tier, "verbosity": request.verbosity}
+        body |= {name: value for name, value in extras.items() if value and f"no_{name}" not in self._fallbacks}
         if tools:  # an empty list is refused
             body["tools"] = tools
         if request.asked_effort:
