@@ -23,6 +23,7 @@ MAX_MEMBERS = 10_000
 _MOST_DIGITS = 4300
 _CONTAINERS = (dict, list, tuple, msgspec.Struct)
 _PLAIN_SHAPES = (object, dict[str, Any])
+_decoders: dict[Any, msgspec.json.Decoder[Any]] = {}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -100,7 +101,7 @@ def decode_own(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
     """Decodes with no limit on depth what moorage has let in before, and may since have wrapped in further levels."""
     try:
         try:
-            return msgspec.json.decode(data, type=shape)
+            return _decoder(shape).decode(data)
         except msgspec.ValidationError as error:
             if "out of range" not in str(error):
                 raise
@@ -126,6 +127,13 @@ def decode_stored(data: bytes | str | msgspec.Raw) -> Any:
 def valid_text(text: str) -> str:
     """Puts U+FFFD for each lone surrogate, which stands for an undecodable byte and cannot be encoded."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
+    """Gives a shape's decoder. Making one for a plain type takes longer than decoding a small message."""
+    if (decoder := _decoders.get(shape)) is None:
+        decoder = _decoders[shape] = msgspec.json.Decoder(shape)
+    return decoder
 
 
 def _decode_bulk(bulk: Bulk, shape: type[T], passes_on: bool) -> T:

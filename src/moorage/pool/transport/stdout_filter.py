@@ -1,7 +1,6 @@
 """Telling a server's messages from whatever else it prints on stdout."""
 
 from collections import deque
-from typing import NamedTuple
 
 from msgspec import UNSET
 
@@ -13,13 +12,8 @@ _MOST_STARTS = 8
 _TRACE_BYTES = 4096
 _ONLY_CLIENTS_SEND = ("initialize", "server/", "tools/", "codex/")
 
-
-class _Found(NamedTuple):
-    """The frame that ends a line."""
-
-    frame: Frame
-    after_a_print: tuple[int, bytes] | None
-    """The frame's trace, if it is not the whole line."""
+_Found = tuple[Frame, tuple[int, bytes] | None]
+"""The frame that ends a line, with its trace if it is not the whole line."""
 
 
 class StdoutFilter:
@@ -44,12 +38,13 @@ class StdoutFilter:
             return error
 
     def _message(self, found: _Found | BadFrameError | None) -> Frame | BadFrameError | None:
-        if not isinstance(found, _Found):
+        if not isinstance(found, tuple):
             return found
-        frame, is_whole_line = found.frame, found.after_a_print is None
+        frame, trace = found
+        is_whole_line = trace is None
         if frame.method is not UNSET and frame.method.startswith(_ONLY_CLIENTS_SEND):
             return None  # the server logs what it receives
-        if not is_whole_line and found.after_a_print in self._own_replies:
+        if not is_whole_line and trace in self._own_replies:
             return None
         self._states_version |= frame.jsonrpc is not None
         # A log line in JSON can have an id and an error too. A few servers never state the version.
@@ -64,7 +59,7 @@ def _find(line: bytes, parse: heavy.Parse) -> _Found | BadFrameError | None:
         if start < 0:
             break
         try:
-            return _Found(parse(line[start:]), _trace(line[start:].rstrip()) if start else None)
+            return parse(line[start:]), _trace(line[start:].rstrip()) if start else None
         except BadFrameError as error:
             fault = fault or error
             start = line.find(b'{"', start + 1)
