@@ -9,7 +9,7 @@ import pytest
 from chat_terminal import Terminal
 from harness import TRUSTED, outputs, texts, until
 
-from moorage.testing import call, fake_server, say, script
+from moorage.testing import call, fake_server, say, script, together
 
 PATCH = "*** Begin Patch\n*** Add File: new.txt\n" + "".join(f"+row {n}\n" for n in range(50)) + "*** End Patch"
 ASKING = ("-a", "untrusted", "-s", "danger-full-access")
@@ -230,3 +230,17 @@ def test_what_cannot_begin_says_why_and_lists_no_thread(world, terminal):
     (world.home / "config.toml").write_text("")
     terminal().wait_for(r"No model is configured[\s\S]*moorage login[\s\S]*exit 1")
     assert world.run("threads", "--json").stdout == "[]\n"
+
+
+def test_attach_shows_the_latest_items_and_takes_up_the_running_call(world, terminal):
+    world.configure(one=fake_server())
+    app = world.app()
+    app.turn(thread := app.thread(**TRUSTED), say("Long ago."))
+    slow = call("mcp__one__wait", {"path": str(world.root / "go")})
+    app.begin_turn(thread, together(*[call("mcp__one__read")] * 64, slow), say("Finished."))
+    until(lambda: app.all("item/started")[-1:] and app.all("item/started")[-1]["item"].get("tool") == "wait")
+    chat = terminal("attach")
+    chat.wait_for(r"has what came before[\s\S]*one\.wait[\s\S]*Ctrl-C interrupts")
+    (world.root / "go").touch()
+    chat.wait_for(r"^Finished\.")
+    assert [chat.text().count(each) for each in ("one.read", "one.wait", "Long ago.")] == [59, 1, 0]

@@ -4,6 +4,7 @@ import json
 from resource import RLIMIT_FSIZE, setrlimit
 
 from harness import TRUSTED
+from pictures import data_url
 from terminal import at_a_terminal
 
 from moorage.testing import call, say, script
@@ -56,3 +57,17 @@ def test_a_failure_is_told_plainly_and_leaves_no_part_of_an_export(world):
     (world.outside / "threads.db").write_text("garbage" * 1000)
     refused = world.run("--no-daemon", "threads", env={"MOORAGE_HOME": str(world.outside)})
     assert refused.stderr.startswith("moorage: The thread store"), refused.stderr
+
+
+def test_a_thread_of_several_pages_is_written_as_if_it_were_read_whole(world):
+    app = world.app()
+    thread, empty = app.thread(), app.thread()
+    for seed in range(2):  # the first page ends in the middle of the second turn
+        parts = [{"type": "text", "text": f"word{seed}"}, *[{"type": "image", "url": data_url(0, 1_300_000)}] * 5]
+        app.end_of(app.call("turn/start", threadId=thread, input=parts)["turn"]["id"])
+    app.turn(thread, say('"items": [\n  "turns": ['))
+    for each in (empty, thread):
+        whole = app.call("thread/read", threadId=each, includeTurns=True)["thread"]
+        assert world.run("threads", "export", each, "--json").stdout == json.dumps(whole, indent=2) + "\n"
+    (found,) = json.loads(world.run("threads", "search", "word1", "turns", "--json").stdout)
+    assert found["excerpt"] == "word1"

@@ -13,6 +13,7 @@ from harness import PATIENCE, is_alive, until
 
 from moorage import client as sdk
 from moorage.client import blocking, events, handle
+from moorage.wire.jsonrpc import REPLY_TOO_LONG
 
 FAKE = [sys.executable, "-IS", str(Path(__file__).parents[1] / "fake_app_server.py")]
 NAMED = {"result": {"turn": {"id": "U"}}}
@@ -332,3 +333,27 @@ def wait():
         user.send_signal(signal.SIGINT)
         assert user.communicate(timeout=PATIENCE)[1].endswith(b"\nKeyboardInterrupt\n")
     until(lambda: survivors(pids) == [])
+
+
+def test_a_thread_that_comes_abridged_or_too_long_is_read_in_pages_and_its_patch_is_shown_whole():
+    change = {"path": "a", "kind": {"type": "add"}, "diff": "whole"}
+    turn = {"id": "U", "status": "inProgress"}
+    patch = {"type": "fileChange", "id": "P", "status": "inProgress", "changes": [change]}
+    asking = note("item/fileChange/requestApproval", itemId="P") | {"id": "Q"}
+    too_long = {"error": {"code": -32603, "message": "too long", "data": REPLY_TOO_LONG}}
+    answers = {
+        "thread/fork": [[{"result": {"thread": {"id": "F", "turns": [turn]}, "isAbridged": True}}]],
+        "thread/resume": [
+            [too_long, asking],
+            [{"result": {"thread": {"id": "T"}, "activeTurn": turn | {"items": [patch]}}}],
+        ],
+        "thread/turns/list": [[{"result": {"data": [turn]}}]] * 2,
+        "thread/items/list": [[{"result": {"data": [{"turnId": "U", "item": patch}]}}]] * 3,
+    }
+    with fake(answers, on_approval=lambda approval: "decline") as app:
+        for opened in (app.fork_thread("T").result(), app.resume_thread("T").result()):
+            assert opened.turns[0].items[0].raw == patch
+        approval = next(each for each in app.events(PATIENCE) if isinstance(each, sdk.Approval))
+        assert [each.diff for each in approval.changes] == ["whole"]
+        page = app.list_items("T").result()
+        assert (page.turn_ids, page.items[0].changes, page.next_cursor) == (("U",), approval.changes, None)

@@ -245,3 +245,17 @@ def test_a_stalled_viewer_misses_no_stored_event(world):
         viewer.event("message.complete")
     stalled.is_reading.set()
     assert [len(stalled.event("message.complete")["payload"]["text"]) for _ in range(4)] == [2_000_000] * 4
+
+
+def test_pages_of_messages_from_the_end_add_up_to_the_snapshot(world):
+    viewer = Viewer(world)
+    session = viewer.create()
+    for step in (say("one"), say("never", fail=[400]), say("three")):
+        viewer.run(session, step)
+    whole = viewer.snapshot(session)["messages"]
+    pages = [viewer.call("session.resume", session_id=session, limit=3)]
+    while before := pages[0]["earlier"]:
+        pages.insert(0, viewer.call("session.messages", session_id=session, before=before, limit=1))
+    assert [each for page in pages for each in page["messages"]] == whole and len(pages) == 4
+    assert pages[-1]["messages"][0]["role"] == "notice"
+    assert viewer.refusal("session.messages", session_id=session, before="unknown")["reason"] == "invalid_params"

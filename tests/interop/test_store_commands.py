@@ -9,6 +9,7 @@ import pytest
 from copying import FORMATS, add_threads, contents, rename, sql
 from harness import toml, until
 from interop.postgres import PASSWORD, query
+from pictures import data_url
 
 from moorage import __version__
 from moorage.testing import say
@@ -171,3 +172,22 @@ def test_a_first_mistake_is_named_on_every_path_without_the_password(world, post
             assert ended.returncode == 1 and words in said and "Traceback" not in said, (command, said)
             assert PASSWORD not in said
     assert PASSWORD not in (world.home / "daemon.log").read_text()
+
+
+def test_prune_spares_what_another_node_has_loaded_and_says_what_postgres_keeps(cluster):
+    here, there = cluster.node("a"), cluster.node("b")
+    app = there.app()
+    old, loaded = app.thread(), app.thread()
+    for seed, thread in enumerate((loaded, old)):
+        image = {"type": "image", "url": data_url(seed, 1_000_000)}
+        app.end_of(app.call("turn/start", threadId=thread, input=[image])["turn"]["id"])
+    history = app.history(loaded)
+    app.unload(old)
+    query(cluster.url, "INSERT INTO moorage_payloads VALUES ('unused', 'left by a race')")
+    until(lambda: query(cluster.url, "SELECT FROM moorage_threads WHERE owner IS NULL"))
+
+    done = here.run("threads", "prune", "--max-size", "0", "--yes")
+    assert done.returncode == 0 and "1 thread is kept" in done.stdout and "VACUUM FULL" in done.stdout, done
+    assert query(cluster.url, "SELECT id FROM moorage_threads") == [(loaded,)] and app.history(loaded) == history
+    assert len(query(cluster.url, "SELECT digest FROM moorage_payloads")) == 1
+    app.take("thread/deleted", threadId=old)

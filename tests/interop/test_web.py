@@ -11,6 +11,7 @@ from gateway_wire import Viewer
 from harness import TRUSTED, is_alive, outputs, texts, until
 from interop.browser import NARROW, chromium, enter, expect, link, press, tab
 from loopback_site import Site
+from pictures import data_url
 
 from moorage.testing import call, fake_server, say, script, together
 
@@ -381,3 +382,22 @@ def test_markdown_stays_text_and_stays_quick(world, page):
         assert shown["ms"] < 3000 and shown["depth"] < 50, (text[:10], shown["ms"], shown["depth"])
     with pytest.raises(Exception, match="Trusted"):
         page.evaluate("document.body.innerHTML = '<b>'")
+
+
+def test_a_thread_of_large_images_is_fetched_a_few_at_a_time(world, page):
+    app = world.app()
+    thread = app.thread()
+    for seed in range(3):
+        parts = [{"type": "text", "text": f"picture {seed}"}, {"type": "image", "url": data_url(seed, 3_200_000)}]
+        app.end_of(app.call("turn/start", threadId=thread, input=parts)["turn"]["id"])
+    enter(page, world)
+    show(page, thread)
+    expect(page.locator(".user p")).to_have_text(["picture 1", "picture 2"])
+    press(page, "Show earlier messages")
+    expect(page.locator(".user img")).to_have_count(3)
+    app.call("thread/name/set", threadId=thread, name="Pictures")  # which makes the page resume
+    expect(page.get_by_role("heading", name="Pictures")).to_be_visible()
+    app.turn(thread, say("news"))
+    expect(page.locator(".assistant").last).to_contain_text("news")
+    expect(page.locator(".user img")).to_have_count(3)
+    expect(page.get_by_role("button", name="Show earlier messages")).to_be_hidden()

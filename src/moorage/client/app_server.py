@@ -23,7 +23,7 @@ from moorage.client.options import (
     parts,
     spelled,
 )
-from moorage.client.results import Thread, ThreadPage, Turn, member
+from moorage.client.results import ItemPage, Thread, ThreadPage, Turn, member
 from moorage.client.spawned import Spawned
 from moorage.client.transport import DaemonSocket, Transport
 from moorage.client.turns import TURN_END, TurnFollower, TurnTracker
@@ -33,6 +33,8 @@ T = TypeVar("T")
 # Left to itself, Codex lists only interactive threads of the configured provider.
 _EVERY_THREAD = {"sourceKinds": ["cli", "vscode", "exec", "appServer", "unknown"], "modelProviders": []}
 _PAGE = 100
+_NO_TURNS = {"excludeTurns": True, "includeActiveTurn": True}
+"""An open patch is needed all the same, since the request to approve it lacks its changes."""
 
 
 class TurnHandle(Handle[Turn]):
@@ -105,24 +107,52 @@ class AppServer(BaseClient):
 
     def start_thread(self, *, ephemeral: bool = False, **options: Unpack[ThreadOptions]) -> Handle[Thread]:
         """Starts a new thread. An `ephemeral` one is not stored."""
-        return self._open_thread("thread/start", options, ephemeral=ephemeral or None)
+        params = _thread_params(options, ephemeral=ephemeral or None)
+        return self._call("thread/start", params, lambda reply: results.thread(member(reply, "thread")))
 
-    def resume_thread(self, thread_id: str, **options: Unpack[ThreadOptions]) -> Handle[Thread]:
+    def resume_thread(
+        self, thread_id: str, *, include_turns: bool = True, **options: Unpack[ThreadOptions]
+    ) -> Handle[Thread]:
         """Loads a stored thread, or joins a loaded one. From then on `on_approval` is asked for any turn in it."""
         self._turns.ownership.add_thread(checked_id(thread_id))  # now, as its open questions may precede the reply
         params = _thread_params(options, thread_id=thread_id)
-        return self._with_history("thread/resume", params, {"excludeTurns": True}, self._turns.join)
+        return self._with_history("thread/resume", params if include_turns else params | _NO_TURNS, _NO_TURNS)
 
     def fork_thread(
-        self, thread_id: str, *, last_turn_id: str | None = None, **options: Unpack[ThreadOptions]
+        self,
+        thread_id: str,
+        *,
+        last_turn_id: str | None = None,
+        include_turns: bool = True,
+        **options: Unpack[ThreadOptions],
     ) -> Handle[Thread]:
         """Starts a thread with a copy of another's history: all of it, or up to and including `last_turn_id`."""
-        return self._open_thread("thread/fork", options, thread_id=checked_id(thread_id), last_turn_id=last_turn_id)
+        params = _thread_params(options, thread_id=checked_id(thread_id), last_turn_id=last_turn_id)
+        wants_turns = include_turns and not params.get("excludeTurns")
+        # A reply that is too long would lose the fork's id. Not every version of Codex can give pages.
+        is_paged = wants_turns and str(self.info.get("userAgent")).startswith("moorage/")
+        params |= {"excludeTurns": True} if is_paged or not include_turns else {}
+        return self._with_history("thread/fork", params, None, is_paged=is_paged)
 
-    def read_thread(self, thread_id: str) -> Handle[Thread]:
-        """Reads a thread with its turns, archived or not. The thread is neither loaded nor joined."""
-        params = {"threadId": thread_id, "includeTurns": True}
-        return self._with_history("thread/read", params, {"includeTurns": False}, lambda thread: thread)
+    def read_thread(self, thread_id: str, *, include_turns: bool = True) -> Handle[Thread]:
+        """Reads a thread, archived or not. The thread is neither loaded nor joined."""
+        params = {"threadId": thread_id, "includeTurns": include_turns}
+        return self._with_history("thread/read", params, {"includeTurns": False})
+
+    def list_items(
+        self,
+        thread_id: str,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> Handle[ItemPage]:
+        """Lists one page of a thread's items, oldest first, for a thread that is too large to hold whole.
+
+        `cursor` is the last page's `next_cursor`.
+        """
+        given = {"thread_id": checked_id(thread_id), "limit": limit, "cursor": cursor, "extra": extra}
+        return self._call("thread/items/list", {"sortDirection": "asc", **spelled(given, camel)}, results.item_page)
 
     def list_threads(
         self,
@@ -222,17 +252,18 @@ class AppServer(BaseClient):
 
     def _call(self, method: str, params: Mapping[str, Any], read: Callable[[Any], T]) -> Handle[T]:
         def note(reply: Any) -> T:
-            self._turns.ownership.note_reply(method, reply)
+            self._turns.note_reply(method, reply)
             return read(reply)
 
         return super()._call(method, params, note)
 
     def _with_history(
-        self, method: str, params: dict[str, Any], without_turns: dict[str, bool], then: Callable[[Thread], Thread]
+        self, method: str, params: dict[str, Any], without_turns: dict[str, bool] | None, *, is_paged: bool = False
     ) -> Handle[Thread]:
-        """Sends a request whose reply has a thread's turns. The request must be safe to repeat.
+        """Sends a request whose reply has a thread's turns. If those are abridged or too long, it reads them in pages.
 
-        If the reply is too long, the request is sent again without turns, and those are read in pages.
+        `without_turns` is added to repeat a request whose reply was too long. It is None if that is not safe.
+        With `is_paged`, the request has asked for no turns.
         """
         connection = self._connection
         sent = connection.begin(call := connection.new_call(), method, params)
@@ -240,21 +271,20 @@ class AppServer(BaseClient):
         async def read() -> Thread:
             try:
                 reply = await connection.reply(sent)
+                lacks_turns = is_paged or bool(member(reply, "isAbridged"))
             except ReplyTooLongError:
-                reply = None
-            if reply is None or (isinstance(reply, dict) and reply.get("isAbridged")):
-                reply = await connection.reply(connection.send(method, params | without_turns))
-                if isinstance(thread := member(reply, "thread"), dict):
-                    thread["turns"] = await paged_turns(connection, params["threadId"])
-            self._turns.ownership.note_reply(method, reply)
-            return then(results.thread(member(reply, "thread")))
+                if without_turns is None:
+                    raise
+                reply, lacks_turns = await connection.reply(connection.send(method, params | without_turns)), True
+            self._turns.note_reply(method, reply)
+            if lacks_turns and isinstance(thread := member(reply, "thread"), dict):
+                thread["turns"] = await paged_turns(connection, results.thread(thread).id)
+            return results.thread(member(reply, "thread"))
 
+        if method == "thread/resume":
+            self._turns.note_resuming(params["threadId"], call.outcome)
         connection.run(call, read())
         return Handle(call)
-
-    def _open_thread(self, method: str, options: ThreadOptions, **own: object) -> Handle[Thread]:
-        params = _thread_params(options, **own)
-        return self._call(method, params, lambda reply: self._turns.join(results.thread(member(reply, "thread"))))
 
 
 def _thread_params(options: ThreadOptions, **own: object) -> dict[str, Any]:

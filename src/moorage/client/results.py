@@ -131,6 +131,14 @@ class ThreadPage(Value, frozen=True, kw_only=True):
     next_cursor: str | None = None
 
 
+class ItemPage(Value, frozen=True, kw_only=True):
+    """One page of a thread's items, and the turn of each. `next_cursor` is None on the last."""
+
+    items: tuple[Item, ...] = ()
+    turn_ids: tuple[str, ...] = ()
+    next_cursor: str | None = None
+
+
 class Reply(Value, frozen=True, kw_only=True):
     """The result of `codex` or `codex_reply`."""
 
@@ -211,6 +219,14 @@ def thread_page(raw: Any) -> ThreadPage:
     if not isinstance(data := member(raw, "data"), list):
         raise SerializationError("The server's reply to thread/list has no `data`.")
     return read(ThreadPage, raw, threads=[thread(each) for each in data])
+
+
+def item_page(raw: Any) -> ItemPage:
+    if not isinstance(member(raw, "data"), list):
+        raise SerializationError("The server's reply to thread/items/list has no `data`.")
+    entries = [each for each in objects(raw, "data") if isinstance(each.get("item"), dict)]
+    page = read(ItemPage, raw, items=(), turn_ids=[text_at(each, "turnId") or "" for each in entries])
+    return msgspec.structs.replace(page, items=tuple(item(each["item"]) for each in entries))
 
 
 def _change(raw: dict[str, Any]) -> Change:

@@ -12,10 +12,11 @@ from moorage.client.errors import CallCancelledError, ChannelClosedError, RpcErr
 from moorage.client.events import Approval, Event, EventStream, ItemCompleted, ItemStarted
 from moorage.client.handle import CallState
 from moorage.client.ownership import TurnOwnership, thread_key
-from moorage.client.results import Change, FileChange, Item, Thread, Turn, Usage, member, text_at
+from moorage.client.results import Change, FileChange, Item, Turn, Usage, member, objects, text_at
 
 TURN_END = "turn/completed"
 _THREAD_ENDS = {"thread/closed": "closed", "thread/archived": "archived", "thread/deleted": "deleted"}
+_PATCH_APPROVAL = "item/fileChange/requestApproval"
 _MOST_OPEN_PATCHES = 1024
 
 
@@ -140,6 +141,7 @@ class TurnTracker:
         self._followers: dict[str, list[TurnFollower]] = {}
         self._patches: dict[tuple[str | None, str | None], tuple[Change, ...]] = {}
         """The changes of each open patch, which the request to approve it does not repeat."""
+        self._resuming: dict[str, asyncio.Future[Any]] = {}
 
     def start(self, thread_id: str, params: Mapping[str, Any]) -> TurnFollower:
         follower = TurnFollower(self._connection, thread_id, params)
@@ -157,12 +159,19 @@ class TurnTracker:
         self._connection.run(follower.call, follow())
         return follower
 
-    def join(self, thread: Thread) -> Thread:
-        """Takes note of a thread's open patches, which began before this client came and may wait for approval."""
-        for item in (each for turn in thread.turns[-1:] for each in turn.items):
-            if isinstance(item, FileChange) and item.status == "inProgress":
-                self._note_patch(thread.id, item)
-        return thread
+    def note_resuming(self, thread_id: str, outcome: asyncio.Future[Any]) -> None:
+        """Holds back the approval of an unknown patch meanwhile: its request can overtake a reply that is too long."""
+        self._resuming[key := thread_key(thread_id)] = outcome
+        outcome.add_done_callback(lambda _: self._resuming.get(key) is outcome and self._resuming.pop(key))
+
+    def note_reply(self, method: str, reply: Any) -> None:
+        """Learns what is this client's, and of a resumed thread's open patches, which may be waiting for approval."""
+        self.ownership.note_reply(method, reply)
+        if method == "thread/resume":
+            latest = [*objects(member(reply, "thread"), "turns")[-1:], member(reply, "activeTurn")]
+            for raw in (each for turn in latest for each in objects(turn, "items")):
+                if raw.get("status") == "inProgress" and isinstance(item := results.item(raw), FileChange):
+                    self._note_patch(text_at(reply, "thread", "id"), item)
 
     def end_thread(self, thread_id: str, how: str) -> None:
         """Fails the calls that follow a thread's turns, since their ends will not be heard."""
@@ -188,10 +197,17 @@ class TurnTracker:
 
     def serve(self, method: str, params: dict[str, Any], size: int) -> Awaitable[Any] | None:
         changes = self._patches.get((text_at(params, "threadId"), text_at(params, "itemId")), ())
+        resuming = self._resuming.get(thread_key(text_at(params, "threadId") or ""))
+        if method == _PATCH_APPROVAL and not changes and resuming and not resuming.done():
+            return self._serve_after(resuming, method, params, size)
         if (approval := read_approval(method, params, changes)) is None:
             return None if self._connection.options.get("on_request") else self._refuse(method, params)
         self._publish(approval, size)
         return self._answer(approval)
+
+    async def _serve_after(self, resuming: asyncio.Future[Any], method: str, params: dict[str, Any], size: int) -> Any:
+        await asyncio.wait([resuming])
+        return await (self.serve(method, params, size) or self._refuse(method, params))
 
     async def _refuse(self, method: str, params: dict[str, Any]) -> None:
         await self.ownership.until_ours(params)

@@ -58,6 +58,7 @@ class ItemsList(Params):
     cursor: str | ItemAnchor | None = None
     limit: Annotated[int, Meta(ge=0)] | None = None
     sort_direction: Direction | None = None
+    only_messages: bool = False
 
 
 class DynamicTool(Params):
@@ -90,6 +91,7 @@ class ThreadOptions(Params, kw_only=True):
 class ThreadResume(ThreadOptions, kw_only=True):
     thread_id: Id
     exclude_turns: bool | None = None
+    include_active_turn: bool = False
     initial_turns_page: TurnsPage | None = None
     history: list[Any] | None = None
     path: str | None = None

@@ -50,6 +50,12 @@ class SessionRef(Params):
 class Resume(SessionRef):
     editor: Editor | None = None
     omit_messages: bool | None = None
+    limit: Annotated[int, Meta(ge=1)] | None = None
+
+
+class Messages(SessionRef):
+    before: Word | None = None
+    limit: Annotated[int, Meta(ge=1)] | None = None
 
 
 class Detach(SessionRef):

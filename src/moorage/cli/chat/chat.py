@@ -12,6 +12,7 @@ from rich.text import Text
 
 from moorage import home as files
 from moorage.cli.chat.questions import ChatQuestions
+from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.slash import ACTIONS, COMMAND, SUMMARIES, columns
 from moorage.cli.chat.thread import OpenThread
@@ -19,7 +20,7 @@ from moorage.cli.connect.threads import error_text, short_id
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import failure, note, plain, warning
 from moorage.cli.ui.terminal import one_line
-from moorage.client import AppServer, ClientError, Event, EventsMissed, Thread
+from moorage.client import AppServer, ClientError, Event, EventsMissed
 from moorage.client.waiting import DaemonWatch
 from moorage.domain.errors import InvalidInputError, MoorageError
 from moorage.runtime.tasks import Tasks
@@ -39,10 +40,10 @@ class TerminalChat:
     """
 
     def __init__(
-        self, server: AppServer, screen: Screen, questions: ChatQuestions, thread: Thread, *, has_daemon: bool
+        self, server: AppServer, screen: Screen, questions: ChatQuestions, opened: Opened, *, has_daemon: bool
     ) -> None:
         self._server, self._screen, self._questions, self._has_daemon = server, screen, questions, has_daemon
-        self._thread = OpenThread(server, screen, questions, thread)
+        self._thread = OpenThread(server, screen, questions, opened)
         self._typed: asyncio.Queue[str] = asyncio.Queue(_MOST_UNSENT)
         self._side_calls = Tasks()
         self._wants_interrupt = self._is_carrying_out = False
@@ -187,7 +188,7 @@ class TerminalChat:
         kept |= {"config": {"default_permissions": old.profile}} if old.profile else {"sandbox": old.sandbox}
         started = await self._server.start_thread(extra=kept)
         old.leave(turn_goes_on=True)
-        self._thread = OpenThread(self._server, self._screen, self._questions, started)
+        self._thread = OpenThread(self._server, self._screen, self._questions, Opened(started))
         self._thread.settings, self._thread.next_effort = old.settings, old.effort
         await self._server.request("thread/unsubscribe", {"threadId": old.id})
         await self._thread.change()

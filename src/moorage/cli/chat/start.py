@@ -9,16 +9,17 @@ from contextlib import AsyncExitStack
 
 from moorage.cli.chat.chat import TerminalChat
 from moorage.cli.chat.questions import ChatQuestions
+from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.connect.threads import spawn_app_server, watching_daemon
 from moorage.cli.settings import read_config
-from moorage.client import AppServer, Thread
+from moorage.client import AppServer
 from moorage.client.link import DaemonCaller
 from moorage.domain.errors import ConfigError, InvalidInputError
 
 
-def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Thread]], prompt: str = "") -> int:
+def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Opened]], prompt: str = "") -> int:
     """Runs a chat in the thread that `open_thread` gives, and returns the exit code."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise InvalidInputError(
@@ -37,8 +38,8 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Th
         async with AsyncExitStack() as stack:
             async with watching_daemon(options):  # until the chat has the screen, and watches by itself
                 spawning = spawn_app_server(options, on_approval=questions.approve, on_request=questions.serve)
-                thread = await open_thread(server := await stack.enter_async_context(spawning))
-            await TerminalChat(server, screen, questions, thread, has_daemon=not options.no_daemon).run(prompt)
+                opened = await open_thread(server := await stack.enter_async_context(spawning))
+            await TerminalChat(server, screen, questions, opened, has_daemon=not options.no_daemon).run(prompt)
 
     asyncio.run(talk())
     return 0

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from moorage.cli.chat.questions import ChatQuestions
+from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.transcript import Transcript
 from moorage.cli.connect.threads import from_home, short_id, title
 from moorage.cli.ui.styled import marked, note
 from moorage.cli.ui.terminal import one_line
-from moorage.client import AppServer, ClientError, Thread
+from moorage.client import AppServer, ClientError
 from moorage.domain.ids import new_id
 
 SANDBOXES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
@@ -18,7 +19,8 @@ SANDBOXES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dang
 class OpenThread:
     """A thread as a chat has it open, with its settings and its transcript. Making one prints the recent history."""
 
-    def __init__(self, server: AppServer, screen: Screen, questions: ChatQuestions, thread: Thread) -> None:
+    def __init__(self, server: AppServer, screen: Screen, questions: ChatQuestions, opened: Opened) -> None:
+        thread = opened.thread
         self.server, self.id, self.name = server, thread.id, thread.name
         self.transcript = Transcript(thread, screen.print)
         self.settings: Mapping[str, Any] = {}
@@ -29,7 +31,7 @@ class OpenThread:
         name = one_line(title(thread), 50) if thread.turns or thread.name else "New thread"
         heading = f"{name} · {short_id(thread.id)} · {from_home(thread.cwd)}"
         self.transcript.print([marked("moorage ", heading, "bold", "dim")])
-        self.transcript.replay(thread)
+        self.transcript.replay(opened)
         questions.follow(self.transcript)
 
     @property

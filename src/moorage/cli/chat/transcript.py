@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from moorage.cli.connect.threads import short_id
+from moorage.cli.chat.recent import Opened
 from moorage.cli.ui import items
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.markdown import MarkdownStream
@@ -26,8 +26,6 @@ from moorage.client import (
     UserMessage,
 )
 
-_REPLAYED_TURNS = 5
-_REPLAYED_ITEMS = 60
 _LIVE_LINES = 3
 _LIVE_CHARACTERS = 4000
 _ACTIVITIES = {"reasoning": "Thinking", "contextCompaction": "Summarising"}
@@ -65,24 +63,14 @@ class Transcript:
         self._messages: dict[str, _Message] = {}
         """The messages that were heard from their start. Any other is printed once it is whole."""
 
-    def replay(self, thread: Thread) -> None:
+    def replay(self, opened: Opened) -> None:
         """Prints the thread's recent history, and takes up the items of a turn that is still running."""
-        recent = thread.turns[-_REPLAYED_TURNS:]
-        skipped = max(0, sum(len(turn.items) for turn in recent) - _REPLAYED_ITEMS)
-        if skipped or len(recent) < len(thread.turns):
-            self.print([note(f"… `moorage threads show {short_id(thread.id)}` has what came before.")])
-        for turn in recent:
-            if is_running := turn.status == "inProgress":
+        for block in opened.history:
+            self.print(block)
+        for turn in opened.thread.turns:
+            if turn.status == "inProgress":
                 self._begin(turn.raw)
-            for number, item in enumerate(turn.items):
-                is_unwritten = isinstance(item, AgentMessage) and not item.text
-                if is_running and (is_unwritten or item.raw.get("status") == "inProgress"):
-                    self._open[item.id] = item
-                elif number >= skipped:
-                    self.print(items.finished(item, self.cwd))
-            if skipped <= len(turn.items):
-                self.print(items.ending(turn.raw))
-            skipped = max(0, skipped - len(turn.items))
+                self._open = {item.id: item for item in turn.items}
 
     def print(self, block: Block) -> None:
         if block:

@@ -148,7 +148,7 @@ async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
         loaded = (await server.request("thread/loaded/list"))["data"]
         ids = [folded] if _WHOLE_ID.fullmatch(folded) else [each for each in loaded if _fits(each, folded)]
         try:
-            found = [(await server.read_thread(each), False) for each in ids]
+            found = [(await server.read_thread(each, include_turns=False), False) for each in ids]
         except RpcError as error:
             if error.code != INVALID_REQUEST:
                 raise

@@ -11,7 +11,7 @@ from moorage.cli.ui.item_text import command_line, diff_lines, result_text, tool
 from moorage.cli.ui.markdown import markdown
 from moorage.cli.ui.styled import Hanging, clipped, failure, marked, note, output_lines, plain
 from moorage.cli.ui.terminal import one_line, with_returns_shown
-from moorage.client import AgentMessage, Change, CommandExecution, FileChange, Item, McpToolCall, Turn, UserMessage
+from moorage.client import AgentMessage, Change, CommandExecution, FileChange, Item, McpToolCall, UserMessage
 
 Block = list[RenderableType]
 
@@ -113,11 +113,6 @@ def ending(turn: Mapping[str, Any]) -> Block:
     if turn.get("error"):
         return [failure(turn["error"]["message"])]
     return [marked("", "The turn was interrupted.", style="yellow")] if turn["status"] == "interrupted" else []
-
-
-def history(turns: Iterable[Turn], cwd: str) -> Iterable[Block]:
-    for turn in turns:
-        yield from filter(None, [*(finished(each, cwd) for each in turn.items), ending(turn.raw)])
 
 
 def _first_lines(command: str) -> str:

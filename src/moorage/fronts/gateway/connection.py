@@ -9,6 +9,7 @@ from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, Ow
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.fronts.gateway import history
 from moorage.fronts.gateway.render import events as render
 from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged
@@ -52,7 +53,9 @@ class GatewayConnection:
     async def load(self, session_id: str) -> Thread:
         return await self.host.resume_thread(self.client, session_id, SettingsChange(), even_archived=True)
 
-    async def subscribe(self, thread: Thread, warnings: Sequence[str], *, with_messages: bool) -> object:
+    async def subscribe(
+        self, thread: Thread, warnings: Sequence[str], *, with_messages: bool, limit: int | None = None
+    ) -> object:
         """Subscribes and takes the thread's snapshot in one step, so that nothing falls between the two."""
         subscription = self.subscriptions.get(thread.id)
         if subscription and subscription.thread is thread and not with_messages:
@@ -73,6 +76,8 @@ class GatewayConnection:
             return snapshot | {"messages": messages} | ({"is_abridged": True} if is_abridged else {})
 
         try:
+            if with_messages and limit:
+                return snapshot | await history.page(transcript, None, limit)
             return await self._spooler.encoded_to_fit(with_history) if with_messages else snapshot
         finally:
             subscription.has_snapshot.set()

@@ -11,7 +11,7 @@ from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundErro
 from moorage.domain.fences import expect_generation
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import Kind
-from moorage.fronts.gateway import parse, pool
+from moorage.fronts.gateway import history, parse, pool
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
@@ -59,7 +59,12 @@ async def resume(connection: GatewayConnection, params: wire.Resume) -> object:
         thread.engine.reselect_servers()
     await thread.engine.change_settings(SettingsChange(edit_policy=editor.edit_approval_policy), connection.client.cwd)
     thread = await connection.host.still_loaded(connection.client, thread)
-    return await connection.subscribe(thread, warnings, with_messages=not params.omit_messages)
+    return await connection.subscribe(thread, warnings, with_messages=not params.omit_messages, limit=params.limit)
+
+
+async def messages(connection: GatewayConnection, params: wire.Messages) -> JsonObject:
+    transcript = await connection.host.transcript(params.session_id)
+    return await history.page(transcript, params.before, params.limit or DEFAULT_PAGE)
 
 
 async def info(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
@@ -197,6 +202,7 @@ async def ping(connection: GatewayConnection, _: wire.Params) -> JsonObject:
 METHODS: dict[str, Method] = {
     "session.create": (wire.Create, create),
     "session.resume": (wire.Resume, resume),
+    "session.messages": (wire.Messages, messages),
     "session.info": (wire.SessionRef, info),
     "session.detach": (wire.Detach, detach),
     "session.list": (wire.List, list_sessions),

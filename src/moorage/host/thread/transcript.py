@@ -50,7 +50,8 @@ class Transcript:
                             items = []
                         ready.extend(await anext(reading))
                     record = ready.popleft()
-                event: Any = _abridged(record.event) if is_abridged else record.event
+                is_cut = is_abridged and type(record.event) is e.ItemCompleted  # an open one may await approval
+                event: Any = _abridged(record.event) if is_cut else record.event
                 items.append(event.item)
             yield Stretch(turn, items, True)
 

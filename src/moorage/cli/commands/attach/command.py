@@ -4,10 +4,11 @@ from argparse import Namespace
 from functools import partial
 from typing import Any
 
+from moorage.cli.chat.recent import Opened, resume
 from moorage.cli.chat.start import run_chat
 from moorage.cli.connect.threads import find, latest_here
 from moorage.cli.ui.terminal import remark
-from moorage.client import AppServer, Thread
+from moorage.client import AppServer
 
 _FIELDS = {"model": "model", "approval_policy": "approvalPolicy", "sandbox_mode": "sandbox"}
 
@@ -16,7 +17,7 @@ def run(options: Namespace) -> int:
     return run_chat(options, partial(_resume, options))
 
 
-async def _resume(options: Namespace, server: AppServer) -> Thread:
+async def _resume(options: Namespace, server: AppServer) -> Opened:
     if options.thread is None:
         thread, is_archived = await latest_here(server), False
     else:
@@ -24,7 +25,7 @@ async def _resume(options: Namespace, server: AppServer) -> Thread:
     if is_archived:
         await server.request("thread/unarchive", {"threadId": thread.id})
         remark("The thread was archived, and is no longer.")
-    return await server.resume_thread(thread.id, extra=_changes(options))
+    return await resume(server, thread.id, _changes(options))
 
 
 def _changes(options: Namespace) -> dict[str, Any]:

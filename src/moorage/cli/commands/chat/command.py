@@ -3,8 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
+from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.start import run_chat
-from moorage.client import AppServer, Thread
+from moorage.client import AppServer
 from moorage.domain.errors import ConfigError
 from moorage.home import find_home
 
@@ -13,11 +14,11 @@ def run(options: Namespace) -> int:
     return run_chat(options, _start, " ".join(options.prompt).strip())
 
 
-async def _start(server: AppServer) -> Thread:
+async def _start(server: AppServer) -> Opened:
     thread = await server.start_thread()
     if not thread.raw["model"]:
         from moorage.config.layers import FILE_NAME  # slow to import, and needed only now
         from moorage.providers.factory import NO_MODEL
 
         raise ConfigError(NO_MODEL.format(Path(find_home(), FILE_NAME)))
-    return thread
+    return Opened(thread)

@@ -7,11 +7,12 @@ import shutil
 import sys
 import unicodedata
 from argparse import Namespace
-from contextlib import ExitStack
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from moorage.cli.commands.threads.export import as_markdown, messages
 from moorage.cli.commands.threads.prune import prune
+from moorage.cli.commands.threads.reading import write_thread
+from moorage.cli.connect.history import listed_items
 from moorage.cli.connect.threads import (
     age,
     error_text,
@@ -25,11 +26,12 @@ from moorage.cli.connect.threads import (
 )
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
 from moorage.cli.ui.progress import ProgressLine
-from moorage.cli.ui.terminal import harmless, one_line, remark, table
-from moorage.client import AppServer, ClientError, Thread
+from moorage.cli.ui.terminal import one_line, remark, table
+from moorage.client import AgentMessage, AppServer, ClientError, Thread, UserMessage
 from moorage.domain.errors import InvalidInputError
 
-_READ_AT_ONCE = 8
+_READ_AT_ONCE = 3
+"""Each can have a page of 16 MiB on its way."""
 
 
 class _Row(NamedTuple):
@@ -48,9 +50,7 @@ def run(options: Namespace) -> int:
     Reading is apart from printing and asking, so a slow pager holds nothing open and Ctrl-C works.
     """
     if options.action in ("show", "export"):
-        with ProgressLine("Reading the thread"):
-            thread = asyncio.run(_read(options))
-        _write(thread, options)
+        write_thread(options)
     elif options.action in ("archive", "unarchive", "delete"):
         return _put_away(options)
     elif options.action == "prune":
@@ -90,19 +90,34 @@ async def _rows(options: Namespace, progress: ProgressLine) -> list[_Row]:
 
 async def _matched(server: AppServer, row: _Row, words: list[str]) -> _Row | None:
     """Returns the row with an excerpt if its thread has all the words, and otherwise None."""
+    missing, best, most = set(words), "", 0
     try:
-        texts = [*messages(await server.read_thread(row.thread.id)), row.thread.name or ""]
+        async for text in _texts(server, row.thread):
+            folded = _folded(text)
+            found = [word for word in words if word in folded]
+            missing.difference_update(found)
+            if len(found) > most:
+                best, most = text, len(found)
+            if most == len(words):
+                break
     except ClientError as error:
         remark(f"warning: Thread {short_id(row.thread.id)} was not searched: {error_text(error)}")
         return None
-    folded = [_folded(text) for text in texts]
-    if not all(any(word in text for text in folded) for word in words):
+    if missing:
         return None
-    best = max(range(len(texts)), key=lambda index: sum(word in folded[index] for word in words))
-    place = min(folded[best].find(word) for word in words if word in folded[best])
-    pieces = texts[best].split()  # folding may change lengths, but not the number of words
-    start = max(0, folded[best].count(" ", 0, place) - 4)
+    folded = _folded(best)
+    place = min(folded.find(word) for word in words if word in folded)
+    pieces = best.split()  # folding may change lengths, but not the number of words
+    start = max(0, folded.count(" ", 0, place) - 4)
     return row._replace(excerpt=("..." if start else "") + one_line(" ".join(pieces[start : start + 60]), 200))
+
+
+async def _texts(server: AppServer, thread: Thread) -> AsyncIterator[str]:
+    """Yields each message of the user's or the agent's, and then the thread's name."""
+    async for _, item in listed_items(server, thread.id, onlyMessages=True):
+        if isinstance(item, UserMessage | AgentMessage):
+            yield item.text
+    yield thread.name or ""
 
 
 def _folded(text: str) -> str:
@@ -141,42 +156,6 @@ def _as_json(row: _Row) -> dict[str, object]:
         "state": row.state,
     }
     return fields | ({"excerpt": row.excerpt} if row.excerpt else {})
-
-
-async def _read(options: Namespace) -> Thread:
-    async with open_app_server(options) as server:
-        return await server.read_thread((await find(server, options.thread))[0].id)
-
-
-def _write(thread: Thread, options: Namespace) -> None:
-    if options.action == "show" and not options.json:
-        _show(thread)
-        return
-    text = json.dumps(thread.raw, indent=2) + "\n" if options.json else harmless(as_markdown(thread))
-    if not getattr(options, "output", None):
-        print(text, end="")
-        return
-    try:
-        with ExitStack() as undo:
-            with open(options.output, "x", encoding="utf-8") as file:
-                undo.callback(os.unlink, options.output)  # a part of it could pass for the whole
-                file.write(text)
-            undo.pop_all()
-    except OSError as error:
-        raise InvalidInputError(f"Cannot write {options.output}: {error.strerror}. Name another file.") from None
-
-
-def _show(thread: Thread) -> None:
-    from rich.console import Group  # slow to import, and no other action needs it
-
-    from moorage.cli.ui.items import history
-    from moorage.cli.ui.styled import marked, new_console
-
-    console = new_console(is_styled=sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
-    console.print(marked("", title(thread), style="bold"), crop=False)
-    console.print(marked("", f"{thread.id} · {from_home(thread.cwd)}", style="dim"), crop=False)
-    for block in history(thread.turns, thread.cwd):
-        console.print(Group("", *block), crop=False)
 
 
 def _put_away(options: Namespace) -> int:

@@ -1,36 +1,33 @@
-"""A thread as plain text: whole as Markdown, and its messages for searching."""
+"""A thread as Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 
+from moorage.cli.connect.history import Turns
 from moorage.cli.connect.threads import title
 from moorage.cli.ui.item_text import bad_exit, command_line, diff_lines, error_message, result_text, tool_call
 from moorage.client import AgentMessage, CommandExecution, FileChange, Item, McpToolCall, Thread, UserMessage
 from moorage.wire.markdown import fenced
 
 
-def messages(thread: Thread) -> list[str]:
-    """Returns the text of each message of the user's or the agent's."""
-    return [item.text for turn in thread.turns for item in turn.items if isinstance(item, UserMessage | AgentMessage)]
-
-
-def as_markdown(thread: Thread) -> str:
+async def as_markdown(thread: Thread, turns: Turns) -> AsyncIterator[str]:
+    """Yields the blocks, between which go empty lines."""
     began = datetime.fromtimestamp(thread.created_at).astimezone().isoformat(" ", "minutes")
     facts = {"Thread": thread.id, "Directory": thread.cwd, "Model": thread.raw.get("model"), "Started": began}
-    blocks = [f"# {title(thread)}", "\n".join(f"- {name}: {value}" for name, value in facts.items())]
+    yield f"# {title(thread)}"
+    yield "\n".join(f"- {name}: {value}" for name, value in facts.items())
     speaker = None
-    for turn in thread.turns:
-        for item in turn.items:
+    async for turn, items in turns:
+        async for item in items:
             is_users = isinstance(item, UserMessage) or item.raw.get("source") == "userShell"
-            if parts := list(filter(None, _blocks(item))):
+            for block in filter(None, _blocks(item)):
                 if speaker != (speaker := "User" if is_users else "Agent"):
-                    blocks.append(f"## {speaker}")
-                blocks += parts
+                    yield f"## {speaker}"
+                yield block
         if turn.raw.get("error"):
-            blocks.append(f"*The turn failed:* {turn.raw['error']['message']}")
+            yield f"*The turn failed:* {turn.raw['error']['message']}"
         elif turn.status != "completed":
-            blocks.append("*The turn was interrupted.*" if turn.status == "interrupted" else "*The turn is running.*")
-    return "\n\n".join(blocks) + "\n"
+            yield "*The turn was interrupted.*" if turn.status == "interrupted" else "*The turn is running.*"
 
 
 def _blocks(item: Item) -> Iterator[str]:

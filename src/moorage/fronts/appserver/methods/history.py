@@ -22,6 +22,8 @@ from moorage.wire.mcp import JsonObject
 
 ITEMS_PAGE_BYTES = 16 << 20
 """A page of items ends with the one that takes it past this."""
+LONGEST_PAGE = 5000
+"""Of turns or items. Each page of a stored thread folds its log anew, so a long thread should need few."""
 
 _CURSOR = re.compile(r"(=?)([0-9]{1,15})\|(.{36})")
 _INTERACTIVE_SOURCES = ("cli", "vscode")
@@ -72,12 +74,12 @@ async def items_list(connection: AppServerConnection, params: wire.ItemsList) ->
             raise InvalidInputError("invalid cursor: an item anchor needs the turnId of its turn")
         cursor = cursor.item_id
     turns = [turn for turn in transcript.turns.values() if params.turn_id in (None, "", turn.id)]
-    entries = [
-        (key, (turn, [it])) for turn in turns for key, it in turn.places.items() if it.kind is not Kind.BOOKKEEPING
-    ]
+    kinds = {Kind.USER_MESSAGE, Kind.AGENT_MESSAGE} if params.only_messages else {*Kind} - {Kind.BOOKKEEPING}
+    entries = [(key, (turn, [it])) for turn in turns for key, it in turn.places.items() if it.kind in kinds]
     rest = paging.after(entries, cursor, params.sort_direction == "desc")
     data, size = [], 0
-    async for turn, (shown,), _ in transcript.read([each for _, each in rest[: paging.page_size(params.limit)]]):
+    chosen = [each for _, each in rest[: paging.page_size(params.limit, LONGEST_PAGE)]]
+    async for turn, (shown,), _ in transcript.read(chosen):
         data.append(entry := {"turnId": turn.id, "item": item(shown)})
         if (size := size + encoded_length(entry)) >= ITEMS_PAGE_BYTES:
             break
@@ -116,7 +118,7 @@ async def inject_items(connection: AppServerConnection, params: wire.InjectItems
 
 
 def turns_page(transcript: Transcript, params: wire.TurnsPage, *, is_abridged: bool = False) -> JsonObject:
-    size, view = paging.page_size(params.limit), params.items_view or "summary"
+    size, view = paging.page_size(params.limit, LONGEST_PAGE), params.items_view or "summary"
     rest = paging.after(list(transcript.turns.items()), params.cursor, params.sort_direction != "asc")
     stretches = transcript.read(
         [(turn, render.in_view(turn, view)) for _, turn in rest[:size]], is_abridged=is_abridged

@@ -13,8 +13,8 @@ LARGEST_PAGE = 500
 T = TypeVar("T")
 
 
-def page_size(limit: int | None) -> int:
-    return min(limit or DEFAULT_PAGE, LARGEST_PAGE)
+def page_size(limit: int | None, largest: int = LARGEST_PAGE) -> int:
+    return min(limit or DEFAULT_PAGE, largest)
 
 
 def cursor_from(entry_id: str | None) -> str | None:

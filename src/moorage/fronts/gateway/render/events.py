@@ -144,11 +144,22 @@ def end_id(turn: Turn) -> str:
 async def messages(stretches: AsyncIterator[Stretch]) -> AsyncIterator[JsonObject]:
     async for turn, items, is_last in stretches:
         for item in items:
-            if shown := message(item):
-                yield {"id": item.id, "admission_id": turn.id, **shown}
-        if is_last and turn.outcome in ("failed", "interrupted"):
-            text = turn.error or "The turn was interrupted."
-            yield {"id": end_id(turn), "admission_id": turn.id, "role": "notice", "text": text}
+            if shown := in_history(turn, item):
+                yield shown
+        if is_last and (notice := bad_end(turn)):
+            yield notice
+
+
+def in_history(turn: Turn, item: i.Item) -> JsonObject | None:
+    return {"id": item.id, "admission_id": turn.id, **shown} if (shown := message(item)) else None
+
+
+def bad_end(turn: Turn) -> JsonObject | None:
+    """Renders the notice that follows a turn which failed or was interrupted."""
+    if turn.outcome not in ("failed", "interrupted"):
+        return None
+    text = turn.error or "The turn was interrupted."
+    return {"id": end_id(turn), "admission_id": turn.id, "role": "notice", "text": text}
 
 
 def _call_of(state: ThreadState, question: e.Question) -> i.Item | None:

@@ -1,6 +1,7 @@
 // A subscription to one thread: its snapshot, kept up to date by its events.
 
 import { Disconnected, gateway } from "./gateway.js";
+import { AT_ONCE } from "./transcript.js";
 
 export class LiveThread {
   /** The last snapshot, with `running`, `pending`, `prompts`, `info` and the fences as they are now. */
@@ -32,7 +33,7 @@ export class LiveThread {
 
   async resume() {
     try {
-      this.state = await this.call("session.resume");
+      this.state = await this.call("session.resume", { limit: AT_ONCE });
     } catch (error) {
       if (error.reason !== "not_found") return this.#unsubscribed(error instanceof Disconnected ? null : error.message);
       if (!this.#signal.aborted) this.#view.gone();
@@ -41,9 +42,13 @@ export class LiveThread {
     if (this.#signal.aborted) return this.#detach();
     this.isSubscribed = true;
     this.problem = null;
-    this.#transcript.reset(this.state.messages, this.state.info.cwd);
+    this.#transcript.reset(this.state, this.state.info.cwd);
     this.#view.changed();
     this.#view.subscribed();
+  }
+
+  messagesBefore(before) {
+    return this.call("session.messages", { before, limit: AT_ONCE });
   }
 
   async steer(text) {

@@ -34,7 +34,7 @@ export class ThreadView {
   /** `listed` gives what the list knows of the thread, which is all that is known of one that cannot be resumed. */
   constructor(id, listed, signal) {
     this.#listed = listed;
-    this.#transcript = new Transcript(signal);
+    this.#transcript = new Transcript((before) => this.#attempt(this.#live.messagesBefore(before)), signal);
     this.#composer = new Composer(id, (withAlt) => this.#send(withAlt));
     const view = {
       changed: () => this.#draw(),

@@ -1,9 +1,9 @@
-// A thread's messages. Only the latest are in the document, and changes are drawn once a frame.
+// A thread's messages. Earlier ones are fetched and drawn only on request, and changes are drawn once a frame.
 
 import { arrange, button, h } from "./dom.js";
 import { entryFor } from "./messages.js";
 
-const AT_ONCE = 120;
+export const AT_ONCE = 120;
 const NEAR_END_PX = 40;
 const KEPT_OUTPUT = 200_000;
 
@@ -12,12 +12,18 @@ function keyOf(message) {
   return message.role === "plan" ? `plan ${message.admission_id}` : message.id;
 }
 
+const isLoose = (message) => message.isPartial || ["running", "waiting"].includes(message.status);
+const keyed = (messages) => messages.map((message) => [keyOf(message), message]);
+
 export class Transcript {
   #messages = new Map();
   #entries = new Map();
   #changed = new Set();
   #cwd = "";
   #first = 0;
+  /** The cursor for the messages that have not been fetched, if there are any. */
+  #before = null;
+  #fetch;
   #follows = true;
   #lastTop = 0;
   #frame = 0;
@@ -31,7 +37,9 @@ export class Transcript {
   );
   element = h("div.transcript", this.#scroller, this.#toEnd);
 
-  constructor(signal) {
+  /** `fetch(before)` gives a page of earlier messages, or nothing if it has failed and said so. */
+  constructor(fetch, signal) {
+    this.#fetch = fetch;
     this.#earlier.hidden = this.#toEnd.hidden = true;
     const sizes = new ResizeObserver(() => this.#stayAtEnd());
     sizes.observe(this.#list);
@@ -47,19 +55,23 @@ export class Transcript {
 
   /** Whether a message or a call has begun and was never seen to end. */
   get hasLooseEnds() {
-    return [...this.#messages.values()].some(
-      (message) => message.isPartial || ["running", "waiting"].includes(message.status),
-    );
+    return [...this.#messages.values()].some(isLoose);
   }
 
   find(message) {
     return this.#messages.get(keyOf(message));
   }
 
-  reset(messages, cwd) {
+  /** Takes the latest page. What comes before it stays if the two join up, since the user may be reading there. */
+  reset({ messages, earlier: before }, cwd) {
     const earlier = this.#messages;
+    const first = before && messages.find(({ role }) => role !== "plan"); // a plan keeps the place of its first form
+    const joint = first ? [...earlier.keys()].indexOf(keyOf(first)) : -1;
+    const kept = [...earlier].slice(0, Math.max(0, joint));
+    const keeps = kept.length > 0 && !kept.some(([, message]) => isLoose(message));
     this.#cwd = cwd;
-    this.#messages = new Map(messages.map((message) => [keyOf(message), message]));
+    this.#messages = new Map([...(keeps ? kept : []), ...keyed(messages)]);
+    if (!keeps) this.#before = before;
     for (const key of this.#entries.keys()) {
       if (JSON.stringify(earlier.get(key)) !== JSON.stringify(this.#messages.get(key))) this.#changed.add(key);
     }
@@ -120,11 +132,22 @@ export class Transcript {
       if (this.#changed.has(key) || !earlier.has(key)) entry.show(this.#messages.get(key));
     }
     this.#changed.clear();
-    this.#earlier.hidden = this.#first === 0;
+    this.#earlier.hidden = this.#first === 0 && !this.#before;
     this.#stayAtEnd();
   }
 
-  #showEarlier() {
+  async #fetchEarlier() {
+    const before = this.#before;
+    const page = await this.#fetch(before);
+    if (!page || before !== this.#before) return;
+    const count = this.#messages.size;
+    this.#messages = new Map([...keyed(page.messages), ...this.#messages]);
+    this.#first += this.#messages.size - count;
+    this.#before = page.earlier;
+  }
+
+  async #showEarlier() {
+    if (this.#first < AT_ONCE && this.#before) await this.#fetchEarlier();
     const fromEnd = this.#scroller.scrollHeight - this.#scroller.scrollTop;
     this.#follows = false;
     this.#first = Math.max(0, this.#first - AT_ONCE);
