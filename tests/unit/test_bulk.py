@@ -1,4 +1,4 @@
-"""Outlines of heavy JSON, and the worker that makes them. Low limits stand in for large input."""
+"""Skeletons of heavy JSON, and the worker that makes them. Low limits stand in for large input."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from msgspec import Raw, Struct
 
 from moorage.runtime.worker import WorkerError, in_worker
 from moorage.wire import bulk, sse
-from moorage.wire.bulk import MAX_VALUES, Bulk, outlined
+from moorage.wire.bulk import MAX_VALUES, Bulk, with_skeleton
 from moorage.wire.codec import MisshapenError, decode, encode
 
 DENSE = b"[" + b"{}," * MAX_VALUES + b"{}]"
@@ -39,17 +39,17 @@ class Message(Struct):
 
 @settings(max_examples=40)
 @given(st.dictionaries(texts, values, min_size=1, max_size=7), st.sampled_from([None, 1]))
-def test_an_outline_loses_nothing_however_it_is_read(value, indent):
+def test_a_skeleton_loses_nothing_however_it_is_read(value, indent):
     with patch.multiple(bulk, LIGHT_BYTES=50, _MOST_MEMBERS=5, _MOST_LEVELS=3):
-        payload = outlined(json.dumps(value, indent=indent).encode())
+        payload = with_skeleton(json.dumps(value, indent=indent).encode())
     assert decode(payload, object) == json.loads(encode(decode(payload, object, passes_on=True))) == value
     members = decode(payload, dict[str, Raw])
     assert json.loads(encode(members)) == {key: decode(each, object) for key, each in members.items()} == value
 
 
 def test_too_many_values_are_refused_only_where_they_would_be_decoded():
-    unknown, known = (outlined(b'{"parts":[{"%s":%s,"text":"hi"}]}' % (key, DENSE)) for key in (b"other", b"rest"))
-    assert isinstance(unknown, Bulk) and len(unknown.outline) < 100
+    unknown, known = (with_skeleton(b'{"parts":[{"%s":%s,"text":"hi"}]}' % (key, DENSE)) for key in (b"other", b"rest"))
+    assert isinstance(unknown, Bulk) and len(unknown.skeleton) < 100
     assert decode(unknown, Message) == Message([Part("hi")])
     assert decode(known, Message, passes_on=True) == Message([Part("hi", Raw(DENSE))])
     with pytest.raises(MisshapenError, match=r"limit of 100,000 values.*parts\[0\]\.rest"):
@@ -57,7 +57,7 @@ def test_too_many_values_are_refused_only_where_they_would_be_decoded():
 
 
 def test_what_looks_like_values_in_a_string_does_not_count():
-    assert decode(outlined(b'{"parts":[{"text":"%s"}]}' % DENSE), Message) == Message([Part(DENSE.decode())])
+    assert decode(with_skeleton(b'{"parts":[{"text":"%s"}]}' % DENSE), Message) == Message([Part(DENSE.decode())])
 
 
 @pytest.mark.parametrize("size", [1, 3, 7, 1 << 16])

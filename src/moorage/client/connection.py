@@ -17,7 +17,7 @@ from moorage.client.transport import Transport
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
-from moorage.wire.bulk import Payload, whole
+from moorage.wire.bulk import RawJson, whole
 from moorage.wire.codec import MalformedError, decode_stored
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class ClientConnection:
             await self.close(interrupt=False)
             raise
 
-    def send(self, method: str, params: Any, request_id: int | None = None) -> asyncio.Future[Payload]:
+    def send(self, method: str, params: Any, request_id: int | None = None) -> asyncio.Future[RawJson]:
         """Sends a request at once. Every failure is the future's, for `reply` to raise."""
         try:
             return self.peer.request(method, encoded(params), request_id)
@@ -87,11 +87,11 @@ class ClientConnection:
     def new_call(self) -> CallState[Any]:
         return CallState(self.peer.next_id())
 
-    def begin(self, call: CallState[Any], method: str, params: Any) -> asyncio.Future[Payload]:
+    def begin(self, call: CallState[Any], method: str, params: Any) -> asyncio.Future[RawJson]:
         """Sends the request that a call begins with."""
         return _failed(self._end) if self._end else self.send(method, params, call.request_id)
 
-    async def reply(self, sent: asyncio.Future[Payload], *, is_timed: bool = True) -> Any:
+    async def reply(self, sent: asyncio.Future[RawJson], *, is_timed: bool = True) -> Any:
         """Waits for the reply to a request that was sent, and decodes it. Every failure is raised as a ClientError."""
         seconds = self.options.get("request_timeout", 600) if is_timed else None
         try:
@@ -149,7 +149,7 @@ class ClientConnection:
     def lose(self, why: str) -> None:
         asyncio.get_running_loop().call_soon(self._lose, why)  # after what has come already
 
-    async def on_request(self, request_id: jsonrpc.RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: jsonrpc.RequestId, method: str, params: RawJson) -> Any:
         fields = _fields(params)
         if (serving := self.handler.serve(method, fields, len(params))) is not None:
             return await serving
@@ -163,7 +163,7 @@ class ClientConnection:
             log.exception("on_request raised, so %s is refused.", method[:100])
             raise jsonrpc.RpcError(jsonrpc.INTERNAL_ERROR, f"The client failed ({type(error).__name__})") from None
 
-    def on_notification(self, method: str, params: Payload) -> None:
+    def on_notification(self, method: str, params: RawJson) -> None:
         async def notice() -> None:
             self.handler.notice(method, _fields(params), len(params))
 
@@ -250,11 +250,11 @@ def _plain(value: object) -> object:
     raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _fields(params: Payload) -> dict[str, Any]:
+def _fields(params: RawJson) -> dict[str, Any]:
     return found if isinstance(found := decode_stored(whole(params)), dict) else {}
 
 
-def _failed(error: ClientError) -> asyncio.Future[Payload]:
-    future: asyncio.Future[Payload] = asyncio.get_running_loop().create_future()
+def _failed(error: ClientError) -> asyncio.Future[RawJson]:
+    future: asyncio.Future[RawJson] = asyncio.get_running_loop().create_future()
     settle(future, error)
     return future

@@ -21,7 +21,7 @@ from moorage.pool.server.exchange import RefusedError, exchange
 from moorage.pool.slot import Slot
 from moorage.pool.transport.link import CutOffError, NotTakenError
 from moorage.runtime.tasks import settle
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.mcp import JsonObject, progress_text
 
 MOST_SUBSCRIPTIONS = 256
@@ -135,7 +135,7 @@ class Lease:
         meta: JsonObject,
         ask: Ask | None = None,
         on_progress: OnProgress | None = None,
-    ) -> Payload:
+    ) -> RawJson:
         return await self.request("tools/call", {"name": tool, "arguments": arguments}, meta, ask, on_progress)
 
     async def request(
@@ -145,7 +145,7 @@ class Lease:
         meta: JsonObject,
         ask: Ask | None = None,
         on_progress: OnProgress | None = None,
-    ) -> Payload:
+    ) -> RawJson:
         """Sends a request for a thread, whose user gets the server's questions and its progress as text."""
 
         def report(fields: JsonObject) -> None:
@@ -155,7 +155,7 @@ class Lease:
         serve = by_asking(self.definition.name, ask) if ask else self.serve
         return await self.send(method, params, meta, Caller(serve, report))
 
-    async def send(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Payload:
+    async def send(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> RawJson:
         """Sends a request, and returns the server's result as it came.
 
         Cancelling tells the server. A call that the server may have taken is never repeated.
@@ -243,7 +243,7 @@ class Lease:
             raise NotTakenError(str(error)) from None  # a stop waits for calls only
         return self._listed(kind) or []
 
-    async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> Payload:
+    async def _attempt(self, method: str, params: JsonObject, meta: JsonObject, caller: Caller) -> RawJson:
         """Sends the request once, to the process where the lease belongs."""
         tool = params["name"] if method == "tools/call" else None
         self._check_allowed(tool, self.catalog)

@@ -9,7 +9,7 @@ from moorage.domain.errors import ServerError
 from moorage.pool.server.connection import Connection
 from moorage.pool.server.exchange import RefusedError
 from moorage.rpc import heavy
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import with_text
@@ -39,7 +39,7 @@ class Restarts:
             self._is_replaced = used_ms is not None and used_ms < connection.started_ms
             self._run, self._is_told = connection.id, False
 
-    async def annotated(self, result: Payload) -> Payload:
+    async def annotated(self, result: RawJson) -> RawJson:
         """Returns a tool's result, with the note if it reports a failure."""
         if not self._is_replaced:
             return result
@@ -52,7 +52,7 @@ class Restarts:
                 return noted
         return result
 
-    async def noted(self, result: Payload) -> Payload | None:
+    async def noted(self, result: RawJson) -> RawJson | None:
         """Returns a tool's result with the note, or None if its content is no list. Raises ValueError."""
         return await heavy.rewritten(with_text, result, self.note)
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from moorage.domain.errors import MoorageError, out_of_memory
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode, decode_to_act_on
 from moorage.wire.jsonrpc import RpcError
 
@@ -15,7 +15,7 @@ TypedMethod = tuple[type[Any], Callable[[C, Any], Awaitable[Any]]]
 
 
 async def dispatch(
-    method: TypedMethod[C], connection: C, params: Payload, refusal: Callable[[ValueError | MoorageError], RpcError]
+    method: TypedMethod[C], connection: C, params: RawJson, refusal: Callable[[ValueError | MoorageError], RpcError]
 ) -> Any:
     """Decodes the params, and returns the handler's result.
 

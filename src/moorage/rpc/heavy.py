@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from moorage.wire import jsonrpc
-from moorage.wire.bulk import LIGHT_BYTES, MAX_VALUES, Bulk, Payload, outlined, separators
+from moorage.wire.bulk import LIGHT_BYTES, MAX_VALUES, Bulk, RawJson, separators, with_skeleton
 from moorage.wire.jsonrpc import BadFrameError, Frame
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ async def read(chunks: Sequence[bytes]) -> Frame:
 
 
 async def read_heavy(find: Callable[[bytes, Parse], T], chunks: Sequence[bytes]) -> T:
-    """Has a worker give a message to `find`, with a parser that outlines heavy payloads. Raises BadFrameError."""
+    """Has a worker give a message to `find`, with a parser that gives heavy members a skeleton. Raises BadFrameError."""
     from moorage.runtime.worker import WorkerError, in_worker  # most daemons never need it
 
     try:
@@ -53,7 +53,7 @@ async def read_heavy(find: Callable[[bytes, Parse], T], chunks: Sequence[bytes])
     return result
 
 
-async def rewritten(rewrite: Rewrite, payload: Payload, *arguments: Any) -> Payload | None:
+async def rewritten(rewrite: Rewrite, payload: RawJson, *arguments: Any) -> RawJson | None:
     """Gives what `rewrite` makes of all of a payload, in a worker if that is heavy. Raises ValueError."""
     if not isinstance(payload, Bulk):
         text = rewrite(payload, *arguments)
@@ -81,6 +81,6 @@ def _one_frame(text: bytes, parse: Parse) -> Frame:
     return parse(text)
 
 
-def _rewritten(rewrite: Rewrite, *arguments: Any) -> Payload | None:
+def _rewritten(rewrite: Rewrite, *arguments: Any) -> RawJson | None:
     text = rewrite(*arguments)
-    return None if text is None else outlined(text)
+    return None if text is None else with_skeleton(text)

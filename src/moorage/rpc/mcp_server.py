@@ -12,7 +12,7 @@ from moorage.rpc.channel import Channel, LongChannel, LongJson
 from moorage.rpc.peer import Peer, Send
 from moorage.runtime.tasks import Tasks
 from moorage.wire import jsonrpc, mcp
-from moorage.wire.bulk import Bulk, Payload
+from moorage.wire.bulk import Bulk, RawJson
 from moorage.wire.codec import decode, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, BadFrameError, Frame, Framer, RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -46,7 +46,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     """Further members of the greeting."""
 
 
-def read_params(given: Payload) -> JsonObject:
+def read_params(given: RawJson) -> JsonObject:
     """Decodes a request's params but for their heavy parts, which stay Raw. Raises RpcError."""
     try:
         params = decode(given, JsonObject, passes_on=True)
@@ -60,7 +60,7 @@ def read_params(given: Payload) -> JsonObject:
 class Request:
     """One request, with what its client can do and the means to tell it how things stand."""
 
-    def __init__(self, server: "McpServer", request_id: RequestId, method: str, given: Payload, send: Send) -> None:
+    def __init__(self, server: "McpServer", request_id: RequestId, method: str, given: RawJson, send: Send) -> None:
         """Raises RpcError if the params cannot be read."""
         self._server, self.method, self.send = server, method, send
         self.id, self.given = request_id, given
@@ -182,11 +182,11 @@ class McpServer:
         for request, _ in list(self._serving.values()):
             self._end(request)
 
-    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: RawJson) -> Any:
         request, serve = self._serving[request_id]
         return request.in_envelope(await serve(request))
 
-    def on_notification(self, method: str, params: Payload) -> None:
+    def on_notification(self, method: str, params: RawJson) -> None:
         if handle := self._notifications.get(method):
             with suppress(ValueError):
                 handle(decode(params, JsonObject))

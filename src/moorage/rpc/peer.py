@@ -15,7 +15,7 @@ from moorage.rpc import heavy
 from moorage.rpc.channel import LongJson
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import jsonrpc
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import Pieces
 from moorage.wire.jsonrpc import BadFrameError, Frame, Framer, RequestId, RpcError
 
@@ -38,10 +38,10 @@ def reply_too_long() -> RpcError:
 class Handler(Protocol):
     """What a Peer calls for each frame that is not an awaited reply."""
 
-    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: RawJson) -> Any:
         """Gives the result of a request, or raises RpcError to refuse it."""
 
-    def on_notification(self, method: str, params: Payload) -> None: ...
+    def on_notification(self, method: str, params: RawJson) -> None: ...
 
     def on_bad_frame(self, error: BadFrameError) -> None: ...
 
@@ -71,7 +71,7 @@ class Peer:
         self._send, self._handler, self._send_long = send, handler, send_long
         self._framer = Framer(states_version=states_version)
         self._ids = count(1)
-        self._pending: dict[RequestId, asyncio.Future[Payload]] = {}
+        self._pending: dict[RequestId, asyncio.Future[RawJson]] = {}
         self._serving: dict[RequestId, asyncio.Task[None]] = {}
         self._tasks = Tasks() if tasks is None else tasks
         self._requests_in_flight = self._bytes_in_flight = 0
@@ -84,16 +84,16 @@ class Peer:
     def next_id(self) -> int:
         return next(self._ids)
 
-    def request(self, method: str, params: Any, request_id: RequestId | None = None) -> asyncio.Future[Payload]:
+    def request(self, method: str, params: Any, request_id: RequestId | None = None) -> asyncio.Future[RawJson]:
         """Sends a request at once. The caller owns the deadline, and cancels the future to forget the request."""
         request_id = self.next_id() if request_id is None else request_id
         if not self._failure:
             self._send(self._framer.request(request_id, method, params))
         return self.expect(request_id)
 
-    def expect(self, request_id: RequestId) -> asyncio.Future[Payload]:
+    def expect(self, request_id: RequestId) -> asyncio.Future[RawJson]:
         """Gives a future for the reply to a request that the caller sends by itself."""
-        reply: asyncio.Future[Payload] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[RawJson] = asyncio.get_running_loop().create_future()
         if self._failure:
             settle(reply, self._failure)
             return reply
@@ -126,7 +126,7 @@ class Peer:
             return
         raise RpcError(jsonrpc.OVERLOADED, f"{excess}; wait for their replies, then retry")
 
-    def serve(self, request_id: RequestId, method: str, params: Payload, send: Send) -> None:
+    def serve(self, request_id: RequestId, method: str, params: RawJson, send: Send) -> None:
         """Has the handler serve a request for which there is room, and gives its reply to `send`."""
         task = self._serving[request_id] = self._tasks.start(self._serve(request_id, method, params, send))
         self._requests_in_flight += 1
@@ -194,11 +194,11 @@ class Peer:
     async def wait_closed(self) -> None:
         await self._tasks.wait(5)
 
-    def _forget(self, request_id: RequestId, reply: asyncio.Future[Payload]) -> None:
+    def _forget(self, request_id: RequestId, reply: asyncio.Future[RawJson]) -> None:
         if self._pending.get(request_id) is reply:
             del self._pending[request_id]
 
-    def _reply(self, request_id: RequestId | None, outcome: Payload | RpcError) -> None:
+    def _reply(self, request_id: RequestId | None, outcome: RawJson | RpcError) -> None:
         if request_id is None:
             return
         if isinstance(request_id, str) and request_id.isdecimal() and request_id not in self._pending:
@@ -209,7 +209,7 @@ class Peer:
         else:
             self._handler.on_late_reply(request_id)
 
-    async def _serve(self, request_id: RequestId, method: str, params: Payload, send: Send) -> None:
+    async def _serve(self, request_id: RequestId, method: str, params: RawJson, send: Send) -> None:
         try:
             result = await self._handler.on_request(request_id, method, params)
             if self._send_long and isinstance(result, LongJson):

@@ -1,4 +1,4 @@
-"""JSON that is too heavy for the event loop, and the outline by which the loop reads around its heavy parts."""
+"""JSON that is too heavy for the event loop, and the skeleton by which the loop reads around its heavy parts."""
 
 import os
 import re
@@ -27,15 +27,15 @@ Span = tuple[int, int]
 
 
 class Bulk:
-    """A heavy JSON value: its text, and an outline of it in which a mark stands for each heavy part.
+    """A heavy JSON value: its text, and a skeleton of it in which a mark stands for each heavy part.
 
     A mark is a number out of range. So a decoder skips it in a member that its shape lacks, and stops at it anywhere
-    else. Making an outline is slow, and is done in a worker process. Using one is quick.
+    else. Making a skeleton is slow, and is done in a worker process. Using one is quick.
     """
 
-    def __init__(self, whole: Raw, outline: bytes, parts: dict[bytes, Span], is_dense: bool) -> None:
+    def __init__(self, whole: Raw, skeleton: bytes, parts: dict[bytes, Span], is_dense: bool) -> None:
         """`parts` has the place in `whole` of each mark's part, in order. A dense value has over MAX_VALUES."""
-        self.whole, self.outline, self._parts, self.is_dense = whole, outline, parts, is_dense
+        self.whole, self.skeleton, self._parts, self.is_dense = whole, skeleton, parts, is_dense
 
     def __len__(self) -> int:
         return len(self.whole)
@@ -44,30 +44,30 @@ class Bulk:
         span = self._parts.get(mark)
         return Raw(memoryview(self.whole)[slice(*span)]) if span else None
 
-    def within(self, outlined: Raw) -> "Payload":
-        """Gives the value that a member of the outline stands for."""
-        outline, stem = bytes(outlined), next(iter(self._parts)).partition(b".")[0]
-        marks = re.findall(stem + rb"\.\d+e999", outline) if stem in outline else []
+    def within(self, member: Raw) -> "RawJson":
+        """Gives the value that a member of the skeleton stands for."""
+        skeleton, stem = bytes(member), next(iter(self._parts)).partition(b".")[0]
+        marks = re.findall(stem + rb"\.\d+e999", skeleton) if stem in skeleton else []
         if not marks:
-            return outlined
-        start = self._parts[marks[0]][0] - outline.index(marks[0])
-        end = self._parts[marks[-1]][1] + len(outline) - outline.index(marks[-1]) - len(marks[-1])
+            return member
+        start = self._parts[marks[0]][0] - skeleton.index(marks[0])
+        end = self._parts[marks[-1]][1] + len(skeleton) - skeleton.index(marks[-1]) - len(marks[-1])
         parts = {mark: (self._parts[mark][0] - start, self._parts[mark][1] - start) for mark in marks}
-        return Bulk(Raw(memoryview(self.whole)[start:end]), outline, parts, self.is_dense)
+        return Bulk(Raw(memoryview(self.whole)[start:end]), skeleton, parts, self.is_dense)
 
 
 if TYPE_CHECKING:
-    Payload = Raw | Bulk
+    RawJson = Raw | Bulk
     """JSON that has not been decoded. `codec.decode` and `codec.encode` take either kind."""
 else:
-    Payload = Raw  # which is what msgspec has to see in a struct
+    RawJson = Raw  # which is what msgspec has to see in a struct
 
 
-def whole(payload: Payload) -> Raw:
+def whole(payload: RawJson) -> Raw:
     return payload.whole if isinstance(payload, Bulk) else payload
 
 
-def by_reference(value: Raw) -> Payload:
+def by_reference(value: Raw) -> RawJson:
     """Marks a long value that is only to be sent, so that it need not be copied into its frame."""
     return Bulk(value, _LONE_MARK, {_LONE_MARK: (0, len(value))}, is_dense=True) if len(value) > PIECE_BYTES else value
 
@@ -77,8 +77,8 @@ def separators(text: bytes) -> int:
     return len(text.translate(None, _NOT_SEPARATORS))
 
 
-def outlined(text: bytes) -> Payload:
-    """Outlines valid JSON that has no space in front. It blocks for as long as a second."""
+def with_skeleton(text: bytes) -> RawJson:
+    """Gives valid JSON that has no space in front a skeleton, if it is heavy. It blocks for as long as a second."""
     spans = _heavy_parts(memoryview(text), 0, len(text), _MOST_LEVELS).spans
     if not spans:
         return Raw(text)
@@ -91,25 +91,25 @@ def outlined(text: bytes) -> Payload:
     return Bulk(Raw(text), b"".join([*pieces, text[at:]]), parts, _is_dense(text))
 
 
-class _Outline(NamedTuple):
+class _Skeleton(NamedTuple):
     size: int
     spans: list[Span]
 
 
-def _heavy_parts(text: memoryview, start: int, end: int, levels: int) -> _Outline:
+def _heavy_parts(text: memoryview, start: int, end: int, levels: int) -> _Skeleton:
     """Chooses the parts to leave out of one value: as few and as deep as will make it light."""
     if end - start <= LIGHT_BYTES:
-        return _Outline(end - start, [])
+        return _Skeleton(end - start, [])
     if not levels or text[start] not in b"[{" or (members := _members(text, start, end)) is None:
-        return _Outline(_MARK_BYTES, [(start, end)])
+        return _Skeleton(_MARK_BYTES, [(start, end)])
     inner = {span: _heavy_parts(text, *span, levels - 1) for span in members}
     size = end - start - sum(stop - begin - each.size for (begin, stop), each in inner.items())
     for span in sorted(inner, key=lambda each: -inner[each].size):
         if size <= LIGHT_BYTES or inner[span].size <= _MARK_BYTES:
             break
         size -= inner[span].size - _MARK_BYTES
-        inner[span] = _Outline(_MARK_BYTES, [span])
-    return _Outline(size, [span for each in inner.values() for span in each.spans])
+        inner[span] = _Skeleton(_MARK_BYTES, [span])
+    return _Skeleton(size, [span for each in inner.values() for span in each.spans])
 
 
 def _members(text: memoryview, start: int, end: int) -> list[Span] | None:

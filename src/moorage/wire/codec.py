@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import force_setattr
 
-from moorage.wire.bulk import MAX_VALUES, PIECE_BYTES, Bulk, Payload
+from moorage.wire.bulk import MAX_VALUES, PIECE_BYTES, Bulk, RawJson
 
 T = TypeVar("T")
 Pieces = list[memoryview]
@@ -74,7 +74,7 @@ def encoded_length(value: object) -> int:
     return len(written) if isinstance(written := encode_in_pieces(value), bytes) else sum(map(len, written))
 
 
-def decode(data: bytes | str | Payload, shape: type[T], deepest: int = MAX_DEPTH, *, passes_on: bool = False) -> T:
+def decode(data: bytes | str | RawJson, shape: type[T], deepest: int = MAX_DEPTH, *, passes_on: bool = False) -> T:
     """Decodes JSON from outside into `shape`. Raises MalformedError or MisshapenError.
 
     Only what is decoded counts towards `deepest`: a Raw member is measured when its turn comes. A caller that
@@ -86,7 +86,7 @@ def decode(data: bytes | str | Payload, shape: type[T], deepest: int = MAX_DEPTH
     return value
 
 
-def decode_to_act_on(data: Payload, shape: type[T]) -> T:
+def decode_to_act_on(data: RawJson, shape: type[T]) -> T:
     """Decodes as `decode` does what moorage will go through member by member, which takes far longer than decoding."""
     value = decode(data, shape)
     level: list[Any] = [value] if len(data) > 2 * MAX_MEMBERS else []
@@ -116,7 +116,7 @@ def decode_own(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
         raise MalformedError(str(error)) from None
 
 
-def decode_any(data: bytes | str | Payload) -> Any:
+def decode_any(data: bytes | str | RawJson) -> Any:
     return decode(data, object)
 
 
@@ -137,10 +137,10 @@ def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
 
 
 def _decode_bulk(bulk: Bulk, shape: type[T], passes_on: bool) -> T:
-    """Decodes the outline if that will do for the shape, and else the whole, unless it has too many values."""
+    """Decodes the skeleton if that will do for the shape, and else the whole, unless it has too many values."""
     hook = (lambda number: bulk.part(number.encode()) or _finite(number)) if passes_on else None
     try:
-        value = msgspec.json.Decoder(shape, float_hook=hook).decode(bulk.outline)
+        value = msgspec.json.Decoder(shape, float_hook=hook).decode(bulk.skeleton)
     except RecursionError:
         raise _too_deep() from None
     except msgspec.ValidationError as error:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from moorage.domain.errors import OUT_OF_MEMORY
-from moorage.wire.bulk import Payload, outlined, whole
+from moorage.wire.bulk import RawJson, whole, with_skeleton
 from moorage.wire.codec import MalformedError, MisshapenError, Pieces, decode, decode_any, encode, encode_in_pieces
 
 PARSE_ERROR = -32700
@@ -53,8 +53,8 @@ class Frame(Struct):
 
     id: RequestId | None = None
     method: str | UnsetType = UNSET
-    params: Payload = Raw(b"{}")
-    result: Payload = Raw(b"")
+    params: RawJson = Raw(b"{}")
+    result: RawJson = Raw(b"")
     error: Any = None
     jsonrpc: Any = None
 
@@ -104,9 +104,9 @@ def _parse(line: bytes, shape: type[Frame]) -> Frame:
 
 
 def parse_heavy(line: bytes) -> Frame:
-    """Reads a frame as `parse` does, and outlines what is heavy in it. It is for a worker, since it is slow."""
+    """Reads a frame as `parse` does, and gives what is heavy a skeleton. It is for a worker, since it is slow."""
     found = parse(line, _HeavyFrame)
-    params, result, error = (outlined(_in_one_line(each)) for each in (found.params, found.result, found.error))
+    params, result, error = (with_skeleton(_in_one_line(each)) for each in (found.params, found.result, found.error))
     frame = Frame(found.id, found.method, params, result, jsonrpc=None if found.jsonrpc == Raw(b"null") else "2.0")
     try:
         frame.error = decode(error, object, passes_on=True)
@@ -117,7 +117,7 @@ def parse_heavy(line: bytes) -> Frame:
     return frame
 
 
-def _in_one_line(payload: Payload) -> bytes:
+def _in_one_line(payload: RawJson) -> bytes:
     return bytes(whole(payload)).translate(None, b"\r\n")
 
 

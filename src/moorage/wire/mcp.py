@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from moorage.domain.events import Answer
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode, decode_any, encode
 
 STATELESS_VERSION = "2026-07-28"
@@ -73,7 +73,7 @@ class Task(Struct, rename="camel"):
     status_message: Any = None
     poll_interval_ms: float | None = None
     input_requests: Any = None
-    result: Payload = Raw()
+    result: RawJson = Raw()
     error: Any = None
 
 

@@ -21,7 +21,7 @@ from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import acp as wire
 from moorage.wire import jsonrpc
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import BadFrameError, RequestId, RpcError
 
@@ -99,7 +99,7 @@ class Editor:
         self._warned.update(new)
         return new
 
-    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: RawJson) -> Any:
         if method not in self._methods:
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, f"moorage has no method {method[:100]!r}.")
         if not self._is_greeted and method != "initialize":
@@ -112,7 +112,7 @@ class Editor:
         await self._restoring.wait(_RESTORE_SECONDS)
         return await dispatch((shape, handle), self, params, _refusal)
 
-    def on_notification(self, method: str, params: Payload) -> None:
+    def on_notification(self, method: str, params: RawJson) -> None:
         with suppress(ValueError):
             if method == "session/cancel":
                 self.tasks.start(self._cancel(decode(params, wire.OfSession)))

@@ -28,7 +28,7 @@ from moorage.rpc.mcp_server import LongRelayedChannel
 from moorage.rpc.peer import Peer
 from moorage.runtime.tasks import Tasks
 from moorage.wire import acp as wire
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode, encode
 from moorage.wire.jsonrpc import RequestId, RpcError
 from moorage.wire.mcp import JsonObject
@@ -290,7 +290,7 @@ class SessionQuestions:
 
     def __init__(self, session: Session) -> None:
         self._session, self._thread, self._peer = session, session.thread, session.editor.peer
-        self._open: dict[int, tuple[int, asyncio.Future[Payload]]] = {}
+        self._open: dict[int, tuple[int, asyncio.Future[RawJson]]] = {}
         """By question. Each request has an id of its own, since a question can be put more than once."""
         self._dismissed: dict[int, e.Question] = {}
 
@@ -350,7 +350,7 @@ class SessionQuestions:
         else:
             self._session.warn(f"{cannot}. Answer it in `moorage web` or `moorage attach`.")
 
-    def _replied(self, question: e.Question, reply: asyncio.Future[Payload]) -> None:
+    def _replied(self, question: e.Question, reply: asyncio.Future[RawJson]) -> None:
         if reply.cancelled() or self._open.pop(question.id, None) is None:
             return
         try:
@@ -371,7 +371,7 @@ class SessionQuestions:
             self._dismissed[question.id] = question
 
 
-def _answer(question: e.Question, reply: Payload) -> e.Answer | None:
+def _answer(question: e.Question, reply: RawJson) -> e.Answer | None:
     """Reads an editor's reply, which is None if the dialog was dismissed. Raises ValueError."""
     if isinstance(question, e.Elicitation):
         given = decode(reply, wire.ElicitationReply)

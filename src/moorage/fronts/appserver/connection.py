@@ -29,7 +29,7 @@ from moorage.rpc.peer import Peer
 from moorage.rpc.spool import Spooler
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import appserver as wire
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode, encode, valid_text
 from moorage.wire.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
@@ -163,7 +163,7 @@ class AppServerConnection:
         if method not in self._muted:
             self.peer.notify(method, params)
 
-    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: RawJson) -> Any:
         if self.greeting is None and method != "initialize":
             raise RpcError(INVALID_REQUEST, "Not initialized")
         if method not in self._methods:
@@ -173,7 +173,7 @@ class AppServerConnection:
         await self._restoring.wait(_RESTORE_SECONDS)
         return await dispatch(self._methods[method], self, params, _refusal)
 
-    def on_notification(self, method: str, params: Payload) -> None:
+    def on_notification(self, method: str, params: RawJson) -> None:
         with suppress(ValueError):
             if method == _RESTORE and self.greeting is None:
                 restore = decode(params, wire.Restore)
@@ -264,7 +264,7 @@ class AppServerSubscription:
         self.interrupts_on_disconnect = connection.interrupts_on_disconnect(thread, overrides)
         self._viewer = thread.attach(after)
         self._gapped_turn: str | None = None
-        self._asked: dict[int, asyncio.Future[Payload]] = {}
+        self._asked: dict[int, asyncio.Future[RawJson]] = {}
         self._is_free = asyncio.Event()
         self._is_free.set()
         self._first: list[render.Notification] = []
@@ -343,7 +343,7 @@ class AppServerSubscription:
                 self._call(turn_id, item)
 
     def _call(self, turn_id: str, item: ClientCall) -> None:
-        def answered(reply: asyncio.Future[Payload]) -> None:
+        def answered(reply: asyncio.Future[RawJson]) -> None:
             if result and not reply.cancelled():
                 try:
                     settle(result, parse_items.tool_result(reply.result()))
@@ -363,7 +363,7 @@ class AppServerSubscription:
             reply = self._asked[question.id] = self._connection.peer.request(method, params, question.id)
             reply.add_done_callback(partial(self._answered, question))
 
-    def _answered(self, question: e.Question, reply: asyncio.Future[Payload]) -> None:
+    def _answered(self, question: e.Question, reply: asyncio.Future[RawJson]) -> None:
         if reply.cancelled():
             return
         try:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec import Raw
 
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 
@@ -36,7 +36,7 @@ _CODEX_FAMILIES = """account accountSession app collaborationMode command config
     userVerification windowsSandbox"""
 
 
-def check_stable(method: str, params: Payload) -> None:
+def check_stable(method: str, params: RawJson) -> None:
     """Raises RpcError if the request uses something experimental."""
     used = [method] if method.startswith(EXPERIMENTAL_METHODS) else []
     if fields := EXPERIMENTAL_FIELDS.get(method):

@@ -9,7 +9,7 @@ from moorage.fronts.codex_mcp import elicitation
 from moorage.host.thread.thread import Thread
 from moorage.rpc.mcp_server import CANCELLED, Request
 from moorage.rpc.peer import Peer
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode_any
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import ELICIT, JsonObject
@@ -24,7 +24,7 @@ _CANNOT_ASK = (
 class _Open:
     question: e.Question
     deadline: asyncio.TimerHandle
-    reply: asyncio.Future[Payload] | None = None
+    reply: asyncio.Future[RawJson] | None = None
 
 
 class TurnQuestions:
@@ -79,7 +79,7 @@ class TurnQuestions:
             self._thread.tell(e.Notice(f"A question of MCP server '{question.server}' was declined, since {why}."))
         self._answer(question.id, e.Answer("decline", reason=_CANNOT_ASK))
 
-    def _replied(self, question: e.Question, reply: asyncio.Future[Payload]) -> None:
+    def _replied(self, question: e.Question, reply: asyncio.Future[RawJson]) -> None:
         if reply.cancelled():
             return
         try:

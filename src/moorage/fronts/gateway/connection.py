@@ -20,7 +20,7 @@ from moorage.rpc.peer import Peer
 from moorage.rpc.spool import Spooler
 from moorage.runtime.tasks import Tasks
 from moorage.wire import gateway as wire
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
@@ -82,14 +82,14 @@ class GatewayConnection:
         finally:
             subscription.has_snapshot.set()
 
-    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: RawJson) -> Any:
         if method not in self._methods:
             raise RpcError(
                 METHOD_NOT_FOUND, f"there is no method {method[:100]}; there are: {', '.join(self._methods)}"
             )
         return await dispatch(self._methods[method], self, params, self._refusal)
 
-    def on_notification(self, method: str, params: Payload) -> None:
+    def on_notification(self, method: str, params: RawJson) -> None:
         """Ignores a notification, since the gateway takes none."""
 
     def on_bad_frame(self, error: BadFrameError) -> None:

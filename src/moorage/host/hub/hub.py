@@ -19,7 +19,7 @@ from moorage.pool.server.exchange import RefusedError
 from moorage.rpc import heavy
 from moorage.rpc.mcp_server import Identity
 from moorage.wire import mcp
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -181,7 +181,7 @@ class Hub:
     async def _send(self, lease: Lease, method: str, params: JsonObject, caller: Caller) -> JsonObject:
         return _result(lease, await self._exchange(lease, method, params, caller), caller)
 
-    async def _exchange(self, lease: Lease, method: str, params: JsonObject, caller: Caller) -> Payload:
+    async def _exchange(self, lease: Lease, method: str, params: JsonObject, caller: Caller) -> RawJson:
         rest = {key: value for key, value in params.items() if key != "_meta"}
         meta = {key: value for key, value in member(params, "_meta").items() if key != mcp.META_LOG_LEVEL}
         raw = await lease.send(method, rest, meta, caller)
@@ -199,7 +199,7 @@ class Hub:
         raise first_failure or RefusedError(unknown.message, unknown)
 
 
-def _result(lease: Lease, raw: Payload, caller: Caller) -> JsonObject:
+def _result(lease: Lease, raw: RawJson, caller: Caller) -> JsonObject:
     is_stateless = bool(lease.catalog and lease.catalog.greeting.is_stateless)
     return shapes.result(raw, from_stateless=is_stateless, to_stateless=caller.is_stateless)
 

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from msgspec import Raw
 
 from moorage.wire import mcp
-from moorage.wire.bulk import Payload, whole
+from moorage.wire.bulk import RawJson, whole
 from moorage.wire.codec import decode, decode_any, encode
 from moorage.wire.mcp import JsonObject, member
 
@@ -48,7 +48,7 @@ def tool(listed: JsonObject, *, is_stateless: bool) -> JsonObject | None:
     return shown
 
 
-def result(raw: Payload, *, from_stateless: bool, to_stateless: bool) -> JsonObject:
+def result(raw: RawJson, *, from_stateless: bool, to_stateless: bool) -> JsonObject:
     """Converts a result for the client's era. Its members stay unparsed, so a large one costs only a copy."""
     members: JsonObject = decode(raw, dict[str, Raw])
     if "_meta" in members:

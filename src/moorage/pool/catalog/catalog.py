@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field
 from moorage.domain.settings import ServerDefinition
 from moorage.rpc import heavy
 from moorage.wire import mcp
-from moorage.wire.bulk import Bulk, Payload, whole
+from moorage.wire.bulk import Bulk, RawJson, whole
 from moorage.wire.codec import MAX_DEPTH, decode, encode
 from moorage.wire.jsonrpc import RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -98,7 +98,7 @@ class Listed(NamedTuple):
     """The pages' other members. Where pages disagree, the earlier one counts."""
 
 
-async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[Payload]]) -> Listed:
+async def list_all(server: str, kind: Kind, request: Callable[[JsonObject], Awaitable[RawJson]]) -> Listed:
     """Gathers a list from its pages. Raises RpcError if the first page fails.
 
     Repeated cursors, endless pages and a failed later page end the list.

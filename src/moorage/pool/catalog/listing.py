@@ -11,7 +11,7 @@ from moorage.domain.ids import now_ms
 from moorage.pool.catalog.catalog import LIST_KINDS, Catalog, Kind, Listed, list_all, vet
 from moorage.pool.server.dialects import McpDialect
 from moorage.runtime.tasks import Tasks
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, RpcError
 from moorage.wire.mcp import JsonObject
 
@@ -93,7 +93,7 @@ class Listing:
         server, began = self._server, time.monotonic()
         page_seconds = min(LATER_PAGE_SECONDS, server.launch.definition.startup_timeout_sec / 3)
 
-        async def request(params: JsonObject) -> Payload:
+        async def request(params: JsonObject) -> RawJson:
             async with asyncio.timeout(page_seconds if params else None):
                 return await self._dialect.read(LIST_KINDS[kind].method, params)
 

@@ -5,7 +5,7 @@ import asyncio
 from moorage.pool.holder import Caller
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.jsonrpc import RequestId
 
 SUSPECT_SECONDS = 300
@@ -21,7 +21,7 @@ class CallInFlight:
         self.token = 0
         self.request_id: RequestId | None = None
         self.task_id: object = None
-        self.waiting_on: asyncio.Future[Payload] | None = None
+        self.waiting_on: asyncio.Future[RawJson] | None = None
         self.failure: Exception | None = None
         self.questions: set[asyncio.Future[object]] = set()
 

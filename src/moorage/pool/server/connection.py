@@ -23,7 +23,7 @@ from moorage.pool.transport.stdio import ServerProcess
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import mcp
-from moorage.wire.bulk import LIGHT_BYTES, Payload
+from moorage.wire.bulk import LIGHT_BYTES, RawJson
 from moorage.wire.codec import decode, decode_any, encode
 from moorage.wire.jsonrpc import INVALID_PARAMS, BadFrameError, RequestId, RpcError
 from moorage.wire.mcp import JsonObject
@@ -76,7 +76,7 @@ class Connection:
         self.lacks_roots = False
         """It asked for an agent's roots when they could not be had, or they have changed since."""
         self.calls = CallsInFlight()
-        self.opened: dict[str, asyncio.Future[Payload]] = {}
+        self.opened: dict[str, asyncio.Future[RawJson]] = {}
         """The leases that the server has been told of, each with its reply."""
 
     @property
@@ -138,7 +138,7 @@ class Connection:
             await self._link.wait_gone()
         await self._tasks.close()
 
-    async def request(self, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> Payload:
+    async def request(self, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject) -> RawJson:
         """Sends one request of a call, and never repeats it. Raises RpcError for a refusal, else ServerError."""
         if self.dialect.greeting.has_leases:
             await self._open_lease(call)
@@ -160,7 +160,7 @@ class Connection:
         if self.opened.pop(lease_id, None):
             self.housekeeping("codex/connection/release", {"leaseId": lease_id})
 
-    def housekeeping(self, method: str, params: JsonObject) -> asyncio.Future[Payload]:
+    def housekeeping(self, method: str, params: JsonObject) -> asyncio.Future[RawJson]:
         """Sends a request of the pool's own. It gets as long as a start, since a server may be busy with a call."""
         link, seconds = self.link, self.server.launch.definition.startup_timeout_sec
         reply = self.dialect.request(method, params)
@@ -178,7 +178,7 @@ class Connection:
         workspace = Path(launch.workspace)
         return {"roots": [{"uri": workspace.as_uri(), "name": workspace.name}]} if launch.definition.roots else None
 
-    async def on_request(self, request_id: RequestId, method: str, params: Payload) -> Any:
+    async def on_request(self, request_id: RequestId, method: str, params: RawJson) -> Any:
         if method == "ping":
             return {}
         if method == mcp.LIST_ROOTS and (roots := self.roots()):
@@ -202,7 +202,7 @@ class Connection:
         with self._starting.paused():
             return await self._owner.route_question(method, question, None)
 
-    def on_notification(self, method: str, params: Payload) -> None:
+    def on_notification(self, method: str, params: RawJson) -> None:
         try:
             fields: Any = decode(params, object, passes_on=method == "notifications/message")
         except ValueError as error:

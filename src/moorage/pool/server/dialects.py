@@ -8,7 +8,7 @@ from moorage import __version__
 from moorage.pool.catalog.catalog import Greeting
 from moorage.pool.transport.link import CutOffError, Link
 from moorage.wire import mcp
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode_any
 from moorage.wire.jsonrpc import METHOD_NOT_FOUND, RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -34,7 +34,7 @@ class McpDialect:
         meta: JsonObject | None = None,
         request_id: RequestId | None = None,
         tool: JsonObject | None = None,
-    ) -> asyncio.Future[Payload]:
+    ) -> asyncio.Future[RawJson]:
         """Sends a request as `Link.request` does, with the `_meta` that this era wants on every request."""
         meta = {**self._envelope, **(meta or {})}
         return self.link.request(method, {**params, "_meta": meta} if meta else params, request_id, tool)
@@ -49,7 +49,7 @@ class McpDialect:
         client = mcp.carried(client)
         return kept | client | {"extensions": member(client, "extensions") | own["extensions"]}
 
-    async def read(self, method: str, params: JsonObject) -> Payload:
+    async def read(self, method: str, params: JsonObject) -> RawJson:
         """Sends a request that has no effects, and sends it again if its stream breaks."""
         try:
             return await self.request(method, params)
@@ -138,14 +138,14 @@ def _supported(error: RpcError) -> list[Any]:
     return supported if isinstance(supported, list) else []
 
 
-def _initialize(link: Link, version: str | None = None) -> asyncio.Future[Payload]:
+def _initialize(link: Link, version: str | None = None) -> asyncio.Future[RawJson]:
     version = version or mcp.HANDSHAKE_VERSIONS[0]
     offered: JsonObject = {"roots": {}} if link.offers_roots else {}
     params = {"protocolVersion": version, "capabilities": _capabilities(link) | offered, "clientInfo": _CLIENT_INFO}
     return link.request("initialize", params)
 
 
-async def _initialized(link: Link, reply: asyncio.Future[Payload]) -> McpDialect:
+async def _initialized(link: Link, reply: asyncio.Future[RawJson]) -> McpDialect:
     result = _object(await reply)
     version = result.get("protocolVersion")
     if version not in mcp.HANDSHAKE_VERSIONS:
@@ -162,6 +162,6 @@ def _greeting(version: str, info: JsonObject, result: JsonObject) -> Greeting:
     )
 
 
-def _object(result: Payload) -> JsonObject:
+def _object(result: RawJson) -> JsonObject:
     value: Any = decode_any(result)
     return value if isinstance(value, dict) else {}

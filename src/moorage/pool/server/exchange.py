@@ -13,7 +13,7 @@ from moorage.pool.transport.link import CutOffError, NotTakenError
 from moorage.runtime.deadline import Deadline
 from moorage.runtime.tasks import settle
 from moorage.wire import mcp
-from moorage.wire.bulk import Payload, whole
+from moorage.wire.bulk import RawJson, whole
 from moorage.wire.codec import decode
 from moorage.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from moorage.wire.mcp import JsonObject, member
@@ -41,7 +41,7 @@ async def exchange(
     seconds: float,
     *,
     is_private: bool,
-) -> Payload:
+) -> RawJson:
     """Returns the result of one request. Meanwhile the call is among the connection's, with a deadline of `seconds`."""
 
     def expire() -> None:
@@ -61,7 +61,7 @@ async def exchange(
 
 async def _run_rounds(
     connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject
-) -> Payload:
+) -> RawJson:
     """Sends the request, and again only where the server has said that it did not act, and what it needs first."""
     name, greeting = connection.server.name, connection.catalog.greeting
     meta = {key: value for key, value in meta.items() if key not in mcp.HOST_META}
@@ -135,7 +135,7 @@ async def put_question(call: CallInFlight, method: str, params: JsonObject) -> J
 
 async def _send(
     connection: Connection, call: CallInFlight, method: str, params: JsonObject, meta: JsonObject
-) -> Payload:
+) -> RawJson:
     """Sends one round. A tool of 2025-11-25 may insist on being run as a task, whose result is asked for separately."""
     catalog = connection.catalog
     tool = catalog.tools.get(params["name"]) if method == "tools/call" else None
@@ -178,8 +178,8 @@ def _with_tasks(connection: Connection, meta: JsonObject) -> JsonObject:
 
 
 async def _run_task(
-    connection: Connection, call: CallInFlight, method: str, params: JsonObject, begun: Payload, meta: JsonObject
-) -> Payload:
+    connection: Connection, call: CallInFlight, method: str, params: JsonObject, begun: RawJson, meta: JsonObject
+) -> RawJson:
     """Gives the result of a task of 2026-07-28. A task that nobody waits for any longer is cancelled."""
     server, seed, task = connection.server, mcp.Task(), None
     meta = {mcp.META_CLIENT_CAPABILITIES: meta[mcp.META_CLIENT_CAPABILITIES]}

@@ -8,7 +8,7 @@ from moorage.pool.server.dialects import McpDialect
 from moorage.runtime.backoff import backoff
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import mcp
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.jsonrpc import RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
 
@@ -32,7 +32,7 @@ class Subscriptions:
         self.level: str | None = None
         self.refused: dict[str, str] = {}
         self._work: asyncio.Task[None] | None = None
-        self._stream: tuple[RequestId, asyncio.Future[Payload]] | None = None
+        self._stream: tuple[RequestId, asyncio.Future[RawJson]] | None = None
         self._acknowledgement: tuple[RequestId, asyncio.Future[JsonObject]] | None = None
         self._needs_stream = dialect.greeting.is_stateless and bool(self._lists)
         self._drops = 0
@@ -137,7 +137,7 @@ class Subscriptions:
         if old and old[1].cancel():
             self._dialect.link.cancel(old[0])
 
-    async def _reopen_after(self, stream: tuple[RequestId, asyncio.Future[Payload]]) -> None:
+    async def _reopen_after(self, stream: tuple[RequestId, asyncio.Future[RawJson]]) -> None:
         loop = asyncio.get_running_loop()
         began = loop.time()
         await asyncio.wait([stream[1]])

@@ -8,7 +8,7 @@ from typing import Protocol
 from moorage.domain.errors import ServerError
 from moorage.pool.server.resolved import ResolvedServer
 from moorage.rpc.peer import Handler, Peer
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.jsonrpc import RequestId
 from moorage.wire.mcp import JsonObject
 
@@ -51,7 +51,7 @@ class Link(ABC):
 
     def request(
         self, method: str, params: JsonObject, request_id: RequestId | None = None, tool: JsonObject | None = None
-    ) -> asyncio.Future[Payload]:
+    ) -> asyncio.Future[RawJson]:
         """Sends a request as `Peer.request` does. `tool` is the definition of the tool that is called."""
         return self.peer.request(method, params, request_id)
 

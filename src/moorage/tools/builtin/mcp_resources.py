@@ -16,7 +16,7 @@ from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schem
 from moorage.tools.context import ToolContext
 from moorage.tools.mcp.results import of_resource
 from moorage.tools.mcp.tool import finished
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import encode
 from moorage.wire.mcp import JsonObject
 
@@ -85,7 +85,7 @@ class ListResources:
         item = McpCall(**origin, server=asked.server or ALL_SERVERS, tool=self.spec.name)
         return Invocation(item, lambda: finished(item, self._context, lambda: self._page(leases, int(cursor))))
 
-    async def _page(self, leases: list[Lease], start: int) -> Payload:
+    async def _page(self, leases: list[Lease], start: int) -> RawJson:
         """Makes the page that begins at `start`. The pool has whole lists, so a page is what fits the budget."""
         errors: dict[str, str] = {}
         patience = _PATIENCE_WITH_ONE_OF_MANY if len(leases) > 1 else None
@@ -134,7 +134,7 @@ class ReadResource:
         read = partial(self._read, lease, item, asked.uri)
         return Invocation(item, lambda: finished(item, self._context, read, of_resource))
 
-    async def _read(self, lease: Lease, item: McpCall, uri: str) -> Payload:
+    async def _read(self, lease: Lease, item: McpCall, uri: str) -> RawJson:
         context = self._context
         return await lease.request(
             "resources/read",

@@ -14,7 +14,7 @@ from moorage.providers.images import image_from
 from moorage.tools.output.excerpt import shorten_pieces
 from moorage.tools.output.spill import PIECE_BYTES, Spill
 from moorage.wire.binary import decode_base64
-from moorage.wire.bulk import Bulk, Payload, separators, whole
+from moorage.wire.bulk import Bulk, RawJson, separators, whole
 from moorage.wire.codec import decode, decode_any, encode, valid_text
 from moorage.wire.mcp import JsonObject, member
 
@@ -60,7 +60,7 @@ class _Read(NamedTuple):
     result: bytes
 
 
-async def shown(given: Payload, budget: int, spill: Spill, convert: Convert | None = None) -> Shown:
+async def shown(given: RawJson, budget: int, spill: Spill, convert: Convert | None = None) -> Shown:
     """Reads a tool's result, or what `convert` makes one of. Raises ValueError.
 
     A short one is read on the spot, a long one in a thread, and a heavy one in a worker process.
@@ -87,7 +87,7 @@ def of_resource(reply: JsonObject) -> JsonObject:
     return {"content": [{"type": "resource", "resource": each} for each in parts]}
 
 
-def _read(given: Payload, convert: Convert | None) -> _Read:
+def _read(given: RawJson, convert: Convert | None) -> _Read:
     result = decode(given, JsonObject)
     result = convert(result) if convert else result
     reading = _Reading()

@@ -18,7 +18,7 @@ from moorage.tools.context import ToolContext
 from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.results import Convert, shown
 from moorage.tools.output.excerpt import shorten
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 
 STATE_LOST = (
     "[moorage: the process of MCP server '{}' has ended, so whatever it remembered from earlier calls is gone.]\n"
@@ -70,7 +70,7 @@ class McpTool:
             item = replace(item, output=STATE_LOST.format(item.server) + item.output)
         return item
 
-    async def _call(self, item: McpCall, arguments: Arguments) -> Payload:
+    async def _call(self, item: McpCall, arguments: Arguments) -> RawJson:
         context = self._context
         return await self.lease.call(
             self._tool,
@@ -82,7 +82,7 @@ class McpTool:
 
 
 async def finished(
-    item: McpCall, context: ToolContext, fetch: Callable[[], Awaitable[Payload]], convert: Convert | None = None
+    item: McpCall, context: ToolContext, fetch: Callable[[], Awaitable[RawJson]], convert: Convert | None = None
 ) -> McpCall:
     """Returns `item` with the result that `fetch` gives, or with its failure. `shown` says what `convert` is for."""
     began = time.monotonic()

@@ -9,7 +9,7 @@ from moorage.fronts.appserver.render import events as render
 from moorage.host.servers.forwarding import forward
 from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.wire import appserver as wire
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
 
@@ -18,9 +18,9 @@ LOGIN_SECONDS = 300
 _RUNTIME_STATUSES = {"starting": "starting", "ready": "connected", "failed": "failed", "disabled": "disabled"}
 
 
-async def tool_call(connection: AppServerConnection, params: wire.ToolCall) -> Payload:
+async def tool_call(connection: AppServerConnection, params: wire.ToolCall) -> RawJson:
     call = {"name": params.tool, "arguments": params.arguments or {}, "_meta": params.meta}
-    result: Payload = await connection.loaded(params.thread_id).engine.forward(params.server, "tools/call", call)
+    result: RawJson = await connection.loaded(params.thread_id).engine.forward(params.server, "tools/call", call)
     return result
 
 

@@ -14,7 +14,7 @@ from moorage.domain.items import AddedCall, AddedItem, AgentMessage, ClientResul
 from moorage.domain.settings import ClientTool
 from moorage.files.images import read_image
 from moorage.wire import appserver as wire
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode_to_act_on, encode
 from moorage.wire.schema.input import why_unusable
 
@@ -78,7 +78,7 @@ def client_tools(declared: list[wire.DynamicTool]) -> tuple[ClientTool, ...]:
     return tuple(tools.values())
 
 
-def tool_result(reply: Payload) -> ClientResult:
+def tool_result(reply: RawJson) -> ClientResult:
     """Reads a client's reply to a call of its own tool. Raises ValueError."""
     given = decode_to_act_on(reply, wire.DynamicToolReply)
     texts = [

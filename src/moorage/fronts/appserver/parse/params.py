@@ -15,7 +15,7 @@ from moorage.domain.events import (
 )
 from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, SettingsChange
 from moorage.wire import appserver as wire
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -80,7 +80,7 @@ def review_of(target: wire.ReviewTarget) -> tuple[str, str]:
     return given, given
 
 
-def answer(question: Question, reply: Payload) -> Answer:
+def answer(question: Question, reply: RawJson) -> Answer:
     """Reads a client's reply to a question. Raises ValueError if it is not clear."""
     if isinstance(question, CommandApproval | PatchApproval):
         said = decode(reply, wire.ApprovalReply)

@@ -30,7 +30,7 @@ from moorage.rpc.peer import Peer
 from moorage.runtime.backoff import backoff
 from moorage.runtime.tasks import Tasks, settle
 from moorage.wire import mcp
-from moorage.wire.bulk import Payload
+from moorage.wire.bulk import RawJson
 from moorage.wire.jsonrpc import INTERNAL_ERROR, MAX_FRAME_BYTES, BadFrameError, Framer, RequestId, RpcError
 from moorage.wire.mcp import JsonObject, member
 from moorage.wire.mcp_headers import request_headers
@@ -53,7 +53,7 @@ _GREETINGS = ("initialize", "server/discover")
 _ACCEPT = {"accept": f"application/json, {EVENT_STREAM}"}
 _FRAMER = Framer(states_version=True)
 
-Reply = asyncio.Future[Payload]
+Reply = asyncio.Future[RawJson]
 
 
 class HttpLink(Link):
