@@ -320,7 +320,7 @@ def test_a_long_thread_on_a_phone_follows_only_at_its_end(world, browser):
     app = world.app()
     thread = app.thread(**TRUSTED)
     wide = "x" * 300 + "\n\n```\n" + "y" * 300 + "\n```\n\n|" + "head|" * 40 + "\n|" + "-|" * 40
-    app.turn(thread, *[together(*[call("mcp__one__read")] * 50)] * 4, say(wide))
+    app.turn(thread, together(*[call("mcp__one__read")] * 200), say(wide))
     gap = "(box) => box.scrollHeight - box.scrollTop - box.clientHeight"
     with tab(browser, viewport=NARROW, color_scheme="dark") as page:
         enter(page, world)

@@ -32,6 +32,7 @@ def pauses(error, **limits):
         "Range of input length should be [1, 98304]",
         "invalid params, context window exceeds limit",
         "Prompt exceeds max length",
+        "finish_reason: model_context_window_exceeded",
         "Input length 9000 is over the maximum allowed input length of 8192 tokens",
         "prompt token count of 130,000 exceeds the limit of 128000",
         "The prompt has 9000 tokens, but the configured context size is 8192",
@@ -54,6 +55,17 @@ def test_an_overload_is_waited_out_for_minutes_unless_the_user_has_set_a_limit(e
     assert 300 <= sum(pauses(error)) < 340
     assert len(pauses(error, request_max_retries=2, stream_max_retries=2)) == 2
     assert pauses(error, request_max_retries=0, stream_max_retries=0) == []
+
+
+def test_a_filter_that_breaks_a_stream_off_is_not_asked_again():
+    assert type(breakdown("failed", {"error": {"code": "content_filter"}})) is ModelError
+
+
+def test_an_item_that_is_incomplete_makes_the_reply_cut_off():
+    with Canned() as server:
+        call = {"type": "function_call", "name": "look", "arguments": "", "status": "incomplete"}
+        server.answers = [[{"type": "response.completed", "response": {"output": [call]}}]]
+        assert Asker(server.url, "responses")().cut_off
 
 
 def test_other_failures_are_given_up_sooner():

@@ -18,7 +18,8 @@ _TOO_LONG = re.compile(
     r"|maximum (context|prompt|model) length|reduce the length of the messages"
     r"|input token count .{0,20}exceeds|`inputs` tokens \+ `max_new_tokens`"
     r"|exceeded model token limit|range of input length|context window exceeds limit|prompt exceeds max length"
-    r"|maximum allowed input length|prompt token count of [\d,]+ exceeds|configured context size",
+    r"|maximum allowed input length|prompt token count of [\d,]+ exceeds|configured context size"
+    r"|context_window_exceeded|decoded body exceeds",
     re.I,
 )
 _OUT_OF_CREDIT = re.compile(
@@ -26,7 +27,7 @@ _OUT_OF_CREDIT = re.compile(
     r"|spend(ing)?[ _]limit|credit balance|insufficient (balance|credits)",
     re.I,
 )
-_FINAL_CODE = re.compile(r"invalid|policy|authentication|permission|not_found|image|mismatch")
+_FINAL_CODE = re.compile(r"invalid|policy|filter|authentication|permission|not_found|image|mismatch")
 _UNSUPPORTED = re.compile(
     r"not supported|unsupported|does not support|requires --jinja|schema conversion failed|failed to parse grammar",
     re.I,

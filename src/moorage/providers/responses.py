@@ -181,6 +181,7 @@ def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin
                 written.append(ToolRequest(text_at(item, "call_id"), text_at(item, "name"), arguments, echo))
     said, calls = numbered(written, origin)
     cut_off = text_at(member(response, "incomplete_details"), "reason") or "no reason given"
+    is_whole = is_whole and all(item.get("status") != "incomplete" for item in items)
     if refusals := [part for item in items for part in objects_at(item, "content") if part.get("type") == "refusal"]:
         cut_off, is_whole = f"refusal: {text_at(refusals[0], 'refusal')}", False
     changes = objects_at(response, "input_transformations")
