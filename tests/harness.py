@@ -177,6 +177,7 @@ class World:
     def configure(self, top="", provider="", **servers):
         lines = [top, 'model = "scripted"', 'model_provider = "loopback"', "thread_unload_delay_secs = 0"]
         lines += ["sandbox_workspace_write.exclude_slash_tmp = true"]  # the whole world is below /tmp
+        lines += ["allow_login_shell = false"]  # it would cost each daemon a shell, and read /etc/profile
         lines += ["[model_providers.loopback]", f'base_url = "{self.model.url}"', provider]
         for name, server in servers.items():
             lines += [f"[mcp_servers.{toml(name)}]", *(f"{key} = {toml(value)}" for key, value in server.items())]

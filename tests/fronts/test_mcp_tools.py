@@ -160,7 +160,7 @@ def test_a_long_result_is_kept_whole_and_only_a_real_image_enters_the_history(wo
         app.thread(), *(call("mcp__one__reply", each) for each in (long, {"before": json.dumps({"content": images})}))
     )
     cut, (words, picture) = outputs(world.model.requests[-1])
-    path = re.search(r"moorage cut \d+ of 300006 bytes here. All of it is in (\S+)\]", cut)[1]
+    path = re.search(r"moorage cut line.* \d+ of 300006 bytes here. All of it is in (\S+)\]", cut)[1]
     assert "ANSWER" not in cut and "ANSWER" in Path(path).read_text()
     assert picture["image_url"] == f"data:image/png;base64,{PNG}" and "6 bytes of type image/svg+xml" in words["text"]
 

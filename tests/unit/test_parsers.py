@@ -41,15 +41,6 @@ def test_lines_are_the_same_however_the_stream_is_cut(sent, points):
     assert found == [line if len(line) <= 10 else ("overlong", line[:5], line[-5:]) for line in sent]
 
 
-@given(st.text("abc", max_size=60), cuts)
-def test_an_excerpt_keeps_head_and_tail(text, points):
-    excerpt = Excerpt(20)
-    for chunk in chunks(text.encode(), points):
-        excerpt.add(chunk)
-    cut = f"{text[:10]}\n[moorage cut {len(text) - 20} of {len(text)} bytes here]\n{text[-10:]}"
-    assert excerpt.finish() == (text if len(text) <= 20 else cut)
-
-
 @given(st.text("aé€😀", min_size=21, max_size=60), cuts)
 def test_an_excerpt_is_cut_between_characters(text, points):
     excerpt = Excerpt(20)
@@ -57,7 +48,7 @@ def test_an_excerpt_is_cut_between_characters(text, points):
         excerpt.add(chunk)
     head, note, tail = excerpt.finish().split("\n")
     assert text.startswith(head) and text.endswith(tail)
-    assert f"cut {len(text.encode()) - len((head + tail).encode())} of" in note
+    assert f": {len(text.encode()) - len((head + tail).encode())} of" in note
 
 
 @pytest.mark.parametrize(

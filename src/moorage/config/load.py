@@ -121,7 +121,9 @@ class Config:
         self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))
-        self.command_env = command_env(root.table("shell_environment_policy"), client.env, secret_variables(root))
+        self.command_env = self.env_for_commands(client.env)
+        self.set_for_commands = root.table("shell_environment_policy").mapping("set")
+        self._allows_login_shell = all(each.flag("allow_login_shell", True) for each in (root, self.requirements.root))
         window = root.number("model_context_window", 0)
         self.context_window = int(window)
         self.tool_search_share = _fraction(root, "mcp_tool_search_share", 0.1)
@@ -154,6 +156,13 @@ class Config:
         if (last := self._project) is None or last[0] != workspace:
             last = self._project = workspace, Project(workspace, self._root, self.layers, self.homes)
         return last[1]
+
+    def env_for_commands(self, env: Mapping[str, str]) -> dict[str, str]:
+        return command_env(self._root.table("shell_environment_policy"), env, secret_variables(self._root))
+
+    def allows_login_shell(self, workspace: str) -> bool:
+        files = self.project(workspace).files
+        return self._allows_login_shell and all(file.flag("allow_login_shell", True) for file in files)
 
     def unenforced_in(self, workspace: str) -> list[str]:
         return [*self.unenforced, *self.project(workspace).unenforced]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from moorage.host.servers.editor import EditorSpecs
     from moorage.sandbox.confiner import Confiner
     from moorage.sandbox.detect import Backends
+    from moorage.tools.command.login.environment import Readings
 
 
 class Services:
@@ -51,6 +52,12 @@ class Services:
         from moorage.sandbox.detect import Backends
 
         return Backends(self._run_directory)
+
+    @cached_property
+    def login_readings(self) -> Readings:
+        from moorage.tools.command.login.environment import Readings
+
+        return Readings(self.spawner)
 
     @cached_property
     def rule_loader(self) -> RuleLoader:

@@ -40,6 +40,14 @@ def session_of(pid: int) -> int | None:
     return _stat(pid, 3)
 
 
+def terminal_of(pid: int) -> int | None:
+    return _stat(pid, 4)
+
+
+def tasks_of(pid: int) -> list[int]:
+    return [int(task) for task in _entries(f"/proc/{pid}/task")]
+
+
 def with_ancestors(pid: int) -> set[int]:
     found = {pid}
     while (parent := _stat(pid, 1)) and parent not in found:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from moorage.config.layers import codex_home
 from moorage.config.load import Config
 from moorage.domain.errors import SandboxError
-from moorage.domain.permissions import confines
+from moorage.domain.permissions import confines, in_mode
 from moorage.domain.settings import ClientContext, Sandbox
 from moorage.process.child import Program
 from moorage.sandbox import folders
@@ -73,8 +73,18 @@ class Confiner:
 
         They are worked out from the files as they are now, since the last command may have made a repository.
         """
-        if not confines(sandbox):
-            return None
+        return self._rules(sandbox, workspace) if confines(sandbox) else None
+
+    def released(self, sandbox: Sandbox, workspace: str) -> Confinement:
+        """Rules that guard only moorage's own files and what the profile denies. Raises SandboxError."""
+        return self._rules(in_mode(sandbox, "danger-full-access"), workspace)
+
+    @property
+    def has_confined(self) -> bool:
+        """Whether a sandbox has worked for any client of this process."""
+        return self._backends.has_worked
+
+    def _rules(self, sandbox: Sandbox, workspace: str) -> Confinement:
         try:
             spill = self._spill() if self._spill else None
         except OSError as error:

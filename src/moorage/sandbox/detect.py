@@ -41,6 +41,7 @@ class Backends:
         self._probes: dict[str, asyncio.Future[tuple[Backend | str, float]]] = {}
         # One thread must not run a bwrap that another thread's commands could have written.
         self._writable = set(_ALWAYS_WRITABLE)
+        self.has_worked = False
 
     async def choose(
         self,
@@ -65,6 +66,7 @@ class Backends:
         )
         for name in _candidates(wanted):
             outcome = await self._try(name, env)
+            self.has_worked = self.has_worked or not isinstance(outcome, str)
             if isinstance(outcome, Landlock) and reasons:
                 return outcome.standing_in(f"Landlock stands in for {reasons[0]}. {fix}")
             if not isinstance(outcome, str):

@@ -14,6 +14,7 @@ from moorage.domain.policy import TurnPolicy
 from moorage.pool.lease import Lease
 from moorage.sandbox.confiner import Confiner
 from moorage.sandbox.policy import Confinement
+from moorage.tools.command.login.environment import LoginEnvironment
 from moorage.tools.command.network import SharedNetwork
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.output.spill import Spill
@@ -51,6 +52,8 @@ class ToolContext:
     """The network of confined commands, or None if they have the machine's."""
     env: Mapping[str, str]
     """The variables for commands: the client's, without its model keys."""
+    login: LoginEnvironment
+    """Adds those of the user's login shell."""
     umask: int
     output_budget: int
     """How many bytes of one call's output the model gets. The rest goes to `spill`."""

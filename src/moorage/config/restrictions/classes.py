@@ -27,7 +27,7 @@ _READ = {
     "plugins.*": keys.PLUGIN,
 }
 _OBEYED = {
-    "": "allow_login_shell oss_provider",  # no command runs in a login shell
+    "": "oss_provider",
     "history": "persistence",
     "hooks": "state",
     "mcp_servers.*.tools.*": "approval_mode",

@@ -143,6 +143,7 @@ class Project:
         for name in SERVER_SWITCHES:
             file.table("features").flag(name, True)
         filtered(file.table("shell_environment_policy"), {})
+        file.flag("allow_login_shell", True)
         file.table("mcp_servers")
         self.files.append(file)
 

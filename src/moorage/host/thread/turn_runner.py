@@ -1,6 +1,7 @@
 """Gathering what a turn runs with, and handing it to the loop."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
 from moorage.tools.client import client_tools
 from moorage.tools.command.host_guard import HostGuard
+from moorage.tools.command.login.environment import LoginEnvironment
 from moorage.tools.command.network import ThreadNetworks
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.command.runner import CommandRunner
@@ -254,6 +256,7 @@ class TurnRunner:
             commands=self._commands,
             network=self._networks.for_turn(policy, viewers.warn_once),
             env=self._config.project(policy.cwd).env(self._config.command_env),
+            login=self._login(policy.cwd, viewers.warn_once),
             umask=self._client.umask,
             output_budget=self._config.output_budget,
             spill=self._spill,
@@ -263,6 +266,12 @@ class TurnRunner:
             leases=leases,
             call_meta=self._call_meta(policy) if leases else {},
         )
+
+    def _login(self, workspace: str, warn: Callable[[str], None]) -> LoginEnvironment:
+        services, config, client = self._services, self._config, self._client
+        sandbox = self._policy(self._held(self._journal.state.settings), reviews=False).sandbox
+        confiner_for = partial(services.confiner, config, client, None)
+        return LoginEnvironment(services.login_readings, config, client, confiner_for, sandbox, workspace, warn)
 
     def _call_meta(self, policy: TurnPolicy) -> JsonObject:
         """The `_meta` for a call under this policy. The pool takes the sandbox out for a server that did not ask."""

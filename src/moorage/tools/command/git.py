@@ -114,9 +114,14 @@ def may_hide_failure(line: str, printed: str) -> bool:
 
 def without_upkeep(env: Mapping[str, str]) -> dict[str, str]:
     """Keeps git from starting its upkeep in the background, which would lose its access halfway and leave locks."""
+    return with_settings(env, {"maintenance.auto": "false", "gc.auto": "0"})
+
+
+def with_settings(env: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:
+    """Adds settings of git's, which win over its files and give way to `-c`."""
     given = env.get("GIT_CONFIG_COUNT", "")
     count, more = int(given) if given.isdecimal() else 0, dict[str, str]()
-    for key, value in (("maintenance.auto", "false"), ("gc.auto", "0")):
+    for key, value in settings.items():
         more |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
         count += 1
     return {**env, **more, "GIT_CONFIG_COUNT": str(count)}

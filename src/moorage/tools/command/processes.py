@@ -15,8 +15,11 @@ from moorage.domain.settings import Sandbox
 from moorage.process.child import Program, Spawner
 from moorage.process.terminal import open_terminal
 from moorage.runtime.streams import Reader, Writer
-from moorage.tools.output.recording import PATIENCE, Recording
+from moorage.tools.command.waiting import Inlet, Waiting, asks_for_password, look
+from moorage.tools.output.display import Display
+from moorage.tools.output.recording import PATIENCE
 from moorage.tools.output.spill import Spill
+from moorage.wire.screen import COLUMNS, ROWS
 
 MAX_RUNNING = 32
 STREAMED_BYTES = 256 * 1024
@@ -24,7 +27,7 @@ INTERRUPT, END_OF_INPUT = "\x03", "\x04"
 
 Input = Literal["none", "pipe", "terminal"]
 
-_ROWS, _COLUMNS = 40, 160
+_FIRST_LOOK_SECONDS, _SLOWEST_LOOK_SECONDS = 0.2, 1.0
 _LONGEST_LINE = 4096
 _ENDS_OF_LINES = str.maketrans(dict.fromkeys("\r\x03\x04\x15", "\n"))  # Enter, Ctrl-C, Ctrl-D and Ctrl-U
 
@@ -63,7 +66,6 @@ class RunningCommand:
         spill: Spill,
     ) -> None:
         self.id, self.purpose, self.stdin = ident, purpose, stdin
-        self._budget, self._spill = budget, spill
         self._loop = asyncio.get_running_loop()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._watcher: Callable[[str], None] | None = None
@@ -74,8 +76,12 @@ class RunningCommand:
         self._unfinished_line = ""
         to_it, from_it, stdio = _open_stdio(stdin)
         self._writer = None if to_it is None else Writer(to_it, lambda: None, stall_seconds=None)
-        self._reader = Reader(from_it, self._on_data)
-        self._recording = Recording(budget, spill, self._reader.wake)
+        self._reader = Reader(from_it, self._on_data, self._on_end)
+        self._display = Display(budget, spill, self._reader.wake, is_terminal=stdin == "terminal")
+        self._inlet = Inlet.of(stdio[1])._replace(is_output=True) if stdin == "none" else Inlet.of(stdio[0])
+        self._terminal = from_it if stdin == "terminal" else None
+        self.waiting = Waiting.NO
+        """Whether it waited for input when it was last watched, and has printed and been given nothing since."""
         self.child = spawner.spawn_command(program, stdio)
         self.child.exited.add_done_callback(self._on_exit)
         self.child.gone.add_done_callback(self._on_gone)
@@ -94,6 +100,7 @@ class RunningCommand:
     def type(self, text: str) -> None:
         """Types into the command. Without a terminal, moorage itself acts on Ctrl-C and Ctrl-D."""
         self._unfinished_line = self.lines_with(text).replace("\\\n", "").rpartition("\n")[2][-_LONGEST_LINE:]
+        self.waiting = Waiting.NO if text else self.waiting
         if self.stdin != "terminal" and text == INTERRUPT:
             if self._was_interrupted or not self.child.interrupt():
                 self.child.end()
@@ -107,39 +114,62 @@ class RunningCommand:
     async def watch(
         self, seconds: float, on_text: Callable[[str], None], question: Callable[[], asyncio.Future[Any] | None]
     ) -> tuple[str, bool]:
-        """Waits for the command's exit or for `seconds`. Returns the new output, and whether that is the last of it.
+        """Waits for the command to exit or to want input, for up to `seconds`.
 
+        Returns the new output, and whether that is the last of it.
         If the time ends during a `question` that the command may be waiting for, it starts anew with the answer.
         Raises SpawnError.
         """
         self._watcher = on_text
         try:
             await self.child.wait_launched()
-            await asyncio.wait([self.child.exited], timeout=seconds)
+            await self._wait(seconds)
             while not self.child.exited.done() and (asked := question()):
                 await asyncio.wait([self.child.exited, asked], return_when=asyncio.FIRST_COMPLETED)
-                await asyncio.wait([self.child.exited], timeout=seconds)
+                await self._wait(seconds)
         finally:
             self._watcher = None
         if has_exited := self.child.exited.done():
             self._on_exit(None)
-        recording, self._recording = self._recording, Recording(self._budget, self._spill, self._reader.wake)
-        printed = await recording.finish()
-        return printed.replace("\r\n", "\n") if self.stdin == "terminal" else printed, has_exited
+        return await self._display.take(is_last=has_exited), has_exited
 
     def discard_output(self) -> None:
         self._is_finished = True
-        self._recording.discard()
+        self._display.discard()
+
+    async def _wait(self, seconds: float) -> None:
+        """Ends early if two looks in a row find the command waiting, unless the model knows that and waits anyway."""
+        end, pause, is_known = self._loop.time() + seconds, _FIRST_LOOK_SECONDS, self.waiting is Waiting.YES
+        while (left := end - self._loop.time()) > 0:
+            size = self._display.size
+            if (await asyncio.wait([self.child.exited], timeout=min(pause, left)))[0]:
+                return
+            found = await self._look() if size == self._display.size or left <= pause else Waiting.NO
+            is_known = is_known and not self._display.size
+            was, self.waiting = self.waiting, found
+            if was is found is Waiting.YES and not is_known:
+                return
+            is_new = found is Waiting.YES and not is_known
+            pause = _FIRST_LOOK_SECONDS if is_new else min(pause * 1.5, _SLOWEST_LOOK_SECONDS)
+
+    async def _look(self) -> Waiting:
+        if self.child.pid is None:
+            return Waiting.NO
+        has_prompt = self._terminal is not None and asks_for_password(self._terminal)
+        return await asyncio.to_thread(look, self.child.pid, self._inlet, has_prompt=has_prompt)
 
     def _on_data(self, data: bytes) -> None:
         if self._is_finished:
             return
-        is_streamed = self._recording.size < STREAMED_BYTES
-        self._recording.add(data)
-        if self._recording.is_behind:
+        is_streamed, self.waiting = self._display.size < STREAMED_BYTES, Waiting.NO
+        self._display.add(data)
+        if self._display.is_behind:
             self._reader.rest(PATIENCE)
         if self._watcher and is_streamed and (text := self._decoder.decode(data)):
             self._watcher(text)
+
+    def _on_end(self) -> None:
+        self._terminal = None
 
     def _on_exit(self, _: object) -> None:
         self._reader.read_what_is_left()
@@ -152,6 +182,7 @@ class RunningCommand:
     def _on_gone(self, _: object) -> None:
         self._on_exit(None)
         self._reader.close()
+        self._on_end()
 
 
 class RunningCommands:
@@ -200,7 +231,7 @@ class RunningCommands:
 def _open_stdio(stdin: Input) -> tuple[int | None, int, tuple[int, int, int]]:
     """Returns our end of the command's input, our end of its output, and its own three descriptors."""
     if stdin == "terminal":
-        return open_terminal(_ROWS, _COLUMNS)
+        return open_terminal(ROWS, COLUMNS)
     from_it, its_out = os.pipe()
     its_in, to_it = os.pipe() if stdin == "pipe" else (os.open(os.devnull, os.O_RDONLY), None)
     return to_it, from_it, (its_in, its_out, os.dup(its_out))

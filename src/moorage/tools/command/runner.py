@@ -30,7 +30,10 @@ from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Invocation, Origin
 from moorage.tools.command import git
+from moorage.tools.command.login.variables import held_back
 from moorage.tools.command.processes import Input, Purpose, RunningCommand
+from moorage.tools.command.unattended import unattended
+from moorage.tools.command.waiting import Waiting
 from moorage.tools.context import ToolContext
 
 DEFAULT_YIELD_MS = 10_000
@@ -38,8 +41,6 @@ LONGEST_MS = 24 * 3600 * 1000
 
 Milliseconds = Annotated[float, Meta(ge=0)]
 
-# Nobody is there to scroll, and a pager can run commands.
-_UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "NO_COLOR": "1"}
 _DENIED = re.compile(
     r"read-only file system|permission denied|operation not permitted|network is unreachable|name resolution|"
     r"could not resolve|EAI_AGAIN|EACCES|EROFS|ptrace",
@@ -81,15 +82,14 @@ class CommandRunner:
 
     async def prepare(self, origin: Origin, spec: CommandSpec) -> Invocation:
         """Prepares a command of the model's. Whether it needs approval depends on whether it can be confined."""
-        program = self._program(spec)
-        item = CommandRun(**origin, command=shlex.join(program.argv), cwd=spec.cwd)
+        item = self._item(CommandRun(**origin, command="", cwd=""), spec)
         if not os.path.isdir(spec.cwd):
             return Invocation.of_failure(item, _not_started(item, f"{spec.cwd} is not a directory"))
         is_asked_out, spec = spec.wants_out, await self._planned(spec)
         confined, trouble = None, None
         if not spec.wants_out:
             try:
-                confined = await self._confined(program, spec)
+                confined = await self._confined(spec)
             except SandboxError as error:
                 if denies(self._context.policy.sandbox):
                     return self._cannot_deny(item, error)
@@ -97,7 +97,7 @@ class CommandRunner:
                 self._context.viewers.warn_once(f"Commands cannot be confined, so each needs approval. {trouble}")
         elif denies(self._context.policy.sandbox):
             try:
-                confined = await self._confined(program, spec, is_released=True)
+                confined = await self._confined(spec, is_released=True)
             except SandboxError as error:
                 return self._cannot_deny(item, error)
         needed = self._approval(item, spec, trouble)
@@ -113,21 +113,22 @@ class CommandRunner:
             ready = confined
             if confined and needed:  # a repository may have been made while the question was open
                 try:
-                    ready = await self._confined(program, spec, is_released=confined.confinement.is_released)
+                    ready = await self._confined(spec, is_released=confined.confinement.is_released)
                 except SandboxError as error:
                     return _not_started(item, error)
-            return await (self._run_confined(item, spec, ready) if ready else self._run(item, spec, program))
+            if ready:
+                return await self._run_confined(item, spec, ready)
+            return await self._run(item, spec, await self._program(spec))
 
         return Invocation(item, run, needed)
 
     async def run_for_user(self, item: CommandRun, line: str, seconds: float) -> CommandRun:
         """Runs a command that the user has typed, which nothing confines."""
         spec = CommandSpec(line, self._context.policy.cwd, seconds, seconds)
-        program = self._program(spec)
-        item = replace(item, command=shlex.join(program.argv), cwd=spec.cwd)
+        item = self._item(item, spec)
         if not os.path.isdir(spec.cwd):
             return _not_started(item, f"{spec.cwd} is not a directory")
-        return await self._run(item, spec, program)
+        return await self._run(item, spec, await self._program(spec))
 
     async def report(self, item: CommandRun, running: RunningCommand, seconds: float) -> CommandRun:
         """Waits up to `seconds` for the command to exit, and returns the item with what it has printed."""
@@ -144,7 +145,7 @@ class CommandRunner:
         item = replace(item, printed=printed, duration_ms=round((time.monotonic() - began) * 1000))
         news = context.network.news() if context.network else ""
         if not has_exited:
-            state = f"Process running with session ID {running.id}"
+            state = f"Process running with session ID {running.id}{_about_input(running)}"
             return replace(item, status="completed", session=running.id, output=f"{state}\nOutput:\n{printed}{news}")
         context.commands.forget(running)
         code, hint = running.child.exited.result(), ""
@@ -218,15 +219,21 @@ class CommandRunner:
             wait += _DYING_SECONDS if wait >= spec.timeout_seconds else 0
         return await self.report(item, running, wait)
 
-    def _program(self, spec: CommandSpec) -> Program:
-        context, argv = self._context, shell_argv(spec.command, self._context.env)
-        env = {**context.env, **_UNATTENDED, "PWD": spec.cwd} | ({"TERM": "xterm"} if spec.stdin == "terminal" else {})
-        return Program(argv[0], argv, env, spec.cwd, context.umask)
+    def _item(self, item: CommandRun, spec: CommandSpec) -> CommandRun:
+        return replace(item, command=shlex.join(shell_argv(spec.command, self._context.env)), cwd=spec.cwd)
 
-    async def _confined(self, program: Program, spec: CommandSpec, *, is_released: bool = False) -> Confined | None:
-        """The program inside the turn's sandbox, or None under full access. Raises SandboxError."""
+    async def _program(self, spec: CommandSpec, *, is_confined: bool = False) -> Program:
+        context, argv = self._context, shell_argv(spec.command, self._context.env)
+        given = await context.login.variables(is_confined=is_confined)
+        env = unattended(given.env, given.chosen) | {"PWD": spec.cwd}
+        env |= {"TERM": "xterm"} if spec.stdin == "terminal" else {}
+        return held_back(Program(argv[0], argv, env, spec.cwd, context.umask), env.keys() & given.doubtful)
+
+    async def _confined(self, spec: CommandSpec, *, is_released: bool = False) -> Confined | None:
+        """The command inside the turn's sandbox, or None under full access. Raises SandboxError."""
         if (confinement := await self._context.confinement(is_released=is_released)) is None:
             return None
+        program = await self._program(spec, is_confined=not confinement.is_released)
         if os.geteuid() == 0:  # tar takes root for able to give files away
             program = program._replace(env={"TAR_OPTIONS": "--no-same-owner", **program.env})
         if confinement.is_released:  # like an unconfined command, it must not use the project's caches
@@ -315,6 +322,16 @@ def shell_argv(line: str, env: Mapping[str, str]) -> tuple[str, ...]:
     """The words that run a line in the user's shell, or in bash: models write POSIX syntax, which fish refuses."""
     own = [shell for shell in [env.get("SHELL", "")] if re.fullmatch(r"/.*/(bash|zsh)", shell)]
     return next((shell for shell in [*own, "/bin/bash"] if os.access(shell, os.X_OK)), "/bin/sh"), "-c", line
+
+
+def _about_input(running: RunningCommand) -> str:
+    if running.waiting is Waiting.NO:
+        return ""
+    if running.stdin == "none":
+        return "\nIt is waiting for input, and has none. End it by typing \\u0003, and run it with tty set to true."
+    if running.waiting is Waiting.PERHAPS:
+        return "\nIt may be waiting for input, which write_stdin can give it."
+    return "\nIt is waiting for input. No person will answer: type with write_stdin, or end it with \\u0003."
 
 
 def _was_hindered(purpose: Purpose, code: int, printed: str) -> bool:

@@ -9,10 +9,10 @@ from moorage.tools.output.excerpt import Excerpt
 from moorage.tools.output.spill import Spill, SpillFile
 
 PATIENCE = 10
+NO_MEMORY = "moorage ran out of memory"
 
 _BATCH_BYTES = 256 << 10
 _BACKLOG_BYTES = 4 << 20
-_NO_MEMORY = "moorage ran out of memory"
 # A thread of its own, so that a slow disk holds up no other work. Each recording has at most two batches in its queue.
 _saver = ThreadPoolExecutor(1)
 
@@ -27,10 +27,12 @@ class Recording:
         self._backlog_size = 0
         self._saving: asyncio.Future[None] | None = None
         self._has_begun = False
+        self._why_stopped: str | None = None
 
     @property
-    def size(self) -> int:
-        return self._excerpt.size
+    def is_stopped(self) -> bool:
+        """Whether the file takes no more."""
+        return bool(self._why_stopped or self._file.why_stopped)
 
     @property
     def is_behind(self) -> bool:
@@ -41,13 +43,21 @@ class Recording:
         try:
             to_save = self._excerpt.add(data)
         except MemoryError:
-            self._file.why_stopped = _NO_MEMORY
+            self._file.why_stopped = NO_MEMORY
             return
-        if to_save and not self._file.why_stopped:
+        if to_save and not self.is_stopped:
             self._backlog.append(to_save)
             self._backlog_size += len(to_save)
             if self._backlog_size >= _BATCH_BYTES and not self._saving:
                 self._save_backlog()
+
+    def stop(self, why: str) -> None:
+        """Saves nothing beyond what it has been given so far."""
+        self._why_stopped = self._why_stopped or why
+
+    def skip(self, data: bytes) -> None:
+        """Counts output that is neither saved nor shown."""
+        self._excerpt.skip(data)
 
     async def finish(self) -> str:
         """Gives the text for the model, once the file that it names is complete."""
@@ -56,6 +66,7 @@ class Recording:
                 await asyncio.wait([last], timeout=PATIENCE)
             if last and not last.done():
                 self._file.why_stopped = "the disk of moorage's home is too slow"
+        self._file.why_stopped = self._file.why_stopped or self._why_stopped
         return self._excerpt.finish(self._file)
 
     def discard(self) -> None:
@@ -72,7 +83,7 @@ class Recording:
         try:
             self._saving = asyncio.get_running_loop().run_in_executor(_saver, self._write, batch)
         except RuntimeError:  # its thread could not start
-            self._file.why_stopped = _NO_MEMORY
+            self._file.why_stopped = NO_MEMORY
             return None
         self._has_begun = True
         self._saving.add_done_callback(self._saved)
@@ -84,7 +95,7 @@ class Recording:
                 self._file.append(b"".join(batch))
             self._file.confirm()
         except MemoryError:
-            self._file.why_stopped = _NO_MEMORY
+            self._file.why_stopped = NO_MEMORY
 
     def _saved(self, saving: asyncio.Future[None]) -> None:
         if saving is self._saving:

@@ -14,6 +14,7 @@ from moorage.fronts.acp.render import text
 from moorage.fronts.acp.render.questions import host_card
 from moorage.wire.acp import Abilities
 from moorage.wire.mcp import JsonObject
+from moorage.wire.screen import without_escapes
 
 Updates = Iterator[JsonObject]
 Happening = e.Event | e.Signal
@@ -231,7 +232,9 @@ def _missed(printed: str, streamed: str) -> str:
 
     Only the start of a long one is, but its end says how the command fared.
     """
-    printed, streamed = printed.replace("\r", ""), streamed.replace("\r", "")
+    printed, streamed, is_drawn = printed.replace("\r", ""), without_escapes(streamed), "\x1b" in streamed
+    if is_drawn and streamed.split()[-1:] == printed.split()[-1:]:  # the editor's terminal has drawn it all
+        return ""
     if printed.startswith(streamed):
         return printed[len(streamed) :]
     has_the_end = streamed.endswith(printed[-_COMPARED:]) or printed.endswith(streamed)

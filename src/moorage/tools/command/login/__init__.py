@@ -1,0 +1,1 @@
+"""Giving commands the variables that the user's terminal has."""
