@@ -96,6 +96,9 @@ class Canned(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}/v1"
         self.answers, self.requests = [], []
+        self.pages = {"/props": {"default_generation_settings": {"n_ctx": 128_000}}}
+        """What it says of its models, by path. A page that is an Event is not answered until that is set."""
+        self.asked = []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -110,7 +113,21 @@ class _CannedHandler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        self.server.asked.append(path := self.path.partition("?")[0])
+        if isinstance(page := self.server.pages.get(path), threading.Event):
+            page.wait(60)
+            return
+        with suppress(ConnectionError):
+            self.send_response_only(404 if page is None else 200)
+            self.end_headers()
+            self.wfile.write(_text(page).encode())
+
     def do_POST(self):
+        if self.path in self.server.pages:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+            return
         answers, requests = self.server.answers, self.server.requests
         requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         self.server.last_headers = self.headers

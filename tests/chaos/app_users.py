@@ -78,9 +78,9 @@ class Stdio(AppViewer):
     def open_thread(self):
         link, chat = self.link, self.chat
         if chat.thread is None:
-            self.opened(link.call("thread/start", modelProvider=self.provider())["thread"]["id"])
+            self.opened(link.call("thread/start", model="scripted", modelProvider=self.provider())["thread"]["id"])
         elif self._following != chat.thread:
-            link.call("thread/resume", threadId=chat.thread, modelProvider=self.provider())
+            link.call("thread/resume", threadId=chat.thread, model="scripted", modelProvider=self.provider())
         link.forget()
 
     def converse(self, site):
@@ -186,7 +186,7 @@ class Exec(User):
     def converse(self, site):
         chat, (nonce, prompt) = self.chat, self.chat.prompt()
         words = ["resume", chat.thread] if chat.thread else []
-        options = ["--json", "--yolo", "-c", f"model_provider={self.provider()}"]
+        options = ["--json", "--yolo", "-c", f"model_provider={self.provider()}", "-m", "scripted"]
         with site.start("exec", *options, *words, prompt, stderr=subprocess.PIPE) as process:
             try:
                 out, err = (each.decode() for each in process.communicate(b"", PATIENCE))

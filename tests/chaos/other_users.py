@@ -84,7 +84,8 @@ class Acp(User):
     editors_servers = ()
 
     def connect(self, site):
-        return Link.to_process(site.start("acp", "-c", f"model_provider={self.provider()}"), self.hear, JSON_RPC)
+        options = ["-c", f"model_provider={self.provider()}", "-m", "scripted"]
+        return Link.to_process(site.start("acp", *options), self.hear, JSON_RPC)
 
     def greet(self):
         self._open = None

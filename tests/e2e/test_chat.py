@@ -124,6 +124,7 @@ def test_steering_interrupting_commands_and_history(world, model, terminal):
         "/new idea": "/new takes nothing after it",
         "/compact the tests": "/compact takes nothing after it",
         "/help": "Alt-Enter",
+        "/model": "^scripted +loopback; none, low",
         "/model scripted-2 high": "the model is scripted-2 high",
         "/status": "^Name +my work",
         "/new": "To continue: moorage attach",

@@ -37,9 +37,13 @@ def test_a_client_is_offered_what_the_configuration_names_and_no_secret(world):
     assert [(each["id"], each["isDefault"]) for each in first["data"] + rest["data"]] == [
         ("scripted", True),
         ("thinker", False),
+        ("claude-x", False),
     ]
     assert (rest["data"][0]["defaultReasoningEffort"], rest["nextCursor"]) == ("high", None)
-    assert [each["id"] for each in app.call("model/list", modelProvider="anthropic")["data"]] == ["claude-x"]
+    assert [each["id"] for each in app.call("model/list", modelProvider="anthropic")["data"]][:2] == [
+        "claude-x",
+        "claude-opus-5-6",
+    ]
     with pytest.raises(RefusedError, match="invalid cursor: junk"):
         app.call("model/list", cursor="junk")
 

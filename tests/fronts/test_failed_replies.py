@@ -88,7 +88,7 @@ def test_a_refused_reply_runs_nothing_is_not_kept_and_fails_the_turn(world, talk
         assert "refused or filtered" in talk.turn(thread, refused) and len(talk.requests) == 1
         assert talk.turn(thread, reply(api, "Fine.")) is None and "Half of it" not in talk.sent()
     talk.server.answers = [reply("chat", "Half of it", stop="filtered")]
-    result = world.run(*talk.flags, "-c", "model_provider=chat_api", "exec", "--json", "Go.")
+    result = world.run(*talk.flags, "-c", "model_provider=chat_api", "-m", "m", "exec", "--json", "Go.")
     assert result.returncode == 1 and "turn.failed" in result.stdout
     assert not (world.workspace / "ran").exists()
 
@@ -108,7 +108,7 @@ def test_a_reply_that_is_cut_off_runs_nothing_and_is_asked_for_again_up_to_five_
 
 
 def test_an_editor_is_given_the_stop_reason_and_the_cause(world, talk):
-    editor = Editor(world, *talk.flags, "-c", "model_provider=anthropic_api")
+    editor = Editor(world, *talk.flags, "-c", "model_provider=anthropic_api", "-m", "m")
     session = editor.new()
     for stop, reason in (("filtered", "refusal"), ("cut", "max_tokens"), (None, "end_turn")):
         talk.server.answers = [reply("anthropic", stop=stop)]

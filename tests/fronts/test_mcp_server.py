@@ -266,7 +266,7 @@ def test_only_its_own_turns_end_when_a_client_goes(world, connect):
 
 def test_a_thread_goes_on_after_the_daemon_dies_in_a_call(world, connect):
     client = connect(elicitation={})
-    provider = {"model_provider": "own", "model_providers.own.base_url": world.model.url}
+    provider = {"model": "m", "model_provider": "own", "model_providers.own.base_url": world.model.url}
     request = client.start(run("touch x"), **ASKING, config=provider)
     thread = client.take(ELICIT)["params"]["threadId"]
     world.kill_daemon()

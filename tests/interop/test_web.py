@@ -87,6 +87,19 @@ def test_a_link_works_once_leaves_the_address_and_lends_its_environment(world, b
         expect(second.locator(".row")).to_have_count(1)
 
 
+def test_a_new_thread_is_offered_the_configured_models_and_their_efforts(world, page):
+    world.configure('models.thinker.efforts = ["low", "max"]')
+    page.goto(link(world))
+    page.get_by_label("Directory").fill(str(world.workspace))
+    page.get_by_label("Model").fill("thinker")
+    expect(page.locator("#recent-model option")).to_have_count(2)
+    expect(page.get_by_label("Effort").locator("option")).to_have_text(["As configured", "default", "low", "max"])
+    page.get_by_label("Effort").select_option("max")
+    write(page, script(say("thought through")))
+    (request,) = until(lambda: world.model.requests)
+    assert (request["model"], request["reasoning"]["effort"]) == ("thinker", "max")
+
+
 def test_a_turn_is_shown_as_it_goes_and_the_same_after_a_reload(world, page):
     (world.workspace / "a.txt").write_text("one\ntwo\n")
     app = world.app()

@@ -114,14 +114,14 @@ def test_a_local_models_plain_reasoning_is_shown_and_goes_back_through_responses
         ("claude-opus-5-6", "none", {"type": "disabled"}, None),
         ("claude-opus-4-6", "minimal", {"type": "adaptive", "display": "summarized"}, {"effort": "low"}),
         ("claude-haiku-4-5", "low", {"type": "enabled", "budget_tokens": 4096}, None),
-        ("claude-opus-4-5-20251101", "max", {"type": "enabled", "budget_tokens": 24000}, None),
+        ("claude-opus-4-5-20251101", "max", {"type": "enabled", "budget_tokens": 48000}, None),
     ],
 )
 def test_an_effort_becomes_the_thinking_that_the_model_has(model, name, effort, thinking, config):
     Asker(model.url, "anthropic")(model=name, effort=effort)
     (body,) = model.requests
     check_request("anthropic", body)
-    assert (body.get("thinking"), body.get("output_config"), body["max_tokens"]) == (thinking, config, 32000)
+    assert (body.get("thinking"), body.get("output_config"), body["max_tokens"]) == (thinking, config, 64000)
 
 
 def test_a_model_that_refuses_adaptive_thinking_gets_a_budget(canned):

@@ -7,7 +7,8 @@ import pytest
 
 from moorage.config.credentials import Login, set_login
 from moorage.config.layers import Layer
-from moorage.config.providers import BUILT_IN, DEFAULT_MODELS, default_model, read_provider, secret_variables
+from moorage.config.models.choice import ModelChooser
+from moorage.config.providers import BUILT_IN, DEFAULT_MODELS, read_provider, secret_variables
 from moorage.config.table import Table
 from moorage.domain.errors import ConfigError
 
@@ -41,7 +42,8 @@ def root(text):
 def test_a_key_picks_the_provider_where_the_configuration_does_not(tmp_path, text, env, stored, expected):
     if stored:
         set_login(tmp_path, stored, Login("k"))
-    assert default_model(root(text), env, tmp_path) == expected
+    layers = [Layer("config.toml", tomllib.loads(text))]
+    assert ModelChooser(root(text), layers, {}, env, tmp_path).default[:2] == expected
 
 
 def test_the_default_models_are_in_the_vendors_lists():
@@ -74,7 +76,7 @@ def test_a_wrong_value_is_named_with_its_fix(line, fix):
 
 
 def test_secret_variables_come_from_every_entry_however_broken():
-    built_in = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY"}
+    built_in = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENROUTER_API_KEY"}
     text = """
         profiles = { odd = 1, work.model_providers.c.env_key = "D" }
         [model_providers]

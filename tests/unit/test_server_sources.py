@@ -107,7 +107,7 @@ def test_a_bad_http_entry_names_its_server_and_cause_and_no_secret(place, line, 
 
 def test_the_search_share_is_a_fraction(place):
     config = place.config("model_context_window = 1000")
-    assert (config.context_window, config.tool_search_share) == (1000, 0.1)
+    assert (config.model("any").window, config.tool_search_share) == (1000, 0.1)
     with pytest.raises(ConfigError, match="fraction from 0 to 1"):
         place.config("mcp_tool_search_share = 10")
 

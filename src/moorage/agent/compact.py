@@ -12,6 +12,7 @@ from moorage.domain.errors import ContextOverflowError, ModelError
 from moorage.domain.events import Notice, Retrying
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Compaction, Reasoning, UserMessage
+from moorage.domain.models import Model
 from moorage.providers.base import ModelRequest, Note, Piece, Provider, Retry
 from moorage.providers.failures import UnexplainedError
 from moorage.tools.output.excerpt import shorten
@@ -29,7 +30,7 @@ Write the note now. Give, briefly and exactly:
 - what was tried and failed, and any commands that are still running
 - what remains, starting with the very next step"""
 
-_LARGEST_RECORD = 600_000
+_USUAL_RECORD = 600_000
 _SMALLEST_RECORD = 500
 _KEPT_MESSAGE_BYTES = 40_000
 _KEPT_CALL_BYTES = 20_000
@@ -91,7 +92,8 @@ async def _summarise(
 
     # An earlier summary stands for far more than its length, so it leads the record.
     earlier = [each for each in past if isinstance(each, Note) and each.text.startswith(SUMMARY)]
-    texts, room = [_text(each) for each in [*earlier, *(each for each in past if each not in earlier)]], _LARGEST_RECORD
+    texts = [_text(each) for each in [*earlier, *(each for each in past if each not in earlier)]]
+    room = _record_room(request.known)
     was_cut_off, guesses = False, 0
     while True:
         record = fit(texts, room)
@@ -123,6 +125,13 @@ async def _summarise(
             return said, room
         log.publish(Notice("The model wrote no whole summary, so an excerpt of the thread stands in for one."))
         return fit(texts, max(room // 4, _SMALLEST_RECORD)), room
+
+
+def _record_room(model: Model) -> int:
+    """Gives the bytes of the first record that is tried. A local server may cut a longer one instead of refusing it."""
+    if model.window_source == "server":
+        return model.window * 5 // 2
+    return max(_USUAL_RECORD, 3 * min(model.window, model.price_step or model.window))
 
 
 def fit(texts: Sequence[str], room: int) -> str:

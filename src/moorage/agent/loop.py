@@ -15,6 +15,7 @@ from moorage.agent.history import Entry
 from moorage.agent.repetition import Repetition
 from moorage.agent.streaming import ReplyStream
 from moorage.agent.thread_log import ThreadLog
+from moorage.agent.window import WindowWatch
 from moorage.domain.commands import AddContext, FinishItems, ReportUsage, TakeInput
 from moorage.domain.errors import ContextOverflowError, ModelError
 from moorage.domain.events import CutOff, Notice, Retrying
@@ -51,8 +52,7 @@ class TurnSetup:
     history: HistoryReader
     toolset: Toolset
     gate: Gate
-    compact_at_tokens: int | None
-    window: int | None
+    window: WindowWatch
     accepted: Accepted
     finish: Callable[[], Awaitable[bool]]
     """Completes the turn, unless input has come that the model has not seen."""
@@ -65,7 +65,7 @@ async def run_turn(turn: TurnSetup) -> None:
     while True:
         if await log.submit(TakeInput(turn_id)):
             repetition.forgive()
-        if turn.compact_at_tokens and log.state.context_tokens >= turn.compact_at_tokens:
+        if turn.window.is_full():
             await _compact(turn, 0)
         reply = await _step(turn, was_empty=setbacks.was_empty)
         if fault := faults.fault_of(reply):
@@ -112,7 +112,7 @@ async def _step(turn: TurnSetup, *, was_empty: bool) -> ModelReply:
                 return mended
             raise
         else:
-            await _commit(turn, stream, reply)
+            await _commit(turn, stream, request, reply)
             # LM Studio answers a prompt that is too long with nothing at all.
             if (
                 was_empty
@@ -127,13 +127,14 @@ async def _request(turn: TurnSetup, trial: Compaction | None = None) -> ModelReq
     return with_history(replace(turn.request, tools=turn.toolset.specs()), await turn.history(trial))
 
 
-async def _commit(turn: TurnSetup, stream: ReplyStream, reply: ModelReply) -> None:
+async def _commit(turn: TurnSetup, stream: ReplyStream, request: ModelRequest, reply: ModelReply) -> None:
     fault = faults.fault_of(reply)
     if fault != "empty":
         turn.accepted.most_bytes = max(turn.accepted.most_bytes, turn.provider.sent_bytes)
     if fault == "refused":
         await stream.discard()
-    await stream.finish(faults.remains(reply) if fault else reply, turn.request, turn.window)
+    window = await turn.window.after_reply(request, reply.usage)
+    await stream.finish(faults.remains(reply) if fault else reply, turn.request, window)
 
 
 async def _prepare_to_ask_again(
@@ -166,10 +167,10 @@ async def _try_compacting(turn: TurnSetup, error: ModelError) -> ModelReply | No
     with suppress(ModelError):
         past = [each for each in history if each != Note("user", faults.EMPTY)]
         if trial := await compact(log, turn_id, turn.provider, turn.request, past, 0, trial_of=error):
-            reply = await turn.provider.respond(await _request(turn, trial), listen)
+            reply = await turn.provider.respond(request := await _request(turn, trial), listen)
             if faults.fault_of(reply) not in ("empty", "refused", "no_room"):
                 await _keep(turn, trial, (await turn.history())[len(history) :])
-                await _commit(turn, ReplyStream(log, turn_id), reply)
+                await _commit(turn, ReplyStream(log, turn_id), request, reply)
                 return reply
             if reply.usage:
                 await log.submit(ReportUsage(turn_id, reply.usage, None, turn.request.provider, turn.request.model))
@@ -184,5 +185,6 @@ async def _keep(turn: TurnSetup, trial: Compaction, late: Sequence[Entry]) -> No
 
 
 async def _compact(turn: TurnSetup, attempt: int, focus: str | None = None) -> None:
-    if item := await compact(turn.log, turn.turn_id, turn.provider, turn.request, await turn.history(), attempt, focus):
+    request = replace(turn.request, known=await turn.window.model())
+    if item := await compact(turn.log, turn.turn_id, turn.provider, request, await turn.history(), attempt, focus):
         await turn.log.submit(FinishItems(turn.turn_id, [item]))

@@ -23,7 +23,7 @@ TOP = key_set(
     default_permissions permissions
     editor_tools_approval_mode hub_idle_timeout_sec max_connections max_loaded_threads max_server_processes
     approval_policy daemon_idle_timeout_sec developer_instructions features instructions mcp_servers model
-    model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles
+    models model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles
     project_doc_max_bytes sandbox_mode sandbox_workspace_write thread_unload_delay_secs builtin_tools
     model_auto_compact_token_limit model_context_window sandbox_backend shell_environment_policy
     tool_output_token_limit environments mcp_oauth_callback_port mcp_oauth_credentials_store mcp_tool_search_share
@@ -52,6 +52,7 @@ SERVER = key_set(
 OAUTH = key_set(
     "callback_port callback_url client_id client_metadata_url client_secret_env_var issuer", "client_secret", 0.6
 )
+MODEL = key_set("auto_compact_token_limit context_window efforts max_output_tokens provider", "", 0.4)
 PLUGIN = key_set("enabled mcp_servers path", "", 0.7)
 ENVIRONMENT = key_set("launcher", "", 0.6)
 
@@ -70,7 +71,7 @@ def complaint(key: str, keys: Keys) -> str | None:
     """What to say about `key`, if it looks like a mistake."""
     if key in keys.ours or key in keys.foreign:
         return None
-    if key in TOP.ours:
+    if key in TOP.ours and keys is not MODEL:
         return "is ignored here. Move it to the top of the file, above the first [table]."
     if guess := nearest(key.lower().replace("-", "_"), keys.ours, keys.likeness):
         return f"is not a known key and is ignored. Did you mean `{guess}`?"

@@ -12,9 +12,11 @@ from moorage.config import keys
 from moorage.config.command_env import command_env
 from moorage.config.instructions import base_instructions
 from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge, read_layers
+from moorage.config.models.choice import ModelChooser
+from moorage.config.models.entries import ModelEntry, common_entry, entry_tables, read_entries
 from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.policies import read_approval
-from moorage.config.providers import PROVIDER_KEYS, default_model, read_provider, secret_variables
+from moorage.config.providers import PROVIDER_KEYS, read_provider, secret_variables
 from moorage.config.restrictions import administrator, hooks
 from moorage.config.restrictions.project import Project
 from moorage.config.restrictions.requirements import Requirements
@@ -41,10 +43,15 @@ from moorage.domain.settings import (
     ThreadSettings,
 )
 from moorage.domain.state import CHARACTERS_PER_TOKEN
+from moorage.files.mounts import network_file_system
 
 SHARING_FEATURE = "mcp_connection_sharing"
 
-
+_NETWORK_HOME = (
+    "moorage's home, {}, is on a network file system ({}). The thread store can be damaged there if two machines "
+    "open it. Set MOORAGE_HOME to a directory on a local disk."
+)
+_OUTPUT_TOKENS = 16_384
 _SETTING_KEYS = {
     "model": "model",
     "model_provider": "provider",
@@ -85,6 +92,8 @@ class Config:
         layers = with_hubs_unwrapped(self.layers)
         self._root = root = Table(self.requirements.with_entries(merge(layer.values for layer in layers)), layers)
         self.warnings += _typos(root)
+        if "store" not in root and (kind := network_file_system(home)):
+            self.warnings.append(_NETWORK_HOME.format(home, kind))
 
         self.homes = (home, codex_home(client), Path(client.env.get("HOME") or home, ".codex"))
         self._project: tuple[str, Project] | None = None
@@ -124,23 +133,22 @@ class Config:
         self.command_env = self.env_for_commands(client.env)
         self.set_for_commands = root.table("shell_environment_policy").mapping("set")
         self._allows_login_shell = all(each.flag("allow_login_shell", True) for each in (root, self.requirements.root))
-        window = root.number("model_context_window", 0)
-        self.context_window = int(window)
+        self.every_model = common_entry(root)
+        self._model_entries = read_entries(root, self.every_model)
         self.tool_search_share = _fraction(root, "mcp_tool_search_share", 0.1)
-        self.compact_at_tokens = int(root.number("model_auto_compact_token_limit", window * 0.85)) or None
-        output_tokens = root.number("tool_output_token_limit", min(16_384, window / 8 or 16_384), zero_allowed=False)
-        self.output_budget = int(output_tokens * CHARACTERS_PER_TOKEN)
+        self._output_tokens = root.number("tool_output_token_limit", _OUTPUT_TOKENS, zero_allowed=False)
         self.permissions = Permissions(root, _workspace_write(root.table("sandbox_workspace_write")))
         self.unenforced += self.permissions.unenforced
         self.requirements.count_profiles(self.permissions)
-        provider, model = default_model(root, client.env, home)
+        self.models = ModelChooser(root, layers, self._model_entries, client.env, home)
+        provider, model, effort = self.models.default
         written = ThreadSettings(
             cwd=client.cwd,
             model=model,
             provider=provider,
             approval=read_approval(root, "on-request"),
             sandbox=self.permissions.default,
-            effort=root.text("model_reasoning_effort"),
+            effort=effort,
             base_instructions=base_instructions(root, client, self.warnings),
             developer_instructions=root.text("developer_instructions"),
             compact_prompt=(root.text("compact_prompt") or "").strip() or None,
@@ -224,11 +232,21 @@ class Config:
 
     def model(self, name: str) -> Model:
         """Tells what the configuration and a model's name say of the model."""
-        return by_name(name)
+        return self.model_entry(name).applied(by_name(name))
+
+    def model_entry(self, name: str) -> ModelEntry:
+        return self._model_entries.get(name, self.every_model)
+
+    def output_budget(self, window: int) -> int:
+        """Gives the characters of one tool's output that a model with this window is sent."""
+        is_set = "tool_output_token_limit" in self._root
+        return int((self._output_tokens if is_set else min(_OUTPUT_TOKENS, window / 8)) * CHARACTERS_PER_TOKEN)
 
     def provider(self, provider_id: str) -> ProviderDefinition:
         self.requirements.check_provider(provider_id)
-        return read_provider(self._root, provider_id)
+        definition = read_provider(self._root, provider_id)
+        is_default = provider_id == self.models.default.provider
+        return replace(definition, why_chosen=self.models.reason) if is_default else definition
 
     def _note_unenforced(self, changeable: list[Layer]) -> None:
         """Names what moorage cannot enforce. `changeable` are the layers that a stronger one can take back."""
@@ -342,9 +360,12 @@ def _typos(root: Table, strict: Callable[[tuple[str, ...], keys.Keys], str | Non
     for section, known in sections.items():
         entries = root.table(section)
         tables += [(entries.table(name), known) for name, entry in entries.values.items() if isinstance(entry, dict)]
+    tables += [(table, keys.MODEL) for _, table in entry_tables(root)]
     servers = [table for table, known in tables if known is keys.SERVER]
     tables += [(each.table("oauth"), keys.OAUTH) for each in servers if isinstance(each.values.get("oauth"), dict)]
     for table, known in tables:
         for key in table.values:
+            if known is keys.MODEL and isinstance(table.values[key], dict):
+                continue  # the rest of another model's name
             if complaint := strict(table.keys_to(key), known) if strict else keys.complaint(key, known):
                 yield f"{table.where(key)} {complaint}"

@@ -1,13 +1,10 @@
 """The built-in providers and the entries under [model_providers]. Only the one that a thread uses has to be valid."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from moorage.config.credentials import read_logins
 from moorage.config.keys import key_set, nearest
 from moorage.config.table import Table
 from moorage.domain.errors import ConfigError
@@ -28,6 +25,7 @@ BUILT_IN = {
             env_base_url="ANTHROPIC_BASE_URL",
             wire_api="anthropic",
             env_key="ANTHROPIC_API_KEY",
+            env_token="ANTHROPIC_AUTH_TOKEN",
         ),
         ProviderDefinition(
             id="openrouter", base_url="https://openrouter.ai/api/v1", wire_api="chat", env_key="OPENROUTER_API_KEY"
@@ -49,19 +47,6 @@ PROVIDER_KEYS = key_set(
 )
 
 _MOST_RETRIES = 100
-
-
-def default_model(root: Table, env: Mapping[str, str], home: Path) -> tuple[str, str]:
-    """Chooses the provider and the model of a new thread. The model is empty if there is none."""
-    written, model = root.text("model_provider"), (root.text("model") or "").strip()
-    if written is not None and not written.strip():
-        # Taking the default would send the user's work to a provider that they did not choose.
-        raise root.error("model_provider", "is empty. Name an entry of [model_providers], or remove the line.")
-    if written and model:
-        return written.strip(), model
-    keyed = _vendors_with_keys(root, env, home)
-    provider = written.strip() if written else _implied_provider(root, env, model, keyed)
-    return provider, model or (DEFAULT_MODELS[provider] if provider in keyed else "")
 
 
 def read_provider(root: Table, provider_id: str) -> ProviderDefinition:
@@ -99,12 +84,14 @@ def read_provider(root: Table, provider_id: str) -> ProviderDefinition:
         stream_max_retries=_retries(entry, "stream_max_retries"),
         stream_idle_timeout_ms=entry.number("stream_idle_timeout_ms", base.stream_idle_timeout_ms, zero_allowed=False),
     )
-    return definition if env_key is not None or definition.has_key_header else replace(definition, env_key=base.env_key)
+    if env_key is not None or definition.has_key_header:
+        return definition
+    return replace(definition, env_key=base.env_key, env_token=base.env_token)
 
 
 def secret_variables(root: Table) -> frozenset[str]:
     """Every variable that a provider takes a key or a header from, whether or not its entry is valid or in use."""
-    named = [definition.env_key for definition in BUILT_IN.values()]
+    named = [name for definition in BUILT_IN.values() for name in (definition.env_key, definition.env_token)]
     profiles = root.values.get("profiles")
     for values in (root.values, *(profiles.values() if isinstance(profiles, dict) else ())):
         for entry in _tables_in(values.get("model_providers") if isinstance(values, dict) else None):
@@ -131,28 +118,3 @@ def _entry(providers: Table, provider_id: str) -> Table:
     if dot and provider_id not in providers and isinstance(providers.values.get(outer), dict):
         return _entry(providers.table(outer), inner)
     return providers.table(provider_id)
-
-
-def _vendors_with_keys(root: Table, env: Mapping[str, str], home: Path) -> list[str]:
-    """Lists the vendors that have a key: first those with one in the environment or the files, then stored ones."""
-    at_hand, stored = [], []
-    for vendor in DEFAULT_MODELS:
-        with suppress(ConfigError):  # reported when a thread uses this provider
-            definition = read_provider(root, vendor)
-            if definition.has_key_header or env.get(definition.env_key or "", "").strip():
-                at_hand.append(vendor)
-            elif vendor in read_logins(home):
-                stored.append(vendor)
-    return at_hand + stored
-
-
-def _implied_provider(root: Table, env: Mapping[str, str], model: str, keyed: list[str]) -> str:
-    entry = root.table("model_providers").values.get(DEFAULT_PROVIDER)
-    if root.values.get("openai_base_url") or (isinstance(entry, dict) and "base_url" in entry):
-        return DEFAULT_PROVIDER
-    if not model:
-        return keyed[0] if keyed else DEFAULT_PROVIDER
-    maker = "anthropic" if model.startswith("claude") else DEFAULT_PROVIDER
-    # The other vendor's key is of use only if it is for a gateway, which may serve any model.
-    gateways = [vendor for vendor in keyed if env.get(BUILT_IN[vendor].env_base_url or "")]
-    return gateways[0] if gateways and maker not in keyed else maker

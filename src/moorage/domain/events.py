@@ -353,7 +353,12 @@ class Progress(Struct, frozen=True, tag=True):
     message: str
 
 
-class Notice(Struct, frozen=True, tag=True):
+class _Weighted(Struct, frozen=True, kw_only=True):
+    is_aside: bool = False
+    """It is about the setup and not the turn, so it stays out of whatever a program takes for the answer."""
+
+
+class Notice(_Weighted, frozen=True, tag=True):
     """Something happened that the user should be warned of."""
 
     message: str

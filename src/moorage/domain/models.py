@@ -31,6 +31,8 @@ class Model(Struct, frozen=True, kw_only=True):
     output_limit: int = USUAL_OUTPUT_LIMIT
     efforts: tuple[str, ...] | None = None
     """Empty for a model that does not think, and None where that is not known."""
+    compact_limit: int | None = None
+    """The size at which the user wants a thread compacted, where 0 is never."""
 
     @property
     def thinks(self) -> bool:
@@ -43,8 +45,11 @@ class Model(Struct, frozen=True, kw_only=True):
         return self.family in ("gpt", "gpt-oss")
 
     @property
-    def full_at(self) -> int:
-        """The size of a thread at which it is compacted, which leaves room for one more step."""
+    def full_at(self) -> int | None:
+        """The size of a thread at which it is compacted, which leaves room for one more step. None is never."""
+        limit = self.compact_limit
+        if limit is not None and (limit < self.window or self.window_source == "assumed"):
+            return limit or None
         return int(min(self.window, self.price_step or self.window) * _FULL_AT)
 
     def effort_for(self, wanted: str | None) -> str | None:

@@ -17,6 +17,10 @@ class ProviderDefinition(Struct, frozen=True, kw_only=True):
     """The client's variable that replaces `base_url` where it is set."""
     wire_api: WireApi = "responses"
     env_key: str | None = None
+    env_token: str | None = None
+    """The client's variable whose value is sent as a bearer token, where `env_key` is not set."""
+    why_chosen: str = ""
+    """A sentence for an error, where the user may not expect this provider."""
     http_headers: dict[str, str] = {}
     env_http_headers: dict[str, str] = {}
     query_params: dict[str, str] = {}

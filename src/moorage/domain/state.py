@@ -142,6 +142,8 @@ class ThreadState(Struct):
     """When each MCP server was first called."""
     context_tokens: int = 0
     """The model's last count, and a guess for what has been added since."""
+    window: int | None = None
+    """The size of the model's window at its last reply."""
 
     revision: int = 0
     generation_seqs: list[int] = field(default_factory=list)
@@ -237,6 +239,7 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
             turn = turns[event.turn_id]
             turn.usage = event.last if turn.usage is _NO_USAGE else turn.usage + event.last
             state.usage, state.context_tokens = event.total, event.last.input + event.last.output
+            state.window = event.window or state.window
         else:
             _apply_change(state, record)
 

@@ -83,6 +83,12 @@ class Host:
         """Reads the configuration as this client sees it now."""
         return Config(self._services.home, client)
 
+    async def served_models(self, config: Config, client: ClientContext, provider: str) -> tuple[str, ...]:
+        """Asks a local provider for the names of its models. Any other has none, and nor has one that is down."""
+        from moorage.host.models import served_models  # a daemon that only serves the hub does without
+
+        return await served_models(self._services, config, client.env, provider)
+
     def find(self, thread_id: str) -> Thread | None:
         """The thread, if it is loaded."""
         return self._registry.threads.get(thread_id)
@@ -332,6 +338,7 @@ class Host:
     async def close(self) -> None:
         self._background.cancel()
         await self._registry.close()
+        await self._services.close_catalog()
 
     async def _add_new_denies(self, thread: Thread) -> None:
         """Gives a loaded thread what its configuration has come to deny since it was read."""

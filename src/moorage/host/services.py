@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.config.rule_files.loader import RuleLoader
     from moorage.host.servers.editor import EditorSpecs
+    from moorage.providers.catalog.catalog import Catalog
     from moorage.sandbox.confiner import Confiner
     from moorage.sandbox.detect import Backends
     from moorage.tools.command.login.environment import Readings
@@ -58,6 +59,16 @@ class Services:
         from moorage.tools.command.login.environment import Readings
 
         return Readings(self.spawner)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        from moorage.providers.catalog.catalog import Catalog
+
+        return Catalog(self.home)
+
+    async def close_catalog(self) -> None:
+        if "catalog" in vars(self):
+            await self.catalog.close()
 
     @cached_property
     def rule_loader(self) -> RuleLoader:

@@ -14,6 +14,7 @@ from moorage.domain.items import Call, Image, ModelItem, Reasoning, UserMessage
 from moorage.providers import call_ids
 from moorage.providers.base import KeptReasoning, Listener, ModelReply, ModelRequest, Note, Piece, Retry, ToolSpec
 from moorage.providers.body import Encoded, pieces
+from moorage.providers.efforts import NO_EFFORTS, effort_to_ask, is_about_effort, levels_refused
 from moorage.providers.failures import RejectedError, TransientError, breakdown, error_text
 from moorage.providers.fields import json_text, object_in
 from moorage.providers.history import Arrangement, Exchange
@@ -194,6 +195,8 @@ class Adapter(ABC):
             request = replace(request, output_schema=None)  # the preamble has it too
         if "usual_tier" in self._fallbacks:
             request = replace(request, service_tier=None)
+        if (effort := effort_to_ask(request, self._fallbacks)) != request.effort:
+            request = replace(request, effort=effort)
         prepared = self._prepared
         if prepared is None or prepared.given_tools != request.tools:
             tools, aliases = self._terms.fitted(request.tools)
@@ -231,10 +234,17 @@ class Adapter(ABC):
         self, request: ModelRequest, objection: str, said: str, suspects: Sequence[Reasoning]
     ) -> Iterator[str]:
         """Gives up one thing after another that the objection may be about, with what to tell the user of it."""
+        if refused := levels_refused(effort_to_ask(request, self._fallbacks), objection):
+            self._fallbacks |= refused
+            effort = effort_to_ask(request, self._fallbacks)
+            yield f"with the effort {effort}" if effort else "with no effort"
         for name, pattern in (*self.FALLBACKS.items(), *call_ids.FALLBACKS.items()):
             if re.search(pattern, objection, re.I):
                 self._fallbacks.add(name)
                 yield ""
+        if is_about_effort(objection):
+            self._fallbacks.add(NO_EFFORTS)
+            yield "with no effort"
         yield from self._terms.concessions(request.tools, objection, said)
         if _STALE_REASONING.search(objection):
             # Signed reasoning is bound to an account, and by some models to everything that came before it.

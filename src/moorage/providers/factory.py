@@ -53,16 +53,23 @@ def make_provider(
     if not model:
         raise ConfigError(
             f"No model is configured for provider '{definition.id}'. "
-            f'Name one with -m MODEL, or with model = "..." in {home / FILE_NAME}.'
+            f'Name one with -m MODEL, or with model = "..." in {home / FILE_NAME}.{definition.why_chosen}'
         )
+    endpoint = make_endpoint(http, definition, env, home)
+    terms = terms or ToolTerms(definition.wire_api, model)
+    adapter = _ADAPTERS[definition.wire_api](endpoint, model, terms, lessons or Lessons())
+    return RetryingProvider(adapter, endpoint)
+
+
+def make_endpoint(http: Http, definition: ProviderDefinition, env: Mapping[str, str], home: Path) -> Endpoint:
+    """Gives a provider's address and key as one client has them. Raises ConfigError."""
     if address := env.get(definition.env_base_url or "", "").strip():
         if not is_address(address):
             raise ConfigError(f"{definition.env_base_url} must begin with http:// or https://. Correct or unset it.")
         definition = replace(definition, base_url=address.rstrip("/"))
-    endpoint = Endpoint(http, definition, env, _login(definition, env, home))
-    terms = terms or ToolTerms(definition.wire_api, model)
-    adapter = _ADAPTERS[definition.wire_api](endpoint, model, terms, lessons or Lessons())
-    return RetryingProvider(adapter, endpoint)
+    if token := _token(definition, env):
+        definition = replace(definition, http_headers={"Authorization": f"Bearer {token}"} | definition.http_headers)
+    return Endpoint(http, definition, env, _login(definition, env, home))
 
 
 def lack_of_key(definition: ProviderDefinition, model: str, env: Mapping[str, str], home: Path) -> str | None:
@@ -76,18 +83,23 @@ def lack_of_key(definition: ProviderDefinition, model: str, env: Mapping[str, st
     return None
 
 
+def _token(definition: ProviderDefinition, env: Mapping[str, str]) -> str:
+    """Gives the client's bearer token. As in the vendor's own library, a key comes first."""
+    return "" if env.get(definition.env_key or "", "").strip() else env.get(definition.env_token or "", "").strip()
+
+
 def _login(definition: ProviderDefinition, env: Mapping[str, str], home: Path) -> Login:
     variable = definition.env_key
     if variable and (key := env.get(variable, "").strip()):
         return Login(key)
-    if not variable and definition.has_key_header:
+    if _token(definition, env) or (not variable and definition.has_key_header):
         return Login()
     login = read_logins(home).get(definition.id, Login())
     if variable and not (login.key or login.keyring):
         # Users paste the key itself as env_key.
         shown = variable if variable.isidentifier() and len(variable) < 40 else "the variable that env_key names"
         raise ConfigError(
-            f"Model provider '{definition.id}' needs an API key, and {shown} is not set. "
+            f"Model provider '{definition.id}' needs an API key, and {shown} is not set.{definition.why_chosen} "
             f"Export it where the client starts, or run `moorage login {definition.id}`. {NO_SUBSCRIPTIONS}"
         )
     return login

@@ -19,7 +19,9 @@ from moorage.net.http import Http
 from moorage.net.network import proxy_for, trust_for
 from moorage.providers.body import Verbatim
 from moorage.providers.failures import TransientError, error_text, refusal
+from moorage.providers.fields import object_in
 from moorage.wire.codec import decode_any, valid_text
+from moorage.wire.mcp import JsonObject
 from moorage.wire.retry_after import asked_pause
 from moorage.wire.sse import SseError, SseReader
 
@@ -30,6 +32,7 @@ CONNECT_SECONDS = 30
 ANTHROPIC_VERSION = "2023-06-01"
 _ERROR_BYTES = 16 * 1024
 _ERROR_LENGTH = 2000
+_OBJECT_BYTES = 1 << 20
 _IF_SLOW = "If it is only slow, raise its stream_idle_timeout_ms."
 _LOCAL_PATIENCE = 12
 """How many times as long a local server may send only comments, which llama.cpp does while it reads a long prompt.
@@ -139,7 +142,7 @@ class Endpoint:
                         for data in events:
                             yield data
                         last_event = clock()
-                    elif clock() - last_event > (longest := idle * (_LOCAL_PATIENCE if _is_local(url) else 1)):
+                    elif clock() - last_event > (longest := idle * (_LOCAL_PATIENCE if is_local_address(url) else 1)):
                         message = f"sent nothing for {longest:g} s but keep-alive comments. {_IF_SLOW}"
                         raise TransientError(self.describe(message), "stream")
                 if opening.lstrip().startswith(b"{"):
@@ -154,6 +157,30 @@ class Endpoint:
                 raise TransientError(self.describe(f"broke off its reply: {error}."), "stream") from None
             except SseError as error:
                 raise ModelError(self.describe(f"sent a reply that cannot be read: {error}.")) from None
+
+    async def read(self, url: str, body: JsonObject | None = None) -> JsonObject:
+        """Gets a JSON object, or posts for one. Any other answer counts as empty. Raises OSError and ModelError."""
+        await self._open_keyring()
+        session = await self._http.session()
+        import aiohttp
+
+        try:
+            async with session.request(
+                "GET" if body is None else "POST",
+                url,
+                params=self.definition.query_params,
+                json=body,
+                headers=self._headers | {"accept": "application/json", "connection": "close"},
+                allow_redirects=False,
+                proxy=proxy_for(url, self._env),
+                ssl=(url.startswith("https:") and trust_for(self._env)) or True,
+            ) as response:
+                data = b""
+                while len(data) < _OBJECT_BYTES and (more := await response.content.readany()):
+                    data += more
+                return object_in(data) if response.status == 200 else {}
+        except (aiohttp.ClientError, ValueError) as error:
+            raise OSError(type(error).__name__) from None
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
         body = b""
@@ -172,13 +199,19 @@ class Endpoint:
         return refusal(message, said, response.status, response.headers)
 
 
-def _is_local(url: str) -> bool:
+def is_local_address(url: str) -> bool:
     """Whether the address is on this machine or on a private network."""
-    host = urlsplit(url).hostname or ""
+    host = host_of(url)
     try:
         return not ip_address(host).is_global
     except ValueError:
-        return "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal"))
+        return "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal", ".home.arpa", ".ts.net"))
+
+
+def host_of(url: str) -> str:
+    with suppress(ValueError):  # a request reports an address that cannot be used
+        return urlsplit(url).hostname or ""
+    return ""
 
 
 async def _in_turn(pieces: Sequence[bytes | Verbatim]) -> AsyncIterator[bytes]:

@@ -15,6 +15,7 @@ from moorage.testing.script import next_step
 
 _LONGEST_HOLD = 120
 _BYTES_PER_TOKEN = 4
+_WINDOW = 128_000
 _APIS: dict[str, Api] = {"/responses": ResponsesApi(), "/chat/completions": ChatApi(), "/messages": AnthropicApi()}
 
 
@@ -84,6 +85,14 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         """Logs nothing."""
 
+    def do_GET(self) -> None:
+        """Tells the window as llama.cpp does, so that no thread warns of an unknown model. It is not recorded."""
+        with suppress(ConnectionError):
+            if self.path.partition("?")[0].endswith("/props"):
+                self._answer(200, {"default_generation_settings": {"n_ctx": _WINDOW}})
+            else:
+                self._answer(404, {"error": {"message": "the scripted model has no such page"}})
+
     def do_POST(self) -> None:
         with suppress(ConnectionError):
             model, size = self.server.model, int(self.headers["Content-Length"])
@@ -93,9 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
             model._record(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
             api = next((api for end, api in _APIS.items() if self.path.partition("?")[0].endswith(end)), None)
             if api is None:
-                self._refuse(404, {"error": {"message": f"the scripted model serves {', '.join(_APIS)}"}})
+                self._answer(404, {"error": {"message": f"the scripted model serves {', '.join(_APIS)}"}})
             elif limit is not None and size > limit:
-                self._refuse(400, api.too_long(size // _BYTES_PER_TOKEN, limit // _BYTES_PER_TOKEN))
+                self._answer(400, api.too_long(size // _BYTES_PER_TOKEN, limit // _BYTES_PER_TOKEN))
             else:
                 tokens = 1 if limit is None else size // _BYTES_PER_TOKEN
                 self._play(api, PlannedReply(*next_step(api.conversation(body)), body.get("model", ""), tokens))
@@ -106,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
             cause = " (against the usage policy)" * (
                 failure == 400
             )  # with none, it might be a request that is too long
-            self._refuse(failure, api.error(failure, f"scripted failure {failure}{cause}"))
+            self._answer(failure, api.error(failure, f"scripted failure {failure}{cause}"))
             return
         self._begin(200, "text/event-stream")
         for event in api.events(reply):
@@ -125,7 +134,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", content_type)
         self.end_headers()
 
-    def _refuse(self, status: int, body: Json) -> None:
+    def _answer(self, status: int, body: Json) -> None:
         self._begin(status, "application/json")
         self.wfile.write(json.dumps(body).encode())
 

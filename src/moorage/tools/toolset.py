@@ -18,7 +18,6 @@ from moorage.tools.mcp.prepared import PreparedTools, prepared_tools
 from moorage.tools.mcp.search import SearchTools
 from moorage.tools.mcp.tool import McpTool
 
-ASSUMED_WINDOW = 128_000
 OUTGROWN = "outgrown by tools"
 """The key, among a thread's lessons, of the models whose context had no room for the MCP tools."""
 _FOUND_SHARE = 0.05
@@ -35,7 +34,7 @@ class ToolBudget:
     share: float
 
     def bytes(self, share: float) -> int:
-        return int((self.window or ASSUMED_WINDOW) * CHARACTERS_PER_TOKEN * share)
+        return int(self.window * CHARACTERS_PER_TOKEN * share)
 
 
 async def build_toolset(

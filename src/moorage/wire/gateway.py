@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from moorage.domain.settings import EditPolicy
 
@@ -32,6 +32,8 @@ class Create(Params):
     model: Word | None = None
     title: str | None = None
     editor: Editor | None = None
+    effort: Word | UnsetType = UNSET
+    """Left out of a request's digest unless it is given, so that older requests keep theirs."""
 
 
 class List(Params):

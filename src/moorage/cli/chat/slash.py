@@ -1,7 +1,8 @@
 """The slash commands that act on a chat's thread."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
 
 from rich.text import Text
 
@@ -48,13 +49,24 @@ async def _help(thread: OpenThread, _: str) -> Block:
 async def _model(thread: OpenThread, words: str) -> Block:
     if len(given := words.split()) > 2:
         raise InvalidInputError("/model takes a name and perhaps an effort, as in /model gpt-5.5 high.")
+    provider = thread.settings["modelProvider"]
     await thread.change(model=given[0] if given else None)
     if given:
-        thread.next_effort = given[1] if len(given) == 2 else thread.next_effort
-        return [note(f"From the next turn, the model is {thread.model}.")]
-    listed = await thread.server.request("model/list", {"modelProvider": thread.settings["modelProvider"]})
-    names = ", ".join(each["model"] for each in listed["data"]) or "none"
-    return [note(f"The model is {thread.model}. Configured: {names}. /model NAME takes any that the provider has.")]
+        has_moved = thread.settings["modelProvider"] != provider
+        thread.next_effort = given[1] if len(given) == 2 else None if has_moved else thread.next_effort
+        where = f", at {thread.settings['modelProvider']}" if has_moved else ""
+        return [note(f"From the next turn, the model is {thread.model}{where}.")]
+    asked = {"modelProvider": thread.settings["modelProvider"], "otherProviders": True}
+    rows = [(each["model"], _about_model(each)) for each in (await thread.server.request("model/list", asked))["data"]]
+    return [
+        note(f"The model is {thread.model}. /model NAME takes one of these, or any other that the provider has."),
+        *columns(rows, max((len(name) for name, _ in rows), default=0) + 2),
+    ]
+
+
+def _about_model(listed: Mapping[str, Any]) -> str:
+    efforts = ", ".join(each["reasoningEffort"] for each in listed["supportedReasoningEfforts"][1:])
+    return "; ".join(filter(None, (listed.get("modelProvider"), efforts)))
 
 
 async def _permissions(thread: OpenThread, words: str) -> Block:

@@ -11,10 +11,12 @@ from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
+from moorage.domain.models import EFFORTS
 from moorage.domain.settings import ThreadSettings
 from moorage.files.images import image_of
 from moorage.files.text import NotTextError, decode_exactly
 from moorage.fronts.acp.render import settings as render_settings
+from moorage.host.thread.settings import with_model
 from moorage.wire import acp as wire
 from moorage.wire.binary import decode_base64
 from moorage.wire.markdown import fenced
@@ -89,7 +91,8 @@ def with_option(
         changed = replace(settings, approval=approval, sandbox=sandbox, edit_policy=edits)
         return config.held(with_folders(changed, settings.folders, config))
     if option == "effort":
-        effort = _one_of("effort", value, render_settings.efforts(settings, choices))
+        # An editor may send a level that it kept from another model, and the nearest one is then asked for.
+        effort = value if value in EFFORTS else _one_of("effort", value, render_settings.efforts(settings, choices))
         return replace(settings, effort=None if effort == render_settings.NO_EFFORT else effort)
     _one_of("config option", option, ["mode", "model", "effort"])
     # Only the provider knows all of its models, so one that is not on offer is taken too.
@@ -97,7 +100,7 @@ def with_option(
         raise InvalidInputError(
             f"A model's name is one line of up to {_LONGEST_MODEL} characters. Give the provider's."
         )
-    return replace(settings, model=name)
+    return with_model(settings, name, None, config)
 
 
 def _one_of(what: str, value: str, known: list[str]) -> str:

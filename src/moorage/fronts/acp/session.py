@@ -9,12 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from moorage.config.models import named_models
+from moorage.config.models.choice import Choice
 from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings, StartReview
 from moorage.domain.errors import MoorageError, StoreError, internal_error
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import UserMessage
+from moorage.domain.settings import ThreadSettings
 from moorage.fronts.acp import parse, slash
 from moorage.fronts.acp.prompt import Prompt
 from moorage.fronts.acp.render import items as render_items
@@ -22,6 +23,7 @@ from moorage.fronts.acp.render import questions as render_questions
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import updates as render
 from moorage.host.host import Host
+from moorage.host.models import offer, offers
 from moorage.host.thread.thread import Thread
 from moorage.host.thread.viewer import Viewer
 from moorage.rpc.mcp_server import LongRelayedChannel
@@ -66,10 +68,10 @@ class Session:
         self.editor, self.thread, self.is_loader = editor, thread, is_loader
         self.prompts: list[Prompt] = []
         self.is_over = False
-        providers = {thread.config.defaults.provider, thread.state.settings.provider}
-        models = {each: [name for name, _ in named_models(thread.config, each)] for each in providers}
+        self._served: dict[str, tuple[str, ...]] = {}
+        """The models of local providers, as far as they have answered."""
         config, cwd = thread.config, thread.state.settings.cwd
-        self.choices = render_settings.Choices(config.moved(config.defaults, cwd), models, config.bounds_in(cwd))
+        self.choices = render_settings.Choices(config.moved(config.defaults, cwd), self._models, config.bounds_in(cwd))
         self.renderer = render.UpdateRenderer(thread.state, editor.abilities, self.choices)
         self._questions = SessionQuestions(self)
         self._in_order = asyncio.Lock()
@@ -106,8 +108,27 @@ class Session:
                 if prompt.turn_id in state.admissions and prompt.turn_id not in {*state.waiting, *state.turns}:
                     prompt.end("cancelled")
             if state.context_tokens:
-                self.send([render.usage(state.context_tokens, self.thread.config.context_window)])
+                self.send([render.usage(state.context_tokens, slash.window_of(self.thread))])
             self._start_pump(viewer, [])
+
+    def _models(self, settings: ThreadSettings) -> dict[str, list[str]]:
+        config, provider = self.thread.config, settings.provider
+        if provider not in self._served:
+            self._served[provider] = ()
+            self.editor.tasks.start(self._add_served(provider))
+        own = offer(config, Choice(provider, settings.model))
+        found = {each.name: each.efforts for each in offers(config, provider, self._served[provider])}
+        return found if own.name in found else found | {own.name: own.efforts}
+
+    async def _add_served(self, provider: str) -> None:
+        """Offers a local provider's models once it has listed them, so that no session waits for that."""
+        thread = self.thread
+        before = self._models(thread.state.settings)
+        self._served[provider] = await self.editor.host.served_models(thread.config, thread.client, provider)
+        if self._served[provider] and self._models(thread.state.settings) != before:
+            await asyncio.sleep(_SETTLING_SECONDS)
+            if not self.is_over:
+                self.send(list(render_settings.updates(thread.state.settings, self.choices)))
 
     async def set_option(self, option: str, value: str) -> None:
         async with self._in_order:

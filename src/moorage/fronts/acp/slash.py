@@ -83,9 +83,14 @@ async def _rename(scope: Scope, name: str) -> str:
     return f"This thread is now called {state.name}."
 
 
+def window_of(thread: Thread) -> int:
+    """Gives the window that the thread's last reply had, or before one what the configuration says."""
+    return thread.state.window or thread.config.model(thread.state.settings.model).window
+
+
 async def _status(scope: Scope, _: str) -> str:
     thread = scope.thread
-    state, settings, window = thread.state, thread.state.settings, thread.config.context_window
+    state, settings, window = thread.state, thread.state.settings, window_of(thread)
     phases = dict.fromkeys(thread.engine.server_names(), "idle") | {
         each.name: each.phase for each in thread.engine.server_news()
     }
@@ -94,7 +99,7 @@ async def _status(scope: Scope, _: str) -> str:
         "Workspace": settings.cwd,
         "Model": f"{settings.model} of {settings.provider}, effort {settings.effort or render_settings.NO_EFFORT}",
         "Mode": f"{render_settings.current_mode(settings, scope.choices)}. {render_settings.policy_of(settings)}",
-        "Context": f"{state.context_tokens:,}{f' of {window:,}' if window else ''} tokens",
+        "Context": f"{state.context_tokens:,} of {window:,} tokens",
         "Used": f"{state.usage.input:,} tokens in, {state.usage.output:,} out",
         "MCP servers": ", ".join(f"{name} ({phase})" for name, phase in phases.items()) or "none",
         "Viewers": thread.viewer_count,

@@ -17,6 +17,7 @@ from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices
 from moorage.host.host import Query
+from moorage.host.models import offers
 from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
@@ -41,7 +42,9 @@ async def create(connection: GatewayConnection, params: wire.Create) -> object:
         if await host.deletion(creation.thread_id):
             raise NotFoundError("the session of that request id has been deleted; choose a new id") from None
         cwd = parse.directory(params.cwd, connection.client)
-        change = SettingsChange(cwd=cwd, model=params.model, edit_policy=editor.edit_approval_policy)
+        change = SettingsChange(
+            cwd=cwd, model=params.model, effort=params.effort or None, edit_policy=editor.edit_approval_policy
+        )
         thread = await host.start_thread(connection.client, change, parse.source(params.source), idempotent=creation)
     if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
@@ -199,6 +202,13 @@ async def ping(connection: GatewayConnection, _: wire.Params) -> JsonObject:
     return {}
 
 
+async def models(connection: GatewayConnection, _: wire.Params) -> object:
+    """Lists the models that a new session may have."""
+    config = connection.host.config(connection.client)
+    served = await connection.host.served_models(config, connection.client, config.defaults.provider)
+    return {"models": [each._asdict() for each in offers(config, config.defaults.provider, served)]}
+
+
 METHODS: dict[str, Method] = {
     "session.create": (wire.Create, create),
     "session.resume": (wire.Resume, resume),
@@ -215,6 +225,7 @@ METHODS: dict[str, Method] = {
     "prompt.cancel": (wire.AdmissionRef, cancel),
     "approval.respond": (wire.Approve, approve),
     "clarify.respond": (wire.Clarify, clarify),
+    "model.list": (wire.Params, models),
     "ping": (wire.Params, ping),
     **pool.METHODS,
 }

@@ -20,7 +20,7 @@ from moorage.fronts.gateway.connection import GatewayConnection
 from moorage.fronts.gateway.render.events import end_id
 from moorage.host.registry import IdempotentCreate
 from moorage.host.servers.editor import change_to
-from moorage.host.thread.settings import changed
+from moorage.host.thread.settings import changed, with_model
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
 from moorage.wire.mcp import JsonObject
@@ -129,8 +129,7 @@ def _change(
         case wire.Rename() | wire.Archive():
             return _rename_or_archive(payload), {}
         case wire.Model():
-            provider = thread.config.provider(payload.provider).id if payload.provider else settings.provider
-            return c.ChangeSettings(replace(settings, model=payload.model, provider=provider)), {}
+            return c.ChangeSettings(with_model(settings, payload.model, payload.provider, thread.config)), {}
         case wire.Reasoning():
             return c.ChangeSettings(replace(settings, effort=payload.effort)), {}
         case wire.Workspace():

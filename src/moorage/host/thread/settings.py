@@ -5,6 +5,7 @@ import os
 from msgspec.structs import asdict, replace
 
 from moorage.config.load import Config
+from moorage.config.models.choice import Choice
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.permissions import with_denies_of
 from moorage.domain.settings import SettingsChange, ThreadSettings
@@ -38,7 +39,28 @@ def changed(settings: ThreadSettings, change: SettingsChange, config: Config, cl
         values["sandbox"] = with_denies_of(config.permissions.held(wanted, settings.sandbox), wanted)
     if change.edit_policy == "default":
         values["edit_policy"] = None
-    return config.held(replace(settings, **values))
+    provider, model, effort = _model_choice(settings, change, config)
+    return config.held(replace(settings, **values | {"provider": provider, "model": model, "effort": effort}))
+
+
+def with_model(settings: ThreadSettings, model: str, provider: str | None, config: Config) -> ThreadSettings:
+    """Returns the settings with another model, and with the provider and effort that go with it."""
+    provider, model, effort = _model_choice(settings, SettingsChange(model=model, provider=provider), config)
+    return replace(settings, provider=provider, model=model, effort=effort)
+
+
+def _model_choice(settings: ThreadSettings, change: SettingsChange, config: Config) -> Choice:
+    """A model that is named alone decides the provider. Another provider inherits neither the model nor the effort."""
+    provider, model, effort = change.provider or settings.provider, change.model or settings.model, settings.effort
+    if not change.provider and model != settings.model:
+        provider, model, _ = config.models.chosen(model, provider)
+    if provider != settings.provider:
+        config.provider(provider)  # raises if there is none, or an administrator does not allow it
+        usual = config.models.usual(provider)
+        model, effort = model if change.model else usual.model, usual.effort
+        if not model:
+            raise InvalidInputError(f"No model is configured for provider '{provider}'. Name one together with it.")
+    return Choice(provider, model, effort if change.effort is None else change.effort)
 
 
 def workspace(client_cwd: str, path: str) -> str:

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from moorage.agent.context import answer_form
 from moorage.agent.loop import Accepted, TurnSetup, run_compaction, run_turn
+from moorage.agent.window import WindowWatch
 from moorage.config.load import Config
 from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
 from moorage.domain.errors import KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
 from moorage.domain.items import PatchOutcome
+from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model
 from moorage.domain.policy import TurnPolicy, ordinary_policy, review_policy, user_command_policy
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ThreadSettings
@@ -28,7 +30,7 @@ from moorage.host.thread.questions import Questions
 from moorage.host.thread.rules import ThreadRules
 from moorage.host.thread.thread import Thread
 from moorage.providers.base import ModelRequest, Provider
-from moorage.providers.factory import make_provider
+from moorage.providers.factory import make_endpoint, make_provider
 from moorage.providers.lessons import Lessons
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
@@ -76,6 +78,8 @@ class TurnRunner:
             lambda warning: thread.journal.publish(Notice(warning)),
         )
         self._accepted: dict[tuple[str, str], Accepted] = {}
+        self._room = thread.config.every_model.window or ASSUMED_WINDOW
+        """The window by which tools and their outputs are sized."""
         self._meta: tuple[TurnPolicy, JsonObject] | None = None
         """The last policy's `_meta`. Making it anew would be a quarter of the daemon's work for a call."""
         self._user_commands: list[asyncio.Task[None]] = []
@@ -88,6 +92,8 @@ class TurnRunner:
     def provider(self, settings: ThreadSettings) -> Provider:
         """The model of these settings. Raises ConfigError if no turn could run with them."""
         definition = self._config.provider(settings.provider)
+        if limit := self._config.model_entry(settings.model).output_limit:
+            definition = replace(definition, max_output_tokens=limit)
         services, (terms, _) = self._services, self._limits_of_model(settings)
         env, lessons = self._client.env, self._lessons
         return make_provider(services.http, definition, settings.model, env, services.home, terms, lessons)
@@ -122,7 +128,10 @@ class TurnRunner:
         self._name_restrictions(settings.cwd)
         policy = self._policy(settings, reviews=started.reviews)
         provider = self.provider(settings)
+        window = self._watch_window(settings)
         await self._prepare_servers(policy.cwd)
+        model = await window.model()
+        self._fit_to(model, settings)
         context = self._context(started.turn_id, policy)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
@@ -136,7 +145,7 @@ class TurnRunner:
             service_tier=self._config.service_tier,
             verbosity=self._config.verbosity,
             cache_key=state.id,
-            known=self._config.model(settings.model),
+            known=model,
             provider=settings.provider,
             output_schema=started.output_schema,
         )
@@ -148,8 +157,7 @@ class TurnRunner:
             history=self.history.entries,
             toolset=toolset,
             gate=Gate(context, self._services.home, state.grants),
-            compact_at_tokens=self._config.compact_at_tokens,
-            window=self._config.context_window or None,
+            window=window,
             accepted=self._accepted.setdefault((settings.provider, settings.model), Accepted()),
             finish=finish,
         )
@@ -234,12 +242,31 @@ class TurnRunner:
         if missing := [name for name in state.editor_names if not self._leases.has(name)]:
             self._journal.publish(Notice(_NOT_SUPPLIED.format(", ".join(missing))))
 
+    def _watch_window(self, settings: ThreadSettings) -> WindowWatch:
+        services, config, name = self._services, self._config, settings.model
+        endpoint = make_endpoint(services.http, config.provider(settings.provider), self._client.env, services.home)
+        lookup = services.catalog.look_up(endpoint, name, config.model_entry(name))
+        is_first_warning = partial(services.catalog.is_first_warning, settings.provider, name)
+        return WindowWatch(self._journal, lookup, self._warned, is_first_warning)
+
+    def _fit_to(self, model: Model, settings: ThreadSettings) -> None:
+        """Sizes the tools for a model, and says so once if the model lacks the thread's effort."""
+        # A large window that is found only after the first request must not change which tools are offered.
+        is_written = model.window_source == "configuration"
+        self._room = model.window if is_written else min(model.window, ASSUMED_WINDOW)
+        self._limits_of_model(settings)[1].window = self._room
+        if settings.effort in EFFORTS and (effort := model.effort_for(settings.effort)) != settings.effort:
+            notice = f"{settings.model[:200]} has no effort {settings.effort}, so it is asked for {effort or 'none'}."
+            if notice not in self._warned:
+                self._warned.add(notice)
+                self._journal.publish(Notice(valid_text(notice), is_aside=True))
+
     def _limits_of_model(self, settings: ThreadSettings) -> tuple[ToolTerms, ToolBudget]:
         """What the thread has learnt of how this model takes tools."""
         config, key = self._config, (settings.provider, settings.model)
         if key not in self._model_limits:
             terms = ToolTerms(config.provider(settings.provider).wire_api, settings.model)
-            self._model_limits[key] = terms, ToolBudget(config.context_window, config.tool_search_share)
+            self._model_limits[key] = terms, ToolBudget(ASSUMED_WINDOW, config.tool_search_share)
         if settings.model in self._journal.state.lessons.get(OUTGROWN, ()):
             self._model_limits[key][1].share = 0
         return self._model_limits[key]
@@ -258,7 +285,7 @@ class TurnRunner:
             env=self._config.project(policy.cwd).env(self._config.command_env),
             login=self._login(policy.cwd, viewers.warn_once),
             umask=self._client.umask,
-            output_budget=self._config.output_budget,
+            output_budget=self._config.output_budget(self._room),
             spill=self._spill,
             diff=PatchSummary(),
             patch_records=self._services.patches.records(self._journal.state),

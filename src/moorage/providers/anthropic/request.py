@@ -14,8 +14,8 @@ from moorage.providers.fields import object_in
 from moorage.providers.history import Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject
 
-DEFAULT_MAX_TOKENS = 32_000
-
+_LIMIT_TOO_HIGH = r"max_tokens.{0,80}(maximum|range|too large|at most|less than)|range of max_tokens"
+_SHORT_REPLY = 8192
 _CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
 _IMAGES_BELOW = "[moorage: this call's images follow the results.]"
@@ -33,8 +33,9 @@ class AnthropicAdapter(Adapter):
         "no_cache_control": r"cache_control",
         "no_beta": r"anthropic.beta|beta (flag|header)",
         "no_display": r"thinking\.(adaptive\.)?display",
+        "short_replies": _LIMIT_TOO_HIGH,
         "budget": r"adaptive.{0,40}not supported|not support.{0,40}(adaptive|effort)|tag 'adaptive'",
-        "no_thinking": r"start with a thinking block|expected `thinking`|thinking\.type\.disabled",
+        "no_thinking": r"start with a thinking block|expected `thinking`",
     }
 
     def _path(self) -> str:
@@ -61,7 +62,7 @@ class AnthropicAdapter(Adapter):
 
     def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
         system, exchanges = system_text(request.instructions, exchanges)
-        limit = self._definition.max_output_tokens or DEFAULT_MAX_TOKENS
+        limit = self._definition.max_output_tokens or self._output_limit(request)
         messages = _messages(exchanges)
         body: JsonObject = {"model": request.model, "max_tokens": limit, "stream": True, "messages": messages}
         if system:
@@ -78,6 +79,12 @@ class AnthropicAdapter(Adapter):
         if "no_cache_control" not in self._fallbacks:
             _mark_for_caching(body)
         return body
+
+    def _output_limit(self, request: ModelRequest) -> int:
+        """Gives the limit that this API demands. Some servers count it against the window, and some allow far less."""
+        known = request.known
+        limit = known.output_limit if known.family == "claude" else min(known.output_limit, known.window // 2)
+        return min(limit, _SHORT_REPLY) if "short_replies" in self._fallbacks else limit
 
     def _thinking(self, request: ModelRequest, messages: list[JsonObject], limit: int) -> JsonObject:
         """The members that ask for the effort. Where thinking has to be off, it is taken out of `messages` too."""

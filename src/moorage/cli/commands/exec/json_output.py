@@ -43,6 +43,8 @@ class JsonPrinter:
                 _emit(kind, item=self._plan)
             case "thread/tokenUsage/updated", {"tokenUsage": {"total": total}}:
                 self._usage = total
+            case "warning", {"message": text, "isAside": True}:
+                remark(f"warning: {text}")
             case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
                 _emit("item.completed", item={"id": next(self._new_ids), "type": "error", "message": text})
             case "error", {"error": {"message": text}}:

@@ -1,6 +1,6 @@
 """A thread's settings as modes and config options."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from moorage.domain.bounds import Bounds
@@ -8,7 +8,6 @@ from moorage.domain.settings import ApprovalPolicy, EditPolicy, SandboxMode, Thr
 from moorage.wire.mcp import JsonObject
 
 NO_EFFORT = "default"
-_EFFORTS = (NO_EFFORT, "none", "minimal", "low", "medium", "high", "xhigh")
 
 
 class Policy(NamedTuple):
@@ -39,8 +38,8 @@ class Choices(NamedTuple):
     """What the configuration offers."""
 
     defaults: ThreadSettings
-    models: dict[str, list[str]]
-    """By provider."""
+    models: Callable[[ThreadSettings], dict[str, list[str]]]
+    """Gives the models that a thread may have, its own among them, each with its efforts."""
     bounds: Bounds = Bounds()
 
 
@@ -88,7 +87,7 @@ def current_mode(settings: ThreadSettings, choices: Choices) -> str:
 
 
 def efforts(settings: ThreadSettings, choices: Choices) -> list[str]:
-    return list(dict.fromkeys(filter(None, (*_EFFORTS, choices.defaults.effort, settings.effort))))
+    return list(dict.fromkeys(filter(None, (*choices.models(settings)[settings.model], settings.effort))))
 
 
 def opened(settings: ThreadSettings, choices: Choices) -> JsonObject:
@@ -106,8 +105,7 @@ def options(settings: ThreadSettings, choices: Choices) -> list[JsonObject]:
         {"value": mode_id, "name": each.name, "description": each.description}
         for mode_id, each in modes(settings, choices).items()
     ]
-    names = dict.fromkeys((*choices.models.get(settings.provider, ()), settings.model))
-    models = [{"value": name, "name": name} for name in names]
+    models = [{"value": name, "name": name} for name in choices.models(settings)]
     levels = [{"value": name, "name": name.capitalize()} for name in efforts(settings, choices)]
     return [
         _select("mode", "Approval mode", "mode", current_mode(settings, choices), listed),

@@ -74,6 +74,8 @@ class UpdateRenderer:
                 yield note("Another client has taken back the latest turns. Open the thread again to see what is left.")
             case e.LogLost():
                 yield note(event.message)
+            case e.Notice(is_aside=True) if not self.abilities.shows_notices:
+                yield _chunk("agent_thought_chunk", new_id(), text.block(f"{text.prose(event.message).strip()}\n\n"))
             case e.Notice() | e.Retrying():
                 yield self.notice(event.message)
             case e.QuestionAsked(question=e.NetworkApproval() as about_host):

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from moorage.config.load import SHARING_FEATURE, Config
-from moorage.config.models import named_models
 from moorage.config.shown import without_secrets
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.provider import ProviderDefinition
-from moorage.domain.settings import DEFAULT_EFFORT
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.methods.paging import numbered_page
+from moorage.host.models import Offer, offers
 from moorage.wire.appserver import Id, Page, Params
 from moorage.wire.mcp import JsonObject
 
@@ -24,6 +23,8 @@ _PERMISSION_PROFILES = {
 
 class ModelList(Page):
     model_provider: str | None = None
+    other_providers: bool | None = None
+    """Also list the models of other providers that a thread on `model_provider` can move to by their name alone."""
 
 
 class FeatureList(Page):
@@ -44,10 +45,9 @@ async def model_list(connection: AppServerConnection, params: ModelList) -> Json
     provider = params.model_provider or config.defaults.provider
     if provider != config.defaults.provider:
         config.provider(provider)
-    efforts: dict[str, list[str]] = {}
-    for model, effort in named_models(config, provider):
-        efforts.setdefault(model, []).extend([effort] if effort else [])
-    return numbered_page([_model(*each, is_default=index == 0) for index, each in enumerate(efforts.items())], params)
+    served = await connection.host.served_models(config, connection.client, provider)
+    found = offers(config, provider, served, with_others=params.other_providers or not params.model_provider)
+    return numbered_page([_model(each, is_default=index == 0) for index, each in enumerate(found)], params)
 
 
 async def provider_list(connection: AppServerConnection, _: Params) -> JsonObject:
@@ -134,17 +134,17 @@ def _provider(provider: ProviderDefinition, env: Mapping[str, str]) -> JsonObjec
     }
 
 
-def _model(name: str, efforts: list[str], *, is_default: bool) -> JsonObject:
+def _model(offer: Offer, *, is_default: bool) -> JsonObject:
     """Renders a model with no `upgrade`, since the TUI would write that model into the configuration."""
-    efforts = efforts or [DEFAULT_EFFORT]
     return {
-        "id": name,
-        "model": name,
-        "displayName": name,
-        "description": "Named in your configuration.",
+        "id": offer.name,
+        "model": offer.name,
+        "modelProvider": offer.provider,
+        "displayName": offer.name,
+        "description": f"From the provider {offer.provider}.",
         "hidden": False,
         "isDefault": is_default,
-        "defaultReasoningEffort": efforts[0],
-        "supportedReasoningEfforts": [{"reasoningEffort": each, "description": ""} for each in dict.fromkeys(efforts)],
+        "defaultReasoningEffort": offer.default_effort,
+        "supportedReasoningEfforts": [{"reasoningEffort": each, "description": ""} for each in offer.efforts],
         "inputModalities": ["text", "image"],
     }

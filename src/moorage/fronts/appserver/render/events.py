@@ -270,7 +270,7 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[Notification]:
         case e.TurnDiff():
             yield "turn/diff/updated", {"turnId": signal.turn_id, "diff": signal.diff}
         case e.Notice():
-            yield "warning", {"message": signal.message}
+            yield "warning", {"message": signal.message} | ({"isAside": True} if signal.is_aside else {})
         case e.Retrying():
             yield "error", {"turnId": signal.turn_id, "error": _error(signal.message), "willRetry": True}
         case e.ServerChanged():

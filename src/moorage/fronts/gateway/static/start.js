@@ -10,7 +10,11 @@ import { post } from "./outbox.js";
 export function startView(recent) {
   const composer = new Composer("new", start);
   const [cwd, cwdRow] = offering("Directory", "cwd", { value: recall("cwd") ?? "", placeholder: "/path/to/project" });
-  const [model, modelRow] = offering("Model", "model", { placeholder: "As configured" });
+  const [model, modelRow] = offering("Model", "model", { placeholder: "As configured", oninput: offerEfforts });
+  const effort = h("select", { onfocus: loadModels, onpointerenter: loadModels });
+  let models = [];
+  model.addEventListener("focus", loadModels);
+  offerEfforts();
   const problem = h("p.problem", { role: "alert" });
   const submit = button("Start", start, ".primary");
   composer.field.placeholder = "What should be done?";
@@ -18,12 +22,34 @@ export function startView(recent) {
   // The ids of requests that may have made a thread, by their parameters, since an id is good for only one set.
   const unanswered = new Map();
 
+  function offer(list, values) {
+    fill(
+      list,
+      [...new Set(values)].map((value) => h("option", { value })),
+    );
+  }
+
+  /** Where the list cannot be had, any name can still be typed. */
+  async function loadModels() {
+    ({ models } = await gateway.call("model.list", {}).catch(() => ({ models })));
+    offer(model.list, [...models.map((each) => each.name), ...recent().map((info) => info.model)]);
+    offerEfforts();
+  }
+
+  function offerEfforts() {
+    const [name, chosen] = [model.value.trim(), effort.value];
+    const efforts = (name ? models.find((each) => each.name === name) : models[0])?.efforts ?? [];
+    const options = efforts.map((value) => h("option", { value }, value));
+    fill(effort, [h("option", { value: "" }, "As configured"), ...options]);
+    effort.value = efforts.includes(chosen) ? chosen : "";
+  }
+
   function offering(label, key, attributes) {
     const offers = h("datalist", { id: `recent-${key}` });
     const onfocus = () =>
-      fill(
+      offer(
         offers,
-        [...new Set(recent().map((info) => info[key]))].map((value) => h("option", { value })),
+        recent().map((info) => info[key]),
       );
     const input = h("input", { list: offers.id, spellcheck: "false", autocapitalize: "off", onfocus, ...attributes });
     return [input, h("label.field", h("span", label), input, offers)];
@@ -32,7 +58,7 @@ export function startView(recent) {
   async function start() {
     if (!composer.text || submit.disabled) return composer.field.focus();
     submit.disabled = true;
-    const params = { cwd: cwd.value.trim(), model: model.value.trim() || undefined };
+    const params = { cwd: cwd.value.trim(), model: model.value.trim() || undefined, effort: effort.value || undefined };
     const key = JSON.stringify(params);
     const request_id = unanswered.get(key) ?? crypto.randomUUID();
     try {
@@ -50,5 +76,6 @@ export function startView(recent) {
 
   const box = h("div.composer", composer.field, h("div.actions", submit));
   const header = h("header.bar", backLink(), h("div.heading", h("h1", "New thread")));
-  return { element: h("div.view", header, h("div.start.column", box, h("div.pair", cwdRow, modelRow), problem)) };
+  const fields = h("div.settings", cwdRow, modelRow, h("label.field", h("span", "Effort"), effort));
+  return { element: h("div.view", header, h("div.start.column", box, fields, problem)) };
 }
