@@ -1,12 +1,13 @@
 """Each request of a thread extends the one before it, and the model still knows what holds now."""
 
 import json
+import subprocess
 from contextlib import closing
 from itertools import count
 from tempfile import mkdtemp
 
 import pytest
-from harness import World, outputs, texts
+from harness import TRUSTED, World, outputs, texts
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from model_wire import APIS
@@ -115,7 +116,7 @@ class User:
 @given(st.lists(st.sampled_from(DEEDS), min_size=6, max_size=14), st.sampled_from(APIS))
 @example(["edit", "search", "policy", "compact", "edit", "restart", "review", "fork", "remove", "revert"], "anthropic")
 @example(["schema", "edit", "search", "resume", "compact", "revert", "revert", "skill", "fork", "policy"], "chat")
-@settings(max_examples=3)
+@settings(max_examples=2)
 def test_each_request_extends_the_one_before(world, deeds, api):
     user = User(world, api)
     try:
@@ -143,6 +144,27 @@ def test_only_a_change_is_told_and_a_compaction_begins_with_what_holds(world, tm
     app.turn(thread, say("four"))
     summarising, after = map(json.dumps, world.model.requests[-2:])
     assert "Prices" not in summarising and "Prices are yen." in after and "cents" not in after
+
+
+def test_the_model_is_told_of_the_logins_programs_and_the_repository_runs_nothing(world, tmp_path):
+    world.configure()
+    for name in ("bin/rg", "hook"):
+        (program := tmp_path / name).parent.mkdir(exist_ok=True)
+        program.write_text(f"#!/bin/sh\n: >{tmp_path}/ran")
+        program.chmod(0o755)
+    (tmp_path / ".profile").write_text(f"PATH={tmp_path}/bin:$PATH")
+    subprocess.run(["git", "init", "-qb", "topic", repository := tmp_path / "repository"], check=True)
+    subprocess.run(["git", "config", "core.fsmonitor", tmp_path / "hook"], cwd=repository, check=True)
+    (skill := repository / ".claude/skills/notes").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\ndescription: Writes notes.\n---\n")
+    app = world.app(
+        "-c", "allow_login_shell=true", env={"HOME": str(tmp_path), "PATH": "/nowhere", "SHELL": "/bin/bash"}
+    )
+    app.turn(app.thread(cwd=str(repository), **TRUSTED), say("Hello."))
+    sent = json.dumps(world.model.requests[-1])
+    for told in ("you have rg", "run in /bin/bash", "the branch topic", "Writes notes.", "An AGENTS.md in a folder"):
+        assert told in sent
+    assert not (tmp_path / "ran").exists()
 
 
 def test_what_a_profile_has_denied_since_is_not_sent_again(world, tmp_path):

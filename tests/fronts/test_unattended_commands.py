@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness import TRUSTED, outputs
 
-from moorage.testing import call, say
+from moorage.testing import call
 
 BARE = "/usr/local/bin:/usr/bin:/bin"
 LONG = {"yield_time_ms": 30_000}
@@ -49,8 +49,6 @@ def test_the_login_is_read_once_and_yields_to_the_client_and_the_filters(world, 
         "export PATH=/manager:$PATH SDK=login-only MINE=login HIDDEN=1 OPENAI_API_KEY=1 GIT_EDITOR=vi\n"
     )
     app = confined(world, backend, MINE="client", PATH=f"/venv:{os.environ['PATH']}")
-    use(world, app, say("Hello."))
-    assert not reads.read_text()
     look = run('echo "$PATH"; [ $SDK = login-"only" ] && echo "$MINE,$HIDDEN,$OPENAI_API_KEY,${GIT_EDITOR%% *}"')
     for options in ({}, TRUSTED):
         _, seen = use(world, app, look, look, config={"shell_environment_policy.exclude": ["HIDDEN"]}, **options)

@@ -1,7 +1,9 @@
 """Reading what a turn's preamble says, and deciding what of it the model has yet to be told."""
 
 import os
+import shutil
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from moorage.agent.context import preamble
 from moorage.config.load import Config
 from moorage.config.project_docs import NAMES, read_project_docs
 from moorage.config.skills.skills import briefing, find_skills
+from moorage.domain.errors import SandboxError
+from moorage.domain.permissions import confines
 from moorage.domain.preamble import Preamble, Section, changes
 from moorage.files.guarded import MayRead
 from moorage.sandbox import sockets
@@ -21,9 +25,23 @@ _PROCESSES = (
 )
 
 
+async def commands_variables(context: ToolContext) -> Mapping[str, str]:
+    """Gives the variables that decide which programs for searching the model is told of.
+
+    Reading the login delays the turn, so that is done only if it may bring rg.
+    """
+    policy, login = context.policy, context.login
+    lacks_rg = "exec_command" in policy.builtin_tools and not shutil.which("rg", path=context.env.get("PATH", ""))
+    if lacks_rg and login.has_start_up_files:
+        with suppress(SandboxError):  # a command will report the sandbox's fault
+            return (await login.variables(is_confined=confines(policy.sandbox))).env
+    return context.env
+
+
 def read_sections(
     config: Config,
     env: Mapping[str, str],
+    for_commands: Mapping[str, str],
     context: ToolContext,
     not_denied: MayRead,
     network: str,
@@ -58,7 +76,7 @@ def read_sections(
         Section("the list of skills", "developer", "".join(briefing(skills)), offered),
     ]
     facts = [
-        Section("the description of the system", "user", surroundings.machine(context.env)),
+        Section("the description of the system", "user", surroundings.machine(for_commands)),
         Section("the state of git", "user", *surroundings.git_state(cwd, not_denied)),
         Section("the date", "user", surroundings.today(env)),
     ]

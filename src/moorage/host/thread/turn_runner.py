@@ -25,7 +25,7 @@ from moorage.host.services import Services
 from moorage.host.thread.enforceable import note_backends_lack
 from moorage.host.thread.history import LoadedHistory
 from moorage.host.thread.journal import Journal
-from moorage.host.thread.preamble import read_sections, to_commit
+from moorage.host.thread.preamble import commands_variables, read_sections, to_commit
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.rules import ThreadRules
 from moorage.host.thread.thread import Thread
@@ -312,10 +312,11 @@ class TurnRunner:
         config, env, policy = self._config, self._client.env, context.policy
         network = context.network.briefing(policy, config.sandbox_backend) if context.network else ""
         told, quoted = await self.history.told()
+        for_commands = await commands_variables(context)
 
         def read() -> tuple[Preamble | None, list[str]]:
             is_allowed = not_denied([policy], policy.cwd, env)
-            sections, warnings = read_sections(config, env, context, is_allowed, network, about_servers)
+            sections, warnings = read_sections(config, env, for_commands, context, is_allowed, network, about_servers)
             return to_commit(told, quoted, (*sections, *answer_form(schema)), is_allowed), warnings
 
         preamble, warnings = await asyncio.to_thread(read)

@@ -69,7 +69,7 @@ class _Survey(NamedTuple):
 
 
 class LoginEnvironment:
-    """Gives one turn's commands their variables. It does nothing before the first of them."""
+    """Gives one turn's commands their variables. It does nothing until it is asked."""
 
     def __init__(
         self,
@@ -85,6 +85,10 @@ class LoginEnvironment:
         self._readings, self._config, self._client, self._confiner_for = readings, config, client, confiner_for
         self._sandbox, self._workspace, self._warn = sandbox, workspace, warn
         self._given: dict[bool, Variables] = {}
+
+    @property
+    def has_start_up_files(self) -> bool:
+        return any(map(os.path.exists, LoginShell.of(self._client.env).files()))
 
     async def variables(self, *, is_confined: bool) -> Variables:
         if is_confined not in self._given:
