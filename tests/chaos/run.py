@@ -49,7 +49,9 @@ class Run:
             for site in sites:
                 self.evidence.leftovers += site.stop()
             for site in sites:
-                self.evidence.logs |= site.logs()
+                # A kill during a deletion leaves a part of the log for the next prune.
+                judged = {*site.threads(), *self.evidence.deleted}
+                self.evidence.logs |= {thread: log for thread, log in site.logs().items() if thread in judged}
                 self.evidence.damage += site.damage()
                 self.evidence.tracebacks += site.tracebacks()
         self.evidence.witnessed = witness.read_text().split()

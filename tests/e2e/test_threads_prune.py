@@ -112,7 +112,7 @@ def test_pruning_by_size_converts_an_older_store_and_sweeps_what_a_crash_left(wo
         ),
         (
             size_bytes,
-            {"2G": 2 << 30, "500mb": 500 << 20, "1.5 GiB": 3 << 29, "10 bytes": 10, "0": 0},
+            {"2G": 2 << 30, "500mb": 500 << 20, "1.5 GiB": 3 << 29, "10 bytes": 10, "250000": 250_000, "0": 0},
             ["", "500", "-1G", "G", "2X", "1,5G", "infG"],
         ),
     ],

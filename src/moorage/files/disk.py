@@ -113,7 +113,7 @@ def advice(usage: Usage) -> str:
     spare = [f"{name} ({_DISPENSABLE[name[:-1]]})" for name in large if name[:-1] in _DISPENSABLE]
     fixes = [f"Deleting what is in {' or '.join(spare)} makes room, and loses no thread."] if spare else []
     if any(name.startswith(STORE) for name in large):
-        fixes.append(PRUNING)
+        fixes.append(f"{PRUNING} It needs some 200 KiB to begin.")
     return " ".join(fixes) or "Make room on that disk, or move the home to a larger one and set MOORAGE_HOME."
 
 

@@ -24,6 +24,7 @@ def duration_ms(text: str) -> int:
     """Reads such as 30d, "2 weeks" or 1d12h."""
     if text.strip() == "0":
         return 0
+    text = text.strip().removesuffix(" ago")
     part = rf"\s*{_NUMBER}\s*([A-Za-z]+)[\s,]*"
     parts = re.findall(part, text) if re.fullmatch(f"(?:{part})+", text) else []
     if any(unit == "M" for _, unit in parts):  # months in some programs, and a wrong guess would delete too much
@@ -35,9 +36,9 @@ def duration_ms(text: str) -> int:
 
 def size_bytes(text: str) -> int:
     """Reads such as 2G, 500MB or "1.5 GiB". K is 1024 in every spelling."""
-    if text.strip() == "0":
-        return 0
-    # A bare number is refused: if megabytes were meant, bytes would delete everything.
+    # A small bare number is refused: if megabytes were meant, bytes would delete everything.
+    if re.fullmatch(r"0|[1-9][0-9]{5,17}", text.strip()):
+        return int(text)
     if not (found := re.fullmatch(rf"\s*{_NUMBER}\s*(?:([kmgt])(?:i?b|i)?|b|bytes?)\s*", text.lower())):
         raise ArgumentTypeError("takes a number with a unit, such as 500M or 2G. The units are B, K, M, G and T")
     return min(_LARGEST, round(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")))

@@ -93,6 +93,7 @@ class Database:
             "3F": "Create the schema that the search_path names.",
             "22P05": "Choose a node_name that the database's encoding can hold.",
             "23505": "Another writer came first. Retry.",
+            "53100": "Make room on Postgres's disk. `moorage threads prune` frees that of old threads for new ones.",
             "53200": "Give Postgres more memory, then retry.",
             "3D": "Create that database, or name another.",
             "42501": "Let this user create and use tables there.",

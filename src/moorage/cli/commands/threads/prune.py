@@ -117,7 +117,11 @@ def _result(plan: Json, outcome: _Outcome, options: Namespace) -> str:
     lines = [f"Skipped {short_id(each['id'])}: it was used or deleted meanwhile." for each in outcome.skipped]
     before, now = in_units(plan["sizeOnDisk"]), in_units(outcome.size_on_disk)
     sizes = "" if outcome.error else f" The store and the saved outputs took {before} on disk, and now take {now}."
-    return "\n".join([*lines, f"Deleted {counted(len(outcome.deleted), 'thread')}.{sizes}"])
+    lines.append(f"Deleted {counted(len(outcome.deleted), 'thread')}.{sizes}")
+    is_measured = options.max_size is not None and not outcome.error and plan["shrinks"] != "not_surely"
+    if is_measured and plan["size"] - plan["frees"] <= options.max_size < outcome.size_on_disk:
+        lines.append("That is still over --max-size. Run the command again to delete more.")
+    return "\n".join(lines)
 
 
 def _as_json(plan: Json, outcome: _Outcome, options: Namespace) -> Json:
