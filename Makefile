@@ -7,6 +7,9 @@ NPX_SERVERS := @playwright/mcp@latest @upstash/context7-mcp @notionhq/notion-mcp
 UVX_SERVERS := mcp-server-git
 SERVERS_AS_OF := 2026-12-01T00:00:00Z
 CLUSTER_TESTS := $(wildcard $(patsubst %,tests/interop/test_%.py,cluster* postgres_* store_commands))
+# Much of these is skipped on a machine that has no bubblewrap of its own.
+BUBBLEWRAP_TESTS := $(patsubst %,tests/fronts/test_%.py,daily_work git_in_the_sandbox network permission_profiles) \
+	tests/interop/test_web.py::test_a_connection_waits_for_its_approval
 WEB_TESTS := tests/interop/test_web.py tests/interop/test_one_thread_everywhere.py
 
 .PHONY: install demo test test-cluster test-web snapshots lint fuzz interop bench-hub chromium clean
@@ -44,6 +47,7 @@ interop: test-web test-cluster .venv/.dev .venv/.demo .interop/.conda .interop/.
 		$(addprefix --ignore=,tests/interop/agents $(CLUSTER_TESTS) $(WEB_TESTS))
 	tests/interop/only_loopback $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop/agents
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
+	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" $(BIN)/pytest -q -n 3 $(BUBBLEWRAP_TESTS)
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
 
 .PHONY: bench bench-growth

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -120,6 +121,7 @@ def test_a_turn_is_shown_as_it_goes_and_the_same_after_a_reload(world, page):
     expect(page.locator(".entries")).to_have_text(live, use_inner_text=True)
 
 
+@pytest.mark.skipif(not (shutil.which("bwrap") and shutil.which("curl")), reason="needs bwrap and curl")
 def test_a_connection_waits_for_its_approval(world, page):
     viewer = Viewer(world)
     with closing(Site("127.0.0.2")) as site:

@@ -39,7 +39,7 @@ async def read(chunks: Sequence[bytes]) -> Frame:
 
 
 async def read_heavy(find: Callable[[bytes, Parse], T], chunks: Sequence[bytes]) -> T:
-    """Has a worker give a message to `find`, with a parser that gives heavy members a skeleton. Raises BadFrameError."""
+    """Has a worker give a message to `find`, with a parser that gives heavy parts a skeleton. Raises BadFrameError."""
     from moorage.runtime.worker import WorkerError, in_worker  # most daemons never need it
 
     try:
