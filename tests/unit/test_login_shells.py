@@ -48,6 +48,11 @@ def test_a_program_that_hangs_is_ended_and_the_rest_is_read(tmp_path, name, monk
     assert read(tmp_path, name, "sleep 100\nexport TOOL=1\n")["TOOL"] == "1"
 
 
+def test_bash_gives_what_it_has_if_it_hangs_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PATIENCE", 0.6)
+    assert read(tmp_path, "bash", "export TOOL=1; while :; do :; done")["TOOL"] == "1"
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_a_shell_that_takes_the_place_of_bash_is_asked(tmp_path, name):
     (file := tmp_path / FILES[name]).parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,8 @@ PATIENCE = 4.0
 """How long start-up files may take before the program that they wait for is ended. They then get as long again."""
 
 _KEPT_BYTES = 1 << 20
-_NUDGES = 3
+# An interactive shell ignores SIGTERM, and goes on to its next line. On SIGHUP, bash prints what it has so far.
+_NUDGES = (signal.SIGTERM, signal.SIGTERM, signal.SIGHUP)
 
 Wrap = Callable[[Program], Awaitable[Program]]
 
@@ -24,12 +25,12 @@ async def read_login(spawner: Spawner, shell: LoginShell, wrap: Wrap) -> dict[st
     for is_interactive in (True, False):
         argv, cwd = shell.argv(is_interactive=is_interactive), shell.home if os.path.isdir(shell.home) else "/"
         program = await wrap(Program(shell.path, argv, dict(shell.variables), cwd, 0o022))
-        if found := printed_variables(await _output(spawner, program, _NUDGES if is_interactive else 0)):
+        if found := printed_variables(await _output(spawner, program, _NUDGES if is_interactive else ())):
             return found
     return None
 
 
-async def _output(spawner: Spawner, program: Program, nudges: int) -> bytes:
+async def _output(spawner: Spawner, program: Program, nudges: tuple[int, ...]) -> bytes:
     """The shell gets no terminal: with one, a start-up file could attach to the user's own session."""
     output = bytearray()
 
@@ -44,10 +45,10 @@ async def _output(spawner: Spawner, program: Program, nudges: int) -> bytes:
     child = spawner.spawn(program, (its_in, its_out, os.open(os.devnull, os.O_WRONLY)))
     try:
         await asyncio.wait([child.exited], timeout=PATIENCE)
-        for _ in range(nudges):
+        for number in nudges:
             if child.pid and not child.exited.done():
-                await asyncio.to_thread(_end_awaited_programs, child.pid)
-                await asyncio.wait([child.exited], timeout=PATIENCE / nudges)
+                await asyncio.to_thread(_end_awaited_programs, child.pid, number)
+                await asyncio.wait([child.exited], timeout=PATIENCE / len(nudges))
         reader.read_what_is_left()
         return bytes(output)
     finally:
@@ -55,6 +56,6 @@ async def _output(spawner: Spawner, program: Program, nudges: int) -> bytes:
         child.end()
 
 
-def _end_awaited_programs(leader: int) -> None:
-    """Does what a person would with Ctrl-C. An interactive shell ignores the signal, and goes on to its next line."""
-    tree.send_signal({pid for pid in tree.with_descendants({leader}) if not tree.children_of({pid})}, signal.SIGTERM)
+def _end_awaited_programs(leader: int, number: int) -> None:
+    """Signals the processes that have no children, since the others are probably waiting for those."""
+    tree.send_signal({pid for pid in tree.with_descendants({leader}) if not tree.children_of({pid})}, number)
