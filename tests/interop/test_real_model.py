@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 from harness import until
-from model_wire import APIS, Asker, user
+from model_wire import APIS, Asker, ran, user
+from pictures import data_url
 
 from moorage.domain.errors import ContextOverflowError
+from moorage.domain.items import Image
 from moorage.providers.base import ToolSpec
 from moorage.wire.schema.input import input_schema
 
@@ -107,3 +109,13 @@ def test_hard_schemas_cost_no_tool(llama, api):
     ask = Asker(llama, api, max_output_tokens=1)
     ask(tools=[ToolSpec(name, "", schema.parameters, schema) for name, schema in schemas.items()])
     assert ask.retries == []  # leaving a tool out is announced
+
+
+def test_a_server_without_vision_refuses_images_in_only_one_turn(llama, api):
+    image = Image(data_url(1, 600))
+    ask, history = Asker(llama, api, max_output_tokens=1), [user("Look.", image), ran(images=(image,))]
+    ask(*history)
+    assert "without images" in ask.retries[-1]
+    ask.heard.clear()
+    ask(*history, user("Again.", image))
+    assert ask.retries == []

@@ -30,6 +30,8 @@ DEEDS = [
     "think",
     "calls",
     "calls",
+    "reply",
+    "crash",
     "shot",
     "shot",
     "compact",
@@ -87,6 +89,17 @@ class Player:
             unanswered = asked[-1:] if isinstance(past[-1], i.UserMessage) else []
             done = i.Compaction(item.id, "summary" * 1000, tuple(asked[-3:-1]), (*calls[-5:], *unanswered))
             await self.submit(c.FinishItems(turn, [done]))
+        elif deed in ("reply", "crash"):
+            name = self.id()
+            parts = [i.ReplyPart("p/responses/m", name, position, "same") for position in range(3)]
+            calls = [self.call(part=parts[0]), self.call(part=parts[2], joins_previous=True)]
+            await self.submit(c.FinishItems(turn, [i.AgentMessage(name, "Between.", part=parts[1])]))
+            unrun = (i.AddedCall(id=each.id, name="look", arguments="{}", part=each.part) for each in calls)
+            await self.submit(c.ExpectCalls(turn, tuple(unrun)))
+            await self.play("run")
+            await self.submit(c.FinishItems(turn, calls if deed == "reply" else calls[:1]))
+            if deed == "crash":
+                await self.submit(c.Recover())
         elif deed == "calls":
             calls = [self.call(), self.call(joins_previous=True)]
             for each in calls:

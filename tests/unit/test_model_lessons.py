@@ -176,6 +176,17 @@ def test_ids_go_if_the_provider_misses_the_reasoning_that_it_dropped_itself():
     assert (counts(vendor, "seal-"), counts(vendor, "fc_")) == ([1, 0, 0], [1, 1, 0])
 
 
+def test_reasoning_that_only_belongs_to_an_earlier_turn_is_no_cause_for_a_warning(canned):
+    with OpenAi() as vendor:
+        _, history = talk(vendor, [THINK, SAY])
+    removal = {"type": "reasoning", "id": "rs_1", "action": "removed", "reason": "turn_boundary"}
+    canned.answers = [[{"type": "response.completed", "response": {"input_transformations": [removal]}}]]
+    ask = Asker(canned.url, "responses")
+    for _ in range(2):
+        ask(*history, user("More."), model=vendor.model)
+    assert (counts(canned, "seal-"), ask.warnings) == ([1, 1], [])
+
+
 def test_rejected_reasoning_stays_out_though_the_next_try_fails_too():
     with Claude() as vendor:
         ask, history = talk(vendor, [THINK, LOOK])

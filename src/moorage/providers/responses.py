@@ -185,7 +185,8 @@ def _reply(items: list[JsonObject], response: JsonObject, is_whole: bool, origin
     if refusals := [part for item in items for part in objects_at(item, "content") if part.get("type") == "refusal"]:
         cut_off, is_whole = f"refusal: {text_at(refusals[0], 'refusal')}", False
     changes = objects_at(response, "input_transformations")
-    removed = [text_at(each, "id") for each in changes if each.get("action") == "removed"]
+    # Older models list all earlier turns' reasoning in every reply, which is no fault of the request.
+    removed = [text_at(c, "id") for c in changes if c.get("action") == "removed" and c.get("reason") != "turn_boundary"]
     return ModelReply(said, calls, _usage(member(response, "usage")), None if is_whole else cut_off, removed=removed)
 
 
