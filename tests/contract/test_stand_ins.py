@@ -7,7 +7,19 @@ import pytest
 from harness import toml, until
 from model_wire import PNG, Asker, recorded, user
 from pictures import encoded
-from stand_ins import VENDORS, Claude, Gemini, Kimi, LenientClaude, LlamaCpp, Mistral, OpenAi, OpenRouter, Vllm
+from stand_ins import (
+    VENDORS,
+    Claude,
+    Gemini,
+    Kimi,
+    LenientClaude,
+    LlamaCpp,
+    Mistral,
+    OpenAi,
+    OpenRouter,
+    StrictTemplate,
+    Vllm,
+)
 from stand_ins.base import FULL, SAY, THINK, BrokenRuleError, calling
 
 from moorage.agent.calls import NEVER_BEGUN
@@ -53,7 +65,7 @@ def failed_screenshot():
 
 
 def test_a_thread_is_refused_at_most_once_for_each_thing_that_it_cannot_know(world, vendors):
-    learnt = {Vllm: ["roles"], LlamaCpp: ["result images"], Mistral: ["roles"]}
+    learnt = {Vllm: ["roles"], StrictTemplate: ["roles"], LlamaCpp: ["result images"], Mistral: ["roles"]}
     app = world.app()
     for kind, vendor in vendors.items():
         thread, begun = start(app, vendor), world.workspace / kind.__name__
@@ -149,6 +161,7 @@ FAULTS = [
     (OpenAi, "order", lambda body: body["input"][3].pop("status")),
     (OpenAi, "prefix", lambda body: rename(body, "msg_2", "msg_invented")),
     (Vllm, "roles", lambda body: body["input"][0].update(role="developer")),
+    (StrictTemplate, "roles", lambda body: body["input"].append(body["input"][0])),
     (LlamaCpp, "result images", lambda body: body["input"][-1].update(output=[_IMAGE])),
     *((each, "results", lambda body: body["messages"].pop()) for each in (Gemini, OpenRouter, Kimi, Mistral)),
     (Gemini, "signed calls", lambda body: body["messages"][2]["tool_calls"][0].pop("extra_content")),

@@ -5,6 +5,6 @@ The rules and the words of the refusals follow each vendor's documentation, SDK 
 
 from stand_ins.anthropic import Claude, LenientClaude
 from stand_ins.chat import Gemini, Kimi, Mistral, OpenRouter
-from stand_ins.responses import LlamaCpp, OpenAi, Vllm
+from stand_ins.responses import LlamaCpp, OpenAi, StrictTemplate, Vllm
 
-VENDORS = (Claude, LenientClaude, OpenAi, Vllm, LlamaCpp, Gemini, OpenRouter, Kimi, Mistral)
+VENDORS = (Claude, LenientClaude, OpenAi, Vllm, StrictTemplate, LlamaCpp, Gemini, OpenRouter, Kimi, Mistral)

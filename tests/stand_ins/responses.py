@@ -1,5 +1,7 @@
 """Servers of the Responses API."""
 
+from itertools import pairwise
+
 from stand_ins.base import StandIn, digest
 
 
@@ -90,6 +92,18 @@ class Vllm(OpenAi):
 
     def judge(self, body):
         self.demand("roles", all(item.get("role") != "developer" for item in body["input"]), "Unexpected message role.")
+        return []
+
+
+class StrictTemplate(OpenAi):
+    """A self-hosted server with a chat template like Gemma's or an older one of Mistral's."""
+
+    model, rules = "gemma", ("roles",)
+
+    def judge(self, body):
+        roles = [item.get("role", "assistant" if "output" not in item else "tool") for item in body["input"]]
+        is_sound = "developer" not in roles and {("user", "user"), ("tool", "user")}.isdisjoint(pairwise(roles))
+        self.demand("roles", is_sound, "Conversation roles must alternate user/assistant/user/assistant/...")
         return []
 
 

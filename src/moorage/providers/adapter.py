@@ -26,6 +26,9 @@ from moorage.wire.mcp import JsonObject
 END = "[DONE]"
 """The type given to the event of that name, which is not JSON."""
 
+STRICT_ROLES = r"role\W{1,3}user\W{1,3}after role\W{1,3}tool|roles must alternate"
+"""The objection of a chat template that takes a user's message only after one of the model's."""
+
 _STALE_REASONING = re.compile(
     r"(?<!request )signature|encrypted[_ ]content|thinking.{0,80}cannot be modified|first block must be|\brs_\w+", re.I
 )

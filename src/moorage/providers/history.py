@@ -20,6 +20,8 @@ from moorage.providers.replies import in_reply_order, part_of
 from moorage.wire.mcp import JsonObject, member
 
 IMAGES_FOLLOW = "[moorage: this call's images are in the next user message.]"
+BRIDGE = "I have the results."
+"""The model is made to say this between a tool's result and a user's message, where a server demands it."""
 
 _WRITTEN = AgentMessage | Reasoning | Call
 _EMPTY_OBJECT = re.compile(r"[ \t\r\n]*\{[ \t\r\n]*\}[ \t\r\n]*")

@@ -8,11 +8,11 @@ from typing import ClassVar, Literal
 from moorage.domain.events import Usage
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
-from moorage.providers.adapter import Adapter, parameters_of
+from moorage.providers.adapter import STRICT_ROLES, Adapter, parameters_of
 from moorage.providers.base import Listener, ModelReply, ModelRequest, Piece, ToolRequest, ToolSpec
 from moorage.providers.body import Encoded, image_text
 from moorage.providers.fields import count_at, json_text, object_in, objects_at, text_at
-from moorage.providers.history import IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
+from moorage.providers.history import BRIDGE, IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.providers.replies import Written, echo_of, numbered
 from moorage.wire.mcp import JsonObject, member
 
@@ -34,6 +34,7 @@ class ResponsesAdapter(Adapter):
         "no_verbosity": r"verbosity",
         "no_include": r"\binclude\b",
         "no_reasoning_options": r"\breasoning\b.{0,40}(not supported|unsupported)|not support (reasoning|thinking)",
+        "strict_roles": STRICT_ROLES,
         "no_developer_role": r"(unexpected|unknown|invalid|unsupported).{0,30}\brole|\brole\b.{0,80}developer"
         r"|developer.{0,40}\brole|system message must be",
         "images_apart": r"output of tool call should be|images?\b.{0,80}\b(tool|function.call).(output|result|message)",
@@ -49,14 +50,12 @@ class ResponsesAdapter(Adapter):
 
     def _body(self, request: ModelRequest, tools: list[Encoded], exchanges: Sequence[Exchange]) -> JsonObject:
         instructions = request.instructions
-        if "no_developer_role" in self._fallbacks:
+        if not self._fallbacks.isdisjoint(("no_developer_role", "strict_roles")):
             instructions, exchanges = system_text(instructions, exchanges)
-        for exchange in exchanges:
-            exchange.encoded = exchange.encoded or [*map(Encoded, self._input(exchange))]
         body: JsonObject = {
             "model": request.model,
             "instructions": instructions,
-            "input": [item for exchange in exchanges for item in exchange.encoded],
+            "input": self._items(exchanges),
             "stream": True,
             "store": False,
             "tools": tools,
@@ -83,21 +82,39 @@ class ResponsesAdapter(Adapter):
             body["max_output_tokens"] = self._definition.max_output_tokens
         return body
 
-    def _input(self, exchange: Exchange) -> Iterator[JsonObject]:
-        if isinstance(exchange, PromptMessage):
-            is_developers = exchange.is_developers and "no_developer_role" not in self._fallbacks
-            yield _message("developer" if is_developers else exchange.role, exchange.parts)
-            return
+    def _items(self, exchanges: Sequence[Exchange]) -> list[Encoded]:
+        items: list[Encoded] = []
+        waiting: list[PromptMessage] = []
+        follows_result = False
+        for exchange in exchanges:
+            if isinstance(exchange, PromptMessage):
+                waiting.append(exchange)
+                continue
+            if not exchange.encoded:
+                exchange.encoded = [*self._prompts(waiting, follows_result), *map(Encoded, self._answer(exchange))]
+            items += exchange.encoded
+            apart = "images_apart" in self._fallbacks and [image for call in exchange.calls for image in call.images]
+            waiting, follows_result = [PromptMessage("user", [*apart])] if apart else [], bool(exchange.calls)
+        return [*items, *self._prompts(waiting, follows_result)]
+
+    def _prompts(self, prompts: Sequence[PromptMessage], follows_result: bool) -> Iterator[Encoded]:
+        if prompts and "strict_roles" in self._fallbacks:
+            if follows_result:
+                yield Encoded({"type": "message", "role": "assistant", "content": BRIDGE})
+            prompts = [PromptMessage("user", [part for each in prompts for part in each.parts])]
+        for each in prompts:
+            role = "developer" if each.is_developers and "no_developer_role" not in self._fallbacks else each.role
+            yield Encoded({"type": "message", "role": role, "content": [_part(part) for part in each.parts]})
+
+    def _answer(self, exchange: ModelAnswer) -> Iterator[JsonObject]:
         # An item's id ties it to the reasoning before it. Reasoning that the provider itself took out is the exception:
         # what the model has thought since is bound to these items as they were.
         keeps_ids = all(f"removed:{each}" in self._fallbacks for each in exchange.withheld)
         yield from _written(exchange, keeps_ids and not (exchange.withheld and "no_unpaired_ids" in self._fallbacks))
-        apart = [image for call in exchange.calls for image in call.images if "images_apart" in self._fallbacks]
         for call in exchange.calls:
-            output = f"{call.output}\n{IMAGES_FOLLOW}".lstrip("\n") if apart and call.images else _output(call)
+            is_apart = call.images and "images_apart" in self._fallbacks
+            output = f"{call.output}\n{IMAGES_FOLLOW}".lstrip("\n") if is_apart else _output(call)
             yield {"type": "function_call_output", "call_id": call.id, "output": output}
-        if apart:
-            yield _message("user", apart)
 
     def _named(self, text: str, body: JsonObject, sent: Sequence[Reasoning]) -> list[int]:
         words = set(re.findall(r"[\w-]+", text))
@@ -132,10 +149,6 @@ class ResponsesAdapter(Adapter):
         if has_failed:
             raise self._failure({"error": "no reason given"})
         return None
-
-
-def _message(role: str, parts: Sequence[Text | Image]) -> JsonObject:
-    return {"type": "message", "role": role, "content": [_part(part) for part in parts]}
 
 
 def _written(answer: ModelAnswer, keeps_ids: bool) -> Iterator[JsonObject]:

@@ -4,18 +4,15 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from moorage.domain.items import AgentMessage, Call, Image, Reasoning, Text
-from moorage.providers.adapter import END, Adapter, parameters_of
+from moorage.providers.adapter import END, STRICT_ROLES, Adapter, parameters_of
 from moorage.providers.base import Listener, ModelReply, ModelRequest, ToolSpec
 from moorage.providers.body import Encoded, image_text
 from moorage.providers.chat import signatures
 from moorage.providers.chat.stream import ChatStream
 from moorage.providers.failures import TransientError
 from moorage.providers.fields import object_in, objects_at
-from moorage.providers.history import IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
+from moorage.providers.history import BRIDGE, IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject
-
-_BRIDGE = {"role": "assistant", "content": "I have the results."}
-"""It goes between a tool's result and a user's message, for servers that refuse the one straight after the other."""
 
 
 class ChatAdapter(Adapter):
@@ -30,7 +27,7 @@ class ChatAdapter(Adapter):
         "blank_reasoning": r"reasoning_content.{0,60}(missing|passed back|required)|missing.{0,20}reasoning_content",
         "no_reasoning_fields": r"messages\W.{0,120}\breasoning(_content|_details)?\b.{0,60}"
         r"(unsupported|not (supported|permitted|allowed))|reasoning_content.{0,40}not (allowed|supported)",
-        "no_user_after_tool": r"role\W{1,3}user\W{1,3}after role\W{1,3}tool|roles must alternate",
+        "strict_roles": STRICT_ROLES,
         "no_text_with_calls": r"either content or tool_calls",
     }
 
@@ -81,8 +78,8 @@ class ChatAdapter(Adapter):
         return [*messages, *self._prompt(waiting, follows_result)]
 
     def _prompt(self, parts: list[Text | Image], follows_result: bool) -> list[JsonObject]:
-        needs_bridge = parts and follows_result and "no_user_after_tool" in self._fallbacks
-        return [_BRIDGE, *_user(parts)] if needs_bridge else _user(parts)
+        needs_bridge = parts and follows_result and "strict_roles" in self._fallbacks
+        return [{"role": "assistant", "content": BRIDGE}, *_user(parts)] if needs_bridge else _user(parts)
 
     def _assistant(self, answer: ModelAnswer) -> JsonObject:
         text = "\n\n".join(item.text for item in answer.parts if isinstance(item, AgentMessage))
