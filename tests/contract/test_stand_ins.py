@@ -37,7 +37,7 @@ def vendors(world):
             f"model_providers.{kind.__name__} = {toml({'base_url': each.url, 'wire_api': each.api})}"
             for kind, each in servers.items()
         ]
-        world.configure("\n".join(entries), one=fake_server())
+        world.configure("\n".join(["model_context_window = 200000", *entries]), one=fake_server())
         yield servers
 
 
