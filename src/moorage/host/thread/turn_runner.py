@@ -7,7 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from moorage.agent.context import answer_form
-from moorage.agent.loop import Accepted, TurnSetup, run_compaction, run_turn
+from moorage.agent.loop import run_compaction, run_turn
+from moorage.agent.turn import Accepted, TurnSetup
 from moorage.agent.window import WindowWatch
 from moorage.config.load import Config
 from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
