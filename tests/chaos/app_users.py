@@ -158,7 +158,11 @@ class Sdk(AppViewer):
         server, chat = self._server, self.chat
         try:
             if chat.thread is None:
-                self.opened(server.start_thread(config={"model_provider": self.provider()}).result(PATIENCE).id)
+                self.opened(
+                    server.start_thread(config={"model": "scripted", "model_provider": self.provider()})
+                    .result(PATIENCE)
+                    .id
+                )
             else:
                 self.heard(chat.thread, "a history", repr(server.resume_thread(chat.thread).result(PATIENCE)))
             nonce, prompt = chat.prompt()

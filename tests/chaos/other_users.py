@@ -54,7 +54,8 @@ class McpServer(McpClient):
         if thread := self.chat.thread:
             result = self.call_tool("codex-reply", {"prompt": prompt, "threadId": thread})
         else:
-            result = self.call_tool("codex", {"prompt": prompt, "config": {"model_provider": self.provider()}})
+            config = {"model": "scripted", "model_provider": self.provider()}
+            result = self.call_tool("codex", {"prompt": prompt, "config": config})
         self.saw(result["structuredContent"]["threadId"], "said", result["structuredContent"]["content"])
 
 

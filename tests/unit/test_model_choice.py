@@ -85,6 +85,15 @@ def test_the_model_decides_a_threads_provider(read, own, env, change, expected):
     assert choice(changed(config.defaults, SettingsChange(**change), config, "/")) == expected
 
 
+def test_an_overruled_layer_does_not_draw_a_model_back_to_its_provider(read):
+    config = read(OWN, CODEXS + '\nmodel_provider = "openai"')
+    assert changed(config.defaults, SettingsChange(model="gpt-6.2-sol"), config, "/").provider == "work"
+    in_codexs = 'model_provider = "openai"\nprofiles.fast.model = "gpt-5.5"'
+    assert choice(read(OWN, in_codexs, "profile=fast").defaults) == ("work", "gpt-5.5", None)
+    profile = 'profiles.p = { model = "q", model_provider = "ollama" }'
+    assert choice(read(OWN + profile, "", "model=q").defaults) == ("ollama", "q", None)
+
+
 def test_a_provider_with_no_model_is_not_given_anothers(read, tmp_path):
     config = read(CODEXS)
     with pytest.raises(InvalidInputError, match="No model is configured for provider 'ollama'"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from moorage.config.credentials import read_logins
-from moorage.config.layers import Layer, merge
+from moorage.config.layers import OVERRIDES, Layer, merge
 from moorage.config.models.entries import ModelEntry
 from moorage.config.providers import BUILT_IN, DEFAULT_MODELS, DEFAULT_PROVIDER, read_provider
 from moorage.config.table import Table
@@ -45,8 +45,9 @@ class ModelChooser:
         self._root, self._layers, self._entries, self._env, self._home = root, layers, entries, env, home
         self.reason = ""
         """A sentence for an error about the default, where the files chose it in a way that may surprise."""
-        self.default = self._default()
+        self.default = Choice("", "")
         """What a new thread gets."""
+        self.default = self._default()
 
     def chosen(self, name: str, current: str) -> Choice:
         """Finds the provider of a model that is asked for by name alone, on a thread whose provider is `current`.
@@ -55,7 +56,7 @@ class ModelChooser:
         """
         if (entry := self._entries.get(name)) and entry.provider:
             return Choice(entry.provider, name)
-        named = [each.provider for each in self._named if each.model == name]
+        named = [each.provider for each in (self.default, *self._in_profiles) if name and each.model == name]
         if named and current not in named:
             return Choice(named[0], name)
         if named or current not in BUILT_IN:
@@ -78,7 +79,8 @@ class ModelChooser:
     def of_provider(self, provider: str, served: Iterable[str] = ()) -> list[Choice]:
         """Lists a provider's models: those that the configuration names, those that it serves, and its current ones."""
         found = [each for each in (self.default, *self._named) if each.provider == provider and each.model]
-        unplaced = [name for name in self._entries if self.chosen(name, self.default.provider).provider == provider]
+        loose = (*(_text(table, "model") for table in self._profiles()), *self._entries)
+        unplaced = [name for name in loose if name and self.chosen(name, self.default.provider).provider == provider]
         is_makers = not self._is_gateway(provider) or all(by_name(each.model).family in _MAKERS for each in found)
         current = _CURRENT.get(provider, ()) if is_makers else ()
         return _once([*found, *(Choice(provider, name) for name in (*unplaced, *served, *current))])
@@ -89,6 +91,10 @@ class ModelChooser:
         found = (each for other in others if other != provider for each in self.of_provider(other))
         reached = (each for each in found if self.chosen(each.model, provider).provider == each.provider)
         return _once([*self.of_provider(provider, served), *reached])
+
+    def _profiles(self) -> list[dict[str, Any]]:
+        profiles = self._root.values.get("profiles")
+        return [each for each in profiles.values() if isinstance(each, dict)] if isinstance(profiles, dict) else []
 
     def _default(self) -> Choice:
         """Goes up through the layers. One that changes the provider leaves the model and effort below it behind."""
@@ -161,20 +167,20 @@ class ModelChooser:
 
     @cached_property
     def _named(self) -> list[Choice]:
-        """The models that the files name together with a provider, in a profile too, from the strongest layer down."""
-        found: list[Choice] = []
-        below = ""
+        """Every model that the files name together with a provider, from the strongest layer down."""
+        in_layers, provider = [], ""
         for _, values in self._levels():
-            profiles = values.get("profiles")
-            own = _text(values, "model_provider")
-            for table in (*(reversed(profiles.values()) if isinstance(profiles, dict) else ()), values):
-                if isinstance(table, dict) and (name := _text(table, "model")):
-                    written = _text(table, "model_provider") or own
-                    if provider := written or (below if below not in BUILT_IN or not _maker(name) else ""):
-                        found.append(Choice(provider, name, _text(table, "model_reasoning_effort") or None))
-            below = own or below
+            provider = _text(values, "model_provider") or provider
+            in_layers.append(_pair(values, provider))
         placed = (Choice(entry.provider, name) for name, entry in self._entries.items() if entry.provider)
-        return [*reversed(found), *placed]
+        return [*filter(None, reversed(in_layers)), *self._in_profiles, *placed]
+
+    @cached_property
+    def _in_profiles(self) -> list[Choice]:
+        """The models of profiles. Unlike a weaker layer's, they have not been overruled, so they lead to a provider."""
+        files = [layer.values for layer in self._layers if not layer.profile and layer.origin != OVERRIDES]
+        provider = next(filter(None, (_text(values, "model_provider") for values in reversed(files))), "")
+        return [pair for table in self._profiles() if (pair := _pair(table, provider))]
 
     @cached_property
     def _keyed(self) -> list[str]:
@@ -189,6 +195,14 @@ class ModelChooser:
                 elif vendor in read_logins(self._home):
                     stored.append(vendor)
         return at_hand + stored
+
+
+def _pair(table: Mapping[str, Any], inherited: str) -> Choice | None:
+    """Gives the model of a layer or a profile with its provider, if both are certain."""
+    name = _text(table, "model")
+    may_leave = inherited in BUILT_IN and _maker(name) not in (None, inherited)
+    provider = _text(table, "model_provider") or ("" if may_leave else inherited)
+    return Choice(provider, name, _text(table, "model_reasoning_effort") or None) if provider and name else None
 
 
 def _maker(name: str) -> str | None:

@@ -20,7 +20,7 @@ function route() {
   leaving.abort();
   leaving = new AbortController();
   if (id) view = new ThreadView(id, () => list.find(id), leaving.signal);
-  else view = name === "pool" ? poolView(leaving.signal) : startView(() => list.recent);
+  else view = name === "pool" ? poolView(leaving.signal) : startView(() => list.recent, leaving.signal);
   const wasWriting = document.activeElement.matches("textarea");
   document.body.dataset.view = name ?? "list";
   fill(byId("main"), view.element);

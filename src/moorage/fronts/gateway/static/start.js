@@ -7,14 +7,17 @@ import { keep, recall } from "./kept.js";
 import { post } from "./outbox.js";
 
 /** `recent` gives the threads of the list, whose directories and models are offered. */
-export function startView(recent) {
+export function startView(recent, signal) {
   const composer = new Composer("new", start);
   const [cwd, cwdRow] = offering("Directory", "cwd", { value: recall("cwd") ?? "", placeholder: "/path/to/project" });
-  const [model, modelRow] = offering("Model", "model", { placeholder: "As configured", oninput: offerEfforts });
-  const effort = h("select", { onfocus: loadModels, onpointerenter: loadModels });
+  const [model, modelRow] = offering("Model", "model", { placeholder: "As configured", oninput: offerEfforts }, () =>
+    models.map((each) => each.name),
+  );
+  const effort = h("select");
   let models = [];
-  model.addEventListener("focus", loadModels);
   offerEfforts();
+  gateway.on("open", loadModels, signal);
+  loadModels();
   const problem = h("p.problem", { role: "alert" });
   const submit = button("Start", start, ".primary");
   composer.field.placeholder = "What should be done?";
@@ -22,17 +25,10 @@ export function startView(recent) {
   // The ids of requests that may have made a thread, by their parameters, since an id is good for only one set.
   const unanswered = new Map();
 
-  function offer(list, values) {
-    fill(
-      list,
-      [...new Set(values)].map((value) => h("option", { value })),
-    );
-  }
-
   /** Where the list cannot be had, any name can still be typed. */
   async function loadModels() {
     ({ models } = await gateway.call("model.list", {}).catch(() => ({ models })));
-    offer(model.list, [...models.map((each) => each.name), ...recent().map((info) => info.model)]);
+    if (document.activeElement === model) model.dispatchEvent(new Event("focus"));
     offerEfforts();
   }
 
@@ -44,12 +40,12 @@ export function startView(recent) {
     effort.value = efforts.includes(chosen) ? chosen : "";
   }
 
-  function offering(label, key, attributes) {
+  function offering(label, key, attributes, more = () => []) {
     const offers = h("datalist", { id: `recent-${key}` });
     const onfocus = () =>
-      offer(
+      fill(
         offers,
-        recent().map((info) => info[key]),
+        [...new Set([...more(), ...recent().map((info) => info[key])])].map((value) => h("option", { value })),
       );
     const input = h("input", { list: offers.id, spellcheck: "false", autocapitalize: "off", onfocus, ...attributes });
     return [input, h("label.field", h("span", label), input, offers)];
