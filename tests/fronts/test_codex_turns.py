@@ -235,7 +235,7 @@ def test_every_row_of_the_table_of_built_in_tools_makes_the_tools_that_it_names(
         world.configure(f'builtin_tools = ["{key}"]', one=fake_server(capabilities={"resources": {}}))
         app.turn(app.thread())
         offered = [name for name in tool_names(world.model.requests[-1]) if not name.startswith("mcp__")]
-        assert offered == [name for name in row.names if name != "shell_command"]
+        assert offered == [name for name in row.names if name not in ("shell_command", "write_file")]
 
 
 def test_the_turns_diff_is_one_that_git_can_undo(world):

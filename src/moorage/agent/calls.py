@@ -15,10 +15,11 @@ from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
 from moorage.domain.items import AddedCall, RefusedCall, ToolItem
 from moorage.providers.base import ToolRequest
-from moorage.tools.base import Arguments, Invocation, Origin, Tool
+from moorage.tools.base import Invocation, Origin
 from moorage.tools.gate import DeclinedError, Gate
+from moorage.tools.sloppy.reading import Understood, understood
 from moorage.tools.toolset import Toolset
-from moorage.wire.codec import MAX_DEPTH, decode_any, valid_text
+from moorage.wire.codec import valid_text
 
 MOST_AT_ONCE = 16
 NEVER_BEGUN = "Not run: the turn ended before this call began."
@@ -30,11 +31,10 @@ _Finish = Callable[[ToolItem], Awaitable[None]]
 class _RequestedCall(NamedTuple):
     request: ToolRequest
     joins_previous: bool
-    arguments: Arguments | None
-    tool: Tool | None
+    meant: Understood
 
     def only_reads(self) -> bool:
-        return bool(self.tool and self.arguments is not None and self.tool.only_reads(self.arguments))
+        return bool(self.meant.tool and self.meant.tool.only_reads(self.meant.arguments))
 
 
 async def run_calls(
@@ -50,7 +50,8 @@ async def run_calls(
 
     repetition.begin_reply()
     calls = [
-        _RequestedCall(each, index > 0, _arguments(each), toolset.get(each.name)) for index, each in enumerate(requests)
+        _RequestedCall(each, index > 0, understood(toolset, each.name, each.arguments))
+        for index, each in enumerate(requests)
     ]
     if len(calls) > 1:
         unrun = (AddedCall(**_origin(log, call), status="failed", output=NEVER_BEGUN) for call in calls)
@@ -58,38 +59,33 @@ async def run_calls(
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
         neighbours, size = list(group), MOST_AT_ONCE if only_reads else 1
         for start in range(0, len(neighbours), size):
-            begun = [await _begin(log, turn_id, toolset, call, finish) for call in neighbours[start : start + size]]
+            begun = [await _begin(log, turn_id, call, finish) for call in neighbours[start : start + size]]
             await _run_together(gate, [invocation for invocation in begun if invocation], finish)
             repetition.check()
 
 
 def _origin(log: ThreadLog, call: _RequestedCall) -> Origin:
-    request = call.request
+    request, tool = call.request, call.meant.tool
     # Local servers reuse ids or leave them out, and some providers refuse for good a history with an invalid
     # name or invalid JSON in it.
     is_fresh = _USABLE.fullmatch(request.id) and request.id not in log.state.item_ids
     return Origin(
         id=request.id if is_fresh else f"call_{new_id().replace('-', '')}",
-        name=request.name if _USABLE.fullmatch(request.name) else "unknown_tool",
-        arguments=request.arguments if call.arguments is not None and request.arguments.strip() else "{}",
+        name=request.name if _USABLE.fullmatch(request.name) else tool.spec.name if tool else "unknown_tool",
+        arguments=call.meant.written,
         echo=request.echo,
         joins_previous=call.joins_previous,
         part=request.part,
     )
 
 
-async def _begin(
-    log: ThreadLog, turn_id: str, toolset: Toolset, call: _RequestedCall, finish: _Finish
-) -> Invocation | None:
+async def _begin(log: ThreadLog, turn_id: str, call: _RequestedCall, finish: _Finish) -> Invocation | None:
     """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
-    request, origin = call.request, _origin(log, call)
+    origin = _origin(log, call)
     try:
-        if call.tool is None:
-            offered = ", ".join(spec.name for spec in toolset.specs()[:50])
-            raise InvalidInputError(f"there is no tool named {request.name[:200]!r}; there are: {offered or 'none'}")
-        if call.arguments is None:
-            raise InvalidInputError(_fault_in(request.arguments))
-        invocation = await call.tool.prepare(origin, call.arguments)
+        if call.meant.tool is None:
+            raise InvalidInputError(call.meant.fault)
+        invocation = await call.meant.tool.prepare(origin, call.meant.arguments)
     except InvalidInputError as error:
         refused = RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {error}"))
         await finish(refused)
@@ -120,16 +116,3 @@ async def _run(gate: Gate, invocation: Invocation, finish: _Finish) -> None:
     await finish(item)
     if ends_turn:
         raise TurnCancelledError
-
-
-def _fault_in(arguments: str) -> str:
-    depth = f" of at most {MAX_DEPTH} levels" if arguments.count("[") + arguments.count("{") > MAX_DEPTH else ""
-    return f"the arguments must be one JSON object{depth}, and were: {arguments[:2000]}"
-
-
-def _arguments(request: ToolRequest) -> Arguments | None:
-    try:
-        value = decode_any(request.arguments.strip() or "{}")
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None

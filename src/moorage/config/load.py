@@ -130,6 +130,7 @@ class Config:
         self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))
+        self.lists_builtin_tools = "builtin_tools" in root
         self.command_env = self.env_for_commands(client.env)
         self.set_for_commands = root.table("shell_environment_policy").mapping("set")
         self._allows_login_shell = all(each.flag("allow_login_shell", True) for each in (root, self.requirements.root))

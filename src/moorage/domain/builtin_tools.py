@@ -4,6 +4,7 @@ Each key is a word for `builtin_tools` in config.toml, and the name of a module 
 `tools` makes the tools for a turn. The model is offered them in this order.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -14,13 +15,26 @@ class Builtin(NamedTuple):
     """The names by which the model calls it. A client cannot give one of them to a tool of its own."""
     edits_files: bool = False
     """Whether changing files is its purpose, so that a review does without it."""
+    gives_way: bool = False
+    """Whether a client's tool may have its name after all, and then takes its place."""
 
 
 BUILTIN_TOOLS = {
     "exec_command": Builtin(("exec_command", "shell_command")),
     "write_stdin": Builtin(("write_stdin",)),
     "apply_patch": Builtin(("apply_patch",), edits_files=True),
+    "read_file": Builtin(("read_file",), gives_way=True),
+    "edit_file": Builtin(("edit_file", "write_file"), edits_files=True, gives_way=True),
     "update_plan": Builtin(("update_plan",)),
     "view_image": Builtin(("view_image",)),
     "mcp_resources": Builtin(("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")),
 }
+
+
+def by_default(allowed: Collection[str], *, wants_edit_file: bool) -> tuple[list[str], tuple[str, ...]]:
+    """Gives the tools of a user who has listed none, and those of them that the model is not told of.
+
+    Whoever has turned commands off has thereby kept the model from reading files, so read_file goes with them.
+    """
+    tools = [key for key in allowed if key != "read_file" or "exec_command" in allowed]
+    return tools, ("apply_patch",) if wants_edit_file else ("read_file", "edit_file")

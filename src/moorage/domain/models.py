@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from moorage.domain.settings import DEFAULT_EFFORT
 
-Family = Literal["gpt", "gpt-oss", "claude", "other"]
+Family = Literal["gpt", "gpt-oss", "claude", "gemini", "grok", "open", "other"]
+"""Those that are called open have published weights, and other is any name that says nothing."""
 WindowSource = Literal["configuration", "server", "library", "assumed"]
 
 ASSUMED_WINDOW = 128_000
@@ -40,9 +41,9 @@ class Model(Struct, frozen=True, kw_only=True):
         return bool(self.efforts)
 
     @property
-    def knows_apply_patch(self) -> bool:
-        """Tells whether the model was trained to edit files with `apply_patch`."""
-        return self.family in ("gpt", "gpt-oss")
+    def wants_edit_file(self) -> bool:
+        """Tells whether the model is known not to have been trained on `apply_patch`."""
+        return self.family not in ("gpt", "gpt-oss", "other")
 
     @property
     def full_at(self) -> int | None:
@@ -78,6 +79,9 @@ def _row(pattern: str, family: Family, output_limit: int, efforts: str, step: in
     )
 
 
+_OPEN = """qwen qwq llama codellama tinyllama gemma codegemma deepseek mistral mixtral ministral magistral devstral
+    codestral kimi glm minimax phi-?[34] granite nemotron olmo smollm starcoder command-[ar] hermes"""
+
 # The library of windows and prices has neither output limits nor efforts. The first row that matches holds, and each
 # maker's last row takes the models that are newer than this table.
 _BY_NAME = (
@@ -104,6 +108,9 @@ _BY_NAME = (
     _row(r"gpt-(5-6\b|6-(sol|luna|1-terra))", "gpt", 128_000, "none low medium high xhigh max", 272_000),
     _row(r"gpt-5\b", "gpt", 128_000, "minimal low medium high", 272_000),
     _row(r"gpt-(\d|([a-z]+-)?latest|daybreak)", "gpt", 128_000, "low medium high xhigh max", 272_000),
+    (r"gemini", Model(family="gemini")),
+    (r"grok", Model(family="grok")),
+    (rf"(.*-)?({'|'.join(_OPEN.split())})", Model(family="open")),
 )
 
 

@@ -28,6 +28,8 @@ class TurnPolicy(Struct, frozen=True, kw_only=True):
     edit_policy: EditPolicy | None
     builtin_tools: tuple[str, ...]
     """The keys of BUILTIN_TOOLS that the turn has, in that table's order."""
+    unoffered_tools: tuple[str, ...] = ()
+    """Those of them that the model is not told of, since others suit it better. A call of one still runs."""
     base_instructions: str | None
     developer_instructions: str | None
     auto_tool_mode: ToolApprovalMode = "auto"

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
+from moorage.domain.errors import InvalidInputError
 from moorage.domain.state import CHARACTERS_PER_TOKEN
 from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
 from moorage.providers.tool_terms import ToolTerms
-from moorage.tools.base import Tool
+from moorage.tools.base import Arguments, Tool
 from moorage.tools.builtin.mcp_resources import has_resources
 from moorage.tools.context import ToolContext
 from moorage.tools.mcp import briefing
@@ -17,6 +18,7 @@ from moorage.tools.mcp.names import settled
 from moorage.tools.mcp.prepared import PreparedTools, prepared_tools
 from moorage.tools.mcp.search import SearchTools
 from moorage.tools.mcp.tool import McpTool
+from moorage.tools.sloppy.names import meant
 
 OUTGROWN = "outgrown by tools"
 """The key, among a thread's lessons, of the models whose context had no room for the MCP tools."""
@@ -41,10 +43,10 @@ async def build_toolset(
     context: ToolContext, client_tools: list[Tool], terms: ToolTerms, budget: ToolBudget
 ) -> "Toolset":
     """Makes the turn's tools: the built-in ones that its policy allows, its client's, and its servers'."""
-    modules = (import_module(f"moorage.tools.builtin.{key}") for key in context.policy.builtin_tools)
-    builtin: list[Tool] = [tool for module in modules for tool in module.tools(context)]
+    keys = context.policy.builtin_tools
+    builtin = {key: import_module(f"moorage.tools.builtin.{key}").tools(context) for key in keys}
     servers = {lease: await prepared_tools(lease.definition, lease.tools) for lease in context.leases}
-    toolset = Toolset(context, [*builtin, *client_tools], servers, terms, budget)
+    toolset = Toolset(context, builtin, client_tools, servers, terms, budget)
     terms.on_refusal = toolset.take_refusals
     toolset.report_withheld()
     return toolset
@@ -59,7 +61,8 @@ class Toolset:
     def __init__(
         self,
         context: ToolContext,
-        own: list[Tool],
+        builtin: Mapping[str, list[Tool]],
+        client_tools: list[Tool],
         servers: Mapping[Lease, PreparedTools],
         terms: ToolTerms,
         budget: ToolBudget,
@@ -67,7 +70,12 @@ class Toolset:
         self._context, self._servers, self._terms, self._budget = context, servers, terms, budget
         greetings = {lease: lease.catalog.greeting for lease in servers if lease.catalog}
         offers_resources = "mcp_resources" in context.policy.builtin_tools
-        self._own = {tool.spec.name: tool for tool in own}
+        taken = {tool.spec.name for tool in client_tools}
+        kept = [(key, tool) for key, tools in builtin.items() for tool in tools if tool.spec.name not in taken]
+        self._builtin = {tool.spec.name: tool for _, tool in kept}
+        self._own = self._builtin | {tool.spec.name: tool for tool in client_tools}
+        unoffered = {tool.spec.name for key, tool in kept if key in context.policy.unoffered_tools}
+        self._offered = {name: tool for name, tool in self._own.items() if tool.is_offered and name not in unoffered}
         names = settled(entry.name_request for entries in servers.values() for entry in entries.usable)
         tools = [
             McpTool(lease, names[entry.name_request], entry, context)
@@ -86,17 +94,37 @@ class Toolset:
         }
         self._arrange()
 
-    def get(self, name: str) -> Tool | None:
-        """Finds a tool, even one that is not offered: the model may know it from the thread or from instructions."""
-        is_search = self._search and name == self._search.spec.name
-        others = self._call if name == self._call.spec.name else self._mcp.get(name)
-        return self._search if is_search else self._own.get(name) or others
+    def find(self, name: str, arguments: Arguments) -> Tool:
+        """Finds the tool that a name means. Raises InvalidInputError if there is none, or more than one.
+
+        It need not be offered: the model may know it from the thread, from instructions or from its training.
+        """
+        searching: list[Tool] = [self._call, self._search] if self._search else [self._call]
+        if exact := self._offered.get(name) or self._mcp.get(name):
+            return exact
+        if exact := next((tool for tool in searching if tool.spec.name == name), None):
+            return exact
+        tools = self._own | {tool.spec.name: tool for tool in searching} | self._mcp
+        spellings: dict[str, list[str]] = {each: [] for each in tools}
+        for each, tool in self._mcp.items():
+            server, bare = tool.lease.definition.name, tool.entry.name_request.tool
+            spellings[each] = [bare, server + bare, f"mcp{server}{bare}"]
+        found = meant(name, arguments, spellings, set(self._builtin))
+        if len(found) == 1:
+            return tools[found[0]]
+        if known := [each for each in found if each in self._offered or each in self._mcp]:
+            raise InvalidInputError(f"{name[:200]!r} is ambiguous; use a tool's exact name: {', '.join(known[:50])}")
+        offered = ", ".join(spec.name for spec in self.specs()[:50])
+        raise InvalidInputError(f"there is no tool named {name[:200]!r}; there are: {offered or 'none'}")
+
+    def is_builtin(self, tool: Tool) -> bool:
+        return tool is self._search or self._builtin.get(tool.spec.name) is tool
 
     def specs(self) -> list[ToolSpec]:
         """The tools to offer in the next request."""
         if self._arranged_for != self._terms.most:
             self._arrange()
-        own = [tool.spec for tool in self._own.values() if tool.is_offered]
+        own = [tool.spec for tool in self._offered.values()]
         if self._search is None:
             return [*own, *(self._mcp[name].spec for name in self._entries)]
         return [*own, self._search.spec, self._call.spec]
@@ -140,7 +168,7 @@ class Toolset:
         terms, budget = self._terms, self._budget
         self._entries = {name: tool.entry for name, tool in self._mcp.items() if not terms.why_refused(tool.spec)}
         self._arranged_for = terms.most
-        places = None if terms.most is None else terms.most - sum(tool.is_offered for tool in self._own.values())
+        places = None if terms.most is None else terms.most - len(self._offered)
         is_too_many = places is not None and len(self._entries) > max(places, 0)
         self._search: SearchTools | None = None
         if is_too_many or sum(entry.size for entry in self._entries.values()) > budget.bytes(budget.share):

@@ -1,7 +1,7 @@
 """Gathering what a turn runs with, and handing it to the loop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,11 +11,12 @@ from moorage.agent.loop import run_compaction, run_turn
 from moorage.agent.turn import Accepted, TurnSetup
 from moorage.agent.window import WindowWatch
 from moorage.config.load import Config
+from moorage.domain.builtin_tools import by_default
 from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
 from moorage.domain.errors import KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
 from moorage.domain.items import PatchOutcome
-from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model
+from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model, by_name
 from moorage.domain.policy import TurnPolicy, ordinary_policy, review_policy, user_command_policy
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ThreadSettings
@@ -206,12 +207,20 @@ class TurnRunner:
 
     def _policy(self, settings: ThreadSettings, *, reviews: bool) -> TurnPolicy:
         config = self._config
-        tools = config.project(settings.cwd).tools(config.builtin_tools)
-        policy = (review_policy if reviews else ordinary_policy)(settings, tools)
+        tools, unoffered = self._builtin_tools(settings)
+        policy = replace((review_policy if reviews else ordinary_policy)(settings, tools), unoffered_tools=unoffered)
         if required := config.requirements.instructions:
             instructions = "\n\n".join(filter(None, (policy.developer_instructions, required)))
             policy = replace(policy, developer_instructions=instructions)
         return self._rules.applied(policy)
+
+    def _builtin_tools(self, settings: ThreadSettings) -> tuple[Collection[str], tuple[str, ...]]:
+        """The built-in tools that a turn may have, and those of them that it is not offered."""
+        allowed = self._config.project(settings.cwd).tools(self._config.builtin_tools)
+        if self._config.lists_builtin_tools:
+            return allowed, ()
+        is_taken = any(each.alias == "edit_file" for each in self._journal.state.client_tools)
+        return by_default(allowed, wants_edit_file=by_name(settings.model).wants_edit_file and not is_taken)
 
     def _name_restrictions(self, workspace: str) -> None:
         """Tells the viewers, once, of each restriction that is not enforced."""

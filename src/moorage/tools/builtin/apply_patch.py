@@ -1,6 +1,7 @@
 """The tool apply_patch. The daemon writes the files itself, under the policy that confines commands."""
 
 import asyncio
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Arguments, Invocation, Origin, Tool, field, schema
 from moorage.tools.context import ToolContext
-from moorage.tools.patch.format import GUIDE, PatchError, parse
+from moorage.tools.patch.format import GUIDE, Patch, PatchError, parse
 from moorage.tools.patch.plan import Plan, plan
 from moorage.wire.codec import valid_text
 
@@ -39,20 +40,24 @@ class ApplyPatch:
         return False
 
     async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
-        text = arguments.get("input") or arguments.get("patch")
+        text = arguments.get("input")
         if not isinstance(text, str):
             raise InvalidInputError("`input` is missing; give the whole patch as a string")
         return await self.prepare_text(origin, text, self._context.policy.cwd)
 
     async def prepare_text(self, origin: Origin, text: str, cwd: str) -> Invocation:
         """Prepares a patch whose paths start from `cwd`. exec_command uses this for a patch in a heredoc."""
+        return await self.prepare_patch(origin, lambda: parse(text), cwd)
+
+    async def prepare_patch(self, origin: Origin, make: Callable[[], Patch], cwd: str) -> Invocation:
+        """Prepares the patch that `make` gives, which is called off the event loop and may raise PatchError."""
         try:
             confinement = await self._context.confinement()
         except SandboxError as error:
             raise InvalidInputError(str(error)) from None
         may_read = confinement.may_read if confinement else anything
         try:
-            planned = await asyncio.to_thread(lambda: plan(parse(text), cwd, may_read))
+            planned = await asyncio.to_thread(lambda: plan(make(), cwd, may_read))
         except PatchError as error:
             item = PatchRun(**origin, changes=())
             return Invocation.of_failure(item, self._noted(_failed(item, error)))

@@ -28,7 +28,6 @@ _WRAPPED_PATCH = re.compile(r"""(/\S*/)?(ba|z)?sh -l?c ["']\s*(cd [^\n]*&&\s*)?a
 
 class _Command(Struct):
     cmd: str | list[str] | None = None
-    command: str | list[str] | None = None
     workdir: str = ""
     tty: bool = False
     yield_time_ms: Milliseconds | None = None
@@ -39,7 +38,7 @@ class _Command(Struct):
 
     @property
     def line(self) -> str:
-        given = self.cmd or self.command
+        given = self.cmd
         if not given:
             raise InvalidInputError("`cmd` is missing; give the command line as a string")
         if isinstance(given, str):
@@ -103,7 +102,7 @@ class ExecCommand:
                 raise InvalidInputError("this turn has no apply_patch, and none runs through the shell")
             return await ApplyPatch(self._context).prepare_text(origin, patch[1], os.path.join(cwd, patch[0] or ""))
         if "\0" in line + cwd or len(line.encode()) > MAX_COMMAND_BYTES:
-            raise InvalidInputError(f"a command can have no NUL, and up to {MAX_COMMAND_BYTES} bytes; use apply_patch")
+            raise InvalidInputError(f"a command can have no NUL, and up to {MAX_COMMAND_BYTES} bytes; write a script")
         timeout_ms, wait_ms = self._times(asked)
         spec = CommandSpec(
             line,

@@ -18,7 +18,9 @@ from moorage.tools.context import ToolContext
 from moorage.tools.mcp.prepared import PreparedTool
 from moorage.tools.mcp.results import Convert, shown
 from moorage.tools.output.excerpt import shorten
+from moorage.tools.sloppy.arguments import for_schema
 from moorage.wire.bulk import RawJson
+from moorage.wire.codec import encode
 
 STATE_LOST = (
     "[moorage: the process of MCP server '{}' has ended, so whatever it remembered from earlier calls is gone.]\n"
@@ -39,6 +41,8 @@ class McpTool:
         return self._hints.get("readOnlyHint") is True
 
     async def prepare(self, origin: Origin, arguments: Arguments, passed: str | None = None) -> Invocation:
+        if (repaired := for_schema(arguments, self.spec.name, self.spec.parameters)) != arguments:
+            arguments, passed = repaired, encode(repaired).decode()
         item = McpCall(**origin, server=self.lease.definition.name, tool=self._tool, passed=passed)
         return Invocation(item, lambda: self._run(item, arguments), self._approval(item, arguments))
 

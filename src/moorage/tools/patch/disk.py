@@ -67,6 +67,17 @@ def open_directory(path: str, make: MakeDirectory | None = None) -> int:
     return current
 
 
+def resolve(path: str, follow: bool, name: str) -> str:
+    """Gives the real path. Without `follow`, a link at its end stays."""
+    try:
+        with explained("read", name):
+            if follow:
+                return os.path.realpath(path)
+            return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    except (ValueError, RecursionError):
+        raise PatchError(f"The path of {name} has an illegal character or too many links. Use another.") from None
+
+
 def read(path: str, name: str) -> Snapshot | None:
     """What is at a real path, if anything. `name` is what errors call it."""
     with explained("read", name):

@@ -131,7 +131,7 @@ def fault_in_path(path: str) -> str | None:
     """Says why a path cannot name a file to edit, if it cannot."""
     if path.rpartition("/")[2] in ("", ".", "..") or "\0" in path or len(path) > MAX_PATH_CHARACTERS:
         return "That is not the path of a file. Name one."
-    return "A patch does not expand '~'. Write the path in full." if path.startswith("~/") else None
+    return "'~' is not expanded. Write the path in full." if path.startswith("~/") else None
 
 
 def _operation(header: _Row, rows: list[_Row]) -> Operation:

@@ -50,7 +50,7 @@ class Plan(Struct, frozen=True):
     def apply(self, *, umask: int = 0o022, records: Records | None = None) -> str:
         """Writes every file or none, and returns the summary for the model."""
         for route in self._routes:
-            if _resolve(route.written, route.follow, route.name) != route.real:
+            if disk.resolve(route.written, route.follow, route.name) != route.real:
                 raise stale(route.name)
         commit(self.steps, self._new_directories, umask, records, self.trace.token, self._summary)
         return self._summary
@@ -89,16 +89,6 @@ def _trace(steps: list[Step]) -> PatchTrace:
         tuple(disk.digest(step.path, step.before.data if step.before else None) for step in steps),
         tuple(disk.digest(step.path, step.data) for step in steps),
     )
-
-
-def _resolve(path: str, follow: bool, name: str) -> str:
-    try:
-        with disk.explained("read", name):
-            if follow:
-                return os.path.realpath(path)
-            return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    except (ValueError, RecursionError):
-        raise PatchError(f"The path of {name} has an illegal character or too many links. Use another.") from None
 
 
 class _Planner:
@@ -171,7 +161,7 @@ class _Planner:
         self.notes.append(f"{name} existed already, and all that it held ({len(lost.data):,} bytes) was replaced.")
 
     def _real(self, name: str, follow: bool) -> str:
-        path = _resolve(os.path.join(self._cwd, name), follow, name)
+        path = disk.resolve(os.path.join(self._cwd, name), follow, name)
         if not self._may_read(path):
             raise PatchError(f"The sandbox does not let you read {name}, so you cannot patch it. Use another path.")
         return path

@@ -21,9 +21,8 @@ from moorage.wire.schema.input import why_unusable
 MOST_CLIENT_TOOLS = 100
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_TAKEN = re.compile(
-    "|".join([*(name for each in BUILTIN_TOOLS.values() for name in each.names), "search_tools|call_mcp_tool|mcp__.*"])
-)
+_BUILTIN_NAMES = [name for each in BUILTIN_TOOLS.values() if not each.gives_way for name in each.names]
+_TAKEN = re.compile("|".join([*_BUILTIN_NAMES, "search_tools|call_mcp_tool|mcp__.*"]))
 
 
 def message(inputs: list[wire.UserInput], cwd: str, client_id: str | None) -> UserMessage:
