@@ -74,7 +74,7 @@ def test_a_file_is_read_edited_and_created(world):
     changes = app.items("fileChange")
     assert [each["status"] for each in changes] == ["completed", "failed", "failed", "completed", "completed"]
     assert "-é 7\r\n-é 8\r\n+é seven\r\n" in changes[0]["changes"][0]["diff"]
-    assert app.items("commandExecution")[0]["commandActions"][0]["type"] == "read"
+    assert "sed -n 7,8p a.txt" in [each["commandActions"][0]["command"] for each in app.items("commandExecution")]
 
 
 def test_an_edit_is_approved_as_a_patch_and_a_profile_and_a_review_hold(world):

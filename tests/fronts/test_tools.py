@@ -180,7 +180,7 @@ def test_only_a_real_image_that_may_be_read_reaches_the_model(world):
     for path in (world.workspace / "dot.jpg", world.home / "hidden.png"):
         path.write_bytes(PNG)
     (world.workspace / "drawing.png").write_text("<svg/>")
-    (world.workspace / "huge.png").write_bytes(PNG + bytes(4_000_000))
+    (world.workspace / "huge.png").write_bytes(PNG[:16] + (20_000).to_bytes(4) * 2 + PNG[24:])
     app = world.app()
     paths = ["dot.jpg", "drawing.png", "huge.png", "none.png", str(world.home / "hidden.png")]
     app.turn(app.thread(), *(call("view_image", {"path": path}) for path in paths))

@@ -19,10 +19,12 @@ class Text(Struct, frozen=True, tag="text"):
     text: str
 
 
-class Image(Struct, frozen=True, tag="image"):
+class Image(Struct, frozen=True, omit_defaults=True, tag="image"):
     """An image in a message or a result, as a data URL or a web address."""
 
     url: str
+    note: str = ""
+    """What the model is told beside it: the size of the original, if this is a smaller copy."""
 
 
 class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):

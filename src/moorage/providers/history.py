@@ -161,7 +161,8 @@ class Arrangement:
         is_blinded = "no_images" in self._lessons or f"images:{item_id}" in self._lessons
         return [
             part if isinstance(part, Text) else _REFUSED_IMAGE if is_blinded else fit_to_send(part)
-            for part in content
+            for given in content
+            for part in ((given, Text(given.note)) if isinstance(given, Image) else (given,))
             if isinstance(part, Image) or part.text.strip()
         ]
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.items import ClientCall, ClientResult, Image, Text
 from moorage.domain.settings import ClientTool
+from moorage.files.images import fitted_or_named
 from moorage.providers.base import ToolSpec
 from moorage.providers.images import fit_to_send
 from moorage.tools.base import Arguments, Invocation, Origin, Tool
@@ -45,7 +46,7 @@ class _Declared:
             success, content = await self._fetch(item.id)
         except InvalidInputError as error:
             success, content = False, (Text(str(error)),)
-        parts = [part if isinstance(part, Text) else fit_to_send(part) for part in content]
+        parts = [part if isinstance(part, Text) else fit_to_send(part) for part in await fitted_or_named(content)]
         text = "\n".join(part.text for part in parts if isinstance(part, Text)) or "(no text)"
         text = await asyncio.to_thread(shorten, text, self._context.output_budget, self._context.spill)
         return replace(

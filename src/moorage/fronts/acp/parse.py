@@ -13,7 +13,7 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.models import EFFORTS
 from moorage.domain.settings import ThreadSettings
-from moorage.files.images import image_of
+from moorage.files.images import image_in
 from moorage.files.text import NotTextError, decode_exactly
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.host.thread.settings import with_model
@@ -114,7 +114,7 @@ def _part(block: wire.Block) -> Text | Image:
         case wire.TextBlock():
             return Text(block.text)
         case wire.ImageBlock():
-            return image_of(_bytes(block.data, "The image"), "The image")
+            return image_in(block.data, "The image")
         case wire.LinkBlock():
             return Text(f"[@{block.name}]({_path_or_uri(block.uri)})" if block.name else _path_or_uri(block.uri))
         case wire.ResourceBlock():
@@ -128,11 +128,10 @@ def _part(block: wire.Block) -> Text | Image:
 def _embedded(resource: wire.Resource) -> Text | Image:
     name, text = _path_or_uri(resource.uri), resource.text
     if text is None:
-        data = _bytes(resource.blob or "", name[:200])
         if (resource.mime_type or "").startswith("image/") and "svg" not in (resource.mime_type or ""):
-            return image_of(data, name[:200])
+            return image_in(resource.blob or "", name[:200])
         try:
-            text = decode_exactly(data, name)
+            text = decode_exactly(_bytes(resource.blob or "", name[:200]), name)
         except NotTextError:
             return Text(f"[{name} was attached, but is neither text nor an image, so its content is left out]")
     return Text(f"{name}:\n{fenced(text)}")

@@ -16,6 +16,7 @@ from moorage.domain.errors import MoorageError, StoreError, internal_error
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import UserMessage
 from moorage.domain.settings import ThreadSettings
+from moorage.files.images import fitted
 from moorage.fronts.acp import parse, slash
 from moorage.fronts.acp.prompt import Prompt
 from moorage.fronts.acp.render import items as render_items
@@ -198,6 +199,7 @@ class Session:
             await self._run_slash_command(command, prompt)
         else:
             async with self._in_order:
+                message = await fitted(message)  # only now, so that a cancel or a later prompt cannot overtake it
                 is_busy = (active := self.thread.state.active) and not self.prompt_of(active.id)
                 prompt.turn_id = await self.thread.admit(message.id, message)
             if is_busy:

@@ -123,7 +123,9 @@ async def submit(connection: GatewayConnection, params: wire.Submit) -> JsonObje
     )
     # A retry must not fail because an attached file has gone since.
     attachments = [] if key in thread.state.admission_keys else params.attachments or []
-    message = parse.message(params.text, attachments, thread.state.settings.cwd, may_be_empty=bool(params.attachments))
+    message = await parse.message(
+        params.text, attachments, thread.state.settings.cwd, may_be_empty=bool(params.attachments)
+    )
     return render.receipt(thread.state, await thread.admit(key, message, digest), connection.host.started_ms)
 
 
@@ -154,7 +156,7 @@ async def interrupt(connection: GatewayConnection, params: wire.Interrupt) -> Js
 async def steer(connection: GatewayConnection, params: wire.Steer) -> JsonObject:
     thread = await connection.load(params.session_id)
     turn_id = expect_generation(thread.state, params.execution_generation)
-    message = parse.message(params.text, [], thread.state.settings.cwd)
+    message = await parse.message(params.text, [], thread.state.settings.cwd)
     try:
         await thread.engine.submit(Steer(turn_id, message))
     except InvalidInputError as error:

@@ -9,10 +9,9 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.provider import is_address
 from moorage.domain.settings import ClientContext
-from moorage.files.images import image_of, read_image
+from moorage.files.images import fitted, image_in, read_image
 from moorage.host.servers.editor import EditorSpec
 from moorage.wire import gateway as wire
-from moorage.wire.binary import decode_base64
 
 _CODEX_SOURCES = ("cli", "vscode", "exec", "appServer")
 
@@ -40,21 +39,20 @@ def first_events(title: str | None, spec: EditorSpec | None) -> list[e.Event]:
     return [*servers, e.ThreadNamed(checked_name(title))] if title else servers
 
 
-def message(text: str, attachments: list[wire.Attachment], cwd: str, *, may_be_empty: bool = False) -> UserMessage:
+async def message(
+    text: str, attachments: list[wire.Attachment], cwd: str, *, may_be_empty: bool = False
+) -> UserMessage:
     if not text.strip() and not may_be_empty:
         raise InvalidInputError("text must not be empty")
-    return UserMessage(new_id(), (Text(text), *(_image(each, cwd) for each in attachments)))
+    return await fitted(UserMessage(new_id(), (Text(text), *[await _image(each, cwd) for each in attachments])))
 
 
-def _image(given: wire.Attachment, cwd: str) -> Image:
+async def _image(given: wire.Attachment, cwd: str) -> Image:
     if given.path and not given.url:
-        return read_image(os.path.join(cwd, given.path))
+        return await read_image(os.path.join(cwd, given.path))
     if given.url and not given.path:
         if given.url.startswith("data:"):  # one that the provider refuses would fail every later turn too
-            try:
-                return image_of(decode_base64(given.url, is_strict=False), "the attachment")
-            except ValueError:
-                raise InvalidInputError("the attachment is not valid base64; encode it again") from None
+            return image_in(given.url, "the attachment")
         if is_address(given.url):
             return Image(given.url)
     raise InvalidInputError("an attachment is an image: give either its `path`, or as `url` an address or a data URL")

@@ -1,6 +1,5 @@
 """The tool view_image, which shows the model an image file."""
 
-import asyncio
 import os
 
 from msgspec import Struct
@@ -44,7 +43,7 @@ class ViewImage:
     async def _run(self, item: ImageView) -> ImageView:
         try:
             confinement = await self._context.confinement()
-            image = await asyncio.to_thread(read_image, item.path, confinement.may_read if confinement else anything)
+            image = await read_image(item.path, confinement.may_read if confinement else anything)
         except MoorageError as error:
             return replace(item, status="failed", output=str(error))
         return replace(item, status="completed", output=f"This is {item.path}.", images=(image,))

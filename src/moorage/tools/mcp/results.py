@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from moorage.domain.items import Image
+from moorage.files.image_headers import is_cut_short, media_type_of, sides_of
+from moorage.files.images import as_it_is, is_large, scaled
 from moorage.files.text import NotTextError, decode_exactly
-from moorage.providers.images import image_from
 from moorage.tools.output.excerpt import shorten_pieces
 from moorage.tools.output.spill import PIECE_BYTES, Spill
 from moorage.wire.binary import decode_base64
@@ -60,19 +61,25 @@ class _Read(NamedTuple):
     result: bytes
 
 
+class _NeedsWorkerError(Exception):
+    """A result has an image to scale down, which the daemon does not do itself."""
+
+
 async def shown(given: RawJson, budget: int, spill: Spill, convert: Convert | None = None) -> Shown:
     """Reads a tool's result, or what `convert` makes one of. Raises ValueError.
 
-    A short one is read on the spot, a long one in a thread, and a heavy one in a worker process.
+    A short one is read on the spot, a long one in a thread, and a heavy one or one with a large image in a worker.
     """
-    if len(given) <= _SHORT_BYTES:
-        read = _read(given, convert)
-    elif isinstance(given, Bulk) or len(given) > _LONG_BYTES or separators(bytes(given)) > _MOST_VALUES_HERE:
+    read = None
+    with suppress(_NeedsWorkerError):
+        if len(given) <= _SHORT_BYTES:
+            read = _read(given, convert)
+        elif not (isinstance(given, Bulk) or len(given) > _LONG_BYTES or separators(bytes(given)) > _MOST_VALUES_HERE):
+            read = await asyncio.to_thread(_read, given, convert)
+    if read is None:
         from moorage.runtime.worker import in_worker  # most daemons never need it
 
-        read = await in_worker(_read, whole(given), convert)
-    else:
-        read = await asyncio.to_thread(_read, given, convert)
+        read = await in_worker(_read, whole(given), convert, True)
     if all(isinstance(part, bytes) for part in read.parts) and sum(map(len, read.parts)) < budget:
         text = _text(read.parts, budget, spill)
     else:
@@ -87,10 +94,10 @@ def of_resource(reply: JsonObject) -> JsonObject:
     return {"content": [{"type": "resource", "resource": each} for each in parts]}
 
 
-def _read(given: RawJson, convert: Convert | None) -> _Read:
+def _read(given: RawJson, convert: Convert | None, is_in_worker: bool = False) -> _Read:
     result = decode(given, JsonObject)
     result = convert(result) if convert else result
-    reading = _Reading()
+    reading = _Reading(is_in_worker)
     parts = reading.parts(result)
     # Encoded anew: what passed as raw may be JSON that only a lenient reader takes.
     return _Read(parts, tuple(reading.images), result.get("isError") is True, encode(result))
@@ -116,7 +123,8 @@ def _note(file: _File, spill: Spill) -> str:
 class _Reading:
     """Turns one result's blocks into text, in which a mark stands for each file. It does no I/O."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_in_worker: bool) -> None:
+        self._is_in_worker = is_in_worker
         self.images: list[Image] = []
         self._files: list[_File] = []
         self._payloads: list[str] = []
@@ -170,20 +178,33 @@ class _Reading:
     def _binary(self, data: bytes, claimed: str) -> str:
         found = _MEDIA_TYPE.match(claimed)
         media_type, subtype = (found[0], found[1]) if found else ("unknown", "bin")
-        image = image_from(data)
-        if isinstance(image, Image) and len(self.images) < MOST_IMAGES:
-            self.images.append(image)
-            return f"[moorage: image {len(self.images)} is attached.]"
+        try:
+            image = self._image(data)
+        except ValueError as error:
+            why = str(error)
+        else:
+            self.images.append(Image(image.url))
+            return f"[moorage: image {len(self.images)} is attached.] {image.note}".rstrip()
         with suppress(NotTextError):
             if _TEXTUAL.match(media_type):
                 return decode_exactly(data, media_type)
-        if isinstance(image, Image):
-            why = f"only {MOST_IMAGES} images of a result are"
-        else:
-            why = image or "you can be shown only text, and PNG, JPEG, GIF or WebP images"
         suffix = _SUFFIXES.get(subtype, subtype if subtype.isalnum() and len(subtype) <= 5 else "bin")
         self._files.append(_File(data, suffix, f"{len(data)} bytes of type {media_type} are not shown, as {why}"))
         return _FILE_MARK
+
+    def _image(self, data: bytes) -> Image:
+        """Judges bytes alone. Raises ValueError, with the reason why the model cannot be shown them."""
+        if not (media_type := media_type_of(data)):
+            raise ValueError("you can be shown only text, and PNG, JPEG, GIF or WebP images")
+        if not all(sides_of(media_type, data)) or is_cut_short(media_type, data):
+            raise ValueError("the image is damaged")
+        if len(self.images) >= MOST_IMAGES:
+            raise ValueError(f"only {MOST_IMAGES} images of a result are")
+        if not is_large(data):
+            return as_it_is(data)
+        if not self._is_in_worker:
+            raise _NeedsWorkerError
+        return scaled(data)
 
 
 def _decoded(payload: str) -> bytes | None:

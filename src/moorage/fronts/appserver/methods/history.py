@@ -113,7 +113,7 @@ async def revert(connection: AppServerConnection, params: wire.ThreadRevert) -> 
 
 
 async def inject_items(connection: AppServerConnection, params: wire.InjectItems) -> JsonObject:
-    await connection.loaded(params.thread_id).engine.submit(AddContext(added_context(params.items)))
+    await connection.loaded(params.thread_id).engine.submit(AddContext(await added_context(params.items)))
     return {}
 
 

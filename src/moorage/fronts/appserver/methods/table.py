@@ -101,7 +101,7 @@ async def settings_update(connection: AppServerConnection, params: wire.Settings
 
 async def turn_start(connection: AppServerConnection, params: wire.TurnStart) -> JsonObject:
     thread, turn_id, change = connection.loaded(params.thread_id), new_id(), parse.turn_change(params)
-    message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
+    message = await parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
     with connection.beginning(thread, turn_id):
         taken_by = await thread.engine.start_turn(
@@ -115,7 +115,7 @@ async def turn_start(connection: AppServerConnection, params: wire.TurnStart) ->
 
 async def turn_steer(connection: AppServerConnection, params: wire.TurnSteer) -> JsonObject:
     thread = connection.loaded(params.thread_id)
-    message = parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
+    message = await parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
     await thread.engine.submit(Steer(params.expected_turn_id, message))
     return {"turnId": params.expected_turn_id}

@@ -12,7 +12,7 @@ from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import AddedCall, AddedItem, AgentMessage, ClientResult, Image, Text, UserMessage
 from moorage.domain.settings import ClientTool
-from moorage.files.images import read_image
+from moorage.files.images import fitted, fitted_or_named, read_image
 from moorage.wire import appserver as wire
 from moorage.wire.bulk import RawJson
 from moorage.wire.codec import decode_to_act_on, encode
@@ -25,18 +25,18 @@ _BUILTIN_NAMES = [name for each in BUILTIN_TOOLS.values() if not each.gives_way 
 _TAKEN = re.compile("|".join([*_BUILTIN_NAMES, "search_tools|call_mcp_tool|mcp__.*"]))
 
 
-def message(inputs: list[wire.UserInput], cwd: str, client_id: str | None) -> UserMessage:
-    return UserMessage(new_id(), tuple(_part(each, cwd) for each in inputs), client_id)
+async def message(inputs: list[wire.UserInput], cwd: str, client_id: str | None) -> UserMessage:
+    return await fitted(UserMessage(new_id(), tuple([await _part(each, cwd) for each in inputs]), client_id))
 
 
-def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
+async def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
     """Reads injected items. Reasoning is left out: it is bound to the account and the request that it came from."""
     added: dict[str, AddedItem] = {}
     unanswered: set[str] = set()
     for index, given in enumerate(items):
         kind = given.type or "message"
         if kind == "message" and given.role in ("user", "developer", "system", "assistant"):
-            added[f"message {index}"] = _message(given, index)
+            added[f"message {index}"] = await _message(given, index)
         elif kind in ("function_call", "custom_tool_call") and given.call_id and _NAME.fullmatch(given.name or ""):
             arguments = encode({"input": given.input}).decode() if given.input else given.arguments or "{}"
             call = AddedCall(id=new_id(), name=given.name or "", arguments=arguments, joins_previous=bool(unanswered))
@@ -44,7 +44,7 @@ def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
             unanswered.add(given.call_id)
         elif kind in ("function_call_output", "custom_tool_call_output") and given.call_id in unanswered:
             unanswered.remove(given.call_id)
-            parts, key = _content(given.output, index), f"call {given.call_id}"
+            parts, key = await fitted_or_named(_content(given.output, index)), f"call {given.call_id}"
             text = "\n".join(part.text for part in parts if isinstance(part, Text))
             images = tuple(part for part in parts if isinstance(part, Image))
             added[key] = replace(added[key], status="completed", output=text, images=images)
@@ -101,13 +101,13 @@ def _flattened(declared: list[wire.DynamicTool]) -> Iterator[ClientTool]:
             yield ClientTool(given.name, inner.name, inner.description or given.description, inner.input_schema)
 
 
-def _part(given: wire.UserInput, cwd: str) -> Text | Image:
+async def _part(given: wire.UserInput, cwd: str) -> Text | Image:
     if given.type == "text" and given.text is not None:
         return Text(given.text)
     if given.type == "image" and given.url:
         return Image(given.url)
     if given.type == "localImage" and given.path:
-        return read_image(os.path.join(cwd, given.path))
+        return await read_image(os.path.join(cwd, given.path))
     if given.type == "skill" and given.name and given.path:
         return Text(f"Use the skill {given.name}: read {given.path} first, and follow it.")
     if given.type == "mention" and given.name and given.path:
@@ -118,8 +118,8 @@ def _part(given: wire.UserInput, cwd: str) -> Text | Image:
     )
 
 
-def _message(given: wire.ResponseItem, index: int) -> UserMessage | AgentMessage:
-    said = UserMessage(new_id(), _content(given.content, index), is_developers=given.role != "user")
+async def _message(given: wire.ResponseItem, index: int) -> UserMessage | AgentMessage:
+    said = await fitted(UserMessage(new_id(), _content(given.content, index), is_developers=given.role != "user"))
     return AgentMessage(said.id, said.text) if given.role == "assistant" else said
 
 
