@@ -7,6 +7,7 @@ import threading
 import pytest
 from acp_editor import Editor
 from gateway_wire import Viewer
+from harness import until
 from model_wire import Canned, chunk
 
 from moorage.config.models.entries import ModelEntry
@@ -116,7 +117,8 @@ def test_an_unknown_model_is_warned_of_once_and_never_in_an_answer(world, server
         editor.call("session/set_config_option", sessionId=session, configId="model", value=name)
         assert editor.stop_reason(editor.begin_text(session, "Hello.")) == "end_turn"
         assert len(editor.updates("agent_thought_chunk")) == thoughts
-    assert editor.said() == "fine" * 3 and json.loads((world.home / notes.FILE_NAME).read_text())["warned"]
+    assert editor.said() == "fine" * 3
+    until(lambda: notes.was_warned(world.home, "mine q"))
 
 
 def test_a_server_that_cuts_prompts_gets_one_warning_and_one_that_hangs_holds_up_no_turn(world, server):

@@ -97,7 +97,10 @@ class Catalog:
         if len(self._warned) >= _MOST_KEPT:
             self._warned.clear()
         self._warned.add(key)
-        return await asyncio.to_thread(notes.note_warning, self._home, key)
+        if await asyncio.to_thread(notes.was_warned, self._home, key):
+            return False
+        self._tasks.start(asyncio.to_thread(notes.note_warning, self._home, key))  # no turn waits for the disk
+        return True
 
     async def close(self) -> None:
         await self._tasks.close()

@@ -38,16 +38,15 @@ def keep_listing(home: Path, key: str, listing: Listing) -> None:
     _change(home, add)
 
 
-def note_warning(home: Path, key: str) -> bool:
-    """Records that the user is warned of a model, and tells whether that is the first time."""
-    if key in _read(home).warned:
-        return False
+def was_warned(home: Path, key: str) -> bool:
+    return key in _read(home).warned
 
+
+def note_warning(home: Path, key: str) -> None:
     def add(notes: _Notes) -> None:
         notes.warned = [*notes.warned[-_MOST_KEPT:], key]
 
     _change(home, add)
-    return True
 
 
 def _version() -> str:
