@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.domain import events as e
-from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
+from moorage.domain.errors import MoorageError, NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.items import AgentMessage
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import fold, summarise
-from moorage.store.base import PAGE_BYTES, Copies, Deletion, Query
-from moorage.store.payloads import digests_in, read_page
+from moorage.store.base import PAGE_BYTES, PAGE_RECORDS, Copies, Deletion, Query
+from moorage.store.payloads import digests_in, outlines, read_page
 from moorage.store.sqlite.store import SqliteStore
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
@@ -347,5 +347,25 @@ def test_appends_at_once_each_get_their_own_outcome(with_two_stores):
             assert await read(store, name) == [FIRST, *turn(2), *turn(3)][:length]
         listed = {each.name for each in await store.list_threads(Query(limit=20))}
         assert listed == {f"{name} {length}" for name, length in lengths.items() if length > 1}
+
+    with_two_stores(scenario)
+
+
+def test_a_long_fork_is_whole_or_leaves_nothing(with_two_stores):
+    async def scenario(one, other):
+        records = [saying(seq, f"{seq:05}" * (1000 if seq % 100 == 2 else 1)) for seq in range(2, PAGE_RECORDS + 9)]
+        await one.append(await one.create(summary("a"), [FIRST]), summary("a"), records)
+        seqs = [each.seq for each in records]
+        digests = {digest async for page in outlines(one, "a", seqs) for digest in digests_in(page)}
+        copies = Copies("a", seqs, seqs, digests)
+        await one.create(summary("early"), [FIRST], copies)
+        late, _ = await asyncio.gather(
+            one.create(summary("late"), [FIRST], copies), one.delete("a", None), return_exceptions=True
+        )
+        assert await read(other, "early") == [FIRST, *records]
+        assert await read(other, "late") == ([] if isinstance(late, MoorageError) else [FIRST, *records])
+        for each in ("early", "late")[: 1 if isinstance(late, MoorageError) else 2]:
+            await one.delete(each, None)
+        assert await one.payloads([*digests]) == {}
 
     with_two_stores(scenario)

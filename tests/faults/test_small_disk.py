@@ -94,3 +94,13 @@ def test_prune_gives_room_back_on_a_disk_that_has_next_to_none(world):
     result = world.run("threads", "prune", "--no-daemon", "--max-size", "4M", "--yes", "--json", launcher=launcher)
     done = json.loads(result.stdout)
     assert len(done["deleted"]) == 1 and done["bytes_after"] < 3_000_000 < done["bytes_before"], result.stderr
+
+
+def test_what_does_not_fit_takes_no_room_from_other_threads(world):
+    app = world.app("--no-daemon", launcher=on_small_disk(options="size=12m"))
+    thread, images = app.thread(), [{"type": "image", "url": data_url(seed, 1_400_000)} for seed in range(9)]
+    with pytest.raises(RefusedError, match="room"):
+        app.call("turn/start", threadId=thread, input=images)
+    assert shutil.disk_usage(as_seen_by(app, world.home)).free > 8 << 20
+    for each in (app.thread(), thread):
+        assert app.turn(each, say("There is room."))["status"] == "completed"

@@ -89,7 +89,7 @@ class Outlet:
 def test_a_history_is_whole_or_else_abridged_or_else_refused(monkeypatch, in_memory, limit):
     monkeypatch.setattr(spool, "_IN_MEMORY", in_memory)
     monkeypatch.setattr(peer, "MAX_REPLY_BYTES", limit)
-    monkeypatch.setattr("moorage.host.thread.memory_log.PAGE_BYTES", 1)
+    monkeypatch.setattr("moorage.store.payloads.PAGE_RECORDS", 1)
     result = {"content": [{"type": "text", "text": "r" * 9000}]}
     call = i.McpCall(
         id="c",

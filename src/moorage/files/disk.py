@@ -82,8 +82,13 @@ def why_full(directory: str | Path) -> str:
     """If the directory is the home and its disk is full, gives sentences on what fills it, each after a space."""
     if str(directory) != find_home() or not is_full(directory):
         return ""
-    usage = measure(directory, _ERROR_SECONDS)
-    return f" The disk of {directory} is full. {describe(usage)} {advice(usage)}"
+    return f" The disk of {directory} is full.{what_fills(directory)}"
+
+
+def what_fills(home: str | Path) -> str:
+    """Gives sentences on what fills the home and how to make room, each after a space. It blocks for a moment."""
+    usage = measure(home, _ERROR_SECONDS)
+    return f" {describe(usage)} {advice(usage)}"
 
 
 def measure(directory: str | Path, seconds: float) -> Usage:

@@ -79,13 +79,12 @@ class ThreadRegistry:
     ) -> Thread:
         """Stores and opens a new thread, whose log begins with `created` and the records that it inherits."""
         from moorage.host.thread.beginning import begin  # a daemon that only serves the hub does without
-        from moorage.host.thread.memory_log import MemoryLog
 
         created = replace(created, settings=await self._enforceable(config, client, created.settings))
         if idempotent:
             created = replace(created, request_digest=idempotent.digest)
         thread_id, events = (idempotent.thread_id, idempotent.events) if idempotent else (new_id(), ())
-        state, records, copies = await begin(thread_id, created, parent, events)
+        state, records, copies, memory = await begin(thread_id, created, parent, events)
         if idempotent and (twin := await self.settled(thread_id)):  # the same request came before, or meanwhile
             return twin
 
@@ -99,8 +98,7 @@ class ThreadRegistry:
                 return Recover()  # the parent's open calls are still running
             return await self.services.patches.recovery(state)
 
-        log = MemoryLog(records) if state.is_ephemeral else self.services.store
-        opening = self._open(log, state, config, client, store, recovery)
+        opening = self._open(memory or self.services.store, state, config, client, store, recovery)
         thread = await asyncio.shield(self.begin_transit(state.id, opening))
         self.news.publish(ThreadStarted(thread))
         return thread

@@ -9,6 +9,7 @@ from moorage.domain import events as e
 from moorage.domain.forks import editor_servers, inherited
 from moorage.domain.ids import now_ms
 from moorage.domain.state import ThreadState, apply, fold, held_seqs, refill
+from moorage.host.thread.memory_log import MemoryLog
 from moorage.host.thread.stored import folding
 from moorage.store.base import Copies, Log
 from moorage.store.payloads import digests_in, outlines, pages
@@ -23,11 +24,12 @@ class Parent(NamedTuple):
 
 
 class Beginning(NamedTuple):
-    """A new thread's state, and its log: the records to write, and those that the store is to copy."""
+    """A new thread's state and log. A store is to write `records` and make `copies`, unless it is in `memory`."""
 
     state: ThreadState
     records: list[e.Record]
     copies: Copies
+    memory: MemoryLog | None
 
 
 async def begin(
@@ -35,14 +37,23 @@ async def begin(
 ) -> Beginning:
     """Makes a log of `created`, what is inherited, and `events`. Raises NotFoundError or StoreError."""
     records = [e.Record(1, now_ms(), created)]
-    new = Beginning(fold(thread_id, records), records, Copies(parent.state.id if parent else ""))
+    memory = MemoryLog() if created.is_ephemeral else None
+    new = Beginning(fold(thread_id, records), records, Copies(parent.state.id if parent else ""), memory)
     if parent:
         with folding(parent.state.id):
             await _inherit(new, parent)
     for event in (*(editor_servers(parent.state) if parent else ()), *events):
         records.append(e.Record(new.state.seq + 1, now_ms(), event))
         apply(new.state, records[-1])
+    await _move_to_memory(new)
     return new
+
+
+async def _move_to_memory(new: Beginning) -> None:
+    """Gives an ephemeral thread's log the records so far, since it holds each of their payloads only once."""
+    if new.memory:
+        await new.memory.extend(new.records)
+        new.records.clear()
 
 
 async def _inherit(new: Beginning, parent: Parent) -> None:
@@ -60,6 +71,7 @@ async def _inherit(new: Beginning, parent: Parent) -> None:
                 copies.digests.update(digests_in([record]) if record.cuts else ())
             else:
                 new.records.append(own)
+        await _move_to_memory(new)
     if can_copy and (held := held_seqs(state)):
         in_parent = dict(zip(copies.seqs, copies.parent_seqs, strict=True))
         async for page in pages(parent.log, parent.state.id, [in_parent[seq] for seq in held]):

@@ -2,22 +2,24 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import takewhile
 
 from moorage.domain.events import Record
-from moorage.domain.payloads import weight
 from moorage.domain.state import Summary
-from moorage.store.base import PAGE_BYTES
 from moorage.store.payloads import decode_body, packed, record_of
 
 
 class MemoryLog:
     """A log that is a list in memory. Like a store, it keeps each payload once."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record] = ()) -> None:
         self._records = list(records)
         self._payloads: dict[str, bytes] = {}
 
     async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+        await self.extend(records)
+
+    async def extend(self, records: Sequence[Record]) -> None:
         bodies, batches = await packed(records)
         for batch in batches:
             self._payloads |= batch
@@ -26,13 +28,7 @@ class MemoryLog:
 
     async def outline(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
         await asyncio.sleep(0)  # whoever reads a long log page by page must not hold up the loop
-        page, size = [], 0
-        for seq in seqs:
-            if seq > len(self._records) or size >= PAGE_BYTES:
-                break
-            page.append(self._records[seq - 1])
-            size += weight(page[-1].event)  # those that a fork began with are whole
-        return page
+        return [self._records[seq - 1] for seq in takewhile(lambda seq: seq <= len(self._records), seqs)]
 
     async def payloads(self, digests: Sequence[str]) -> dict[str, bytes]:
         return {each: self._payloads[each] for each in digests}

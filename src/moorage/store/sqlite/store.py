@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import asdict
 
-from moorage.domain.errors import OwnedElsewhereError, StoreError
+from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
 from moorage.domain.state import Summary
+from moorage.files import disk
 from moorage.store.base import (
     DELETIONS_KEPT_MS,
     FIELDS,
@@ -29,6 +31,7 @@ from moorage.store.sqlite import schema
 from moorage.store.sqlite.inspection import inspect
 from moorage.store.sqlite.owners import Owner
 from moorage.store.sqlite.worker import Worker, connect, damaged, store_error
+from moorage.store.sqlite.writing import insert_events, insert_payloads
 from moorage.wire.codec import encode
 
 if TYPE_CHECKING:
@@ -39,6 +42,8 @@ MOST_CATALOGS = 2000
 MOST_CATALOG_BYTES = 64 << 20
 CATALOGS_KEPT_MS = 90 * 24 * 3600 * 1000
 
+_LOG_BYTES = 6 << 20
+"""What the write-ahead log grows to before it is moved into the file."""
 _COLUMNS = (*FIELDS, "searchable")
 _INSERT = (
     f"INSERT INTO threads (seq, epoch, owner, {', '.join(_COLUMNS)}) "
@@ -48,11 +53,6 @@ _UPDATE = (
     f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _COLUMNS if name != 'id')} "
     "WHERE id = :id AND epoch = :epoch AND seq = :expected"
 )
-_COPY = """
-    INSERT INTO events SELECT ?, json_extract(value, '$[0]'), at_ms, body
-    FROM json_each(?) CROSS JOIN events ON thread = ? AND seq = json_extract(value, '$[1]')
-"""
-_SHARE = "INSERT INTO payload_uses SELECT ?, value FROM json_each(?)"
 _FIRST_EVENTS = """
     SELECT id, CAST(body AS BLOB), forked_from FROM threads CROSS JOIN events ON thread = id AND events.seq = 1
     WHERE forked_from IS NOT NULL
@@ -74,6 +74,7 @@ class SqliteStore:
             raise store_error(path, error) from None
         self.owner = Owner(run_directory)
         self._writer = Worker(path, writing, writes=True, make_room=make_room)
+        self._make_room = make_room
         self._readers: list[Worker] = []
 
     @cached_property
@@ -100,21 +101,26 @@ class SqliteStore:
         return self._readers[-1]
 
     async def create(self, summary: Summary, records: Sequence[Record], copies: Copies = NO_COPIES) -> int:
-        def job(database: sqlite3.Connection) -> int:
+        def job(finish_log: Callable[[sqlite3.Connection], None], database: sqlite3.Connection) -> int:
             schema.version_of(database, self._path)  # a newer moorage may have come by since this one started
-            parent = copies.parent_id
-            if copies.seqs and not database.execute("SELECT 1 FROM threads WHERE id = ?", (parent,)).fetchone():
-                raise no_such_thread(parent)
+            finish_log(database)
             last = len(records) + len(copies.seqs)
             database.execute(_INSERT, {**_row(summary), "seq": last, "owner": self.owner.name})
-            _insert_events(database, summary.id, records, [encode(each.event) for each in records])
-            if copies.seqs:
-                pairs = encode(list(zip(copies.seqs, copies.parent_seqs, strict=True))).decode()
-                database.execute(_COPY, (summary.id, pairs, parent))
-                database.execute(_SHARE, (summary.id, encode(copies.digests).decode()))
             return 1
 
-        return await self._writer.run(job)
+        if not copies.parent_id:
+            bodies = [encode(each.event) for each in records]
+            return await self._writer.run(partial(job, partial(insert_events, summary.id, records, bodies)))
+        from moorage.store.sqlite.forking import ForkLog  # a daemon that only serves the hub does without
+
+        await self._eraser.erase(summary.id)  # a repeated request has the id of the one that a crash cut short
+        try:
+            await (log := ForkLog(summary.id, records, copies)).write(self._writer)
+            return await self._writer.run(partial(job, log.check_whole))
+        except MoorageError:
+            with suppress(StoreError):
+                await self._eraser.erase(summary.id)
+            raise
 
     async def claim(self, thread_id: str) -> int:
         def job(database: sqlite3.Connection) -> int:
@@ -153,16 +159,18 @@ class SqliteStore:
         def write_ahead(batch: dict[str, bytes], database: sqlite3.Connection) -> None:
             if not database.execute("SELECT 1 FROM threads WHERE id = ? AND epoch = ?", (summary.id, epoch)).fetchone():
                 raise OwnedElsewhereError(taken_over)
-            _insert_payloads(database, summary.id, batch)
+            insert_payloads(summary.id, batch, database)
 
         def job(database: sqlite3.Connection) -> None:
             fence = {"seq": records[-1].seq, "expected": records[0].seq - 1, "epoch": epoch}
             if not database.execute(_UPDATE, _row(summary) | fence).rowcount:
                 raise OwnedElsewhereError(taken_over)
-            _insert_events(database, summary.id, records, bodies)
+            insert_events(summary.id, records, bodies, database)
             if batches:
-                _insert_payloads(database, summary.id, batches[-1])
+                insert_payloads(summary.id, batches[-1], database)
 
+        if batches[1:]:
+            await self._writer.run(partial(self._expect_room, {k: len(v) for it in batches for k, v in it.items()}))
         for batch in batches[:-1]:
             await self._writer.run(partial(write_ahead, batch))
         await self._writer.run(job)
@@ -289,18 +297,19 @@ class SqliteStore:
         await self._writer.close()
         self.owner.close()
 
+    def _expect_room(self, sizes: dict[str, int], database: sqlite3.Connection) -> None:
+        """Refuses payloads that do not fit. They take several commits, of which the first would keep the last room."""
+        from moorage.store.sqlite.erasing import page_bytes
+
+        statement = "SELECT digest FROM payloads WHERE digest IN (SELECT value FROM json_each(?))"
+        stored = {row[0] for row in database.execute(statement, (encode([*sizes]).decode(),))}
+        size = sum(size for digest, size in sizes.items() if digest not in stored)
+        with suppress(OSError):  # the write itself will tell what is wrong
+            while size and disk.room_at(self._path).free + page_bytes(database)[1] < size + _LOG_BYTES:
+                if not (self._make_room and self._make_room()):
+                    lack = f"has no room for {disk.in_units(size)} of images and long texts"
+                    raise StoreError(f"The thread store {self._path} {lack}.{disk.what_fills(self._path.parent)}")
+
 
 def _row(summary: Summary) -> dict[str, Any]:
     return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}
-
-
-def _insert_events(
-    database: sqlite3.Connection, thread_id: str, records: Sequence[Record], bodies: list[bytes]
-) -> None:
-    rows = ((thread_id, record.seq, record.at_ms, body) for record, body in zip(records, bodies, strict=True))
-    database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
-
-
-def _insert_payloads(database: sqlite3.Connection, thread_id: str, batch: dict[str, bytes]) -> None:
-    database.executemany("INSERT OR IGNORE INTO payloads VALUES (?, ?)", batch.items())
-    database.executemany("INSERT OR IGNORE INTO payload_uses VALUES (?, ?)", ((thread_id, each) for each in batch))
