@@ -169,3 +169,16 @@ def test_news_of_a_running_turn_follows_the_reply_that_has_its_beginning(world):
     assert not any(each.get("method", "").startswith(("item/", "turn/")) for each in other.seen[:reply_at])
     items = {each["id"]: each for each in (*known["items"], *(each["item"] for each in other.all("item/completed")))}
     assert list(items.values()) == app.history(thread)[-1]["items"]
+
+
+def test_news_waits_for_the_longer_of_two_resumes(world):
+    app, other = world.app(), world.app()
+    thread = app.thread(**TRUSTED)
+    send(app, thread, *({"type": "image", "url": data_url(seed, 1_500_000)} for seed in range(5)))
+    long = other.begin("thread/resume", threadId=thread)
+    other.call("thread/resume", threadId=thread, excludeTurns=True)
+    turn = app.begin_turn(thread, say("Done."))
+    if all(each["id"] != turn or each["status"] == "inProgress" for each in other.reply(long)["thread"]["turns"]):
+        other.end_of(turn)
+    reply_at = next(n for n, each in enumerate(other.seen) if each.get("id") == long)
+    assert not any(each.get("method", "").startswith(("item/", "turn/")) for each in other.seen[:reply_at])

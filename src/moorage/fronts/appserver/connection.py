@@ -267,6 +267,7 @@ class AppServerSubscription:
         self._asked: dict[int, asyncio.Future[RawJson]] = {}
         self._is_free = asyncio.Event()
         self._is_free.set()
+        self._holds = 0
         self._first: list[render.Notification] = []
         if connection.is_experimental:
             thread.client_calls.volunteer(self._viewer, goes_first=is_loader)
@@ -284,12 +285,15 @@ class AppServerSubscription:
     def held(self) -> Iterator[None]:
         """Keeps a new subscription from sending anything, while the reply is made that has to come before."""
         self._is_free.clear()
+        self._holds += 1
         try:
             yield
         finally:
-            while self._first:
-                self._connection.notify_soon(*self._first.pop(0))
-            self._is_free.set()
+            self._holds -= 1
+            if not self._holds:
+                while self._first:
+                    self._connection.notify_soon(*self._first.pop(0))
+                self._is_free.set()
 
     def notify_first(self, method: str, params: JsonObject) -> None:
         """Sends a notification as soon as the subscription is not held."""
