@@ -22,17 +22,17 @@ _real_timer = uvloop.Loop.call_later
 class _Timer:
     """A timer that waits on if the clock has not reached its time. It stands in for asyncio's TimerHandle."""
 
-    __slots__ = ("_is_cancelled", "_loop", "_real", "_when", "stride")
+    __slots__ = ("_is_cancelled", "_loop", "_real", "_when", "delay")
 
     def __init__(
         self, loop: "Loop", delay: float, callback: Callable[..., object], args: Any, context: Context | None
     ) -> None:
         self._loop, self._is_cancelled = loop, False
-        self._when, self.stride = (now := clock.now()) + delay, max(delay / _LOOKS, _LEAST_STRIDE)
+        self._when, self.delay = (now := clock.now()) + delay, delay
         self._real = _real_timer(loop, delay, self._fire, callback, args, context=context)
         loop.timers.add(self)
-        if now + self.stride < loop.looks_at:
-            loop.look_within(self.stride)
+        if (until_look := loop.looks_at - now) > _LEAST_STRIDE and until_look * _LOOKS > delay:
+            loop.look_in_time_for(delay)
 
     def when(self) -> float:
         return self._when
@@ -62,8 +62,7 @@ class Loop(uvloop.Loop):
         self.looks_at = float("inf")
         self._next_look: asyncio.TimerHandle | None = None
 
-    def time(self) -> float:
-        return clock.now()
+    time = staticmethod(clock.now)
 
     def call_later(  # type: ignore[override]
         self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
@@ -72,15 +71,15 @@ class Loop(uvloop.Loop):
             return _real_timer(self, delay, callback, *args, context=context)
         return _Timer(self, delay, callback, args, context)
 
-    def look_within(self, longest: float) -> None:
+    def look_in_time_for(self, delay: float) -> None:
         if self._next_look:
             self._next_look.cancel()
-        seconds = clock.next_look(longest)
+        seconds = clock.next_look(max(delay / _LOOKS, _LEAST_STRIDE))
         self.looks_at, self._next_look = clock.now() + seconds, _real_timer(self, seconds, self._look)
 
     def _look(self) -> None:
         if self.timers:
-            self.look_within(min(timer.stride for timer in self.timers))
+            self.look_in_time_for(min(timer.delay for timer in self.timers))
         else:
             self.looks_at = float("inf")
             clock.rest()
