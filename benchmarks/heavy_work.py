@@ -102,6 +102,24 @@ async def _request(front: str, method: str, params: Json, world: World, size: in
     return work
 
 
+async def _input(method: str, params: Callable[[int], Json], world: World, size: int) -> Work:
+    world.model.plan = lambda _: ([{"say": "Read."}], 10)
+    app = await world.app()
+    await app.turn(thread := await app.thread(world.workspace))
+    text = json.dumps({"threadId": thread} | params(size))
+
+    async def work() -> str:
+        frame = await app.send(method, text)
+        assert not frame.error or "limit of" in str(frame.error), frame.error
+        return "refused: over the limit" if frame.error else _SERVED
+
+    return work
+
+
+def _prompt(size: int) -> Json:
+    return {"input": [{"type": "text", "text": "a line of text\n" * (size // 16)}]}
+
+
 async def _turn(world: World, steps: list[Step], kind: str, succeeding: int) -> Work:
     app = await world.app()
     thread = await app.thread(world.workspace, **SANDBOXED)
@@ -183,6 +201,12 @@ _REQUESTS = [
     ("hub over HTTP", "an unknown field", "tools/list", {"other": _HEAVY}),
     ("hub over HTTP", "arguments", "tools/call", _COUNT),
 ]
+_INPUTS: dict[str, tuple[str, Callable[[int], Json]]] = {
+    "A prompt of one text": ("turn/start", _prompt),
+    "A prompt of 8 MB": ("turn/start", lambda _: _prompt(8_000_000)),
+    "A prompt of 10,000 parts": ("turn/start", lambda _: {"input": [{"type": "text", "text": "a"}] * 10_000}),
+    "10,000 injected items": ("thread/inject_items", lambda _: {"items": [{"role": "user", "content": "a"}] * 10_000}),
+}
 
 CASES: dict[str, dict[str, Case]] = {
     "results": {
@@ -196,6 +220,7 @@ CASES: dict[str, dict[str, Case]] = {
         f"Tiny objects in {place}, to the {front}".replace("the ACP", "ACP"): partial(_request, front, method, params)
         for front, place, method, params in _REQUESTS
     },
+    "inputs": {name: partial(_input, *request) for name, request in _INPUTS.items()},
     "patch": {"A hunk that does not match, in a large file": failed_hunk},
     "spill": {"Five long outputs, with many files in `spill/`": full_spill},
     "flood": {"A command that floods its output": flood},

@@ -12,11 +12,15 @@ from acp_editor import Editor
 from gateway_wire import Viewer
 from harness import App, RefusedError, World, outputs
 from http_mcp import HttpServer
-from pictures import png
+from pictures import data_url, png
 
 from moorage.cli import relay
+from moorage.domain.inputs import MAX_TEXT_BYTES
+from moorage.domain.items import Text
 from moorage.testing import ScriptedModel, call, fake_server, script
+from moorage.wire import bulk
 from moorage.wire.bulk import MAX_VALUES
+from moorage.wire.codec import MisshapenError, decode
 
 DENSE = [0] * (MAX_VALUES + 1)
 LIMIT = "limit of 100,000 values"
@@ -71,6 +75,39 @@ def test_a_long_list_is_refused_unless_it_is_only_passed_on(world):
     with pytest.raises(RefusedError, match="limit of 1,000 overrides"):
         app.thread(config={f"key{number}": 1 for number in range(1001)})
     assert app.tool(thread, rows=DENSE[:10_001])["arguments"] == {"rows": DENSE[:10_001]}
+
+
+def test_every_front_refuses_more_text_than_a_model_could_read(world):
+    app, editor, viewer, agent = world.app(), Editor(world), Viewer(world), client(world, "mcp-server", **HANDSHAKE)
+    thread, limit, text = app.thread(), "limit of 8 MiB of text", "x" * (MAX_TEXT_BYTES + 1)
+    wide = [{"type": "text", "text": "🦀" * (MAX_TEXT_BYTES // 8 + 1)}] * 2
+    with pytest.raises(RefusedError, match=limit):
+        app.call("turn/start", threadId=thread, input=wide)
+    with pytest.raises(RefusedError, match=limit):
+        app.call("thread/inject_items", threadId=thread, items=[{"role": "assistant", "content": text}])
+    with pytest.raises(RefusedError, match=limit):
+        editor.reply(editor.begin_text(editor.new(), text))
+    assert limit in str(viewer.refusal("prompt.submit", session_id=viewer.create(), input_id="one", text=text))
+    assert limit in str(agent.call("tools/call", name="codex", arguments={"prompt": text}))
+
+
+def test_much_text_is_refused_undecoded_unless_it_is_base64_or_unread(monkeypatch):
+    monkeypatch.setattr(bulk, "MAX_PROSE_BYTES", 200_000)
+    prose, image = "a line\n" * 30_000, data_url(1, 200_000)
+
+    def read(**members):
+        return decode(bulk.with_skeleton(json.dumps(members).encode()), Text).text
+
+    assert read(type="text", text=image) == image and read(type="text", text="short", unknown=prose) == "short"
+    with pytest.raises(MisshapenError, match="MiB of text that is not base64"):
+        read(type="text", text=prose)
+
+
+def test_a_short_request_cannot_name_images_without_end(world):
+    (world.workspace / "large.png").write_bytes(png(1, 2_000_000))
+    app = world.app()
+    with pytest.raises(RefusedError, match="limit of 64 MiB of images"):
+        app.call("turn/start", threadId=app.thread(), input=[{"type": "localImage", "path": "large.png"}] * 30)
 
 
 def test_a_long_image_and_its_result_reach_every_front_whole(world):

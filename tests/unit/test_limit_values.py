@@ -15,7 +15,7 @@ from moorage.config.load import Limits
 from moorage.daemon.connection import SPARE_CONNECTIONS
 from moorage.daemon.http.hub import endpoint as hub_http
 from moorage.daemon.http.hub import stream as hub_http_stream
-from moorage.domain import commands, events, fences
+from moorage.domain import commands, events, fences, inputs
 from moorage.domain.errors import MoorageError
 from moorage.domain.items import Text, UserMessage
 from moorage.domain.settings import Sandbox, ThreadSettings
@@ -30,7 +30,10 @@ from moorage.wire import bulk, codec, jsonrpc, sse
 VALUES = {
     "A message": jsonrpc.MAX_FRAME_BYTES,
     "Values": bulk.MAX_VALUES,
+    "Bytes": bulk.MAX_PROSE_BYTES,
     "Members": codec.MAX_MEMBERS,
+    "Text in one": inputs.MAX_TEXT_BYTES,
+    "Images": inputs.MAX_IMAGE_BYTES,
     "Overrides": MOST_OVERRIDES,
     "A reply": peer.MAX_REPLY_BYTES,
     "An event": sse.MAX_EVENT_BYTES,

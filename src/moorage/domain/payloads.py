@@ -1,6 +1,5 @@
 """Finding the large values in an event or an item, which are stored apart from the log, and replacing them."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -13,12 +12,16 @@ LARGE = 4096
 
 Path = tuple[str | int, ...]
 
+_HOLDERS = (tuple, Struct)
 _CARRIERS = {e.ItemStarted, e.ItemCompleted, e.InputQueued, e.InputAdmitted, e.ContextAdded}
 
 
 def large_values(event: e.Event) -> list[tuple[Path, str | Raw]]:
     """Lists the large values in an event's items, each with the fields and indexes that lead to it."""
-    return list(_walk(event, ())) if type(event) in _CARRIERS else []
+    found: list[tuple[Path, str | Raw]] = []
+    if type(event) in _CARRIERS:
+        _walk(event, (), found)
+    return found
 
 
 def weight(event: e.Event) -> int:
@@ -39,11 +42,11 @@ def with_value(holder: Any, path: Path, value: Any) -> Any:
     return (*holder[:step], child, *holder[step + 1 :]) if isinstance(step, int) else replace(holder, **{step: child})
 
 
-def _walk(holder: Any, path: Path) -> Iterator[tuple[Path, str | Raw]]:
-    steps = range(len(holder)) if type(holder) is tuple else holder.__struct_fields__
-    for step, value in zip(steps, holder if type(holder) is tuple else astuple(holder), strict=True):
+def _walk(holder: Any, path: Path, found: list[tuple[Path, str | Raw]]) -> None:
+    names = None if type(holder) is tuple else holder.__struct_fields__
+    for at, value in enumerate(holder if names is None else astuple(holder)):
         if type(value) is str or type(value) is Raw:
             if len(value) >= LARGE:
-                yield (*path, step), value
-        elif value and isinstance(value, tuple | Struct):
-            yield from _walk(value, (*path, step))
+                found.append(((*path, names[at] if names else at), value))
+        elif value and isinstance(value, _HOLDERS):
+            _walk(value, (*path, names[at] if names else at), found)

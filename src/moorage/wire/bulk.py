@@ -10,6 +10,8 @@ from msgspec import Raw
 
 MAX_VALUES = 100_000
 """How many values of one message are decoded. Each takes up to 200 bytes, however short its text."""
+MAX_PROSE_BYTES = 32 << 20
+"""How much of one message is decoded, not counting base64. Escapes and wide characters take three times as long."""
 LIGHT_BYTES = 128 << 10
 """JSON of this length is quick to decode whatever it holds."""
 PIECE_BYTES = 1 << 20
@@ -21,6 +23,7 @@ _MARK_BYTES = 40
 _NOT_SEPARATORS = bytes(set(range(256)) - set(b",[{"))
 # These are compiled at first use, since most daemons never meet heavy JSON.
 _STRING_OR_SEPARATOR = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|([,\[{])'
+_BASE64_OR_STRING = rb'("[\w:;,/+=.-]{1000,}+")|"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _SPACE = rb"[ \t\r\n]*"
 
 Span = tuple[int, int]
@@ -33,9 +36,15 @@ class Bulk:
     else. Making a skeleton is slow, and is done in a worker process. Using one is quick.
     """
 
-    def __init__(self, whole: Raw, skeleton: bytes, parts: dict[bytes, Span], is_dense: bool) -> None:
-        """`parts` has the place in `whole` of each mark's part, in order. A dense value has over MAX_VALUES."""
-        self.whole, self.skeleton, self._parts, self.is_dense = whole, skeleton, parts, is_dense
+    def __init__(
+        self, whole: Raw, skeleton: bytes, parts: dict[bytes, Span], is_dense: bool, is_wordy: bool = False
+    ) -> None:
+        """`parts` has the place in `whole` of each mark's part, in order.
+
+        A dense value has over MAX_VALUES, and a wordy one over MAX_PROSE_BYTES.
+        """
+        self.whole, self.skeleton, self._parts = whole, skeleton, parts
+        self.is_dense, self.is_wordy = is_dense, is_wordy
 
     def __len__(self) -> int:
         return len(self.whole)
@@ -53,7 +62,8 @@ class Bulk:
         start = self._parts[marks[0]][0] - skeleton.index(marks[0])
         end = self._parts[marks[-1]][1] + len(skeleton) - skeleton.index(marks[-1]) - len(marks[-1])
         parts = {mark: (self._parts[mark][0] - start, self._parts[mark][1] - start) for mark in marks}
-        return Bulk(Raw(memoryview(self.whole)[start:end]), skeleton, parts, self.is_dense)
+        is_wordy = self.is_wordy and end - start > MAX_PROSE_BYTES
+        return Bulk(Raw(memoryview(self.whole)[start:end]), skeleton, parts, self.is_dense, is_wordy)
 
 
 if TYPE_CHECKING:
@@ -88,7 +98,8 @@ def with_skeleton(text: bytes) -> RawJson:
     for mark, (start, end) in parts.items():
         pieces += [text[at:start], mark]
         at = end
-    return Bulk(Raw(text), b"".join([*pieces, text[at:]]), parts, _is_dense(text))
+    is_dense = _is_dense(text)
+    return Bulk(Raw(text), b"".join([*pieces, text[at:]]), parts, is_dense, not is_dense and _is_wordy(text))
 
 
 class _Skeleton(NamedTuple):
@@ -141,6 +152,11 @@ def _next_delimiter(text: memoryview, start: int, end: int) -> int:
             return start + int(found[1]) - 1
         raise
     return end
+
+
+def _is_wordy(text: bytes) -> bool:
+    plain = (each.end() - each.start() for each in re.finditer(_BASE64_OR_STRING, text) if each.lastindex)
+    return len(text) > MAX_PROSE_BYTES and len(text) - sum(plain) > MAX_PROSE_BYTES
 
 
 def _is_dense(text: bytes) -> bool:

@@ -5,13 +5,15 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from itertools import compress
 from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
+from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import force_setattr
 
-from moorage.wire.bulk import MAX_VALUES, PIECE_BYTES, Bulk, RawJson
+from moorage.wire.bulk import MAX_PROSE_BYTES, MAX_VALUES, PIECE_BYTES, Bulk, RawJson
 
 T = TypeVar("T")
 Pieces = list[memoryview]
@@ -21,7 +23,7 @@ MAX_DEPTH = 256
 MAX_MEMBERS = 10_000
 
 _MOST_DIGITS = 4300
-_CONTAINERS = (dict, list, tuple, msgspec.Struct)
+_LIMIT_KNOWN_SECONDS = 0.01
 _PLAIN_SHAPES = (object, dict[str, Any])
 _decoders: dict[Any, msgspec.json.Decoder[Any]] = {}
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -41,33 +43,47 @@ def _unknown(value: object) -> msgspec.Raw:
     raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
 
 
+class _Sieve(dict[type, bool]):
+    """Picks the instances of some classes from a long list, several times as quickly as `isinstance` would."""
+
+    def __init__(self, *classes: type) -> None:
+        self._classes = classes
+
+    def __missing__(self, kind: type) -> bool:
+        return self.setdefault(kind, issubclass(kind, self._classes))
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        return list(compress(values, map(self.__getitem__, map(type, values))))
+
+
+class _MemoryLimit:
+    """Whether this process has a limit on its memory. Asking the system costs more than encoding a small message."""
+
+    def __init__(self) -> None:
+        self.is_set, self.known_until = False, 0.0
+
+    def look(self) -> None:
+        self.is_set = any(getrlimit(each)[0] != RLIM_INFINITY for each in (RLIMIT_AS, RLIMIT_DATA))
+        self.known_until = monotonic() + _LIMIT_KNOWN_SECONDS
+
+
 _encoder = msgspec.json.Encoder(enc_hook=_unknown)
-_is_data_limited = getrlimit(RLIMIT_DATA)[0] != RLIM_INFINITY
+_encoder_without_bulk = msgspec.json.Encoder()
+_limit = _MemoryLimit()
+_containers_in, _collections_in = _Sieve(dict, list, tuple, msgspec.Struct), _Sieve(dict, list, tuple)
 
 
 def encode(value: object, *, enc_hook: Callable[[Any], Any] | None = None) -> bytes:
-    """Writes JSON. Under a limit on memory that takes a copy: msgspec's `encode` crashes if its buffer cannot grow."""
-    encoder = msgspec.json.Encoder(enc_hook=enc_hook) if enc_hook else _encoder
-    if not _is_data_limited and getrlimit(RLIMIT_AS)[0] == RLIM_INFINITY:
-        return encoder.encode(value)
-    encoder.encode_into(value, buffer := bytearray())
-    return bytes(buffer)
+    """Writes JSON. Raises MemoryError if it does not fit."""
+    return _encode(msgspec.json.Encoder(enc_hook=enc_hook) if enc_hook else _encoder, value)
 
 
 def encode_in_pieces(value: object) -> bytes | Pieces:
     """Writes JSON as `encode` does, unless it has a Bulk in it. That is not copied, and so the JSON comes in pieces."""
-    left_out: list[msgspec.Raw] = []
-
-    def gap(each: object) -> msgspec.Raw:
-        left_out.append(_unknown(each))
-        return msgspec.Raw(b"\0")  # JSON has no such byte
-
-    text = encode(value, enc_hook=gap)
-    if not left_out:
-        return text
-    first, *rest = text.split(b"\0")
-    views = [memoryview(first), *(memoryview(part) for pair in zip(left_out, rest, strict=True) for part in pair)]
-    return [view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)]
+    try:
+        return _encode(_encoder_without_bulk, value)
+    except TypeError:
+        return _pieces(value)
 
 
 def encoded_length(value: object) -> int:
@@ -90,8 +106,8 @@ def decode_to_act_on(data: RawJson, shape: type[T]) -> T:
     """Decodes as `decode` does what moorage will go through member by member, which takes far longer than decoding."""
     value = decode(data, shape)
     level: list[Any] = [value] if len(data) > 2 * MAX_MEMBERS else []
-    while level := [each for each in level if isinstance(each, _CONTAINERS)]:
-        if any(len(each) > MAX_MEMBERS for each in level if not isinstance(each, msgspec.Struct)):
+    while level := _containers_in(level):
+        if max(map(len, _collections_in(level)), default=0) > MAX_MEMBERS:
             raise MisshapenError(f"an array or object has more than the limit of {MAX_MEMBERS:,} members; send fewer")
         level = gc.get_referents(*level)
     return value
@@ -129,6 +145,28 @@ def valid_text(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def _encode(encoder: msgspec.json.Encoder, value: object) -> bytes:
+    """Under a limit on memory this takes a copy, since msgspec's `encode` crashes if its buffer cannot grow."""
+    if monotonic() > _limit.known_until:
+        _limit.look()
+    if not _limit.is_set:
+        return encoder.encode(value)
+    encoder.encode_into(value, buffer := bytearray())
+    return bytes(buffer)
+
+
+def _pieces(value: object) -> Pieces:
+    left_out: list[msgspec.Raw] = []
+
+    def gap(each: object) -> msgspec.Raw:
+        left_out.append(_unknown(each))
+        return msgspec.Raw(b"\0")  # JSON has no such byte
+
+    first, *rest = encode(value, enc_hook=gap).split(b"\0")
+    views = [memoryview(first), *(memoryview(part) for pair in zip(left_out, rest, strict=True) for part in pair)]
+    return [view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)]
+
+
 def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
     """Gives a shape's decoder. Making one for a plain type takes longer than decoding a small message."""
     if (decoder := _decoders.get(shape)) is None:
@@ -137,7 +175,7 @@ def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
 
 
 def _decode_bulk(bulk: Bulk, shape: type[T], passes_on: bool) -> T:
-    """Decodes the skeleton if that will do for the shape, and else the whole, unless it has too many values."""
+    """Decodes the skeleton if that will do for the shape, and else the whole, unless that would take too long."""
     hook = (lambda number: bulk.part(number.encode()) or _finite(number)) if passes_on else None
     try:
         value = msgspec.json.Decoder(shape, float_hook=hook).decode(bulk.skeleton)
@@ -149,6 +187,9 @@ def _decode_bulk(bulk: Bulk, shape: type[T], passes_on: bool) -> T:
             raise MisshapenError(str(error)) from None
         if bulk.is_dense:
             excess = f"it has more than the limit of {MAX_VALUES:,} values; send fewer"
+            raise MisshapenError(excess + at + where[:200]) from None
+        if bulk.is_wordy:
+            excess = f"it has more than the limit of {MAX_PROSE_BYTES >> 20} MiB of text that is not base64; send less"
             raise MisshapenError(excess + at + where[:200]) from None
         return decode_own(bulk.whole, shape)
     if shape == dict[str, msgspec.Raw] and isinstance(value, dict):
@@ -166,10 +207,10 @@ def _is_deeper(value: object, deepest: int, *, has_structs: bool) -> bool:
     for _ in range(deepest):
         level = gc.get_referents(*level)
         if has_structs:  # which refer to their class
-            level = [each for each in level if isinstance(each, _CONTAINERS)]
+            level = _containers_in(level)
         if not level:
             return False
-    return any(isinstance(each, _CONTAINERS) for each in level)
+    return bool(_containers_in(level))
 
 
 def _too_deep() -> MalformedError:

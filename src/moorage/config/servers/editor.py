@@ -24,6 +24,7 @@ MOST_BYTES = 64 * 1024
 LONGEST_NAME = 100
 
 _MOST_NAMED = 100
+_TOO_MUCH = f"a thread takes up to {MOST_SERVERS}, within {MOST_BYTES >> 10} KiB"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
@@ -65,11 +66,13 @@ def read_editor_servers(entries: Any) -> ParsedEditorList:
     room = MOST_BYTES
     for index, given in enumerate(entries):
         try:
+            if len(kept) == MOST_SERVERS:
+                raise ValueError(_TOO_MUCH)
             server = _server(msgspec.convert(given, _Entry))
             if server.name in servers:
                 raise ValueError("an earlier one has the same name")
-            if len(kept) == MOST_SERVERS or (size := len(encode(given))) > room:
-                raise ValueError(f"a thread takes up to {MOST_SERVERS}, within {MOST_BYTES >> 10} KiB")
+            if (size := len(encode(given))) > room:
+                raise ValueError(_TOO_MUCH)
         except (msgspec.ValidationError, ValueError) as error:
             left_out[str(error)].append(_label(given, index))
         else:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.ids import new_id
+from moorage.domain.inputs import new_message
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.settings import ThreadSettings
 from moorage.files.images import image_of
@@ -71,10 +71,10 @@ def cursor(given: str | None) -> tuple[int, str] | None:
 
 
 def message(blocks: list[wire.Block]) -> UserMessage:
-    parts = tuple(part for part in map(_part, blocks) if part != Text(""))
-    if not any(isinstance(part, Image) or part.text.strip() for part in parts):
+    said = new_message(part for part in map(_part, blocks) if part != Text(""))
+    if not any(isinstance(part, Image) or part.text.strip() for part in said.content):
         raise InvalidInputError("The prompt is empty. Say what the agent should do.")
-    return UserMessage(new_id(), parts)
+    return said
 
 
 def with_option(

@@ -9,7 +9,8 @@ from moorage.domain import events as e
 from moorage.domain.commands import StartTurn
 from moorage.domain.errors import InvalidInputError, MoorageError, explained
 from moorage.domain.ids import new_id
-from moorage.domain.items import Text, UserMessage
+from moorage.domain.inputs import new_message
+from moorage.domain.items import Text
 from moorage.domain.settings import SettingsChange
 from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.questions import TurnQuestions
@@ -132,7 +133,7 @@ class TurnCall:
             self._emit(({"type": "warning", "message": valid_text(each)} for each in thread.config.warnings), "")
         await _until_idle(thread, viewer)
         self._thread = thread
-        start = StartTurn(self._turn_id, UserMessage(new_id(), (Text(self.arguments.prompt),)))
+        start = StartTurn(self._turn_id, new_message([Text(self.arguments.prompt)]))
         if await thread.engine.start_turn(start, SettingsChange(), "") != self._turn_id:
             raise InvalidInputError("Another client has just begun a turn in this thread, and the prompt joined it.")
         if self._is_abandoned:

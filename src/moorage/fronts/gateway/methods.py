@@ -114,13 +114,11 @@ async def submit(connection: GatewayConnection, params: wire.Submit) -> JsonObje
     if params.session_id not in connection.subscriptions:
         await connection.host.read_thread(params.session_id)
         raise ConflictError("permission_denied", "this connection has not subscribed; call session.resume first")
-    thread, digest = (
-        connection.host.loaded(params.session_id),
-        connection.host.digest(params.text, params.attachments or []),
-    )
+    thread = connection.host.loaded(params.session_id)
     # A retry must not fail because an attached file has gone since.
     attachments = [] if key in thread.state.admission_keys else params.attachments or []
     message = parse.message(params.text, attachments, thread.state.settings.cwd, may_be_empty=bool(params.attachments))
+    digest = connection.host.digest(params.text, params.attachments or [])
     return render.receipt(thread.state, await thread.admit(key, message, digest), connection.host.started_ms)
 
 

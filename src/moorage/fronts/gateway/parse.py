@@ -1,11 +1,12 @@
 """The gateway's params, turned into the domain's values."""
 
 import os
+from itertools import chain
 
 from moorage.domain import events as e
 from moorage.domain.commands import checked_name
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.ids import new_id
+from moorage.domain.inputs import new_message
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.provider import is_address
 from moorage.domain.settings import ClientContext
@@ -43,7 +44,7 @@ def first_events(title: str | None, spec: EditorSpec | None) -> list[e.Event]:
 def message(text: str, attachments: list[wire.Attachment], cwd: str, *, may_be_empty: bool = False) -> UserMessage:
     if not text.strip() and not may_be_empty:
         raise InvalidInputError("text must not be empty")
-    return UserMessage(new_id(), (Text(text), *(_image(each, cwd) for each in attachments)))
+    return new_message(chain([Text(text)], (_image(each, cwd) for each in attachments)))
 
 
 def _image(given: wire.Attachment, cwd: str) -> Image:

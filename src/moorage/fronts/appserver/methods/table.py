@@ -8,7 +8,8 @@ from moorage.config.load import SHARING_FEATURE
 from moorage.domain.commands import StartCompaction, StartReview, StartTurn, Steer
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
-from moorage.domain.items import Text, UserMessage
+from moorage.domain.inputs import new_message
+from moorage.domain.items import Text
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.file_search import methods as file_search
@@ -133,7 +134,7 @@ async def review_start(connection: AppServerConnection, params: wire.ReviewStart
             thread.client, thread.id, SettingsChange(), _source(connection), None
         )
     with connection.beginning(thread, turn_id):
-        await thread.engine.submit(StartReview(turn_id, subject, UserMessage(new_id(), (Text(request),))))
+        await thread.engine.submit(StartReview(turn_id, subject, new_message([Text(request)])))
     return {"turn": render.begun_turn(thread.state.turn(turn_id)), "reviewThreadId": thread.id}
 
 

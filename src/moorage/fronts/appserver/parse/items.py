@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
+from moorage.domain.inputs import new_message, within_limits
 from moorage.domain.items import AddedCall, AddedItem, AgentMessage, ClientResult, Image, Text, UserMessage
 from moorage.domain.settings import ClientTool
 from moorage.files.images import read_image
@@ -27,7 +28,7 @@ _TAKEN = re.compile(
 
 
 def message(inputs: list[wire.UserInput], cwd: str, client_id: str | None) -> UserMessage:
-    return UserMessage(new_id(), tuple(_part(each, cwd) for each in inputs), client_id)
+    return new_message((_part(each, cwd) for each in inputs), client_id)
 
 
 def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
@@ -56,6 +57,7 @@ def added_context(items: list[wire.ResponseItem]) -> tuple[AddedItem, ...]:
             )
     if unanswered:
         raise InvalidInputError(f"the call {min(unanswered)[:100]} has no output; send the two together")
+    within_limits(part for each in added.values() for part in _parts_of(each))
     return tuple(added.values())
 
 
@@ -117,6 +119,12 @@ def _part(given: wire.UserInput, cwd: str) -> Text | Image:
         f"this input of type {given.type[:50]!r} is not supported; send text with `text`, image with `url`, "
         "localImage with `path`, or skill or mention with `name` and `path`"
     )
+
+
+def _parts_of(item: AddedItem) -> tuple[Text | Image, ...]:
+    if isinstance(item, UserMessage):
+        return item.content
+    return (Text(item.text),) if isinstance(item, AgentMessage) else (Text(item.arguments), Text(item.output))
 
 
 def _message(given: wire.ResponseItem, index: int) -> UserMessage | AgentMessage:
