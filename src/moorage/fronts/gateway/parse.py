@@ -6,6 +6,7 @@ from moorage.domain import events as e
 from moorage.domain.commands import checked_name
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
+from moorage.domain.inputs import InputSize
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.domain.provider import is_address
 from moorage.domain.settings import ClientContext
@@ -44,7 +45,9 @@ async def message(
 ) -> UserMessage:
     if not text.strip() and not may_be_empty:
         raise InvalidInputError("text must not be empty")
-    return await fitted(UserMessage(new_id(), (Text(text), *[await _image(each, cwd) for each in attachments])))
+    size = InputSize()
+    parts = [size.counted(Text(text)), *[size.counted(await _image(each, cwd)) for each in attachments]]
+    return await fitted(UserMessage(new_id(), tuple(parts)))
 
 
 async def _image(given: wire.Attachment, cwd: str) -> Image:
