@@ -8,6 +8,7 @@ from io import BytesIO
 import psutil
 import pytest
 from acp_editor import Editor
+from gateway_wire import Viewer
 from harness import TRUSTED, RefusedError
 from pictures import png, returning
 from PIL import Image
@@ -54,8 +55,11 @@ def test_from_tools_and_from_a_client_and_never_in_the_daemon(world):
         app.call("turn/start", threadId=thread, input=damaged)
 
 
-def test_from_an_editor(world):
+def test_from_an_editor_and_from_the_gateway(world):
     editor = Editor(world)
     prompt = [{"type": "image", "mimeType": "image/png", "data": encoded(wide(4))}]
     assert editor.call("session/prompt", sessionId=editor.new(), prompt=prompt)["stopReason"] == "end_turn"
     assert seen(world) == ([(8000, 2)], ["16000x4"])
+    viewer, attachment = Viewer(world), {"url": f"data:image/png;base64,{encoded(wide(2))}"}
+    viewer.call("prompt.submit", session_id=viewer.create(), input_id="a", text="", attachments=[attachment])
+    assert viewer.event("message.complete") and seen(world) == ([(8000, 1)], ["16000x2"])

@@ -104,6 +104,7 @@ CLASSES = "class A:\n    def run(self):\n        go(1)\nclass B:\n    def run(se
         ("def a():\n    v \ndef b():\n    v\n", "@@ def a():\n-    v\n+    w", {2: "    w"}),
         ("f\nv\ng\nf\nv\n", "@@ g\n@@ f\n f\n-v\n+w", {5: "w"}),
         ("@x\ndef f():\n  v\n", "@@ def f():\n-@x\n+@y\n def f():", {1: "@y"}),
+        (f"v\n{'long ' * 20}\nv\n", f"@@ {'long ' * 15}lo\n-v\n+w", {3: "w"}),
         ("v \nv\n", "@@ -1 +1 @@\n-v\n+w", {1: "w"}),
         ("[a]\nport = 1\n[b]\nport = 1\n", "@@ [a]\n-port = 1\n+port = 2", {2: "port = 2"}),
         ("int a()\n{\n#if X\n  v;\n}\nint b()\n{\n  v;\n}\n", "@@ int a()\n-  v;\n+  w;", {4: "  w;"}),

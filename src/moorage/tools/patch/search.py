@@ -30,6 +30,8 @@ _MOST_VOTES = 50_000
 _MOST_PLACES = 2_000
 _MOST_WORDS = 12
 _LIKELY_BLOCKS = 8
+_MAY_BE_CUT = 60
+"""An anchor of this length may end inside a word, as the ones that git writes do."""
 
 
 def fold(line: str) -> str:
@@ -131,7 +133,7 @@ class Finder:
         yield iter(self.openings(anchor))
 
     def openings(self, anchor: str) -> list[int]:
-        """The lines that start with one of the anchors, where that does not end in the middle of a word."""
+        """The lines that start with an anchor of the patch. A short one must not end in the middle of a word."""
         return self._openings.get(fold(anchor), [])
 
     @cached_property
@@ -143,7 +145,7 @@ class Finder:
             for at, text in paced(self._rows(block, _plain(self.document.text(block)))):
                 if (line := text.strip())[: lengths[0]] in heads:
                     for length in lengths[: bisect_right(lengths, len(line))]:
-                        if line[:length] in found and not _IN_A_WORD.match(line, length - 1):
+                        if line[:length] in found and (length >= _MAY_BE_CUT or not _IN_A_WORD.match(line, length - 1)):
                             found[line[:length]].append(at)
         return found
 
