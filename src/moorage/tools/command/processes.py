@@ -78,6 +78,7 @@ class RunningCommand:
         self._writer = None if to_it is None else Writer(to_it, lambda: None, stall_seconds=None)
         self._reader = Reader(from_it, self._on_data, self._on_end)
         self._display = Display(budget, spill, self._reader.wake, is_terminal=stdin == "terminal")
+        self._budget, self._as_written = budget, bytearray()
         self._inlet = Inlet.of(stdio[1])._replace(is_output=True) if stdin == "none" else Inlet.of(stdio[0])
         self._terminal = from_it if stdin == "terminal" else None
         self.waiting = Waiting.NO
@@ -113,10 +114,11 @@ class RunningCommand:
 
     async def watch(
         self, seconds: float, on_text: Callable[[str], None], question: Callable[[], asyncio.Future[Any] | None]
-    ) -> tuple[str, bool]:
+    ) -> tuple[str, str, bool]:
         """Waits for the command to exit or to want input, for up to `seconds`.
 
-        Returns the new output, and whether that is the last of it.
+        Returns the new output as it is drawn for the model, the same as viewers get it, and whether it is the last.
+        Viewers get it as it was written, colours included, unless it has to be cut.
         If the time ends during a `question` that the command may be waiting for, it starts anew with the answer.
         Raises SpawnError.
         """
@@ -131,7 +133,9 @@ class RunningCommand:
             self._watcher = None
         if has_exited := self.child.exited.done():
             self._on_exit(None)
-        return await self._display.take(is_last=has_exited), has_exited
+        written, self._as_written = self._as_written, bytearray()
+        drawn = await self._display.take(is_last=has_exited)
+        return drawn, written.decode(errors="replace") if len(written) <= self._budget else drawn, has_exited
 
     def discard_output(self) -> None:
         self._is_finished = True
@@ -163,6 +167,8 @@ class RunningCommand:
             return
         is_streamed, self.waiting = self._display.size < STREAMED_BYTES, Waiting.NO
         self._display.add(data)
+        if len(self._as_written) <= self._budget:
+            self._as_written += data
         if self._display.is_behind:
             self._reader.rest(PATIENCE)
         if self._watcher and is_streamed and (text := self._decoder.decode(data)):

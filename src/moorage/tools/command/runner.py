@@ -134,7 +134,7 @@ class CommandRunner:
         """Waits up to `seconds` for the command to exit, and returns the item with what it has printed."""
         context, began = self._context, time.monotonic()
         try:
-            printed, has_exited = await running.watch(
+            printed, for_viewers, has_exited = await running.watch(
                 seconds,
                 lambda text: context.viewers.publish(Delta(context.turn_id, item.id, "output", text)),
                 lambda: context.network.open_question if context.network else None,
@@ -142,7 +142,7 @@ class CommandRunner:
         except SpawnError as error:
             context.commands.forget(running)
             return _not_started(item, error)
-        item = replace(item, printed=printed, duration_ms=round((time.monotonic() - began) * 1000))
+        item = replace(item, printed=for_viewers, duration_ms=round((time.monotonic() - began) * 1000))
         news = context.network.news() if context.network else ""
         if not has_exited:
             state = f"Process running with session ID {running.id}{_about_input(running)}"
