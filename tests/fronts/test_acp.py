@@ -89,7 +89,7 @@ def test_prompts_take_resources_and_commands_and_always_end_with_a_stop_reason(w
         assert editor.error("session/prompt", sessionId=session, prompt=bad)["code"] == -32602
 
     failed = editor.reply(editor.begin_prompt(session, say("never", fail=[400])))
-    assert failed["stopReason"] == "end_turn" and failed["_meta"]["moorage/error"] in editor.said()
+    assert failed["stopReason"] == "max_turn_requests" and failed["_meta"]["moorage/error"] in editor.said()
 
     at_once = editor.begin_prompt(session, say("held", hold="a"))
     editor.cancel(session)
@@ -103,7 +103,8 @@ def test_prompts_take_resources_and_commands_and_always_end_with_a_stop_reason(w
 
     for text, told in [("/status", session), ("/model big", "is big"), ("/rename A b", "A b"), ("/rename", "empty")]:
         before = len(editor.said())
-        assert editor.stop_reason(editor.begin_text(session, text)) == "end_turn" and told in editor.said()[before:]
+        reason = "max_turn_requests" if text == "/rename" else "end_turn"
+        assert editor.stop_reason(editor.begin_text(session, text)) == reason and told in editor.said()[before:]
     for text, asked in [("/review", "git diff HEAD"), ("/compact the parser", "the parser"), ("/etc is?", "/etc is?")]:
         assert editor.stop_reason(editor.begin_text(session, text)) == "end_turn"
         assert asked in json.dumps(world.model.requests[-1]) and world.model.requests[-1]["model"] == "big"

@@ -147,7 +147,7 @@ def test_a_refused_key_asks_the_editor_for_a_login(world):
     text = script(say("hi", fail=[401]))
     error = editor.error("session/prompt", sessionId=session, prompt=[{"type": "text", "text": text}])
     assert error["code"] == -32000 and "answered 401" in error["message"] and "moorage login" in error["message"]
-    assert editor.prompt(session, say("hi", fail=[403])) == "end_turn"
+    assert editor.prompt(session, say("hi", fail=[403])) == "max_turn_requests"
 
 
 def test_other_folders_are_writable_for_as_long_as_the_editor_lists_them(world):

@@ -73,7 +73,7 @@ def test_an_editor_keeps_its_sessions_and_servers_when_the_daemon_ends(world):
     running, asked = editor.begin_prompt(session, run("touch made")), editor.take(PERMISSION)
     editor.call("session/list")
     world.kill_daemon()
-    assert editor.stop_reason(running) == "end_turn"
+    assert editor.stop_reason(running) == "max_turn_requests"
     editor.take("$/cancel_request", requestId=asked["id"])
     editor.choose(asked, "accept")
     until(lambda: editor.cards()[0]["status"] == "failed")

@@ -88,14 +88,14 @@ def test_a_terminal_gets_the_end_of_the_output_once(streamed, printed, whole):
 
 async def stop_reason(*news):
     prompt = Prompt(1)
-    for each in (*news, e.TurnEnded("t", "completed")):
+    for each in (*news, e.TurnEnded("t", "failed", "why")):
         prompt.follow(each)
     return (await prompt.reply)["stopReason"]
 
 
-def test_only_a_last_reply_that_ran_out_of_room_ends_with_max_tokens():
+def test_a_failed_turn_never_has_the_stop_reason_of_a_success():
     cut, step = e.CutOff("", "t", is_for_length=True), e.UsageReported("t", e.Usage(), e.Usage())
     assert asyncio.run(stop_reason(step, cut)) == "max_tokens"
-    assert asyncio.run(stop_reason(step, cut, step)) == "end_turn"
-    assert asyncio.run(stop_reason(e.CutOff("", "t", is_for_length=False))) == "end_turn"
+    assert asyncio.run(stop_reason(step)) == "max_turn_requests"
+    assert asyncio.run(stop_reason(e.CutOff("", "t", is_for_length=False))) == "max_turn_requests"
     assert asyncio.run(stop_reason(e.CutOff("", "t", is_for_length=False, is_refusal=True))) == "refusal"

@@ -106,7 +106,7 @@ class Editor:
             raise RpcError(jsonrpc.INVALID_REQUEST, "Send initialize first.")
         shape, handle = self._methods[method]
         if method == "session/prompt":  # the one request that can be cancelled, which is done by its id
-            reply = jsonrpc.Framer(states_version=True).result(request_id, prompt.result("end_turn", prompt.LOST))
+            reply = jsonrpc.Framer(states_version=True).result(request_id, prompt.result(prompt.FAILED, prompt.LOST))
             self.channel.keep_reply(reply)
             handle = partial(handle, request_id=request_id)
         await self._restoring.wait(_RESTORE_SECONDS)

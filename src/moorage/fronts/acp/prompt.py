@@ -9,6 +9,8 @@ from moorage.wire.codec import valid_text
 from moorage.wire.jsonrpc import RequestId, RpcError
 from moorage.wire.mcp import JsonObject
 
+FAILED = "max_turn_requests"
+"""ACP has no stop reason for a failure. Of those that it has, only this one claims neither a success nor a cause."""
 LOST = (
     "The moorage daemon stopped during this turn, and what the turn had done so far may have taken effect. "
     "A prompt that was still queued will run, so do not send that again."
@@ -23,25 +25,26 @@ class Prompt:
         self.turn_id: str | None = None
         """Known once the thread has taken it."""
         self.is_cancelled = self._needs_login = False
-        self._reason = "end_turn"
+        self._failure = FAILED
         self._usage = e.Usage()
         self.reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
 
     def follow(self, event: e.UsageReported | e.CutOff | e.KeyRefused | e.TurnEnded | e.LogLost) -> None:
         match event:
             case e.UsageReported():
-                self._usage, self._reason = self._usage + event.last, "end_turn"
+                self._usage += event.last
             case e.CutOff():
-                self._reason = "refusal" if event.is_refusal else "max_tokens" if event.is_for_length else "end_turn"
+                self._failure = "refusal" if event.is_refusal else "max_tokens" if event.is_for_length else FAILED
             case e.KeyRefused():
                 self._needs_login = True
             case e.TurnEnded() if self._needs_login and event.error and not self.is_cancelled:
                 advice = "Correct the key where it is set, or store another with `moorage login`."
                 settle(self.reply, RpcError(LOGIN_NEEDED, valid_text(f"{event.error}\n{advice}")))
             case e.TurnEnded():
-                self.end("cancelled" if event.outcome == "interrupted" else self._reason, event.error)
+                reasons = {"completed": "end_turn", "interrupted": "cancelled"}
+                self.end(reasons.get(event.outcome, self._failure), event.error)
             case e.LogLost():
-                self.end("end_turn", event.message)
+                self.end(FAILED, event.message)
 
     def end(self, reason: str, error: str | None = None) -> None:
         if self.is_cancelled:
@@ -50,10 +53,7 @@ class Prompt:
 
 
 def result(reason: str, error: str | None = None) -> JsonObject:
-    """Makes a prompt's reply.
-
-    No stop reason means failure, so a user is told in the transcript, a program in `_meta`.
-    """
+    """Makes a prompt's reply. A user finds the cause of a failure in the transcript, and a program in `_meta`."""
     return {"stopReason": reason, **({"_meta": {"moorage/error": valid_text(error)}} if error else {})}
 
 

@@ -11,14 +11,15 @@ from typing import Protocol
 
 from moorage.config.models.choice import Choice
 from moorage.domain import events as e
-from moorage.domain.commands import ChangeSettings, StartReview
+from moorage.domain.commands import ChangeSettings, Revert, StartReview
 from moorage.domain.errors import MoorageError, StoreError, internal_error
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import UserMessage
 from moorage.domain.settings import ThreadSettings
+from moorage.domain.state import Kind
 from moorage.files.images import fitted
 from moorage.fronts.acp import parse, slash
-from moorage.fronts.acp.prompt import Prompt
+from moorage.fronts.acp.prompt import FAILED, Prompt
 from moorage.fronts.acp.render import items as render_items
 from moorage.fronts.acp.render import questions as render_questions
 from moorage.fronts.acp.render import settings as render_settings
@@ -147,9 +148,12 @@ class Session:
                 await self._begin(prompt, message)
             except MoorageError as error:
                 self.send([render.note(str(error))])
-                prompt.end("end_turn", str(error))
+                prompt.end(FAILED, str(error))
             self._keep_position()
-            return await prompt.reply
+            reply = await prompt.reply
+            if reply["stopReason"] == "refusal":
+                await self._take_back(prompt.turn_id)
+            return reply
         finally:
             self.prompts.remove(prompt)
             self._keep_position()
@@ -181,7 +185,7 @@ class Session:
         for prompt in self.prompts:
             if not (prompt.reply.done() or prompt.is_cancelled):
                 self.send([render.note(_CLOSED)])
-            prompt.end("end_turn", why or _CLOSED)
+            prompt.end(FAILED, why or _CLOSED)
 
     def send(self, updates: Iterable[JsonObject]) -> None:
         for update in updates:
@@ -217,6 +221,14 @@ class Session:
                 self.renderer.own_messages.add(outcome.message.id)
             await self.thread.engine.submit(outcome)
             prompt.turn_id = outcome.turn_id
+
+    async def _take_back(self, turn_id: str | None) -> None:
+        """Removes a refused prompt from the thread, as ACP says. The model must still know of any call that has run."""
+        last = next(reversed(self.thread.state.turns.values()), None)
+        if last and last.id == turn_id and all(each.kind != Kind.WORK for each in last.places.values()):
+            self.renderer.own_revert = last.id
+            with suppress(MoorageError):  # the next turn has begun
+                await self.thread.engine.submit(Revert(last.id))
 
     async def _withdraw(self, prompt: Prompt, turn_id: str) -> None:
         try:

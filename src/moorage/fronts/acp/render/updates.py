@@ -42,6 +42,8 @@ class UpdateRenderer:
     own_messages: set[str] = field(default_factory=set)
     """The editor shows these by itself."""
     cancelled_turns: set[str] = field(default_factory=set)
+    own_revert: str | None = None
+    """The turn that was last taken back because its prompt was refused."""
     _said: dict[str, list[str]] = field(default_factory=dict)
     _cards: dict[str, _Card] = field(default_factory=dict)
     _host_cards: dict[int, str] = field(default_factory=dict)
@@ -70,6 +72,8 @@ class UpdateRenderer:
                 yield from self.retitled()
             case e.TurnEnded():
                 yield from self._turn_ended(event)
+            case e.TurnsReverted(first_turn_id=self.own_revert):
+                pass
             case e.TurnsReverted():
                 yield note("Another client has taken back the latest turns. Open the thread again to see what is left.")
             case e.LogLost():
