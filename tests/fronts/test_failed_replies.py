@@ -110,18 +110,35 @@ def test_a_reply_that_is_cut_off_runs_nothing_and_is_asked_for_again_up_to_five_
 def test_an_editor_is_given_the_stop_reason_and_the_cause(world, talk):
     editor = Editor(world, *talk.flags, "-c", "model_provider=anthropic_api", "-m", "m")
     session = editor.new()
-    for stop, reason in (("filtered", "refusal"), ("cut", "max_tokens"), (None, "end_turn")):
+    for stop, reason in (("filtered", "refusal"), ("cut", "max_tokens"), (None, "max_turn_requests")):
         talk.server.answers = [reply("anthropic", stop=stop)]
         ended = editor.reply(editor.begin_text(session, "Go."))
         assert ended["stopReason"] == reason and ended["_meta"]["moorage/error"] in editor.said()
 
 
-def test_only_progress_makes_up_for_replies_that_were_cut_off(talk):
+def test_a_refused_prompt_leaves_an_editors_thread_unless_a_call_has_run(world, talk):
+    editor = Editor(world, *talk.flags, "-c", "model_provider=chat_api", "-m", "m")
+    session, refused = editor.new(), reply("chat", stop="filtered")
+    turns = [
+        ("<first>", "end_turn", [reply("chat", "Fine.")]),
+        ("<refused>", "refusal", [refused]),
+        ("<begun>", "refusal", [reply("chat", command="ls"), refused]),
+        ("<last>", "end_turn", [reply("chat", "Fine.")]),
+    ]
+    for text, reason, talk.server.answers in turns:
+        talk.requests = talk.server.requests = []
+        assert editor.stop_reason(editor.begin_text(session, text)) == reason
+    assert [text in talk.sent() for text, _, _ in turns] == [True, False, True, True]
+    assert "Another client" not in editor.said()
+
+
+def test_only_lasting_progress_makes_up_for_replies_that_were_cut_off(talk):
     cut = reply("chat", "I will", stop="cut")
-    steps = [each for n in range(6) for each in (cut, reply("chat", command=f"echo {n}"))]
-    assert talk.turn(talk.thread(), *steps, reply("chat", "Done.")) is None
-    steps = [each for _ in range(9) for each in (cut, reply("chat", command="true"))]
-    assert "cut off 5 times" in talk.turn(talk.thread(), *steps)
+    news, repeats = [reply("chat", command=f"echo {n}") for n in range(10)], [reply("chat", command="true")] * 10
+    assert talk.turn(talk.thread(), *[cut] * 4, *news, *[cut] * 4, reply("chat", "Done.")) is None
+    assert "cut off 5 times" in talk.turn(talk.thread(), *[cut] * 4, *repeats, cut, reply("chat", "Done."))
+    assert "cut off 5 times" in talk.turn(talk.thread(), *(each for new in news for each in (cut, new)))
+    assert len(talk.requests) == 9
 
 
 def test_an_empty_reply_is_asked_for_once_more(talk):
@@ -160,8 +177,12 @@ def test_no_trial_is_made_if_the_cause_is_known_or_a_larger_request_was_answered
     thread = talk.thread()
     assert talk.turn(thread, reply("chat", "Hello.")) is None
     assert talk.turn(thread, Refusal(400, "Your credit balance is too low")) and len(talk.requests) == 1
-    assert talk.turn(thread, reply("chat", "Read."), text="long " * 2000) is None
+    counted = [{"choices": [], "usage": {"prompt_tokens": 4000}}, *reply("chat", "Read.")]
+    assert talk.turn(thread, counted, text="long " * 2000) is None
     talk.app.call("thread/revert", threadId=thread, beforeTurnId=talk.app.history(thread)[-1]["id"])
+    assert "Das passt" in talk.turn(thread, ODD_WORDS) and len(talk.requests) == 1
+    talk.app.unload(thread)
+    talk.app.call("thread/resume", threadId=thread)
     assert "Das passt" in talk.turn(thread, ODD_WORDS) and len(talk.requests) == 1
 
 
@@ -180,6 +201,16 @@ def test_a_model_that_repeats_itself_is_told_so_and_then_stopped(talk):
     error = talk.turn(talk.thread(), lambda _: reply("chat", command='echo "1 failed in 0.$$s"'))
     assert "kept repeating itself" in error and 10 < len(talk.requests) <= 30
     assert "repeating yourself" in talk.sent(5) and talk.each_request_extends_the_last()
+
+
+@pytest.mark.parametrize("command", ["cat note", "cat note > /dev/null"])  # side by side, and one by one
+def test_replies_full_of_one_call_are_stopped_within_thirty_calls(world, talk, command):
+    (world.workspace / "note").write_text("The same.")
+    function = {"name": "exec_command", "arguments": json.dumps({"cmd": command})}
+    calls = [{"index": n, "id": f"call_{n}", "function": function} for n in range(40)]
+    assert "kept repeating itself" in talk.turn(talk.thread(), [chunk(tool_calls=calls), chunk("stop"), "[DONE]"])
+    assert len(talk.app.items("commandExecution")) <= 30 and len(talk.requests) == 2
+    assert "repeating yourself" in talk.sent() and talk.sent().count('"role": "tool"') == 40
 
 
 def test_the_wait_for_an_overloaded_provider_is_shown_and_can_be_interrupted(talk):

@@ -121,6 +121,41 @@ def test_a_providers_refusal_is_paid_for_once_in_a_thread(world):
 
 
 @pytest.mark.parametrize(
+    ("objection", "is_refused"),
+    [
+        ("Invalid schema for function 'mcp__one__odd'", lambda tools: "mcp__one__odd" in tools),
+        ("Invalid schema for function 'mcp__one__odd'", lambda tools: "^a+$" in str(tools.get("mcp__one__odd"))),
+        ("schema conversion failed", lambda tools: "^a+$" in str(tools)),
+        ("A description is too long", lambda tools: "word " * 300 in str(tools)),
+        ("Too many tools, the maximum is 2", lambda tools: len(tools) > 2),
+    ],
+)
+def test_what_was_learnt_of_tools_outlasts_another_refusal_and_a_reload(world, objection, is_refused):
+    schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": "^a+$"}}}
+
+    def answer(request):
+        return Refusal(400, objection) if is_refused(offered(request)) else DONE
+
+    with Canned() as world.model:
+        world.model.answers = [answer]
+        world.configure(one=only(tool("good"), tool("long", "word " * 400), tool("odd") | {"inputSchema": schema}))
+        app = world.app()
+        app.turn(thread := app.thread())
+        first, *_, accepted = map(offered, world.model.requests)
+        for reloads in (False, True):
+            if reloads:
+                app.unload(thread)
+                app.call("thread/resume", threadId=thread)
+            else:
+                world.model.answers = [Refusal(404, "prompt_cache_key")]
+                begun = app.call("turn/start", threadId=thread, input=[{"type": "text", "text": "Go."}])
+                assert app.end_of(begun["turn"]["id"])["status"] == "failed"
+            world.model.answers, world.model.requests = [answer], []
+            app.turn(thread)
+            assert list(map(offered, world.model.requests)) == [accepted] != [first]
+
+
+@pytest.mark.parametrize(
     "objection",
     ["Invalid 'tools': array too long. Expected an array with maximum length 10", "failed to parse grammar"],
 )

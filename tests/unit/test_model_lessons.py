@@ -111,19 +111,25 @@ def test_a_new_image_is_sent_unless_the_model_takes_none(canned, objection, late
     assert counts(canned, "iVBOR") == [1, 0, later]
 
 
-def test_what_the_user_asked_for_is_tried_again_after_a_reload(canned):
+@pytest.mark.parametrize(
+    ("objection", "text"),
+    [("service_tier", "flex"), ("Invalid text.format", "json_schema"), ("image input is not supported", "iVBOR")],
+)
+def test_a_lesson_that_costs_the_user_something_outlasts_a_reload_and_is_named_once(canned, objection, text):
     stored = {}
 
     async def store(lessons):
         stored.update(lessons)
 
-    canned.answers = [Refusal(400, "service_tier"), Refusal(400, "prompt_cache_key"), fine("responses")]
+    canned.answers = [Refusal(400, objection), fine("responses")]
     ask = Asker(canned.url, "responses")
-    for turns in (2, 1):
-        ask.lessons = Lessons(stored, store)
-        for _ in range(turns):
-            ask(service_tier="flex")
-    assert (counts(canned, "flex"), counts(canned, "prompt_cache_key")) == ([1, 0, 0, 0, 1], [1, 1, 0, 0, 0])
+    for reminders in (0, 1):
+        ask.lessons = Lessons(stored, store, ask.warnings.append)
+        for _ in range(2):
+            ask(user(PNG), service_tier="flex", output_schema={"type": "object"})
+        assert len(ask.warnings) == reminders
+    ask(service_tier="priority")
+    assert counts(canned, text) == [1, 0, 0, 0, 0, 0] and counts(canned, "priority")[-1]
 
 
 def test_a_refused_schema_says_nothing_of_another(canned):

@@ -60,6 +60,14 @@ def test_a_model_is_not_stopped_before_it_could_read_the_warning():
     assert watched(lambda _: ran("ls"), in_a_reply=50) == (5, 51)
 
 
+def test_only_the_repeats_of_a_long_reply_are_held_back():
+    repetition, same, other = Repetition(), ran("ls"), ran("make")
+    for _ in range(11):
+        assert not repetition.holds_back(same.name, same.arguments)
+        repetition.noted(same)
+    assert repetition.holds_back(same.name, same.arguments) and not repetition.holds_back(other.name, other.arguments)
+
+
 @pytest.mark.parametrize(
     "call_at",
     [

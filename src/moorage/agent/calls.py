@@ -3,12 +3,12 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.agent.repetition import Repetition
+from moorage.agent.repetition import NOT_RUN, Repetition
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, ExpectCalls, FinishItems
 from moorage.domain.errors import InvalidInputError, TurnCancelledError
@@ -57,9 +57,8 @@ async def run_calls(
         unrun = (AddedCall(**_origin(log, call), status="failed", output=NEVER_BEGUN) for call in calls)
         await log.submit(ExpectCalls(turn_id, tuple(unrun)))
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
-        neighbours, size = list(group), MOST_AT_ONCE if only_reads else 1
-        for start in range(0, len(neighbours), size):
-            begun = [await _begin(log, turn_id, call, finish) for call in neighbours[start : start + size]]
+        while batch := list(islice(group, min(MOST_AT_ONCE, repetition.room) if only_reads else 1)):
+            begun = [await _begin(log, turn_id, call, repetition) for call in batch]
             await _run_together(gate, [invocation for invocation in begun if invocation], finish)
             repetition.check()
 
@@ -79,19 +78,25 @@ def _origin(log: ThreadLog, call: _RequestedCall) -> Origin:
     )
 
 
-async def _begin(log: ThreadLog, turn_id: str, call: _RequestedCall, finish: _Finish) -> Invocation | None:
+async def _begin(log: ThreadLog, turn_id: str, call: _RequestedCall, repetition: Repetition) -> Invocation | None:
     """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
     origin = _origin(log, call)
+    if repetition.holds_back(origin["name"], origin["arguments"]):
+        await log.submit(FinishItems(turn_id, [_refused(origin, NOT_RUN)]))
+        return None
     try:
         if call.meant.tool is None:
             raise InvalidInputError(call.meant.fault)
         invocation = await call.meant.tool.prepare(origin, call.meant.arguments)
     except InvalidInputError as error:
-        refused = RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {error}"))
-        await finish(refused)
+        await log.submit(FinishItems(turn_id, [repetition.noted(_refused(origin, str(error)))]))
         return None
     await log.submit(BeginItem(turn_id, invocation.item))
     return invocation
+
+
+def _refused(origin: Origin, why: str) -> RefusedCall:
+    return RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {why}"))
 
 
 async def _run_together(gate: Gate, invocations: list[Invocation], finish: _Finish) -> None:

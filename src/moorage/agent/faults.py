@@ -10,6 +10,8 @@ from moorage.providers.stops import Stop, stop_of
 Fault = Stop | Literal["empty"]
 
 MOST_CUT_OFF = 5
+STEPS_TO_RECOVER = 10
+"""How many replies must bring something new, with no cut-off between them, before the earlier cut-offs are forgiven."""
 EMPTY = "[moorage: your reply had no message and no call. Go on with the task, or give your final answer.]"
 
 _SMALLER = (
@@ -59,17 +61,20 @@ class Setbacks:
     def __init__(self) -> None:
         self.was_empty = False
         """Whether the last reply was."""
-        self._cut_off = 0
+        self._cut_off = self._good_steps = 0
 
     def recover(self, *, has_progressed: bool) -> None:
         """Takes a sound reply. One that only repeats earlier calls does not make up for those that were cut off."""
         self.was_empty = False
-        self._cut_off = 0 if has_progressed else self._cut_off
+        self._good_steps += has_progressed
+        if self._good_steps >= STEPS_TO_RECOVER:
+            self._cut_off = 0
 
     def verdict(self, reply: ModelReply, fault: Fault) -> str | None:
         """Takes a fault, and gives the turn's error if asking again would not help."""
         is_empty_again, self.was_empty = self.was_empty and fault == "empty", fault == "empty"
-        self._cut_off += fault != "empty"
+        if fault != "empty":
+            self._cut_off, self._good_steps = self._cut_off + 1, 0
         if fault == "refused":
             return f"{headline(reply, fault)} {_ADVICE[fault]}"
         if is_empty_again:

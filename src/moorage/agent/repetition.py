@@ -11,8 +11,10 @@ from moorage.domain.items import Call, CommandRun, ToolItem
 from moorage.providers.fields import object_in
 
 TOLD_AT = 4
+HELD_AT = 10
 STOPPED_AT = 20
-"""Both count the calls in a row that brought nothing new."""
+"""All three count the calls in a row that brought nothing new."""
+NOT_RUN = "you are repeating yourself, and already have this call's result. Try something different."
 
 _REMEMBERED = 64
 _LEAST_ROUNDS = 2
@@ -38,7 +40,8 @@ class _Made:
 
     def __init__(self, call: Call) -> None:
         images = [(len(each.url), each.url[-200:]) for each in call.images]  # which spares keeping them
-        self._outline, self._output = (call.name, call.status, images, object_in(call.arguments)), call.output
+        self.asked = call.name, object_in(call.arguments)
+        self._outline, self._output = (self.asked, call.status, images), call.output
 
     @cached_property
     def _essence(self) -> int:
@@ -64,6 +67,17 @@ class Repetition:
     def forgive(self) -> None:
         """Starts the count again."""
         self._in_a_row, self._is_told, self._knows = 0, False, False
+
+    @property
+    def room(self) -> int:
+        """How many calls may run together before the next check."""
+        return max(STOPPED_AT - self._in_a_row, 1)
+
+    def holds_back(self, name: str, arguments: str) -> bool:
+        """Whether to skip a repeat, so that one long reply cannot use up the count before the model reads a warning."""
+        if self._knows or not self._is_told or self._in_a_row < HELD_AT:
+            return False
+        return (name, object_in(arguments)) in (each.asked for each in self._latest)
 
     def noted(self, call: ToolItem) -> ToolItem:
         """Takes a finished call, and gives it back with a warning for the model in its output if one is due."""

@@ -62,12 +62,12 @@ async def _request(turn: TurnSetup, trial: Compaction | None = None) -> ModelReq
 
 async def _commit(turn: TurnSetup, stream: ReplyStream, request: ModelRequest, reply: ModelReply) -> None:
     fault = faults.fault_of(reply)
-    if fault != "empty":
-        turn.accepted.most_bytes = max(turn.accepted.most_bytes, turn.provider.sent_bytes)
+    answered = 0 if fault == "empty" else turn.provider.sent_bytes
+    turn.accepted.most_bytes = max(turn.accepted.most_bytes, answered)
     if fault == "refused":
         await stream.discard()
     window = await turn.window.after_reply(request, reply.usage)
-    await stream.finish(faults.remains(reply) if fault else reply, turn.request, window)
+    await stream.finish(faults.remains(reply) if fault else reply, turn.request, window, answered)
 
 
 async def _try_compacting(turn: TurnSetup, error: ModelError) -> ModelReply | None:

@@ -67,7 +67,7 @@ class ReplyStream:
         if text := self._open[key].news(text):
             self._log.publish(Delta(self._turn_id, self._open[key].item.id, news.kind, text))
 
-    async def finish(self, reply: ModelReply, request: ModelRequest, window: int | None) -> None:
+    async def finish(self, reply: ModelReply, request: ModelRequest, window: int | None, answered_bytes: int) -> None:
         """Commits the reply's items. One that the reply streamed but left out keeps what was streamed."""
         await self._drop_earlier()
         counts = Counter[str]()
@@ -78,8 +78,8 @@ class ReplyStream:
             counts[kind] += 1
             items.append(replace(item, id=opened.item.id) if opened else item)
         unnamed = [cut_short(each.item, each.this_attempt()) for each in self._open.values()]
-        finishing = FinishItems(self._turn_id, unnamed + items, reply.usage, window, request.provider, request.model)
-        await self._log.submit(finishing)
+        counted = reply.usage, window, request.provider, request.model, answered_bytes
+        await self._log.submit(FinishItems(self._turn_id, unnamed + items, *counted))
 
     async def discard(self) -> None:
         self._earlier, self._open = self._open | self._earlier, {}

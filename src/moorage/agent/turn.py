@@ -21,7 +21,7 @@ class HistoryReader(Protocol):
 
 @dataclass(slots=True)
 class Accepted:
-    """The size of the largest request that a model has answered since the thread was loaded."""
+    """The size of the largest request that a model has answered. The log has it only from replies with usage."""
 
     most_bytes: int = 0
 

@@ -170,6 +170,7 @@ class FinishItems(Struct, frozen=True, tag=True):
     window: int | None = None
     provider: str | None = None
     model: str | None = None
+    answered_bytes: int = 0
 
 
 class ReportUsage(Struct, frozen=True, tag=True):
@@ -366,7 +367,8 @@ def checked_name(given: str) -> str:
 def _count(state: ThreadState, command: FinishItems | ReportUsage) -> list[e.Event]:
     if (last := command.usage) is None:
         return []
-    return [e.UsageReported(command.turn_id, last, state.usage + last, command.window, command.provider, command.model)]
+    size, total = command.answered_bytes if isinstance(command, FinishItems) else 0, state.usage + last
+    return [e.UsageReported(command.turn_id, last, total, command.window, command.provider, command.model, False, size)]
 
 
 def _findings(state: ThreadState, turn: Turn, outcome: e.Outcome) -> ReviewMark:

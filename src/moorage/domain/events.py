@@ -251,6 +251,8 @@ class UsageReported(Struct, frozen=True, tag="usage_reported"):
     """Like `provider`, it is None in what a store of an older format holds."""
     is_copied: bool = False
     """A fork took it over from its parent, whose request it was."""
+    answered_bytes: int = 0
+    """The size of a step's request, if the model answered it."""
 
 
 class QuestionAsked(Struct, frozen=True, tag="question_asked"):

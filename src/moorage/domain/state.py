@@ -160,6 +160,8 @@ class ThreadState(Struct):
     frozen_tools: dict[str, dict[str, Any]] = field(default_factory=dict)
     lessons: dict[str, set[str]] = field(default_factory=dict)
     """What refusals have taught, by the provider and model that refused."""
+    most_answered: dict[str, int] = field(default_factory=dict)
+    """The bytes of the largest request that each "provider/model" has answered."""
     checkpoint_seq: int = 0
     """How far the log went when this state was last stored whole."""
 
@@ -240,6 +242,8 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
             turn.usage = event.last if turn.usage is _NO_USAGE else turn.usage + event.last
             state.usage, state.context_tokens = event.total, event.last.input + event.last.output
             state.window = event.window or state.window
+            if event.answered_bytes > state.most_answered.get(key := f"{event.provider}/{event.model}", 0):
+                state.most_answered[key] = event.answered_bytes
         else:
             _apply_change(state, record)
 

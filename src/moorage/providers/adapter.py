@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeGuard
 
 from msgspec.structs import replace
 
@@ -16,10 +16,10 @@ from moorage.providers.base import KeptReasoning, Listener, ModelReply, ModelReq
 from moorage.providers.body import Encoded, pieces
 from moorage.providers.efforts import NO_EFFORTS, effort_to_ask, is_about_effort, levels_refused
 from moorage.providers.failures import RejectedError, TransientError, breakdown, error_text
-from moorage.providers.fields import json_text, object_in
+from moorage.providers.fields import object_in
 from moorage.providers.history import Arrangement, Exchange
 from moorage.providers.http import Endpoint
-from moorage.providers.lessons import Lessons
+from moorage.providers.lessons import Lessons, fingerprint, origin_of
 from moorage.providers.tool_terms import Aliases, ToolTerms, renamed
 from moorage.wire.mcp import JsonObject
 
@@ -36,6 +36,8 @@ _BINDS_REASONING = re.compile(r"claude-[a-z]+-(5[-.][1-9](?!\d)|[6-9](?!\d)|late
 _WITHHOLDING = ("reasoning:", "removed:")
 """How the lessons begin that name reasoning which was refused, or taken out in silence."""
 _REASONING_LOST = "{}, so the model goes on without it. It is not sent again, and later reasoning is kept."
+_USUAL_TIER = "without service_tier, at the usual price"
+_LOOSE_SCHEMA = "with the output schema as an instruction, which nothing enforces"
 _NO_IMAGES = re.compile(r"\b(input_)?image(s|_\w+)?\b|\bvision|multi-?modal", re.I)
 _ONLY_TEXT = re.compile(
     r"image(s|_url| inputs?) (is|are) (not|only) supported|not a multi-?modal model"
@@ -68,7 +70,7 @@ class Adapter(ABC):
 
     def __init__(self, endpoint: Endpoint, model: str, terms: ToolTerms, lessons: Lessons) -> None:
         self._endpoint, self._definition, self._terms = endpoint, endpoint.definition, terms
-        self._lessons, self._origin = lessons, f"{self._definition.id}/{self._definition.wire_api}/{model}"
+        self._lessons, self._origin = lessons, origin_of(self._definition, model)
         self._fallbacks = lessons.of(self._origin)
         self._on_trial: set[str] = set()
         self._binds_reasoning = bool(_BINDS_REASONING.search(model))
@@ -118,7 +120,7 @@ class Adapter(ABC):
                     await self._keep_rejected()
                 if has_begun or (plainer := await self._give_way(request, body, error, listen)) is None:
                     if body != first:
-                        self._terms.forget()
+                        self._terms.take_back()
                     self._fallbacks -= self._on_trial
                     self._on_trial, self._prepared = set(), None
                     raise
@@ -132,7 +134,8 @@ class Adapter(ABC):
             self._on_trial = set()
         if reply is None:
             raise TransientError(self._endpoint.describe("closed the stream before its reply was complete."), "stream")
-        self._terms.accept(request.tools)
+        if learnt := self._terms.accept(request.tools):
+            await self._lessons.keep(self._origin, learnt)
         if reply.removed:
             await self._keep_removed(reply.removed, body)
         calls = [self._terms.restored(call, request.tools) for call in reply.calls]
@@ -194,9 +197,9 @@ class Adapter(ABC):
                     yield event
 
     def _compose(self, request: ModelRequest) -> JsonObject:
-        if request.output_schema is not None and _schema_in_words(request) in self._fallbacks:
+        if request.output_schema is not None and self._does_without(_schema_in_words(request), _LOOSE_SCHEMA):
             request = replace(request, output_schema=None)  # the preamble has it too
-        if "usual_tier" in self._fallbacks:
+        if request.service_tier and self._does_without(f"usual_tier:{request.service_tier}", _USUAL_TIER):
             request = replace(request, service_tier=None)
         if (effort := effort_to_ask(request, self._fallbacks)) != request.effort:
             request = replace(request, effort=effort)
@@ -212,10 +215,16 @@ class Adapter(ABC):
             or (self._definition.send_reasoning == "turn" and any(isinstance(each, UserMessage) for each in added))
         ):
             prepared.arrangement, added = self._new_arrangement(), request.history
+        if "no_images" in self._fallbacks and any(map(_has_images, added)):
+            self._lessons.remind(self._origin, "no_images", "without images")
         entries = [renamed(each, prepared.aliases) for each in added] if prepared.aliases else added
         prepared.arrangement.extend(entries, self._readable(added))
         prepared.history = request.history[:]
         return self._body(request, list(prepared.tools), prepared.arrangement.exchanges())
+
+    def _does_without(self, lesson: str, loss: str) -> bool:
+        self._lessons.remind(self._origin, lesson, loss)
+        return lesson in self._fallbacks
 
     def _new_arrangement(self) -> Arrangement:
         ids = call_ids.CallIds(self._origin, self._fallbacks, names_tools=self._is_kimi)
@@ -254,18 +263,13 @@ class Adapter(ABC):
             self._fallbacks.update(f"reasoning:{each.id}" for each in suspects)
             yield ""
         if re.search(r"service.tier|\bflex\b", objection, re.I):
-            self._fallbacks.add("usual_tier")
-            yield "without service_tier, at the usual price"
+            self._fallbacks.add(f"usual_tier:{request.service_tier}")
+            yield _USUAL_TIER
         if _NO_SCHEMA.search(objection):
             self._fallbacks.add(_schema_in_words(request))
-            yield "with the output schema as an instruction, which nothing enforces"
+            yield _LOOSE_SCHEMA
         if _NO_IMAGES.search(objection):
-            pictured = [
-                f"images:{entry.id}"
-                for entry in request.history
-                if (isinstance(entry, Call) and entry.images)
-                or (isinstance(entry, UserMessage) and any(isinstance(part, Image) for part in entry.content))
-            ]
+            pictured = [f"images:{entry.id}" for entry in request.history if _has_images(entry)]
             if _ONLY_TEXT.search(objection):
                 self._fallbacks.update(("no_images", *pictured))
                 yield "without images, which this model does not take"
@@ -276,9 +280,14 @@ class Adapter(ABC):
         yield from self._terms.last_resorts(request.tools, objection, said)
 
 
+def _has_images(entry: Note | ModelItem) -> TypeGuard[Call | UserMessage]:
+    parts = entry.images if isinstance(entry, Call) else entry.content if isinstance(entry, UserMessage) else ()
+    return any(isinstance(part, Image) for part in parts)
+
+
 def _schema_in_words(request: ModelRequest) -> str:
     """Names the lesson that this request's output schema is refused, which says nothing of other schemas."""
-    return f"schema_in_words:{hash(json_text(request.output_schema))}"
+    return f"schema_in_words:{fingerprint(request.output_schema)}"
 
 
 def parameters_of(tool: ToolSpec) -> JsonObject:

@@ -1,7 +1,7 @@
 """How many tools a model accepts, and with which schemas, as learnt from its provider's refusals."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from moorage.domain.items import Call, ModelItem
 from moorage.domain.provider import WireApi
 from moorage.providers.base import Note, ToolRequest, ToolSpec
 from moorage.providers.fields import json_text, object_in
+from moorage.providers.lessons import fingerprint
 from moorage.wire.schema.dialects import Dialect, key_aliases, with_keys
 
 _MOST_IN_CHAT = 128
@@ -41,32 +42,61 @@ class FewerToolsError(ModelError):
 class ToolTerms:
     """What one model has been found to accept of tools: how many, and with which schemas.
 
-    It lives for as long as a loaded thread keeps its model, so that a refusal is paid for once.
+    It begins with the thread's lessons about the model. A concession is on trial until a request succeeds with it.
     """
 
-    def __init__(self, api: WireApi, model: str) -> None:
+    def __init__(self, api: WireApi, model: str, lessons: Collection[str] = ()) -> None:
         self._api, self._model = api, model.lower()
+        self._proven = set(lessons)
+        self._accepted: set[str] = set()
         self.on_refusal: Callable[[], None] = lambda: None
         """Called once a request has succeeded without a tool that was refused."""
-        self.forget()
+        self.take_back()
 
-    def forget(self) -> None:
-        """Drops all that was learnt, after a request that failed even so: the tools were not the cause."""
+    def take_back(self) -> None:
+        """Drops what is on trial, after a request that failed even so: the tools were not the cause."""
         is_chat = self._api == "chat"
         self.most = _MOST_IN_CHAT if is_chat else None
         """How many tools a request may have."""
         self._dialect = Dialect.PLAIN if "gemini" in self._model else Dialect.PORTABLE if is_chat else Dialect.FULL
         self._renames = self._api == "anthropic" or "claude" in self._model
         self._dialects: dict[str, Dialect] = {}
-        self._refused: dict[str, tuple[ToolSpec, str]] = {}
-        self._accepted: set[str] = set()
+        self._refused: dict[str, dict[str, str]] = {}
+        """The reasons, by a tool's name and fingerprint."""
         self._has_news = self._has_narrowed = self._shortens = False
+        for lesson in self._proven:
+            self._recall(lesson)
+        self._proven |= self._as_lessons()
+
+    def _recall(self, lesson: str) -> None:
+        match lesson.split(":", 3):
+            case ["most_tools", most]:
+                self.most = min(int(most), self.most or int(most))
+            case ["schemas", dialect]:
+                self._dialect = max(self._dialect, Dialect[dialect])
+            case ["schema", name, dialect]:
+                self._dialects[name] = max(self._dialects.get(name, Dialect.FULL), Dialect[dialect])
+            case ["tool", name, version, reason]:
+                self._refused.setdefault(name, {})[version] = reason
+            case ["plain_keys"]:
+                self._renames = True
+            case ["short_descriptions"]:
+                self._shortens = True
+
+    def _as_lessons(self) -> set[str]:
+        lessons = {f"schemas:{self._dialect.name}", *(f"schema:{n}:{d.name}" for n, d in self._dialects.items())}
+        for name, reasons in self._refused.items():
+            lessons.update(f"tool:{name}:{version}:{reason}" for version, reason in reasons.items())
+        marks = {
+            f"most_tools:{self.most}": self.most,
+            "plain_keys": self._renames,
+            "short_descriptions": self._shortens,
+        }
+        return lessons | {lesson for lesson, holds in marks.items() if holds}
 
     def why_refused(self, tool: ToolSpec) -> str | None:
         """Gives the reason for which the provider refused a tool. A tool that has changed since gets another chance."""
-        refused, reason = self._refused.get(tool.name, (None, None))
-        is_same = refused and (refused.description, refused.parameters) == (tool.description, tool.parameters)
-        return reason if is_same else None
+        return self._refused[tool.name].get(_version(tool)) if tool.name in self._refused else None
 
     def fitted(self, tools: Sequence[ToolSpec]) -> tuple[list[ToolSpec], Aliases]:
         """Gives the tools in the form that the model takes, and the other names that their arguments have in it."""
@@ -78,12 +108,17 @@ class ToolTerms:
         aliases = next((self._aliases(tool) for tool in tools if tool.name == call.name), {})
         return replace(call, arguments=_rekeyed(call.arguments, {alias: name for name, alias in aliases.items()}))
 
-    def accept(self, tools: Sequence[ToolSpec]) -> None:
-        """Notes that a request with these tools has succeeded."""
+    def accept(self, tools: Sequence[ToolSpec]) -> set[str]:
+        """Notes that a request with these tools has succeeded, and gives the lessons that this proves."""
+        if not tools:
+            return set()
         self._accepted.update(tool.name for tool in self._sent(tools))
         if self._has_news:
             self._has_news = False
             self.on_refusal()
+        learnt = self._as_lessons() - self._proven
+        self._proven |= learnt
+        return learnt
 
     def concessions(self, tools: Sequence[ToolSpec], objection: str, said: str) -> Iterator[str]:
         """Gives way to an objection step by step: plainer schemas, and then leaving out the tools that it names.
@@ -144,7 +179,8 @@ class ToolTerms:
 
     def _refuse(self, tools: Sequence[ToolSpec], said: str) -> None:
         reason = f"the model's provider refuses it, even with a plainer schema ({said[:_LONGEST_REASON]})"
-        self._refused |= {tool.name: (tool, reason) for tool in tools}
+        for tool in tools:
+            self._refused.setdefault(tool.name, {})[_version(tool)] = reason
         self._has_news = True
 
     def _aliases(self, tool: ToolSpec) -> dict[str, str]:
@@ -159,6 +195,10 @@ class ToolTerms:
         if self._shortens and len(text) > _SHORT_DESCRIPTION:
             text = f"{text[: _SHORT_DESCRIPTION - 205]} ... {text[-200:]}"
         return ToolSpec(tool.name, text, with_keys(parameters, aliases) if aliases else parameters)
+
+
+def _version(tool: ToolSpec) -> str:
+    return fingerprint((tool.description, tool.parameters))
 
 
 def _is_about_tools(objection: str) -> bool:

@@ -33,7 +33,7 @@ from moorage.host.thread.rules import ThreadRules
 from moorage.host.thread.thread import Thread
 from moorage.providers.base import ModelRequest, Provider
 from moorage.providers.factory import make_endpoint, make_provider
-from moorage.providers.lessons import Lessons
+from moorage.providers.lessons import Lessons, origin_of
 from moorage.providers.tool_terms import ToolTerms
 from moorage.runtime.tasks import Tasks
 from moorage.tools.client import client_tools
@@ -79,7 +79,7 @@ class TurnRunner:
             lambda lessons: thread.journal.submit(AddContext((), lessons)),
             lambda warning: thread.journal.publish(Notice(warning)),
         )
-        self._accepted: dict[tuple[str, str], Accepted] = {}
+        self._accepted: dict[str, Accepted] = {}
         self._room = thread.config.every_model.window or ASSUMED_WINDOW
         """The window by which tools and their outputs are sized."""
         self._meta: tuple[TurnPolicy, JsonObject] | None = None
@@ -151,6 +151,7 @@ class TurnRunner:
             provider=settings.provider,
             output_schema=started.output_schema,
         )
+        key = f"{settings.provider}/{settings.model}"
         turn = TurnSetup(
             log=self._journal,
             turn_id=started.turn_id,
@@ -160,7 +161,7 @@ class TurnRunner:
             toolset=toolset,
             gate=Gate(context, self._services.home, state.grants),
             window=window,
-            accepted=self._accepted.setdefault((settings.provider, settings.model), Accepted()),
+            accepted=self._accepted.setdefault(key, Accepted(state.most_answered.get(key, 0))),
             finish=finish,
         )
         if context.network:
@@ -275,7 +276,9 @@ class TurnRunner:
         """What the thread has learnt of how this model takes tools."""
         config, key = self._config, (settings.provider, settings.model)
         if key not in self._model_limits:
-            terms = ToolTerms(config.provider(settings.provider).wire_api, settings.model)
+            definition = config.provider(settings.provider)
+            lessons = self._lessons.of(origin_of(definition, settings.model))
+            terms = ToolTerms(definition.wire_api, settings.model, lessons)
             self._model_limits[key] = terms, ToolBudget(ASSUMED_WINDOW, config.tool_search_share)
         if settings.model in self._journal.state.lessons.get(OUTGROWN, ()):
             self._model_limits[key][1].share = 0
