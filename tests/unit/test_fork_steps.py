@@ -16,6 +16,7 @@ from moorage.store.base import PAGE_RECORDS, Copies
 from moorage.store.payloads import digests_in
 from moorage.store.sqlite.forking import ForkLog
 from moorage.store.sqlite.store import SqliteStore
+from moorage.store.sqlite.worker import Worker, connect
 
 SETTINGS = ThreadSettings(cwd="/w", model="m", provider="p", approval="never", sandbox=Sandbox("read-only"))
 FIRST = e.Record(1, 5, e.ThreadCreated(SETTINGS, "exec"))
@@ -81,3 +82,22 @@ def test_an_ephemeral_fork_and_its_stored_fork_hold_a_payload_once(with_parent):
         assert digests_in(await store.outline("fork", [2, 3, 4])) == digests_in(await store.outline("parent", [2]))
 
     with_parent(scenario)
+
+
+def test_long_work_rests_only_while_others_are_committing(tmp_path, monkeypatch):
+    rests = []
+
+    async def rest(seconds):
+        rests.append(seconds)
+
+    async def run():
+        writer = Worker(tmp_path / "db", connect(tmp_path / "db"), writes=True)
+        await writer.run_step(id)
+        assert not rests
+        await asyncio.gather(writer.run_step(id), writer.run(id))
+        await writer.run_step(id)
+        assert len(rests) == 1
+        await writer.close()
+
+    monkeypatch.setattr(asyncio, "sleep", rest)
+    asyncio.run(run())

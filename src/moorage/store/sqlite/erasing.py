@@ -62,7 +62,7 @@ class Eraser:
         """Erases the events and the payloads of a thread whose row has gone."""
         given_back, goes_on = 0, True
         while goes_on:
-            goes_on = await self._writer.run(partial(self._erase_some, thread_id))
+            goes_on = await self._writer.run_step(partial(self._erase_some, thread_id))
             given_back += await self._shrink()
         if given_back >= _WORTH_A_FLUSH or self._room().is_low:
             await self.empty_log()
@@ -73,7 +73,7 @@ class Eraser:
             await self.erase(thread_id)
         unused = f"SELECT digest, length(body) FROM payloads WHERE {_UNUSED}"
         for digest, size in await scanner.run(lambda database: database.execute(unused).fetchall()):
-            await self._writer.run(partial(self._erase_payload, digest, size))
+            await self._writer.run_step(partial(self._erase_payload, digest, size))
             await self._shrink()
         await self._shrink()
         await self.empty_log()
@@ -128,7 +128,7 @@ class Eraser:
         while goes_on:
             if self._room().is_low:
                 await self.empty_log()
-            step, goes_on = await self._writer.run(self._shrink_some, is_alone=True)
+            step, goes_on = await self._writer.run_step(self._shrink_some, is_alone=True)
             given_back += step
         return given_back
 

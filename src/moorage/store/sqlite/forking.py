@@ -39,15 +39,15 @@ class ForkLog:
         """Raises NotFoundError if the parent is deleted meanwhile, or StoreError."""
         for start in range(0, len(self._records), PAGE_RECORDS):
             bodies, batches = await packed(page := self._records[start : start + PAGE_RECORDS])
-            await writer.run(partial(insert_events, self._id, page, bodies))
+            await writer.run_step(partial(insert_events, self._id, page, bodies))
             for batch in batches:
-                await writer.run(partial(insert_payloads, self._id, batch))
+                await writer.run_step(partial(insert_payloads, self._id, batch))
                 self._digests.update(batch)
         copied, shared = 0, sorted(self._copies.digests)
         while copied < len(self._copies.seqs):
-            copied += await writer.run(partial(self._copy_some, copied))
+            copied += await writer.run_step(partial(self._copy_some, copied))
         for start in range(0, len(shared), PAGE_RECORDS):
-            await writer.run(partial(self._share, shared[start : start + PAGE_RECORDS]))
+            await writer.run_step(partial(self._share, shared[start : start + PAGE_RECORDS]))
 
     def check_whole(self, database: sqlite3.Connection) -> None:
         """Raises StoreError if a part has been erased, as having no thread."""

@@ -172,7 +172,7 @@ class SqliteStore:
         if batches[1:]:
             await self._writer.run(partial(self._expect_room, {k: len(v) for it in batches for k, v in it.items()}))
         for batch in batches[:-1]:
-            await self._writer.run(partial(write_ahead, batch))
+            await self._writer.run_step(partial(write_ahead, batch))
         await self._writer.run(job)
 
     async def payloads(self, digests: Sequence[str]) -> dict[str, bytes]:

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 BUSY_SECONDS = 10
 _LARGEST_BATCH = 256
+_LONGEST_REST_SECONDS = 0.1
 _LONGEST_PATH = 490
 _NOT_TEXT = "Could not decode to UTF-8"
 _LOG_KEPT_BYTES = 16 << 20
@@ -79,12 +80,28 @@ class Worker:
         self._file = _inode(path)
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._closed = False
+        self._closed = self._was_wanted = False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
     def run(self, job: Callable[[sqlite3.Connection], T], *, is_alone: bool = False) -> asyncio.Future[T]:
         """Queues a job, which runs even if its caller leaves. One that `is_alone` runs outside any transaction."""
+        self._was_wanted = True
+        return self._queue(job, is_alone)
+
+    async def run_step(self, job: Callable[[sqlite3.Connection], T], *, is_alone: bool = False) -> T:
+        """Runs one step of a long piece of work, and rests afterwards if other jobs have come since the last step.
+
+        A turn makes several commits in a row, and each would otherwise wait for a step.
+        """
+        began = self._loop.time()
+        result = await self._queue(job, is_alone)
+        if self._was_wanted:
+            self._was_wanted = False
+            await asyncio.sleep(min(2 * (self._loop.time() - began), _LONGEST_REST_SECONDS))
+        return result
+
+    def _queue(self, job: Callable[[sqlite3.Connection], T], is_alone: bool) -> asyncio.Future[T]:
         result: asyncio.Future[T] = self._loop.create_future()
         if self._closed:
             settle(result, StoreError("moorage is shutting down. Start it again and retry."))
