@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from itertools import compress
 from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
 from time import monotonic
@@ -25,7 +26,6 @@ MAX_MEMBERS = 10_000
 _MOST_DIGITS = 4300
 _LIMIT_KNOWN_SECONDS = 0.01
 _PLAIN_SHAPES = (object, dict[str, Any])
-_decoders: dict[Any, msgspec.json.Decoder[Any]] = {}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -60,15 +60,18 @@ class _MemoryLimit:
     """Whether this process has a limit on its memory. Asking the system costs more than encoding a small message."""
 
     def __init__(self) -> None:
-        self.is_set, self.known_until = False, 0.0
+        self.is_set = self._limits_data = getrlimit(RLIMIT_DATA)[0] != RLIM_INFINITY
+        self.known_until = 0.0
 
     def look(self) -> None:
-        self.is_set = any(getrlimit(each)[0] != RLIM_INFINITY for each in (RLIMIT_AS, RLIMIT_DATA))
+        self.is_set = self._limits_data or getrlimit(RLIMIT_AS)[0] != RLIM_INFINITY
         self.known_until = monotonic() + _LIMIT_KNOWN_SECONDS
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_unknown)
 _encoder_without_bulk = msgspec.json.Encoder()
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+"""Making a decoder for a plain type takes longer than decoding a small message."""
 _limit = _MemoryLimit()
 _containers_in, _collections_in = _Sieve(dict, list, tuple, msgspec.Struct), _Sieve(dict, list, tuple)
 
@@ -117,7 +120,8 @@ def decode_own(data: bytes | str | msgspec.Raw, shape: type[T]) -> T:
     """Decodes with no limit on depth what moorage has let in before, and may since have wrapped in further levels."""
     try:
         try:
-            return _decoder(shape).decode(data)
+            value: T = _decoder(shape).decode(data)
+            return value
         except msgspec.ValidationError as error:
             if "out of range" not in str(error):
                 raise
@@ -165,13 +169,6 @@ def _pieces(value: object) -> Pieces:
     first, *rest = encode(value, enc_hook=gap).split(b"\0")
     views = [memoryview(first), *(memoryview(part) for pair in zip(left_out, rest, strict=True) for part in pair)]
     return [view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)]
-
-
-def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
-    """Gives a shape's decoder. Making one for a plain type takes longer than decoding a small message."""
-    if (decoder := _decoders.get(shape)) is None:
-        decoder = _decoders[shape] = msgspec.json.Decoder(shape)
-    return decoder
 
 
 def _decode_bulk(bulk: Bulk, shape: type[T], passes_on: bool) -> T:
