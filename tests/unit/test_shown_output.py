@@ -1,6 +1,7 @@
 """What the model sees of an output: the text on a terminal, cut at whole lines."""
 
 import asyncio
+import random
 import re
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.fronts.acp.render.updates import _missed
-from moorage.tools.output import spill
+from moorage.tools.output import display, spill
 from moorage.tools.output.display import Display
 from moorage.tools.output.excerpt import Excerpt, shorten
 from moorage.tools.output.spill import Spill
@@ -33,13 +34,13 @@ def drawn(data, size=1 << 16):
 def displayed(home, data, budget=200):
     async def show():
         caught_up = asyncio.Event()
-        display = Display(budget, Spill(home, "a"), caught_up.set, is_terminal=False)
+        shown = Display(budget, Spill(home, "a"), caught_up.set, is_terminal=False)
         for piece in pieces(data, 50_000):
-            display.add(piece)
-            while display.is_behind:
+            shown.add(piece)
+            while shown.is_behind:
                 caught_up.clear()
                 await caught_up.wait()
-        return await display.take(is_last=True)
+        return await shown.take(is_last=True)
 
     return asyncio.run(show())
 
@@ -123,6 +124,18 @@ def test_past_the_saved_limit_only_the_end_is_drawn(tmp_path, monkeypatch):
     cut = displayed(tmp_path, (b"\x1b[31m" + b"x" * 70 + b"\x1b[0m\n") * 200_000 + b"1%\rthe end\n")
     assert cut.endswith("x\nthe end\n") and "\x1b" not in cut and " to 199999 of 200001:" in cut
     assert "The first 1000 bytes are in" in cut and sum(fed) < 4 << 20
+
+
+@pytest.mark.parametrize("unit", [random.Random(1).randbytes(4000), b"\x1b[K\r1%" * 500], ids=["binary", "redrawing"])
+def test_the_middle_of_a_flood_is_saved_undrawn(tmp_path, monkeypatch, unit):
+    fed, feed = [], Screen.feed
+    monkeypatch.setattr(display, "MOST_DRAWN_BYTES", 1000)
+    monkeypatch.setattr(Screen, "feed", lambda self, data: fed.append(len(data)) or feed(self, data))
+    cut = displayed(tmp_path, b"start\n" + unit * 1000 + b"\n" * 300 + b"1%\r\x1b[1mthe end\n", budget=1000)
+    total, path = re.search(r"of (\d+)[,:].* All of it is in (\S+)\]", cut).groups()
+    saved = Path(path).read_bytes()
+    assert cut.startswith("start\n") and cut.endswith("\nthe end\n") and "\x1b" not in cut and sum(fed) < 1 << 20
+    assert saved.startswith(b"start\n") and unit * 500 in saved and saved.count(b"\n") == int(total)
 
 
 def test_an_editors_terminal_is_not_sent_again_what_it_has_drawn():

@@ -9,6 +9,10 @@ from moorage.tools.output import spill
 from moorage.tools.output.recording import NO_MEMORY, Recording
 from moorage.wire.screen import Screen, is_plain
 
+MOST_DRAWN_BYTES = 8 << 20
+"""How much of one call's output is drawn, apart from plain lines and its end."""
+
+_BINARY_WEIGHT = 8  # it is that much slower to draw than escapes are
 _QUICK_BYTES = 2048
 _PIECE_BYTES = 16 << 10
 _BATCH_BYTES = 128 << 10
@@ -20,7 +24,7 @@ _drawer = ThreadPoolExecutor(1)
 class Display:
     """Gives each call of the model's what its command has shown since the call before.
 
-    Plain lines are taken on the loop, and escapes on a system thread. Once no more can be saved, only the end is drawn.
+    Plain lines are taken on the loop, and escapes on a system thread. Of a flood, only the end is drawn.
     """
 
     def __init__(self, budget: int, saved: spill.Spill, on_caught_up: Callable[[], None], *, is_terminal: bool) -> None:
@@ -28,7 +32,7 @@ class Display:
         self._budget, self._spill, self._on_caught_up, self._is_terminal = budget, saved, on_caught_up, is_terminal
         self._screen, self._recording = Screen(is_terminal=is_terminal), Recording(budget, saved, self._wake)
         self._backlog: deque[bytes] = deque()
-        self._backlog_size = 0
+        self._backlog_size = self._effort = 0
         self._drawing: asyncio.Future[bytes] | None = None
         self._is_taking = self._has_gap = False
         self.size = 0
@@ -57,7 +61,7 @@ class Display:
                 await self._drawn()
             recording, self._recording = self._recording, Recording(self._budget, self._spill, self._wake)
             recording.add(self._screen.take(is_last=is_last))
-            self.size, self._has_gap = self._backlog_size, False
+            self.size, self._effort, self._has_gap = self._backlog_size, 0, False
         finally:
             self._is_taking = False
             self._advance()
@@ -73,23 +77,22 @@ class Display:
     def _advance(self) -> None:
         if self._drawing or self._is_taking or not self._backlog:
             return
-        # Redrawing alone would never fill the file.
-        if self._recording.is_stopped or self.size > spill.MAX_FILE_BYTES + 2 * _BACKLOG_BYTES:
-            self._drop()
+        if self._recording.is_stopped or self._effort > MOST_DRAWN_BYTES:
+            self._pass_undrawn()
         elif len(self._backlog) == 1 and is_plain(self._backlog[0]):
             self._draw(is_quick=True)
         elif self._backlog_size >= _BATCH_BYTES:
+            self._effort += sum(map(_effort, self._backlog))
             self._draw(is_quick=False)
 
-    def _drop(self) -> None:
-        """Keeps only enough to draw the end from."""
+    def _pass_undrawn(self) -> None:
+        """Saves output as it came, and keeps only enough to draw the end from."""
         while self._backlog_size - len(self._backlog[0]) >= max(2 * self._budget, _BATCH_BYTES):
             if not self._has_gap:
                 self._recording.add(self._screen.take(is_last=True))
-                self._recording.stop(spill.why_full())
                 self._screen, self._has_gap = Screen(is_terminal=self._is_terminal), True
-            self._recording.skip(dropped := self._backlog.popleft())
-            self._backlog_size -= len(dropped)
+            self._recording.add(passed := self._backlog.popleft(), is_shown=False)
+            self._backlog_size -= len(passed)
 
     def _draw(self, *, is_quick: bool) -> None:
         batch, self._backlog, self._backlog_size = self._backlog, deque(), 0
@@ -102,7 +105,7 @@ class Display:
         except (MemoryError, RuntimeError):  # the second if its thread could not start
             self._recording.stop(NO_MEMORY)
             for dropped in batch:
-                self._recording.skip(dropped)
+                self._recording.add(dropped, is_shown=False)
 
     async def _drawn(self) -> None:
         if self._drawing:
@@ -121,6 +124,10 @@ class Display:
             self._advance()
             if not self.is_behind:
                 self._on_caught_up()
+
+
+def _effort(data: bytes) -> int:
+    return 0 if is_plain(data) else len(data) * (_BINARY_WEIGHT if b"\0" in data else 1)
 
 
 def _fed(screen: Screen, batch: deque[bytes]) -> bytes:

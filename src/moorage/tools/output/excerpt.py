@@ -23,26 +23,31 @@ class Excerpt:
         self.size = self._newlines = 0
         self._has_gap = False
 
+    @property
+    def _is_whole(self) -> bool:
+        return self.size <= 2 * self._half and not self._has_gap
+
     def add(self, data: bytes) -> bytes:
         """Returns what a file needs next to have the whole output, which is nothing until something is left out."""
-        was_whole = self.size <= 2 * self._half
+        unsaved = self._head + self._tail if self._is_whole else b""
         self.size += len(data)
         self._newlines += data.count(b"\n")
-        to_save = b"" if self.size <= 2 * self._half else self._head + self._tail + data if was_whole else data
         room = 0 if self._has_gap else self._half - len(self._head)
         self._head += data[:room]
         self._tail = (self._tail + data[max(room, len(data) - self._half - 1) :])[-self._half - 1 :]
-        return to_save
+        return b"" if self._is_whole else unsaved + data
 
-    def skip(self, data: bytes) -> None:
-        """Counts output that is left out in any case."""
+    def skip(self, data: bytes) -> bytes:
+        """Counts output that is left out in any case, and returns what a file needs next."""
+        unsaved = self._head + self._tail if self._is_whole else b""
         self.size += len(data)
         self._newlines += data.count(b"\n")
         self._tail, self._has_gap = data[-1:], True
+        return unsaved + data
 
     def finish(self, file: SpillFile | None = None) -> str:
         """Gives the text, with notes on what is left out of it and of the `file`."""
-        if self.size <= 2 * self._half and not self._has_gap:
+        if self._is_whole:
             return (self._head + self._tail).decode(errors="replace")
         head, tail = _first_lines(self._head), _last_lines(self._tail)
         note = f"[moorage cut {self._place(head, tail)}: {self.size - len(head) - len(tail)} of {self.size} bytes here"

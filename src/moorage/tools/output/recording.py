@@ -39,9 +39,9 @@ class Recording:
         """Whether the source should wait for the disk. It never has to for output that is dropped."""
         return self._backlog_size >= _BACKLOG_BYTES
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes, *, is_shown: bool = True) -> None:
         try:
-            to_save = self._excerpt.add(data)
+            to_save = self._excerpt.add(data) if is_shown else self._excerpt.skip(data)
         except MemoryError:
             self._file.why_stopped = NO_MEMORY
             return
@@ -54,10 +54,6 @@ class Recording:
     def stop(self, why: str) -> None:
         """Saves nothing beyond what it has been given so far."""
         self._why_stopped = self._why_stopped or why
-
-    def skip(self, data: bytes) -> None:
-        """Counts output that is neither saved nor shown."""
-        self._excerpt.skip(data)
 
     async def finish(self) -> str:
         """Gives the text for the model, once the file that it names is complete."""

@@ -13,10 +13,6 @@ PIECE_BYTES = 1 << 20
 _DELETED = "their file was deleted meanwhile"
 
 
-def why_full() -> str:
-    return f"a saved output has at most {MAX_FILE_BYTES >> 20} MiB"
-
-
 class Spill:
     """One thread's saved outputs, in a folder that its forks share. Saving and discarding block."""
 
@@ -78,7 +74,7 @@ class SpillFile:
                 self.delete()
         else:
             if len(fitting) < len(data):
-                self.why_stopped = why_full()
+                self.why_stopped = f"a saved output has at most {MAX_FILE_BYTES >> 20} MiB"
 
     def write(self, data: bytes | memoryview) -> None:
         """Adds all of it. Raises OSError."""
