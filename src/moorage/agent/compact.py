@@ -5,7 +5,7 @@ from itertools import groupby, takewhile
 
 from msgspec.structs import replace
 
-from moorage.agent.history import KEPT_OUTPUT_BYTES, SUMMARY, Change
+from moorage.agent.history import FAILED, KEPT_OUTPUT_BYTES, SUMMARY, Change
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, ReportUsage
 from moorage.domain.errors import ContextOverflowError, ModelError
@@ -92,7 +92,8 @@ async def _summarise(
 
     # An earlier summary stands for far more than its length, so it leads the record.
     earlier = [each for each in past if isinstance(each, Note) and each.text.startswith(SUMMARY)]
-    texts = [_text(each) for each in [*earlier, *(each for each in past if each not in earlier)]]
+    rest = (each for each in past if each not in earlier and each != FAILED)
+    texts = [_text(each) for each in [*earlier, *rest]]
     room = _record_room(request.known)
     was_cut_off, guesses = False, 0
     while True:

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.preamble import Preamble
-from moorage.providers.base import KeptReasoning, Note
+from moorage.providers.base import Break, KeptReasoning, Note
 from moorage.tools.output.excerpt import WHERE_SAVED, shorten
 
 Entry = Preamble | Note | i.ModelItem
@@ -22,8 +22,10 @@ MOST_IMAGES = 20
 """With more in one request, Anthropic's API refuses any that has over 2,000 pixels a side."""
 MOST_IMAGE_BYTES = 18_000_000
 """As base64. It leaves room for the text in 20 MB, which is all that some providers take in one request."""
+FAILED = Break("user", "")
+"""Follows a turn that failed. The model is told nothing of that."""
 
-_INTERRUPTED = Note("user", "[moorage: the turn above was interrupted, and its commands were ended.]")
+_INTERRUPTED = Break("user", "[moorage: the turn above was interrupted, and its commands were ended.]")
 _NO_IMAGE = i.Text("[moorage: an image was here.]")
 _HEAD = -1
 _other_keys = count()
@@ -69,8 +71,8 @@ class History:
                 for call in () if self._review else self._requested:
                     self._thread.put(next(_other_keys), call)
                 self._review, self._requested = None, []
-                if event.outcome == "interrupted":
-                    self._thread.put(next(_other_keys), _INTERRUPTED)
+                if event.outcome != "completed":
+                    self._thread.put(next(_other_keys), _INTERRUPTED if event.outcome == "interrupted" else FAILED)
             case e.ItemStarted(item=item) if not isinstance(item, i.ReviewMark) and not _is_users_command(item):
                 (self._review or self._thread).begin(item)
                 if isinstance(item, i.Call):

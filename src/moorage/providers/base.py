@@ -31,6 +31,10 @@ class Note(Struct, frozen=True):
     text: str
 
 
+class Break(Note, frozen=True):
+    """Marks the end of a turn that did not complete, whose last request may have had no reply."""
+
+
 class KeptReasoning(Reasoning, frozen=True):
     """Reasoning that a compaction has kept, so that it no longer follows what it was written after."""
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from moorage.domain.items import AgentMessage, Call, Image, ModelItem, Reasoning, Text, UserMessage
-from moorage.providers.base import Note
+from moorage.providers.base import Break, Note
 from moorage.providers.call_ids import CallIds
 from moorage.providers.fields import object_in, text_at
 from moorage.providers.images import fit_to_send, left_out
@@ -37,6 +37,8 @@ class PromptMessage:
     parts: list[Text | Image]
     is_developers: bool = False
     """It stands amid the history, where only some APIs take the developer's role."""
+    follows_break: bool = False
+    """An earlier request may have ended just before it."""
     encoded: Any = None
     """What an adapter has made of it."""
 
@@ -79,6 +81,7 @@ class Arrangement:
         self._kept: list[Exchange] = []
         self._replies: set[str | None] = set()
         self._item_ids: set[str] = set()
+        self._is_broken = False
 
     def can_take(self, added: Sequence[Note | ModelItem]) -> bool:
         """Whether these entries begin a new exchange."""
@@ -109,14 +112,15 @@ class Arrangement:
         """Yields each exchange as it begins."""
         for entry in history:
             last = self._last
+            self._is_broken |= isinstance(entry, Break)
             if isinstance(entry, Note):
                 is_leading = last is None or (isinstance(last, PromptMessage) and last.role == "developer")
                 if entry.text.strip():
                     role = entry.role if is_leading else "user"
-                    self._last = PromptMessage(role, [Text(entry.text)], role != entry.role)
+                    self._last = PromptMessage(role, [Text(entry.text)], role != entry.role, self._is_broken)
             elif isinstance(entry, UserMessage):
                 if parts := self._parts(entry.id, entry.content):
-                    self._last = PromptMessage("user", parts, entry.is_developers)
+                    self._last = PromptMessage("user", parts, entry.is_developers, self._is_broken)
             else:
                 is_joined = isinstance(last, ModelAnswer) and last.takes(entry)
                 if not is_joined:
@@ -125,6 +129,7 @@ class Arrangement:
                 assert isinstance(self._last, ModelAnswer)
                 self._add(self._last, entry, readable)
             if self._last and self._last is not last:
+                self._is_broken = False
                 yield self._last
 
     def _add(self, answer: ModelAnswer, item: AgentMessage | Reasoning | Call, readable: Collection[str]) -> None:

@@ -14,6 +14,8 @@ from moorage.providers.fields import object_in, objects_at
 from moorage.providers.history import BRIDGE, IMAGES_FOLLOW, Exchange, ModelAnswer, PromptMessage, system_text
 from moorage.wire.mcp import JsonObject
 
+_NO_REPLY = {"role": "assistant", "content": "(No reply.)"}
+
 
 class ChatAdapter(Adapter):
     """The adapter for the Chat Completions API."""
@@ -59,7 +61,8 @@ class ChatAdapter(Adapter):
     def _messages(self, request: ModelRequest, exchanges: Sequence[Exchange]) -> list[JsonObject | Encoded]:
         """Writes the history as messages.
 
-        Many chat templates take only one system message, and never two of the user's in a row.
+        Many chat templates take only one system message, and never two of the user's in a row. So a prompt that got no
+        reply is given one, since joining the next to it would change what has been sent.
         """
         system, exchanges = system_text(request.instructions, exchanges)
         messages: list[JsonObject | Encoded] = [{"role": "system", "content": system}] if system else []
@@ -67,6 +70,12 @@ class ChatAdapter(Adapter):
         follows_result = False
         for exchange in exchanges:
             if isinstance(exchange, PromptMessage):
+                if exchange.follows_break and waiting:
+                    exchange.encoded = exchange.encoded or [
+                        *map(Encoded, (*self._prompt(waiting, follows_result), _NO_REPLY))
+                    ]
+                    messages += exchange.encoded
+                    waiting, follows_result = [], False
                 waiting += exchange.parts
                 continue
             if not exchange.encoded:
