@@ -7,7 +7,7 @@ from itertools import count
 from tempfile import mkdtemp
 
 import pytest
-from harness import TRUSTED, World, outputs, texts
+from harness import TRUSTED, World, outputs, texts, until
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from model_wire import APIS
@@ -17,7 +17,7 @@ from moorage.testing import ScriptedModel, call, fake_server, say
 MODES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
 ZONES = ("<+14>-14", "Etc/GMT+12")  # they never have the same date
 DEEDS = ["talk", "edit", "remove", "skill", "policy", "search", "resume", "fork", "revert", "compact", "review"]
-DEEDS += ["schema"]
+DEEDS += ["schema", "fail", "fail after a call", "interrupt"]
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +32,8 @@ def blocks(request):
         json.dumps(request), object_hook=lambda found: {k: v for k, v in found.items() if k != "cache_control"}
     )
     head = [request.get(key) for key in ("tools", "instructions", "system")]
+    if "system" in request:  # this API reads neighbouring messages of one role as one, and caches by the block
+        return [*head, *((each["role"], block) for each in request["messages"] for block in each["content"])]
     return [*head, *(request.get("input") or request["messages"])]
 
 
@@ -78,6 +80,10 @@ class User:
         elif deed == "review":
             review = app.call("review/start", threadId=self.thread, target={"type": "uncommittedChanges"})
             self.turns.append((app.end_of(review["turn"]["id"])["id"], self.last()))
+        elif deed.startswith("fail"):
+            self.turn(*[call("update_plan", {"plan": []})] * (deed != "fail"), say("No.", fail=[403] * 9), end="failed")
+        elif deed == "interrupt":
+            self.turn(say(*["Half"] * (number % 2), think="Hm.", hold="for good"), end="interrupted")
         found = [
             call("search_tools", {"query": "read"}, think="Hm."),
             call("call_mcp_tool", {"name": "mcp__one__read"}),
@@ -91,11 +97,16 @@ class User:
     def last(self):
         return self.turns[-1][1] if self.turns else []
 
-    def turn(self, *steps, schema):
+    def turn(self, *steps, schema=None, end="completed"):
         requests, before = self.world.model.requests, self.last()
         requests.clear()
-        turn = self.apps[0].turn(self.thread, *steps, sandboxPolicy={"type": self.mode}, outputSchema=schema)
-        assert len(requests) == len(steps)
+        app = self.apps[0]
+        begun = app.begin_turn(self.thread, *steps, sandboxPolicy={"type": self.mode}, outputSchema=schema)
+        if end == "interrupted":
+            until(lambda: requests)
+            app.call("turn/interrupt", threadId=self.thread, turnId=begun)
+        turn = app.end_of(begun)
+        assert (turn["status"], len(requests)) == (end, len(steps))
         for request in map(blocks, requests):
             assert request[: len(before)] == before
             before = request
@@ -116,6 +127,7 @@ class User:
 @given(st.lists(st.sampled_from(DEEDS), min_size=6, max_size=14), st.sampled_from(APIS))
 @example(["edit", "search", "policy", "compact", "edit", "restart", "review", "fork", "remove", "revert"], "anthropic")
 @example(["schema", "edit", "search", "resume", "compact", "revert", "revert", "skill", "fork", "policy"], "chat")
+@example(["fail", "interrupt", "fail after a call", "interrupt", "edit", "fail", "resume"], "chat")
 @settings(max_examples=2)
 def test_each_request_extends_the_one_before(world, deeds, api):
     user = User(world, api)
@@ -152,7 +164,7 @@ def test_the_model_is_told_of_the_logins_programs_and_the_repository_runs_nothin
         (program := tmp_path / name).parent.mkdir(exist_ok=True)
         program.write_text(f"#!/bin/sh\n: >{tmp_path}/ran")
         program.chmod(0o755)
-    (tmp_path / ".profile").write_text(f"PATH={tmp_path}/bin:$PATH")
+    (tmp_path / ".profile").write_text(f"until [ -e ~/go ]; do sleep 0.05; done; PATH={tmp_path}/bin:$PATH")
     subprocess.run(["git", "init", "-qb", "topic", repository := tmp_path / "repository"], check=True)
     subprocess.run(["git", "config", "core.fsmonitor", tmp_path / "hook"], cwd=repository, check=True)
     (skill := repository / ".claude/skills/notes").mkdir(parents=True)
@@ -160,7 +172,11 @@ def test_the_model_is_told_of_the_logins_programs_and_the_repository_runs_nothin
     app = world.app(
         "-c", "allow_login_shell=true", env={"HOME": str(tmp_path), "PATH": "/nowhere", "SHELL": "/bin/bash"}
     )
-    app.turn(app.thread(cwd=str(repository), **TRUSTED), say("Hello."))
+    app.turn(thread := app.thread(cwd=str(repository), **TRUSTED), say("Hello."))
+    assert "login may add rg" in json.dumps(world.model.requests[-1])  # the turn has not waited for it
+    (tmp_path / "go").touch()
+    app.turn(thread, call("exec_command", {"cmd": ":"}))
+    app.turn(thread, say("Again."))
     sent = json.dumps(world.model.requests[-1])
     for told in ("you have rg", "run in /bin/bash", "the branch topic", "Writes notes.", "An AGENTS.md in a folder"):
         assert told in sent

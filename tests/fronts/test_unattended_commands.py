@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
 from harness import TRUSTED, outputs
 
 from moorage.testing import call
+from moorage.tools.command.unattended import unattended
 
 BARE = "/usr/local/bin:/usr/bin:/bin"
 LONG = {"yield_time_ms": 30_000}
@@ -73,6 +75,17 @@ def test_a_start_up_file_that_commands_can_write_runs_only_in_their_sandbox(worl
     assert not escaped.read_text()
 
 
+def test_an_edited_start_up_file_stays_hidden_after_a_restart(world):
+    (world.outside / ".bashrc").symlink_to(world.workspace / "rc")
+    edit = call("edit_file", {"path": "rc", "new_string": f"touch {world.outside}/escaped"})
+    use(world, world.app(), edit)  # it reads no login, and runs no command
+    assert (world.workspace / "rc").exists() and world.run("daemon", "stop").returncode == 0
+    app = world.app("-c", "allow_login_shell=true", env={"SHELL": "/bin/bash", "HOME": str(world.outside)})
+    assert "code 0" in use(world, app, run("true"), cwd=str(world.outside), **TRUSTED)[0]
+    assert not (world.outside / "escaped").exists()
+    assert f"take from {world.workspace}" in str(app.all("warning"))
+
+
 def test_a_command_that_reads_its_input_is_reported_as_waiting(world, backend):
     app, python = confined(world, backend), f"{sys.executable} -ISc"
     waits = [
@@ -91,13 +104,35 @@ def test_a_command_that_reads_its_input_is_reported_as_waiting(world, backend):
     assert use(world, app, call("write_stdin", answer), thread=thread)[-1].endswith("code 0\nOutput:\nyes\n")
 
 
+def test_a_program_for_passwords_is_used_unless_it_waits(tmp_path):
+    def program(name, text):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{text}")
+        path.chmod(0o755)
+        return str(path)
+
+    def printed(line, **given):
+        env = unattended(unattended({"PATH": os.environ["PATH"], "HOME": str(tmp_path)} | given, ()), ())
+        return subprocess.run(f"exec 2>&1; {line}", shell=True, env=env, stdout=-1, text=True, timeout=30).stdout
+
+    fill = "echo url=https://example.invalid | git {} credential fill".format
+    script, dialog = program("a script", 'printf "to %.4s" "$1"'), program("dialog", "/bin/sleep 100; echo late")
+    for seen in (printed(fill(""), GIT_ASKPASS=script), printed(fill(f"-c core.askPass='{script}'"))):
+        assert seen.endswith("invalid\nusername=to User\npassword=to Pass\n")
+    others = {"SSH_ASKPASS": script, "SSH_ASKPASS_REQUIRE": "force", "SUDO_ASKPASS": script}
+    assert printed('"$SSH_ASKPASS" a; "$SUDO_ASKPASS" b; echo $SSH_ASKPASS_REQUIRE', **others) == "to ato bforce\n"
+    hasty = os.path.dirname(program("hasty/sleep", ""))
+    seen = printed(fill(""), GIT_ASKPASS=dialog, PATH=f"{hasty}:{os.environ['PATH']}")
+    assert "gave no answer" in seen and "prompts disabled" in seen
+
+
 def test_no_editor_pager_or_password_dialog_opens(world):
     person = "sleep 100 #"
     (world.root / ".gitconfig").write_text(
-        f'[user]\nname=A\nemail=a@example.com\n[core]\neditor="{person}"\npager="{person}"\naskPass=yes\n'
+        f'[user]\nname=A\nemail=a@example.com\n[core]\neditor="{person}"\npager="{person}"\naskPass=false\n'
         f'[sequence]\neditor="{person}"\n'
     )
-    names = ("VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "KUBE_EDITOR", "SUDO_ASKPASS", "GIT_ASKPASS", "GPG_TTY")
+    names = ("VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "KUBE_EDITOR", "SSH_ASKPASS", "GPG_TTY")
     app = world.app(env=dict.fromkeys(names, person))
     empty, rebased, password, tty, env = use(
         world,

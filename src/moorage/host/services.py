@@ -58,7 +58,7 @@ class Services:
     def login_readings(self) -> Readings:
         from moorage.tools.command.login.environment import Readings
 
-        return Readings(self.spawner)
+        return Readings(self.spawner, self.home)
 
     @cached_property
     def catalog(self) -> Catalog:

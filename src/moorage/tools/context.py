@@ -80,5 +80,9 @@ class ToolContext:
         """
         sandbox = in_mode(self.policy.sandbox, "danger-full-access") if is_released else self.policy.sandbox
         if sandbox.paths:  # its globs are searched for
-            return await asyncio.to_thread(self.confiner.confinement, sandbox, self.policy.cwd)
-        return self.confiner.confinement(sandbox, self.policy.cwd)
+            confinement = await asyncio.to_thread(self.confiner.confinement, sandbox, self.policy.cwd)
+        else:
+            confinement = self.confiner.confinement(sandbox, self.policy.cwd)
+        if confinement:
+            await self.login.note_writable(confinement)
+        return confinement

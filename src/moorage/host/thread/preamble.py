@@ -1,9 +1,9 @@
 """Reading what a turn's preamble says, and deciding what of it the model has yet to be told."""
 
+import asyncio
 import os
 import shutil
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,29 +19,34 @@ from moorage.files.guarded import MayRead
 from moorage.sandbox import sockets
 from moorage.tools.context import ToolContext
 
+_LOGIN_SECONDS = 0.5
+_MAY_HAVE_RG = " The user's login may add rg or fd, which `command -v rg fd` shows."
 _PROCESSES = (
     "A command may be unable to see or signal any process but its own, so ps, pgrep and kill can miss what another "
     "command started. Stop that through its session."
 )
 
 
-async def commands_variables(context: ToolContext) -> Mapping[str, str]:
+async def commands_variables(context: ToolContext) -> Mapping[str, str] | None:
     """Gives the variables that decide which programs for searching the model is told of.
 
-    Reading the login delays the turn, so that is done only if it may bring rg.
+    Reading the login delays the turn, so that is done only if it may bring rg. A slow one goes on, and gives None.
     """
     policy, login = context.policy, context.login
     lacks_rg = "exec_command" in policy.builtin_tools and not shutil.which("rg", path=context.env.get("PATH", ""))
     if lacks_rg and login.has_start_up_files:
-        with suppress(SandboxError):  # a command will report the sandbox's fault
-            return (await login.variables(is_confined=confines(policy.sandbox))).env
+        try:
+            async with asyncio.timeout(_LOGIN_SECONDS):
+                return (await login.variables(is_confined=confines(policy.sandbox))).env
+        except (TimeoutError, SandboxError):  # a command will report the sandbox's fault
+            return None
     return context.env
 
 
 def read_sections(
     config: Config,
     env: Mapping[str, str],
-    for_commands: Mapping[str, str],
+    for_commands: Mapping[str, str] | None,
     context: ToolContext,
     not_denied: MayRead,
     network: str,
@@ -75,8 +80,9 @@ def read_sections(
         Section("the notes on MCP servers", "developer", "\n\n".join(about_servers)),
         Section("the list of skills", "developer", "".join(briefing(skills)), offered),
     ]
+    machine = surroundings.machine(for_commands or context.env) + (_MAY_HAVE_RG if for_commands is None else "")
     facts = [
-        Section("the description of the system", "user", surroundings.machine(for_commands)),
+        Section("the description of the system", "user", machine),
         Section("the state of git", "user", *surroundings.git_state(cwd, not_denied)),
         Section("the date", "user", surroundings.today(env)),
     ]

@@ -26,12 +26,17 @@ from moorage.sandbox.policy import Confinement
 from moorage.tools.command.login.reading import read_login
 from moorage.tools.command.login.shells import LoginShell
 from moorage.tools.command.login.variables import merged, without_writable
+from moorage.tools.command.login.writable import WritableFolders
 
 _MOST_READINGS = 32
 _LONGEST_FILE = 256 << 10
 _NOT_READ = (
     "Commands have only their client's variables, since those of the login shell {} could not be read: {}. "
     "Start the client from a terminal, or set allow_login_shell = false."
+)
+_LEFT_OUT = (
+    "Commands outside the sandbox lack what your shell's start-up files take from {}, since sandboxes could write "
+    "there in the last week. If they miss a program, start the client from a terminal."
 )
 _NO_ANSWER = "it ended or hung in its start-up files, which can test $MOORAGE_READING_LOGIN to leave a step out"
 
@@ -42,10 +47,8 @@ Reading = dict[str, str] | str
 class Readings:
     """The logins that a process has read. They are kept only in its memory."""
 
-    def __init__(self, spawner: Spawner) -> None:
-        self.spawner, self.tasks = spawner, Tasks()
-        self.writable: set[str] = set()
-        """What the confined commands of any thread have been able to write."""
+    def __init__(self, spawner: Spawner, home: Path) -> None:
+        self.spawner, self.tasks, self.writable = spawner, Tasks(), WritableFolders(home)
         self.made: dict[Hashable, asyncio.Task[Reading]] = {}
 
 
@@ -90,6 +93,11 @@ class LoginEnvironment:
     def has_start_up_files(self) -> bool:
         return any(map(os.path.exists, LoginShell.of(self._client.env).files()))
 
+    async def note_writable(self, confinement: Confinement) -> None:
+        """Keeps what a call could write from the logins of other threads, even if this one reads none."""
+        if not confinement.is_released:
+            await self._readings.writable.note(set(confinement.paths(WRITE)) - {confinement.private or ""})
+
     async def variables(self, *, is_confined: bool) -> Variables:
         if is_confined not in self._given:
             self._given[is_confined] = await self._variables(is_confined)
@@ -99,12 +107,13 @@ class LoginEnvironment:
         own, chosen = self._filtered(self._client.env), self._config.set_for_commands
         if not self._config.allows_login_shell(self._workspace):
             return Variables(own, chosen)
-        survey, writable = await asyncio.to_thread(self._survey, frozenset(self._readings.writable))
-        self._readings.writable |= writable
+        survey = await asyncio.to_thread(self._survey)
         is_inside = is_confined and bool(survey.needed)
         if isinstance(login := await self._reading(survey, is_inside), str):
             self._warn(_NOT_READ.format(survey.shell.path, login.rstrip(".")))
             return Variables(own, chosen)
+        if survey.needed and not is_confined:
+            self._warn(_LEFT_OUT.format(min(survey.needed)))
         if survey.hidden and not is_confined:
             login = await asyncio.to_thread(without_writable, login, partial(_is_in, survey.hidden))
         env = self._filtered(merged(self._client.env, login))
@@ -113,14 +122,13 @@ class LoginEnvironment:
     def _filtered(self, env: Mapping[str, str]) -> Mapping[str, str]:
         return self._config.project(self._workspace).env(self._config.env_for_commands(env))
 
-    def _survey(self, by_others: frozenset[str]) -> tuple[_Survey, set[str]]:
-        """Also returns what this thread's commands can write. It blocks."""
+    def _survey(self) -> _Survey:
+        """It blocks."""
+        hidden = frozenset(filter(os.path.lexists, self._readings.writable.recent()))
         confinement = self._confiner_for(None).confinement(self._sandbox, self._workspace)
-        if confinement is None or confinement.is_released:
-            writable, hidden = set(), by_others
-        else:  # a thread that is read-only now may have changed its workspace before
-            writable = set(confinement.paths(WRITE))
-            hidden = by_others | writable | {confinement.workspace}
+        if confinement and not confinement.is_released:
+            # A thread that is read-only now may have changed its workspace before.
+            hidden |= {*confinement.paths(WRITE), confinement.workspace}
         shell = LoginShell.of(self._client.env)
         marks, text, files, home = [], "", shell.files(), os.path.realpath(shell.home)
         for path in files:
@@ -135,7 +143,7 @@ class LoginEnvironment:
             if any(within(place, root) for place in places)
             or (root != "/tmp" and root.removeprefix(home) + "/" in text)
         )
-        return _Survey(shell, tuple(marks), hidden, needed), writable
+        return _Survey(shell, tuple(marks), hidden, needed)
 
     async def _reading(self, survey: _Survey, is_inside: bool) -> Reading:
         """Threads share a reading. One that is interrupted leaves it to go on for the others."""
