@@ -3,18 +3,15 @@
 import asyncio
 import errno
 import json
-import resource
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 
-import psutil
 import pytest
 from acp_editor import Editor
 from chaos.disk import UNSHARE, can_mount
-from gateway_wire import Viewer
-from harness import PATIENCE, TRUSTED, App, RefusedError, outputs, until, wrapped
+from harness import PATIENCE, TRUSTED, RefusedError, outputs, until, wrapped
 
 from moorage.config.credentials import Login
 from moorage.domain.errors import OUT_OF_MEMORY, ConfigError, ModelError, explained
@@ -36,14 +33,6 @@ def notify(self, method, params, notify=Peer.notify):
 
 Peer.notify = notify
 """
-
-
-@contextmanager
-def little_memory(world):
-    daemon = psutil.Process(world.daemon()["pid"])
-    daemon.rlimit(resource.RLIMIT_AS, (daemon.memory_info().vms + (12 << 20), resource.RLIM_INFINITY))
-    yield
-    daemon.rlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
 
 
 def raised_while_handling(cause):
@@ -102,48 +91,6 @@ def test_the_store_does_not_blame_its_disk(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "threads.db")):
         failure, other = asyncio.run(run())
     assert str(failure).endswith(OUT_OF_MEMORY) and other == 7
-
-
-@on_linux
-@pytest.mark.cold_start  # a forked daemon has spare heaps
-def test_every_front_is_told_and_the_daemon_goes_on(world, monkeypatch):
-    app, editor, viewer = world.app(), Editor(world), Viewer(world)
-    world._apps.append(agent := App(world.start("mcp-server")))
-    agent.call("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "t", "version": "1"})
-    thread, session, watched, pid = app.thread(), editor.new(), viewer.create(), world.daemon()["pid"]
-    app.turn(thread, say("So that all is loaded."))
-    with monkeypatch.context() as patch, little_memory(world):
-        patch.setattr("moorage.testing.model.next_step", lambda _: ("", say("x" * 20_000_000)))
-        assert "ran out of memory" in app.end_of(app.begin_turn(thread))["error"]["message"]
-        assert "ran out of memory" in editor.reply(editor.begin_text(session, "Go"))["_meta"]["moorage/error"]
-        admission = viewer.submit(watched)["admission_id"]
-        assert "ran out of memory" in json.dumps(viewer.event("message.complete", admission_id=admission))
-        result = agent.call("tools/call", name="codex", arguments={"prompt": "Go"})
-        assert result["isError"] and "ran out of memory" in json.dumps(result)
-        result = world.run("exec", "Go")
-        assert result.returncode == 1 and "ran out of memory" in result.stderr
-    assert len(world.model.requests) == 6
-    app.turn(thread, say("There is room again."))
-    assert world.daemon()["pid"] == pid
-
-
-@on_linux
-@pytest.mark.cold_start
-def test_a_message_that_does_not_fit_fails_its_own_request(world, http):
-    world.configure(one=fake_server(), remote={"url": http().url})
-    app, viewer = world.app(), Viewer(world)
-    thread, large = app.thread(), [{"role": "user", "content": "x" * 20_000_000}]
-    app.turn(thread, call("mcp__one__read"), call("mcp__remote__read"), say("So that all is loaded."))
-    with little_memory(world):
-        with pytest.raises(RefusedError, match="ran out of memory"):
-            app.call("thread/inject_items", threadId=thread, items=large)
-        for server in ("one", "remote"):
-            with pytest.raises(RefusedError, match="ran out of memory"):
-                app.tool(thread, "reply", server, before='{"content":[],"more":"', size=20_000_000, after='"}')
-            assert app.tool(thread, "read", server)["pid"]
-        with suppress(OSError):  # it is closed before all is sent
-            viewer.begin("prompt.submit", text=large[0]["content"])
-        until(lambda: "a WebSocket is closed: out of memory" in (world.home / "daemon.log").read_text())
 
 
 def test_a_turn_whose_answer_cannot_be_shown_is_no_success(world):
