@@ -56,6 +56,8 @@ class _Prepared:
     aliases: Aliases
     arrangement: Arrangement
     history: Sequence[Note | ModelItem] = ()
+    is_accepted: bool = False
+    """Whether a request with these tools has succeeded."""
 
 
 class Adapter(ABC):
@@ -134,8 +136,9 @@ class Adapter(ABC):
             self._on_trial = set()
         if reply is None:
             raise TransientError(self._endpoint.describe("closed the stream before its reply was complete."), "stream")
-        if learnt := self._terms.accept(request.tools):
-            await self._lessons.keep(self._origin, learnt)
+        if self._prepared and not self._prepared.is_accepted:
+            self._prepared.is_accepted = True
+            await self._lessons.keep(self._origin, self._terms.accept(request.tools))
         if reply.removed:
             await self._keep_removed(reply.removed, body)
         calls = [self._terms.restored(call, request.tools) for call in reply.calls]

@@ -57,9 +57,15 @@ def image_text(url: str, start: int = 0) -> str | Verbatim:
     return Verbatim(url, start) if is_plain else url[start:]
 
 
-def pieces(body: Any) -> list[bytes | Verbatim]:
+def pieces(body: dict[str, Any]) -> list[bytes | Verbatim]:
     """Encodes a body as pieces to send in a row."""
-    whole, images = _with_gaps(body)
+    # The encoder's hook would take several times as long for each of the tools and messages.
+    lists = {
+        name: [each.raw if type(each) is Encoded and not each.images else each for each in value]
+        for name, value in body.items()
+        if type(value) is list
+    }
+    whole, images = _with_gaps(body | lists)
     first, *others = whole.split(_GAP) if images else [whole]
     found: list[bytes | Verbatim] = [first]
     for image, text in zip(images, others, strict=True):

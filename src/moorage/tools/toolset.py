@@ -124,10 +124,7 @@ class Toolset:
         """The tools to offer in the next request."""
         if self._arranged_for != self._terms.most:
             self._arrange()
-        own = [tool.spec for tool in self._offered.values()]
-        if self._search is None:
-            return [*own, *(self._mcp[name].spec for name in self._entries)]
-        return [*own, self._search.spec, self._call.spec]
+        return self._specs
 
     def briefing(self) -> list[str]:
         """What the model is told about the servers, apart from their tools."""
@@ -173,3 +170,5 @@ class Toolset:
         self._search: SearchTools | None = None
         if is_too_many or sum(entry.size for entry in self._entries.values()) > budget.bytes(budget.share):
             self._search = SearchTools(self._entries, briefing.sources(self._entries), budget.bytes(_FOUND_SHARE))
+        served: list[Tool] = [self._search, self._call] if self._search else [self._mcp[name] for name in self._entries]
+        self._specs = [tool.spec for tool in (*self._offered.values(), *served)]
