@@ -1,9 +1,8 @@
 """Reading JSON from servers that put a null, or worse, in any place."""
 
-from contextlib import suppress
 from typing import Any
 
-from moorage.wire.codec import decode_any, encode
+from moorage.wire.codec import decode, encode
 from moorage.wire.mcp import JsonObject
 
 
@@ -29,7 +28,7 @@ def json_text(value: Any) -> str:
 
 def object_in(text: str | bytes | None) -> JsonObject:
     """Parses a JSON object, and gives an empty one for any other text."""
-    with suppress(ValueError):
-        if text and isinstance(value := decode_any(text), dict):
-            return value
-    return {}
+    try:
+        return value if text and isinstance(value := decode(text, object), dict) else {}
+    except ValueError:
+        return {}

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 def asked_pause(headers: Mapping[str, str]) -> float | None:
     """Gives the seconds that a response's headers ask for, as a number or as a date."""
+    if "retry-after" not in headers and "retry-after-ms" not in headers:  # as in nearly every model's reply
+        return None
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(ValueError):
             if 0 <= (seconds := float(headers.get(name, "")) * unit) < math.inf:
