@@ -238,7 +238,7 @@ def _missed(printed: str, streamed: str) -> str:
 
     Only the start of a long one is, but its end says how the command fared.
     """
-    printed, streamed, is_drawn = printed.replace("\r", ""), without_escapes(streamed), "\x1b" in streamed
+    printed, streamed, is_drawn = without_escapes(printed), without_escapes(streamed), "\x1b" in streamed
     if is_drawn and streamed.split()[-1:] == printed.split()[-1:]:  # the editor's terminal has drawn it all
         return ""
     if printed.startswith(streamed):
