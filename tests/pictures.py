@@ -13,9 +13,9 @@ def png(seed, size=6000):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    noise = random.Random(seed)
-    rows = [b"\0" + noise.randbytes(300) for _ in range(size // 300)]
-    head = struct.pack(">IIBBBBB", 100, len(rows), 8, 2, 0, 0, 0)
+    noise, width = random.Random(seed), 100 if size < 2_000_000 else 1000  # a very tall one would be scaled down
+    rows = [b"\0" + noise.randbytes(3 * width) for _ in range(size // (3 * width))]
+    head = struct.pack(">IIBBBBB", width, len(rows), 8, 2, 0, 0, 0)
     return (
         b"\x89PNG\r\n\x1a\n"
         + chunk(b"IHDR", head)
