@@ -43,7 +43,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 interop: test-web test-cluster .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
-	$(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop \
+	PATH="$$PATH:$(CURDIR)/.interop/conda/bin" $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop \
 		$(addprefix --ignore=,tests/interop/agents $(CLUSTER_TESTS) $(WEB_TESTS))
 	tests/interop/only_loopback $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop/agents
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
