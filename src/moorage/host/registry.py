@@ -52,7 +52,7 @@ class ThreadRegistry:
         self.services, self.news, self.tasks = services, NewsFeed(), Tasks()
         self.threads: dict[str, Thread] = {}
         self.in_transit: dict[str, asyncio.Task[Any]] = {}
-        self.is_closing = False
+        self.is_closing = self._has_unloaded = False
         self._opening = 0
         self._lull: asyncio.TimerHandle | None = None
 
@@ -151,6 +151,10 @@ class ThreadRegistry:
     def announce_status(self, thread: Thread, status: e.Status | None = None) -> None:
         if not self.is_closing:
             self.news.publish(ThreadStatusChanged(thread.id, status or thread.state.status, thread))
+        if status == "not_loaded" or not thread.state.active:
+            if self._lull:
+                self._lull.cancel()
+            self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._give_back_memory)
 
     def make_engine(self, thread: Thread) -> Engine:
         """The engine for a thread that this process has created or claimed."""
@@ -218,18 +222,17 @@ class ThreadRegistry:
             await stored.discard_spill(self.services, thread.id)
         else:
             await stored.release(self.services.store, thread.id, thread.journal.epoch)
+        self._has_unloaded = True
         self.announce_status(thread, "not_loaded")
         self.tasks.start(clean_up_if_due(self.services))
-        if self._lull:
-            self._lull.cancel()
-        self._lull = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._give_back_memory)
 
     def _give_back_memory(self) -> None:
-        """Collects garbage and returns free memory. That pauses the daemon, so it is left out during a turn."""
+        """Returns what turns and unloaded threads have freed. That pauses the daemon, so it is left out in a turn."""
         from moorage.runtime.memory import give_back
 
         if not self.is_closing and not any(thread.state.active for thread in self.threads.values()):
-            give_back()
+            give_back(collects=self._has_unloaded)
+            self._has_unloaded = False
 
     def _track(self, thread_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self.in_transit[thread_id] = task = self.tasks.start(work)
