@@ -7,11 +7,9 @@ from typing import Any
 
 import msgspec
 
-from moorage.wire.codec import encode
+from moorage.wire.codec import GAP, encode
 
 _LARGEST_COPIED = 64 << 10
-_GAP = b"\0"
-"""Where an image goes. JSON has no such byte."""
 
 
 class Verbatim:
@@ -66,7 +64,7 @@ def pieces(body: dict[str, Any]) -> list[bytes | Verbatim]:
         if type(value) is list
     }
     whole, images = _with_gaps(body | lists)
-    first, *others = whole.split(_GAP) if images else [whole]
+    first, *others = whole.split(GAP) if images else [whole]
     found: list[bytes | Verbatim] = [first]
     for image, text in zip(images, others, strict=True):
         found += [image, text]
@@ -81,6 +79,6 @@ def _with_gaps(value: Any) -> tuple[bytes, list[Verbatim]]:
             images.extend(part.images)
             return part.raw
         images.append(part)
-        return msgspec.Raw(b'"%s"' % _GAP)
+        return msgspec.Raw(b'"%s"' % GAP)
 
     return encode(value, enc_hook=written), images

@@ -8,7 +8,7 @@ import asyncio
 import os
 import tempfile
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import IO, Any
 
@@ -17,13 +17,11 @@ import msgspec
 from moorage.rpc import peer
 from moorage.rpc.channel import LongJson, Outlet
 from moorage.wire.bulk import Bulk
-from moorage.wire.codec import encode
+from moorage.wire.codec import encode_around
 from moorage.wire.jsonrpc import INTERNAL_ERROR, REPLY_TOO_LONG, RpcError
 
 _IN_MEMORY = 8 << 20
 _PIECE = 256 << 10
-_GAP = b"\0"
-"""JSON has no such byte."""
 
 
 class Spooler:
@@ -62,14 +60,7 @@ class _Spool:
         self._file: IO[bytes] | None = None
 
     async def add(self, value: Any) -> None:
-        lists: list[AsyncIterator[Any] | Bulk] = []
-
-        def gap(each: AsyncIterator[Any] | Bulk) -> msgspec.Raw:
-            lists.append(each)
-            return msgspec.Raw(_GAP)
-
-        whole = encode(value, enc_hook=gap)
-        *heads, last = whole.split(_GAP) if lists else [whole]
+        (*heads, last), lists = encode_around(value)
         for head, elements in zip(heads, lists, strict=True):
             if isinstance(elements, Bulk):
                 self._put(head)

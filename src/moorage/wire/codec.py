@@ -19,6 +19,8 @@ from moorage.wire.bulk import MAX_PROSE_BYTES, MAX_VALUES, PIECE_BYTES, Bulk, Ra
 T = TypeVar("T")
 Pieces = list[memoryview]
 
+GAP = b"\0"
+"""Marks the place of something that is sent apart from the JSON around it. JSON has no such byte."""
 MAX_DEPTH = 256
 """Leaves room on the interpreter's stack to wrap a value in events and frames, and to encode, store and walk it."""
 MAX_MEMBERS = 10_000
@@ -159,14 +161,21 @@ def _encode(encoder: msgspec.json.Encoder, value: object) -> bytes:
     return bytes(buffer)
 
 
-def _pieces(value: object) -> Pieces:
-    left_out: list[msgspec.Raw] = []
+def encode_around(value: object) -> tuple[list[bytes], list[Any]]:
+    """Writes JSON but for the objects that it cannot hold. Gives the texts around those, and the objects in order."""
+    left_out: list[Any] = []
 
     def gap(each: object) -> msgspec.Raw:
-        left_out.append(_unknown(each))
-        return msgspec.Raw(b"\0")  # JSON has no such byte
+        left_out.append(each)
+        return msgspec.Raw(GAP)
 
-    first, *rest = encode(value, enc_hook=gap).split(b"\0")
+    text = encode(value, enc_hook=gap)
+    return text.split(GAP) if left_out else [text], left_out
+
+
+def _pieces(value: object) -> Pieces:
+    (first, *rest), objects = encode_around(value)
+    left_out = map(_unknown, objects)
     views = [memoryview(first), *(memoryview(part) for pair in zip(left_out, rest, strict=True) for part in pair)]
     return [view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)]
 

@@ -1,7 +1,7 @@
 """Pages of a list that is in memory. A cursor is the id to go on after, or with a leading "=", to go on from."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
 from moorage.domain.errors import InvalidInputError
 from moorage.wire.appserver import Page
@@ -19,13 +19,6 @@ def page_size(limit: int | None, largest: int = LARGEST_PAGE) -> int:
 
 def cursor_from(entry_id: str | None) -> str | None:
     return entry_id and f"={entry_id}"
-
-
-def page(
-    entries: Sequence[tuple[str, T]], cursor: str | None, size: int, descending: bool, show: Callable[[T], Any]
-) -> JsonObject:
-    rest = after(entries, cursor, descending)
-    return {"data": [show(entry) for _, entry in rest[:size]], **cursors(rest, size)}
 
 
 def after(entries: Sequence[tuple[str, T]], cursor: str | None, descending: bool) -> Sequence[tuple[str, T]]:
