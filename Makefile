@@ -9,8 +9,8 @@ SERVERS_AS_OF := 2026-12-01T00:00:00Z
 CLUSTER_TESTS := $(wildcard $(patsubst %,tests/interop/test_%.py,cluster* postgres_* store_commands))
 # Much of these is skipped on a machine that has no bubblewrap of its own.
 BUBBLEWRAP_TESTS := $(patsubst %,tests/fronts/test_%.py,daily_work git_in_the_sandbox network permission_profiles) \
-	tests/interop/test_web.py::test_a_connection_waits_for_its_approval
-WEB_TESTS := tests/interop/test_web.py tests/interop/test_one_thread_everywhere.py
+	tests/interop/web/test_page.py::test_a_connection_waits_for_its_approval
+WEB_TESTS := tests/interop/web
 
 .PHONY: install demo test test-cluster test-web snapshots lint fuzz interop bench-hub chromium clean
 

@@ -1,4 +1,4 @@
-"""`moorage web`, and who gets in through the page's door. tests/interop/test_web.py has the page itself."""
+"""`moorage web`, and who gets in through the page's door. tests/interop/web has the page itself."""
 
 import hashlib
 import hmac

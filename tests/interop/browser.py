@@ -1,4 +1,4 @@
-"""The web page in the machine's own Chromium. Playwright only drives it, and downloads no browser."""
+"""The web page in the machine's own browsers. Playwright only drives them, and downloads no browser."""
 
 import os
 import re
@@ -8,14 +8,17 @@ from contextlib import contextmanager
 from harness import PATIENCE
 from playwright.sync_api import expect, sync_playwright
 
+from moorage.testing import call
+
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+BROWSERS = ["chromium"]
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 740}
 
 expect.set_options(timeout=PATIENCE * 1000)
 
 
 @contextmanager
-def chromium():
+def launched(name="chromium"):
     path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
     assert path, "Install Chromium (apt install chromium), or set CHROMIUM to its path."
     with sync_playwright() as playwright:
@@ -50,6 +53,19 @@ def link(world, *arguments, **options):
 def enter(page, world, *arguments, **options):
     page.goto(link(world, *arguments, **options))
     expect(page.locator("main")).to_have_attribute("data-waiting", re.compile(r"\d"))  # the list has come
+
+
+def write(page, text, key="Enter"):
+    page.get_by_label("Message", exact=True).fill(text)
+    page.keyboard.press(key)
+
+
+def show(page, thread):
+    page.locator(f'.row[href$="{thread}"]').click()
+
+
+def shell(command, **more):
+    return call("exec_command", {"cmd": command, "login": False, **more})
 
 
 def press(page, name):

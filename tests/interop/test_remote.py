@@ -4,7 +4,7 @@ import sys
 from subprocess import run
 
 from harness import PATIENCE, TRUSTED, until
-from interop.browser import chromium, expect, press, tab
+from interop.browser import expect, launched, press, tab
 from interop.postgres import query
 from remote import TOKEN, Served
 
@@ -25,7 +25,7 @@ asyncio.run(main(sys.argv[1], input(), sys.argv[2]))
 
 def test_the_page_takes_the_token_over_https_and_outlives_a_restart(world):
     served = Served(world).wait()
-    with chromium() as browser, tab(browser, ignore_https_errors=True) as page:
+    with launched() as browser, tab(browser, ignore_https_errors=True) as page:
         page.goto(served.url)
         expect(page.get_by_role("heading", name="This daemon needs its token.")).to_be_visible()
         page.get_by_label("Token").fill("wröng")

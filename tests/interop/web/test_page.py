@@ -1,4 +1,4 @@
-"""The web page, in Chromium."""
+"""The web page: links, turns, questions, the pool and Markdown."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from gateway_wire import Viewer
 from harness import TRUSTED, is_alive, outputs, texts, until
-from interop.browser import NARROW, chromium, enter, expect, link, press, tab
+from interop.browser import NARROW, enter, expect, link, press, shell, show, tab, write
 from loopback_site import Site
 from pictures import data_url
 
@@ -35,31 +35,6 @@ LOSE_A_REPLY = """async () => {
         throw new Disconnected();
     };
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(world, browser):
-    with tab(browser) as page:
-        yield page
-
-
-def write(page, text, key="Enter"):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press(key)
-
-
-def show(page, thread):
-    page.locator(f'.row[href$="{thread}"]').click()
-
-
-def shell(command, **more):
-    return call("exec_command", {"cmd": command, "login": False, **more})
 
 
 def test_a_link_works_once_leaves_the_address_and_lends_its_environment(world, browser, page):

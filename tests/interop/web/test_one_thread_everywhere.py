@@ -5,12 +5,12 @@ from contextlib import closing
 from acp_editor import PERMISSION, Editor, as_editors, run
 from chat_terminal import Terminal
 from harness import is_alive, outputs, until
-from interop.browser import chromium, enter, expect, press, tab
+from interop.browser import enter, expect, press, tab
 
 from moorage.testing import call, fake_server, say, script
 
 
-def test_a_task_begun_in_an_editor_is_approved_in_the_browser_and_picked_up_in_a_terminal(world):
+def test_a_task_begun_in_an_editor_is_approved_in_the_browser_and_picked_up_in_a_terminal(world, browser):
     world.configure(top='sandbox_mode = "workspace-write"')
     editor = Editor(world)
     thread = editor.new(as_editors("notes", fake_server(log=world.log)))
@@ -21,7 +21,7 @@ def test_a_task_begun_in_an_editor_is_approved_in_the_browser_and_picked_up_in_a
     editor.process.kill()
     editor.process.wait()
 
-    with chromium() as browser, tab(browser) as page:
+    with tab(browser) as page:
         enter(page, world)
         expect(page).to_have_title("(1) moorage")
         page.get_by_role("link", name="Pool").click()

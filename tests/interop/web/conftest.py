@@ -1,0 +1,16 @@
+"""Each test of the page runs in every browser. `-k chromium` or `-k firefox` chooses one."""
+
+import pytest
+from interop.browser import BROWSERS, launched, tab
+
+
+@pytest.fixture(scope="package", params=BROWSERS)
+def browser(request):
+    with launched(request.param) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(world, browser):
+    with tab(browser) as page:
+        yield page
