@@ -73,6 +73,19 @@ MIGRATIONS = (
     );
     CREATE INDEX ON moorage_payload_uses (digest)
     """,
+    """
+    ALTER TABLE moorage_threads ADD COLUMN indexed_seq bigint NOT NULL DEFAULT 0;
+    CREATE INDEX ON moorage_threads (id) WHERE indexed_seq < seq;
+    CREATE TABLE moorage_passages (
+        thread text COLLATE "C" NOT NULL REFERENCES moorage_threads ON DELETE CASCADE,
+        seq bigint NOT NULL,
+        folded bytea NOT NULL,
+        written bytea NOT NULL,
+        grams smallint[] NOT NULL
+    );
+    CREATE INDEX ON moorage_passages (thread, seq);
+    CREATE INDEX ON moorage_passages USING gin (grams)
+    """,
 )
 VERSION = len(MIGRATIONS)
 _LOCK = int.from_bytes(b"moorage")

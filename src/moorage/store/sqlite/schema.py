@@ -61,6 +61,19 @@ MIGRATIONS = (
     CREATE TABLE payload_uses (thread TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (thread, digest)) WITHOUT ROWID;
     CREATE INDEX payload_users ON payload_uses (digest)
     """,
+    """
+    ALTER TABLE threads ADD COLUMN indexed_seq INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX threads_to_index ON threads (id) WHERE indexed_seq < seq;
+    CREATE TABLE passages (
+        id INTEGER PRIMARY KEY,
+        thread TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        folded BLOB NOT NULL,
+        written BLOB NOT NULL
+    );
+    CREATE INDEX passages_by_thread ON passages (thread, seq);
+    CREATE VIRTUAL TABLE grams USING fts5 (numbers, content = '', detail = none, columnsize = 0, tokenize = ascii)
+    """,
 )
 VERSION = len(MIGRATIONS)
 _LONGEST_SECRET = 64
