@@ -11,7 +11,17 @@ from playwright.sync_api import expect, sync_playwright
 from moorage.testing import call
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-BROWSERS = ["chromium"]
+QUIET = dict.fromkeys(
+    [
+        "app.update.auto",
+        "datareporting.healthreport.uploadEnabled",
+        "network.captive-portal-service.enabled",
+        "network.connectivity-service.enabled",
+        "toolkit.telemetry.enabled",
+    ],
+    False,
+)
+BROWSERS = os.environ.get("BROWSERS", "chromium").split()
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 740}
 
 expect.set_options(timeout=PATIENCE * 1000)
