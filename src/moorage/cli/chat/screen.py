@@ -17,7 +17,7 @@ from prompt_toolkit.keys import Keys
 from rich.console import Console, Group
 from rich.text import Text
 
-from moorage.cli.chat.history import InputHistory
+from moorage.cli.chat.input.history import InputHistory
 from moorage.cli.chat.output import ScrollingOutput
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import marked, new_console, plain
@@ -31,20 +31,24 @@ _REACTION_SECONDS = 0.25
 _MOST_MOVING_ROWS = 14
 
 
-class ScreenListener(Protocol):
-    """What a screen needs of its chat: somewhere to send keys, and the content of each frame."""
+class InputListener(Protocol):
+    """What a screen needs of whatever takes its input."""
 
     def submit(self, text: str) -> None: ...
 
     def interrupt(self) -> bool:
         """Interrupts the turn. Returns False if there is nothing to interrupt."""
 
-    def complete(self, draft: str) -> str: ...
+    def moving(self, draft: str) -> Block: ...
+
+
+class ScreenListener(Protocol):
+    """What a screen needs of its chat for each frame."""
 
     def advance(self, console: Console) -> None:
         """Prints what has become final. This is the last chance to print before a frame."""
 
-    def moving(self, draft: str) -> Block: ...
+    def moving(self) -> Block: ...
 
     def status(self) -> Text: ...
 
@@ -53,15 +57,20 @@ class Screen:
     """A prompt_toolkit input line, with a status and the unfinished output above it, and single-key questions."""
 
     listener: ScreenListener
+    composer: InputListener
 
     def __init__(self, *, keeps_history: bool) -> None:
         self._console, self._output = new_console(is_styled=True), ScrollingOutput()
+        self.keys = self._bindings()
+        """Of several bindings that fit a key, the one that was added last gets it."""
+        self.is_writing = Condition(lambda: not (self._choices or self._line)) & ~is_searching
+        """Whether the input is a message or a command, and no answer or search."""
         self._session: PromptSession[str] = PromptSession(
             self._above_input,
             multiline=True,
             prompt_continuation="  ",
             history=InputHistory(find_home()) if keeps_history else None,
-            key_bindings=self._bindings(),
+            key_bindings=self.keys,
             enable_open_in_editor=True,
             enable_suspend=True,
             tempfile_suffix=".md",
@@ -69,17 +78,17 @@ class Screen:
             reserve_space_for_menu=0,
             output=self._output,
         )
-        self._app, self._input = self._session.app, self._session.default_buffer
-        self._app.min_redraw_interval = 1 / 30
-        self._app.key_processor.after_key_press += self._note_key
-        for buffer in (self._input, self._session.search_buffer):
+        self.app, self.input = self._session.app, self._session.default_buffer
+        self.app.min_redraw_interval = 1 / 30
+        self.app.key_processor.after_key_press += self._note_key
+        for buffer in (self.input, self._session.search_buffer):
             buffer.on_text_changed += self._note_writing
             buffer.on_cursor_position_changed += self._note_writing
-        self._input.accept_handler = self._accept
-        self._app.before_render += self._advance
-        self._output.serve(self._app)
+        self.input.accept_handler = self._accept
+        self.app.before_render += self._advance
+        self._output.serve(self.app)
         self._was_drawn = asyncio.Event()
-        self._app.after_render += lambda _: self._was_drawn.set()
+        self.app.after_render += lambda _: self._was_drawn.set()
         self._last_key = 0.0
         self._choices: Mapping[str, str] = {}
         self._answer: asyncio.Future[str] | None = None
@@ -100,8 +109,8 @@ class Screen:
 
     def leave(self) -> None:
         self._is_leaving = True
-        if self._app.is_running and not self._app.is_done:
-            self._app.exit(result="")
+        if self.app.is_running and not self.app.is_done:
+            self.app.exit(result="")
 
     def print(self, block: Block) -> None:
         self._output.print(self._drawn(block, self._output.get_size().columns, crop=False))
@@ -112,11 +121,17 @@ class Screen:
         self._output.print_waiting()
 
     def refresh(self) -> None:
-        self._app.invalidate()
+        self.app.invalidate()
+
+    def hint(self, text: str) -> None:
+        """Shows text in place of the status, for a moment."""
+        self._hint = text
+        asyncio.get_running_loop().call_later(2, self._drop_hint)
+        self.refresh()
 
     def give_back(self, text: str) -> None:
         """Puts text that could not be sent back into the input."""
-        self._input.document = Document("\n".join(filter(None, [text, self._input.text])))
+        self.input.document = Document("\n".join(filter(None, [text, self.input.text])))
         self.refresh()
 
     async def choose(self, choices: Mapping[str, str]) -> str:
@@ -134,13 +149,13 @@ class Screen:
 
     async def read_line(self, prompt: str) -> str:
         """Takes the next input as an answer, which may be empty. What was being written comes back afterwards."""
-        draft, self._input.document = self._input.document, Document()
+        draft, self.input.document = self.input.document, Document()
         self._line, self._line_prompt = asyncio.get_running_loop().create_future(), prompt
         self.refresh()
         try:
             return await self._line
         finally:
-            self._line, self._input.document = None, draft
+            self._line, self.input.document = None, draft
             self.refresh()
 
     async def pause_in_typing(self) -> None:
@@ -159,7 +174,7 @@ class Screen:
     @asynccontextmanager
     async def suspended(self) -> AsyncIterator[None]:
         """Gives the terminal back as it is without a chat, for code that reads whole lines."""
-        with set_app(self._app):
+        with set_app(self.app):
             async with in_terminal():
                 self._output.print_waiting()
                 yield
@@ -185,14 +200,14 @@ class Screen:
         else:
             status = Text(self._hint, "dim") if self._hint else self.listener.status()
             status.truncate(width, overflow="ellipsis")
-            block = [*self.listener.moving(self._input.text), Text(), status]
+            block = [*self.listener.moving(), *self.composer.moving(self.input.text), Text(), status]
         # What has scrolled off the screen cannot be erased, so this part must never come near its height.
         most = max(rows - 2, 1) if self._choices else max(min(_MOST_MOVING_ROWS, rows // 2), 1)
         lines = self._drawn(block, width, crop=True).split("\n")[:-1][-most:]
         return ANSI("\n".join([*lines, "\x1b[1;36m> \x1b[0m"]))
 
     def _accept(self, _: object) -> bool:
-        self.listener.submit(self._input.text)
+        self.composer.submit(self.input.text)
         return False
 
     def _note_key(self, _: object) -> None:
@@ -209,38 +224,32 @@ class Screen:
 
         @keys.add("enter", filter=is_typing)
         def send(_: KeyPressEvent) -> None:
-            if self._input.document.text_before_cursor.endswith("\\"):
-                self._input.delete_before_cursor()
-                self._input.insert_text("\n")
+            if self.input.document.text_before_cursor.endswith("\\"):
+                self.input.delete_before_cursor()
+                self.input.insert_text("\n")
             elif self._line:
-                settle(self._line, self._input.text.strip())
-            elif self._input.text.strip():
-                self._input.validate_and_handle()
+                settle(self._line, self.input.text.strip())
+            elif self.input.text.strip():
+                self.input.validate_and_handle()
 
         @keys.add("escape", "enter", filter=is_typing)
         def new_line(_: KeyPressEvent) -> None:
-            self._input.insert_text("\n")
-
-        @keys.add("tab", filter=is_typing)
-        def complete(_: KeyPressEvent) -> None:
-            if (completed := self.listener.complete(self._input.text)) != self._input.text:
-                self._input.document = Document(completed)
+            self.input.insert_text("\n")
 
         @keys.add("c-c", filter=~is_searching)
         def interrupt(_: KeyPressEvent) -> None:
-            if self.listener.interrupt():
+            if self.composer.interrupt():
                 return
-            if self._input.text:
-                self._input.reset(append_to_history=True)
+            if self.input.text:
+                self.input.reset(append_to_history=True)
             else:
-                self._hint = "Nothing is running. Ctrl-D leaves."
-                asyncio.get_running_loop().call_later(2, self._drop_hint)
+                self.hint("Nothing is running. Ctrl-D leaves.")
 
-        @keys.add("c-d", filter=is_asking | Condition(lambda: not self._input.text))
+        @keys.add("c-d", filter=is_asking | Condition(lambda: not self.input.text))
         def leave(_: KeyPressEvent) -> None:
-            if self._input.text.strip():
-                self.print([Text(), marked("Not sent: ", self._input.text, "dim")])
-                self._input.reset(append_to_history=True)
+            if self.input.text.strip():
+                self.print([Text(), marked("Not sent: ", self.input.text, "dim")])
+                self.input.reset(append_to_history=True)
             self.leave()
 
         @keys.add("enter", filter=is_asking)

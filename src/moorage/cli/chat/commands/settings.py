@@ -1,52 +1,20 @@
-"""The slash commands that act on a chat's thread."""
+"""The commands that show and change a thread's settings."""
 
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from rich.text import Text
-
-from moorage.cli.chat.thread import SANDBOXES, OpenThread
+from moorage.cli.chat.commands.base import Chat, Command, columns
+from moorage.cli.chat.thread import SANDBOXES
 from moorage.cli.connect.threads import from_home
 from moorage.cli.ui.items import Block
-from moorage.cli.ui.styled import Hanging, note, plain
+from moorage.cli.ui.styled import note
 from moorage.domain.errors import InvalidInputError
 
-COMMAND = re.compile(r"/([A-Za-z]+)(?:\s+(.*))?", re.S)
-"""A path such as /etc/hosts is no command."""
-SUMMARIES = {
-    "/help": "show the commands and keys",
-    "/new": "start another thread",
-    "/model [NAME [EFFORT]]": "show or change the model",
-    "/permissions [MODE…]": "show or change the sandbox and approvals",
-    "/compact": "summarise the thread, to make room",
-    "/review [WHAT]": "review uncommitted changes, `base BRANCH`, `commit SHA`, or as told",
-    "/rename NAME": "name the thread",
-    "/status": "show the thread's settings and tokens",
-    "/quit": "leave; a running turn goes on",
-}
-_KEYS = {
-    "!COMMAND": "run it yourself, outside the sandbox; the model sees the output",
-    "Enter": "send; during a turn, this steers it",
-    "Alt-Enter, \\ Enter": "begin a new line",
-    "Up, Down, Ctrl-R": "go through or search what you typed before",
-    "Ctrl-X Ctrl-E": "write in $EDITOR",
-    "Ctrl-C": "interrupt the turn, or else clear the input",
-    "Ctrl-D": "leave; a running turn goes on",
-}
 _POLICIES = ("untrusted", "on-request", "never")
 
 
-def columns(rows: Iterable[tuple[str, str]], width: int = 24) -> Block:
-    """Lays out names with their texts, in two columns."""
-    return [Hanging(Text(name.ljust(width), "cyan"), plain(text)) for name, text in rows]
-
-
-async def _help(thread: OpenThread, _: str) -> Block:
-    return columns((SUMMARIES | _KEYS).items())
-
-
-async def _model(thread: OpenThread, words: str) -> Block:
+async def _model(chat: Chat, words: str) -> Block:
+    thread = chat.thread
     if len(given := words.split()) > 2:
         raise InvalidInputError("/model takes a name and perhaps an effort, as in /model gpt-5.5 high.")
     provider = thread.settings["modelProvider"]
@@ -69,7 +37,8 @@ def _about_model(listed: Mapping[str, Any]) -> str:
     return "; ".join(filter(None, (listed.get("modelProvider"), efforts)))
 
 
-async def _permissions(thread: OpenThread, words: str) -> Block:
+async def _permissions(chat: Chat, words: str) -> Block:
+    thread = chat.thread
     modes = f"sandboxes: {', '.join(SANDBOXES.values())}; approvals: {', '.join(_POLICIES)}"
     change: dict[str, object] = {}
     profiles = [each["id"] for each in (await thread.server.request("permissionProfile/list", {}))["data"]]
@@ -88,34 +57,8 @@ async def _permissions(thread: OpenThread, words: str) -> Block:
     return [note(f"From the next turn, {now}." if change else f"Now {now}. /permissions takes these {modes}.")]
 
 
-async def _compact(thread: OpenThread, _: str) -> Block:
-    await thread.request("thread/compact/start")
-    return []
-
-
-async def _review(thread: OpenThread, words: str) -> Block:
-    match words.split():
-        case []:
-            target = {"type": "uncommittedChanges"}
-        case ["base", branch]:
-            target = {"type": "baseBranch", "branch": branch}
-        case ["commit", sha]:
-            target = {"type": "commit", "sha": sha}
-        case _:
-            target = {"type": "custom", "instructions": words}
-    await thread.request("review/start", target=target)
-    return []
-
-
-async def _rename(thread: OpenThread, name: str) -> Block:
-    if not name:
-        raise InvalidInputError("/rename takes the new name, as in /rename flaky test.")
-    await thread.request("thread/name/set", name=name)
-    thread.name = name
-    return []
-
-
-async def _status(thread: OpenThread, _: str) -> Block:
+async def _status(chat: Chat, _: str) -> Block:
+    thread = chat.thread
     await thread.change()
     servers = (await thread.server.request("moorage/status"))["servers"]
     rows = {
@@ -134,13 +77,8 @@ async def _status(thread: OpenThread, _: str) -> Block:
     return columns(((name, text) for name, text in rows.items() if text), 11)
 
 
-ACTIONS: dict[str, Callable[[OpenThread, str], Awaitable[Block]]] = {
-    "help": _help,
-    "model": _model,
-    "permissions": _permissions,
-    "approvals": _permissions,
-    "compact": _compact,
-    "review": _review,
-    "rename": _rename,
-    "status": _status,
-}
+COMMANDS = [
+    Command("model", "[NAME [EFFORT]]", "show or change the model", _model),
+    Command("permissions", "[MODE…]", "show or change the sandbox and approvals", _permissions, ("approvals",)),
+    Command("status", "", "show the thread's settings and tokens", _status),
+]

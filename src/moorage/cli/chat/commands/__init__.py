@@ -1,0 +1,1 @@
+"""The chat's slash commands, in one module for each subject."""

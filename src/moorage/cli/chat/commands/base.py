@@ -1,0 +1,42 @@
+"""What a slash command is, and what it can use of its chat."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from rich.text import Text
+
+from moorage.cli.chat.questions import ChatQuestions
+from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.thread import OpenThread
+from moorage.cli.ui.items import Block
+from moorage.cli.ui.styled import Hanging, plain
+from moorage.client import AppServer
+
+
+class Chat(Protocol):
+    """A chat, as its commands and its input see it."""
+
+    server: AppServer
+    screen: Screen
+    questions: ChatQuestions
+    thread: OpenThread
+
+
+class Command(NamedTuple):
+    """A slash command. `run` gets the words after its name, and returns what to print."""
+
+    name: str
+    takes: str
+    """The words that may follow, as the help shows them. If this is empty, any are refused."""
+    summary: str
+    run: Callable[[Chat, str], Awaitable[Block]]
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def usage(self) -> str:
+        return f"/{self.name} {self.takes}".rstrip()
+
+
+def columns(rows: Iterable[tuple[str, str]], width: int = 24) -> Block:
+    """Lays out names with their texts, in two columns."""
+    return [Hanging(Text(name.ljust(width), "cyan"), plain(text)) for name, text in rows]
