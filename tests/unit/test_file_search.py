@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from moorage.fronts.appserver.file_search.fuzzy import best_matches
-from moorage.fronts.appserver.file_search.walk import walk
+from moorage.host.file_search.fuzzy import best_matches
+from moorage.host.file_search.walk import walk
 
 PATHS = [
     "src/",

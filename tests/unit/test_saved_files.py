@@ -25,7 +25,7 @@ from moorage.daemon.http.web_tokens import FILE as WEB_TOKENS
 from moorage.daemon.http.web_tokens import WebTokens
 from moorage.domain.settings import ClientContext
 from moorage.files.guarded import anything
-from moorage.fronts.appserver.file_search.walk import walk
+from moorage.host.file_search.walk import walk
 
 ENTRY = {"command": "run", "args": ["café", "a b"], "env": {"A": "1"}}
 SERVERS = {"mcpServers": {"one": ENTRY}}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from moorage.domain.settings import EditPolicy
+from moorage.domain.settings import ApprovalPolicy, EditPolicy, SandboxMode
 
 REFUSED = 4001
 STORAGE_UNAVAILABLE = 5001
@@ -33,7 +33,21 @@ class Create(Params):
     title: str | None = None
     editor: Editor | None = None
     effort: Word | UnsetType = UNSET
-    """Left out of a request's digest unless it is given, so that older requests keep theirs."""
+    """This and the next two are left out of a request's digest unless given, so that older requests keep theirs."""
+    sandbox: SandboxMode | UnsetType = UNSET
+    approval_policy: ApprovalPolicy | UnsetType = UNSET
+
+
+class ModelList(Params):
+    provider: Word | None = None
+
+
+class Place(Params):
+    cwd: str
+
+
+class FileSearch(Place):
+    query: Annotated[str, Meta(max_length=256)]
 
 
 class List(Params):
@@ -91,6 +105,7 @@ class Interrupt(SessionRef):
 
 class Steer(Interrupt):
     text: str
+    attachments: Annotated[list[Attachment], Meta(max_length=20)] | None = None
 
 
 class Approve(Interrupt):
@@ -136,6 +151,13 @@ class Model(Params):
 
 class Reasoning(Params):
     effort: Word | None
+
+
+class Settings(Params):
+    model: Word | None = None
+    effort: Word | None = None
+    sandbox: SandboxMode | None = None
+    approval_policy: ApprovalPolicy | None = None
 
 
 class Workspace(Params):

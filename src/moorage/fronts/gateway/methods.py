@@ -11,13 +11,12 @@ from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundErro
 from moorage.domain.fences import expect_generation
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import Kind
-from moorage.fronts.gateway import history, parse, pool
+from moorage.fronts.gateway import history, offered, parse, pool
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices
 from moorage.host.host import Query
-from moorage.host.models import offers
 from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
@@ -43,8 +42,14 @@ async def create(connection: GatewayConnection, params: wire.Create) -> object:
             raise NotFoundError("the session of that request id has been deleted; choose a new id") from None
         cwd = parse.directory(params.cwd, connection.client)
         change = SettingsChange(
-            cwd=cwd, model=params.model, effort=params.effort or None, edit_policy=editor.edit_approval_policy
+            cwd=cwd,
+            model=params.model,
+            effort=params.effort or None,
+            sandbox=params.sandbox or None,
+            approval=params.approval_policy or None,
+            edit_policy=editor.edit_approval_policy,
         )
+        offered.check_permissions(connection, change, cwd)
         thread = await host.start_thread(connection.client, change, parse.source(params.source), idempotent=creation)
     if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
@@ -154,7 +159,9 @@ async def interrupt(connection: GatewayConnection, params: wire.Interrupt) -> Js
 async def steer(connection: GatewayConnection, params: wire.Steer) -> JsonObject:
     thread = await connection.load(params.session_id)
     turn_id = expect_generation(thread.state, params.execution_generation)
-    message = await parse.message(params.text, [], thread.state.settings.cwd)
+    message = await parse.message(
+        params.text, params.attachments or [], thread.state.settings.cwd, may_be_empty=bool(params.attachments)
+    )
     try:
         await thread.engine.submit(Steer(turn_id, message))
     except InvalidInputError as error:
@@ -202,13 +209,6 @@ async def ping(connection: GatewayConnection, _: wire.Params) -> JsonObject:
     return {}
 
 
-async def models(connection: GatewayConnection, _: wire.Params) -> object:
-    """Lists the models that a new session may have."""
-    config = connection.host.config(connection.client)
-    served = await connection.host.served_models(config, connection.client, config.defaults.provider)
-    return {"models": [each._asdict() for each in offers(config, config.defaults.provider, served)]}
-
-
 METHODS: dict[str, Method] = {
     "session.create": (wire.Create, create),
     "session.resume": (wire.Resume, resume),
@@ -225,8 +225,8 @@ METHODS: dict[str, Method] = {
     "prompt.cancel": (wire.AdmissionRef, cancel),
     "approval.respond": (wire.Approve, approve),
     "clarify.respond": (wire.Clarify, clarify),
-    "model.list": (wire.Params, models),
     "ping": (wire.Params, ping),
+    **offered.METHODS,
     **pool.METHODS,
 }
 

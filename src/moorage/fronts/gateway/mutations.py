@@ -15,7 +15,7 @@ from moorage.domain.fences import Fence, is_repeat
 from moorage.domain.ids import new_id
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import ThreadState
-from moorage.fronts.gateway import parse
+from moorage.fronts.gateway import offered, parse
 from moorage.fronts.gateway.connection import GatewayConnection
 from moorage.fronts.gateway.render.events import end_id
 from moorage.host.registry import IdempotentCreate
@@ -28,6 +28,7 @@ from moorage.wire.mcp import JsonObject
 _OPERATIONS: dict[str, tuple[type[wire.Params], Literal["nothing", "no_turn", "no_work"]]] = {
     "rename": (wire.Rename, "nothing"),
     "archive": (wire.Archive, "nothing"),
+    "settings": (wire.Settings, "nothing"),
     "model": (wire.Model, "no_turn"),
     "reasoning": (wire.Reasoning, "no_turn"),
     "workspace": (wire.Workspace, "no_turn"),
@@ -128,6 +129,12 @@ def _change(
     match payload:
         case wire.Rename() | wire.Archive():
             return _rename_or_archive(payload), {}
+        case wire.Settings():
+            change = SettingsChange(
+                model=payload.model, effort=payload.effort, sandbox=payload.sandbox, approval=payload.approval_policy
+            )
+            offered.check_permissions(connection, change, settings.cwd)
+            return c.ChangeSettings(changed(settings, change, thread.config, connection.client.cwd)), {}
         case wire.Model():
             return c.ChangeSettings(with_model(settings, payload.model, payload.provider, thread.config)), {}
         case wire.Reasoning():

@@ -12,8 +12,16 @@ from moorage.domain.inputs import new_message
 from moorage.domain.items import Text
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.appserver.connection import AppServerConnection, Method
-from moorage.fronts.appserver.file_search import methods as file_search
-from moorage.fronts.appserver.methods import choices, command_exec, files, history, pruning, servers, skills
+from moorage.fronts.appserver.methods import (
+    choices,
+    command_exec,
+    file_search,
+    files,
+    history,
+    pruning,
+    servers,
+    skills,
+)
 from moorage.fronts.appserver.methods import config as configuration
 from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
@@ -24,7 +32,7 @@ from moorage.wire import appserver as wire
 from moorage.wire.jsonrpc import INVALID_REQUEST, RpcError
 from moorage.wire.mcp import JsonObject
 
-EXEC_CLIENT = "moorage-exec"
+_SOURCES = {"moorage-exec": "exec", "moorage-chat": "cli", "moorage-attach": "cli", "moorage-resume": "cli"}
 CODEX_VERSION = "0.177.3"
 """Whose protocol this is. Clients read it from `userAgent`, and hold back features from earlier versions."""
 USER_COMMAND_SECONDS = 3600
@@ -213,7 +221,7 @@ def _with_config(
 
 
 def _source(connection: AppServerConnection) -> str:
-    return "exec" if connection.greeting and connection.greeting.client_info.name == EXEC_CLIENT else "vscode"
+    return _SOURCES.get(connection.greeting.client_info.name if connection.greeting else "", "vscode")
 
 
 def _opened(

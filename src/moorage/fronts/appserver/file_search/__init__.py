@@ -1,1 +1,0 @@
-"""The app-server's search for files by a few letters of their paths."""

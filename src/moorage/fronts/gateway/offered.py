@@ -1,0 +1,85 @@
+"""What a viewer may choose from: models, permissions, and files to name in a message."""
+
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from moorage.config.layers import OVERRIDES
+from moorage.config.load import Config
+from moorage.domain.bounds import Bounds
+from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.fronts.gateway import parse
+from moorage.fronts.gateway.connection import GatewayConnection, Method
+from moorage.host.file_search.searches import FileSearches, Searcher
+from moorage.host.models import offers
+from moorage.host.thread.settings import workspace
+from moorage.wire import gateway as wire
+from moorage.wire.codec import valid_text
+from moorage.wire.mcp import JsonObject
+
+_LINK = "the options of the `moorage web` command that made this tab's link"
+
+_searches: WeakKeyDictionary[GatewayConnection, FileSearches] = WeakKeyDictionary()
+
+
+async def models(connection: GatewayConnection, params: wire.ModelList) -> object:
+    """Lists the models that a session on a provider may have."""
+    config = connection.host.config(connection.client)
+    provider = params.provider or config.defaults.provider
+    served = await connection.host.served_models(config, connection.client, provider)
+    return {"models": [each._asdict() for each in offers(config, provider, served)]}
+
+
+async def permissions(connection: GatewayConnection, params: wire.Place) -> JsonObject:
+    """Lists the policies that a session in a directory may be given, and those that a new one there gets."""
+    config, cwd = connection.host.config(connection.client), _workspace(connection, params.cwd)
+    bounds, usual = _bounds(config, connection.client, cwd), config.moved(config.defaults, cwd)
+    return {
+        "sandboxes": bounds.sandbox_modes,
+        "approval_policies": bounds.approvals,
+        "limited_by": valid_text(bounds.origin) if bounds != Bounds(origin=bounds.origin) else None,
+        "defaults": {"sandbox": usual.sandbox.mode, "approval_policy": usual.approval},
+    }
+
+
+def check_permissions(connection: GatewayConnection, change: SettingsChange, cwd: str) -> None:
+    """Raises InvalidInputError if a change goes beyond what `permissions` lists."""
+    if change.sandbox or change.approval:
+        config = connection.host.config(connection.client)
+        _bounds(config, connection.client, _workspace(connection, cwd)).check(change)
+
+
+async def files(connection: GatewayConnection, params: wire.FileSearch) -> JsonObject:
+    client, threads = connection.client, [each.thread.state.settings for each in connection.subscriptions.values()]
+    searcher = Searcher(client.env, partial(connection.host.config, client), threads)
+    searches = _searches.setdefault(connection, FileSearches())
+    found = await searches.run(params.query, {"": _workspace(connection, params.cwd)}, searcher, "latest")
+    return {"files": [{"path": valid_text(match.path), "indices": match.indices} for match, _ in found]}
+
+
+METHODS: dict[str, Method] = {
+    "model.list": (wire.ModelList, models),
+    "permission.list": (wire.Place, permissions),
+    "files.search": (wire.FileSearch, files),
+}
+
+
+def _workspace(connection: GatewayConnection, cwd: str) -> str:
+    return workspace(connection.client.cwd, parse.directory(cwd, connection.client))
+
+
+def _bounds(config: Config, client: ClientContext, cwd: str) -> Bounds:
+    """Gives the administrator's bounds, cut off at each policy that the link's options or its profile set."""
+    bounds, usual = config.bounds_in(cwd), config.defaults
+    layers = [each for each in config.layers if each.origin == OVERRIDES or (client.profile and each.profile)]
+    keys = {key for layer in layers for key in layer.values}
+    modes, approvals = bounds.sandbox_modes, bounds.approvals
+    if keys & {"sandbox_mode", "default_permissions"}:
+        modes = modes[: modes.index(bounds.sandbox_mode(usual.sandbox.mode)) + 1]
+    if "approval_policy" in keys:
+        approvals = approvals[: approvals.index(bounds.approval(usual.approval)) + 1]
+    if (modes, approvals) == (bounds.sandbox_modes, bounds.approvals):
+        return bounds
+    origin = _LINK if bounds == Bounds(origin=bounds.origin) else f"{bounds.origin} and {_LINK}"
+    return replace(bounds, sandbox_modes=modes, approvals=approvals, origin=origin)

@@ -1,0 +1,1 @@
+"""The search for files by a few letters of their paths."""
