@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BROWSERS ?= chromium firefox
 CONDA_PACKAGES := nodejs=22 openssh tmux $(if $(filter Linux,$(shell uname -s)),'llama.cpp=*=cpu*' bubblewrap,llama.cpp)
 # Written as their READMEs have them, with no versions. The date pins them, and all that they depend on.
 NPX_SERVERS := @playwright/mcp@latest @upstash/context7-mcp @notionhq/notion-mcp-server \
@@ -12,7 +13,7 @@ BUBBLEWRAP_TESTS := $(patsubst %,tests/fronts/test_%.py,daily_work git_in_the_sa
 	tests/interop/web/test_page.py::test_a_connection_waits_for_its_approval
 WEB_TESTS := tests/interop/web
 
-.PHONY: install demo test test-cluster test-web snapshots lint fuzz interop bench-hub chromium clean
+.PHONY: install demo test test-cluster test-web snapshots lint fuzz interop bench-hub chromium firefox clean
 
 install: .venv/.core
 	@echo "Installed. The command is $(BIN)/moorage"
@@ -30,8 +31,8 @@ test-cluster: .venv/.dev .interop/.postgres
 		$(patsubst %,tests/fronts/test_%.py,acp acp_shared approvals codex_turns gateway history threads turns) \
 		$(patsubst %,tests/e2e/test_%.py,exec questions sdk_on_moorage threads_command)
 
-test-web: chromium .venv/.dev .venv/.browser
-	$(BIN)/pytest -q -n 2 --dist worksteal $(WEB_TESTS)
+test-web: $(BROWSERS) .venv/.dev .venv/.browser
+	BROWSERS="$(BROWSERS)" $(BIN)/pytest -q -n 2 --dist worksteal $(WEB_TESTS)
 
 snapshots: .venv/.dev
 	MOORAGE_WRITE_SNAPSHOTS=1 $(BIN)/pytest -q tests/contract/test_surface.py tests/contract/test_serialised.py -k snapshot
@@ -78,9 +79,9 @@ fuzz: .venv/.fuzz
 chaos: .venv/.dev
 	@PYTHONPATH=tests $(BIN)/python -m chaos --seed $(or $(SEED),1) --kills $(or $(KILLS),500)
 
-chromium:
-	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { \
-		echo "This target needs Chromium. Install it (apt install chromium), or set CHROMIUM to its path." >&2; \
+chromium firefox:
+	@variable=$$(echo $@ | tr a-z A-Z); command -v "$$(printenv $$variable || echo $@)" >/dev/null || { \
+		echo "This target needs $@. Install it (apt install chromium firefox-esr), or set $$variable to its path." >&2; \
 		exit 1; }
 
 clean:

@@ -29,10 +29,14 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @contextmanager
 def launched(name="chromium"):
-    path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert path, "Install Chromium (apt install chromium), or set CHROMIUM to its path."
+    """Starts Chromium or Firefox. The variable of its name in capitals may have its path."""
+    path = shutil.which(os.environ.get(name.upper(), name))
+    assert path, f"Install {name}, or set {name.upper()} to its path."
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=OFFLINE)
+        if name == "firefox":  # this channel speaks WebDriver BiDi, so it needs no build of Playwright's own
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=QUIET)
+        else:
+            browser = playwright.chromium.launch(executable_path=path, args=OFFLINE)
         yield browser
         browser.close()
 

@@ -1,4 +1,4 @@
-"""Each test of the page runs in every browser. `-k chromium` or `-k firefox` chooses one."""
+"""Each test of the page runs in every browser that the variable BROWSERS names."""
 
 import pytest
 from interop.browser import BROWSERS, launched, tab
