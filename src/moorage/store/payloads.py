@@ -35,6 +35,10 @@ _DATA_URL = re.compile(r"data:[\w/.+;=-]{0,200};base64,")
 Part = str | Payload
 
 
+class DamagedPayloadError(StoreError):
+    """A payload is missing or cannot be read, though the store itself works."""
+
+
 class Outline(Struct, frozen=True, tag="outline"):
     """An event with payloads, as it is stored. A release from before payloads fails on the tag, as it should."""
 
@@ -114,7 +118,7 @@ async def filled(log: Log, thread_id: str, records: list[Record]) -> AsyncGenera
                 raise ValueError("it is missing")
             page = _whole(page, found) if size < _QUICK else await asyncio.to_thread(_whole, page, found)
         except (ValueError, LookupError, AttributeError) as error:
-            raise StoreError(
+            raise DamagedPayloadError(
                 f"An image or a long text of thread {thread_id} cannot be read from the thread store: {error}. "
                 "Unless the thread has just been deleted, restore the store from a backup."
             ) from None

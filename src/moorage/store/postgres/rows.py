@@ -1,7 +1,7 @@
 """Threads as rows of moorage_threads, and the query for a page of them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from moorage.domain.events import Record, TurnEnded, TurnStarted
@@ -57,43 +57,61 @@ def id_of(stored: str) -> str:
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), stored).encode("latin-1").decode(errors="surrogatepass")
 
 
+class Select:
+    """The parts of a statement for a page of threads, and the values of its parameters."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+        self.values: list[Any] = []
+        self.column, self.direction = f"{query.order}_ms", "ASC" if query.ascending else "DESC"
+        self.order = f"ORDER BY {self.column} {self.direction}, id {self.direction}"
+        self.filters, self.limit = " AND ".join(self._conditions()), self.value(query.limit)
+
+    def value(self, given: object) -> str:
+        """Adds a parameter, and gives its name."""
+        self.values.append(given)
+        return f"${len(self.values)}"
+
+    def place(self, archived: bool) -> str:
+        """Gives the condition for the threads of one kind that lie beyond the cursor."""
+        query, place = self._query, "is_archived" if archived else "NOT is_archived"
+        if not query.after:
+            return place
+        beyond = f"{'>' if query.ascending else '<'}{'=' * query.is_inclusive}"
+        cursor = f"{self.value(query.after[0])}, {self.value(key(query.after[1]))}"
+        return f"{place} AND ({self.column}, id) {beyond} ({cursor})"
+
+    def _conditions(self) -> Iterator[str]:
+        query = self._query
+        yield "has_turns" if query.empty_ids is None else f"(has_turns OR is_named OR {self._among(query.empty_ids)})"
+        for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
+            if allowed:
+                yield f"{name} = ANY({self.value([_bytes(each) for each in allowed])})"
+        if query.ids is not None:
+            yield self._among(query.ids)
+        if query.excluded_ids:
+            yield f"NOT {self._among(query.excluded_ids)}"
+        if query.search:
+            yield f"position({self.value(_bytes(query.search.casefold()))} IN searchable) > 0"
+
+    def _among(self, ids: Sequence[str]) -> str:
+        """A subquery is hashed even in a generic plan, where ANY would search the array for every row."""
+        return f"id IN (SELECT unnest({self.value([key(each) for each in ids])}::text[]))"
+
+
 def select(query: Query, *, is_near: bool) -> tuple[str, list[Any]]:
     """Builds the statement for a page of threads, with its values.
 
     Near, it looks only at the next few threads of the index, and so may give too few. Else it reads the table. Postgres
     cannot tell how rare the matches are, and all of the index takes several times as long as the table.
     """
-    values: list[Any] = []
-
-    def value(given: object) -> str:
-        values.append(given)
-        return f"${len(values)}"
-
-    def among(ids: Sequence[str]) -> str:
-        """A subquery is hashed even in a generic plan, where ANY would search the array for every row."""
-        return f"id IN (SELECT unnest({value([key(each) for each in ids])}::text[]))"
-
-    column, direction = f"{query.order}_ms", "ASC" if query.ascending else "DESC"
-    place = "is_archived" if query.archived else "NOT is_archived"
-    conditions = ["has_turns" if query.empty_ids is None else f"(has_turns OR is_named OR {among(query.empty_ids)})"]
-    for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
-        if allowed:
-            conditions.append(f"{name} = ANY({value([_bytes(each) for each in allowed])})")
-    if query.ids is not None:
-        conditions.append(among(query.ids))
-    if query.excluded_ids:
-        conditions.append(f"NOT {among(query.excluded_ids)}")
-    if query.search:
-        conditions.append(f"position({value(_bytes(query.search.casefold()))} IN searchable) > 0")
-    if query.after:
-        beyond = f"{'>' if query.ascending else '<'}{'=' * query.is_inclusive}"
-        place += f" AND ({column}, id) {beyond} ({value(query.after[0])}, {value(key(query.after[1]))})"
-    filters, order, limit = " AND ".join(conditions), f"{direction}, id {direction}", value(query.limit)
+    it = Select(query)
+    place = it.place(query.archived)
     if is_near:
-        near = f"SELECT * FROM moorage_threads WHERE {place} ORDER BY {column} {order} LIMIT {_NEAR}"
-        return f"SELECT summary FROM ({near}) near WHERE {filters} ORDER BY {column} {order} LIMIT {limit}", values
-    by_no_index = f"ORDER BY {column} + 0 {order} LIMIT {limit}"
-    return f"SELECT summary FROM moorage_threads WHERE {place} AND {filters} {by_no_index}", values
+        near = f"SELECT * FROM moorage_threads WHERE {place} {it.order} LIMIT {_NEAR}"
+        return f"SELECT summary FROM ({near}) near WHERE {it.filters} {it.order} LIMIT {it.limit}", it.values
+    by_no_index = f"ORDER BY {it.column} + 0 {it.direction}, id {it.direction} LIMIT {it.limit}"
+    return f"SELECT summary FROM moorage_threads WHERE {place} AND {it.filters} {by_no_index}", it.values
 
 
 def _bytes(text: str) -> bytes:

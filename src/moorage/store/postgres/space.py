@@ -9,13 +9,21 @@ from moorage.store.postgres.lease import LIVING
 from moorage.store.postgres.rows import id_of
 
 SECONDS = 500
-_TABLES = ("moorage_threads", "moorage_events", "moorage_checkpoints", "moorage_payload_uses", "moorage_payloads")
+_TABLES = (
+    "moorage_threads",
+    "moorage_events",
+    "moorage_checkpoints",
+    "moorage_payload_uses",
+    "moorage_payloads",
+    "moorage_passages",
+)
 _ROW_BYTES = 150
 """What an event's row and its entry in the index take, apart from its body."""
 _TENANTS = f"SELECT summary, epoch, is_active OR coalesce(owner IN {LIVING}, false) FROM moorage_threads"
 _SHARES = f"""
     SELECT ARRAY[thread], sum(pg_column_size(body) + {_ROW_BYTES}) FROM moorage_events GROUP BY thread
     UNION ALL SELECT ARRAY[thread], pg_column_size(body) FROM moorage_checkpoints
+    UNION ALL SELECT ARRAY[thread], sum(pg_column_size(it.*)) FROM moorage_passages it GROUP BY thread
     UNION ALL SELECT users, sum(size) FROM (
         SELECT pg_column_size(body) AS size,
                ARRAY(SELECT thread FROM moorage_payload_uses WHERE digest = it.digest ORDER BY 1) AS users

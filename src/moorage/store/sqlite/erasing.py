@@ -13,6 +13,7 @@ from pathlib import Path
 from moorage.domain.errors import StoreError
 from moorage.files import disk
 from moorage.store.base import PAGE_BYTES
+from moorage.store.sqlite import search_index
 from moorage.store.sqlite.worker import BUSY_SECONDS, Worker
 
 _INCREMENTAL = 2
@@ -31,10 +32,13 @@ _EVENTS = _STEP.format("SELECT seq AS name, length(body) AS size FROM events WHE
 _USES = _STEP.format(
     "SELECT digest AS name, length(body) AS size FROM payload_uses LEFT JOIN payloads USING (digest) WHERE thread = ?"
 )
+_PASSAGES = _STEP.format("SELECT id AS name, 16 * length(folded) AS size FROM passages WHERE thread = ?")
+"""A passage counts for more than its size, since its grams have to be worked out again."""
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _UNUSED = "NOT EXISTS (SELECT 1 FROM payload_uses WHERE digest = payloads.digest)"
 _LEFT_THREADS = """
-    SELECT DISTINCT thread FROM events UNION SELECT DISTINCT thread FROM payload_uses EXCEPT SELECT id FROM threads
+    SELECT DISTINCT thread FROM events UNION SELECT DISTINCT thread FROM payload_uses
+    UNION SELECT DISTINCT thread FROM passages EXCEPT SELECT id FROM threads
 """
 
 
@@ -59,7 +63,7 @@ class Eraser:
         self._path, self._writer = path, writer
 
     async def erase(self, thread_id: str) -> None:
-        """Erases the events and the payloads of a thread whose row has gone."""
+        """Erases the events, the payloads and the passages of a thread whose row has gone."""
         given_back, goes_on = 0, True
         while goes_on:
             goes_on = await self._writer.run_step(partial(self._erase_some, thread_id))
@@ -76,6 +80,9 @@ class Eraser:
             await self._writer.run_step(partial(self._erase_payload, digest, size))
             await self._shrink()
         await self._shrink()
+        with suppress(StoreError):  # it takes some room before it frees any
+            while await self._writer.run_step(search_index.merge_some):
+                await self._shrink()
         await self.empty_log()
         try:
             await self._writer.run(self._rewrite_if_needed, is_alone=True)
@@ -112,11 +119,13 @@ class Eraser:
         budget = self._step_bytes()
         seqs, size = database.execute(_EVENTS, (thread_id, budget)).fetchone()
         digests, more = database.execute(_USES, (thread_id, budget - size)).fetchone()
-        with self.overwriting(database, size + more):
+        passages, most = database.execute(_PASSAGES, (thread_id, budget - size - more)).fetchone()
+        with self.overwriting(database, size + more + most):
+            search_index.remove(database, f"id {_AMONG}", passages)
             database.execute(f"DELETE FROM events WHERE thread = ? AND seq {_AMONG}", (thread_id, seqs))
             database.execute(f"DELETE FROM payload_uses WHERE thread = ? AND digest {_AMONG}", (thread_id, digests))
             database.execute(f"DELETE FROM payloads WHERE digest {_AMONG} AND {_UNUSED}", (digests,))
-        return bool(size + more >= budget)
+        return bool(size + more + most >= budget)
 
     def _erase_payload(self, digest: str, size: int, database: sqlite3.Connection) -> None:
         with self.overwriting(database, size):

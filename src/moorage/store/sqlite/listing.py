@@ -14,8 +14,8 @@ def near_page(database: sqlite3.Connection, query: Query) -> list[Any] | None:
     """Finds a page through the index, while matches are near. It gives None if they are too rare for that."""
     if query.ids is not None:
         return far_page(database, query)  # which finds these by their key
-    (place, values), column = _place(query), f"{query.order}_ms"
-    far = f"SELECT {column} FROM threads WHERE {place} {_order(query)} LIMIT 1 OFFSET {_NEAR}"
+    (place, values), column = place_of(query), f"{query.order}_ms"
+    far = f"SELECT {column} FROM threads WHERE {place} {order_of(query)} LIMIT 1 OFFSET {_NEAR}"
     if (horizon := database.execute(far, values).fetchone()) is None:
         return _select(database, query, place, values)
     near = _select(database, query, f"{place} AND {column} {'<=' if query.ascending else '>='} ?", [*values, *horizon])
@@ -24,28 +24,28 @@ def near_page(database: sqlite3.Connection, query: Query) -> list[Any] | None:
 
 def far_page(database: sqlite3.Connection, query: Query) -> list[Any]:
     """Finds a page by reading the table through, which is five times as quick as going through all of the index."""
-    place, values = _place(query)
+    place, values = place_of(query)
     return _select(database, query, f"+{place}", values)  # the plus keeps SQLite from using the index
 
 
 def _select(database: sqlite3.Connection, query: Query, place: str, values: list[Any]) -> list[Any]:
-    filters, filter_values = _filters(query)
-    statement = f"SELECT {', '.join(FIELDS)} FROM threads WHERE {place} AND {filters} {_order(query)} LIMIT ?"
+    filters, filter_values = filters_of(query)
+    statement = f"SELECT {', '.join(FIELDS)} FROM threads WHERE {place} AND {filters} {order_of(query)} LIMIT ?"
     return database.execute(statement, [*values, *filter_values, query.limit]).fetchall()
 
 
-def _place(query: Query) -> tuple[str, list[Any]]:
+def place_of(query: Query) -> tuple[str, list[Any]]:
     beyond = f"{'>' if query.ascending else '<'}{'=' * query.is_inclusive}"
     cursor = f" AND ({query.order}_ms, id) {beyond} (?, ?)" if query.after else ""
     return f"is_archived = ?{cursor}", [query.archived, *(query.after or ())]
 
 
-def _order(query: Query) -> str:
+def order_of(query: Query) -> str:
     direction = "ASC" if query.ascending else "DESC"
     return f"ORDER BY {query.order}_ms {direction}, id {direction}"
 
 
-def _filters(query: Query) -> tuple[str, list[str]]:
+def filters_of(query: Query) -> tuple[str, list[str]]:
     values: list[str] = []
 
     def among(column: str, texts: Sequence[str]) -> str:
