@@ -42,5 +42,6 @@ def error_message(item: Item) -> str | None:
 
 
 def why_failed(item: Item) -> str | None:
-    """Returns the reason that a failed call gives, if it gives one."""
-    return bad_exit(item) or error_message(item)
+    """Returns the reason that a failed call gives, if it gives one. The lines that a patch quotes are left out."""
+    reason = bad_exit(item) or error_message(item)
+    return reason.partition("\n")[0] if reason and item.type == "fileChange" else reason

@@ -41,7 +41,7 @@ def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Blo
             printed = [] if item.status == "declined" else output(item.output or "", most)
             return [marked("$ ", _first_lines(command_line(item)), "bold magenta"), *printed, *_outcome(item)]
         case FileChange():
-            return [*diffs(item.changes, cwd, most_diff_lines), *_outcome(item)]
+            return [*(diffs(item.changes, cwd, most_diff_lines) or [heading(item)]), *_outcome(item)]
         case McpToolCall():
             return [heading(item), *output(result_text(item), _OUTPUT_LINES), *_outcome(item)]
     match item.type:
@@ -63,7 +63,7 @@ def heading(item: Item) -> Text:
     if isinstance(item, CommandExecution):
         mark, text = "$ ", command_line(item)
     elif isinstance(item, FileChange):
-        text = ", ".join(f"{_VERBS[each.kind]} {os.path.basename(each.path)}" for each in item.changes)
+        text = ", ".join(f"{_VERBS[each.kind]} {os.path.basename(each.path)}" for each in item.changes) or "Edit"
     elif "tool" in raw:
         text = tool_call(item)
     else:

@@ -75,7 +75,7 @@ def _check_values(edits: Sequence[Edit], masks: set[str]) -> None:
     for path, value in found:
         if isinstance(value, str) and value in masks:
             raise ConfigError(
-                f"{'.'.join(path)} has the {HIDDEN} that config/read shows in place of a secret. "
+                f"{'.'.join(path)} has the {HIDDEN} that is shown in place of a secret. "
                 "Write the real value, or only the keys that change."
             )
         if isinstance(value, int) and not -(2**63) <= value < 2**63:

@@ -179,6 +179,6 @@ def _refusal(error: ValueError | MoorageError) -> RpcError:
     if isinstance(error, ValueError):
         return RpcError(jsonrpc.INVALID_PARAMS, f"Invalid params: {str(error)[:300]}")
     if isinstance(error, NotFoundError):
-        return RpcError(wire.NOT_FOUND, "There is no such session. session/list gives the stored ones.")
+        return RpcError(wire.NOT_FOUND, "There is no such session. `moorage threads` lists the stored ones.")
     code = jsonrpc.INVALID_PARAMS if isinstance(error, InvalidInputError) else jsonrpc.INTERNAL_ERROR
     return RpcError(code, valid_text(str(error)))

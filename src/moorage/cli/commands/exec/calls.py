@@ -50,7 +50,8 @@ def as_json(raw: Message) -> Message | None:
             shown |= {"result": item.result and _result(item.result), "error": raw.get("error")}
         case _:
             return None
-    return shown | {"status": _STATUSES.get(item.status, "failed")}
+    reason = {"error": raw["error"]} if raw.get("error") else {}
+    return shown | reason | {"status": _STATUSES.get(item.status, "failed")}
 
 
 def _unexplained(item: Item, width: int) -> str:

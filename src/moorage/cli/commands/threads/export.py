@@ -57,3 +57,5 @@ def _blocks(item: Item) -> Iterator[str]:
             yield f"*Review:* {item.raw['review']}"
     if (status := item.raw.get("status")) in ("failed", "declined"):
         yield f"*{(bad_exit(item) or status).capitalize()}.*"
+        if isinstance(item, FileChange | CommandExecution) and (reason := error_message(item)):
+            yield fenced(reason, "text")

@@ -25,7 +25,7 @@ _MODES: dict[str, SandboxMode] = {"readOnly": "read-only", "workspaceWrite": "wo
 
 def thread_id(text: str, what: str = "thread id") -> str:
     if not _UUID.fullmatch(text.lower()):
-        raise InvalidInputError(f"invalid {what}: {text[:100]!r} is not a UUID; thread/start and thread/list give ids")
+        raise InvalidInputError(f"invalid {what}: {text[:100]!r} is not a UUID; `moorage threads --json` gives the ids")
     return text.lower()
 
 

@@ -8,6 +8,8 @@ from moorage.wire.bulk import by_reference
 from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
+_LONGEST_REASON = 4000
+
 
 def item(shown: i.Item) -> JsonObject | None:
     match shown:
@@ -42,6 +44,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "processId": None if shown.session is None else str(shown.session),
                 "aggregatedOutput": None if shown.status == "running" else shown.printed,
                 "exitCode": shown.exit_code,
+                **(_reason(shown) if shown.exit_code is None else {}),
             }
         case i.PatchRun():
             return {
@@ -49,6 +52,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "id": shown.id,
                 "status": _status(shown),
                 "changes": [*map(_change, shown.changes)],
+                **_reason(shown),
             }
         case i.ImageView():
             return {"type": "imageView", "id": shown.id, "path": shown.path}
@@ -78,6 +82,13 @@ def command_actions(command: str) -> list[JsonObject]:
 
 def _status(call: i.Call) -> str:
     return "inProgress" if call.status == "running" else call.status
+
+
+def _reason(call: i.Call) -> JsonObject:
+    """Gives why a call failed or was not run. Codex has this field only for an MCP call."""
+    if call.status not in ("failed", "declined") or not call.output:
+        return {}
+    return {"error": {"message": call.output[:_LONGEST_REASON]}}
 
 
 def _change(change: i.FileChange) -> JsonObject:
