@@ -215,6 +215,8 @@ class Recover(Struct, frozen=True, tag=True):
 
     patches: Mapping[str, PatchOutcome] = {}
     """By the ids of their items."""
+    is_crash: bool = True
+    """It is none for the fork of a thread whose turn goes on."""
 
 
 Command = (
@@ -332,7 +334,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
         case Recover():
             events: list[e.Event] = _withdraw(state, None)
             if state.active:
-                events += _end(state, EndTurn(state.active.id, "interrupted", patches=command.patches))
+                error = e.CRASHED if command.is_crash else None
+                events += _end(state, EndTurn(state.active.id, "interrupted", error, patches=command.patches))
             return events
         case _:
             assert_never(command)

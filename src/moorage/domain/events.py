@@ -18,6 +18,8 @@ ServerPhase = Literal["starting", "ready", "failed"]
 
 NOT_ASKED = "nobody could be asked"
 """How the reason for a refusal begins if no person has seen the question."""
+CRASHED = "The turn was cut off: moorage crashed, was killed or lost its store. Send a message to carry on."
+STOPPED = "The turn was cut off: moorage was shut down. Send a message to carry on."
 
 
 class Usage(Struct, frozen=True):
@@ -274,6 +276,7 @@ class TurnEnded(Struct, frozen=True, tag="turn_ended"):
     turn_id: str
     outcome: Outcome
     error: str | None = None
+    """An interrupted turn has one only if no user stopped it: CRASHED or STOPPED."""
 
 
 Event = (

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +37,8 @@ from moorage.wire.codec import valid_text
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
+    from moorage.host.attention.board import Board
+    from moorage.host.attention.watchers import Watchers
     from moorage.host.client_command import ClientCommand
     from moorage.host.pruning import Plan
     from moorage.host.servers.editor import EditorList
@@ -64,6 +67,16 @@ class Host:
     @property
     def logins(self) -> Logins:
         return self._services.logins
+
+    @property
+    def watchers(self) -> Watchers:
+        return self._services.watchers
+
+    @cached_property
+    def attention(self) -> Board:
+        from moorage.host.attention.board import Board
+
+        return Board(self._services.store, self._registry.news, self.watchers, self.status_of, self._registry.tasks)
 
     @property
     def is_working(self) -> bool:

@@ -36,11 +36,19 @@ class ThreadAmended(Struct, frozen=True):
     change: Rename | Archive | None
 
 
+class ThreadRead(Struct, frozen=True):
+    """A thread's mark has been cleared."""
+
+    thread_id: str
+    is_from_here: bool = True
+    """Whether that was done by this node."""
+
+
 class ServersReloaded(Struct, frozen=True):
     """The MCP servers' configuration is to be read again."""
 
 
-News = ThreadStarted | ThreadStatusChanged | ThreadAmended | ServersReloaded
+News = ThreadStarted | ThreadStatusChanged | ThreadAmended | ThreadRead | ServersReloaded
 Unsubscribe = Callable[[], None]
 
 

@@ -95,7 +95,7 @@ class ThreadRegistry:
         async def recovery(state: ThreadState) -> Recover:
             parent = state.forked_from
             if parent and (parent in self.threads or await self.services.store.is_owned(parent)):
-                return Recover()  # the parent's open calls are still running
+                return Recover(is_crash=False)  # the parent's open calls are still running
             return await self.services.patches.recovery(state)
 
         opening = self._open(memory or self.services.store, state, config, client, store, recovery)

@@ -17,6 +17,7 @@ from moorage.store.base import Store
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.config.rule_files.loader import RuleLoader
+    from moorage.host.attention.watchers import Watchers
     from moorage.host.servers.editor import EditorSpecs
     from moorage.providers.catalog.catalog import Catalog
     from moorage.sandbox.confiner import Confiner
@@ -69,6 +70,12 @@ class Services:
     async def close_catalog(self) -> None:
         if "catalog" in vars(self):
             await self.catalog.close()
+
+    @cached_property
+    def watchers(self) -> Watchers:
+        from moorage.host.attention.watchers import Watchers
+
+        return Watchers()
 
     @cached_property
     def rule_loader(self) -> RuleLoader:

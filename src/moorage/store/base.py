@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct, json
 
+from moorage.domain.attention import Attention, Mark
 from moorage.domain.errors import NotFoundError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.state import Summary
@@ -114,8 +115,10 @@ class Census(Struct):
 class Log(Protocol):
     """The part of a store that a loaded thread writes its events to."""
 
-    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
-        """Adds records and the new summary, all or nothing.
+    async def append(
+        self, epoch: int, summary: Summary, records: Sequence[Record], mark: Attention | None = None
+    ) -> None:
+        """Adds records, the new summary and any new mark, all or nothing.
 
         Raises OwnedElsewhereError unless `epoch` is current and the records follow the last one.
         """
@@ -142,7 +145,10 @@ class Store(Log, Protocol):
         """Stores a new thread, whose log is the records and copies, as this process's own. Returns its epoch."""
 
     async def claim(self, thread_id: str) -> int:
-        """Makes this process the owner and returns its epoch. Raises NotFoundError or OwnedElsewhereError."""
+        """Makes this process the owner and returns its epoch. Raises NotFoundError or OwnedElsewhereError.
+
+        If the last owner left the thread working or waiting, it is marked as failed.
+        """
 
     async def release(self, thread_id: str, epoch: int) -> None:
         """Gives up the thread, unless it has been claimed since that epoch."""
@@ -165,6 +171,18 @@ class Store(Log, Protocol):
 
     async def with_waiting_input(self) -> list[str]:
         """Lists the threads outside the archive that have an input waiting for its turn."""
+
+    async def marks(self, thread_ids: Sequence[str]) -> dict[str, Mark]:
+        """Gives the marks of those of these threads that are not marked as idle."""
+
+    async def count_marks(self) -> list[tuple[Mark, int]]:
+        """Counts the threads that are not marked as idle, from an index of only those. A mark may come twice."""
+
+    async def marked(self, limit: int) -> list[str]:
+        """Lists threads that may need their user: those marked as working or waiting, and then the newest."""
+
+    async def clear_mark(self, thread_id: str) -> bool:
+        """Marks a thread as idle, unless a living process is running it. Returns whether that changed anything."""
 
     async def lineages(self) -> dict[str, str]:
         """Gives, for each fork, the first of its ancestors."""

@@ -106,6 +106,12 @@ class ThreadRef(Params):
     thread_id: Id
 
 
+class Look(Params):
+    """The params of `moorage/attention/look`."""
+
+    thread_id: Id | None = None
+
+
 class ThreadRead(ThreadRef):
     include_turns: bool | None = None
 
@@ -328,6 +334,8 @@ class Restore(Params):
 
     initialize: Initialize
     sharing: bool | None
+    look: Look | None = None
+    follows_attention: bool = False
 
 
 class Reattach(ThreadRef):

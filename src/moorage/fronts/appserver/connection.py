@@ -15,6 +15,7 @@ from moorage.domain.items import ClientCall, ClientResult, Text
 from moorage.domain.settings import ClientContext
 from moorage.domain.state import summarise
 from moorage.fronts.appserver import experimental
+from moorage.fronts.appserver.attention import ClientAttention
 from moorage.fronts.appserver.holder import ClientHolder
 from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
@@ -52,6 +53,7 @@ class AppServerConnection:
         self.greeting: wire.Initialize | None = None
         self.is_experimental = False
         self.subscriptions: dict[str, AppServerSubscription] = {}
+        self.attention = ClientAttention(host, self.notify)
         self._ends_with_client: dict[str, Thread] = {}
         self._sharing: bool | None = None
         self._muted: frozenset[str] = frozenset()
@@ -66,16 +68,18 @@ class AppServerConnection:
         self._muted = frozenset((greeting.capabilities and greeting.capabilities.opt_out_notification_methods) or ())
         self._unsubscribe_from_news = self.host.subscribe(self._hear)
         self.is_experimental = bool(greeting.capabilities and greeting.capabilities.experimental_api)
-        self._keep_handshake()
+        self.keep_handshake()
 
     def close(self) -> None:
         self._unsubscribe_from_news()
         self.peer.fail(ConnectionError("the client has gone"))
         self._restoring.cancel()
+        self.attention.close()
         for turn_id, thread in self._ends_with_client.items():
             thread.engine.abandon(turn_id)
         for subscription in self.subscriptions.values():
             subscription.close()
+            self.stop_awaiting(subscription.thread.id)
         self.subscriptions.clear()
         if self._servers:
             self._servers.release()
@@ -112,7 +116,7 @@ class AppServerConnection:
         self._sharing = enabled
         for subscription in self.subscriptions.values():
             subscription.thread.sharing_on = enabled
-        self._keep_handshake()
+        self.keep_handshake()
 
     def subscribe(
         self, thread: Thread, overrides: JsonObject | None = None, *, is_loader: bool = False, after: int | None = None
@@ -128,6 +132,7 @@ class AppServerConnection:
     def unsubscribe(self, thread_id: str) -> bool:
         if subscription := self.subscriptions.pop(thread_id, None):
             subscription.close()
+            self.stop_awaiting(thread_id)
             self.channel.keep(thread_id, None)
         return subscription is not None
 
@@ -142,10 +147,28 @@ class AppServerConnection:
         if self.subscriptions[thread.id].interrupts_on_disconnect:
             self._ends_with_client[turn_id] = thread
         try:
-            yield
+            with self.awaiting(thread):
+                yield
         finally:
             if not (thread.state.active and thread.state.active.id == turn_id):
                 self._ends_with_client.pop(turn_id, None)
+
+    @contextmanager
+    def awaiting(self, thread: Thread) -> Iterator[None]:
+        """Takes a client that knows nothing of marks to read the answer of the turn that it begins here."""
+
+        def note(is_due: bool) -> None:
+            is_reader = self.attention.look is None and thread.id in self.subscriptions
+            self.host.watchers.await_answer((self, thread.id), thread.id if is_due and is_reader else None)
+
+        note(True)
+        try:
+            yield
+        finally:
+            note(bool(thread.state.active))  # the turn before it may have ended meanwhile
+
+    def stop_awaiting(self, thread_id: str) -> None:
+        self.host.watchers.await_answer((self, thread_id), None)
 
     def warn_of_config(self) -> None:
         try:
@@ -178,6 +201,7 @@ class AppServerConnection:
             if method == _RESTORE and self.greeting is None:
                 restore = decode(params, wire.Restore)
                 self._sharing = restore.sharing
+                self._restoring.start(self._restore_attention(restore))
                 self.begin(restore.initialize)
             elif method == _REATTACH and self.greeting:
                 self._restoring.start(self._reattach(decode(params, wire.Reattach)))
@@ -187,6 +211,10 @@ class AppServerConnection:
 
     def on_late_reply(self, request_id: RequestId) -> None:
         """Ignores an answer to a question that another viewer has answered, or that was withdrawn."""
+
+    async def _restore_attention(self, kept: wire.Restore) -> None:
+        await self.attention.restore(kept)
+        self.keep_handshake()
 
     async def _reattach(self, kept: wire.Reattach) -> None:
         context = self.context(kept.config)
@@ -199,8 +227,10 @@ class AppServerConnection:
         else:
             self.subscribe(thread, kept.config, is_loader=kept.is_loader, after=kept.after)
 
-    def _keep_handshake(self) -> None:
-        params = {"initialize": self.greeting, "sharing": self._sharing}
+    def keep_handshake(self) -> None:
+        """Gives the relay what a new daemon has to know of this client."""
+        params: JsonObject = {"initialize": self.greeting, "sharing": self._sharing}
+        params |= {"look": self.attention.look, "followsAttention": bool(self.attention.unfollow)}
         self.channel.keep("session", encode({"method": _RESTORE, "params": params}))
 
     def notify_soon(self, method: str, params: JsonObject) -> None:
@@ -231,6 +261,7 @@ class AppServerConnection:
         A subscriber hears of it from its viewer, in order with the thread's events.
         """
         if status == "not_loaded" or not thread.state.active:
+            self.stop_awaiting(thread.id)
             for turn_id in [
                 key for key, it in self._ends_with_client.items() if it is thread and key in it.state.turns
             ]:

@@ -2,17 +2,21 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from moorage.config.project import project_of, project_root
 from moorage.domain import events as e
+from moorage.domain.attention import BUSY
 from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError, explained
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.gateway import history
 from moorage.fronts.gateway.render import events as render
+from moorage.host.attention.board import Change
 from moorage.host.host import Host
-from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged
 from moorage.host.thread.thread import Thread
 from moorage.rpc.channel import LongChannel
 from moorage.rpc.dispatch import TypedMethod, dispatch
@@ -42,16 +46,27 @@ class GatewayConnection:
         self._spooler = Spooler(outlet)
         self.tasks = Tasks()
         self.subscriptions: dict[str, GatewaySubscription] = {}
-        self._unsubscribe_from_news = host.subscribe(self._hear)
+        self.says_what_it_looks_at = False
+        """A viewer that does not is taken to read whatever it opens, and the answers to its own prompts."""
+        self._unfollow = host.attention.follow(self._tell_change)
 
     def close(self) -> None:
-        self._unsubscribe_from_news()
+        self._unfollow()
+        self.host.watchers.look(self, None)
         self.peer.fail(ConnectionError("the viewer has gone"))
         for subscription in list(self.subscriptions.values()):
             subscription.close()
 
     async def load(self, session_id: str) -> Thread:
         return await self.host.resume_thread(self.client, session_id, SettingsChange(), even_archived=True)
+
+    async def complete(self, infos: Sequence[JsonObject]) -> None:
+        """Adds to sessions' infos what their logs do not have: their attention and their project."""
+        attention = await self.host.attention.of([each["session_id"] for each in infos])
+        projects = await asyncio.to_thread(_projects, {each["cwd"] for each in infos})
+        for each in infos:
+            each["attention"] = BUSY.get(each["status"], attention[each["session_id"]])
+            each["project"] = projects[each["cwd"]]
 
     async def subscribe(
         self, thread: Thread, warnings: Sequence[str], *, with_messages: bool, limit: int | None = None
@@ -64,7 +79,9 @@ class GatewayConnection:
             if subscription:
                 subscription.close()
             subscription = self.subscriptions[thread.id] = GatewaySubscription(self, thread)
-        snapshot = render.snapshot(thread.state, self.host.started_ms) | {"subscription_id": subscription.id}
+        snapshot: JsonObject = render.snapshot(thread.state, self.host.started_ms) | {
+            "subscription_id": subscription.id
+        }
         transcript = thread.transcript()
         for warning in warnings:
             thread.tell(Notice(warning))
@@ -76,6 +93,10 @@ class GatewayConnection:
             return snapshot | {"messages": messages} | ({"is_abridged": True} if is_abridged else {})
 
         try:
+            if with_messages and not self.says_what_it_looks_at:
+                await self.host.attention.shown(thread.id)
+            with suppress(StoreError):  # a loaded thread can be followed without the store
+                await self.complete([snapshot["info"]])
             if with_messages and limit:
                 return snapshot | await history.page(transcript, None, limit)
             return await self._spooler.encoded_to_fit(with_history) if with_messages else snapshot
@@ -107,17 +128,12 @@ class GatewayConnection:
             return _rpc_error(error.reason, str(error), error.facts)
         return _rpc_error(_reason(error), str(error))
 
-    def _hear(self, news: News) -> None:
-        match news:
-            case ThreadStatusChanged():
-                self._tell_status(news.thread_id, news.status)
-            case ThreadStarted():
-                self._tell_status(news.thread.id, news.thread.state.status)
-            case ThreadAmended():
-                self._tell_status(news.thread_id, self.host.status_of(news.thread_id))
-
-    def _tell_status(self, thread_id: str, status: e.Status) -> None:
-        self.peer.notify("sessions.changed", {"session_id": thread_id, "status": status})
+    def _tell_change(self, change: Change) -> None:
+        entry = change.entry
+        told: JsonObject = {"session_id": entry.thread_id, "status": change.status, "attention": entry.attention}
+        self.peer.notify(
+            "sessions.changed", told | {"title": entry.title, "counts": change.counts, "watched": change.is_watched}
+        )
 
 
 class GatewaySubscription:
@@ -135,7 +151,13 @@ class GatewaySubscription:
         """Detaches from the thread. Its open questions stay open, for another viewer."""
         self._pump.cancel()
         self.thread.detach(self._viewer)
+        self._connection.host.watchers.await_answer(self, None)
         del self._connection.subscriptions[self.thread.id]
+
+    def await_answer(self) -> None:
+        """Takes the viewer to read the thread until its queue has run, unless it says what it looks at."""
+        if not self._connection.says_what_it_looks_at:
+            self._connection.host.watchers.await_answer(self, self.thread.id)
 
     def warn(self, message: str) -> None:
         self._viewer.push(Notice(message))
@@ -156,6 +178,8 @@ class GatewaySubscription:
     def _show(self, update: e.Record | e.Signal) -> None:
         if isinstance(update, e.Record):
             self._seq = update.seq * render.STRIDE
+            if isinstance(update.event, e.TurnEnded) and not (self.thread.is_working or self.thread.state.waiting):
+                self._connection.host.watchers.await_answer(self, None)
             for event in render.stored(self.thread.state, update, self._connection.host.started_ms):
                 self._connection.peer.notify("event", event)
         elif typed := render.passing(update):
@@ -167,6 +191,10 @@ class GatewaySubscription:
         self._connection.peer.notify(
             "event", render.envelope(state, typed, self._seq, state.generation, turn_id, epoch)
         )
+
+
+def _projects(directories: set[str]) -> dict[str, str]:
+    return {each: valid_text(str(project_of(project_root(Path(each))))) for each in directories}
 
 
 def _reason(error: MoorageError) -> str:

@@ -68,6 +68,7 @@ class MessageHandler:
             case m.CallProgress():
                 self._peers.progress(message)
             case m.Statuses():
+                self._registry.watching.hear(node, message)
                 self._registry.statuses.hear(node, message.statuses)
             case m.Amended():
                 self._registry.news.publish(ThreadAmended(message.thread_id, message.change))
@@ -87,9 +88,8 @@ class MessageHandler:
         for each in {node} if node else self._registry.known_nodes():
             self._registry.statuses.forget(each)
         roles = self._registry.roles()
-        self._peers.send(
-            node, m.Statuses({role.thread.id: role.thread.state.status for role in roles if role.is_owner})
-        )
+        statuses = {role.thread.id: role.thread.state.status for role in roles if role.is_owner}
+        self._peers.send(node, m.Statuses(statuses, watched=self._registry.watching.told))
         for role in roles:
             if role.mirror.owner and node in (None, role.mirror.owner):
                 role.mirror.follow(role.mirror.owner)

@@ -208,6 +208,10 @@ class Statuses(Struct, tag=True):
     """The statuses of threads that the sender owns, or has ceased to own."""
 
     statuses: dict[str, e.Status]
+    read: list[str] = []
+    """The threads whose marks the sender has cleared."""
+    watched: tuple[list[str], list[str]] | None = None
+    """All that the sender's clients look at, and all that they await of other nodes, if either has changed."""
 
 
 class Amended(Struct, tag=True):

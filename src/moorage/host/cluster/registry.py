@@ -14,6 +14,7 @@ from moorage.host.cluster.peers import Peers
 from moorage.host.cluster.role import Role
 from moorage.host.cluster.routing_engine import RoutingEngine
 from moorage.host.cluster.statuses import RemoteStatuses
+from moorage.host.cluster.watching import RemoteWatching
 from moorage.host.news import ThreadStatusChanged
 from moorage.host.registry import IdempotentCreate, ThreadRegistry, check_not_archived
 from moorage.host.services import Services
@@ -30,6 +31,7 @@ class ClusterRegistry(ThreadRegistry):
         super().__init__(services)
         self._peers, self._store = peers, peers.store
         self.statuses = RemoteStatuses(peers, self._announce_remote_status)
+        self.watching = RemoteWatching(peers, services.watchers, self.news, self._runs_here)
         self.closing: dict[str, Role] = {}
         """The threads that are being unloaded, whose followers are still to hear the end."""
 
@@ -50,14 +52,16 @@ class ClusterRegistry(ThreadRegistry):
         return role if role and role.is_owner else None
 
     def known_nodes(self) -> set[str]:
-        """The other nodes of which this one holds something: a follower, a call or a status."""
+        """The other nodes of which this one holds something: a follower, a call, a status or a watcher."""
         followers = {node for role in self.roles() for node in role.followers}
-        return followers | self._peers.called_nodes() | {node for node, _ in self.statuses.elsewhere.values()}
+        owners = {node for node, _ in self.statuses.elsewhere.values()}
+        return followers | self._peers.called_nodes() | owners | self.services.watchers.elsewhere.keys()
 
     def forget_nodes(self, nodes: set[str]) -> None:
         self._peers.give_up_on(nodes)
         for node in nodes:
             self.statuses.forget(node)
+            self.services.watchers.elsewhere.pop(node, None)
             for role in self.roles():
                 role.note_interest(node, None)
 
@@ -149,6 +153,9 @@ class ClusterRegistry(ThreadRegistry):
             role.step_down()
         self._peers.send(None, m.Moved(thread_id))
         return thread
+
+    def _runs_here(self, thread_id: str) -> bool:
+        return thread_id in self.threads and self.threads[thread_id].engine.runs_here
 
     def _announce_remote_status(self, thread_id: str, status: e.Status) -> None:
         if thread_id not in self.threads and thread_id not in self.closing:

@@ -7,7 +7,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from moorage.domain.commands import Command, decide
+from moorage.domain.attention import mark_after
+from moorage.domain.commands import Command, Recover, decide
 from moorage.domain.errors import MoorageError
 from moorage.domain.events import Delta, Event, ItemCompleted, Record, Signal, StatusChanged, TurnEnded
 from moorage.domain.ids import now_ms
@@ -26,6 +27,8 @@ class Journal:
         self.log, self._on_commit = log, on_commit
         self.state = state
         self.epoch = 0
+        self.is_seen: Callable[[], bool] = lambda: False
+        """Whether somebody would see the end of a turn now. The engine that runs the turns sets it."""
         self.viewers: set[Viewer] = set()
         self.last_end: Record | None = None
         """The end of the last turn, as viewers were given it."""
@@ -88,7 +91,9 @@ class Journal:
                 decided, at_ms = decide(self.state, command), now_ms()
                 records = [Record(seq, at_ms, event) for seq, event in enumerate(decided, self.state.seq + 1)]
                 if records:
-                    await self.log.append(self.epoch, summarise(self.state, records), records)
+                    # The claim has marked a crash, and the user may have read of it since.
+                    mark = None if isinstance(command, Recover) else mark_after(self.state, decided, self.is_seen)
+                    await self.log.append(self.epoch, summarise(self.state, records), records, mark)
                 # The sender wakes before any viewer does, so a reply goes out ahead of its notifications.
                 settle(done, events := decided)
                 for record in records:

@@ -58,6 +58,7 @@ class LocalEngine:
     def __init__(self, services: Services, thread: Thread, supervisor: Supervisor | None = None) -> None:
         self._services, self._thread, self._supervisor = services, thread, supervisor
         self._state, self._journal = thread.state, thread.journal
+        self._journal.is_seen = partial(services.watchers.is_seen, thread.id)
         self._questions = Questions(thread)
         self._inbox = Inbox(thread.journal, lambda: self._runner.settings_for_queue(), thread.tell)
         self._tasks = Tasks()

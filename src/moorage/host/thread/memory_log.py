@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from itertools import takewhile
 
+from moorage.domain.attention import Attention
 from moorage.domain.events import Record
 from moorage.domain.state import Summary
 from moorage.store.payloads import decode_body, packed, record_of
@@ -16,7 +17,9 @@ class MemoryLog:
         self._records = list(records)
         self._payloads: dict[str, bytes] = {}
 
-    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+    async def append(
+        self, epoch: int, summary: Summary, records: Sequence[Record], mark: Attention | None = None
+    ) -> None:
         await self.extend(records)
 
     async def extend(self, records: Sequence[Record]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any, NamedTuple
 
+from moorage.domain.attention import Attention
 from moorage.domain.errors import StoreError
 from moorage.runtime.tasks import Tasks, settle
 from moorage.store.postgres.database import Database
@@ -19,11 +20,12 @@ _ADD_EVENTS = """
     )
     SELECT id FROM thread
 """
-_PARENT, _PARENT_SEQS, _SEQS, _DIGESTS = (f"${8 + len(SUMMARY_COLUMNS) + place}" for place in range(4))
+_MARK, _PARENT, _PARENT_SEQS, _SEQS, _DIGESTS = (f"${8 + len(SUMMARY_COLUMNS) + place}" for place in range(5))
 CREATE = f"""
     WITH thread AS (
-        INSERT INTO moorage_threads (id, owner, epoch, is_active, seq, {_COLUMNS})
-        SELECT $1, $2, $3, coalesce($4, false), cardinality($5::bigint[]) + cardinality({_SEQS}::bigint[]), {_VALUES}
+        INSERT INTO moorage_threads (id, owner, epoch, is_active, seq, {_COLUMNS}, mark)
+        SELECT $1, $2, $3, coalesce($4, false), cardinality($5::bigint[]) + cardinality({_SEQS}::bigint[]), {_VALUES},
+            coalesce({_MARK}, 'idle')
         WHERE $2 IN {LIVING}
           AND (cardinality({_SEQS}::bigint[]) = 0 OR EXISTS (SELECT FROM moorage_threads WHERE id = {_PARENT}))
         ON CONFLICT DO NOTHING RETURNING id
@@ -39,7 +41,8 @@ CREATE = f"""
 APPEND = f"""
     WITH thread AS (
         UPDATE moorage_threads
-        SET is_active = coalesce($4, is_active), seq = seq + cardinality($5::bigint[]), ({_COLUMNS}) = ({_VALUES})
+        SET is_active = coalesce($4, is_active), seq = seq + cardinality($5::bigint[]), ({_COLUMNS}) = ({_VALUES}),
+            mark = coalesce({_MARK}, mark)
         WHERE id = $1 AND owner = $2 AND epoch = $3 AND seq + 1 = ($5::bigint[])[1] AND $2 IN {LIVING}
         RETURNING id
     ) {_ADD_EVENTS}
@@ -47,12 +50,12 @@ APPEND = f"""
 _APPEND_MANY = f"""
     WITH thread AS (
         UPDATE moorage_threads AS it
-        SET is_active = coalesce(given.is_active, it.is_active), seq = given.last,
+        SET is_active = coalesce(given.is_active, it.is_active), seq = given.last, mark = coalesce(given.mark, it.mark),
             ({_COLUMNS}) = ({", ".join(f"given.{name}" for name in SUMMARY_COLUMNS)})
         FROM unnest(
             $6::text[], $7::bigint[], $8::boolean[], $9::bigint[], $10::bigint[],
-            {", ".join(f"${number}::{kind}[]" for number, kind in enumerate(SUMMARY_TYPES, 11))}
-        ) AS given (id, epoch, is_active, first, last, {_COLUMNS})
+            {", ".join(f"${number}::{kind}[]" for number, kind in enumerate((*SUMMARY_TYPES, "text"), 11))}
+        ) AS given (id, epoch, is_active, first, last, {_COLUMNS}, mark)
         WHERE it.id = ANY($6) AND it.id = given.id AND it.owner = $1 AND it.epoch = given.epoch
           AND it.seq + 1 = given.first AND $1 IN {LIVING}
         RETURNING it.id
@@ -76,11 +79,12 @@ class ThreadWrite(NamedTuple):
     times: list[int]
     bodies: list[bytes]
     summary: tuple[Any, ...]
+    mark: Attention | None = None
 
     @property
     def values(self) -> tuple[Any, ...]:
         """The parameters of APPEND."""
-        return (*self[:-1], *self.summary)
+        return (*self[:-2], *self.summary, self.mark)
 
 
 class Appender:
@@ -136,5 +140,5 @@ class Appender:
 
 def _columns(writes: list[ThreadWrite]) -> tuple[Any, ...]:
     events = [(each.id, *event) for each in writes for event in zip(each.seqs, each.times, each.bodies, strict=True)]
-    threads = [(each.id, each.epoch, each.is_active, each.seqs[0], each.seqs[-1], *each.summary) for each in writes]
+    threads = [(it.id, it.epoch, it.is_active, it.seqs[0], it.seqs[-1], *it.summary, it.mark) for it in writes]
     return (writes[0].owner, *zip(*events, strict=True), *zip(*threads, strict=True))

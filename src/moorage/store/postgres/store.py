@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage.config.node import NodeSettings
+from moorage.domain.attention import Attention, Mark
 from moorage.domain.errors import OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
@@ -37,8 +38,11 @@ from moorage.wire.codec import encode
 
 _STATEMENT_SECONDS = 60
 _RETRY_SECONDS = 0.1
+_IS_OWNED = f"coalesce(owner IN {LIVING}, false)"
+_IS_BUSY = "mark IN ('working', 'waiting')"
+_MARKED = "FROM moorage_threads WHERE mark <> 'idle'"
 _CLAIM = f"""
-    UPDATE moorage_threads SET owner = $2, epoch = epoch + 1
+    UPDATE moorage_threads SET owner = $2, epoch = epoch + 1, mark = CASE WHEN {_IS_BUSY} THEN 'failed' ELSE mark END
     WHERE id = $1 AND $2 IN {LIVING} AND (owner IS NULL OR owner = $2 OR owner NOT IN {LIVING})
       AND epoch = (SELECT epoch FROM moorage_threads WHERE id = $1)
     RETURNING epoch
@@ -126,13 +130,15 @@ class PostgresStore:
             )
         return 1
 
-    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+    async def append(
+        self, epoch: int, summary: Summary, records: Sequence[Record], mark: Attention | None = None
+    ) -> None:
         bodies, batches = await packed(records)
         for batch in batches:
             if not await self._once_more(_ADD_PAYLOADS, key(summary.id), list(batch), list(batch.values())):
                 bodies = [encode(each.event) for each in records]
                 break
-        if not await self._write(epoch, summary, records, bodies, None):
+        if not await self._write(epoch, summary, records, bodies, None, mark):
             raise OwnedElsewhereError(f"thread {summary.id} was taken over by another node. Try again.")
 
     async def claim(self, thread_id: str) -> int:
@@ -195,6 +201,27 @@ class PostgresStore:
         found = await self._fetch("SELECT id FROM moorage_threads WHERE has_waiting AND NOT is_archived")
         return [id_of(row[0]) for row in found]
 
+    async def marks(self, thread_ids: Sequence[str]) -> dict[str, Mark]:
+        statement = f"SELECT id, mark, {_IS_OWNED}, is_archived {_MARKED} AND id = ANY($1)"
+        return {id_of(stored): Mark(*mark) for stored, *mark in await self._fetch(statement, [*map(key, thread_ids)])}
+
+    async def count_marks(self) -> list[tuple[Mark, int]]:
+        statement = f"SELECT count(*), mark, {_IS_OWNED}, is_archived {_MARKED} GROUP BY mark, is_archived, owner"
+        return [(Mark(*mark), count) for count, *mark in await self._fetch(statement)]
+
+    async def marked(self, limit: int) -> list[str]:
+        statement = (
+            f"SELECT id {_MARKED} AND ({_IS_BUSY} OR NOT is_archived) ORDER BY {_IS_BUSY} DESC, id DESC LIMIT $1"
+        )
+        return [id_of(row[0]) for row in await self._fetch(statement, limit)]
+
+    async def clear_mark(self, thread_id: str) -> bool:
+        statement = (
+            "UPDATE moorage_threads SET mark = 'idle' "
+            f"WHERE id = $1 AND mark <> 'idle' AND NOT ({_IS_BUSY} AND {_IS_OWNED}) RETURNING true"
+        )
+        return bool(await self._fetch(statement, key(thread_id), seconds=self.lease.seconds))
+
     async def lineages(self) -> dict[str, str]:
         found = await self._fetch(_FIRST_EVENTS)
         return {id_of(thread_id): lineage_in(body, id_of(parent)) for thread_id, body, parent in found}
@@ -251,12 +278,18 @@ class PostgresStore:
         return [ThreadOwnership(id_of(thread_id), owner, os.fsdecode(cwd), seq) for thread_id, owner, cwd, seq in found]
 
     async def _write(
-        self, epoch: int, summary: Summary, records: Sequence[Record], bodies: list[bytes], copies: Copies | None
+        self,
+        epoch: int,
+        summary: Summary,
+        records: Sequence[Record],
+        bodies: list[bytes],
+        copies: Copies | None,
+        mark: Attention | None = None,
     ) -> bool:
         """Appends to a thread, or with `copies` creates it."""
         fence = key(summary.id), self.lease.held(), epoch
         events = [each.seq for each in records], [each.at_ms for each in records], bodies
-        write = ThreadWrite(*fence, rows.leaves_a_turn_open(records), *events, rows.summary_values(summary))
+        write = ThreadWrite(*fence, rows.leaves_a_turn_open(records), *events, rows.summary_values(summary), mark)
         statement, values, last = APPEND, write.values, records[-1].seq
         if copies:
             statement, last = CREATE, len(records) + len(copies.seqs)

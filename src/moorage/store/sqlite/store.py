@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import asdict
 
+from moorage.domain.attention import Attention, Mark
 from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.ids import now_ms
@@ -27,7 +28,7 @@ from moorage.store.base import (
     no_such_thread,
     searchable,
 )
-from moorage.store.sqlite import schema
+from moorage.store.sqlite import marks, schema
 from moorage.store.sqlite.inspection import inspect
 from moorage.store.sqlite.owners import Owner
 from moorage.store.sqlite.worker import Worker, connect, damaged, store_error
@@ -53,6 +54,10 @@ _UPDATE = (
     f"UPDATE threads SET seq = :seq, {', '.join(f'{name} = :{name}' for name in _COLUMNS if name != 'id')} "
     "WHERE id = :id AND epoch = :epoch AND seq = :expected"
 )
+_CLAIM = """
+    UPDATE threads SET owner = ?, epoch = ?, mark = CASE WHEN mark IN ('working', 'waiting') THEN 'failed' ELSE mark END
+    WHERE id = ?
+"""
 _FIRST_EVENTS = """
     SELECT id, CAST(body AS BLOB), forked_from FROM threads CROSS JOIN events ON thread = id AND events.seq = 1
     WHERE forked_from IS NOT NULL
@@ -134,9 +139,7 @@ class SqliteStore:
                     f"thread {thread_id} is loaded in another moorage process (pid {owner.partition('-')[0]}). "
                     "Close it there and wait for it to unload, or fork it."
                 )
-            database.execute(
-                "UPDATE threads SET owner = ?, epoch = ? WHERE id = ?", (self.owner.name, epoch, thread_id)
-            )
+            database.execute(_CLAIM, (self.owner.name, epoch, thread_id))
             return epoch
 
         return await self._writer.run(job)
@@ -150,7 +153,9 @@ class SqliteStore:
         row = await self._reader.run(lambda database: database.execute(statement, (thread_id,)).fetchone())
         return bool(row and self.owner.is_alive(row[0]))
 
-    async def append(self, epoch: int, summary: Summary, records: Sequence[Record]) -> None:
+    async def append(
+        self, epoch: int, summary: Summary, records: Sequence[Record], mark: Attention | None = None
+    ) -> None:
         from moorage.store.payloads import packed  # a daemon that only serves the hub does without
 
         bodies, batches = await packed(records)
@@ -165,6 +170,8 @@ class SqliteStore:
             fence = {"seq": records[-1].seq, "expected": records[0].seq - 1, "epoch": epoch}
             if not database.execute(_UPDATE, _row(summary) | fence).rowcount:
                 raise OwnedElsewhereError(taken_over)
+            if mark:
+                database.execute("UPDATE threads SET mark = ? WHERE id = ?", (mark, summary.id))
             insert_events(summary.id, records, bodies, database)
             if batches:
                 insert_payloads(summary.id, batches[-1], database)
@@ -241,6 +248,18 @@ class SqliteStore:
         statement = "SELECT id FROM threads WHERE waiting AND NOT is_archived"
         # Every daemon asks this once, and one that only serves the hub needs no reader otherwise.
         return await self._writer.run(lambda database: [row[0] for row in database.execute(statement)])
+
+    async def marks(self, thread_ids: Sequence[str]) -> dict[str, Mark]:
+        return await self._reader.run(partial(marks.find, thread_ids, self.owner.is_alive))
+
+    async def count_marks(self) -> list[tuple[Mark, int]]:
+        return await self._reader.run(partial(marks.count, self.owner.is_alive))
+
+    async def marked(self, limit: int) -> list[str]:
+        return await self._reader.run(partial(marks.marked, limit))
+
+    async def clear_mark(self, thread_id: str) -> bool:
+        return await self._writer.run(partial(marks.clear, thread_id, self.owner.is_alive))
 
     async def lineages(self) -> dict[str, str]:
         return await self._scanner.run(

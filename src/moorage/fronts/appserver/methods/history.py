@@ -32,6 +32,8 @@ _INTERACTIVE_SOURCES = ("cli", "vscode")
 async def thread_read(connection: AppServerConnection, params: wire.ThreadRead) -> object:
     transcript = await connection.host.transcript(parse.thread_id(params.thread_id))
     turns = render.turns(transcript.everything(), "full") if params.include_turns else ()
+    if params.include_turns:
+        await connection.attention.opened(transcript.state.id)
     status = connection.host.status_of(transcript.state.id)
     return await connection.spooler.encoded({"thread": render.thread(summarise(transcript.state), status, turns)})
 
@@ -43,12 +45,13 @@ async def thread_list(connection: AppServerConnection, params: wire.ThreadList) 
     is_empty = any(groups) or params.attached_to_thread_id
     found = [] if is_empty else await connection.host.list_threads(replace(query, limit=query.limit + 1))
     page = found[: query.limit]
+    attention = await connection.host.attention.of([summary.id for summary, _ in page])
 
     def cursor(summary: Summary) -> str:
         return f"{summary.updated_ms if query.order == 'updated' else summary.created_ms}|{summary.id}"
 
     return {
-        "data": [render.thread(*each) for each in page],
+        "data": [render.thread(*each) | {"attention": attention[each[0].id]} for each in page],
         "nextCursor": cursor(page[-1][0]) if len(found) > len(page) else None,
         "backwardsCursor": paging.cursor_from(cursor(page[0][0])) if page else None,
     }

@@ -159,7 +159,13 @@ def bad_end(turn: Turn) -> JsonObject | None:
     if turn.outcome not in ("failed", "interrupted"):
         return None
     text = turn.error or "The turn was interrupted."
-    return {"id": end_id(turn), "admission_id": turn.id, "role": "notice", "text": text}
+    return {
+        "id": end_id(turn),
+        "admission_id": turn.id,
+        "role": "notice",
+        "text": text,
+        "crashed": turn.error == e.CRASHED,
+    }
 
 
 def _call_of(state: ThreadState, question: e.Question) -> i.Item | None:
@@ -241,6 +247,7 @@ def _ending(turn: Turn, messages: Sequence[i.Item]) -> JsonObject:
         "admission_id": turn.id,
         "outcome": "cancelled" if turn.outcome == "interrupted" else turn.outcome,
         "error": turn.error,
+        "crashed": turn.error == e.CRASHED,
         "message_id": said.id if said else None,
         "text": said.text if said else "",
     }

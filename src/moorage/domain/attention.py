@@ -1,0 +1,46 @@
+"""Whether a thread needs its user, and what changes that.
+
+A thread's row has a mark, which a commit sets and reading clears. It is no event, so reading needs no claim on the
+thread, and changes neither its log nor its place in a list.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from moorage.domain import events as e
+from moorage.domain.state import ThreadState
+
+Attention = Literal["working", "waiting", "unread", "failed", "idle"]
+BUSY: dict[e.Status, Attention] = {"active": "working", "waiting": "waiting", "waiting_for_approval": "waiting"}
+COUNTED: tuple[Attention, ...] = ("working", "waiting", "unread", "failed")
+_TELLING = {e.TurnStarted, e.TurnEnded, e.QuestionAsked, e.QuestionResolved}
+
+
+class Mark(NamedTuple):
+    """What a store knows of whether a thread needs its user."""
+
+    stored: Attention
+    is_owned: bool
+    is_archived: bool
+
+    @property
+    def attention(self) -> Attention:
+        """A turn that no living process runs has crashed. What has ended in the archive needs nobody."""
+        is_busy = self.stored in ("working", "waiting")
+        if is_busy and self.is_owned:
+            return self.stored
+        return "idle" if self.is_archived else "failed" if is_busy else self.stored
+
+
+def mark_after(state: ThreadState, events: Sequence[e.Event], is_seen: Callable[[], bool]) -> Attention | None:
+    """Gives the mark to store with these events, or None if they leave it as it is."""
+    if not (telling := [each for each in events if type(each) in _TELLING]):
+        return None
+    kinds = [type(each) for each in telling]
+    if len(state.questions) + kinds.count(e.QuestionAsked) > kinds.count(e.QuestionResolved):
+        return "waiting"
+    if not isinstance(end := telling[-1], e.TurnEnded):
+        return "working" if state.active or e.TurnStarted in kinds else "idle"
+    if is_seen():
+        return "idle"
+    return "failed" if end.outcome == "failed" or end.error else "unread" if end.outcome == "completed" else "idle"
