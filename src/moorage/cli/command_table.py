@@ -13,6 +13,7 @@ GROUPS = {
         "chat": "talk to the agent in this terminal; this is the default",
         "exec": "run one turn, and stream its answer to stdout",
         "web": "open the page that shows every thread and the pool",
+        "resume": "pick an earlier thread, and go on with it in this terminal",
         "attach": "join a thread in this terminal, whichever client began it",
         "threads": "list, search, show, export and delete threads",
     },

@@ -230,6 +230,7 @@ class AppServer(BaseClient):
         def read(reply: Any) -> Any:
             if method == "thread/unsubscribe" and params:  # the end of its turn would never be heard
                 self._turns.end_thread(str(params.get("threadId")), "unsubscribed from")
+                self._connection.drop_requests(params.get("threadId"))
             return reply
 
         return self._call(method, params or {}, read)

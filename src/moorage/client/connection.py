@@ -58,6 +58,8 @@ class ClientConnection:
         self._transport = transport
         self._calls: dict[CallState[Any], asyncio.Task[None]] = {}
         self._tasks = Tasks()
+        self._asking: dict[jsonrpc.RequestId, object] = {}
+        """The thread of each request of the server's that is being answered."""
         self._end: ClientError | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -151,7 +153,20 @@ class ClientConnection:
 
     async def on_request(self, request_id: jsonrpc.RequestId, method: str, params: RawJson) -> Any:
         fields = _fields(params)
-        if (serving := self.handler.serve(method, fields, len(params))) is not None:
+        self._asking[request_id] = fields.get("threadId")
+        try:
+            return await self._answer(method, fields, len(params))
+        finally:
+            self._asking.pop(request_id, None)
+
+    def drop_requests(self, thread_id: object) -> None:
+        """Stops answering a thread's requests, and sends no reply, so that they stay open for another client."""
+        for request_id, asker in self._asking.items():
+            if asker == thread_id:
+                self.peer.cancel_serving(request_id)
+
+    async def _answer(self, method: str, fields: dict[str, Any], size: int) -> Any:
+        if (serving := self.handler.serve(method, fields, size)) is not None:
             return await serving
         if (callback := self.options.get("on_request")) is None:
             raise unhandled(method)

@@ -27,6 +27,7 @@ from moorage.config.servers.plugins import Plugin, clashes, connector_claims, pl
 from moorage.config.servers.repository import repository_servers
 from moorage.config.skills.settings import SkillSwitches, extra_roots
 from moorage.config.table import Table
+from moorage.config.tui import TuiSettings, read_tui
 from moorage.domain.bounds import Bounds
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.errors import ConfigError
@@ -165,6 +166,10 @@ class Config:
         if (last := self._project) is None or last[0] != workspace:
             last = self._project = workspace, Project(workspace, self._root, self.layers, self.homes)
         return last[1]
+
+    def tui(self) -> TuiSettings:
+        """Reads `[tui]` only now, so that a mistake in it stops nothing but a chat."""
+        return read_tui(self._root)
 
     def env_for_commands(self, env: Mapping[str, str]) -> dict[str, str]:
         return command_env(self._root.table("shell_environment_policy"), env, secret_variables(self._root))

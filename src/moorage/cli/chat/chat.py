@@ -3,29 +3,27 @@
 import asyncio
 import os
 import signal
-import time
 from collections.abc import Awaitable
 from contextlib import suppress
 
 from rich.console import Console
-from rich.text import Text
 
 from moorage import home as files
+from moorage.cli.chat.attention.board import Board
 from moorage.cli.chat.input.composer import Composer
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.status import TICK_SECONDS, status_lines
+from moorage.cli.chat.switching.switcher import Switcher
 from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import short_id
 from moorage.cli.ui.items import Block
-from moorage.cli.ui.styled import note, plain, warning
-from moorage.cli.ui.terminal import one_line
+from moorage.cli.ui.styled import note, warning
 from moorage.client import AppServer, ClientError, Event, EventsMissed
 from moorage.client.waiting import DaemonWatch
+from moorage.config.tui import TuiSettings
 from moorage.runtime.tasks import Tasks
-
-_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_TICK_SECONDS = 0.2
 
 
 class TerminalChat:
@@ -36,18 +34,28 @@ class TerminalChat:
     """
 
     def __init__(
-        self, server: AppServer, screen: Screen, questions: ChatQuestions, opened: Opened, *, has_daemon: bool
+        self,
+        server: AppServer,
+        screen: Screen,
+        questions: ChatQuestions,
+        opened: Opened,
+        tui: TuiSettings,
+        *,
+        has_daemon: bool,
     ) -> None:
         self.server, self.screen, self.questions, self._has_daemon = server, screen, questions, has_daemon
         self.thread = OpenThread(server, screen, questions, opened)
         self._side_calls = Tasks()
         self._composer = Composer(self, self._side_calls)
+        self.board = Board(server, screen, tui, self._side_calls, lambda: self.thread)
+        self.switcher = Switcher(self)
         self._watch = DaemonWatch(files.find_home() if has_daemon else None, self._warn)
         screen.listener = self
 
     async def run(self, prompt: str) -> None:
         """Runs the chat until the person leaves. `prompt`, unless it is empty, is sent first."""
         await self.thread.change()
+        await self._quietly(self.board.join())
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._composer.interrupt)  # Ctrl-C is a signal only while a form is open
         for number in (signal.SIGHUP, signal.SIGTERM):
@@ -66,6 +74,8 @@ class TerminalChat:
             for worker in workers:
                 worker.cancel()
             await self._side_calls.close()
+            self.board.close()
+            self.switcher.print_drafts()
             self.thread.leave(turn_goes_on=self._has_daemon, is_asking=self.questions.is_open)
             self.screen.print_waiting()
 
@@ -75,35 +85,30 @@ class TerminalChat:
     def moving(self) -> Block:
         return self.thread.transcript.moving()
 
-    def status(self) -> Text:
-        thread, transcript = self.thread, self.thread.transcript
-        if self.questions.is_open:
-            return Text("A question waits for a pause in your typing", "yellow")
-        if transcript.turn_id:
-            spinner = _SPINNER[int(time.monotonic() / _TICK_SECONDS) % len(_SPINNER)]
-            return Text.assemble((f"{spinner} {transcript.activity()}", "cyan"), (" · Ctrl-C interrupts", "dim"))
-        facts = [thread.model, thread.sandbox, thread.name or "/help"]
-        if (usage := transcript.usage) and usage["modelContextWindow"]:
-            facts.insert(2, f"{usage['last']['totalTokens'] / usage['modelContextWindow']:.0%} of context")
-        return plain(one_line(" · ".join(facts), 300), "dim")
+    def status(self, width: int) -> Block:
+        return status_lines(self.thread, self.board.others, width, is_asking=self.questions.is_open)
 
     def _leave(self) -> None:
         self.questions.end()  # an open form would keep the terminal
+        self.switcher.close_picker()
         self.screen.leave()
 
     async def _listen(self) -> None:
         async for event in self.server.events():
-            self._watch.reset()
+            self._stop_waiting()
+            await self.switcher.is_settled.wait()
+            self.board.hear(event)
             if event.thread_id in (None, self.thread.id):
                 self.thread.transcript.hear(event)
                 self._composer.hear(event)
                 self._hear(event)
-                self.screen.refresh()
+            self.screen.refresh()
 
     def _hear(self, event: Event) -> None:
         thread, transcript = self.thread, self.thread.transcript
         if isinstance(event, EventsMissed):
             transcript.print([warning("The terminal fell behind. `moorage threads show` has what it missed.")])
+            self._side_calls.start(self._quietly(self.board.join()))
         elif event.kind == "turn/started":
             self._side_calls.start(self._quietly(thread.change()))
         elif event.kind == "thread/name/updated":
@@ -113,7 +118,11 @@ class TerminalChat:
             thread.is_closed, transcript.turn_id = True, None
         elif event.kind == "thread/archived":
             back = f"moorage threads unarchive {short_id(thread.id)}"
-            transcript.print([warning(f"This thread was archived. `{back}` brings it back, and /new starts another.")])
+            transcript.warnings["archive"] = (
+                f"This thread was archived. `{back}` brings it back, and /new starts another."
+            )
+        elif event.kind == "thread/unarchived":
+            transcript.warnings.pop("archive", None)
         elif event.kind == "thread/deleted":
             transcript.print([warning("This thread was deleted. /new starts another.")])
 
@@ -121,20 +130,26 @@ class TerminalChat:
         """Turns the spinner, and watches the daemon. After `moorage daemon stop` it joins the next, but starts none."""
         known = _daemon_started()
         while True:
-            await asyncio.sleep(_TICK_SECONDS if self.thread.transcript.turn_id else 2 * _TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS if self.thread.transcript.turn_id else 2 * TICK_SECONDS)
+            self.board.update()
             if self.thread.transcript.turn_id:
                 self.screen.refresh()
             if self.thread.transcript.turn_id or self._composer.is_carrying_out:
                 self._watch.look()
             else:
-                self._watch.reset()
+                self._stop_waiting()
             if self._has_daemon and (started := _daemon_started()) not in (None, known):
                 known = started
-                self._side_calls.start(self._quietly(self.server.request("thread/loaded/list")))
+                self._side_calls.start(self._quietly(self.board.join()))
 
     def _warn(self, text: str) -> None:
-        self.thread.transcript.print([warning(text)])
+        self.thread.transcript.warnings["daemon"] = text
         self.screen.refresh()
+
+    def _stop_waiting(self) -> None:
+        self._watch.reset()
+        if self.thread.transcript.warnings.pop("daemon", None):
+            self.screen.refresh()
 
     async def _quietly(self, call: Awaitable[object]) -> None:
         """Awaits a call that may come too late, as when the turn has ended, and ignores its failure.

@@ -98,6 +98,13 @@ class ScrollingOutput(Vt100_Output):
         self.flush()
 
 
+def write_unseen(sequence: str) -> None:
+    """Sends the terminal a sequence that draws nothing, and so need not wait for a frame."""
+    with suppress(OSError):  # the terminal was closed, which the input reports
+        sys.stdout.buffer.write(sequence.encode(errors="replace"))
+        sys.stdout.flush()
+
+
 def _size() -> Size:
     try:
         columns, rows = os.get_terminal_size(1)

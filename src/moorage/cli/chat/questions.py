@@ -28,7 +28,8 @@ class ChatQuestions:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._asking = asyncio.Lock()
-        self._is_followed = asyncio.Event()
+        self._has_moved = asyncio.Event()
+        self._thread_id: str | None = None
         self._transcript: Transcript
         self._is_over = False
 
@@ -36,10 +37,10 @@ class ChatQuestions:
     def is_open(self) -> bool:
         return self._asking.locked()
 
-    def follow(self, transcript: Transcript) -> None:
-        """Sets the transcript in which questions appear. They wait for this, so that they come after the history."""
-        self._transcript = transcript
-        self._is_followed.set()
+    def follow(self, thread_id: str, transcript: Transcript) -> None:
+        """Sets the thread whose questions are asked. They wait for this, so that they come after its history."""
+        self._thread_id, self._transcript = thread_id, transcript
+        self._has_moved.set()
 
     def end(self) -> None:
         """Notes that the chat is ending, so that an open form gives the terminal back unanswered."""
@@ -47,7 +48,7 @@ class ChatQuestions:
 
     async def approve(self, approval: Approval) -> Decision | Decline:
         """Shows an approval, and waits for the key that answers it."""
-        await self._is_followed.wait()
+        await self._until_followed(approval.thread_id)
         async with self._asking:
             await asyncio.sleep(0)  # for the events that came with it
             transcript = self._transcript
@@ -59,7 +60,7 @@ class ChatQuestions:
                 key = await self._screen.choose(offered)
                 why = await self._screen.read_line(WHY) if key == WITH_REASON else ""
             except asyncio.CancelledError:
-                if not self._is_over:
+                if not self._is_over and transcript is self._transcript:
                     self._screen.print([note("  It was answered elsewhere, or withdrawn.")])
                 raise
             if key == WITH_REASON:
@@ -72,7 +73,7 @@ class ChatQuestions:
         """Answers a request that is no approval. Of those, the chat takes only an MCP server's question."""
         if method != "mcpServer/elicitation/request":
             raise RpcError(METHOD_NOT_FOUND, f"moorage chat does not handle {method[:100]}")
-        await self._is_followed.wait()
+        await self._until_followed(params.get("threadId"))
         async with self._asking:
             await self._screen.pause_in_typing()
             self._screen.print([Text()])
@@ -83,6 +84,11 @@ class ChatQuestions:
             if reply is None or self._is_over or not os.isatty(0):
                 return await asyncio.Future()  # leaving is no answer; closing the client cancels this
             return reply
+
+    async def _until_followed(self, thread_id: str | None) -> None:
+        while self._thread_id is None or thread_id not in (None, self._thread_id):
+            self._has_moved.clear()
+            await self._has_moved.wait()
 
     async def _fill_in(self, params: dict[str, Any]) -> Mapping[str, Any]:
         is_moot = threading.Event()

@@ -19,6 +19,7 @@ class Opened(NamedTuple):
 
     thread: Thread
     history: Sequence[Block] = ()
+    usage: Mapping[str, Any] | None = None
 
 
 async def resume(server: AppServer, thread_id: str, changes: Mapping[str, Any]) -> Opened:
@@ -49,4 +50,4 @@ async def resume(server: AppServer, thread_id: str, changes: Mapping[str, Any]) 
         history += [*reversed(drawn[turn.id]), items.ending(turn.raw)]
     if cut_turn or page["nextCursor"]:
         history.insert(0, [note(f"… `moorage threads show {short_id(thread.id)}` has what came before.")])
-    return Opened(thread, history)
+    return Opened(thread, history, reply.get("tokenUsage"))

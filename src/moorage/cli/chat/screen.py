@@ -20,7 +20,7 @@ from rich.text import Text
 from moorage.cli.chat.input.history import InputHistory
 from moorage.cli.chat.output import ScrollingOutput
 from moorage.cli.ui.items import Block
-from moorage.cli.ui.styled import marked, new_console, plain
+from moorage.cli.ui.styled import clipped, marked, new_console, plain
 from moorage.home import find_home
 from moorage.runtime.tasks import settle
 
@@ -50,7 +50,7 @@ class ScreenListener(Protocol):
 
     def moving(self) -> Block: ...
 
-    def status(self) -> Text: ...
+    def status(self, width: int) -> Block: ...
 
 
 class Screen:
@@ -65,6 +65,7 @@ class Screen:
         """Of several bindings that fit a key, the one that was added last gets it."""
         self.is_writing = Condition(lambda: not (self._choices or self._line)) & ~is_searching
         """Whether the input is a message or a command, and no answer or search."""
+        self.is_reading_line = Condition(lambda: bool(self._line)) | is_searching
         self._session: PromptSession[str] = PromptSession(
             self._above_input,
             multiline=True,
@@ -136,7 +137,6 @@ class Screen:
 
     async def choose(self, choices: Mapping[str, str]) -> str:
         """Shows the choices, and returns the first of their keys that is pressed after that."""
-        self._output.print("\a")
         await self.pause_in_typing()
         self._choices, self._answer = choices, asyncio.get_running_loop().create_future()
         self._deaf_until = 0
@@ -198,9 +198,8 @@ class Screen:
         elif self._line:
             block = [Text(), Text(self._line_prompt, "bold yellow")]
         else:
-            status = Text(self._hint, "dim") if self._hint else self.listener.status()
-            status.truncate(width, overflow="ellipsis")
-            block = [*self.listener.moving(), *self.composer.moving(self.input.text), Text(), status]
+            status = [clipped(Text(self._hint, "dim"))] if self._hint else self.listener.status(width)
+            block = [*self.listener.moving(), *self.composer.moving(self.input.text), Text(), *status]
         # What has scrolled off the screen cannot be erased, so this part must never come near its height.
         most = max(rows - 2, 1) if self._choices else max(min(_MOST_MOVING_ROWS, rows // 2), 1)
         lines = self._drawn(block, width, crop=True).split("\n")[:-1][-most:]

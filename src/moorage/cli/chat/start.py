@@ -16,6 +16,7 @@ from moorage.cli.connect.threads import spawn_app_server, watching_daemon
 from moorage.cli.settings import read_config
 from moorage.client import AppServer
 from moorage.client.link import DaemonCaller
+from moorage.config.tui import TuiSettings
 from moorage.domain.errors import ConfigError, InvalidInputError
 
 
@@ -33,20 +34,23 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Op
     options.no_daemon = sock is None
 
     async def talk() -> None:
-        screen = Screen(keeps_history=_keeps_history(options))
+        keeps_history, tui = _settings(options)
+        screen = Screen(keeps_history=keeps_history)
         questions = ChatQuestions(screen)
         async with AsyncExitStack() as stack:
             async with watching_daemon(options):  # until the chat has the screen, and watches by itself
                 spawning = spawn_app_server(options, on_approval=questions.approve, on_request=questions.serve)
                 opened = await open_thread(server := await stack.enter_async_context(spawning))
-            await TerminalChat(server, screen, questions, opened, has_daemon=not options.no_daemon).run(prompt)
+            await TerminalChat(server, screen, questions, opened, tui, has_daemon=not options.no_daemon).run(prompt)
 
     asyncio.run(talk())
     return 0
 
 
-def _keeps_history(options: Namespace) -> bool:
+def _settings(options: Namespace) -> tuple[bool, TuiSettings]:
+    """Returns whether the input's history is kept, and how to call for the person."""
     try:
-        return read_config(options).keeps_input_history
+        config = read_config(options)
     except ConfigError:  # the daemon reports it
-        return False
+        return False, TuiSettings()
+    return config.keeps_input_history, config.tui()

@@ -7,7 +7,7 @@ from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.transcript import Transcript
-from moorage.cli.connect.threads import from_home, short_id, title
+from moorage.cli.connect.threads import from_home, short_id
 from moorage.cli.ui.styled import marked, note
 from moorage.cli.ui.terminal import one_line
 from moorage.client import AppServer, ClientError
@@ -28,11 +28,15 @@ class OpenThread:
         self.next_effort: str | None = None
         """The effort to send with the next message, since only a turn can change the effort."""
         self.is_closed = False
-        name = one_line(title(thread), 50) if thread.turns or thread.name else "New thread"
-        heading = f"{name} · {short_id(thread.id)} · {from_home(thread.cwd)}"
+        self._preview = thread.preview
+        heading = f"{self.title} · {short_id(thread.id)} · {from_home(thread.cwd)}"
         self.transcript.print([marked("moorage ", heading, "bold", "dim")])
         self.transcript.replay(opened)
-        questions.follow(self.transcript)
+        questions.follow(self.id, self.transcript)
+
+    @property
+    def title(self) -> str:
+        return one_line(self.name or self._preview or self.transcript.first_message, 50) or "New thread"
 
     @property
     def sandbox(self) -> str:

@@ -57,6 +57,11 @@ class Transcript:
         """The patches whose diffs were part of a question."""
         self.steers: dict[str, str] = {}
         """What was sent from here and has not reached the model, by the id that it was sent with."""
+        self.first_message = ""
+        self.background: dict[str, Item] = {}
+        """The commands that have outlived their turn."""
+        self.warnings: dict[str, str] = {}
+        """The warnings that go when their cause does, by that cause."""
         self._began = 0.0
         self._open: dict[str, Item] = {}
         self._tails: dict[str, str] = {}
@@ -65,6 +70,7 @@ class Transcript:
 
     def replay(self, opened: Opened) -> None:
         """Prints the thread's recent history, and takes up the items of a turn that is still running."""
+        self.usage = opened.usage
         for block in opened.history:
             self.print(block)
         for turn in opened.thread.turns:
@@ -77,6 +83,8 @@ class Transcript:
             self._write([Text(), *block])
 
     def hear(self, event: Event) -> None:
+        if isinstance(event, ItemStarted | TextDelta | ReasoningDelta) or event.kind == "turn/completed":
+            self.warnings.pop("retry", None)
         match event:
             case TextDelta() if message := self._messages.get(event.item_id):
                 message.unread += event.text
@@ -99,7 +107,7 @@ class Transcript:
             case Event(kind="thread/tokenUsage/updated", raw=raw):
                 self.usage = raw["tokenUsage"]
             case Event(kind="error", raw={"willRetry": True} as raw):
-                self.print([warning(raw["error"]["message"])])
+                self.warnings["retry"] = raw["error"]["message"]
             case Event(kind="warning", raw=raw):
                 self.print([warning(raw["message"])])
             case Event(kind="configWarning", raw=raw):
@@ -128,6 +136,8 @@ class Transcript:
             shown: Block = [items.heading(item)] if item.type in _CALLS else []
             shown += [clipped(plain(f"  {line}", "dim")) for line in lines]
             block += [Text(), *shown] if shown else []
+        for text in self.warnings.values():
+            block += [Text(), warning(text)]
         return block + [clipped(plain(f"> {one_line(text, 200)} (sent)", "dim")) for text in self.steers.values()]
 
     def activity(self) -> str:
@@ -151,6 +161,7 @@ class Transcript:
         self._open.pop(item.id, None)
         self._tails.pop(item.id, None)
         if isinstance(item, UserMessage):
+            self.first_message = self.first_message or item.text[:200]
             self.steers.pop(item.raw.get("clientId") or "", None)
         if isinstance(item, AgentMessage) and (message := self._messages.pop(item.id, None)):
             heard = message.heard + message.unread

@@ -5,8 +5,10 @@ from typing import NamedTuple, Protocol
 
 from rich.text import Text
 
+from moorage.cli.chat.attention.board import Board
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.switching.switcher import Switcher
 from moorage.cli.chat.thread import OpenThread
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import Hanging, plain
@@ -20,6 +22,8 @@ class Chat(Protocol):
     screen: Screen
     questions: ChatQuestions
     thread: OpenThread
+    board: Board
+    switcher: Switcher
 
 
 class Command(NamedTuple):

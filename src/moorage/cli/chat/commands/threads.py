@@ -1,26 +1,80 @@
-"""The commands that start, name and leave threads."""
+"""The commands that start, switch, name and leave threads."""
 
 from moorage.cli.chat.commands.base import Chat, Command
-from moorage.cli.chat.recent import Opened
-from moorage.cli.chat.thread import OpenThread
+from moorage.cli.chat.recent import Opened, resume
+from moorage.cli.connect.threads import find
 from moorage.cli.ui.items import Block
-from moorage.domain.errors import InvalidInputError
+from moorage.cli.ui.styled import note
+from moorage.domain.errors import InvalidInputError, NotFoundError
 
 
 async def _new(chat: Chat, _: str) -> Block:
     """Moves the chat to a new thread, with the directory, model and permissions of the present one."""
     old = chat.thread
-    if chat.questions.is_open:
-        raise InvalidInputError("A question is waiting. Answer it first, or interrupt the turn.")
     kept = {key: old.settings[key] for key in ("model", "modelProvider", "approvalPolicy", "cwd")}
     kept |= {"config": {"default_permissions": old.profile}} if old.profile else {"sandbox": old.sandbox}
-    started = await chat.server.start_thread(extra=kept)
-    old.leave(turn_goes_on=True)
-    chat.thread = OpenThread(chat.server, chat.screen, chat.questions, Opened(started))
-    chat.thread.settings, chat.thread.next_effort = old.settings, old.effort
-    await chat.server.request("thread/unsubscribe", {"threadId": old.id})
-    await chat.thread.change()
+
+    async def start() -> Opened:
+        return Opened(await chat.server.start_thread(extra=kept))
+
+    await chat.switcher.move(start)
+    chat.thread.next_effort = old.effort
     return []
+
+
+async def _resume(chat: Chat, words: str) -> Block:
+    """Moves to the thread that the words name, or else to one that is picked, with the words as the search."""
+    try:
+        if thread_id := await _named(chat, words) or await chat.switcher.pick(words):
+            await _go_to(chat, thread_id)
+    finally:
+        chat.switcher.give_draft_back(chat.thread.id)
+    return []
+
+
+async def _named(chat: Chat, words: str) -> str | None:
+    if not words:
+        return None
+    try:
+        thread, is_archived = await find(chat.server, words)
+    except (NotFoundError, InvalidInputError):
+        return None
+    if is_archived:
+        await chat.server.request("thread/unarchive", {"threadId": thread.id})
+        chat.thread.transcript.print([note("That thread was archived, and is no longer.")])
+    return thread.id
+
+
+async def _next(chat: Chat, _: str) -> Block:
+    try:
+        if row := chat.board.next_in_need():
+            await _go_to(chat, row.id)
+        else:
+            chat.screen.hint("No other thread needs you. Ctrl-T lists them all.")
+    finally:
+        chat.switcher.give_draft_back(chat.thread.id)
+    return []
+
+
+async def _go_to(chat: Chat, thread_id: str) -> None:
+    if thread_id != chat.thread.id:
+        await chat.switcher.move(lambda: resume(chat.server, thread_id, {}))
+
+
+async def _fork(chat: Chat, name: str) -> Block:
+    old = chat.thread
+    if old.transcript.is_empty:
+        raise InvalidInputError("This thread has nothing to copy yet. Send a message first.")
+
+    async def fork() -> Opened:
+        copy = await chat.server.fork_thread(old.id, include_turns=False)
+        if name:
+            await chat.server.request("thread/name/set", {"threadId": copy.id, "name": name})
+        return await resume(chat.server, copy.id, {})
+
+    await chat.switcher.move(fork)
+    chat.thread.next_effort = old.next_effort
+    return [note("This is a copy of the thread. Both work on the same files.")]
 
 
 async def _rename(chat: Chat, name: str) -> Block:
@@ -39,6 +93,9 @@ async def _quit(chat: Chat, _: str) -> Block:
 
 COMMANDS = [
     Command("new", "", "start another thread", _new),
+    Command("resume", "[ID or WORDS]", "switch to another thread; this one goes on", _resume, ("threads",)),
+    Command("next", "", "switch to the next thread that needs you", _next),
+    Command("fork", "[NAME]", "go on in a copy of this thread", _fork),
     Command("rename", "NAME", "name the thread", _rename),
     Command("quit", "", "leave; a running turn goes on", _quit, ("exit",)),
 ]

@@ -7,5 +7,6 @@ KEYS = {
     "Up, Down, Ctrl-R": "go through or search what you typed before",
     "Ctrl-X Ctrl-E": "write in $EDITOR",
     "Ctrl-C": "interrupt the turn, or else clear the input",
+    "Ctrl-T, Ctrl-N": "/resume and /next, which keep your draft and work under a question",
     "Ctrl-D": "leave; a running turn goes on",
 }

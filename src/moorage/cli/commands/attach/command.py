@@ -22,10 +22,15 @@ async def _resume(options: Namespace, server: AppServer) -> Opened:
         thread, is_archived = await latest_here(server), False
     else:
         thread, is_archived = await find(server, options.thread)
+    return await join(options, server, thread.id, is_archived=is_archived)
+
+
+async def join(options: Namespace, server: AppServer, thread_id: str, *, is_archived: bool = False) -> Opened:
+    """Opens a thread for a chat, with the settings that the command line names."""
     if is_archived:
-        await server.request("thread/unarchive", {"threadId": thread.id})
+        await server.request("thread/unarchive", {"threadId": thread_id})
         remark("The thread was archived, and is no longer.")
-    return await resume(server, thread.id, _changes(options))
+    return await resume(server, thread_id, _changes(options))
 
 
 def _changes(options: Namespace) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Which threads need the person, and how a chat tells them."""

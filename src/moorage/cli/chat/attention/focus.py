@@ -1,0 +1,79 @@
+"""Whether the person is looking at this terminal."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+from moorage.cli.chat.output import write_unseen
+
+_REPORT, _DO_NOT_REPORT = "\x1b[?1004h", "\x1b[?1004l"
+_GAINED, _LOST = "\x1b[I", "\x1b[O"
+_LOOKING_SECONDS = 30
+"""Where a terminal does not report its focus, the person counts as looking for this long after a key."""
+
+ANSI_SEQUENCES[_GAINED] = ANSI_SEQUENCES[_LOST] = Keys.Ignore
+
+
+class Focus:
+    """Follows the terminal's focus reports, or the person's keys until one has come."""
+
+    def __init__(self, app: Application[str], keys: KeyBindings, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._is_focused: bool | None = None
+        self._is_lent = self._was_report = False
+        self._last_key = time.monotonic()
+        keys.add(Keys.Ignore, eager=True, save_before=lambda _: False)(self._note_report)
+        app.key_processor.after_key_press += self._note_key
+        cooked_mode = app.input.cooked_mode
+
+        @contextmanager
+        def lent() -> Iterator[None]:
+            """Lends the terminal to an editor, a form or the shell, which would take a report for typing."""
+            self._lend(is_lent=True)
+            try:
+                with cooked_mode():
+                    yield
+            finally:
+                self._lend(is_lent=False)
+
+        app.input.cooked_mode = lent  # type: ignore[method-assign]
+        raw_mode = app.input.raw_mode
+
+        @contextmanager
+        def reporting() -> Iterator[None]:
+            """Asks for reports only while the terminal does not echo them."""
+            with raw_mode():
+                write_unseen(_REPORT)
+                try:
+                    yield
+                finally:
+                    write_unseen(_DO_NOT_REPORT)
+
+        app.input.raw_mode = reporting  # type: ignore[method-assign]
+
+    @property
+    def is_looking(self) -> bool:
+        if self._is_focused is None:
+            return not self._is_lent and time.monotonic() < self._last_key + _LOOKING_SECONDS
+        return not self._is_lent and self._is_focused
+
+    def _note_report(self, event: KeyPressEvent) -> None:
+        if event.data in (_GAINED, _LOST):
+            self._is_focused, self._was_report = event.data == _GAINED, True
+
+    def _note_key(self, _: object) -> None:
+        if not self._was_report:
+            self._last_key = time.monotonic()
+            self._is_focused = None if self._is_focused is None else True
+        self._was_report = False
+        self._on_change()
+
+    def _lend(self, *, is_lent: bool) -> None:
+        self._is_lent = is_lent
+        write_unseen(_DO_NOT_REPORT if is_lent else _REPORT)
+        self._note_key(None)

@@ -1,0 +1,81 @@
+"""The status line, which leaves out what matters least until it fits the window."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rich.text import Text
+
+from moorage.cli.chat.thread import OpenThread
+from moorage.cli.ui.items import Block
+from moorage.cli.ui.styled import plain
+from moorage.cli.ui.terminal import one_line
+
+STYLES = {"waiting": "bold yellow", "failed": "red", "unread": "green", "working": "cyan", "idle": "dim"}
+TICK_SECONDS = 0.2
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_NEARLY_FULL = 0.8
+_BETWEEN = Text(" · ", "dim")
+
+
+class Part(NamedTuple):
+    """One fact of the line. Those of the lowest rank are dropped first, and `short` is tried before any is."""
+
+    rank: int
+    text: str
+    style: str = "dim"
+    short: str = ""
+
+
+def status_lines(thread: OpenThread, others: Mapping[str, int], width: int, *, is_asking: bool) -> Block:
+    """Returns the thread's own line, below one for other threads and background commands if there are any."""
+    lines = (_elsewhere(thread, others), _activity(thread, is_asking) + _settings(thread))
+    return [fitted(parts, width) for parts in lines if parts]
+
+
+def fitted(parts: list[Part], width: int) -> Text:
+    def joined(*, is_short: bool) -> Text:
+        return _BETWEEN.join(plain((is_short and each.short) or each.text, each.style) for each in parts)
+
+    while (line := joined(is_short=False)).cell_len > width:
+        least = min(parts, key=lambda each: each.rank)
+        if (least.rank and (line := joined(is_short=True)).cell_len <= width) or len(parts) == 1:
+            break
+        parts = [each for each in parts if each is not least]
+    line.truncate(width, overflow="ellipsis")
+    return line
+
+
+def _activity(thread: OpenThread, is_asking: bool) -> list[Part]:
+    if is_asking:
+        return [Part(9, "A question waits for a pause in your typing", "yellow", "A question waits")]
+    if not thread.transcript.turn_id:
+        return []
+    spinner = _SPINNER[int(time.monotonic() / TICK_SECONDS) % len(_SPINNER)]
+    return [Part(9, f"{spinner} {thread.transcript.activity()}", "cyan")]
+
+
+def _elsewhere(thread: OpenThread, others: Mapping[str, int]) -> list[Part]:
+    parts = []
+    if count := len(thread.transcript.background):
+        parts.append(Part(3, f"{count} in the background (/ps)", "magenta", f"{count} in /ps"))
+    counted = [(8 - 2 * place, state) for place, state in enumerate(STYLES) if others.get(state)]
+    for place, (rank, state) in enumerate(counted):
+        text = f"{others[state]} {state}"
+        parts.append(Part(rank, text if place else f"others: {text}", STYLES[state], text))
+    return [*parts, Part(0, "Ctrl-N goes there")] if any(state != "working" for _, state in counted) else parts
+
+
+def _settings(thread: OpenThread) -> list[Part]:
+    is_unconfined = thread.sandbox == "danger-full-access"
+    sandbox = thread.profile or thread.sandbox
+    parts = [
+        Part(4, one_line(thread.model, 100), short=one_line(thread.model.rpartition("/")[2], 20)),
+        Part(5 if is_unconfined else 2, one_line(sandbox, 40), "red" if is_unconfined else "dim"),
+    ]
+    if isinstance(approvals := thread.settings["approvalPolicy"], str):
+        parts.append(Part(1, "never asks" if approvals == "never" else approvals))
+    if (usage := thread.transcript.usage) and usage["modelContextWindow"]:
+        share = usage["last"]["totalTokens"] / usage["modelContextWindow"]
+        parts.append(Part(3, f"{share:.0%} of context", "yellow" if share >= _NEARLY_FULL else "dim", f"{share:.0%}"))
+    return [*parts, Part(0, "Esc interrupts" if thread.transcript.turn_id else one_line(thread.name or "/help", 50))]

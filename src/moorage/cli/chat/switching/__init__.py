@@ -1,0 +1,1 @@
+"""Choosing a thread, and moving a chat to it."""

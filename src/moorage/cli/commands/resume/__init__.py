@@ -1,0 +1,1 @@
+"""`moorage resume`: picking a thread, and going on with it."""
