@@ -10,6 +10,7 @@ from http.client import HTTPConnection
 
 from gateway_wire import Viewer, connect
 from harness import is_alive, until
+from msgspec.structs import replace
 
 from moorage.daemon.http import web_tokens
 from moorage.domain.settings import ClientContext
@@ -82,14 +83,34 @@ def test_codes_and_issuerexpire_and_a_damaged_file_is_no_obstacle(tmp_path, monk
     issuer.settle_on(5000)
     late, (token, _) = issuer.issue_code(client), issuer.redeem(issuer.issue_code(client))
     absent = ClientContext(cwd="/", env={}, is_absent=True)
-    assert (issuer.client_for(token, absent), web_tokens.WebTokens(tmp_path).client_for(token, absent)) == (
-        client,
-        absent,
-    )
+    assert issuer.client_for(token, absent) == client
+    assert web_tokens.WebTokens(tmp_path).client_for(token, absent) == replace(absent, cwd="/lent")
     monkeypatch.setattr(time, "time", lambda: now + web_tokens.CODE_SECONDS + 60)
     assert not issuer.has_unused_code and issuer.redeem(late) is None and issuer.wanted_port == 5000
     monkeypatch.setattr(time, "time", lambda: now + web_tokens.TOKEN_SECONDS + 60)
     assert issuer.client_for(token, absent) is None and issuer.wanted_port == 0
+
+
+def test_a_link_outlives_its_daemon_with_all_of_its_options_or_not_at_all(tmp_path):
+    issuer, absent = web_tokens.WebTokens(tmp_path), ClientContext(cwd="/", env={"CODEX_HOME": "/x"}, is_absent=True)
+    issuer.settle_on(5000)
+
+    def after_a_restart(client):
+        token, _ = issuer.redeem(issuer.issue_code(client))
+        assert issuer.client_for(token, absent) == client
+        assert "hush" not in (tmp_path / web_tokens.FILE).read_text()
+        return web_tokens.WebTokens(tmp_path).client_for(token, absent)
+
+    options = (
+        ("sandbox_mode", "read-only"),
+        ("features.shell_tool", False),
+        ("mcp_servers", {"one": {"disabled_tools": ["write"]}}),
+    )
+    client = ClientContext(cwd="/a", env={"HOME": "/me", "KEY": "hush"}, umask=0o77, profile="p", overrides=options)
+    assert after_a_restart(replace(client, overrides=(("mcp_servers.one", {"env": {"K": "hush"}}),))) is None
+    assert web_tokens.WebTokens(tmp_path).wanted_port == 5000
+    assert after_a_restart(replace(client, cwd="/\udcff")) is None
+    assert after_a_restart(client) == replace(client, env={"HOME": "/me"}, is_absent=True)
 
 
 def test_a_viewer_sees_who_holds_a_server_reads_its_log_and_restarts_it(world):

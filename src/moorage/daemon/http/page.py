@@ -8,7 +8,9 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
+from moorage.daemon.http.kept_link import unkept_keys
 from moorage.daemon.http.web_tokens import WebTokens
+from moorage.domain.settings import ClientContext
 from moorage.wire.codec import encode, valid_text
 
 T = TypeVar("T")
@@ -47,7 +49,7 @@ async def handle(request: web.BaseRequest, tokens: WebTokens) -> web.Response | 
     elif request.path == "/page/token":
         given = await _read(request, _Code)
         bought = tokens.redeem(given.code) if given else None
-        response = _json({"token": bought[0], "cwd": valid_text(bought[1].cwd)}) if bought else _unknown()
+        response = _granted(*bought) if bought else _unknown()
     elif request.path == "/page/proof":
         challenge = await _read(request, _Challenge)
         proof = tokens.proof(challenge.id, challenge.nonce) if challenge else None
@@ -104,6 +106,10 @@ async def _read(request: web.BaseRequest, shape: type[T]) -> T | None:
             return msgspec.json.decode(await request.read(), type=shape)
     except (ValueError, RecursionError, OSError, web.HTTPException, web.RequestPayloadError):
         return None
+
+
+def _granted(token: str, client: ClientContext) -> web.Response:
+    return _json({"token": token, "cwd": valid_text(client.cwd), "unkept": valid_text(", ".join(unkept_keys(client)))})
 
 
 def _json(body: dict[str, str]) -> web.Response:

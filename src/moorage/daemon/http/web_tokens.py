@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.config.jsonc import saved_json
+from moorage.daemon.http.kept_link import KeptLink, kept
 from moorage.domain.settings import ClientContext
 from moorage.files.atomic import write_atomically
 
@@ -25,6 +26,8 @@ class _Stored(msgspec.Struct):
     port: int = 0
     expiries: dict[str, float] = {}
     """By the hash of the token."""
+    links: dict[str, KeptLink] = {}
+    """Likewise. A token that has none ends with its daemon, though its tab is still told so at the same port."""
 
 
 class WebTokens:
@@ -42,7 +45,7 @@ class WebTokens:
     @property
     def wanted_port(self) -> int:
         """The port at which pages will look for the daemon, or 0 if there are none."""
-        return self._stored.port if self._valid() and 0 < self._stored.port < 1 << 16 else 0
+        return self._stored.port if self._unexpired() and 0 < self._stored.port < 1 << 16 else 0
 
     @property
     def has_unused_code(self) -> bool:
@@ -70,31 +73,37 @@ class WebTokens:
             return None
         token = os.urandom(32).hex()
         self._contexts[_hash(token)] = client
+        if link := kept(client):
+            self._stored.links[_hash(token)] = link
         self._extend(_hash(token))
         return token, client
 
     def client_for(self, token: str, absent: ClientContext) -> ClientContext | None:
         """Gives a valid token's client, and extends the token.
 
-        `absent` stands in for one that an earlier daemon knew.
+        For one that an earlier daemon knew, `absent` stands in, with the options of its link.
         """
         if _hash(token) not in self._valid():
             return None
         self._extend(_hash(token))
-        return self._contexts.get(_hash(token), absent)
+        return self._contexts.get(_hash(token)) or self._stored.links[_hash(token)].restored(absent)
 
     def proof(self, token_id: str, nonce: str) -> str | None:
         """Shows a page that its token is known here. It names the port, so a server on another cannot pass it on."""
         secret = next((each for each in self._valid() if _hash(each) == token_id), None)
         return secret and hmac.new(secret.encode(), f"{self._stored.port} {nonce}".encode(), "sha256").hexdigest()
 
-    def _valid(self) -> dict[str, float]:
+    def _valid(self) -> list[str]:
+        return [each for each in self._unexpired() if each in self._contexts or each in self._stored.links]
+
+    def _unexpired(self) -> dict[str, float]:
         return {secret: expiry for secret, expiry in self._stored.expiries.items() if expiry > time.time()}
 
     def _extend(self, secret: str) -> None:
-        expiries = self._valid() | {secret: time.time() + TOKEN_SECONDS}
+        expiries = self._unexpired() | {secret: time.time() + TOKEN_SECONDS}
         self._stored.expiries = dict(sorted(expiries.items(), key=lambda each: each[1])[-MOST:])
         self._contexts = {each: client for each, client in self._contexts.items() if each in self._stored.expiries}
+        self._stored.links = {each: link for each, link in self._stored.links.items() if each in self._stored.expiries}
         self._save()
 
     def _save(self) -> None:

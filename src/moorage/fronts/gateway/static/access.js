@@ -15,6 +15,18 @@ export const isRemote = "remote" in document.body.dataset;
 /** Only a new link helps, or another token. */
 export class LockedOut extends Error {}
 
+function whyForgotten() {
+  const keys = recall("unkept");
+  if (!keys) return "The daemon no longer knows this tab.";
+  return `This tab's link ended with its daemon, since it set ${keys}, which may be secret and is not stored.`;
+}
+
+// The directory is kept from the first link on.
+const whyNoToken = () =>
+  recall("cwd") === null
+    ? "This tab has no link to the daemon."
+    : "This tab was reloaded while the daemon was away, so it has given up its link. It still has your drafts.";
+
 function post(path, body, more = {}) {
   const headers = { "Content-Type": "application/json", ...more };
   const signal = AbortSignal.timeout(PATIENCE_MS);
@@ -29,11 +41,12 @@ export async function spendCode() {
   const response = await post("/page/token", { code }).catch(() => null);
   if (!response?.ok) {
     if (token) return false;
-    throw new LockedOut("This link has been used, or has expired.");
+    throw new LockedOut(response ? "This link has been used, or has expired." : "The daemon of this link has stopped.");
   }
   const granted = await response.json();
   token = granted.token;
   keep("cwd", granted.cwd);
+  keep("unkept", granted.unkept);
   return true;
 }
 
@@ -58,11 +71,11 @@ async function checkedToken() {
 /** The token, once the server has shown that it knows it. Anybody can take the port of a daemon that has stopped. */
 export async function tokenForProvenDaemon() {
   if (isRemote) return checkedToken();
-  if (!token) throw new LockedOut("This tab has no link to the daemon.");
+  if (!token) throw new LockedOut(whyNoToken());
   const secret = await digest(token);
   const nonce = crypto.randomUUID();
   const response = await post("/page/proof", { id: await digest(secret), nonce });
-  if (response.status === 401) throw new LockedOut("The daemon no longer knows this tab.");
+  if (response.status === 401) throw new LockedOut(whyForgotten());
   const key = await crypto.subtle.importKey("raw", bytes(secret), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
   const expected = hex(await crypto.subtle.sign("HMAC", key, bytes(`${location.port} ${nonce}`)));
   if ((await response.json()).proof !== expected) throw new Error("The server is not the daemon.");

@@ -43,9 +43,9 @@ class Gateway extends EventTarget {
     try {
       token = await tokenForProvenDaemon();
     } catch (error) {
-      if (error instanceof LockedOut) this.#emit("locked", error.message);
-      else this.#lose();
-      return;
+      if (!(error instanceof LockedOut)) return this.#lose();
+      onbeforeunload = null;
+      return this.#emit("locked", error.message);
     }
     const scheme = location.protocol === "https:" ? "wss" : "ws";
     const socket = new WebSocket(`${scheme}://${location.host}/gateway`, ["moorage-v1", `moorage-token.${token}`]);
@@ -90,7 +90,10 @@ class Gateway extends EventTarget {
   }
 
   #lose() {
-    if (!this.#isLeaving) hideToken();
+    if (!this.#isLeaving) {
+      hideToken();
+      onbeforeunload = (event) => event.preventDefault(); // the browser asks first, since a reload now costs the link
+    }
     this.#isLeaving = false;
     for (const call of this.#calls.values()) call.reject(new Disconnected());
     this.#calls.clear();
