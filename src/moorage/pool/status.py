@@ -34,6 +34,8 @@ class ServerStatus(Struct, kw_only=True):
     """What runs in place of `command`, where that is an npx or uvx line."""
     scope: str | None = None
     copies_spared: int = 0
+    failure: str | None = None
+    """It is "crashed" or "failed to start", if that is how its last run ended and no other has begun."""
 
 
 def row(group: Group, slot: Slot) -> ServerStatus:
@@ -66,6 +68,7 @@ def row(group: Group, slot: Slot) -> ServerStatus:
         runs=server.direct_line,
         scope=None if server.access else "machine" if _is_machine_wide(server.launch) else "workspace",
         copies_spared=_copies_spared(slot),
+        failure=("failed to start" if slot.has_failed_to_start else "crashed") if slot.has_failed else None,
     )
 
 
