@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
-from contract import test_store
+from contract import test_search, test_store
 from interop.postgres_stores import opened
 
 globals().update(
-    {name: case for name, case in vars(test_store).items() if name.startswith("test_") and "on_sqlite" not in name}
+    (name, case)
+    for name, case in (vars(test_store) | vars(test_search)).items()
+    if name.startswith("test_") and "on_sqlite" not in name
 )
 
 

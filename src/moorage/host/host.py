@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from moorage.host.thread.thread import Thread
     from moorage.host.thread.transcript import Transcript
     from moorage.sandbox.confiner import Confiner
+    from moorage.store.search.searcher import Searcher
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ class Host:
 
     def __init__(self, services: Services, registry: ThreadRegistry | None = None) -> None:
         self._services, self._registry = services, registry or ThreadRegistry(services)
-        self._background = Tasks()
+        self._background, self._indexing = Tasks(), Tasks()
         self.home_directory = services.home
         self.started_ms = now_ms()
 
@@ -304,6 +305,13 @@ class Host:
         summaries = await self._services.store.list_threads(query)
         return [(each, self.status_of(each.id)) for each in summaries]
 
+    @cached_property
+    def searcher(self) -> Searcher:
+        """Finds threads by their words. From its first use it indexes those that are stored."""
+        from moorage.store.search.searcher import Searcher
+
+        return Searcher(self._services.store, self._indexing)
+
     async def offers(self, client: ClientContext, only: str | None) -> list[Offer]:
         from moorage.host.servers import client_leases
 
@@ -350,6 +358,7 @@ class Host:
 
     async def close(self) -> None:
         self._background.cancel()
+        self._indexing.cancel()
         await self._registry.close()
         await self._services.close_catalog()
 

@@ -1,7 +1,7 @@
 """What the host needs of a store. Every method raises StoreError if the store itself fails."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from msgspec import Struct, json
 
@@ -9,6 +9,9 @@ from moorage.domain.attention import Attention, Mark
 from moorage.domain.errors import NotFoundError
 from moorage.domain.events import Mutated, Record
 from moorage.domain.state import Summary
+
+if TYPE_CHECKING:
+    from moorage.store.search.index import Index
 
 DELETIONS_KEPT_MS = 30 * 24 * 3600 * 1000
 PAGE_RECORDS = 1000
@@ -19,7 +22,7 @@ FIELDS = tuple(name for name in Summary.__struct_fields__ if name != "is_ephemer
 
 
 def searchable(name: str | None, preview: str) -> str:
-    """Gives the text that a search looks through.
+    """Gives the text that `Query.search` looks through.
 
     It is stored, so that the database need not fold every thread's text each time.
     """
@@ -39,7 +42,7 @@ def lineage_in(first_event: bytes, parent_id: str) -> str:
 
 
 def no_such_thread(thread_id: str) -> NotFoundError:
-    return NotFoundError(f"no rollout found for thread id {thread_id}; thread/list gives the stored ones")
+    return NotFoundError(f"no rollout found for thread id {thread_id}; `moorage threads` lists the stored ones")
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -62,6 +65,7 @@ class Query(Struct, frozen=True, kw_only=True):
     providers: Sequence[str] = ()
     sources: Sequence[str] = ()
     search: str = ""
+    """A part of the name or the preview. `store/search` finds words anywhere in a thread."""
 
 
 class Deletion(Struct, frozen=True):
@@ -196,5 +200,7 @@ class Store(Log, Protocol):
     async def size_on_disk(self) -> int: ...
 
     async def list_threads(self, query: Query) -> list[Summary]: ...
+
+    def search_index(self) -> "Index": ...
 
     async def close(self) -> None: ...

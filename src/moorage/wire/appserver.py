@@ -163,6 +163,9 @@ class ThreadList(Page):
     cwd: str | list[str] | None = None
     archived: bool | None = None
     search_term: str | None = None
+    only_titles: bool = False
+    include_archived: bool = False
+    allow_partial: bool = False
     sort_key: Literal["created_at", "updated_at", "recency_at", "section_position"] | None = None
     sort_direction: Direction | None = None
     source_kinds: list[str] | None = None

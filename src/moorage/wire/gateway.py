@@ -55,8 +55,10 @@ class List(Params):
     cursor: str | None = None
     search: str | None = None
     cwd: str | None = None
-    archived: bool | None = None
+    archived: bool | None = False
+    """Null lists both kinds."""
     waiting: bool | None = None
+    allow_partial: bool = False
 
 
 class SessionRef(Params):

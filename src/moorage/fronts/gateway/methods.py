@@ -96,16 +96,21 @@ async def list_sessions(connection: GatewayConnection, params: wire.List) -> Jso
         limit=size + 1,
         order="updated",
         after=(int(after[1]), after[2]) if after else None,
-        archived=bool(params.archived),
         cwds=[os.path.normpath(parse.directory(params.cwd, connection.client))] if params.cwd else (),
-        search=params.search or "",
         ids=_waiting_ids(connection) if params.waiting else None,
         empty_ids=list(connection.host.statuses()),
     )
-    found = await connection.host.list_threads(query)
+    host, kinds = connection.host, (False, True) if params.archived is None else (params.archived,)
+    found, unindexed = await host.searcher.search(
+        params.search or "", query, kinds, may_be_partial=params.allow_partial
+    )
     last = found[size - 1][0] if len(found) > size else None
     return {
-        "sessions": [render.info(*each) for each in found[:size]],
+        "sessions": [
+            render.info(each, host.status_of(each.id)) | ({"excerpt": excerpt} if excerpt else {})
+            for each, excerpt in found[:size]
+        ],
+        **({"unindexed": unindexed} if params.allow_partial else {}),
         "next_cursor": last and f"{last.updated_ms}|{last.id}",
     }
 

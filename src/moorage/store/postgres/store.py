@@ -34,6 +34,7 @@ from moorage.store.postgres.bus import Bus
 from moorage.store.postgres.database import Database, UnreachableError
 from moorage.store.postgres.lease import LIVING, NodeLease
 from moorage.store.postgres.rows import id_of, key
+from moorage.store.postgres.search_index import PostgresIndex
 from moorage.wire.codec import encode
 
 _STATEMENT_SECONDS = 60
@@ -243,6 +244,9 @@ class PostgresStore:
             if len(found := await self._fetch(statement, *values)) == query.limit:
                 break
         return [_decode_summary(row[0]) for row in found]
+
+    def search_index(self) -> PostgresIndex:
+        return PostgresIndex(self._database)
 
     async def ownership(self, thread_id: str) -> ThreadOwnership:
         """Looks up who owns a thread. Raises NotFoundError."""

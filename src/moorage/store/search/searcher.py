@@ -6,14 +6,17 @@ Grams only narrow down which threads are read. Whether one has a term is always 
 import asyncio
 import sys
 import zlib
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from moorage.domain.errors import StoreError
 from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
-from moorage.store.base import Log, Query
+from moorage.store.base import Query, Store
 from moorage.store.search import words
-from moorage.store.search.index import Index
 from moorage.store.search.indexer import Indexer
 
 _WAIT_SECONDS, _BRIEF_WAIT_SECONDS = 300, 1
@@ -34,13 +37,21 @@ class Found(NamedTuple):
 class Searcher:
     """Searches one store, and keeps its index up to date."""
 
-    def __init__(self, store: Log, index: Index, tasks: Tasks) -> None:
-        self._index = index
-        self.indexer = Indexer(store, index, tasks)
+    def __init__(self, store: Store, tasks: Tasks) -> None:
+        self._store, self._index = store, store.search_index()
+        self._indexer = Indexer(store, self._index, tasks)
+        self._indexer.catch_up()
 
     async def search(self, search: str, query: Query, kinds: tuple[bool, ...], *, may_be_partial: bool) -> Found:
-        """Finds a page among the archived threads, the others or both. Raises InvalidInputError or StoreError."""
-        terms = words.terms_of(search)
+        """Finds a page among the archived threads, the others or both. Raises InvalidInputError or StoreError.
+
+        With nothing to search for, it lists them.
+        """
+        if not (terms := words.terms_of(search)):
+            pages = [await self._store.list_threads(replace(query, archived=each)) for each in kinds]
+            place = attrgetter(f"{query.order}_ms", "id")
+            listed = sorted(chain(*pages), key=place, reverse=not query.ascending)
+            return Found([(each, "") for each in listed[: query.limit]], 0)
         unindexed = await self._wait_for_index(_BRIEF_WAIT_SECONDS if may_be_partial else _WAIT_SECONDS)
         if unindexed and not may_be_partial:
             raise StoreError(f"{unindexed:,} threads are still being indexed for searching. Search again in a while.")
@@ -53,7 +64,7 @@ class Searcher:
 
     async def _wait_for_index(self, seconds: float) -> int:
         """Returns how many threads are left. The work goes on for the next search."""
-        done, _ = await asyncio.wait([self.indexer.catch_up()], timeout=seconds)
+        done, _ = await asyncio.wait([self._indexer.catch_up()], timeout=seconds)
         if not done:
             return await self._index.count_behind()
         done.pop().result()

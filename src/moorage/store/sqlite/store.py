@@ -36,6 +36,7 @@ from moorage.store.sqlite.writing import insert_events, insert_payloads
 from moorage.wire.codec import encode
 
 if TYPE_CHECKING:
+    from moorage.store.search.index import Index
     from moorage.store.sqlite.erasing import Eraser
 
 FILE_NAME = "threads.db"
@@ -290,6 +291,11 @@ class SqliteStore:
             return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
         except ValueError as error:
             raise damaged(self._path, error) from None
+
+    def search_index(self) -> "Index":
+        from moorage.store.sqlite.search_index import SqliteIndex  # a daemon that only serves the hub does without
+
+        return SqliteIndex(self._path, self._writer, self._scanner)
 
     async def load_catalog(self, key: str) -> bytes | None:
         statement = "SELECT body FROM catalogs WHERE key = ?"

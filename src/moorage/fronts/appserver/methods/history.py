@@ -43,15 +43,20 @@ async def thread_list(connection: AppServerConnection, params: wire.ThreadList) 
     # moorage has no sections, projects or sub-agents, so nothing is in one.
     groups = (params.section_id, params.project_id, params.parent_thread_id, params.ancestor_thread_id)
     is_empty = any(groups) or params.attached_to_thread_id
-    found = [] if is_empty else await connection.host.list_threads(replace(query, limit=query.limit + 1))
+    found, unindexed = ([], 0) if is_empty else await _find(connection, params, replace(query, limit=query.limit + 1))
     page = found[: query.limit]
     attention = await connection.host.attention.of([summary.id for summary, _ in page])
 
     def cursor(summary: Summary) -> str:
         return f"{summary.updated_ms if query.order == 'updated' else summary.created_ms}|{summary.id}"
 
+    def row(summary: Summary, excerpt: str) -> JsonObject:
+        shown = render.thread(summary, connection.host.status_of(summary.id)) | {"attention": attention[summary.id]}
+        return shown | ({"excerpt": excerpt, "isArchived": summary.is_archived} if excerpt else {})
+
     return {
-        "data": [render.thread(*each) | {"attention": attention[each[0].id]} for each in page],
+        **({"unindexed": unindexed} if params.allow_partial else {}),
+        "data": [row(*each) for each in page],
         "nextCursor": cursor(page[-1][0]) if len(found) > len(page) else None,
         "backwardsCursor": paging.cursor_from(cursor(page[0][0])) if page else None,
     }
@@ -154,6 +159,16 @@ METHODS: dict[str, Method] = {
 }
 
 
+async def _find(
+    connection: AppServerConnection, params: wire.ThreadList, query: Query
+) -> tuple[list[tuple[Summary, str]], int]:
+    """Gives the threads with their excerpts, and how many are yet to be indexed. A plain list needs no index."""
+    if params.only_titles or not params.search_term:
+        return [(each, "") for each, _ in await connection.host.list_threads(query)], 0
+    kinds = (False, True) if params.include_archived and not query.archived else (query.archived,)
+    return await connection.host.searcher.search(params.search_term, query, kinds, may_be_partial=params.allow_partial)
+
+
 def _query(params: wire.ThreadList, client_cwd: str) -> Query:
     after = _CURSOR.fullmatch(params.cursor or "")
     if params.cursor and not after:
@@ -173,5 +188,5 @@ def _query(params: wire.ThreadList, client_cwd: str) -> Query:
         sources=() if params.source_kinds is None else params.source_kinds or _INTERACTIVE_SOURCES,
         ids=None if ids is None else [parse.thread_id(each) for each in ids],
         excluded_ids=[parse.thread_id(each) for each in params.excluded_thread_ids or ()],
-        search=params.search_term or "",
+        search=params.search_term or "" if params.only_titles else "",
     )
