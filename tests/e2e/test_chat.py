@@ -187,7 +187,7 @@ def test_control_sequences_never_reach_the_terminal(world, terminal):
     )
     chat.wait_for(r"\[red\]b\[/red\][\s\S]*^The end")
     chat.wait_until_idle()
-    written = chat.written().decode()
+    written = re.sub(r"\x1b\]0;[^\x00-\x1f]* · moorage\x1b\\", "", chat.written().decode())  # the chat's own title
     assert not re.search("\x1b[]c]|\x1b\\[2J|[\x07\x9b\u202e]", written)
     assert not re.search(r"\x1b\[(\d+;)*(3|4|9)\d[;m]", written)
 
@@ -241,7 +241,7 @@ def test_attach_shows_the_latest_items_and_takes_up_the_running_call(world, term
     app.begin_turn(thread, together(*[call("mcp__one__read")] * 64, slow), say("Finished."))
     until(lambda: app.all("item/started")[-1:] and app.all("item/started")[-1]["item"].get("tool") == "wait")
     chat = terminal("attach")
-    chat.wait_for(r"has what came before[\s\S]*one\.wait[\s\S]*Ctrl-C interrupts")
+    chat.wait_for(r"has what came before[\s\S]*one\.wait[\s\S]*Esc interrupts")
     (world.root / "go").touch()
     chat.wait_for(r"^Finished\.")
     assert [chat.text().count(each) for each in ("one.read", "one.wait", "Long ago.")] == [59, 1, 0]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 from collections.abc import Awaitable
 from contextlib import suppress
 
@@ -24,6 +25,8 @@ from moorage.client import AppServer, ClientError, Event, EventsMissed
 from moorage.client.waiting import DaemonWatch
 from moorage.config.tui import TuiSettings
 from moorage.runtime.tasks import Tasks
+
+_LISTING_SECONDS = 5
 
 
 class TerminalChat:
@@ -50,12 +53,14 @@ class TerminalChat:
         self.board = Board(server, screen, tui, self._side_calls, lambda: self.thread)
         self.switcher = Switcher(self)
         self._watch = DaemonWatch(files.find_home() if has_daemon else None, self._warn)
+        self._lists_at = 0.0
         screen.listener = self
 
     async def run(self, prompt: str) -> None:
         """Runs the chat until the person leaves. `prompt`, unless it is empty, is sent first."""
         await self.thread.change()
         await self._quietly(self.board.join())
+        self._find_background()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._composer.interrupt)  # Ctrl-C is a signal only while a form is open
         for number in (signal.SIGHUP, signal.SIGTERM):
@@ -111,11 +116,13 @@ class TerminalChat:
             self._side_calls.start(self._quietly(self.board.join()))
         elif event.kind == "turn/started":
             self._side_calls.start(self._quietly(thread.change()))
+        elif event.kind == "turn/completed":
+            self._find_background()
         elif event.kind == "thread/name/updated":
             thread.name = event.raw["threadName"]
             transcript.print([note(f"The thread is now named {thread.name}.")])
         elif event.kind == "thread/closed":
-            thread.is_closed, transcript.turn_id = True, None
+            thread.is_closed, transcript.turn_id, transcript.background = True, None, []
         elif event.kind == "thread/archived":
             back = f"moorage threads unarchive {short_id(thread.id)}"
             transcript.warnings["archive"] = (
@@ -132,6 +139,8 @@ class TerminalChat:
         while True:
             await asyncio.sleep(TICK_SECONDS if self.thread.transcript.turn_id else 2 * TICK_SECONDS)
             self.board.update()
+            if self.thread.transcript.background and _daemon_started() == known and time.monotonic() > self._lists_at:
+                self._find_background()  # nothing tells of the end of what a command left behind
             if self.thread.transcript.turn_id:
                 self.screen.refresh()
             if self.thread.transcript.turn_id or self._composer.is_carrying_out:
@@ -141,6 +150,10 @@ class TerminalChat:
             if self._has_daemon and (started := _daemon_started()) not in (None, known):
                 known = started
                 self._side_calls.start(self._quietly(self.board.join()))
+
+    def _find_background(self) -> None:
+        self._lists_at = time.monotonic() + _LISTING_SECONDS
+        self._side_calls.start(self._quietly(self.thread.find_background()))
 
     def _warn(self, text: str) -> None:
         self.thread.transcript.warnings["daemon"] = text

@@ -43,7 +43,7 @@ async def resume(server: AppServer, thread_id: str, changes: Mapping[str, Any]) 
             if (count := count + 1) > _ITEMS:
                 cut_turn = turn_id
                 break
-            if item.id not in still_open:
+            if item.id not in still_open and item.raw.get("status") != "inProgress":
                 drawn[turn_id].append(items.finished(item, thread.cwd))
     history: list[Block] = []
     for turn in thread.turns[[*drawn].index(cut_turn) if cut_turn else 0 :]:

@@ -9,7 +9,7 @@ from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.transcript import Transcript
 from moorage.cli.connect.threads import from_home, short_id
 from moorage.cli.ui.styled import marked, note
-from moorage.cli.ui.terminal import one_line
+from moorage.cli.ui.terminal import counted, one_line
 from moorage.client import AppServer, ClientError
 from moorage.domain.ids import new_id
 
@@ -68,6 +68,12 @@ class OpenThread:
         self.settings, self.is_closed = await self.server.request("thread/resume", params), False
         self.transcript.cwd = self.settings["cwd"]
 
+    async def find_background(self) -> list[Mapping[str, Any]]:
+        """Asks which of the thread's commands run in the background, and gives the transcript the list too."""
+        listed = await self.server.request("thread/backgroundTerminals/list", {"threadId": self.id})
+        self.transcript.background = listed["data"]
+        return self.transcript.background
+
     async def send(self, text: str) -> None:
         """Sends a message, which begins a turn or joins the one that is running."""
         message_id = new_id()
@@ -90,4 +96,6 @@ class OpenThread:
             news = "Without a daemon, the turn ends here. To continue"
         else:
             news = f"The turn {'waits for an answer' if is_asking else 'goes on'}. To come back"
+        if turn_goes_on and (count := len(self.transcript.background)):
+            news = f"{counted(count, 'command runs', 'commands run')} in the background; see `moorage ps`. {news}"
         self.transcript.print([note(f"{news}: moorage attach {short_id(self.id)}")])

@@ -25,6 +25,7 @@ from moorage.client import (
     Thread,
     UserMessage,
 )
+from moorage.domain.command_line import without_shell
 
 _LIVE_LINES = 3
 _LIVE_CHARACTERS = 4000
@@ -58,8 +59,8 @@ class Transcript:
         self.steers: dict[str, str] = {}
         """What was sent from here and has not reached the model, by the id that it was sent with."""
         self.first_message = ""
-        self.background: dict[str, Item] = {}
-        """The commands that have outlived their turn."""
+        self.background: list[Mapping[str, Any]] = []
+        """The commands that have outlived their call, as the daemon last listed them."""
         self.warnings: dict[str, str] = {}
         """The warnings that go when their cause does, by that cause."""
         self._began = 0.0
@@ -136,6 +137,7 @@ class Transcript:
             shown: Block = [items.heading(item)] if item.type in _CALLS else []
             shown += [clipped(plain(f"  {line}", "dim")) for line in lines]
             block += [Text(), *shown] if shown else []
+        block += self._background_lines()
         for text in self.warnings.values():
             block += [Text(), warning(text)]
         return block + [clipped(plain(f"> {one_line(text, 200)} (sent)", "dim")) for text in self.steers.values()]
@@ -145,6 +147,16 @@ class Transcript:
         doing = next((_ACTIVITIES[each.type] for each in self._open.values() if each.type in _ACTIVITIES), "Working")
         minutes, seconds = divmod(max(0, int(time.time() - self._began)), 60)
         return f"{doing} {minutes}m {seconds:02}s" if minutes else f"{doing} {seconds}s"
+
+    def _background_lines(self) -> Block:
+        """Draws a line for each of the latest commands that outlive their turn. One is printed only once it ends."""
+        lines: Block = []
+        for each in [each for each in self.background if each["itemId"] not in self._open][-_LIVE_LINES:]:
+            last = output_lines(self._tails.get(each["itemId"]) or each["outputTail"])[-1:]
+            facts = "".join(f" · {one_line(fact, 200)}" for fact in ("running", *last))
+            command = plain(one_line(without_shell(each["command"]), 60))
+            lines.append(clipped(Text.assemble(("$ ", "bold magenta"), command, (facts, "dim"))))
+        return [Text(), *lines] if lines else []
 
     def _begin(self, turn: Mapping[str, Any]) -> None:
         self.turn_id, self._began, self.is_empty = turn["id"], turn["startedAt"], False
@@ -160,6 +172,7 @@ class Transcript:
     def _complete(self, item: Item) -> None:
         self._open.pop(item.id, None)
         self._tails.pop(item.id, None)
+        self.background = [each for each in self.background if each["itemId"] != item.id]
         if isinstance(item, UserMessage):
             self.first_message = self.first_message or item.text[:200]
             self.steers.pop(item.raw.get("clientId") or "", None)

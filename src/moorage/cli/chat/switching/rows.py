@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 def marked_row(marked: Mapping[str, Any]) -> Row:
     """Reads a thread as `moorage/attention` gives it."""
-    return Row(marked["threadId"], marked["attention"], marked["title"] or "(empty)", marked["cwd"])
+    return Row(marked["threadId"], marked["attention"], marked["title"] or "(empty)", marked["cwd"] or "")
 
 
 def by_need(rows: Iterable[Row]) -> list[Row]:

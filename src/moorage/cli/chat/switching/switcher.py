@@ -65,6 +65,8 @@ class Switcher:
         finally:
             self.is_settled.set()
         chat.board.update()
+        with suppress(ClientError):
+            await chat.thread.find_background()
 
     def give_draft_back(self, thread_id: str) -> None:
         if draft := self._drafts.pop(thread_id, None):
