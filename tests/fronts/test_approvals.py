@@ -231,7 +231,7 @@ def test_typing_into_an_approved_shell_is_asked_about_too(world, policy, options
     app = world.app()
     thread = app.thread(approvalPolicy=policy)
     asked_during(app, thread, run("sh", yield_time_ms=0, **options), reply={"decision": "accept"})
-    session = int(app.items("commandExecution")[0]["processId"])
+    session = int(app.call("thread/backgroundTerminals/list", threadId=thread)["data"][0]["processId"])
     typing = call("write_stdin", {"session_id": session, "chars": "touch made; exit\n", "yield_time_ms": 30_000})
     (asked,) = asked_during(app, thread, typing)
     assert "touch made" in asked["command"] and not (world.workspace / "made").exists()

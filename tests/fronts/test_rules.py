@@ -25,7 +25,7 @@ def test_a_forbidden_command_never_runs_even_when_typed_under_full_access(world)
     (kept := world.workspace / "kept").touch()
     app = world.app()
     app.turn(thread := app.thread(**TRUSTED), run("ls && env rm kept"), run("sh", yield_time_ms=0))
-    session = int(app.items("commandExecution")[1]["processId"])
+    session = int(app.call("thread/backgroundTerminals/list", threadId=thread)["data"][0]["processId"])
     typing = [
         call("write_stdin", {"session_id": session, "chars": each, "yield_time_ms": 0}) for each in ("r", "m kept\n")
     ]

@@ -25,6 +25,20 @@ def everything_stored(cluster):
     return repr([query(cluster.url, f"SELECT * FROM moorage_{each}") for each in tables])
 
 
+def test_a_background_command_is_followed_listed_and_stopped_from_another_node(cluster):
+    here, there = cluster.node("a").app(), cluster.node("b").app()
+    thread = here.thread(**TRUSTED)
+    here.turn(thread, call("exec_command", {"cmd": "echo up; sleep 300", "yield_time_ms": 0}))
+    there.call("thread/resume", threadId=thread)
+    there.take("item/commandExecution/outputDelta", delta="up\n")
+    [listed] = there.call("thread/backgroundTerminals/list", threadId=thread)["data"]
+    assert listed["outputTail"].strip() == "up"
+    assert there.call("thread/backgroundTerminals/terminate", threadId=thread, processId=listed["processId"])[
+        "terminated"
+    ]
+    assert there.take("item/completed")["params"]["item"]["exitCode"] == 143
+
+
 def test_a_client_of_another_node_runs_steers_approves_and_interrupts(cluster):
     a, b = cluster.node("a"), cluster.node("b")
     a.configure(one=fake_server())

@@ -49,12 +49,18 @@ def test_tools_approvals_and_compaction_fit_the_schema(world, codex_schema):
     patch = "*** Begin Patch\n*** Add File: a\n+a\n*** Update File: old\n*** Move to: new\n-one\n+two\n*** End Patch"
     app = world.app()
     thread = app.thread(approvalPolicy="untrusted")
-    steps = [call("exec_command", {"cmd": "sleep 9", "yield_time_ms": 0}), call("apply_patch", {"input": patch})]
+    steps = [call("exec_command", {"cmd": "sleep 99", "yield_time_ms": 0}), call("apply_patch", {"input": patch})]
     steps += [call("mcp__one__write"), call("view_image", {"path": "a"})]
     turn = app.begin_turn(thread, *steps, call("update_plan", {"plan": [{"step": "a", "status": "in_progress"}]}))
     for reply in ({"decision": "accept"}, {"decision": "accept"}, {"action": "decline"}):
         app.send(id=app.next(lambda message: "method" in message and "id" in message)["id"], result=reply)
     app.end_of(turn)
+    listed = app.call("thread/backgroundTerminals/list", threadId=thread)
+    codex_schema("ThreadBackgroundTerminalsListResponse", listed)
+    process = listed["data"][0]["processId"]
+    app.turn(thread, call("write_stdin", {"session_id": int(process), "yield_time_ms": 0}))
+    stopped = app.call("thread/backgroundTerminals/terminate", threadId=thread, processId=process)
+    codex_schema("ThreadBackgroundTerminalsTerminateResponse", stopped)
     codex_schema("ThreadCompactStartResponse", app.call("thread/compact/start", threadId=thread))
     app.take("turn/completed")
     codex_schema("ThreadReadResponse", app.call("thread/read", threadId=thread, includeTurns=True))

@@ -83,6 +83,9 @@ class History:
                 self.add(event.item)
             case e.ContextAdded(preamble=Preamble() as preamble):
                 (self._review or self._thread).tell(preamble)
+            case e.ContextAdded(ended=e.CommandEnd()):
+                for text in event.notes:
+                    self._put_everywhere(next(_other_keys), Note("user", text))
             case e.ContextAdded():
                 self._requested += event.requested
                 for added in event.items:  # a client's ids for calls may be those of other items

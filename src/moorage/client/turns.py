@@ -26,6 +26,8 @@ class _Record:
     def __init__(self) -> None:
         self.stream = EventStream()
         self.items: list[Item] = []
+        self._running: dict[str, Item] = {}
+        """The commands that have begun and not ended. Some outlive the turn."""
         self.usage = Usage()
         self._total: object = None
         self.last: Event | None = None
@@ -35,7 +37,10 @@ class _Record:
         self.stream.put(event, size)
         self.has_begun.set()
         if isinstance(event, ItemCompleted):
+            self._running.pop(event.item.id, None)
             self.items.append(event.item)
+        elif isinstance(event, ItemStarted) and event.item.type == "commandExecution":
+            self._running[event.item.id] = event.item
         elif event.kind == "thread/tokenUsage/updated":
             self._count(member(event.raw, "tokenUsage"))
         elif event.kind == TURN_END:
@@ -56,7 +61,9 @@ class _Record:
                 self.usage = Usage(raw=report, **sums)
 
     def result(self) -> Turn:
-        turn = results.turn(member(self.last and self.last.raw, "turn"), self.items, self.usage)
+        turn = results.turn(
+            member(self.last and self.last.raw, "turn"), [*self._running.values(), *self.items], self.usage
+        )
         if turn.status == "interrupted":
             raise CallCancelledError("The turn was interrupted.")
         if turn.status != "completed":

@@ -25,6 +25,7 @@ TOP = key_set(
     approval_policy daemon_idle_timeout_sec developer_instructions features instructions mcp_servers model
     models model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles
     project_doc_max_bytes sandbox_mode sandbox_workspace_write thread_unload_delay_secs builtin_tools
+    background_unload_delay_secs
     model_auto_compact_token_limit model_context_window sandbox_backend shell_environment_policy
     tool_output_token_limit environments mcp_oauth_callback_port mcp_oauth_credentials_store mcp_tool_search_share
     elicitation_timeout_sec plugins approvals_reviewer compact_prompt skills ignore_user_config ignore_rules

@@ -111,6 +111,7 @@ class Config:
 
         self.sharing = root.table("features").flag(SHARING_FEATURE, True)
         self.unload_delay = root.number("thread_unload_delay_secs", 60)
+        self.background_unload_delay = max(root.number("background_unload_delay_secs", 3600), self.unload_delay)
         self.elicitation_timeout = root.number("elicitation_timeout_sec", 600, zero_allowed=False)
         self.daemon_idle_timeout = root.number("daemon_idle_timeout_sec", 600)
         self.hub_idle_timeout = root.number("hub_idle_timeout_sec", 600)

@@ -62,7 +62,10 @@ _LONGEST_INTRODUCTION = 8 << 20
 _FAREWELL_SECONDS = 1
 _FRONTS = ("app-server", "mcp-server", "acp", "hub")
 _RESTART_SERVICE = "It serves remote clients, so restart it with the new version, or add --no-daemon."
-_RETRY_WHEN_IDLE = "It makes way once its turns and calls have ended. Try again then, or add --no-daemon."
+_RETRY_WHEN_IDLE = (
+    "It makes way once its turns and calls have ended, and the background commands that `moorage ps` lists. "
+    "Try again then, or add --no-daemon."
+)
 
 
 class Introduction(msgspec.Struct):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain import fences
+from moorage.domain.background import LOST, unseen_end
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
 from moorage.domain.items import (
@@ -173,6 +174,14 @@ class FinishItems(Struct, frozen=True, tag=True):
     answered_bytes: int = 0
 
 
+class EndCommand(Struct, frozen=True, tag=True):
+    """Records the end of a command that outlived its call. It does nothing if that call has left the thread."""
+
+    end: e.CommandEnd
+    notes: tuple[str, ...] = ()
+    """What the model is told."""
+
+
 class ReportUsage(Struct, frozen=True, tag=True):
     """Adds the tokens of one model request to the thread's count."""
 
@@ -241,6 +250,7 @@ Command = (
     | ExpectCalls
     | BeginItem
     | FinishItems
+    | EndCommand
     | ReportUsage
     | Ask
     | Resolve
@@ -317,6 +327,10 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
         case FinishItems():
             expect_active(state, command.turn_id)
             return _finish_all(state, command.turn_id, command.items) + _count(state, command)
+        case EndCommand(end=end):
+            is_finished = end.turn_id in state.turns and end.item.id not in state.open_items
+            is_due = is_finished if end.is_of_leftovers else end.item.id in state.background
+            return [e.ContextAdded((), notes=command.notes, ended=end)] if is_due else []
         case ReportUsage():
             expect_active(state, command.turn_id)
             return _count(state, command)
@@ -333,6 +347,7 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return _end(state, command)
         case Recover():
             events: list[e.Event] = _withdraw(state, None)
+            events += [unseen_end(*each, LOST) for each in state.background.values()]
             if state.active:
                 error = e.CRASHED if command.is_crash else None
                 events += _end(state, EndTurn(state.active.id, "interrupted", error, patches=command.patches))

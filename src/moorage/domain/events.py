@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from moorage.domain.items import AddedCall, AddedItem, Item, UserMessage
+from moorage.domain.items import AddedCall, AddedItem, CommandRun, Item, UserMessage
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ClientTool, ThreadSettings
 
@@ -146,8 +146,17 @@ class TurnsReverted(Struct, frozen=True, tag="turns_reverted"):
     first_turn_id: str
 
 
+class CommandEnd(Struct, frozen=True):
+    """How a command that outlived its call has ended. For viewers, `item` takes the place of that call."""
+
+    turn_id: str
+    item: CommandRun
+    is_of_leftovers: bool = False
+    """The command itself had ended before, and now the processes that it left behind were stopped."""
+
+
 class ContextAdded(Struct, frozen=True, tag="context_added"):
-    """Something was added to what the model's requests are made from. No viewer is shown it."""
+    """Something was added to what the model's requests are made from. Viewers are shown only `ended`."""
 
     items: tuple[AddedItem, ...]
     """What a client put into the model's history."""
@@ -159,6 +168,8 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """What the running turn tells the model about its last reply."""
     preamble: Preamble | None = None
     """What the model is told from the running turn on."""
+    ended: CommandEnd | None = None
+    """The end of a background command, of which the model is told only the `notes`."""
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):

@@ -123,6 +123,10 @@ class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):
     typed: str | None = None
     """Set if the call only typed into that session, or waited for it."""
     by_user: bool = False
+    goes_on: bool = False
+    """The command outlived this call, and the log has its end in a later record."""
+    continues: str | None = None
+    """With `typed`: the item that started the command. Viewers are shown only that one."""
 
 
 class FileChange(Struct, frozen=True):

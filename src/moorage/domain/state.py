@@ -129,6 +129,10 @@ class ThreadState(Struct):
     turns: dict[str, Turn] = field(default_factory=dict)
     active: Turn | None = None
     open_items: dict[str, Item] = field(default_factory=dict)
+    background: dict[str, tuple[str, i.CommandRun]] = field(default_factory=dict)
+    """The finished calls whose commands still run, each after the id of its turn."""
+    command_ends: dict[int, int] = field(default_factory=dict)
+    """The record of each background command's end, by the record of its call."""
     said: dict[str, AgentMessage] = field(default_factory=dict)
     """The model's finished messages in the active turn: those since its last compaction, and the one before."""
     item_ids: set[str] = field(default_factory=set)
@@ -172,6 +176,10 @@ class ThreadState(Struct):
     def turn(self, turn_id: str) -> Turn:
         """Finds a turn by its id, even one that has been reverted."""
         return self.turns.get(turn_id) or self.reverted[turn_id]
+
+    def is_running(self, item_id: str) -> bool:
+        """Whether viewers have yet to see an item's end."""
+        return item_id in self.open_items or item_id in self.background
 
     @property
     def status(self) -> e.Status:
@@ -276,7 +284,8 @@ def recalled(state: ThreadState, event: e.Event) -> dict[str, Place]:
 def held_seqs(state: ThreadState) -> list[int]:
     """Gives the records whose items the state holds. If it was folded from outlines, `refill` needs them whole."""
     places = state.active.places if state.active else {}
-    return [*(places[each].seq for each in (*state.open_items, *state.said)), *state.input_seqs.values()]
+    calls = (state.turns[turn_id].places[item.id].seq for turn_id, item in state.background.values())
+    return [*(places[each].seq for each in (*state.open_items, *state.said)), *state.input_seqs.values(), *calls]
 
 
 def refill(state: ThreadState, event: e.Event) -> None:
@@ -285,6 +294,8 @@ def refill(state: ThreadState, event: e.Event) -> None:
             state.open_items[event.item.id] = event.item
         case e.ItemCompleted(item=AgentMessage() as message):
             state.said[message.id] = message
+        case e.ItemCompleted(item=i.CommandRun() as run):
+            state.background[run.id] = event.turn_id, run
         case e.InputQueued():
             state.queued[event.message.id] = event.message
         case e.InputAdmitted():
@@ -309,6 +320,8 @@ def _note(state: ThreadState, turn: Turn, item: Item, record: e.Record) -> None:
     state.context_tokens += _length(item, record.cuts) // CHARACTERS_PER_TOKEN
     if type(item) is McpCall:
         state.servers_used.setdefault(item.server, turn.started_ms)
+    elif type(item) is i.CommandRun and item.goes_on:
+        state.background[item.id] = turn.id, item
 
 
 def _apply_change(state: ThreadState, record: e.Record) -> None:
@@ -337,6 +350,10 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             state.reverts.append((state.turns[event.first_turn_id].first_seq, record.seq))
             state.reverted |= {each: state.turns.pop(each) for each in ids[ids.index(event.first_turn_id) :]}
             state.context_tokens = 0
+            state.background = {key: each for key, each in state.background.items() if each[0] in state.turns}
+        case e.ContextAdded(ended=e.CommandEnd() as end):
+            state.background.pop(end.item.id, None)
+            state.command_ends[state.turn(end.turn_id).places[end.item.id].seq] = record.seq
         case e.ContextAdded(preamble=preamble) if preamble and state.active:
             state.active.preamble_seq = record.seq
         case e.ContextAdded():

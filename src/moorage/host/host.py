@@ -83,7 +83,9 @@ class Host:
     def is_working(self) -> bool:
         """Whether anything would be cut short if the daemon stopped now."""
         threads = self._registry.threads.values()
-        return bool(self._registry.in_transit or self._background) or any(thread.state.active for thread in threads)
+        return bool(self._registry.in_transit or self._background) or any(
+            thread.state.active or thread.engine.has_commands for thread in threads
+        )
 
     @property
     def is_closing(self) -> bool:
@@ -187,6 +189,12 @@ class Host:
         elif thread.is_borrowed and is_loader:
             thread.hand_back(self.config(client), client)
         return thread
+
+    async def if_running(self, client: ClientContext, thread_id: str) -> Thread | None:
+        """The thread, if it is loaded here or on another node. Raises NotFoundError if there is no such thread."""
+        if (await self.read_thread(thread_id))[1] == "not_loaded":
+            return None
+        return self.find(thread_id) or await self.resume_thread(client, thread_id, SettingsChange(), even_archived=True)
 
     async def still_loaded(self, client: ClientContext, thread: Thread) -> Thread:
         """Returns the thread, and loads it again if it was unloaded while the caller waited for something else."""

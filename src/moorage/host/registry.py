@@ -203,7 +203,7 @@ class ThreadRegistry:
             await self.services.patches.sweep()
             await thread.engine.prepare(workspace or state.settings.cwd)
             await own(thread)
-            if state.active or state.questions:
+            if state.active or state.questions or state.background:
                 await thread.journal.submit(await recovery(state))
         except BaseException:
             thread.engine.stop()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage import __version__
 from moorage.config.load import Config
+from moorage.domain.background import BackgroundCommand
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ClientContext
 from moorage.host.savings import Savings, savings
@@ -46,6 +47,8 @@ class Status(Struct):
     saved: Savings
     untrusted: list[str] = []
     """A sentence for each server that would run other code if its workspace were trusted."""
+    commands: list[BackgroundCommand] = []
+    """The background commands that this process runs."""
 
 
 async def status(services: Services, threads: Collection[Thread], client: ClientContext | None) -> Status:
@@ -64,6 +67,9 @@ async def status(services: Services, threads: Collection[Thread], client: Client
             [trust_note(launch, services.home) for launch in launches],
         )
     )
+    commands = [
+        each for thread in list(threads) if thread.engine.has_commands for each in await thread.engine.commands()
+    ]
     turns = sum(thread.state.active is not None for thread in threads)
     return Status(
         DaemonStatus(
@@ -73,4 +79,5 @@ async def status(services: Services, threads: Collection[Thread], client: Client
         [valid_text(warning) for warning in warnings],
         saved,
         [note for note in dict.fromkeys(notes) if note],
+        commands,
     )

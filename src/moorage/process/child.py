@@ -54,6 +54,8 @@ class Child:
         loop = asyncio.get_running_loop()
         self._spawner, self.id = spawner, ident
         self.pid: int | None = None
+        self.mark = 0
+        """What it and all that come of it carry: see `tree.set_mark`."""
         self.launched: asyncio.Future[None] = loop.create_future()
         self.exited: asyncio.Future[int] = loop.create_future()
         """The exit code; negative for a signal."""
@@ -98,7 +100,7 @@ class Spawner:
 
     def __init__(self, home: Path, run_directory: Path) -> None:
         self._home, self._run_directory = home, run_directory
-        self._ids = count(1)
+        self._ids, self._first_mark = count(1), 0
         self.oom_counter = oom_counter()
         self._children: dict[int, Child] = {}
         self._keeper: subprocess.Popen[bytes] | None = None
@@ -123,7 +125,7 @@ class Spawner:
         except OSError as error:
             _never_started(child, str(error))
         else:
-            self._children[ident] = child
+            self._children[ident], child.mark = child, self._first_mark + ident
             self.order(("spawn", ident, program[:5], len(program.namespaces)), fds)
         return child
 
@@ -183,6 +185,7 @@ class Spawner:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         ledger_path = self._run_directory / f"{ledger.PREFIX}{os.urandom(8).hex()}"
+        self._first_mark = tree.first_mark(str(ledger_path))
         with theirs:
             self._keeper = subprocess.Popen(
                 [*bare_python("moorage.process.keeper"), str(theirs.fileno()), str(ledger_path)],

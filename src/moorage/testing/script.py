@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MARK = "scripted:"
-_HOST_NOTE = "[moorage: to make room"
+_HOST_NOTES = ("[moorage: to make room", "[moorage: the command ")
 
 Step = dict[str, Any]
 
@@ -57,7 +57,7 @@ def next_step(conversation: Iterable[str | None]) -> tuple[str, Step]:
     for entry in conversation:
         if entry is None:
             taken += 1
-        elif not entry.startswith(_HOST_NOTE) or entry.rstrip().rpartition("\n")[2].startswith(MARK):
+        elif not entry.startswith(_HOST_NOTES) or entry.rstrip().rpartition("\n")[2].startswith(MARK):
             prompt, taken = entry, 0
     line = prompt.rstrip().rpartition("\n")[2]  # an adapter may have joined the prompt to the messages before it
     if not line.startswith(MARK):

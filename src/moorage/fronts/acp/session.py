@@ -11,6 +11,7 @@ from typing import Protocol
 
 from moorage.config.models.choice import Choice
 from moorage.domain import events as e
+from moorage.domain.background import shown_event
 from moorage.domain.commands import ChangeSettings, Revert, StartReview
 from moorage.domain.errors import MoorageError, StoreError, internal_error
 from moorage.domain.ids import new_question_id
@@ -96,7 +97,9 @@ class Session:
             state, viewer = self.thread.state, self._attach(None)
             self.renderer = render.UpdateRenderer(state, self.editor.abilities, self.choices)
             try:
-                async for event in render.history(self.thread.transcript().everything(), set(state.open_items)):
+                async for event in render.history(
+                    self.thread.transcript().everything(), {*state.open_items, *state.background}
+                ):
                     if self.is_over:
                         return
                     self._show(event)
@@ -267,7 +270,9 @@ class Session:
         try:
             await self._show_batch([*opening, *map(e.QuestionAsked, questions)])
             async for batch in viewer:
-                await self._show_batch(each.event if isinstance(each, e.Record) else each for each in batch)
+                await self._show_batch(
+                    shown_event(each.event) if isinstance(each, e.Record) else each for each in batch
+                )
         except StoreError as error:
             self.send([render.note(str(error))])
         except Exception as error:  # or the editor's prompts would never end

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 
 from moorage.domain import events as e
+from moorage.domain.background import shown_event
 from moorage.domain.commands import StartTurn
 from moorage.domain.errors import InvalidInputError, MoorageError, explained
 from moorage.domain.ids import new_id
@@ -166,6 +167,8 @@ class TurnCall:
         self, thread: Thread, update: Update, sequencer: Sequencer, questions: TurnQuestions
     ) -> JsonObject | None:
         """Sends an update of this turn, and gives the call's result if the update ends the turn."""
+        if isinstance(update, e.Record):
+            update = e.Record(update.seq, update.at_ms, shown_event(update.event), recalled=update.recalled)
         event = update.event if isinstance(update, e.Record) else update
         if getattr(event, "turn_id", self._turn_id) != self._turn_id:
             return None

@@ -35,6 +35,14 @@ class Sequencer:
 
     def messages(self, update: e.Record | e.Signal) -> Iterator[JsonObject]:
         match update:
+            case e.Record(event=e.ItemStarted(item=CommandRun(continues=str()))):
+                return
+            case e.Record(event=e.ItemCompleted(item=CommandRun(continues=str() as item_id) as typing)):
+                if typing.status != "declined":
+                    about = {"call_id": item_id, "process_id": str(typing.session), "stdin": typing.typed}
+                    yield from self._begin(item_id)
+                    yield {"type": "terminal_interaction", **about}
+                return
             case e.Record(event=e.ItemStarted(item=CommandRun() | PatchRun()) as started):
                 self._held[started.item.id] = started, update.at_ms
                 return
@@ -56,6 +64,7 @@ class Sequencer:
             case e.Record(event=e.ItemCompleted(item=AgentMessage() as said)) if said.text:
                 self.answer = (said,)
             case e.Record(event=e.TurnEnded()):
+                yield from self.release()  # commands that go on in silence
                 update = replace(update, recalled=self.answer)
             case e.Record(event=e.ItemCompleted(item=item)):
                 yield from self._begin(item.id)

@@ -61,6 +61,16 @@ class ListOffers(Struct, tag=True):
     only: str | None
 
 
+class ListCommands(Struct, tag=True):
+    """Asks the owner for the thread's background commands."""
+
+
+class StopCommands(Struct, tag=True):
+    """Asks the owner to stop the thread's background commands, or only one."""
+
+    only: str | None
+
+
 class ClientAnswer(Struct, tag=True):
     """Gives the owner the result of a call of a client's tool."""
 
@@ -81,7 +91,9 @@ class Delete(Struct, tag=True):
     receipt: e.Mutated | None
 
 
-ThreadRequest = Submit | Start | Change | Abandon | AwaitClosing | Forward | ListOffers | ClientAnswer
+ThreadRequest = (
+    Submit | Start | Change | Abandon | AwaitClosing | Forward | ListOffers | ClientAnswer | ListCommands | StopCommands
+)
 Request = ThreadRequest | Amend | Delete
 
 

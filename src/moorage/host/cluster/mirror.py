@@ -174,7 +174,7 @@ class Mirror:
         if isinstance(signal, e.Delta):
             # A round begins with all that the item has had so far, of which viewers may have seen the start.
             seen = self._journal.streamed().get(signal.item_id, "") if is_first else ""
-            if signal.item_id in self._journal.state.open_items and (rest := signal.text[len(seen) :]):
+            if self._journal.state.is_running(signal.item_id) and (rest := signal.text[len(seen) :]):
                 self._journal.publish(e.Delta(signal.turn_id, signal.item_id, signal.kind, rest))
         elif isinstance(signal, e.ServerNews):
             if isinstance(signal, e.ServerChanged):

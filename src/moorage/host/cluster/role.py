@@ -100,7 +100,8 @@ class Role:
     @property
     def is_leaving(self) -> bool:
         """Whether this node should give the thread up at its next idle moment."""
-        return not self._priority() or bool(self._heir())
+        has_commands = self.engine and self.engine.has_commands  # moving would end them
+        return not self._priority() or bool(self._heir() and not has_commands)
 
     async def settled(self) -> None:
         """Waits for a change of role that is under way."""
@@ -207,6 +208,10 @@ class Role:
                 return await engine.forward(request.server, request.method, request.params, on_progress)
             case m.ListOffers():
                 return await engine.offers(request.only)
+            case m.ListCommands():
+                return await engine.commands()
+            case m.StopCommands():
+                return await engine.stop_commands(request.only)
             case m.ClientAnswer():
                 self.thread.client_calls.answer(request.item_id, request.result)
             case _:
@@ -292,6 +297,8 @@ class Role:
 
     async def carry_out_without_workspace(self, request: m.ThreadRequest) -> Any:
         """Carries out a request that needs no workspace, such as giving the thread another, and refuses the rest."""
+        if isinstance(request, m.ListCommands | m.StopCommands):
+            return []  # nothing runs
         if isinstance(request, m.Change):
             wanted = settings.changed(self._state.settings, request.change, self.thread.config, request.client_cwd)
             request = m.Submit(c.ChangeSettings(wanted))
@@ -363,7 +370,7 @@ class Role:
             engine.wake_queue()
 
     async def _give_up_on_workspace(self) -> None:
-        if self._state.active or self._state.questions:
+        if self._state.active or self._state.questions or self._state.background:
             await self._write_without_running(c.Recover())
         self.lacks_workspace = True
         self.thread.tell(e.Notice(self._why_it_cannot_run()))

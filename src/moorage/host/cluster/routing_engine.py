@@ -11,6 +11,7 @@ from msgspec import Raw
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
+from moorage.domain.background import BackgroundCommand
 from moorage.domain.errors import ConfigError, InvalidInputError, OwnedElsewhereError, StoreError
 from moorage.domain.fences import Admit, Withdraw
 from moorage.domain.items import ClientResult
@@ -87,6 +88,17 @@ class RoutingEngine:
     def wake_queue(self) -> None:
         if local := self.role.engine:
             local.wake_queue()
+
+    @property
+    def has_commands(self) -> bool:
+        return bool((local := self.role.engine) and local.has_commands)
+
+    async def commands(self) -> list[BackgroundCommand]:
+        listed: list[BackgroundCommand] = await self._pass(m.ListCommands(), list[BackgroundCommand])
+        return listed
+
+    async def stop_commands(self, only: str | None) -> bool:
+        return bool(await self._pass(m.StopCommands(only), bool))
 
     async def forward(self, server: str, method: str, params: JsonObject, on_progress: OnProgress | None = None) -> Any:
         return await self._pass(m.Forward(server, method, params, bool(on_progress)), Raw, on_progress)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.domain import events as e
+from moorage.domain.background import NOT_FORKED, unseen_end
 from moorage.domain.forks import editor_servers, inherited
 from moorage.domain.ids import now_ms
 from moorage.domain.state import ThreadState, apply, fold, held_seqs, refill
@@ -42,11 +43,23 @@ async def begin(
     if parent:
         with folding(parent.state.id):
             await _inherit(new, parent)
+            events = [*await _command_ends(new.state, parent), *events]
     for event in (*(editor_servers(parent.state) if parent else ()), *events):
         records.append(e.Record(new.state.seq + 1, now_ms(), event))
         apply(new.state, records[-1])
     await _move_to_memory(new)
     return new
+
+
+async def _command_ends(fork: ThreadState, parent: Parent) -> list[e.Event]:
+    """Ends the commands that ran at the fork's point: as they have ended since, or else as left with the parent."""
+    ends: list[e.Event] = []
+    for turn_id, item in fork.background.values():
+        if seq := parent.state.command_ends.get(parent.state.turn(turn_id).places[item.id].seq):
+            ends += [record.event async for page in pages(parent.log, parent.state.id, [seq]) for record in page]
+        else:
+            ends.append(unseen_end(turn_id, item, NOT_FORKED))
+    return ends
 
 
 async def _move_to_memory(new: Beginning) -> None:

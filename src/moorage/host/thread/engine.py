@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
+from moorage.domain.background import BackgroundCommand
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.pool.lease import OnProgress
@@ -44,6 +45,18 @@ class Engine(Protocol):
 
     def wake_queue(self) -> None:
         """Starts the next queued input, if the thread is idle and not archived."""
+
+    # The thread's background commands
+
+    @property
+    def has_commands(self) -> bool:
+        """Whether any runs in this process."""
+
+    async def commands(self) -> list[BackgroundCommand]:
+        """Lists them, the oldest first."""
+
+    async def stop_commands(self, only: str | None) -> bool:
+        """Stops all of them for the user, or only the one with that id. Returns whether there was any to stop."""
 
     # The thread's MCP servers
 

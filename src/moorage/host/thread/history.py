@@ -83,10 +83,13 @@ class LoadedHistory:
             is_used = isinstance(record.event, e.ItemCompleted | e.ContextAdded)
             return replace(record, cuts=tuple(cut for cut in record.cuts if is_used and unwanted.isdisjoint(cut.path)))
 
+        def is_live(record: e.Record) -> bool:
+            if isinstance(record.event, e.ContextAdded) and record.event.ended:  # it may end during any later turn
+                return record.event.ended.turn_id in state.turns
+            return not any(first <= record.seq <= last for first, last in state.reverts)
+
         async for page in outlines(self._log, state.id, seqs):
-            live = [
-                wanted(each) for each in page if not any(first <= each.seq <= last for first, last in state.reverts)
-            ]
+            live = [wanted(each) for each in page if is_live(each)]
             async for records in filled(self._log, state.id, live):
                 for record in records:
                     yield record.event

@@ -3,11 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import Literal
 
 from msgspec.structs import replace
 
 from moorage.domain.attention import mark_after
+from moorage.domain.background import shown_event
 from moorage.domain.commands import Command, Recover, decide
 from moorage.domain.errors import MoorageError
 from moorage.domain.events import Delta, Event, ItemCompleted, Record, Signal, StatusChanged, TurnEnded
@@ -18,6 +18,8 @@ from moorage.host.thread.viewer import Viewer
 from moorage.runtime.tasks import Tasks, settle
 from moorage.store.base import Log
 from moorage.store.payloads import read_page
+
+_BACKGROUND_PARTS, _BACKGROUND_CHARACTERS = 32, 64 * 1024
 
 
 class Journal:
@@ -32,7 +34,7 @@ class Journal:
         self.viewers: set[Viewer] = set()
         self.last_end: Record | None = None
         """The end of the last turn, as viewers were given it."""
-        self._streamed: dict[str, tuple[Literal["message", "reasoning", "output"], list[str]]] = {}
+        self._streamed: dict[str, tuple[Delta, list[str]]] = {}
         self._mailbox: deque[tuple[Command, asyncio.Future[list[Event]]]] = deque()
         self._tasks = Tasks()
         self._worker: asyncio.Task[None] | None = None
@@ -56,7 +58,10 @@ class Journal:
     def publish(self, signal: Signal) -> None:
         """Shows viewers a signal, which is not stored."""
         if isinstance(signal, Delta):
-            self._streamed.setdefault(signal.item_id, (signal.kind, []))[1].append(signal.text)
+            parts = self._streamed.setdefault(signal.item_id, (signal, []))[1]
+            parts.append(signal.text)
+            if len(parts) > _BACKGROUND_PARTS and signal.item_id in self.state.background:  # it may print for days
+                parts[:] = ["".join(parts)[-_BACKGROUND_CHARACTERS:]]
         for viewer in self.viewers:
             viewer.push(signal)
 
@@ -74,9 +79,9 @@ class Journal:
 
     def add(self, viewer: Viewer, *, with_streamed: bool) -> Viewer:
         self.viewers.add(viewer)
-        if with_streamed and self.state.active:
-            for item_id, (kind, parts) in self._streamed.items():
-                viewer.push(Delta(self.state.active.id, item_id, kind, "".join(parts)))
+        for item_id, (first, parts) in self._streamed.items() if with_streamed else ():
+            if self.state.is_running(item_id):
+                viewer.push(replace(first, text="".join(parts)))
         return viewer
 
     async def read(self, after: int, limit: int) -> list[Record]:
@@ -117,8 +122,8 @@ class Journal:
         if isinstance(record.event, TurnEnded):
             self.last_end = record
         apply(self.state, record)
-        if isinstance(record.event, ItemCompleted):
-            self._streamed.pop(record.event.item.id, None)
+        if isinstance(shown := shown_event(record.event), ItemCompleted):
+            self._streamed.pop(shown.item.id, None)
         if self.state.status != before:
             self.publish(StatusChanged(self.state.status))
         for viewer in self.viewers:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
+from moorage.domain.background import BackgroundCommand
 from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, explained
 from moorage.domain.items import ClientCall, PatchRun
 from moorage.domain.settings import ClientContext, SettingsChange
@@ -18,6 +19,7 @@ from moorage.host.servers.leases import LeaseSet, Offer
 from moorage.host.servers.thread_leases import ThreadLeases
 from moorage.host.services import Services
 from moorage.host.thread import checkpoints, settings
+from moorage.host.thread.background import Background
 from moorage.host.thread.inbox import Inbox
 from moorage.host.thread.metrics import count_event
 from moorage.host.thread.questions import Questions
@@ -62,6 +64,7 @@ class LocalEngine:
         self._questions = Questions(thread)
         self._inbox = Inbox(thread.journal, lambda: self._runner.settings_for_queue(), thread.tell)
         self._tasks = Tasks()
+        self._background = Background(services.spawner, thread)
         self._turn: asyncio.Task[None] | None = None
         self._closing_turn: asyncio.Event | None = None
         self._next_client: tuple[Config, ClientContext] | None = None
@@ -116,6 +119,17 @@ class LocalEngine:
         if not self._state.is_archived:  # looking at an archived thread does not run what was put away with it
             self._start_next_input()
 
+    @property
+    def has_commands(self) -> bool:
+        return bool(self._background.running)
+
+    async def commands(self) -> list[BackgroundCommand]:
+        return await self._background.listed()
+
+    async def stop_commands(self, only: str | None) -> bool:
+        with self._thread.in_use():
+            return await self._background.stop_for_user(only)
+
     async def forward(self, server: str, method: str, params: JsonObject, on_progress: OnProgress | None = None) -> Any:
         lease = self.leases().lease(server)
         with self._thread.in_use():
@@ -156,6 +170,7 @@ class LocalEngine:
             self._next_client = config, client
             return
         earlier, self._next_client = self._leases, None
+        self._background.end_all("because its thread went over to another client's environment")
         self._runner.close()
         self._thread.set_client(config, client)
         self._set_up_for_client()
@@ -182,6 +197,8 @@ class LocalEngine:
                     self._thread.client_calls.forget(event.item.id)
                 case e.TurnEnded():
                     self._turn_ended()
+                case e.TurnsReverted():
+                    self._background.end_reverted()
                 case e.InputAdmitted():
                     self._start_next_input()
                 case e.EditorServersChanged():
@@ -195,6 +212,7 @@ class LocalEngine:
 
     def stop(self) -> None:
         self._is_stopped = True
+        self._background.abandon()
         self._inbox.close()
         self._cancel_turn()
         self._runner.close()
@@ -208,6 +226,7 @@ class LocalEngine:
             self._cancel_turn()
         await self._journal.settled()  # the start of a turn may be on its way to the store
         await self.turn_closed()
+        await self._background.close()
         self._leases.release()
         self._runner.close()
         await self._tasks.close()
@@ -226,7 +245,7 @@ class LocalEngine:
         thread = self._thread
         holder = _ThreadAsHolder(thread, self._questions)
         self._leases = ThreadLeases(self._services, thread.state, thread.config, thread.client, holder)
-        self._runner = TurnRunner(self._services, thread, self._leases, self._questions)
+        self._runner = TurnRunner(self._services, thread, self._leases, self._questions, self._background.commands)
 
     async def _ready_for_turn(self) -> None:
         await self.turn_closed()  # or a message would join a turn that will never read it

@@ -188,7 +188,9 @@ class Thread:
             self._status = self.state.status
             self._on_status(self)
         is_needed = bool(self.journal.viewers) or self.is_working
-        self.keepalive.update(is_needed, max(self.config.unload_delay, keep_seconds))
+        has_commands = self.engine.has_commands
+        delay = self.config.background_unload_delay if has_commands else self.config.unload_delay
+        self.keepalive.update(is_needed, max(delay, keep_seconds), has_commands=has_commands)
         self.engine.update()
 
     def _committed(self, command: c.Command, events: list[e.Event]) -> None:

@@ -8,6 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.domain import events as e
+from moorage.domain.background import shown_item
 from moorage.domain.items import Item
 from moorage.domain.payloads import LARGE, large_values, with_value
 from moorage.domain.state import Place, Stretch, ThreadState, Turn
@@ -24,7 +25,7 @@ class Transcript:
     def __init__(self, log: Log, state: ThreadState, unstored: Iterable[e.Record] = ()) -> None:
         """`unstored` are records that the state has been given, and that the log does not have."""
         self._log, self.state, self._unstored = log, state, {each.seq: each for each in unstored}
-        self.turns = dict(state.turns)
+        self.turns, self._ends = dict(state.turns), dict(state.command_ends)
         if active := state.active:
             self.turns[active.id] = replace(active, places={key: replace(it) for key, it in active.places.items()})
 
@@ -38,22 +39,27 @@ class Transcript:
 
         Abridged items have notes in place of their large values.
         """
-        seqs = [place.seq for _, places in chosen for place in places if place.seq not in self._unstored]
+        seqs = [seq for _, places in chosen for seq in map(self._seq, places) if seq not in self._unstored]
         reading, ready = pages(self._log, self.state.id, seqs), deque[e.Record]()
         for turn, places in chosen:
             items: list[Item] = []
             for place in places:
-                if (record := self._unstored.get(place.seq)) is None:
+                if (record := self._unstored.get(self._seq(place))) is None:
                     if not ready:
                         if items:
                             yield Stretch(turn, items, False)
                             items = []
                         ready.extend(await anext(reading))
                     record = ready.popleft()
-                is_cut = is_abridged and type(record.event) is e.ItemCompleted  # an open one may await approval
+                is_cut = is_abridged and type(record.event) is not e.ItemStarted  # an open one may await approval
                 event: Any = _abridged(record.event) if is_cut else record.event
-                items.append(event.item)
+                items.append(
+                    event.ended.item if type(event) is e.ContextAdded and event.ended else shown_item(event.item)
+                )
             yield Stretch(turn, items, True)
+
+    def _seq(self, place: Place) -> int:
+        return self._ends.get(place.seq, place.seq)
 
 
 def _abridged(event: e.Event) -> e.Event:

@@ -61,7 +61,9 @@ _STRICTEST = "{} Meanwhile this thread has the strictest policies: the sandbox r
 class TurnRunner:
     """Runs one thread's turns in the environment of one client, and keeps what lasts from turn to turn."""
 
-    def __init__(self, services: Services, thread: Thread, leases: LeaseSet, questions: Questions) -> None:
+    def __init__(
+        self, services: Services, thread: Thread, leases: LeaseSet, questions: Questions, commands: RunningCommands
+    ) -> None:
         self._services, self._leases, self._questions = services, leases, questions
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
         self._client_calls = thread.client_calls
@@ -69,7 +71,7 @@ class TurnRunner:
         self._spill = Spill(services.home, thread.state.lineage, thread.state.id)
         self.patch_outcomes: dict[str, PatchOutcome] = {}
         self.confiner = services.confiner(thread.config, thread.client, self._spill.directory, thread.state.id)
-        self._commands = RunningCommands(services.spawner)
+        self._commands = commands
         self._networks = ThreadNetworks(services.spawner, thread.client.env)
         self._interrupt = lambda turn_id: thread.engine.abandon(turn_id)
         self._warned: set[str] = set()

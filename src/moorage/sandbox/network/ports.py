@@ -39,6 +39,11 @@ class Ports:
         self.untold: dict[int, str] = {}
         """A sentence on each published port that the model has not heard of."""
 
+    @property
+    def published(self) -> dict[int, int]:
+        """Each published port with its number on the machine's loopback."""
+        return {port: listener.port for port, listener in self._listeners.items()}
+
     def update(self) -> None:
         """Publishes the ports that have begun to listen, and withdraws those that have stopped."""
         try:

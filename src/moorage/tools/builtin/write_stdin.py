@@ -59,7 +59,14 @@ class WriteStdin:
         if running.stdin == "none" and asked.chars not in ("", INTERRUPT):
             raise InvalidInputError("this command has no input; start it again with tty set to true")
         purpose = running.purpose
-        item = CommandRun(**origin, command=purpose.shown, cwd=purpose.cwd, session=running.id, typed=asked.chars)
+        item = CommandRun(
+            **origin,
+            command=purpose.shown,
+            cwd=purpose.cwd,
+            session=running.id,
+            typed=asked.chars,
+            continues=purpose.item_id,
+        )
         default_ms = 1000 if asked.chars else DEFAULT_YIELD_MS
         seconds = min(default_ms if asked.yield_time_ms is None else asked.yield_time_ms, LONGEST_MS) / 1000
         needed = self._approval(item, running, asked.chars)

@@ -101,6 +101,13 @@ class SharedNetwork:
         if program.namespaces and self._localhost:
             self._localhost.follow(child)
 
+    def published(self) -> dict[int, int]:
+        """Looks again, and gives each published port with its number on the machine's loopback."""
+        if self._localhost is None:
+            return {}
+        self._localhost.ports.update()
+        return self._localhost.ports.published
+
     def news(self) -> str:
         """What has happened since the last command's result, as lines to add to the next."""
         notes, self._notes = list(self._notes), {}

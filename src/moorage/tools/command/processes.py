@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import os
 import random
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,24 +12,30 @@ from itertools import count
 from typing import Any, Literal
 
 from moorage.domain.errors import InvalidInputError
+from moorage.domain.items import CommandRun
 from moorage.domain.settings import Sandbox
 from moorage.process.child import Program, Spawner
 from moorage.process.terminal import open_terminal
 from moorage.runtime.streams import Reader, Writer
 from moorage.tools.command.waiting import Inlet, Waiting, asks_for_password, look
 from moorage.tools.output.display import Display
+from moorage.tools.output.excerpt import Excerpt
 from moorage.tools.output.recording import PATIENCE
 from moorage.tools.output.spill import Spill
-from moorage.wire.screen import COLUMNS, ROWS
+from moorage.wire.screen import COLUMNS, ROWS, Screen
 
 MAX_RUNNING = 32
 STREAMED_BYTES = 256 * 1024
+"""How much of a command's output is streamed during its first call, and after that in each `_STREAM_SECONDS`."""
 INTERRUPT, END_OF_INPUT = "\x03", "\x04"
 
 Input = Literal["none", "pipe", "terminal"]
 
 _FIRST_LOOK_SECONDS, _SLOWEST_LOOK_SECONDS = 0.2, 1.0
-_LONGEST_LINE = 4096
+_LONGEST_LINE = _TAIL_BYTES = 4096
+_STREAM_SECONDS = 5
+_GAP = "\n[moorage: the command prints too fast, so some output is left out here.]\n"
+_ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
 _ENDS_OF_LINES = str.maketrans(dict.fromkeys("\r\x03\x04\x15", "\n"))  # Enter, Ctrl-C, Ctrl-D and Ctrl-U
 
 
@@ -37,6 +44,7 @@ class Purpose:
     """What a command was started as, for judging what is typed into it later."""
 
     turn_id: str
+    item_id: str
     command: str
     shown: str
     cwd: str
@@ -52,7 +60,7 @@ class Purpose:
 class RunningCommand:
     """One command's process, with its input and output. The model knows its id as a "session ID".
 
-    The command is finished when its shell exits. What the shell leaves in the background is read and dropped.
+    The command is finished when its shell exits. Of what the shell leaves behind, only the last output is kept.
     """
 
     def __init__(
@@ -64,12 +72,18 @@ class RunningCommand:
         purpose: Purpose,
         budget: int,
         spill: Spill,
+        on_text: Callable[[str], None],
     ) -> None:
         self.id, self.purpose, self.stdin = ident, purpose, stdin
         self._loop = asyncio.get_running_loop()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._watcher: Callable[[str], None] | None = None
-        self._is_finished = self._was_interrupted = False
+        self._on_text = on_text
+        self._is_finished = self._was_interrupted = self.was_cut_short = False
+        self.started_at, self._began = time.time(), self._loop.time()
+        self._streamed, self._streams_anew_at = 0, float("inf")
+        self._whole, self._tail = Excerpt(budget), b""
+        self.published: Callable[[], dict[int, int]] = dict
+        """Gives the published ports of its private localhost, if it is in one."""
         self._timeout: asyncio.TimerHandle | None = None
         self.timed_out_after: float | None = None
         self.last_turn_id = purpose.turn_id
@@ -86,6 +100,26 @@ class RunningCommand:
         self.child = spawner.spawn_command(program, stdio)
         self.child.exited.add_done_callback(self._on_exit)
         self.child.gone.add_done_callback(self._on_gone)
+
+    @property
+    def exit_code(self) -> int:
+        """As a shell would give it. The command must have exited."""
+        code = self.child.exited.result()
+        return 124 if self.timed_out_after is not None else code if code >= 0 else 128 - code
+
+    @property
+    def age_ms(self) -> int:
+        return round((self._loop.time() - self._began) * 1000)
+
+    def printed(self) -> str:
+        """All its output as it was written, or the start and the end of a long one."""
+        return self._whole.finish()
+
+    def tail(self) -> str:
+        """Its last lines, as a screen would show them."""
+        screen = Screen(is_terminal=self.stdin == "terminal")
+        lines = self._tail if len(self._tail) < _TAIL_BYTES else self._tail.partition(b"\n")[2] or self._tail
+        return (screen.feed(lines) + screen.take(is_last=True)).decode(errors="replace")[-_TAIL_BYTES:]
 
     def end_after(self, seconds: float) -> None:
         def expire() -> None:
@@ -112,9 +146,7 @@ class RunningCommand:
         elif self._writer and text:
             self._writer.write(text.encode())
 
-    async def watch(
-        self, seconds: float, on_text: Callable[[str], None], question: Callable[[], asyncio.Future[Any] | None]
-    ) -> tuple[str, str, bool]:
+    async def watch(self, seconds: float, question: Callable[[], asyncio.Future[Any] | None]) -> tuple[str, str, bool]:
         """Waits for the command to exit or to want input, for up to `seconds`.
 
         Returns the new output as it is drawn for the model, the same as viewers get it, and whether it is the last.
@@ -122,15 +154,12 @@ class RunningCommand:
         If the time ends during a `question` that the command may be waiting for, it starts anew with the answer.
         Raises SpawnError.
         """
-        self._watcher = on_text
-        try:
-            await self.child.wait_launched()
+        await self.child.wait_launched()
+        await self._wait(seconds)
+        while not self.child.exited.done() and (asked := question()):
+            await asyncio.wait([self.child.exited, asked], return_when=asyncio.FIRST_COMPLETED)
             await self._wait(seconds)
-            while not self.child.exited.done() and (asked := question()):
-                await asyncio.wait([self.child.exited, asked], return_when=asyncio.FIRST_COMPLETED)
-                await self._wait(seconds)
-        finally:
-            self._watcher = None
+        self._streams_anew_at = min(self._streams_anew_at, self._loop.time())
         if has_exited := self.child.exited.done():
             self._on_exit(None)
         written, self._as_written = self._as_written, bytearray()
@@ -163,16 +192,29 @@ class RunningCommand:
         return await asyncio.to_thread(look, self.child.pid, self._inlet, has_prompt=has_prompt)
 
     def _on_data(self, data: bytes) -> None:
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         if self._is_finished:
             return
-        is_streamed, self.waiting = self._display.size < STREAMED_BYTES, Waiting.NO
+        self.waiting = Waiting.NO
+        self._whole.add(data)
         self._display.add(data)
         if len(self._as_written) <= self._budget:
             self._as_written += data
         if self._display.is_behind:
             self._reader.rest(PATIENCE)
-        if self._watcher and is_streamed and (text := self._decoder.decode(data)):
-            self._watcher(text)
+        self._stream(data)
+
+    def _stream(self, data: bytes) -> None:
+        if (now := self._loop.time()) >= self._streams_anew_at:
+            if self._streamed < 0:
+                self._on_text(_GAP)
+            self._streamed, self._streams_anew_at = 0, now + _STREAM_SECONDS
+        if not 0 <= self._streamed < STREAMED_BYTES:
+            self._streamed = -1  # something has been left out
+            return
+        self._streamed += len(data)
+        if text := self._decoder.decode(data):
+            self._on_text(text)
 
     def _on_end(self) -> None:
         self._terminal = None
@@ -194,15 +236,23 @@ class RunningCommand:
 class RunningCommands:
     """The commands of one thread, which may outlast the turn that started them."""
 
-    def __init__(self, spawner: Spawner) -> None:
-        self._spawner = spawner
-        self._ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
+    def __init__(self, spawner: Spawner, follow: Callable[[RunningCommand, CommandRun], None]) -> None:
+        """`follow` is given each command of which something still runs when its first call returns, with that call."""
+        self._spawner, self.follow = spawner, follow
         self._unread: dict[int, RunningCommand] = {}
         self._alive: set[RunningCommand] = set()
         self.hindered: deque[tuple[str, str]] = deque(maxlen=MAX_RUNNING)
         """The latest lines of git's that the sandbox may have made fail, each with its directory."""
 
-    def start(self, program: Program, stdin: Input, purpose: Purpose, budget: int, spill: Spill) -> RunningCommand:
+    def start(
+        self,
+        program: Program,
+        stdin: Input,
+        purpose: Purpose,
+        budget: int,
+        spill: Spill,
+        on_text: Callable[[str], None],
+    ) -> RunningCommand:
         """Starts a command, whose output is cut to `budget` bytes. Raises OSError, also if too many are running."""
         if len(self._unread) >= MAX_RUNNING:
             if finished := next((each for each in self._unread.values() if each.child.exited.done()), None):
@@ -210,7 +260,7 @@ class RunningCommands:
             else:
                 ids = ", ".join(map(str, self._unread))
                 raise OSError(f"{MAX_RUNNING} commands are already running; end one with write_stdin: {ids}")
-        running = RunningCommand(next(self._ids), self._spawner, program, stdin, purpose, budget, spill)
+        running = RunningCommand(next(_ids), self._spawner, program, stdin, purpose, budget, spill, on_text)
         self._unread[running.id] = running
         self._alive.add(running)
         running.child.gone.add_done_callback(lambda _: self._alive.discard(running))
@@ -230,6 +280,7 @@ class RunningCommands:
         """Ends all that the turn started or typed into, or with None everything, background jobs included."""
         for running in {*self._alive, *self._unread.values()}:
             if turn_id in (None, running.last_turn_id):
+                running.was_cut_short = True
                 running.child.end()
                 self.forget(running)
 

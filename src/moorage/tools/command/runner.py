@@ -135,9 +135,7 @@ class CommandRunner:
         context, began = self._context, time.monotonic()
         try:
             printed, for_viewers, has_exited = await running.watch(
-                seconds,
-                lambda text: context.viewers.publish(Delta(context.turn_id, item.id, "output", text)),
-                lambda: context.network.open_question if context.network else None,
+                seconds, lambda: context.network.open_question if context.network else None
             )
         except SpawnError as error:
             context.commands.forget(running)
@@ -151,7 +149,7 @@ class CommandRunner:
         code, hint = running.child.exited.result(), ""
         state = f"Process exited with code {code}" if code >= 0 else f"Process ended by {describe_exit(code)}"
         if running.timed_out_after is not None:
-            code, state = 124, f"Process timed out after {running.timed_out_after:g} s and was ended"
+            state = f"Process timed out after {running.timed_out_after:g} s and was ended"
         elif running.purpose.sandbox and _was_hindered(running.purpose, code, printed):
             if running.purpose.is_kept_inside:
                 context.commands.hindered.append((running.purpose.command, running.purpose.cwd))
@@ -162,8 +160,8 @@ class CommandRunner:
             hint += f"\n[moorage: {lack}.]"
         return replace(
             item,
-            status="failed" if code else "completed",
-            exit_code=code if code >= 0 else 128 - code,
+            status="failed" if running.exit_code else "completed",
+            exit_code=running.exit_code,
             output=f"{state}\nOutput:\n{printed}{news}{hint}",
         )
 
@@ -198,6 +196,7 @@ class CommandRunner:
         plan = spec.git_plan
         purpose = Purpose(
             turn_id=context.turn_id,
+            item_id=item.id,
             command=spec.command,
             shown=item.command,
             cwd=spec.cwd,
@@ -207,17 +206,27 @@ class CommandRunner:
             is_kept_inside=bool(plan and plan.stays_inside),
         )
         budget = min(spec.budget or context.output_budget, context.output_budget)
+
+        def show(text: str) -> None:
+            context.viewers.publish(Delta(context.turn_id, purpose.item_id, "output", text))
+
         try:
-            running = context.commands.start(program, spec.stdin, purpose, budget, context.spill)
+            running = context.commands.start(program, spec.stdin, purpose, budget, context.spill, show)
         except OSError as error:
             return _not_started(item, error)
         if context.network:
             context.network.started(running.child, program)
+            if program.namespaces:
+                running.published = context.network.published
         wait = spec.wait_seconds
         if spec.timeout_seconds is not None:
             running.end_after(spec.timeout_seconds)
             wait += _DYING_SECONDS if wait >= spec.timeout_seconds else 0
-        return await self.report(item, running, wait)
+        item = await self.report(item, running, wait)
+        item = replace(item, goes_on=item.session is not None)
+        if item.goes_on or not running.child.gone.done():
+            context.commands.follow(running, item)
+        return item
 
     def _item(self, item: CommandRun, spec: CommandSpec) -> CommandRun:
         return replace(item, command=shlex.join(shell_argv(spec.command, self._context.env)), cwd=spec.cwd)

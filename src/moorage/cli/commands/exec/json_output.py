@@ -6,6 +6,7 @@ from itertools import count
 from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Message
 
+_KEPT_CHARACTERS = 64 * 1024
 _USAGE = {
     "input_tokens": "inputTokens",
     "cached_input_tokens": "cachedInputTokens",
@@ -21,6 +22,8 @@ class JsonPrinter:
     def __init__(self) -> None:
         self._new_ids = (f"item_{number}" for number in count())
         self._ids: dict[str, str] = {}
+        self._running: dict[str, Message] = {}
+        """The commands that have not ended, each with the end of its output so far."""
         self._plan: Message | None = None
         self._usage: Message = {}
 
@@ -34,7 +37,13 @@ class JsonPrinter:
             case "item/started", {"item": item} if shown := _call(item):
                 self._ids[item["id"]] = next(self._new_ids)
                 _emit("item.started", item={"id": self._ids[item["id"]], **shown})
+                if item["type"] == "commandExecution":
+                    self._running[item["id"]] = shown
+            case "item/commandExecution/outputDelta", {"itemId": item_id, "delta": text} if item_id in self._running:
+                command = self._running[item_id]
+                command["aggregated_output"] = (command["aggregated_output"] + text)[-_KEPT_CHARACTERS:]
             case "item/completed", {"item": item} if shown := _call(item) or _text(item):
+                self._running.pop(item["id"], None)
                 _emit("item.completed", item={"id": self._ids.pop(item["id"], None) or next(self._new_ids), **shown})
             case "turn/plan/updated", {"plan": steps}:
                 kind, plan_id = ("item.updated", self._plan["id"]) if self._plan else ("item.started", None)
@@ -56,6 +65,8 @@ class JsonPrinter:
         """Does nothing, since every line is written whole."""
 
     def _end(self, turn: Message) -> None:
+        for item_id, command in self._running.items():  # its status stays in_progress
+            _emit("item.completed", item={"id": self._ids[item_id], **command})
         if self._plan:
             _emit("item.completed", item=self._plan)
         if turn["status"] == "completed":

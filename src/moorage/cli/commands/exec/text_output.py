@@ -15,12 +15,16 @@ class TextPrinter:
     def __init__(self) -> None:
         self._shown: dict[str, list[str]] = {}
         self._mid_line = False
+        self._running: dict[str, str] = {}
+        """The line that announced each command that has not ended."""
+        self._last_begun = ""
 
     def begin(self, thread: Message) -> None:
         if not thread["ephemeral"]:
             remark(f"session id: {thread['id']}")  # in Codex's words, which scripts look for
 
     def show(self, method: str, params: Message) -> None:
+        line = self._running.pop(params["item"]["id"], None) if method == "item/completed" else None
         match method, params:
             case "item/agentMessage/delta", {"itemId": item_id, "delta": text}:
                 self._shown.setdefault(item_id, []).append(text)
@@ -36,9 +40,14 @@ class TextPrinter:
 
                 for line in calls.opening_lines(item, _WIDTH):
                     self._remark(line)
+                    self._last_begun = item["id"]
+                    if item["type"] == "commandExecution":
+                        self._running[item["id"]] = line
             case "item/completed", {"item": {"status": "failed"} as item}:
                 from moorage.cli.commands.exec import calls
 
+                if line and item["id"] != self._last_begun:  # or the failure would seem to be a later call's
+                    self._remark(f"ended: {line}")
                 self._remark(f"  failed: {calls.failure(item, _WIDTH)}")
             case "item/mcpToolCall/progress", {"message": text}:
                 self._remark("  " + one_line(text, _WIDTH))
@@ -56,6 +65,9 @@ class TextPrinter:
                 self._remark(f"{'warning' if will_retry else 'moorage'}: {text}")
             case "turn/completed", {"turn": {"status": "interrupted"}}:
                 self._remark("moorage: The turn was interrupted.")
+            case "turn/completed", _:
+                for line in self._running.values():
+                    self._remark(f"still running when the turn ended: {line}")
 
     def end_line(self) -> None:
         """Ends the line of the answer that is unfinished, if there is one."""

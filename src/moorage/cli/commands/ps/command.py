@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from moorage import home as files
+from moorage.cli.commands.ps import background
 from moorage.cli.ui.terminal import counted, harmless, one_line, remark, table
 from moorage.client import link
 from moorage.client.conversation import Conversation, Message
@@ -17,12 +18,19 @@ def run(options: Namespace) -> int:
     caller = link.DaemonCaller("app-server", options.profile, options.overrides)
     caller.is_urgent = True
     sock = link.connect_if_running(files.find_home(), caller)
-    nothing: Message = {"daemon": None, "servers": [], "warnings": [], "saved": None}
-    status = Conversation(sock, "moorage-ps").call("moorage/status", {}) if sock else nothing
+    nothing: Message = {"daemon": None, "servers": [], "warnings": [], "saved": None, "commands": []}
+    conversation = Conversation(sock, "moorage-ps") if sock else None
+    status = conversation.call("moorage/status", {}) if conversation else nothing
+    commands = status.get("commands", [])  # an older daemon reports none
+    if options.stop is not None:
+        stopped = background.stop(conversation, commands, options.stop)
+        said = f"Stopped {options.stop}: {one_line(stopped['command'], _WIDTH)}"
+        print(json.dumps({"stopped": stopped}, indent=2) if options.json else harmless(said))
+        return 0
     if options.json:
         print(json.dumps(status, indent=2))
         return 0
-    print(harmless("\n".join(_lines(status))))
+    print(harmless("\n".join([*_lines(status), *background.lines(commands)])))
     errors = {server["last_error"] for server in status["servers"]}
     for warning in [*status["warnings"], *status.get("untrusted", ())]:
         if warning not in errors:

@@ -38,7 +38,9 @@ def _blocks(item: Item) -> Iterator[str]:
         case AgentMessage():
             yield item.text
         case CommandExecution():
-            yield fenced(f"$ {command_line(item)}\n{item.output or ''}", "console")
+            yield fenced(f"$ {command_line(item)}\n{item.output or item.raw.get('firstOutput', '')}", "console")
+            if item.status == "inProgress":
+                yield "*Still running.*"
         case FileChange():
             for change in item.changes:
                 name = f"{change.kind} {change.path}" + (f", moved to {change.move_path}" if change.move_path else "")

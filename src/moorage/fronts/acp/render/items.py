@@ -77,7 +77,7 @@ def ending(item: Carded, *, has_terminals: bool) -> JsonObject:
 
 def runs_in_terminal(item: i.Item) -> bool:
     """Whether an item is shown as a terminal. A command that only looks is shown as a read or a search."""
-    return isinstance(item, i.CommandRun) and _command(item)["kind"] == "execute"
+    return isinstance(item, i.CommandRun) and not item.continues and _command(item)["kind"] == "execute"
 
 
 def image(shown: i.Image) -> JsonObject:

@@ -6,6 +6,7 @@ from typing import assert_never
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.background import running_items
 from moorage.domain.ids import new_id
 from moorage.domain.state import Stretch, ThreadState
 from moorage.fronts.acp.render import items as render_items
@@ -48,10 +49,18 @@ class UpdateRenderer:
     _cards: dict[str, _Card] = field(default_factory=dict)
     _host_cards: dict[int, str] = field(default_factory=dict)
     """The card of each open question about a host."""
+    _asked_about: set[str] = field(default_factory=set)
+    """The calls that type into a running command, and needed approval."""
     _title: str = ""
 
     def updates(self, event: Happening) -> Updates:
         match event:
+            case e.ItemStarted(item=i.CommandRun(continues=str())):
+                pass
+            case e.ItemCompleted(item=i.CommandRun(continues=str()) as typing):
+                if typing.id in self._asked_about:  # the question's card is all that the editor has of it
+                    self._asked_about.remove(typing.id)
+                    yield _card_update(typing.id, status="failed" if typing.status == "declined" else "completed")
             case e.ItemStarted():
                 yield from self._begun(event.item)
             case e.ItemCompleted():
@@ -88,6 +97,10 @@ class UpdateRenderer:
             case e.QuestionResolved() if event.question_id in self._host_cards:
                 status = "failed" if event.action in ("decline", "cancel") else "completed"
                 yield _card_update(self._host_cards.pop(event.question_id), status=status)
+            case e.QuestionAsked(question=e.CommandApproval(item_id=item_id)) if item_id not in self._cards:
+                if isinstance(call := self.state.open_items.get(item_id), i.CommandRun) and call.continues:
+                    self._asked_about.add(item_id)
+                    yield {"sessionUpdate": "tool_call", **self.card(call)}
             case e.QuestionAsked(question=asked):
                 if isinstance(asked, e.Approval) and (card := self._cards.get(asked.item_id)) and not card.is_pending:
                     card.is_pending = True
@@ -220,7 +233,8 @@ async def history(stretches: AsyncIterator[Stretch], open_ids: set[str]) -> Asyn
 
 def under_way(state: ThreadState) -> list[Happening]:
     """Makes the beginnings of the open items, for an editor that gets no history but will see them end."""
-    return [e.ItemStarted(state.active.id, item) for item in state.open_items.values()] if state.active else []
+    turn_ids = [turn_id for turn_id, _ in state.background.values()] + ([state.active.id] if state.active else [])
+    return [e.ItemStarted(each, item) for each in dict.fromkeys(turn_ids) for item in running_items(state, each)]
 
 
 def note(message: str, message_id: str | None = None) -> JsonObject:

@@ -5,6 +5,7 @@ import sys
 
 from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
+from moorage.domain.background import running_items
 from moorage.domain.commands import StartCompaction, StartReview, StartTurn, Steer
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
@@ -13,6 +14,7 @@ from moorage.domain.items import Text
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods import (
+    background,
     choices,
     command_exec,
     file_search,
@@ -71,7 +73,7 @@ async def thread_resume(connection: AppServerConnection, params: wire.ThreadResu
     opened = _opened(connection, client, thread, params, with_turns=not params.exclude_turns)
     opened |= history.ends(thread.state) | {"initialTurnsPage": None}
     if params.include_active_turn and (active := thread.state.active):
-        opened["activeTurn"] = render.turn(active, thread.state.open_items.values(), "summary")
+        opened["activeTurn"] = render.turn(active, running_items(thread.state, active.id), "summary")
     return await _with_history(connection, thread, opened, not params.exclude_turns, params.initial_turns_page)
 
 
@@ -180,6 +182,7 @@ METHODS: dict[str, Method] = {
     "thread/fork": (wire.ThreadFork, thread_fork),
     **history.METHODS,
     **pruning.METHODS,
+    **background.METHODS,
     "thread/shellCommand": (wire.ShellCommand, shell_command),
     "review/start": (wire.ReviewStart, review_start),
     "thread/unsubscribe": (wire.ThreadRef, thread_unsubscribe),

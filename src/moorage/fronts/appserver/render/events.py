@@ -6,6 +6,7 @@ from typing import Any, assert_never
 from moorage import __version__
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.background import shown_event
 from moorage.domain.commands import Archive, Rename
 from moorage.domain.settings import Sandbox
 from moorage.domain.state import Kind, Place, Stretch, Summary, ThreadState, Turn, summarise
@@ -212,7 +213,9 @@ def notifications(state: ThreadState, update: e.Record | e.Signal) -> Iterator[N
 
 
 def _about(state: ThreadState, asked: e.Approval) -> JsonObject:
-    return {"itemId": asked.item_id, "reason": asked.reason, "startedAtMs": state.asked_ms[asked.id]}
+    call = state.open_items.get(asked.item_id)
+    item_id = call.continues if isinstance(call, i.CommandRun) and call.continues else asked.item_id
+    return {"itemId": item_id, "reason": asked.reason, "startedAtMs": state.asked_ms[asked.id]}
 
 
 def _elicitation(server: str, params: JsonObject, where: JsonObject) -> Notification:
@@ -224,7 +227,7 @@ def _elicitation(server: str, params: JsonObject, where: JsonObject) -> Notifica
 
 
 def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
-    match event := record.event:
+    match event := shown_event(record.event):
         case e.TurnStarted():
             yield "turn/started", {"turn": begun_turn(state.turn(event.turn_id))}
         case e.ItemStarted():
@@ -233,6 +236,9 @@ def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
             if isinstance(event.item, i.Reasoning):
                 part = {"turnId": event.turn_id, "itemId": event.item.id, "summaryIndex": 0}
                 yield "item/reasoning/summaryPartAdded", part
+        case e.ItemCompleted(item=i.CommandRun(continues=str() as item_id, status="completed" | "failed") as typing):
+            about = {"itemId": item_id, "processId": str(typing.session), "stdin": typing.typed}
+            yield "item/commandExecution/terminalInteraction", {"turnId": event.turn_id, **about}
         case e.ItemCompleted(item=i.PlanUpdate() as plan):
             steps = [{"step": each.step, "status": each.status.replace("_p", "P")} for each in plan.steps]
             yield "turn/plan/updated", {"turnId": event.turn_id, "explanation": plan.explanation, "plan": steps}

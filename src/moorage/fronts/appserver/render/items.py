@@ -31,6 +31,8 @@ def item(shown: i.Item) -> JsonObject | None:
                 "result": by_reference(shown.result),
                 "error": {"message": error} if error else None,
             }
+        case i.CommandRun(continues=str()):
+            return None
         case i.CommandRun():
             return _call(shown, "commandExecution") | {
                 "command": shown.command,
@@ -44,6 +46,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "processId": None if shown.session is None else str(shown.session),
                 "aggregatedOutput": None if shown.status == "running" else shown.printed,
                 "exitCode": shown.exit_code,
+                **({"firstOutput": shown.printed} if shown.goes_on else {}),
                 **(_reason(shown) if shown.exit_code is None else {}),
             }
         case i.PatchRun():

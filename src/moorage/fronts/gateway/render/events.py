@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.background import shown_event
 from moorage.domain.errors import NotFoundError
 from moorage.domain.state import Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.gateway.render.items import CHOICES, message, prompt
@@ -94,7 +95,8 @@ def result(turn: Turn, said: Sequence[i.Item]) -> JsonObject:
 def stored(state: ThreadState, record: e.Record, authority_epoch: int) -> list[JsonObject]:
     """Renders a record of the log as numbered events."""
     generation = bisect_right(state.generation_seqs, record.seq)
-    typed, event = list(_typed(state, record.event, record.recalled, generation)), record.event
+    event = shown_event(record.event)
+    typed = list(_typed(state, event, record.recalled, generation))
     admission_id = getattr(event.question if isinstance(event, e.QuestionAsked) else event, "turn_id", None)
     admission_id = event.admission_id if isinstance(event, e.InputAdmitted | e.InputWithdrawn) else admission_id
     return [

@@ -33,6 +33,8 @@ def message(item: i.Item) -> JsonObject | None:
             return {"role": "notice", "text": "The thread so far was summarised."} if item.summary else None
         case i.ReviewMark():
             return {"role": "notice", "text": "The review has ended." if item.is_end else f"Reviewing {item.text}"}
+        case i.CommandRun(continues=str()):
+            return None
         case i.McpCall() | i.CommandRun() | i.PatchRun() | i.ImageView() | i.ClientCall():
             return {"role": "tool", "text": "", **_call(item)}
         case i.RefusedCall() | i.ToolSearch():
@@ -64,6 +66,7 @@ def prompt(question: e.Question, call: i.Item | None, generation: int) -> JsonOb
     match question:
         case e.CommandApproval():
             return common | {
+                "tool_call_id": (isinstance(call, i.CommandRun) and call.continues) or call.id,
                 "command": without_shell(question.command),
                 "prefix": shlex.join(question.prefix) if question.prefix else None,
                 "description": _asking(f"Run this in {question.cwd}?", question),
@@ -105,6 +108,7 @@ def _call(call: i.Call) -> JsonObject:
     match call:
         case i.CommandRun():
             result = call.printed if call.printed or call.status == "completed" or call.exit_code else call.output
+            result = "" if call.goes_on else result  # its output comes as `tool.output`
             shown |= {"kind": "command", "title": without_shell(call.command), "result": result}
             shown |= {"cwd": call.cwd, "exit_code": call.exit_code}
         case i.PatchRun():
