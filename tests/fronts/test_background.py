@@ -5,6 +5,7 @@ import shlex
 import socket
 import sys
 
+from acp_editor import Editor
 from gateway_wire import Viewer
 from harness import TRUSTED, outputs, texts, until
 
@@ -100,6 +101,21 @@ def test_the_time_limit_a_revert_and_a_crash_end_a_command(world):
     app.turn(thread, say("ok"))
     told = "".join(texts(world.model.requests[-1], "user"))
     assert "no client had its thread open" in told and "exit code is unknown" in told
+
+
+def test_an_editor_has_one_card_that_ends_with_the_command(world):
+    editor = Editor(world, "-c", "sandbox_mode=danger-full-access", "-c", "approval_policy=never")
+    session = editor.new()
+    editor.prompt(session, begun(FAILS_LATER))
+    later = Editor(world)
+    later.open("load", session)
+    later.await_update("tool_call_update", "collecting")
+    assert not any(each.get("status") == "completed" for each in editor.updates("tool_call_update"))
+    typing = {"session_id": int(listed(world.app(), session)[0]["processId"]), "chars": "2\n", "yield_time_ms": 30_000}
+    editor.prompt(session, call("write_stdin", typing))
+    for each in (editor, later):
+        each.await_update("tool_call_update", "Exited with code 3")
+        assert len(each.updates("tool_call")) == 1
 
 
 def test_exec_ends_with_its_turn_and_takes_its_commands_along(world):

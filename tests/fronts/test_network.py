@@ -59,6 +59,15 @@ def listeners(world):
     return {each.laddr.port for each in psutil.Process(world.daemon()["pid"]).net_connections() if not each.raddr}
 
 
+def test_a_background_command_is_listed_with_its_published_port(world):
+    app = world.app()
+    app.turn(thread := app.thread(sandbox="workspace-write"), serve(world, "one"))
+    [listed] = app.call("thread/backgroundTerminals/list", threadId=thread)["data"]
+    assert listed["ports"] == [listed["publishedPorts"]["3000"]] and listed["ports"][0] in listeners(world)
+    app.call("thread/backgroundTerminals/clean", threadId=thread)
+    assert not world.processes("server.py")
+
+
 def answered(app, thread, decision, *steps):
     """Runs a turn that must ask exactly once, and returns the question."""
     before, turn = len(app.all(ASK)), app.begin_turn(thread, *steps)
