@@ -14,6 +14,7 @@ from clients import Client, Json
 from msgspec.structs import replace
 from report import counted, show_progress, table, verdict
 from scenarios import ECHO
+from searching import SEARCHES, conversation, indexing
 from world import World, small_server
 
 from moorage.domain.events import Record, TurnStarted
@@ -22,7 +23,8 @@ from moorage.domain.state import fold, summarise
 from moorage.host.thread import checkpoints
 from moorage.store.base import PAGE_RECORDS
 from moorage.store.payloads import read_page
-from moorage.store.sqlite.store import SqliteStore
+from moorage.store.sqlite.census import size_on_disk
+from moorage.store.sqlite.store import FILE_NAME, SqliteStore
 
 TARGET_MS = 200
 _HEADINGS = ["Median, ms", "Longest, ms", "Another client's longest wait, ms", "Target, ms", "Holds"]
@@ -46,13 +48,19 @@ async def listing(world: World, size: int) -> str:
         summary = summarise(fold(sample, records))
 
         def create(number: int) -> Awaitable[int]:
-            at_ms, text = oldest + number * 60_000, f"Find out why test {number} fails, and fix it"
+            at_ms, (text, log) = oldest + number * 60_000, conversation(records, number)
             own = {"id": new_id(), "cwd": f"/projects/{number % _WORKSPACES}", "is_archived": number % 1000 == 1}
-            return store.create(replace(summary, preview=text, created_ms=at_ms, updated_ms=at_ms, **own), records)
+            return store.create(replace(summary, preview=text, created_ms=at_ms, updated_ms=at_ms, **own), log)
 
         show_progress(f"listing: storing {size:,} threads")
         for first in counted(range(0, size, _BATCH)):
             await asyncio.gather(*map(create, range(first, min(first + _BATCH, size))))
+        before = await store.size_on_disk()
+    show_progress("listing: indexing them")
+    began = time.perf_counter()
+    while (await app.call("thread/list", searchTerm="anything", allowPartial=True))["unindexed"]:
+        pass
+    indexed = indexing(time.perf_counter() - began, before, size_on_disk(world.home / FILE_NAME))
     viewer, page = await world.viewer(), partial(app.call, "thread/list")
     deep = (await page(limit=min(size // 2, 100), sortDirection="asc"))["nextCursor"]
     assert (await page(cursor=deep))["data"] and (await page(cwd="/projects/0"))["data"]
@@ -62,13 +70,11 @@ async def listing(world: World, size: int) -> str:
         "by `cwd`": partial(page, cwd="/projects/0"),
         "by a `cwd` that has none": partial(page, cwd="/elsewhere"),
         "archived": partial(page, archived=True),
-        "a search that finds nothing": partial(page, searchTerm="no such words"),
         "`session.list`, the first page": partial(viewer.call, "session.list"),
-        "`session.list`, a search that finds nothing": partial(viewer.call, "session.list", search="no such words"),
+        **{name: partial(viewer.call, "session.list", search=it, archived=None) for name, it in SEARCHES.items()},
     }
-    return await _time(
-        world, [app, viewer], f"Among {size:,} threads", {name: [each] * _REPEATS for name, each in requests.items()}
-    )
+    tries = {name: [each] * _REPEATS for name, each in requests.items()}
+    return f"{await _time(world, [app, viewer], f'Among {size:,} threads', tries)}\n\n{indexed}"
 
 
 async def resuming(world: World, size: int) -> str:

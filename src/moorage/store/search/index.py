@@ -14,7 +14,7 @@ class Passage(NamedTuple):
     """Some of the texts of one turn, each on a line."""
 
     seq: int
-    """The number of the turn's event that it begins with, or 0 for the thread's name, first words and directory."""
+    """The number of the event that it begins with, or 0 for the thread's name and directory."""
     folded: bytes
     written: bytes
     """The lines as they were written, compressed. Excerpts are made from them."""

@@ -58,10 +58,7 @@ class Indexer:
                 records, kept = [each for each in records if not first <= each.seq <= last], min(kept, first)
             read.append((stretch, await self._with_long_texts(stretch.summary.id, records), kept))
         return await asyncio.to_thread(
-            lambda: [
-                Update(stretch, [*passages.of_thread(stretch.summary), *passages.of_turns(records)], kept)
-                for stretch, records, kept in read
-            ]
+            lambda: [Update(stretch, passages.pack(stretch.summary, records), kept) for stretch, records, kept in read]
         )
 
     async def _reverted(self, stretch: Stretch, records: list[Record]) -> list[tuple[int, int]]:

@@ -18,16 +18,18 @@ _FOLDERS = 3
 
 
 def is_searched(cut: Cut) -> bool:
-    """Whether a large value is among the texts that `of_turns` takes."""
+    """Whether a large value is among the texts that `pack` takes."""
     return cut.path[-1] in ("text", "command")
 
 
-def of_thread(summary: Summary) -> list[Passage]:
-    """Packs a thread's name, its first words, which may still wait for their turn, and the end of its directory."""
-    return [_passage(0, [*_lines([summary.name or "", summary.preview, _end_of(summary.cwd)])])]
+def pack(summary: Summary, records: Sequence[Record]) -> list[Passage]:
+    """Makes the passages of these records, after one for the thread's name and the end of its directory."""
+    of_turns = [*_of_turns(records)]
+    preview = summary.preview if summary.waiting or not of_turns else ""  # it may still be waiting for its turn
+    return [_passage(0, [*_lines([summary.name or "", preview, _end_of(summary.cwd)])]), *of_turns]
 
 
-def of_turns(records: Sequence[Record]) -> Iterator[Passage]:
+def _of_turns(records: Sequence[Record]) -> Iterator[Passage]:
     """Packs the texts of completed items. No passage spans two turns, so that a revert takes whole ones."""
     lines: list[str] = []
     first, turn_id, size = 0, "", 0
