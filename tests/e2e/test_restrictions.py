@@ -19,7 +19,7 @@ if "moorage.daemon.main" in " ".join(sys.orig_argv):
 
 
 def test_a_hook_is_named_and_holds_every_client_to_the_strictest_policies(world):
-    world.configure(f'{HOOK}\nnotify = ["say"]')
+    world.configure(f'{HOOK}\npersonality = "none"')
     done = world.run("exec", "--yolo", script(run("touch made")))
     assert done.stderr.count("has a PreToolUse hook") == 1 and not (world.workspace / "made").exists()
     app = world.app()
@@ -30,7 +30,7 @@ def test_a_hook_is_named_and_holds_every_client_to_the_strictest_policies(world)
     modes = editor.call("session/new", cwd=editor.cwd, mcpServers=[])["modes"]["availableModes"]
     assert [mode["id"] for mode in modes] == ["configured"]
     found = {(each["status"], each["message"]) for each in json.loads(world.run("doctor", "--json").stdout)["checks"]}
-    assert ("ignored", f"{world.home}/config.toml: these keys have no effect: notify") in found
+    assert ("ignored", f"{world.home}/config.toml: these keys have no effect: personality") in found
     assert any(status == "warning" and "PreToolUse" in message for status, message in found)
 
 

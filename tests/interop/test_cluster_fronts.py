@@ -146,3 +146,35 @@ def test_the_gateway_lists_what_waits_and_repeats_each_request_once_on_another_n
     assert [each["payload"]["outcome"] for each in missed if each["type"] == "message.complete"] == ["cancelled"]
     request = there.fenced(thread, "delete")
     assert there.call("session.mutate", **request) == Viewer(a).call("session.mutate", **request)
+
+
+def test_marks_and_looks_hold_across_nodes(cluster):
+    a, b, keeper, thread = two_nodes(cluster)
+    chat = b.app()
+    for each in (keeper, chat):
+        each.call("moorage/attention/look", threadId=None)
+        assert each.call("moorage/attention")["threads"] == []
+    keeper.turn(thread, say("done"))
+    assert chat.take("moorage/attention/changed", attention="unread")["params"]["counts"]["unread"] == 1
+    keeper.take("moorage/attention/changed", attention="unread")
+    chat.call("moorage/attention/look", threadId=thread)
+    assert keeper.take("moorage/attention/changed", attention="idle")["params"]["isWatched"]
+    keeper.turn(thread, say("seen on the other node"))
+    assert keeper.call("moorage/attention")["threads"] == []
+
+    chat.call("moorage/attention/look", threadId=None)
+    keeper.begin_turn(thread, say("so far", hold="never"))
+    lose(a, keeper)
+    assert chat.take("moorage/attention/changed", attention="failed")["params"]["counts"]["working"] == 0
+
+
+def test_a_thread_whose_key_is_refused_moves_to_a_client_with_another(cluster):
+    a, b = cluster.node("a", LEASE), cluster.node("b", LEASE)
+    for node in (a, b):
+        node.configure(provider='env_key = "KEY"')
+    wrong, right = a.app(env={"KEY": "wrong"}), b.app(env={"KEY": "right"})
+    thread = wrong.thread()
+    assert wrong.end_of(wrong.begin_turn(thread, say("no", fail=[401])))["status"] == "failed"
+    right.call("thread/resume", threadId=thread)
+    right.turn(thread, say("yes"))
+    assert b.model.headers[-1]["authorization"] == "Bearer right"

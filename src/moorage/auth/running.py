@@ -3,7 +3,7 @@
 import asyncio
 import os
 from contextlib import ExitStack, closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from moorage.process.child import Program, Spawner, SpawnError
 from moorage.runtime.streams import Reader, Writer
@@ -24,7 +24,9 @@ class ProgramResult(NamedTuple):
     errors: bytes
 
 
-async def run(spawner: Spawner, program: Program, given: bytes, seconds: float) -> ProgramResult:
+async def run(
+    spawner: Spawner, program: Program, given: bytes, seconds: float, *, awaits_descendants: bool = False
+) -> ProgramResult:
     """Runs a program with `given` as its input, for at most `seconds`. Raises RunError."""
     output, errors = bytearray(), bytearray()
     flooded: asyncio.Future[int] = asyncio.get_running_loop().create_future()
@@ -45,7 +47,8 @@ async def run(spawner: Spawner, program: Program, given: bytes, seconds: float) 
             writer.write(given)
             writer.close_when_sent()
             await child.wait_launched()
-            await asyncio.wait([child.exited, flooded], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [child.gone if awaits_descendants else child.exited, flooded]
+            await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         except SpawnError as error:
             raise RunError(f"could not start: {error}") from None
         finally:

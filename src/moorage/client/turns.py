@@ -65,7 +65,7 @@ class _Record:
             member(self.last and self.last.raw, "turn"), [*self._running.values(), *self.items], self.usage
         )
         if turn.status == "interrupted":
-            raise CallCancelledError("The turn was interrupted.")
+            raise CallCancelledError(text_at(turn.raw, "error", "message") or "The turn was interrupted.")
         if turn.status != "completed":
             why = text_at(turn.raw, "error", "message") or f"The turn ended as {turn.status}."
             raise ServerError(why, turn.raw.get("error"))

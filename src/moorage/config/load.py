@@ -129,6 +129,7 @@ class Config:
         self.keeps_input_history: bool = (
             root.table("history").choice("persistence", ("save-all", "none"), "save-all") != "none"
         )
+        self.notify = _notify(root, self.warnings)
         self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))
@@ -325,6 +326,18 @@ def _fraction(root: Table, key: str, default: float) -> float:
     if (value := root.number(key, default)) > 1:
         raise root.error(key, f"must be a fraction from 0 to 1. Write {key} = {default:g} for {default:.0%}.")
     return value
+
+
+def _notify(root: Table, warnings: list[str]) -> tuple[str, ...]:
+    """Reads the program that is run after each turn. A fault in it is no reason to refuse the turns."""
+    try:
+        argv = root.texts("notify")
+        if any("\0" in each for each in argv):
+            raise root.error("notify", "has a NUL character. Remove it.")
+    except ConfigError as error:
+        warnings.append(f"{error} Until then it is not run.")
+        return ()
+    return argv
 
 
 def _service_tier(root: Table) -> str | None:

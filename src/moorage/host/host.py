@@ -171,6 +171,7 @@ class Host:
             check_not_archived(thread.state, even_archived)
             if thread.client.is_absent and not client.is_absent:
                 thread.hand_back(self.config(client), client)
+            thread.keys.offer(client)
             await self._add_new_denies(thread)
             thread.engine.wake_queue()
             await thread.engine.change_settings(change, client.cwd)
@@ -344,6 +345,12 @@ class Host:
 
         return ClientCommand(self._services, has_input=has_input, terminal=terminal)
 
+    def offer_keys(self, client: ClientContext) -> None:
+        """Lets the local threads whose key is missing or refused try this client's at their next turn."""
+        for thread in self._registry.threads.values():
+            if thread.keys.is_failing and not thread.client.is_absent:
+                thread.keys.offer(client)
+
     def reload_servers(self) -> None:
         """Has every thread, and every client of the hub, read its own configuration again."""
         self._services.pool.forget_failures()
@@ -368,7 +375,7 @@ class Host:
         self._background.cancel()
         self._indexing.cancel()
         await self._registry.close()
-        await self._services.close_catalog()
+        await self._services.close()
 
     async def _add_new_denies(self, thread: Thread) -> None:
         """Gives a loaded thread what its configuration has come to deny since it was read."""

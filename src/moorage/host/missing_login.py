@@ -6,6 +6,7 @@ from pathlib import Path
 from moorage.config.load import Config
 from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ThreadSettings
+from moorage.host.thread.thread import Thread
 from moorage.providers.factory import lack_of_key
 
 
@@ -16,3 +17,13 @@ def missing_login(config: Config, settings: ThreadSettings, env: Mapping[str, st
     except ConfigError:
         return None
     return lack_of_key(definition, settings.model, env, home)
+
+
+def missing_in(thread: Thread, home: Path) -> str | None:
+    """The same for a thread's next turn, which may use the key of another of its clients."""
+    settings = thread.keys.with_model(thread.state.settings, thread.client)
+    try:
+        access = thread.keys.access(settings.provider, thread.config, thread.client)
+    except ConfigError:
+        return None
+    return lack_of_key(access.definition, settings.model, access.env, home)

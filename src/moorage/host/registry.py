@@ -143,6 +143,7 @@ class ThreadRegistry:
         for task in list(self.in_transit.values()):
             task.cancel()
         for thread in list(self.threads.values()):
+            thread.is_shut_down = True
             self.unload(thread)
         await self.tasks.wait(15)
         await self.tasks.wait(1)  # for the cleanup that unloading has begun

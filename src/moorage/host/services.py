@@ -17,6 +17,7 @@ from moorage.store.base import Store
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.config.rule_files.loader import RuleLoader
+    from moorage.host.attention.notifier import Notifier
     from moorage.host.attention.watchers import Watchers
     from moorage.host.servers.editor import EditorSpecs
     from moorage.providers.catalog.catalog import Catalog
@@ -67,7 +68,15 @@ class Services:
 
         return Catalog(self.home)
 
-    async def close_catalog(self) -> None:
+    @cached_property
+    def notifier(self) -> Notifier:
+        from moorage.host.attention.notifier import Notifier
+
+        return Notifier(self.spawner, self.home)
+
+    async def close(self) -> None:
+        if "notifier" in vars(self):
+            await self.notifier.close()
         if "catalog" in vars(self):
             await self.catalog.close()
 

@@ -65,6 +65,10 @@ class SessionRef(Params):
     session_id: Id
 
 
+class Look(Params):
+    session_id: Id | None = None
+
+
 class Resume(SessionRef):
     editor: Editor | None = None
     omit_messages: bool | None = None

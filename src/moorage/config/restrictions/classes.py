@@ -55,7 +55,7 @@ _HARMLESS = {
     include_permissions_instructions js_repl_node_module_dirs js_repl_node_path log_dir marketplaces
     mcp_enterprise_managed_auth mcp_oauth_callback_url mcp_optional_startup_grace_ms memories
     model_auto_compact_token_limit_scope model_catalog_json model_post_turn_compact_threshold_percent
-    model_reasoning_summary model_supports_reasoning_summaries notice notify orchestrator otel
+    model_reasoning_summary model_supports_reasoning_summaries notice orchestrator otel
     personality plan_mode_reasoning_effort project_root_markers realtime responses responses_api_metadata
     review_model rollout_trace show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning tool_suggest
     tui web_search windows""",

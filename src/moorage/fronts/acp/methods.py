@@ -11,7 +11,7 @@ from moorage.config.load import Config
 from moorage.domain.commands import ChangeSettings
 from moorage.domain.errors import InvalidInputError, NotFoundError
 from moorage.domain.events import Notice
-from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
+from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.domain.state import Summary, summarise
 from moorage.fronts.acp import parse, slash
 from moorage.fronts.acp.editor import Editor, Method
@@ -19,7 +19,7 @@ from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import text as render_text
 from moorage.fronts.acp.session import Session
 from moorage.host.host import Query
-from moorage.host.missing_login import missing_login
+from moorage.host.missing_login import missing_in, missing_login
 from moorage.host.servers.editor import EditorList
 from moorage.host.thread.thread import Thread
 from moorage.wire import acp as wire
@@ -126,8 +126,8 @@ async def delete(editor: Editor, params: wire.OfSession) -> JsonObject:
 async def prompt(editor: Editor, params: wire.Prompt, *, request_id: RequestId) -> JsonObject:
     session, message = await editor.session(params.session_id), parse.message(params.prompt)
     thread = session.thread
-    if not slash.find(message):
-        _require_login(editor, thread.client, thread.config, thread.state.settings)
+    if not slash.find(message) and (why := missing_in(thread, editor.host.home_directory)):
+        raise RpcError(wire.LOGIN_NEEDED, valid_text(why))
     return await session.run(message, request_id)
 
 
@@ -168,10 +168,8 @@ def _login_method(capabilities: JsonObject) -> JsonObject:
     return terminal
 
 
-def _require_login(
-    editor: Editor, client: ClientContext, config: Config, settings: ThreadSettings | None = None
-) -> None:
-    if why := missing_login(config, settings or config.defaults, client.env, editor.host.home_directory):
+def _require_login(editor: Editor, client: ClientContext, config: Config) -> None:
+    if why := missing_login(config, config.defaults, client.env, editor.host.home_directory):
         raise RpcError(wire.LOGIN_NEEDED, valid_text(why))
 
 
@@ -203,6 +201,7 @@ async def _open(editor: Editor, session_id: str, project: _Project) -> Session:
     if os.path.realpath(context.cwd) != os.path.realpath(thread.state.settings.cwd):
         await thread.engine.change_settings(SettingsChange(cwd=context.cwd), context.cwd)
     await _equip(thread, project)
+    await editor.host.attention.shown(thread.id)
     return editor.adopt(thread, project.servers.entries, is_loader=thread.client is context)
 
 

@@ -147,13 +147,14 @@ class Session:
         self.prompts.append(prompt)
         self._has_prompted.set()
         try:
-            try:
-                await self._begin(prompt, message)
-            except MoorageError as error:
-                self.send([render.note(str(error))])
-                prompt.end(FAILED, str(error))
-            self._keep_position()
-            reply = await prompt.reply
+            with self.editor.host.watchers.awaiting(self.thread.id):
+                try:
+                    await self._begin(prompt, message)
+                except MoorageError as error:
+                    self.send([render.note(str(error))])
+                    prompt.end(FAILED, str(error))
+                self._keep_position()
+                reply = await prompt.reply
             if reply["stopReason"] == "refusal":
                 await self._take_back(prompt.turn_id)
             return reply

@@ -17,6 +17,7 @@ from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.questions import TurnQuestions
 from moorage.fronts.codex_mcp.render import events as render
 from moorage.fronts.codex_mcp.sequence import Sequencer
+from moorage.host.attention.watchers import Watchers
 from moorage.host.thread.thread import Thread
 from moorage.host.thread.viewer import Update, Viewer
 from moorage.rpc.mcp_server import McpServer, Request
@@ -53,13 +54,14 @@ class TurnCall:
         self,
         server: McpServer,
         tasks: Tasks,
+        watchers: Watchers,
         open_thread: OpenThread,
         arguments: tools.CodexArguments | tools.CodexReplyArguments,
         request: Request,
     ) -> None:
         self._server, self._open_thread, self.arguments, self._request = server, open_thread, arguments, request
         self.thread_id = arguments.thread_id if isinstance(arguments, tools.CodexReplyArguments) else None
-        self._turn_id = new_id()
+        self._turn_id, self._watchers = new_id(), watchers
         self._thread: Thread | None = None
         """Set from the moment that the turn is submitted."""
         self._questions: TurnQuestions | None = None
@@ -116,8 +118,9 @@ class TurnCall:
             self._request.reply_if_lost(self._failure(_LOST))
             self._questions, viewer = TurnQuestions(self._server.peer, thread, seconds), thread.attach()
             try:
-                await self._begin(thread, viewer)
-                self._result = await self._follow(thread, viewer, self._questions)
+                with self._watchers.awaiting(thread.id):
+                    await self._begin(thread, viewer)
+                    self._result = await self._follow(thread, viewer, self._questions)
             finally:
                 thread.engine.abandon(self._turn_id)  # if it is still running, nobody is left to follow it
                 self._questions.close()

@@ -78,7 +78,14 @@ async def messages(connection: GatewayConnection, params: wire.Messages) -> Json
 async def info(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
     state, status = await connection.host.read_thread(params.session_id)
     shown: JsonObject = render.snapshot(state, connection.host.started_ms)["info"]
-    return shown | {"status": status, "revision": state.revision, "execution_generation": state.generation}
+    await connection.complete([shown := shown | {"status": status}])
+    return shown | {"revision": state.revision, "execution_generation": state.generation}
+
+
+async def look(connection: GatewayConnection, params: wire.Look) -> JsonObject:
+    connection.says_what_it_looks_at = True
+    await connection.host.attention.look(connection, params.session_id)
+    return {}
 
 
 async def detach(connection: GatewayConnection, params: wire.Detach) -> JsonObject:
@@ -100,16 +107,20 @@ async def list_sessions(connection: GatewayConnection, params: wire.List) -> Jso
         ids=_waiting_ids(connection) if params.waiting else None,
         empty_ids=list(connection.host.statuses()),
     )
-    host, kinds = connection.host, (False, True) if params.archived is None else (params.archived,)
+    is_both = params.archived is None or (params.waiting and not params.archived)  # a question is not to be lost
+    host, kinds = connection.host, (False, True) if is_both else (bool(params.archived),)
     found, unindexed = await host.searcher.search(
         params.search or "", query, kinds, may_be_partial=params.allow_partial
     )
     last = found[size - 1][0] if len(found) > size else None
+    infos = [
+        render.info(each, host.status_of(each.id)) | ({"excerpt": excerpt} if excerpt else {})
+        for each, excerpt in found[:size]
+    ]
+    await connection.complete(infos)
     return {
-        "sessions": [
-            render.info(each, host.status_of(each.id)) | ({"excerpt": excerpt} if excerpt else {})
-            for each, excerpt in found[:size]
-        ],
+        "sessions": infos,
+        "counts": await host.attention.counts(),
         **({"unindexed": unindexed} if params.allow_partial else {}),
         "next_cursor": last and f"{last.updated_ms}|{last.id}",
     }
@@ -133,6 +144,8 @@ async def submit(connection: GatewayConnection, params: wire.Submit) -> JsonObje
     message = await parse.message(
         params.text, attachments, thread.state.settings.cwd, may_be_empty=bool(params.attachments)
     )
+    if (subscription := connection.subscriptions.get(thread.id)) and key not in thread.state.admission_keys:
+        subscription.await_answer()
     digest = connection.host.digest(params.text, params.attachments or [])
     return render.receipt(thread.state, await thread.admit(key, message, digest), connection.host.started_ms)
 
@@ -219,6 +232,7 @@ METHODS: dict[str, Method] = {
     "session.resume": (wire.Resume, resume),
     "session.messages": (wire.Messages, messages),
     "session.info": (wire.SessionRef, info),
+    "session.look": (wire.Look, look),
     "session.detach": (wire.Detach, detach),
     "session.list": (wire.List, list_sessions),
     "session.interrupt": (wire.Interrupt, interrupt),

@@ -254,7 +254,8 @@ class Role:
         if self._peers.lease.is_draining or not self._has_workspace:
             return 0
         has_servers = self._state.editor_digest and self._services.editor_specs.find(self._state.editor_digest)
-        return 1 + (not self.thread.client.is_absent) + 2 * bool(has_servers)
+        has_key = not (self.thread.client.is_absent or self.thread.keys.is_failing)
+        return 1 + has_key + 2 * bool(has_servers)
 
     async def _release(self, engine: LocalEngine, epoch: int, heir: str | None) -> None:
         async with self.mirror.turnstile:

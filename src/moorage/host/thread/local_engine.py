@@ -68,7 +68,7 @@ class LocalEngine:
         self._turn: asyncio.Task[None] | None = None
         self._closing_turn: asyncio.Event | None = None
         self._next_client: tuple[Config, ClientContext] | None = None
-        self._is_stopped = False
+        self._is_stopped = self._is_cut_off = self._tells_of_end = False
         self._set_up_for_client()
 
     async def submit(self, command: c.Command) -> list[e.Event]:
@@ -82,8 +82,9 @@ class LocalEngine:
         with self._thread.in_use():
             await self._ready_for_turn()
             wanted = settings.changed(self._state.settings, change, self._thread.config, client_cwd)
-            self._runner.provider(wanted)
-            command = start if change == SettingsChange() else replace(start, settings=wanted)
+            has_model = bool(wanted.model)
+            self._runner.provider(wanted := self._thread.keys.with_model(wanted, self._thread.client))
+            command = start if has_model and change == SettingsChange() else replace(start, settings=wanted)
             last = (await self._journal.submit(command))[-1]
         return last.turn_id if isinstance(last, e.InputQueued) else start.turn_id
 
@@ -185,6 +186,7 @@ class LocalEngine:
         for event in events:
             match event:
                 case e.TurnStarted():
+                    self._tells_of_end = not (event.compacts or event.only_runs)
                     self._launch(event)
                 case e.ItemStarted() if isinstance(command, c.StartCommand):
                     if not (self._closing_turn or self._is_stopped):  # or it would outlive its turn, and fail the next
@@ -196,6 +198,8 @@ class LocalEngine:
                 case e.ItemCompleted():
                     self._thread.client_calls.forget(event.item.id)
                 case e.TurnEnded():
+                    if self._thread.config.notify and self._tells_of_end and event.outcome == "completed":
+                        self._services.notifier.turn_completed(self._thread, event.turn_id)
                     self._turn_ended()
                 case e.TurnsReverted():
                     self._background.end_reverted()
@@ -222,6 +226,7 @@ class LocalEngine:
 
     async def close(self) -> None:
         self._inbox.close()
+        self._is_cut_off = self._thread.is_shut_down and not self._closing_turn
         if self._state.active:
             self._cancel_turn()
         await self._journal.settled()  # the start of a turn may be on its way to the store
@@ -275,7 +280,7 @@ class LocalEngine:
     def _task_ended(self, turn_id: str, task: asyncio.Task[None]) -> None:
         """Ends a cancelled turn. A task that is cancelled before its first step runs no code that could do so."""
         if task.cancelled():
-            self._end_turn(turn_id, "interrupted", None)
+            self._end_turn(turn_id, "interrupted", e.STOPPED if self._is_cut_off else None)
 
     def _cancel_turn(self) -> None:
         if self._turn and not self._closing_turn:

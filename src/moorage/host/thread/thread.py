@@ -42,6 +42,7 @@ from moorage.host.thread.client_calls import ClientCalls
 from moorage.host.thread.engine import Engine
 from moorage.host.thread.journal import Journal
 from moorage.host.thread.keepalive import KeepAlive
+from moorage.host.thread.keys import ModelKeys
 from moorage.host.thread.transcript import Transcript
 from moorage.host.thread.viewer import Viewer
 from moorage.store.base import Log
@@ -66,9 +67,12 @@ class Thread:
         self.id, self.state, self.is_open = state.id, state, False
         self.journal = Journal(log, state, self._committed)
         self.client_calls = ClientCalls()
+        self.keys = ModelKeys(config.path.parent)
         self.set_client(config, client)
         self.is_borrowed = client.is_absent
         """Whether it was loaded again for a viewer after a restart, and waits for the client whose thread it was."""
+        self.is_shut_down = False
+        """Whether it is being unloaded because the process is stopping."""
         self.unload: Callable[[], None] = partial(unload, self)
         self.keepalive = KeepAlive(self.unload)
         self._on_status, self._status = on_status, state.status
@@ -106,6 +110,7 @@ class Thread:
     def set_client(self, config: Config, client: ClientContext) -> None:
         """Records whose environment the thread has. The engine calls this between turns; others call `hand_back`."""
         self.config, self.client, self.sharing_on = config, client, config.sharing
+        self.keys.is_failing = False
 
     def hand_back(self, config: Config, client: ClientContext) -> None:
         """Gives a borrowed thread its own client's environment again, as soon as no turn is running."""

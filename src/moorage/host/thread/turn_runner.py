@@ -10,10 +10,9 @@ from moorage.agent.context import answer_form
 from moorage.agent.loop import run_compaction, run_turn
 from moorage.agent.turn import Accepted, TurnSetup
 from moorage.agent.window import WindowWatch
-from moorage.config.load import Config
 from moorage.domain.builtin_tools import by_default
 from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
-from moorage.domain.errors import KeyRefusedError
+from moorage.domain.errors import ConfigError, KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
 from moorage.domain.items import PatchOutcome
 from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model, by_name
@@ -27,6 +26,7 @@ from moorage.host.services import Services
 from moorage.host.thread.enforceable import note_backends_lack
 from moorage.host.thread.history import LoadedHistory
 from moorage.host.thread.journal import Journal
+from moorage.host.thread.keys import Access
 from moorage.host.thread.preamble import commands_variables, read_sections, to_commit
 from moorage.host.thread.questions import Questions
 from moorage.host.thread.rules import ThreadRules
@@ -66,7 +66,7 @@ class TurnRunner:
     ) -> None:
         self._services, self._leases, self._questions = services, leases, questions
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
-        self._client_calls = thread.client_calls
+        self._client_calls, self._keys = thread.client_calls, thread.keys
         self.history = LoadedHistory(thread.journal)
         self._spill = Spill(services.home, thread.state.lineage, thread.state.id)
         self.patch_outcomes: dict[str, PatchOutcome] = {}
@@ -93,25 +93,24 @@ class TurnRunner:
         if self._rules.files(cwd):  # so that a fault in one is named before the first turn
             self._tasks.start(self._name_faulty_rules(cwd))
 
-    def provider(self, settings: ThreadSettings) -> Provider:
+    def provider(self, settings: ThreadSettings, access: Access | None = None) -> Provider:
         """The model of these settings. Raises ConfigError if no turn could run with them."""
-        definition = self._config.provider(settings.provider)
+        definition, env, _ = access or self._keys.access(settings.provider, self._config, self._client)
         if limit := self._config.model_entry(settings.model).output_limit:
             definition = replace(definition, max_output_tokens=limit)
         services, (terms, _) = self._services, self._limits_of_model(settings)
-        env, lessons = self._client.env, self._lessons
-        return make_provider(services.http, definition, settings.model, env, services.home, terms, lessons)
+        try:
+            return make_provider(services.http, definition, settings.model, env, services.home, terms, self._lessons)
+        except ConfigError:
+            self._keys.is_failing = True
+            raise
 
     def settings_for_queue(self) -> ThreadSettings:
         """The settings for the next queued turn. Raises ConfigError if that has to wait for a client.
 
         With a client behind the thread nothing is raised: a turn that cannot run then fails, and says why.
         """
-        settings, defaults = self._journal.state.settings, self._config.defaults
-        if self._client.is_absent and not settings.model:
-            defaults = Config(self._services.home, self._client).defaults  # there may have been a login since
-        if not settings.model:
-            settings = replace(settings, model=defaults.model, provider=defaults.provider)
+        settings = self._keys.with_model(self._journal.state.settings, self._client)
         if self._client.is_absent:
             self.provider(settings)
         return settings
@@ -131,8 +130,14 @@ class TurnRunner:
         settings = self._held(wanted)  # whoever has changed them, and on whichever node
         self._name_restrictions(settings.cwd)
         policy = self._policy(settings, reviews=started.reviews)
-        provider = self.provider(settings)
-        window = self._watch_window(settings)
+        access = self._keys.access(settings.provider, self._config, self._client)
+        provider = self.provider(settings, access)
+        if access.whose and self._keys.is_failing:
+            self._journal.publish(
+                Notice(f"This thread's key was missing or refused, so it uses {access.whose}.", is_aside=True)
+            )
+        self._keys.is_failing = False
+        window = self._watch_window(settings, access)
         await self._prepare_servers(policy.cwd)
         model = await window.model()
         self._fit_to(model, settings)
@@ -171,6 +176,7 @@ class TurnRunner:
         try:
             await (run_compaction(turn, started.focus) if started.compacts else run_turn(turn))
         except KeyRefusedError:
+            self._keys.refuse(access)
             self._journal.publish(KeyRefused(started.turn_id))
             raise
         finally:
@@ -255,9 +261,9 @@ class TurnRunner:
         if missing := [name for name in state.editor_names if not self._leases.has(name)]:
             self._journal.publish(Notice(_NOT_SUPPLIED.format(", ".join(missing))))
 
-    def _watch_window(self, settings: ThreadSettings) -> WindowWatch:
+    def _watch_window(self, settings: ThreadSettings, access: Access) -> WindowWatch:
         services, config, name = self._services, self._config, settings.model
-        endpoint = make_endpoint(services.http, config.provider(settings.provider), self._client.env, services.home)
+        endpoint = make_endpoint(services.http, access.definition, access.env, services.home)
         lookup = services.catalog.look_up(endpoint, name, config.model_entry(name))
         is_first_warning = partial(services.catalog.is_first_warning, settings.provider, name)
         return WindowWatch(self._journal, lookup, self._warned, is_first_warning)

@@ -71,7 +71,7 @@ class JsonPrinter:
             _emit("item.completed", item=self._plan)
         if turn["status"] == "completed":
             _emit("turn.completed", usage={name: self._usage.get(field, 0) for name, field in _USAGE.items()})
-        elif turn["status"] == "failed":
+        elif turn.get("error"):  # it failed, or was cut off by a crash
             _emit("turn.failed", error={"message": turn["error"]["message"]})
         else:
             remark("moorage: The turn was interrupted.")

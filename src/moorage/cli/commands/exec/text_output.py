@@ -63,7 +63,7 @@ class TextPrinter:
                 self._remark(f"warning: {text}")
             case "error", {"error": {"message": text}, "willRetry": will_retry}:
                 self._remark(f"{'warning' if will_retry else 'moorage'}: {text}")
-            case "turn/completed", {"turn": {"status": "interrupted"}}:
+            case "turn/completed", {"turn": {"status": "interrupted", "error": None}}:
                 self._remark("moorage: The turn was interrupted.")
             case "turn/completed", _:
                 for line in self._running.values():

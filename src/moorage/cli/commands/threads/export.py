@@ -24,8 +24,8 @@ async def as_markdown(thread: Thread, turns: Turns) -> AsyncIterator[str]:
                 if speaker != (speaker := "User" if is_users else "Agent"):
                     yield f"## {speaker}"
                 yield block
-        if turn.raw.get("error"):
-            yield f"*The turn failed:* {turn.raw['error']['message']}"
+        if error := turn.raw.get("error"):
+            yield f"*{error['message']}*" if turn.status == "interrupted" else f"*The turn failed:* {error['message']}"
         elif turn.status != "completed":
             yield "*The turn was interrupted.*" if turn.status == "interrupted" else "*The turn is running.*"
 

@@ -7,7 +7,7 @@ import shutil
 import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -16,7 +16,7 @@ from moorage.cli.connect.history import Turns, whole_turns
 from moorage.cli.connect.threads import find, from_home, open_app_server, title
 from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import harmless
-from moorage.client import Thread
+from moorage.client import ClientError, Thread
 from moorage.domain.errors import InvalidInputError
 
 _IN_MEMORY = 8 << 20
@@ -56,6 +56,9 @@ def _read_into(file: IO[str], options: Namespace) -> None:
             form = _as_json if options.json else _as_shown if options.action == "show" else _as_exported
             async for text in form(thread, whole_turns(server, thread.id)):
                 file.write(text)
+            file.flush()
+            with suppress(ClientError):  # a store that cannot be written can still be read
+                await server.request("moorage/attention/read", {"threadId": thread.id})
 
     with ProgressLine("Reading the thread"):
         asyncio.run(read())

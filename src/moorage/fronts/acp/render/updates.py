@@ -213,7 +213,7 @@ class UpdateRenderer:
         if ended.outcome == "failed":
             yield note(f"The turn failed. {ended.error or ''}", f"{ended.turn_id}-end")
         elif ended.outcome == "interrupted" and ended.turn_id not in self.cancelled_turns:
-            yield note("The turn was interrupted.", f"{ended.turn_id}-end")
+            yield note(ended.error or "The turn was interrupted.", f"{ended.turn_id}-end")
         self.cancelled_turns.discard(ended.turn_id)
 
     def _is_terminal(self, item: i.Item) -> bool:

@@ -14,6 +14,7 @@ from moorage.domain.items import Text
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods import (
+    attention,
     background,
     choices,
     command_exec,
@@ -69,6 +70,7 @@ async def thread_resume(connection: AppServerConnection, params: wire.ThreadResu
     client, change = connection.context(params.config), parse.thread_change(params)
     change = _with_config(connection, client, change, params)
     thread = await connection.host.resume_thread(client, parse.thread_id(params.thread_id), change)
+    await connection.attention.opened(thread.id)
     thread = await connection.host.still_loaded(client, thread)
     opened = _opened(connection, client, thread, params, with_turns=not params.exclude_turns)
     opened |= history.ends(thread.state) | {"initialTurnsPage": None}
@@ -114,6 +116,8 @@ async def turn_start(connection: AppServerConnection, params: wire.TurnStart) ->
     thread, turn_id, change = connection.loaded(params.thread_id), new_id(), parse.turn_change(params)
     message = await parse_items.message(params.input, thread.state.settings.cwd, params.client_user_message_id)
     await _check_takes_input(thread)
+    if (client := connection.context(None)).env != thread.client.env:
+        thread.keys.offer(client)
     with connection.beginning(thread, turn_id):
         taken_by = await thread.engine.start_turn(
             StartTurn(turn_id, message, None, params.output_schema), change, connection.client.cwd
@@ -133,7 +137,9 @@ async def turn_steer(connection: AppServerConnection, params: wire.TurnSteer) ->
 
 
 async def thread_compact(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await connection.loaded(params.thread_id).engine.submit(StartCompaction(new_id()))
+    thread = connection.loaded(params.thread_id)
+    with connection.awaiting(thread):
+        await thread.engine.submit(StartCompaction(new_id()))
     return {}
 
 
@@ -182,6 +188,7 @@ METHODS: dict[str, Method] = {
     "thread/fork": (wire.ThreadFork, thread_fork),
     **history.METHODS,
     **pruning.METHODS,
+    **attention.METHODS,
     **background.METHODS,
     "thread/shellCommand": (wire.ShellCommand, shell_command),
     "review/start": (wire.ReviewStart, review_start),
