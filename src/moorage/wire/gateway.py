@@ -46,6 +46,11 @@ class Place(Params):
     cwd: str
 
 
+class SavedPrompt(Place):
+    name: Word
+    arguments: str = ""
+
+
 class FileSearch(Place):
     query: Annotated[str, Meta(max_length=256)]
 
@@ -58,6 +63,7 @@ class List(Params):
     archived: bool | None = False
     """Null lists both kinds."""
     waiting: bool | None = None
+    not_idle: bool = False
     allow_partial: bool = False
 
 

@@ -104,7 +104,7 @@ async def list_sessions(connection: GatewayConnection, params: wire.List) -> Jso
         order="updated",
         after=(int(after[1]), after[2]) if after else None,
         cwds=[os.path.normpath(parse.directory(params.cwd, connection.client))] if params.cwd else (),
-        ids=_waiting_ids(connection) if params.waiting else None,
+        ids=await _wanted_ids(connection, params),
         empty_ids=list(connection.host.statuses()),
     )
     is_both = params.archived is None or (params.waiting and not params.archived)  # a question is not to be lost
@@ -126,8 +126,10 @@ async def list_sessions(connection: GatewayConnection, params: wire.List) -> Jso
     }
 
 
-def _waiting_ids(connection: GatewayConnection) -> list[str]:
-    return [key for key, status in connection.host.statuses().items() if status.startswith("waiting")]
+async def _wanted_ids(connection: GatewayConnection, params: wire.List) -> list[str] | None:
+    if params.waiting:
+        return [key for key, status in connection.host.statuses().items() if status.startswith("waiting")]
+    return [each.thread_id for each in await connection.host.attention.needing()] if params.not_idle else None
 
 
 async def submit(connection: GatewayConnection, params: wire.Submit) -> JsonObject:

@@ -64,7 +64,7 @@ def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
             "sandbox": settings.sandbox.mode,
             "edit_approval_policy": settings.edit_policy,
             "mcp_servers": state.editor_names,
-            "usage": state.usage,
+            "usage": asdict(state.usage) | {"context_tokens": state.context_tokens, "context_window": state.window},
         },
     }
 
