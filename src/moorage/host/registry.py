@@ -247,4 +247,5 @@ class ThreadRegistry:
 
 def check_not_archived(state: ThreadState, is_allowed: bool) -> None:
     if state.is_archived and not is_allowed:
-        raise InvalidInputError(f"session {state.id} is archived. Unarchive it first, with thread/unarchive")
+        command = f"moorage threads unarchive {state.id}"
+        raise InvalidInputError(f"session {state.id} is archived. Run `{command}` to unarchive it first.")
