@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 5
 
 
 def load_targets():
-    for name in ("config", "patch", "shell", "wire"):
+    for name in ("config", "import", "patch", "shell", "wire"):
         import_module(f"fuzz.{name}_targets")
     return TARGETS
 

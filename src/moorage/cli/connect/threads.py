@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from typing import Unpack
 
 from moorage import __version__
-from moorage.cli.ui.terminal import one_line
+from moorage.cli.ui.terminal import one_line, remark
 from moorage.client import AppServer, ClientError, ClientInfo, ClientOptions, RpcError, Thread
 from moorage.client.waiting import LOOK_SECONDS, PATIENCE, DaemonWatch
 from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
@@ -158,6 +158,21 @@ async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
         rows = "".join(f"\n  {short_id(each.id)}  {one_line(title(each), 60)}" for each, _ in found[:10])
         raise InvalidInputError(f"{wanted[:100]!r} fits {len(found)} threads. Give the id of one, such as:{rows}")
     return found[0]
+
+
+async def find_or_import(server: AppServer, given: str) -> tuple[Thread, bool]:
+    """Finds a thread as `find` does. The whole id of a conversation of Codex's or Claude Code's imports that one."""
+    try:
+        return await find(server, given)
+    except NotFoundError:
+        if not _WHOLE_ID.fullmatch(given.strip().lower()):
+            raise
+    for result in (await server.request("moorage/import", {"threadIds": [given.strip()]}))["results"]:
+        if result["status"] == "failed":
+            raise InvalidInputError(f"{result['path']} could not be imported. {result['notes'][0]}")
+        for note in result["notes"]:
+            remark(f"warning: {one_line(result['path'], 500)}: {note}")
+    return await find(server, given)
 
 
 def _fits(thread_id: str, part: str) -> bool:

@@ -7,10 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from moorage.config.load import Config
 from moorage.domain.commands import Command, decide
 from moorage.domain.errors import NotFoundError, OwnedElsewhereError, StoreError
 from moorage.domain.events import Mutated, Record, ThreadCreated
 from moorage.domain.ids import now_ms
+from moorage.domain.imports import is_only_imported
+from moorage.domain.settings import ThreadSettings
 from moorage.domain.state import ThreadState, apply_all, fold, held_seqs, recalled, refill, summarise
 from moorage.host.services import Services
 from moorage.store.base import PAGE_RECORDS, Log, Store, no_such_thread
@@ -34,6 +37,19 @@ async def load(store: Store, thread_id: str) -> ThreadState:
             for record in page:
                 refill(state, record.event)
     return state
+
+
+async def creation(store: Store, thread_id: str) -> ThreadCreated | None:
+    """Reads a thread's first event, if the store has the thread."""
+    first = await store.outline(thread_id, range(1, 2))
+    return first[0].event if first and isinstance(first[0].event, ThreadCreated) else None
+
+
+async def present_settings(store: Store, state: ThreadState, config: Config) -> ThreadSettings:
+    """Gives a thread's settings. One that was imported and never used has today's defaults, as a new thread would."""
+    if is_only_imported(state) and (created := await creation(store, state.id)) and created.settings == state.settings:
+        return config.moved(config.defaults, state.settings.cwd)
+    return state.settings
 
 
 async def read_to_show(log: Log, state: ThreadState, after: int, limit: int) -> list[Record]:
@@ -94,8 +110,7 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None, la
         if last_epoch not in (None, epoch - 1):
             raise OwnedElsewhereError(f"thread {thread_id} has been used meanwhile")
         with suppress(StoreError):
-            first = await store.outline(thread_id, range(1, 2))
-            lineage = first[0].event.lineage if first and isinstance(first[0].event, ThreadCreated) else None
+            lineage = created.lineage if (created := await creation(store, thread_id)) else None
         await store.delete(thread_id, receipt)
     except BaseException:
         await release(store, thread_id, epoch)

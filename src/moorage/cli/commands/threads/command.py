@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from moorage.cli.commands.threads.importing import import_threads
 from moorage.cli.commands.threads.prune import prune
 from moorage.cli.commands.threads.reading import write_thread
 from moorage.cli.connect.history import listed_items
@@ -53,6 +54,8 @@ def run(options: Namespace) -> int:
         write_thread(options)
     elif options.action in ("archive", "unarchive", "delete"):
         return _put_away(options)
+    elif options.action == "import":
+        return import_threads(options)
     elif options.action == "prune":
         return prune(options)
     else:

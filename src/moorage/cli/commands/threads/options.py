@@ -28,6 +28,13 @@ def add_options(parser: Parser) -> None:
         action.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON instead")
     export.add_argument("-o", "--output", metavar="FILE", help="write to this new file, and not to stdout")
 
+    bring = add_action("import", "make threads of the conversations of Codex and Claude Code")
+    bring.details = "It only reads their files. Run it again to bring over what is new."
+    bring.examples = ["moorage threads import", "moorage threads import --from claude-code"]
+    bring.add_argument("threads", nargs="*", metavar="ID", help="only these, even if they were deleted here")
+    bring.add_argument("--from", dest="agent", choices=("codex", "claude-code"), help="only this agent's")
+    bring.add_argument("--json", action="store_true", default=SUPPRESS, help="print what became of each, as JSON")
+
     archive = add_action("archive", "put threads away, and interrupt their turns")
     unarchive = add_action("unarchive", "bring archived threads back")
     delete = add_action("delete", "delete threads for good")
