@@ -20,6 +20,7 @@ from moorage.domain.commands import Archive, Mutate, Rename, decide
 from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError, OwnedElsewhereError
 from moorage.domain.forks import fork_point
 from moorage.domain.ids import now_ms
+from moorage.domain.imports import IMPORTED
 from moorage.domain.permissions import with_denies_of
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply_all
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from moorage.host.attention.board import Board
     from moorage.host.attention.watchers import Watchers
     from moorage.host.client_command import ClientCommand
+    from moorage.host.importing.importer import Importer
     from moorage.host.pruning import Plan
     from moorage.host.servers.editor import EditorList
     from moorage.host.servers.leases import LeaseSet, Offer
@@ -157,7 +159,8 @@ class Host:
         from moorage.host.thread.beginning import Parent
 
         config, (log, parent) = self.config(client), await self._log_and_state(parent_id)
-        chosen = settings.changed(parent.settings, change, config, client.cwd)
+        kept = await stored.present_settings(self._services.store, parent, config)
+        chosen = settings.changed(kept, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
         origin = Parent(log, parent, fork_point(parent, last_turn_id, before_turn_id))
         return await self._registry.create(client, config, created, origin, idempotent)
@@ -231,6 +234,18 @@ class Host:
         is_stored = not (thread and thread.state.is_ephemeral)
         work = stored.delete(self._services, thread_id, receipt) if is_stored else asyncio.sleep(0)
         await self._announced(self._registry.begin_transit(thread_id, work), thread_id, None)
+
+    def importer(self, client: ClientContext) -> Importer:
+        from moorage.host.importing.importer import Importer
+
+        return Importer(self._registry, client)
+
+    async def may_be_foreign(self, thread_id: str) -> bool:
+        """Whether another agent's file may have something to import for this id."""
+        if await self._registry.settled(thread_id):
+            return False
+        created = await stored.creation(self._services.store, thread_id)
+        return created is None or created.request_digest == IMPORTED
 
     async def plan_pruning(self, age_ms: int | None, most_bytes: int | None) -> Plan:
         from moorage.host import pruning

@@ -110,7 +110,7 @@ class ThreadRegistry:
         try:
             state = await stored.load(store, thread_id)
             check_not_archived(state, even_archived)
-            kept = state.settings
+            kept = await stored.present_settings(store, state, config)
             if not kept.model:  # it was made before any model was configured
                 kept = replace(kept, model=config.defaults.model, provider=config.defaults.provider)
             wanted = await self._enforceable(config, client, settings.changed(kept, change, config, client.cwd))
