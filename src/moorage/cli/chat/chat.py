@@ -21,7 +21,7 @@ from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import short_id
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note, warning
-from moorage.client import AppServer, ClientError, Event, EventsMissed
+from moorage.client import AppServer, ClientError, Event, EventsMissed, ItemCompleted
 from moorage.client.waiting import DaemonWatch
 from moorage.config.tui import TuiSettings
 from moorage.runtime.tasks import Tasks
@@ -118,6 +118,8 @@ class TerminalChat:
             self._side_calls.start(self._quietly(thread.change()))
         elif event.kind == "turn/completed":
             self._find_background()
+        elif isinstance(event, ItemCompleted) and event.item.type == "contextCompaction":
+            self._side_calls.start(self._quietly(self._find_usage(thread)))
         elif event.kind == "thread/name/updated":
             thread.name = event.raw["threadName"]
             transcript.print([note(f"The thread is now named {thread.name}.")])
@@ -150,6 +152,11 @@ class TerminalChat:
             if self._has_daemon and (started := _daemon_started()) not in (None, known):
                 known = started
                 self._side_calls.start(self._quietly(self.board.join()))
+
+    async def _find_usage(self, thread: OpenThread) -> None:
+        """Asks how full the context is, which no event tells after a summary."""
+        params = {"threadId": thread.id, "excludeTurns": True, "includeActiveTurn": True}
+        thread.transcript.usage = (await self.server.request("thread/resume", params)).get("tokenUsage")
 
     def _find_background(self) -> None:
         self._lists_at = time.monotonic() + _LISTING_SECONDS

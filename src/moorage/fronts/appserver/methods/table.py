@@ -74,6 +74,8 @@ async def thread_resume(connection: AppServerConnection, params: wire.ThreadResu
     thread = await connection.host.still_loaded(client, thread)
     opened = _opened(connection, client, thread, params, with_turns=not params.exclude_turns)
     opened |= history.ends(thread.state) | {"initialTurnsPage": None}
+    if params.include_active_turn and thread.state.window:
+        opened["tokenUsage"] = render.token_usage(thread.state)
     if params.include_active_turn and (active := thread.state.active):
         opened["activeTurn"] = render.turn(active, running_items(thread.state, active.id), "summary")
     return await _with_history(connection, thread, opened, not params.exclude_turns, params.initial_turns_page)

@@ -71,6 +71,15 @@ def opened_thread(state: ThreadState) -> JsonObject:
     }
 
 
+def token_usage(state: ThreadState) -> JsonObject:
+    """Gives the tokens as a thread's last notification did, but of the last request only how full the context is."""
+    return {
+        "total": _usage(state.usage),
+        "last": {"totalTokens": state.context_tokens},
+        "modelContextWindow": state.window,
+    }
+
+
 def settings(state: ThreadState) -> JsonObject:
     now = state.settings
     return {
