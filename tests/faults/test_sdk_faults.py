@@ -331,7 +331,8 @@ def wait():
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as user:
         user.stdout.readline()
         user.send_signal(signal.SIGINT)
-        assert user.communicate(timeout=PATIENCE)[1].endswith(b"\nKeyboardInterrupt\n")
+        said = user.communicate(timeout=PATIENCE)[1]  # and may end with a warning of a coroutine that never began
+        assert b"\nKeyboardInterrupt\n" in said and said.count(b"Traceback") == 1, said
     until(lambda: survivors(pids) == [])
 
 

@@ -5,7 +5,8 @@ import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,11 +18,23 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 def in_background(work: Coroutine[Any, Any, T]) -> T:
     """Runs `work` on the background loop and waits for it. Ctrl-C cancels it."""
-    future = asyncio.run_coroutine_threadsafe(work, _loop())
+    # Not a Future, whose lock stays taken if Ctrl-C comes at the wrong moment, and then stops the loop for good.
+    finished: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
+    loop, started = _loop(), list[asyncio.Task[T]]()
+
+    def start() -> None:
+        started.append(loop.create_task(work))
+        started[0].add_done_callback(finished.put)
+
     try:
-        return future.result()
-    finally:
-        future.cancel()
+        loop.call_soon_threadsafe(start)
+        task = finished.get()
+    except BaseException:
+        loop.call_soon_threadsafe(lambda: started[0].cancel() if started else work.close())
+        raise
+    if task.cancelled():
+        raise CancelledError
+    return task.result()
 
 
 def on_the_loop(function: Callable[[], T]) -> T:
