@@ -36,6 +36,7 @@ def test_a_command_is_one_item_until_its_real_exit(world):
     first_turn, told = app.history(thread)[0]["id"], outputs(world.model.requests[-1])
     [running] = runs(app, thread)
     assert running["status"] == "inProgress" and not app.items("commandExecution")
+    until(lambda: runs(app, thread)[0]["outputSoFar"] == "collecting\n")
     early = app.call("thread/fork", threadId=thread)["thread"]["id"]
     assert "stayed with the original thread" in runs(app, early)[0]["aggregatedOutput"]
     viewer = Viewer(world)
@@ -91,7 +92,7 @@ def test_the_time_limit_a_revert_and_a_crash_end_a_command(world):
     until(lambda: len(listed(app, thread)) == 1)
     app.unload(thread)
     [expired] = runs(app, thread)
-    assert expired["exitCode"] == 143 and "no client had its thread open for 0.05 s" in expired["aggregatedOutput"]
+    assert expired["exitCode"] == 143 and "after 0.05 s with no client" in expired["aggregatedOutput"]
 
     app.call("thread/resume", threadId=thread)
     app.turn(thread, begun("sleep 94"))
@@ -100,7 +101,7 @@ def test_the_time_limit_a_revert_and_a_crash_end_a_command(world):
     assert [each["status"] for each in runs(app, thread)] == ["failed", "failed"]
     app.turn(thread, say("ok"))
     told = "".join(texts(world.model.requests[-1], "user"))
-    assert "no client had its thread open" in told and "exit code is unknown" in told
+    assert "with no client" in told and "exit code is unknown" in told
 
 
 def test_an_editor_has_one_card_that_ends_with_the_command(world):

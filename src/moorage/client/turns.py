@@ -26,8 +26,8 @@ class _Record:
     def __init__(self) -> None:
         self.stream = EventStream()
         self.items: list[Item] = []
-        self._running: dict[str, Item] = {}
-        """The commands that have begun and not ended. Some outlive the turn."""
+        self._running: dict[str, tuple[int, Item]] = {}
+        """The commands that have begun and not ended, each with its place among the items. Some outlive the turn."""
         self.usage = Usage()
         self._total: object = None
         self.last: Event | None = None
@@ -40,7 +40,7 @@ class _Record:
             self._running.pop(event.item.id, None)
             self.items.append(event.item)
         elif isinstance(event, ItemStarted) and event.item.type == "commandExecution":
-            self._running[event.item.id] = event.item
+            self._running[event.item.id] = len(self.items), event.item
         elif event.kind == "thread/tokenUsage/updated":
             self._count(member(event.raw, "tokenUsage"))
         elif event.kind == TURN_END:
@@ -61,9 +61,10 @@ class _Record:
                 self.usage = Usage(raw=report, **sums)
 
     def result(self) -> Turn:
-        turn = results.turn(
-            member(self.last and self.last.raw, "turn"), [*self._running.values(), *self.items], self.usage
-        )
+        items = list(self.items)
+        for place, command in reversed(self._running.values()):
+            items.insert(place, command)
+        turn = results.turn(member(self.last and self.last.raw, "turn"), items, self.usage)
         if turn.status == "interrupted":
             raise CallCancelledError(text_at(turn.raw, "error", "message") or "The turn was interrupted.")
         if turn.status != "completed":

@@ -59,10 +59,10 @@ class Background:
 
     async def close(self) -> None:
         """Ends them all, and waits until that is in the log."""
-        why = "because its thread was closed, or the daemon stopped"
+        why = "with its thread or the daemon"
         if self._thread.keepalive.has_expired:
             seconds = self._thread.config.background_unload_delay
-            why = f"because no client had its thread open for {seconds:g} s (background_unload_delay_secs)"
+            why = f"after {seconds:g} s with no client (background_unload_delay_secs)"
         self.end_all(why)
         await self._recorded(list(self.running))
 
@@ -124,7 +124,7 @@ class Background:
     def _gone(self, running: RunningCommand, _: object) -> None:
         item, fate = self.running.pop(running, None), self._fates.pop(running, None)
         if item and fate:
-            fate = f"left processes running, which were {fate}"
+            fate = f"left jobs that were {fate}"
             item = with_fate(replace(item, session=running.id), fate)
             self._record(CommandEnd(running.purpose.turn_id, item, is_of_leftovers=True), fate)
         self._thread.update()

@@ -119,7 +119,9 @@ class Thread:
 
     def transcript(self) -> Transcript:
         """The turns as they are now. A viewer that is attached in the same step is sent exactly what follows."""
-        return Transcript(self.journal.log, self.state)
+        return Transcript(
+            self.journal.log, self.state, streamed=self.journal.streamed() if self.state.background else None
+        )
 
     def attach(self, after: int | None = None) -> Viewer:
         """Adds a viewer of the events that follow `after`, or of those from now on."""

@@ -9,21 +9,28 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.background import shown_item
-from moorage.domain.items import Item
+from moorage.domain.items import CommandRun, Item
 from moorage.domain.payloads import LARGE, large_values, with_value
 from moorage.domain.state import Place, Stretch, ThreadState, Turn
 from moorage.store.base import Log
 from moorage.store.payloads import pages
 from moorage.wire.codec import encode
 
+_SO_FAR = 64 * 1024
 _LEFT_OUT = "[moorage: {} characters are left out here, because the whole thread is too long for one message.]"
 
 
 class Transcript:
     """A thread's turns as they were at one moment. Their items are read a page at a time, as they are asked for."""
 
-    def __init__(self, log: Log, state: ThreadState, unstored: Iterable[e.Record] = ()) -> None:
-        """`unstored` are records that the state has been given, and that the log does not have."""
+    def __init__(
+        self, log: Log, state: ThreadState, unstored: Iterable[e.Record] = (), streamed: dict[str, str] | None = None
+    ) -> None:
+        """`unstored` are records that the state has been given, and that the log does not have.
+
+        `streamed` is what running commands have printed, by the ids of their items.
+        """
+        self._streamed = streamed or {}
         self._log, self.state, self._unstored = log, state, {each.seq: each for each in unstored}
         self.turns, self._ends = dict(state.turns), dict(state.command_ends)
         if active := state.active:
@@ -53,10 +60,14 @@ class Transcript:
                     record = ready.popleft()
                 is_cut = is_abridged and type(record.event) is not e.ItemStarted  # an open one may await approval
                 event: Any = _abridged(record.event) if is_cut else record.event
-                items.append(
-                    event.ended.item if type(event) is e.ContextAdded and event.ended else shown_item(event.item)
-                )
+                items.append(self._item(event))
             yield Stretch(turn, items, True)
+
+    def _item(self, event: Any) -> Item:
+        item: Item = event.ended.item if type(event) is e.ContextAdded and event.ended else event.item
+        if type(item) is CommandRun and item.goes_on:
+            item = replace(item, printed=self._streamed.get(item.id, item.printed)[-_SO_FAR:])
+        return shown_item(item)
 
     def _seq(self, place: Place) -> int:
         return self._ends.get(place.seq, place.seq)

@@ -40,7 +40,7 @@ def _row(command: Message) -> tuple[str, ...]:
     return (
         command["id"],
         str(command["pid"] or "-"),
-        f"{command['memory_bytes'] / 1e6:.0f} MB" if command["memory_bytes"] else "-",
+        f"{command['memory_bytes'] / 1e6:.1f} MB" if command["memory_bytes"] else "-",
         ", ".join(f"{port}{inside.get(port, '')}" for port in command["ports"]) or "-",
         command["thread_id"],
         ("left behind by: " if command["has_exited"] else "") + one_line(command["command"], _WIDTH),

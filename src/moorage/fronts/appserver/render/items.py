@@ -46,7 +46,7 @@ def item(shown: i.Item) -> JsonObject | None:
                 "processId": None if shown.session is None else str(shown.session),
                 "aggregatedOutput": None if shown.status == "running" else shown.printed,
                 "exitCode": shown.exit_code,
-                **({"firstOutput": shown.printed} if shown.goes_on else {}),
+                **({"outputSoFar": shown.printed} if shown.goes_on else {}),
                 **(_reason(shown) if shown.exit_code is None else {}),
             }
         case i.PatchRun():
