@@ -1,8 +1,10 @@
 """`moorage threads`, and the terminal commands without a terminal."""
 
 import json
+from contextlib import closing
 from resource import RLIMIT_FSIZE, setrlimit
 
+from gateway_wire import Viewer
 from harness import TRUSTED
 from pictures import data_url
 from terminal import at_a_terminal
@@ -32,6 +34,11 @@ def test_threads_are_listed_searched_exported_and_deleted(world):
     assert first[-8:] in listed and r"Old \x1b[2J work" in listed and second[-8:] not in listed
     (found,) = json.loads(threads("search", "STRASSE", "long", "--json").stdout)
     assert (found["id"], found["state"], found["excerpt"]) == (first, "archived", "The **Straße** is long")
+    with closing(Viewer(world)) as viewer:
+        (row,) = viewer.call("session.list", search="STRASSE long", archived=None)["sessions"]
+        assert (row["session_id"], row["excerpt"]) == (first, found["excerpt"])
+        assert viewer.call("session.list", search="STRASSE long")["sessions"] == []
+    assert first[-8:] in threads("search", "is long").stdout and "No thread" in threads("search", "long is").stderr
     shown, exported = threads("show", first[-8:]).stdout, threads("export", first).stdout
     assert "The Straße is long" in shown and "earlier lines" in shown and "\x1b" not in shown + exported
     assert "````console\n$ seq 20" in exported and "\n1\n2\n" in exported

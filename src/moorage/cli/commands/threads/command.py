@@ -5,18 +5,15 @@ import json
 import os
 import shutil
 import sys
-import unicodedata
 from argparse import Namespace
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from moorage.cli.commands.threads.importing import import_threads
 from moorage.cli.commands.threads.prune import prune
 from moorage.cli.commands.threads.reading import write_thread
-from moorage.cli.connect.history import listed_items
+from moorage.cli.commands.threads.search import search
 from moorage.cli.connect.threads import (
     age,
-    error_text,
     find,
     from_home,
     listed,
@@ -28,11 +25,8 @@ from moorage.cli.connect.threads import (
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
 from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import one_line, remark, table
-from moorage.client import AgentMessage, AppServer, ClientError, Thread, UserMessage
+from moorage.client import Thread
 from moorage.domain.errors import InvalidInputError
-
-_READ_AT_ONCE = 3
-"""Each can have a page of 16 MiB on its way."""
 
 
 class _Row(NamedTuple):
@@ -67,64 +61,12 @@ def run(options: Namespace) -> int:
 
 async def _rows(options: Namespace, progress: ProgressLine) -> list[_Row]:
     """Returns the threads to list, the latest first. If there are more than the limit, so are the rows."""
-    is_search, cwd = options.action == "search", os.getcwd() if options.here else None
-    words = [_folded(word) for word in options.words if word.strip()] if is_search else []
-    if is_search and not words:
-        raise InvalidInputError("There is nothing to search for. Give at least one word.")
-    kinds = (True,) if options.archived else (False, True) if is_search else (False,)
     async with open_app_server(options) as server:
-        rows = [
-            _Row(each, is_archived)
-            for is_archived in kinds
-            async for each in listed(server, archived=is_archived, cwd=cwd)
-        ]
-        rows.sort(key=lambda row: -row.thread.updated_at)
-        if not is_search:
-            return rows
-        found: list[_Row] = []
-        for start in range(0, len(rows), _READ_AT_ONCE):
-            progress.update("Searching threads", done=start, total=len(rows))
-            batch = (_matched(server, row, words) for row in rows[start : start + _READ_AT_ONCE])
-            found += filter(None, await asyncio.gather(*batch))
-            if 0 < options.limit < len(found):
-                break
-        return found
-
-
-async def _matched(server: AppServer, row: _Row, words: list[str]) -> _Row | None:
-    """Returns the row with an excerpt if its thread has all the words, and otherwise None."""
-    missing, best, most = set(words), "", 0
-    try:
-        async for text in _texts(server, row.thread):
-            folded = _folded(text)
-            found = [word for word in words if word in folded]
-            missing.difference_update(found)
-            if len(found) > most:
-                best, most = text, len(found)
-            if most == len(words):
-                break
-    except ClientError as error:
-        remark(f"warning: Thread {short_id(row.thread.id)} was not searched: {error_text(error)}")
-        return None
-    if missing:
-        return None
-    folded = _folded(best)
-    place = min(folded.find(word) for word in words if word in folded)
-    pieces = best.split()  # folding may change lengths, but not the number of words
-    start = max(0, folded.count(" ", 0, place) - 4)
-    return row._replace(excerpt=("..." if start else "") + one_line(" ".join(pieces[start : start + 60]), 200))
-
-
-async def _texts(server: AppServer, thread: Thread) -> AsyncIterator[str]:
-    """Yields each message of the user's or the agent's, and then the thread's name."""
-    async for _, item in listed_items(server, thread.id, onlyMessages=True):
-        if isinstance(item, UserMessage | AgentMessage):
-            yield item.text
-    yield thread.name or ""
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+        if options.action == "search":
+            found = await search(server, options, progress)
+            return [_Row(it, it.raw.get("isArchived", False), one_line(it.raw.get("excerpt", ""), 210)) for it in found]
+        threads = listed(server, archived=options.archived, cwd=os.getcwd() if options.here else None)
+        return [_Row(each, options.archived) async for each in threads]
 
 
 def _print_rows(found: list[_Row], options: Namespace) -> None:

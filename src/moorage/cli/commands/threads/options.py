@@ -15,7 +15,7 @@ def add_options(parser: Parser) -> None:
     add_action = parser.add_actions(required=False)
     _add_filters(add_action("list", "list threads, the latest first; this is the default"))
 
-    search = add_action("search", "find the threads, archived ones too, whose messages have all these words")
+    search = add_action("search", "find the threads, archived ones too, that have all these words")
     search.examples = ["moorage threads search --here flaky test"]
     search.add_argument("words", nargs="+", metavar="WORD", help="what to look for, in any order and any case")
     _add_filters(search)
