@@ -149,7 +149,7 @@ def test_it_carries_on_after_the_daemon_dies_or_is_restarted(world, terminal):
     chat = terminal("chat", script(say("Half", " way", hold="never")))
     chat.wait_for("^Half way")
     world.kill_daemon()
-    chat.wait_for("The turn was interrupted")
+    chat.wait_for("moorage crashed")
     chat.submit(script(say("Back", " again")))
     chat.wait_for("^Back again")
     chat.wait_until_idle()

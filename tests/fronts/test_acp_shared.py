@@ -83,4 +83,4 @@ def test_an_editor_keeps_its_sessions_and_servers_when_the_daemon_ends(world):
         assert editor.prompt(session, call("mcp__mine__read", {"after": word})) == "end_turn"
         assert word in outputs(world.model.requests[-1])[-1]
         assert world.run("daemon", "stop").returncode == 0
-    assert not (world.workspace / "made").exists() and editor.said().count("interrupted") == 1
+    assert not (world.workspace / "made").exists() and editor.said().count("crashed") == 1

@@ -36,8 +36,8 @@ class ThreadAmended(Struct, frozen=True):
     change: Rename | Archive | None
 
 
-class ThreadRead(Struct, frozen=True):
-    """A thread's mark has been cleared."""
+class MarkChanged(Struct, frozen=True):
+    """A thread's mark has changed though its status has not, as when it is read."""
 
     thread_id: str
     is_from_here: bool = True
@@ -48,7 +48,7 @@ class ServersReloaded(Struct, frozen=True):
     """The MCP servers' configuration is to be read again."""
 
 
-News = ThreadStarted | ThreadStatusChanged | ThreadAmended | ThreadRead | ServersReloaded
+News = ThreadStarted | ThreadStatusChanged | ThreadAmended | MarkChanged | ServersReloaded
 Unsubscribe = Callable[[], None]
 
 

@@ -11,7 +11,15 @@ from moorage.domain.errors import StoreError
 from moorage.domain.events import Status
 from moorage.domain.state import Summary
 from moorage.host.attention.watchers import Watchers
-from moorage.host.news import News, NewsFeed, ThreadAmended, ThreadRead, ThreadStarted, ThreadStatusChanged, Unsubscribe
+from moorage.host.news import (
+    MarkChanged,
+    News,
+    NewsFeed,
+    ThreadAmended,
+    ThreadStarted,
+    ThreadStatusChanged,
+    Unsubscribe,
+)
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Query, Store
 
@@ -73,7 +81,7 @@ class Board:
     async def read(self, thread_id: str) -> None:
         """Clears a thread's mark, for every client. Raises StoreError."""
         if await self._store.clear_mark(thread_id):
-            self._news.publish(ThreadRead(thread_id))
+            self._news.publish(MarkChanged(thread_id))
 
     async def shown(self, thread_id: str) -> None:
         """Clears the mark of a thread that a client is being shown. A full disk must not keep it from being read."""
@@ -99,7 +107,7 @@ class Board:
                 self._untold.append((news.thread_id, news.status))
             case ThreadStarted():
                 self._untold.append((news.thread.id, news.thread.state.status))
-            case ThreadAmended() | ThreadRead():
+            case ThreadAmended() | MarkChanged():
                 self._untold.append((news.thread_id, self._status_of(news.thread_id)))
         if self._untold and (self._telling is None or self._telling.done()):
             self._telling = self._tasks.start(self._tell())

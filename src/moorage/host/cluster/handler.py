@@ -68,7 +68,7 @@ class MessageHandler:
             case m.CallProgress():
                 self._peers.progress(message)
             case m.Statuses():
-                self._registry.watching.hear(node, message)
+                self._registry.watching.hear(node, message, self._registry.statuses.elsewhere)
                 self._registry.statuses.hear(node, message.statuses)
             case m.Amended():
                 self._registry.news.publish(ThreadAmended(message.thread_id, message.change))

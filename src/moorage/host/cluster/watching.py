@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from moorage.domain.events import Status
 from moorage.host.attention.watchers import Watchers
 from moorage.host.cluster import messages as m
 from moorage.host.cluster.peers import Peers
-from moorage.host.news import News, NewsFeed, ThreadRead
+from moorage.host.news import MarkChanged, News, NewsFeed
 
 
 class RemoteWatching:
@@ -17,11 +18,13 @@ class RemoteWatching:
         watchers.on_change = self._tell_watched
         news.subscribe(self._tell_read)
 
-    def hear(self, node: str, message: m.Statuses) -> None:
+    def hear(self, node: str, message: m.Statuses, known: dict[str, tuple[str, Status]]) -> None:
+        """`known` has the statuses as they were. One that comes again has had a whole turn in between."""
+        again = [key for key, status in message.statuses.items() if known.get(key, ("", "not_loaded"))[1] == status]
         if message.watched:
             self._watchers.elsewhere[node] = message.watched
-        for thread_id in message.read:
-            self._news.publish(ThreadRead(thread_id, is_from_here=False))
+        for thread_id in (*message.read, *again):
+            self._news.publish(MarkChanged(thread_id, is_from_here=False))
 
     def _tell_watched(self) -> None:
         awaited = (each for each in self._watchers.awaited.values() if not self._runs_here(each))
@@ -30,5 +33,5 @@ class RemoteWatching:
             self._peers.send(None, m.Statuses({}, watched=now))
 
     def _tell_read(self, news: News) -> None:
-        if isinstance(news, ThreadRead) and news.is_from_here:
+        if isinstance(news, MarkChanged) and news.is_from_here:
             self._peers.send(None, m.Statuses({}, read=[news.thread_id]))

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
+from moorage.domain.attention import Attention
 from moorage.domain.state import Summary
 
 CHUNK_ROWS = 5000
@@ -22,6 +23,7 @@ class Head(NamedTuple):
     seq: int
     epoch: int
     is_owned: bool
+    mark: Attention = "idle"
 
 
 class Span(NamedTuple):

@@ -22,7 +22,7 @@ from moorage.wire.codec import encode
 _ADDED_IN_FORMAT_2 = ("name", "is_archived", "waiting")
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _IN_SPAN = "FROM events WHERE thread = ? AND seq > ? AND seq <= ?"
-_CHANGING = (*FIELDS, "seq", "searchable")
+_CHANGING = (*FIELDS, "seq", "mark", "searchable")
 _PUT = (
     f"INSERT INTO threads (epoch, {', '.join(_CHANGING)}) VALUES (1{', ?' * len(_CHANGING)}) "
     f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _CHANGING if name != 'id')}"
@@ -167,8 +167,8 @@ class SqliteEnd:
 
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
         rows = [
-            (*(getattr(summary, name) for name in FIELDS), seq, searchable(summary.name, summary.preview))
-            for summary, seq, _, _ in heads
+            (*(getattr(summary, name) for name in FIELDS), seq, mark, searchable(summary.name, summary.preview))
+            for summary, seq, _, _, mark in heads
         ]
         self._many(_PUT, rows)
 
@@ -189,13 +189,16 @@ class SqliteEnd:
 
     def _heads(self, condition: str, *values: object) -> list[Head]:
         names = [name for name in FIELDS if self._version > 1 or name not in _ADDED_IN_FORMAT_2]
-        rows = self._all(f"SELECT seq, epoch, owner, {', '.join(names)} FROM threads WHERE {condition}", *values)
+        mark = "mark" if self._version > 4 else "'idle'"
+        rows = self._all(
+            f"SELECT seq, epoch, owner, {mark}, {', '.join(names)} FROM threads WHERE {condition}", *values
+        )
         living = owners.living(self._run_directory)
         try:
-            summaries = [msgspec.convert(dict(zip(names, row[3:], strict=True)), Summary, strict=False) for row in rows]
+            summaries = [msgspec.convert(dict(zip(names, row[4:], strict=True)), Summary, strict=False) for row in rows]
         except ValueError as error:
             raise damaged(self._path, error) from None
-        return [Head(each, row[0], row[1], row[2] in living) for each, row in zip(summaries, rows, strict=True)]
+        return [Head(each, row[0], row[1], row[2] in living, row[3]) for each, row in zip(summaries, rows, strict=True)]
 
     def _rows(self, span: Span) -> Iterator[EventRow]:
         with self._explained():

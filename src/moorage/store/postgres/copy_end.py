@@ -32,9 +32,9 @@ _HOLD = """
     WHERE t.id = ANY($1) AND (t.id, t.epoch, t.seq) = (seen.id, seen.epoch, seen.seq) RETURNING t.id
 """
 _PUT = f"""
-    INSERT INTO moorage_threads AS t (id, seq, epoch, is_active, {", ".join(SUMMARY_COLUMNS)})
-    VALUES ($1, $2, 1, coalesce($3, false), {", ".join(f"${place + 4}" for place in range(len(SUMMARY_COLUMNS)))})
-    ON CONFLICT (id) DO UPDATE SET seq = $2, is_active = coalesce($3, t.is_active),
+    INSERT INTO moorage_threads AS t (id, seq, epoch, is_active, mark, {", ".join(SUMMARY_COLUMNS)})
+    VALUES ($1, $2, 1, coalesce($3, false), $4, {", ".join(f"${place + 5}" for place in range(len(SUMMARY_COLUMNS)))})
+    ON CONFLICT (id) DO UPDATE SET seq = $2, is_active = coalesce($3, t.is_active), mark = $4,
     {", ".join(f"{name} = excluded.{name}" for name in SUMMARY_COLUMNS)}
 """
 _ADOPT_SECRET = """
@@ -168,7 +168,7 @@ class PostgresEnd:
         await self._fetch(statement, [key(thread) for thread, _ in uses], [digest for _, digest in uses])
 
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
-        rows = [(key(each.id), seq, open_turns.get(each.id), *summary_values(each)) for each, seq, _, _ in heads]
+        rows = [(key(it.id), seq, open_turns.get(it.id), mark, *summary_values(it)) for it, seq, _, _, mark in heads]
         async with self._using() as connection:
             await connection.executemany(_PUT, rows)
 
@@ -193,7 +193,8 @@ class PostgresEnd:
             await connection.execute("SET enable_seqscan = off; SET jit = off")
 
     async def _heads(self, condition: str, *values: object) -> list[Head]:
-        statement = f"SELECT summary, seq, epoch, {_IS_OWNED} FROM moorage_threads WHERE {condition}"
+        mark = "mark" if self._version > 2 else "'idle'"
+        statement = f"SELECT summary, seq, epoch, {_IS_OWNED}, {mark} FROM moorage_threads WHERE {condition}"
         try:
             return [Head(_decode_summary(summary), *rest) for summary, *rest in await self._fetch(statement, *values)]
         except ValueError as error:
