@@ -85,8 +85,9 @@ def test_calls_end_as_they_really_did(tmp_path, read):
     ]
     dropped = [*codex_turn("dropped", "no"), event("thread_rolled_back", num_turns=1)]
     rollout(tmp_path, 1, [*dropped, event("task_started"), message("user", "go"), *work])
-    converted, (prompt, make, _, patched, cut_short) = read(1)
+    converted, (prompt, make, waited, patched, cut_short) = read(1)
     assert (prompt.text, make.printed, make.exit_code, make.status) == ("go", "begun\nbroken\n", 2, "failed")
+    assert waited.continues == make.id
     assert (patched.status, patched.changes[0].path) == ("failed", "/f")
     assert (cut_short.output, converted.turns[0][2]) == (i.OUTCOME_UNKNOWN, "interrupted")
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from moorage.config.load import Config
 from moorage.domain import events as e
+from moorage.domain.commands import ChangeSettings
 from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.host.cluster import messages as m
@@ -103,6 +104,9 @@ class ClusterRegistry(ThreadRegistry):
         check_not_archived(state, even_archived)
         as_mirror = partial(RoutingEngine, self.services, self._peers, self.statuses, is_owner=False)
         config = Config(self.services.home, client)
+        if (present := await stored.present_settings(self._store, state, config)) != state.settings:
+            with suppress(OwnedElsewhereError):  # then the owner is seeing to it
+                state = await stored.amend(self._store, thread_id, ChangeSettings(present))
         thread = Thread(self._store, state, config, client, as_mirror, self.announce_status, self.unload)
         self.make_room(1)
         self.threads[thread_id] = thread

@@ -193,9 +193,13 @@ class _Reader:
             if session := _SESSION.search(head):
                 self._sessions[session[1]] = key
         elif call.name == "write_stdin":
-            began = self._sessions.get(str((_object(call.arguments) or {}).get("session_id")), "")
-            if isinstance(command := self._to.call(began), i.CommandRun) and command.exit_code is None:
-                self._to.amend_call(began, calls.exited(command, command.printed + printed, code))
+            asked = _object(call.arguments) or {}
+            began = self._sessions.get(str(asked.get("session_id")), "")
+            if isinstance(command := self._to.call(began), i.CommandRun):
+                if command.exit_code is None:
+                    self._to.amend_call(began, calls.exited(command, command.printed + printed, code))
+                where = {"command": command.command, "cwd": command.cwd, "continues": command.id}
+                call = i.CommandRun(**_common(call) | where, typed=str(asked.get("chars") or ""))
         self._to.amend_call(key, call)
 
     def _outcome(self, key: str, shown: Row) -> None:
@@ -203,8 +207,7 @@ class _Reader:
         if not (call := self._to.call(key)):
             return
         if changes := shown.get("changes"):
-            common = {name: getattr(call, name) for name in i.Call.__struct_fields__}
-            call = i.PatchRun(**common, changes=tuple(_change(*each) for each in changes.items()))
+            call = i.PatchRun(**_common(call), changes=tuple(_change(*each) for each in changes.items()))
         if isinstance(call, i.CommandRun):
             call = calls.exited(call, shown.get("aggregated_output") or call.printed, shown.get("exit_code"))
         if shown.get("status") in ("failed", "declined") or shown.get("success") is False:
@@ -221,6 +224,11 @@ class _Reader:
         kept = (each.get("content") or [{}] for each in compacted.get("replacement_history") or ())
         before = filter(None, (self._prompts.get(content[-1].get("text")) for content in kept))
         self._to.add(i.Compaction(self._to.new_id(), bounded(summary), tuple(dict.fromkeys(before))))
+
+
+def _common(call: i.Call) -> dict[str, Any]:
+    """Gives the fields that calls of every kind have."""
+    return {name: getattr(call, name) for name in i.Call.__struct_fields__}
 
 
 def _text(content: list[Row]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.cli.chat.recent import Opened, resume
 from moorage.cli.chat.start import run_chat
-from moorage.cli.connect.threads import find, latest_here
+from moorage.cli.connect.threads import find_or_import, latest_here
 from moorage.cli.ui.terminal import remark
 from moorage.client import AppServer
 
@@ -21,7 +21,7 @@ async def _resume(options: Namespace, server: AppServer) -> Opened:
     if options.thread is None:
         thread, is_archived = await latest_here(server), False
     else:
-        thread, is_archived = await find(server, options.thread)
+        thread, is_archived = await find_or_import(server, options.thread)
     return await join(options, server, thread.id, is_archived=is_archived)
 
 

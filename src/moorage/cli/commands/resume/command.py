@@ -8,7 +8,7 @@ from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.start import run_chat
 from moorage.cli.chat.switching.picker import Picker
 from moorage.cli.commands.attach.command import join
-from moorage.cli.connect.threads import find
+from moorage.cli.connect.threads import find_or_import
 from moorage.client import AppServer
 from moorage.domain.errors import NotFoundError
 
@@ -27,7 +27,7 @@ def run(options: Namespace) -> int:
 
 async def _resume(options: Namespace, server: AppServer) -> Opened:
     if options.thread is not None and not options.last:
-        thread, is_archived = await find(server, options.thread)
+        thread, is_archived = await find_or_import(server, options.thread)
         return await join(options, server, thread.id, is_archived=is_archived)
     here = os.getcwd()
     latest = await server.list_threads(cwd=None if options.all else here, sort_key="updated_at", limit=1)
