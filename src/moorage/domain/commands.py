@@ -226,6 +226,7 @@ class Recover(Struct, frozen=True, tag=True):
     """By the ids of their items."""
     is_crash: bool = True
     """It is none for the fork of a thread whose turn goes on."""
+    streamed: Mapping[str, str] = {}
 
 
 Command = (
@@ -347,10 +348,12 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return _end(state, command)
         case Recover():
             events: list[e.Event] = _withdraw(state, None)
-            events += [unseen_end(*each, LOST) for each in state.background.values()]
+            for turn_id, run in state.background.values():
+                printed = command.streamed.get(run.id, run.printed)
+                events.append(unseen_end(turn_id, replace(run, printed=printed), LOST))
             if state.active:
                 error = e.CRASHED if command.is_crash else None
-                events += _end(state, EndTurn(state.active.id, "interrupted", error, patches=command.patches))
+                events += _end(state, EndTurn(state.active.id, "interrupted", error, command.streamed, command.patches))
             return events
         case _:
             assert_never(command)

@@ -225,7 +225,7 @@ class Host:
         """Changes a thread that is not loaded, as if it were. Does nothing, and returns None, if it is loaded."""
         if await self._registry.settled(thread_id):
             return None
-        work = stored.amend(self._services.store, thread_id, self._services.patches.recovery, command)
+        work = stored.amend(self._services.store, thread_id, self._services.recovery, command)
         return await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
@@ -422,7 +422,7 @@ class Host:
         state = await stored.load(self._services.store, thread_id)
         if await self._services.store.is_owned(thread_id):
             return state, []
-        events = decide(state, await self._services.patches.recovery(state))
+        events = decide(state, await self._services.recovery(state))
         records = [e.Record(seq, state.updated_ms, event) for seq, event in enumerate(events, state.seq + 1)]
         apply_all(state, records)
         return state, records

@@ -96,7 +96,7 @@ class ThreadRegistry:
             parent = state.forked_from
             if parent and (parent in self.threads or await self.services.store.is_owned(parent)):
                 return Recover(is_crash=False)  # the parent's open calls are still running
-            return await self.services.patches.recovery(state)
+            return await self.services.recovery(state)
 
         opening = self._open(memory or self.services.store, state, config, client, store, recovery)
         thread = await asyncio.shield(self.begin_transit(state.id, opening))
@@ -119,7 +119,7 @@ class ThreadRegistry:
                 thread.journal.epoch = epoch
                 await thread.journal.submit(ChangeSettings(wanted))
 
-            thread = await self._open(store, state, config, client, take, self.services.patches.recovery, wanted.cwd)
+            thread = await self._open(store, state, config, client, take, self.services.recovery, wanted.cwd)
         except BaseException:
             await stored.release(store, thread_id, epoch)
             raise

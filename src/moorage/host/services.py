@@ -7,9 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from moorage.config.load import Config
+from moorage.domain.commands import Recover
 from moorage.domain.settings import ClientContext
+from moorage.domain.state import ThreadState
 from moorage.host.patches import Patches
+from moorage.host.unfinished import Unfinished
 from moorage.pool.context import PoolContext
 from moorage.pool.pool import Pool
 from moorage.store.base import Store
@@ -34,6 +39,14 @@ class Services:
         self.home, self.spawner, self.http, self.metrics = means.home, means.spawner, means.http, means.metrics
         self.store, self.pool, self.limits = store, Pool(means), means.limits
         self.patches = Patches(self.home, store)
+        self.unfinished = Unfinished(self.home)
+
+    async def recovery(self, state: ThreadState) -> Recover:
+        """Gives the command that closes what a thread's last owner left open, with all that is known of it."""
+        recover = await self.patches.recovery(state)
+        if not (state.active or state.background):
+            return recover
+        return replace(recover, streamed=await self.unfinished.read(state.id))
 
     @property
     def logins(self) -> Logins:
@@ -75,6 +88,7 @@ class Services:
         return Notifier(self.spawner, self.home)
 
     async def close(self) -> None:
+        await self.unfinished.close()
         if "notifier" in vars(self):
             await self.notifier.close()
         if "catalog" in vars(self):

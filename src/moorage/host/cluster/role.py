@@ -343,7 +343,7 @@ class Role:
             return
         try:
             await self.mirror.catch_up()
-            recover = await self._services.patches.recovery(self._state)
+            recover = await self._services.recovery(self._state)
             if not self.thread.is_open or self._peers.lease.held() != held:
                 raise OwnedElsewhereError("it was unloaded meanwhile, or the lease was lost")
         except BaseException:

@@ -31,6 +31,8 @@ class Journal:
         self.epoch = 0
         self.is_seen: Callable[[], bool] = lambda: False
         """Whether somebody would see the end of a turn now. The engine that runs the turns sets it."""
+        self.on_streamed: Callable[[Journal], None] = lambda _: None
+        """Called when an open item has more text, or has ended. The engine that runs the turns sets it."""
         self.viewers: set[Viewer] = set()
         self.last_end: Record | None = None
         """The end of the last turn, as viewers were given it."""
@@ -62,6 +64,7 @@ class Journal:
             parts.append(signal.text)
             if len(parts) > _BACKGROUND_PARTS and signal.item_id in self.state.background:  # it may print for days
                 parts[:] = ["".join(parts)[-_BACKGROUND_CHARACTERS:]]
+            self.on_streamed(self)
         for viewer in self.viewers:
             viewer.push(signal)
 
@@ -71,6 +74,14 @@ class Journal:
             return {item_id: "".join(parts) for item_id, (_, parts) in self._streamed.items()}
         except MemoryError:  # the turn must end all the same
             return {}
+
+    @property
+    def is_streaming(self) -> bool:
+        return bool(self._streamed)
+
+    def streamed_tails(self, length: int) -> dict[str, str]:
+        """The last `length` characters that have been shown of each item that still runs."""
+        return {key: _tail(parts, length) for key, (_, parts) in self._streamed.items() if self.state.is_running(key)}
 
     def attach(self, after: int | None) -> Viewer:
         """Adds a viewer of what follows `after`, or else of what follows the state as it is now."""
@@ -124,10 +135,20 @@ class Journal:
         apply(self.state, record)
         if isinstance(shown := shown_event(record.event), ItemCompleted):
             self._streamed.pop(shown.item.id, None)
+            self.on_streamed(self)
         if self.state.status != before:
             self.publish(StatusChanged(self.state.status))
         for viewer in self.viewers:
             viewer.push(record)
+
+
+def _tail(parts: list[str], length: int) -> str:
+    start, size = len(parts), 0
+    while start and size <= length:
+        start -= 1
+        size += len(parts[start])
+    text = "".join(parts[start:])
+    return text if size <= length else f"[moorage: the start is left out.]\n{text[-length:]}"
 
 
 def _report(message: str, error: Exception) -> None:

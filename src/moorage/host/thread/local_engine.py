@@ -61,6 +61,7 @@ class LocalEngine:
         self._services, self._thread, self._supervisor = services, thread, supervisor
         self._state, self._journal = thread.state, thread.journal
         self._journal.is_seen = partial(services.watchers.is_seen, thread.id)
+        self._journal.on_streamed = services.unfinished.note
         self._questions = Questions(thread)
         self._inbox = Inbox(thread.journal, lambda: self._runner.settings_for_queue(), thread.tell)
         self._tasks = Tasks()

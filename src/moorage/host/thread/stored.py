@@ -116,6 +116,7 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None, la
         await release(store, thread_id, epoch)
         raise
     await services.patches.discard(thread_id)
+    services.unfinished.discard(thread_id)
     await discard_spill(services, thread_id)
     if lineage and await store.deletion(lineage):
         await discard_spill(services, lineage)
