@@ -46,7 +46,7 @@ async def _prepare_to_ask_again(
         is_for_length, is_refusal = fault in ("too_long", "no_room"), fault == "refused"
         turn.log.publish(CutOff("The model gave no reply that can be used.", turn.turn_id, is_for_length, is_refusal))
         raise ModelError(error)
-    turn.log.publish(Notice(f"{faults.headline(reply, fault)} It is asked again."))
+    turn.log.publish(Notice(f"{faults.headline(reply, fault)} It is asked again.", until="progress"))
     if fault == "no_room":
         await compact_now(turn, 0)
     await turn.log.submit(AddContext((), notes=(faults.note(reply, fault),)))

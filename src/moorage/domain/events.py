@@ -372,6 +372,8 @@ class Progress(Struct, frozen=True, tag=True):
 class _Weighted(Struct, frozen=True, kw_only=True):
     is_aside: bool = False
     """It is about the setup and not the turn, so it stays out of whatever a program takes for the answer."""
+    until: Literal["progress", "next_turn", "dismissed"] = "next_turn"
+    """How long it stays true: until the turn moves on, until the next turn, or for as long as the thread is loaded."""
 
 
 class Notice(_Weighted, frozen=True, tag=True):

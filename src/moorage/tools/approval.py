@@ -41,7 +41,8 @@ def grant(*parts: object) -> str:
 
 def reason_for(*sentences: str | None) -> str | None:
     """Joins the reasons for a question. A model's own may lack its full stop."""
-    return " ".join(text + "." * text[-1].isalnum() for each in sentences if (text := (each or "").strip())) or None
+    texts = [text for each in sentences if (text := (each or "").strip())]
+    return " ".join(text + "." * (text.rstrip("\"')")[-1:] not in ".?!…\u3002\uff1f\uff01") for text in texts) or None
 
 
 def about_prefixes(prefixes: Sequence[tuple[str, ...]]) -> str | None:

@@ -107,6 +107,15 @@ class AdmissionRef(SessionRef):
     admission_id: Id
 
 
+class Cancel(AdmissionRef):
+    only_queued: bool | None = None
+
+
+class ImageRef(AdmissionRef):
+    tool_call_id: str
+    index: Annotated[int, Meta(ge=0)]
+
+
 class Receipt(AdmissionRef):
     include_result: bool | None = None
 

@@ -5,7 +5,8 @@ from itertools import dropwhile, islice
 
 from msgspec import Raw
 
-from moorage.domain.errors import InvalidInputError
+from moorage.domain.errors import InvalidInputError, NotFoundError
+from moorage.domain.items import Call
 from moorage.domain.state import Place, Turn
 from moorage.fronts.gateway.render import events as render
 from moorage.host.thread.transcript import Transcript
@@ -33,6 +34,15 @@ async def page(transcript: Transcript, before: str | None, limit: int) -> JsonOb
             if (size := size + len(messages[-1])) >= PAGE_BYTES:
                 break
     return {"messages": messages[::-1], "earlier": chosen[count - 1][0] if count < len(chosen) else None}
+
+
+async def image(transcript: Transcript, turn_id: str, call_id: str, index: int) -> str:
+    """Gives one of a call's images, which its message only counts. Raises NotFoundError."""
+    if (turn := transcript.turns.get(turn_id)) and (place := turn.places.get(call_id)):
+        [[call]] = [each.items async for each in transcript.read([(turn, [place])])]
+        if isinstance(call, Call) and index < len(call.images):
+            return call.images[index].url
+    raise NotFoundError("this session has no such image")
 
 
 def _backwards(transcript: Transcript) -> Iterator[tuple[str, Turn, list[Place]]]:

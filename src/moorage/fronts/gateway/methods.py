@@ -8,14 +8,14 @@ from msgspec import Raw
 from moorage.domain import events as e
 from moorage.domain.commands import Resolve, Steer
 from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundError
-from moorage.domain.fences import expect_generation
+from moorage.domain.fences import Withdraw, expect_generation
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import Kind
 from moorage.fronts.gateway import commands, history, offered, parse, pool
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
-from moorage.fronts.gateway.render.items import CHOICES, choices
+from moorage.fronts.gateway.render.items import CHOICES, choices, image_urls
 from moorage.host.host import Query
 from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.thread import Thread
@@ -73,6 +73,11 @@ async def resume(connection: GatewayConnection, params: wire.Resume) -> object:
 async def messages(connection: GatewayConnection, params: wire.Messages) -> JsonObject:
     transcript = await connection.host.transcript(params.session_id)
     return await history.page(transcript, params.before, params.limit or DEFAULT_PAGE)
+
+
+async def image(connection: GatewayConnection, params: wire.ImageRef) -> JsonObject:
+    transcript = await connection.host.transcript(params.session_id)
+    return {"url": await history.image(transcript, params.admission_id, params.tool_call_id, params.index)}
 
 
 async def info(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
@@ -163,8 +168,10 @@ async def receipt(connection: GatewayConnection, params: wire.Receipt) -> JsonOb
     return shown
 
 
-async def cancel(connection: GatewayConnection, params: wire.AdmissionRef) -> JsonObject:
+async def cancel(connection: GatewayConnection, params: wire.Cancel) -> JsonObject:
     thread = await connection.load(params.session_id)
+    if params.only_queued:
+        return await _take_back(connection, thread, params.admission_id)
     await thread.withdraw(params.admission_id)
     await thread.engine.turn_closed()
     return render.receipt(thread.state, params.admission_id, connection.host.started_ms)
@@ -233,6 +240,7 @@ METHODS: dict[str, Method] = {
     "session.create": (wire.Create, create),
     "session.resume": (wire.Resume, resume),
     "session.messages": (wire.Messages, messages),
+    "session.image": (wire.ImageRef, image),
     "session.info": (wire.SessionRef, info),
     "session.look": (wire.Look, look),
     "session.detach": (wire.Detach, detach),
@@ -243,7 +251,7 @@ METHODS: dict[str, Method] = {
     "session.events.since": (wire.Since, events_since),
     "prompt.submit": (wire.Submit, submit),
     "prompt.receipt": (wire.Receipt, receipt),
-    "prompt.cancel": (wire.AdmissionRef, cancel),
+    "prompt.cancel": (wire.Cancel, cancel),
     "approval.respond": (wire.Approve, approve),
     "clarify.respond": (wire.Clarify, clarify),
     "ping": (wire.Params, ping),
@@ -251,6 +259,14 @@ METHODS: dict[str, Method] = {
     **pool.METHODS,
     **commands.METHODS,
 }
+
+
+async def _take_back(connection: GatewayConnection, thread: Thread, admission_id: str) -> JsonObject:
+    """Withdraws an input unless its turn has begun. If this call did so, the receipt has the input's images."""
+    waiting = thread.state.waiting.get(admission_id)
+    was_withdrawn = await thread.engine.submit(Withdraw(admission_id))
+    shown = render.receipt(thread.state, admission_id, connection.host.started_ms)
+    return shown | ({"images": image_urls(waiting)} if waiting and was_withdrawn else {})
 
 
 async def _asked(

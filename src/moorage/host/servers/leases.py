@@ -190,7 +190,8 @@ class LeaseSet(HeldLeases):
 
     async def _wait(self, lease: Lease, start: Awaitable[None], tell: Callable[[Notice], None]) -> None:
         name, seconds = lease.definition.name, lease.definition.startup_timeout_sec
-        notice = Notice(f"Waiting up to {seconds:g} s for MCP server '{name}' to start and list its tools.")
+        text = f"Waiting up to {seconds:g} s for MCP server '{name}' to start and list its tools."
+        notice = Notice(text, until="progress")
         announcement = asyncio.get_running_loop().call_later(_QUIET_WAIT, tell, notice)
         try:
             await start

@@ -41,7 +41,7 @@ class Inbox:
         try:
             self._starting = self._journal.submit(StartNext(self._settings()))
         except ConfigError as error:
-            self._tell(Notice(_WAITING.format(error)))
+            self._tell(Notice(_WAITING.format(error), until="progress"))
         else:
             self._starting.add_done_callback(self._started)
 
@@ -52,6 +52,8 @@ class Inbox:
         if isinstance(error, StoreError) and not self._is_closed:
             self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.start_next)
             if not earlier:
-                self._tell(Notice(f"The queued input waits until its turn can be stored. {error}"))
+                self._tell(Notice(f"The queued input waits until its turn can be stored. {error}", until="progress"))
         elif error:
-            self._tell(Notice(f"The queued input could not be started. {error} Then resume the thread."))
+            self._tell(
+                Notice(f"The queued input could not be started. {error} Then resume the thread.", until="progress")
+            )

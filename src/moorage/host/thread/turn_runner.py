@@ -239,7 +239,7 @@ class TurnRunner:
         for notice in (*notices, *config.project(workspace).warnings):
             if notice not in self._warned:
                 self._warned.add(notice)
-                self._tell(Notice(valid_text(notice)))
+                self._tell(Notice(valid_text(notice), until="dismissed"))
 
     async def _finish(self, turn_id: str) -> bool:
         """Completes the turn after the user's commands. Returns False if input has come that the model must see."""

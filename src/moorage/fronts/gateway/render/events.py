@@ -51,6 +51,7 @@ def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
         "running": state.active is not None,
         "admission_id": state.active.id if state.active else None,
         "pending": [receipt(state, each, authority_epoch) | {"text": it.text} for each, it in state.waiting.items()],
+        "steers": [_steer(each) for each in state.queued.values()],
         "prompts": [prompt(each, _call_of(state, each), state.generation) for each in state.questions.values()],
         "revision": state.revision,
         "execution_generation": state.generation,
@@ -128,8 +129,10 @@ def passing(signal: e.Signal) -> Typed | None:
             return kind, {key: signal.item_id, "text": signal.text}
         case e.Progress():
             return "tool.progress", {"tool_call_id": signal.item_id, "text": signal.message}
-        case e.Notice() | e.Retrying():
-            return "session.notice", {"text": signal.message}
+        case e.Notice():
+            return "session.notice", {"text": signal.message, "until": signal.until}
+        case e.Retrying():
+            return "session.notice", {"text": signal.message, "until": "progress"}
         case e.LogLost():
             return "message.complete", _ending(Turn(signal.turn_id, 0, outcome="failed", error=signal.message), ())
         case e.ServerChanged() | e.ServerSaid() | e.StatusChanged() | e.TurnDiff() | e.KeyRefused():
@@ -178,6 +181,8 @@ def _typed(state: ThreadState, event: e.Event, recalled: Sequence[i.Item], gener
     match event:
         case e.InputAdmitted():
             yield "prompt.queued", {"admission_id": event.admission_id, "text": event.message.text}
+        case e.InputQueued():
+            yield "prompt.steered", _steer(event.message)
         case e.InputWithdrawn():
             yield "message.complete", _ending(Turn(event.admission_id, 0, outcome="interrupted"), ())
         case e.TurnStarted():
@@ -208,7 +213,7 @@ def _typed(state: ThreadState, event: e.Event, recalled: Sequence[i.Item], gener
                 yield "session.tools_changed", {"mcp_servers": event.changed, "execution_generation": generation}
         case e.SettingsChanged() | e.ThreadNamed() | e.ThreadArchived() | e.TurnsReverted() | e.EditorServersChanged():
             yield "session.updated", {"operation": _OPERATIONS[type(event)]}
-        case e.ThreadCreated() | e.InputQueued() | e.ContextAdded() | e.Mutated():
+        case e.ThreadCreated() | e.ContextAdded() | e.Mutated():
             pass
         case _:
             assert_never(event)
@@ -236,6 +241,10 @@ def _completed(turn_id: str, item: i.Item) -> Iterator[Typed]:
             yield "session.marker", {"id": item.id, "admission_id": turn_id, **shown}
         case "tool":
             yield "tool.complete", shown
+
+
+def _steer(said: i.UserMessage) -> JsonObject:
+    return {"message_id": said.id, "text": said.text}
 
 
 def _interim(said: i.Item) -> Typed:

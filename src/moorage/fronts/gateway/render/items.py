@@ -1,5 +1,6 @@
 """Items as the gateway's messages, and questions as its prompts."""
 
+import re
 import shlex
 from typing import assert_never
 
@@ -15,13 +16,14 @@ CHOICES: dict[str, e.Action] = {
     "always": "accept_always",
     "deny": "decline",
 }
+_PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.{1,1000})", re.MULTILINE)
+_MOST_NAMED = 20
 
 
 def message(item: i.Item) -> JsonObject | None:
     match item:
         case i.UserMessage():
-            images = [part.url for part in item.content if isinstance(part, i.Image)]
-            return {"role": "user", "text": item.text, "images": images}
+            return {"role": "user", "text": item.text, "images": image_urls(item)}
         case i.AgentMessage():
             return {"role": "assistant", "text": item.text}
         case i.Reasoning():
@@ -43,9 +45,13 @@ def message(item: i.Item) -> JsonObject | None:
             assert_never(item)
 
 
+def image_urls(said: i.UserMessage) -> list[str]:
+    return [part.url for part in said.content if isinstance(part, i.Image)]
+
+
 def prompt(question: e.Question, call: i.Item | None, generation: int) -> JsonObject:
     """Renders a question. `call` is the one that an approval is about."""
-    common = {"prompt_id": str(question.id), "execution_generation": generation}
+    common: JsonObject = {"prompt_id": str(question.id), "execution_generation": generation}
     if isinstance(question, e.Elicitation):
         params = question.params
         wanted = (
@@ -57,6 +63,7 @@ def prompt(question: e.Question, call: i.Item | None, generation: int) -> JsonOb
             "description": str(params.get("message", "")),
             **wanted,
         }
+    common |= {"reason": question.reason}
     if isinstance(question, e.NetworkApproval):
         about = {"host": question.host, "port": question.port, "description": _asking(question.text, question)}
         return common | {"kind": "approval", "choices": choices(question), "command": question.host, **about}
@@ -93,6 +100,14 @@ def _asking(text: str, question: e.Approval) -> str:
     return f"{text} {question.reason}" if question.reason else text
 
 
+def _named_files(arguments: object) -> list[str]:
+    """Finds the files of an edit that failed before its changes were known."""
+    given = arguments if isinstance(arguments, dict) else {}
+    texts = {key: value for key, value in given.items() if isinstance(value, str)}
+    paths = [text for key, text in texts.items() if key in ("path", "file_path")]
+    return (paths or [name.strip() for text in texts.values() for name in _PATCHED.findall(text)])[:_MOST_NAMED]
+
+
 def _call(call: i.Call) -> JsonObject:
     shown: JsonObject = {
         "tool_call_id": call.id,
@@ -103,7 +118,9 @@ def _call(call: i.Call) -> JsonObject:
         "status": call.status,
         "result": call.output,
         "is_error": call.status in ("failed", "declined"),
+        "is_cut_off": call.output.startswith(i.OUTCOME_UNKNOWN),
         "duration_ms": call.duration_ms,
+        "image_count": len(call.images),
     }
     match call:
         case i.CommandRun():
@@ -112,7 +129,8 @@ def _call(call: i.Call) -> JsonObject:
             shown |= {"kind": "command", "title": without_shell(call.command), "result": result}
             shown |= {"cwd": call.cwd, "exit_code": call.exit_code}
         case i.PatchRun():
-            title = ", ".join(change.path.rpartition("/")[2] for change in call.changes) or "a patch"
+            names = [change.path.rpartition("/")[2] for change in call.changes] or _named_files(shown["args"])
+            title = ", ".join(names) or "a patch"
             shown |= {"kind": "patch", "title": f"Edit {title}", "changes": call.changes}
         case i.McpCall():
             shown |= {"kind": "mcp", "title": f"{call.server}.{call.tool}"}

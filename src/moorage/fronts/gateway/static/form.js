@@ -62,8 +62,11 @@ function control(schema, required) {
 export function fields(schema) {
   const all = Object.entries(schema?.properties ?? {}).map(([name, given]) => {
     const property = given ?? {};
-    const [element, read] = control(property, Boolean(schema.required?.includes?.(name)));
-    const title = visible(property.title ?? name);
+    const required = Boolean(schema.required?.includes?.(name));
+    const [element, read] = control(property, required);
+    // A single box is an answer whether it is ticked or not.
+    const mark = required && property.type !== "boolean" && h("small.required", " (required)");
+    const title = [visible(property.title ?? name), mark];
     const hint = property.description && h("small", visible(property.description));
     const row =
       property.type === "array"

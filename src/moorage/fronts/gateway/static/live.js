@@ -4,18 +4,17 @@ import { Disconnected, gateway } from "./gateway.js";
 import { AT_ONCE } from "./transcript.js";
 
 export class LiveThread {
-  /** The last snapshot, with `running`, `pending`, `prompts`, `info` and the fences as they are now. */
+  /** The last snapshot, with `running`, `pending`, `steers`, `prompts`, `info` and the fences as they are now. */
   state = null;
   /** Why there is no subscription, if waiting will not bring one. */
   problem = null;
   isSubscribed = false;
-  /** What this tab has added to the running turn, until the model's next request takes it up. */
-  steers = [];
   #transcript;
   #view;
   #signal;
+  #isReopening = false;
 
-  /** `view` has `changed()`, `subscribed()`, `gone()`, `warn(text)` and `ended(payload)`. `signal` unsubscribes. */
+  /** `view` has `changed()`, `subscribed()`, `gone()`, `heard(event)` and `ended(payload)`. `signal` unsubscribes. */
   constructor(id, transcript, view, signal) {
     this.id = id;
     this.#transcript = transcript;
@@ -24,6 +23,8 @@ export class LiveThread {
     gateway.on("open", () => this.resume(), signal);
     gateway.on("lost", () => this.#unsubscribed(null), signal);
     gateway.on("event", (event) => event.session_id === id && this.isSubscribed && this.#apply(event), signal);
+    const isBack = ({ session_id, status }) => session_id === id && this.problem && status !== "not_loaded";
+    gateway.on("sessions.changed", (change) => isBack(change) && this.#reopen(), signal);
     signal.addEventListener("abort", () => this.#detach());
   }
 
@@ -51,16 +52,8 @@ export class LiveThread {
     return this.call("session.messages", { before, limit: AT_ONCE });
   }
 
-  async steer(text) {
-    const steer = { text };
-    this.steers.push(steer);
-    try {
-      await this.call("session.steer", { execution_generation: this.state.execution_generation, text });
-    } catch (error) {
-      this.steers = this.steers.filter((each) => each !== steer);
-      throw error;
-    }
-    this.#view.changed();
+  steer(text, attachments) {
+    return this.call("session.steer", { execution_generation: this.state.execution_generation, text, attachments });
   }
 
   /** For a name or the archive, where the user's wish stands whatever else has changed meanwhile. */
@@ -75,6 +68,14 @@ export class LiveThread {
     }
   }
 
+  /** Another client has opened the thread that was closed. */
+  async #reopen() {
+    if (this.#isReopening) return;
+    this.#isReopening = true;
+    await this.resume();
+    this.#isReopening = false;
+  }
+
   #detach() {
     // It can only fail for a subscription that has ended anyway.
     if (this.state) this.call("session.detach", { subscription_id: this.state.subscription_id }).catch(() => {});
@@ -82,7 +83,6 @@ export class LiveThread {
 
   #unsubscribed(problem) {
     this.isSubscribed = false;
-    this.steers = [];
     this.problem = problem;
     this.#view.changed();
   }
@@ -93,6 +93,7 @@ export class LiveThread {
     const { message_id: id, text, tool_call_id } = payload;
     const dequeue = () => (state.pending = state.pending.filter((each) => each.admission_id !== payload.admission_id));
     state.execution_generation = execution_generation ?? state.execution_generation;
+    this.#view.heard({ type, payload });
     switch (type) {
       case "message.delta":
         return transcript.addText("assistant", id, text);
@@ -111,21 +112,20 @@ export class LiveThread {
         return transcript.put({ ...payload, role: "tool", admission_id });
       case "session.marker":
         return transcript.put({ ...payload, role: "notice" });
-      case "session.notice":
-        return this.#view.warn(text);
-      case "session.tools_changed":
-        return this.#view.warn(`The tools of ${payload.mcp_servers.join(", ")} have changed.`);
       case "session.updated":
         return this.resume();
       case "session.closed":
         return this.#unsubscribed("This thread has been archived, deleted or unloaded.");
       case "message.user":
         transcript.put({ role: "user", id, text, images: payload.images });
-        this.steers = this.steers.filter((each) => each.text !== text);
+        state.steers = state.steers.filter((each) => each.message_id !== id);
         state.info.preview ||= text.slice(0, 200);
         break;
       case "todo.updated":
         transcript.put({ role: "plan", admission_id, todos: payload.todos });
+        break;
+      case "prompt.steered":
+        state.steers.push(payload);
         break;
       case "prompt.queued":
         dequeue();
@@ -155,8 +155,7 @@ export class LiveThread {
   }
 
   #endTurn(payload) {
-    Object.assign(this.state, { running: false, admission_id: null, prompts: [] });
-    this.steers = [];
+    Object.assign(this.state, { running: false, admission_id: null, steers: [], prompts: [] });
     if (payload.message_id && payload.text)
       this.#transcript.put({ role: "assistant", id: payload.message_id, text: payload.text });
     this.#view.ended(payload);

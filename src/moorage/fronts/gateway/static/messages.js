@@ -1,18 +1,19 @@
 // One entry of a transcript: an element, and `show(message)` to bring it up to date.
 
-import { fileChanges, tally } from "./diff.js";
+import { diffLines, fileChanges, tally } from "./diff.js";
 import { fill, h } from "./dom.js";
+import { laterPicture, picture } from "./images.js";
 import { markdown } from "./markdown.js";
+import { showOutput } from "./output.js";
 import { counted, duration, pretty, terminalText, visible, within } from "./text.js";
 
 const SHOWN_OUTPUT = 100_000;
-const INLINE_IMAGE = /^data:image\/(?:png|jpeg|gif|webp);base64,/;
+const IMAGE_NOTE = /\[moorage: image \d+ is attached\.\] ?/g;
 const STEP_WORDS = { completed: "Done: ", in_progress: "Under way: ", pending: "To do: " };
 
 function user() {
   const element = h("div.user");
-  const image = (src) =>
-    INLINE_IMAGE.test(src) ? h("img", { src, alt: "An attached image" }) : h("span.chip", "image");
+  const image = (src) => picture(src, "An attached image");
   const show = ({ text, images }) => fill(element, h("span.unseen", "You: "), h("p", text), images.map(image));
   return { element, show };
 }
@@ -47,47 +48,54 @@ function reasoning() {
 function callSummary(call, cwd) {
   const changes = call.changes ?? [];
   const paths = changes.map(({ path }) => within(cwd, path)).join(", ");
+  const title = call.kind === "patch" ? call.title.replace(/^Edit /, "") : call.title;
   const verb = { command: "Run", patch: "Edit" }[call.kind] ?? "Tool";
-  const outcome = call.exit_code ? `exit ${call.exit_code}` : call.status !== "completed" && call.status;
+  const status = call.is_cut_off ? "cut off" : call.status !== "completed" && call.status;
+  const outcome = call.exit_code ? `exit ${call.exit_code}` : status;
   return [
     h("span.verb", verb),
-    h("code.subject", visible((paths || call.title || call.tool_name).slice(0, 2000))),
-    changes.length > 0 && tally(changes),
+    h("code.subject", visible((paths || title || call.tool_name).slice(0, 2000))),
+    changes.length > 0 && !call.is_error && tally(changes),
     outcome && h("span.outcome", outcome),
     call.duration_ms >= 100 && h("span.faint", duration(call.duration_ms)),
   ];
 }
 
-function callBody(cwd) {
+function callBody(cwd, fetchImage) {
+  const images = h("div.images");
   const given = h("div");
   const output = h("pre.output", { tabindex: 0, "aria-label": "Output" });
   let shownChanges;
   function show(call) {
     const hasChanges = call.changes?.length > 0;
     if (hasChanges && call.changes !== shownChanges) fill(given, fileChanges((shownChanges = call.changes), cwd));
+    else if (call.kind === "patch" && typeof call.args?.input === "string" && !given.firstChild)
+      fill(given, h("div.file", diffLines(call.args.input)));
     else if (call.kind !== "command" && !given.firstChild && Object.keys(call.args ?? {}).length) {
       fill(given, h("pre.arguments", { tabindex: 0 }, visible(pretty(call.args))));
     }
-    const whole = hasChanges && call.status === "completed" ? "" : pretty(call.result || call.output || "");
+    const { admission_id, tool_call_id, image_count = 0 } = call;
+    for (let index = images.children.length; index < image_count; index++)
+      images.append(laterPicture(() => fetchImage({ admission_id, tool_call_id, index }), `An image from ${call.title}`));
+    if (call.kind === "patch" && call.is_error) given.before(output); // why it failed comes first
+    let whole = hasChanges && call.status === "completed" ? "" : pretty(call.result || call.output || "");
+    if (image_count) whole = whole.replace(IMAGE_NOTE, "");
     const cut =
       whole.length > SHOWN_OUTPUT ? `[${counted(whole.length - SHOWN_OUTPUT, "earlier character")} left out]\n` : "";
-    const wasAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 24;
-    output.textContent = cut + terminalText(whole.slice(-SHOWN_OUTPUT));
-    output.hidden = !output.textContent;
-    if (wasAtEnd && (call.kind === "command" || call.status === "running")) output.scrollTop = output.scrollHeight;
+    showOutput(output, cut + terminalText(whole.slice(-SHOWN_OUTPUT)), call.kind === "command" || call.status === "running");
   }
-  return { element: h("div.step-body", given, output), show };
+  return { element: h("div.step-body", given, output, images), show };
 }
 
-function tool(cwd) {
+function tool(cwd, fetchImage) {
   const opensItself = (call) => {
-    if (call.status === "running") return Boolean(call.output);
+    if (["running", "unknown"].includes(call.status)) return Boolean(call.output);
     return (
       !["declined", "waiting"].includes(call.status) &&
-      Boolean(call.kind === "patch" || call.is_error || call.exit_code)
+      Boolean(call.kind === "patch" || call.is_error || call.exit_code || call.image_count)
     );
   };
-  return folding("details.step", (call) => callSummary(call, cwd), callBody(cwd), opensItself);
+  return folding("details.step", (call) => callSummary(call, cwd), callBody(cwd, fetchImage), opensItself);
 }
 
 function plan() {
@@ -99,7 +107,9 @@ function plan() {
 
 function notice() {
   const element = h("p.notice");
-  return { element, show: ({ text }) => fill(element, text) };
+  const badge = h("span.badge", { "data-status": "failed" }, "Crashed");
+  return { element, show: ({ text, crashed }) => fill(element, crashed && [badge, " "], text) };
 }
 
-export const entryFor = (role, cwd) => ({ user, assistant, reasoning, tool, plan })[role]?.(cwd) ?? notice();
+export const entryFor = (role, cwd, fetchImage) =>
+  ({ user, assistant, reasoning, tool, plan })[role]?.(cwd, fetchImage) ?? notice();

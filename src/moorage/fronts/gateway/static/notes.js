@@ -1,59 +1,120 @@
-// The lines above a thread's composer: warnings, and messages that the model has not seen yet.
+// The lines above a thread's composer: warnings, and what the user has written that the model has not seen yet.
 
+import { unarm } from "./clicks.js";
 import { button, h, listIn } from "./dom.js";
+import { Disconnected, gateway } from "./gateway.js";
 import { unsent } from "./outbox.js";
+import { forgetTyped, typedIn } from "./typed.js";
 
-const MOST_WARNINGS = 3;
+const MOST_WARNINGS = 8;
+const PROGRESS = /^(message\.(start|delta|interim|complete)|reasoning\.|tool\.start|todo\.|session\.(usage|notice))/;
 
 export class Notes {
   #live;
   #composer;
+  /** Each has `text` and `until`. That is as in `session.notice`, or else "connected" or "success". */
   #warnings = [];
-  element = h("div.notes", { "aria-live": "polite" });
-  #show = listIn(this.element, (note) => this.#note(note));
+  #keys = [];
+  #warningList = h("div.warnings");
+  #inputList = h("div.inputs");
+  element = h("fieldset.notes", { "aria-live": "polite" }, this.#warningList, this.#inputList);
+  #showWarnings = listIn(this.#warningList, (note) => this.#note(note));
+  #showInputs = listIn(this.#inputList, (note) => this.#note(note));
 
   /** `composer` has `takeBack(inputs)` and `giveBack(input)`. */
-  constructor(live, composer) {
+  constructor(live, composer, signal) {
     this.#live = live;
     this.#composer = composer;
+    gateway.on("open", () => this.#drop(({ until }) => until === "connected"), signal);
+    gateway.on("lost", () => this.#drop(({ until }) => until === "progress"), signal);
   }
 
   draw() {
     const { state, isSubscribed, problem, id } = this.#live;
-    const isRunning = Boolean(isSubscribed && state.running);
-    this.#show([
+    const isClosed = (prompt_id) => problem || (state && !state.prompts.some((each) => each.prompt_id === prompt_id));
+    const warnings = [
       ...(problem ? [{ label: "Closed", text: problem, isProblem: true }] : []),
-      ...this.#warnings.map((text) => ({ label: "Warning", text, isWarning: true })),
-      ...(isRunning ? this.#live.steers : []).map(({ text }, index) => ({ label: "Steering", text, index })),
+      ...this.#warnings.map(({ text }) => ({ label: "Warning", text, isWarning: true })),
+    ];
+    const inputs = [
+      ...Object.entries(typedIn(id))
+        .filter(([prompt_id, { text }]) => text && isClosed(prompt_id))
+        .map(([prompt_id, { text }]) => ({ label: "Unsent answer", text, prompt_id })),
+      ...(problem ? [] : (state?.steers ?? [])).map((steer) => ({ label: "Steering", ...steer })),
       ...(state?.pending ?? [])
         .filter(({ status }) => status === "queued")
         .map(({ admission_id, text }) => ({ label: "Queued", text, admission_id })),
-      ...(isSubscribed ? [] : unsent(id)).map((input) => ({ label: "Not sent yet", ...input })),
-    ]);
+      ...(isSubscribed ? [] : unsent(id)).map(({ input_id, text }) => ({ label: "Not sent yet", input_id, text })),
+    ];
+    // When a line goes, its neighbour's button takes the place of its own.
+    const keys = inputs.map((each) => each.admission_id ?? each.input_id ?? each.prompt_id).filter(Boolean);
+    if (this.#keys.some((key) => !keys.includes(key))) unarm(this.element);
+    this.#keys = keys;
+    this.#showWarnings(warnings);
+    this.#showInputs(inputs);
   }
 
-  warn(text) {
-    this.#warnings = [...this.#warnings.filter((each) => each !== text), text].slice(-MOST_WARNINGS);
+  /** Takes the warning that an event brings, and drops those whose cause it shows to be over. */
+  hear({ type, payload }) {
+    if (PROGRESS.test(type)) this.#drop(({ until }) => until === "progress");
+    if (type === "message.start") this.#drop(({ until, isOld }) => until === "success" || isOld);
+    if (type === "session.updated" && payload.operation === "settings") this.#drop(({ isOld }) => isOld);
+    if (type === "message.complete" && payload.admission_id === this.#live.state.admission_id)
+      for (const each of this.#warnings) each.isOld = each.until === "next_turn";
+    if (type === "session.notice") this.warn(payload.text, payload.until);
+    if (type === "session.tools_changed")
+      this.warn(`The tools of ${payload.mcp_servers.join(", ")} have changed.`, "next_turn");
+  }
+
+  warn(text, until = gateway.isOpen ? "success" : "connected") {
+    this.#warnings = [...this.#warnings.filter((each) => each.text !== text), { text, until }].slice(-MOST_WARNINGS);
     this.draw();
   }
 
-  attempt(work) {
-    return work.catch((error) => this.warn(error.message));
+  /** Gives the result of something that the user asked for, or shows its failure until the next thing succeeds. */
+  async attempt(work) {
+    try {
+      const result = await work;
+      this.#drop(({ until }) => until === "success");
+      return result;
+    } catch (error) {
+      this.warn(error.message, error instanceof Disconnected ? "connected" : "success");
+    }
   }
 
-  #note({ label, text, admission_id, input_id, isWarning, isProblem }) {
-    const dismiss = () => {
-      this.#warnings = this.#warnings.filter((each) => each !== text);
+  #drop(isOver) {
+    if (!this.#warnings.some(isOver)) return;
+    this.#warnings = this.#warnings.filter((each) => !isOver(each));
+    this.draw();
+  }
+
+  async #withdraw(admission_id, text) {
+    const isSent = gateway.isOpen;
+    try {
+      const { outcome, images } = await this.#live.call("prompt.cancel", { admission_id, only_queued: true });
+      if (outcome !== "cancelled") throw new Error("That message had already begun its turn. Stop ends the turn.");
+      if (images) this.#composer.giveBack({ text, images });
+    } catch (error) {
+      if (isSent && error instanceof Disconnected) this.#composer.giveBack({ text }); // it may have been withdrawn
+      throw error;
+    }
+  }
+
+  #note({ label, text, admission_id, input_id, prompt_id, isWarning, isProblem }) {
+    const { id } = this.#live;
+    const takeBack = () => this.#composer.takeBack(unsent(id).filter((each) => each.input_id === input_id));
+    const discard = () => {
+      forgetTyped(id, prompt_id);
       this.draw();
     };
     return h(
-      isWarning || isProblem ? "div.note.warning" : "div.note",
+      isWarning || isProblem ? "div.note.warning" : prompt_id ? "div.note.whole" : "div.note",
       h("strong", label),
       h("span", text),
-      admission_id &&
-        button("Withdraw", () => this.attempt(this.#live.call("prompt.cancel", { admission_id })), ".quiet"),
-      input_id && button("Withdraw", () => this.#composer.takeBack([{ input_id, text }]), ".quiet"),
-      isWarning && button("Dismiss", dismiss, ".quiet"),
+      admission_id && button("Withdraw", () => this.attempt(this.#withdraw(admission_id, text)), ".quiet"),
+      input_id && button("Withdraw", takeBack, ".quiet"),
+      prompt_id && button("Discard", discard, ".quiet"),
+      isWarning && button("Dismiss", () => this.#drop((each) => each.text === text), ".quiet"),
       isProblem && button("Reopen", () => this.#live.resume(), ".quiet"),
     );
   }

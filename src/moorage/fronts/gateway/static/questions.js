@@ -6,12 +6,9 @@ import { fields } from "./form.js";
 import { counted, pretty, visible } from "./text.js";
 
 const CHOICES = { once: "Approve", session: "Approve for this thread", always: "Always approve", deny: "Deny" };
-// Or a double click on one question would answer the next, unread.
-const UNARMED_MS = 400;
 
 function card(title, body, buttons, attributes = {}) {
-  const answers = h("fieldset.answers", { disabled: true }, buttons);
-  setTimeout(() => (answers.disabled = false), UNARMED_MS);
+  const answers = h("fieldset.answers", buttons);
   const content = [h("h2", title), h("div.question-body", body), answers];
   return h("form.question", { tabindex: -1, "aria-label": title, ...attributes }, content);
 }
@@ -21,8 +18,10 @@ function approval(prompt, call, cwd, respond) {
   const command = !changes.length && prompt.command;
   const lines = command ? command.split("\n").length : 0;
   const hasArguments = call && !["command", "patch"].includes(call.kind) && Object.keys(call.args ?? {}).length > 0;
+  const asking = prompt.reason ? prompt.description.slice(0, -prompt.reason.length).trimEnd() : prompt.description;
   const body = [
-    h("p", visible(prompt.description)),
+    prompt.reason && h("p", visible(prompt.reason)),
+    h("p", visible(asking)),
     command && h("pre.command", visible(command)),
     hasArguments && h("pre.command", visible(pretty(call.args))),
     fileChanges(changes, cwd),

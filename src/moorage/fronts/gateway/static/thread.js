@@ -1,5 +1,7 @@
 // The view of one thread.
 
+import { unarm } from "./clicks.js";
+import { Commands } from "./commands.js";
 import { arrange, h, speak } from "./dom.js";
 import { gateway } from "./gateway.js";
 import { Header } from "./header.js";
@@ -9,6 +11,7 @@ import { unsent } from "./outbox.js";
 import { question } from "./questions.js";
 import { Sending } from "./sending.js";
 import { Transcript } from "./transcript.js";
+import { forgetTyped, keepTyped } from "./typed.js";
 
 const SPOKEN_LENGTH = 600;
 
@@ -18,31 +21,44 @@ export class ThreadView {
   #header;
   #notes;
   #sending;
+  #commands;
   #cards = new Map();
   #questions = h("div.questions");
 
   /** `listed` gives what the list knows of the thread. */
   constructor(id, listed, signal) {
-    this.#transcript = new Transcript((before) => this.#notes.attempt(this.#live.messagesBefore(before)), signal);
+    const source = {
+      messagesBefore: (before) => this.#notes.attempt(this.#live.messagesBefore(before)),
+      image: (params) => this.#live.call("session.image", params),
+    };
+    this.#transcript = new Transcript(source, signal);
     const view = {
       changed: () => this.#draw(),
-      subscribed: () => this.#sending.flush(),
+      subscribed: () => {
+        this.#sending.flush();
+        this.#commands.refresh();
+      },
       gone: () => this.#sending.takeBack(unsent(id)),
-      warn: (text) => this.#notes.warn(text),
+      heard: (event) => {
+        this.#notes.hear(event);
+        this.#commands.hear(event);
+      },
       ended: ({ outcome, text, error }) => speak(`Turn ${outcome}. ${(error ?? text ?? "").slice(0, SPOKEN_LENGTH)}`),
     };
     this.#live = new LiveThread(id, this.#transcript, view, signal);
-    this.#notes = new Notes(this.#live, {
+    const composer = {
       takeBack: (inputs) => this.#sending.takeBack(inputs),
       giveBack: (input) => this.#sending.giveBack(input),
-    });
+    };
+    this.#notes = new Notes(this.#live, composer, signal);
+    this.#commands = new Commands(this.#live, this.#notes, signal);
     this.#header = new Header(this.#live, listed, this.#notes);
     this.#sending = new Sending(this.#live, this.#transcript, this.#notes);
     this.element = h(
       "div.view.thread",
       this.#header.element,
       this.#transcript.element,
-      h("div.dock.column", this.#notes.element, this.#questions, this.#sending.element),
+      h("div.dock.column", this.#commands.element, this.#notes.element, this.#questions, this.#sending.element),
     );
     this.#draw();
     if (gateway.isOpen) this.#live.resume();
@@ -53,15 +69,12 @@ export class ThreadView {
   }
 
   #draw() {
-    const { state, problem } = this.#live;
+    const { state, problem, isSubscribed } = this.#live;
     this.#header.draw();
     this.#sending.draw();
     this.#notes.draw();
-    if (state)
-      this.#transcript.markAsking(
-        state.admission_id,
-        state.prompts.map((prompt) => prompt.tool_call_id),
-      );
+    this.#commands.draw();
+    this.#transcript.markOpenCalls(isSubscribed ? state : null);
     this.#drawQuestions(problem ? [] : (state?.prompts ?? []));
   }
 
@@ -73,6 +86,9 @@ export class ThreadView {
       prompts.map((prompt) => [prompt.prompt_id, earlier.get(prompt.prompt_id) ?? this.#card(prompt)]),
     );
     arrange(this.#questions, [...this.#cards.values()]);
+    // A click that was meant for one question must not answer another, unread.
+    if (String([...earlier.keys()]) !== String([...this.#cards.keys()]))
+      this.#questions.querySelectorAll(".answers").forEach(unarm);
     if (!earlier.has(prompts[0]?.prompt_id)) this.#questions.scrollTop = 0;
     if (hadFocus && !this.#questions.contains(document.activeElement)) {
       (this.#questions.firstElementChild ?? this.element.querySelector(".scroller")).focus();
@@ -82,14 +98,19 @@ export class ThreadView {
   #card(prompt) {
     const { admission_id, info } = this.#live.state;
     const { prompt_id, execution_generation, tool_call_id } = prompt;
-    const respond = (method, answer) =>
-      this.#notes.attempt(this.#live.call(method, { prompt_id, execution_generation, ...answer }));
+    const send = async (method, answer) => {
+      const { status } = await this.#live.call(method, { prompt_id, execution_generation, ...answer });
+      if (status !== "resolved") throw new Error("That question was already closed, so your answer was not used.");
+      forgetTyped(this.#live.id, prompt_id);
+    };
+    const respond = (method, answer) => this.#notes.attempt(send(method, answer));
     const card = question(
       prompt,
       this.#transcript.find({ role: "tool", admission_id, tool_call_id }),
       info.cwd,
       respond,
     );
+    keepTyped(this.#live.id, prompt_id, card);
     speak(`${card.getAttribute("aria-label")} ${(prompt.command || prompt.description || "").slice(0, SPOKEN_LENGTH)}`);
     return card;
   }

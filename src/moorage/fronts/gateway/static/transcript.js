@@ -6,13 +6,14 @@ import { entryFor } from "./messages.js";
 export const AT_ONCE = 120;
 const NEAR_END_PX = 40;
 const KEPT_OUTPUT = 200_000;
+const OPEN = ["running", "waiting", "unknown"];
 
 function keyOf(message) {
   if (message.role === "tool") return `tool ${message.admission_id} ${message.tool_call_id}`;
   return message.role === "plan" ? `plan ${message.admission_id}` : message.id;
 }
 
-const isLoose = (message) => message.isPartial || ["running", "waiting"].includes(message.status);
+const isLoose = (message) => message.isPartial || OPEN.includes(message.status);
 const keyed = (messages) => messages.map((message) => [keyOf(message), message]);
 
 export class Transcript {
@@ -23,7 +24,7 @@ export class Transcript {
   #first = 0;
   /** The cursor for the messages that have not been fetched, if there are any. */
   #before = null;
-  #fetch;
+  #source;
   #follows = true;
   #lastTop = 0;
   #frame = 0;
@@ -37,9 +38,9 @@ export class Transcript {
   );
   element = h("div.transcript", this.#scroller, this.#toEnd);
 
-  /** `fetch(before)` gives a page of earlier messages, or nothing if it has failed and said so. */
-  constructor(fetch, signal) {
-    this.#fetch = fetch;
+  /** `source` has `image(params)`, and `messagesBefore(before)`, which gives nothing if it has failed and said so. */
+  constructor(source, signal) {
+    this.#source = source;
     this.#earlier.hidden = this.#toEnd.hidden = true;
     const sizes = new ResizeObserver(() => this.#stayAtEnd());
     sizes.observe(this.#list);
@@ -72,6 +73,11 @@ export class Transcript {
     this.#cwd = cwd;
     this.#messages = new Map([...(keeps ? kept : []), ...keyed(messages)]);
     if (!keeps) this.#before = before;
+    for (const [key, call] of this.#messages) {
+      // The last moments before a crash may have reached this tab and not the disk.
+      const seen = earlier.get(key)?.output;
+      if (call.is_cut_off && seen) this.#messages.set(key, { ...call, result: seen, output: seen });
+    }
     for (const key of this.#entries.keys()) {
       if (JSON.stringify(earlier.get(key)) !== JSON.stringify(this.#messages.get(key))) this.#changed.add(key);
     }
@@ -94,11 +100,13 @@ export class Transcript {
     if (call) this.put({ ...call, output: ((call.output ?? "") + text).slice(-KEPT_OUTPUT) });
   }
 
-  /** A call that has yet to be approved is not running, whatever its status says. */
-  markAsking(admission_id, callIds) {
+  /** Corrects the status of calls that have not ended. They may await approval, and without a `state` nobody knows. */
+  markOpenCalls(state) {
     for (const call of this.#messages.values()) {
-      if (call.status !== "running" && call.status !== "waiting") continue;
-      const status = call.admission_id === admission_id && callIds.includes(call.tool_call_id) ? "waiting" : "running";
+      if (!OPEN.includes(call.status)) continue;
+      const isOfTurn = call.admission_id === state?.admission_id;
+      const isAsked = isOfTurn && state.prompts.some((prompt) => prompt.tool_call_id === call.tool_call_id);
+      const status = isAsked ? "waiting" : state ? "running" : "unknown";
       if (status !== call.status) this.put({ ...call, status });
     }
   }
@@ -121,9 +129,8 @@ export class Transcript {
     this.#first = this.#follows ? latest : Math.min(this.#first, latest);
     const shown = keys.slice(this.#first);
     const earlier = this.#entries;
-    this.#entries = new Map(
-      shown.map((key) => [key, earlier.get(key) ?? entryFor(this.#messages.get(key).role, this.#cwd)]),
-    );
+    const build = (key) => entryFor(this.#messages.get(key).role, this.#cwd, this.#source.image);
+    this.#entries = new Map(shown.map((key) => [key, earlier.get(key) ?? build(key)]));
     arrange(
       this.#list,
       Array.from(this.#entries.values(), (entry) => entry.element),
@@ -138,7 +145,7 @@ export class Transcript {
 
   async #fetchEarlier() {
     const before = this.#before;
-    const page = await this.#fetch(before);
+    const page = await this.#source.messagesBefore(before);
     if (!page || before !== this.#before) return;
     const count = this.#messages.size;
     this.#messages = new Map([...keyed(page.messages), ...this.#messages]);
