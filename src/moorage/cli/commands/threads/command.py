@@ -28,6 +28,8 @@ from moorage.cli.ui.terminal import one_line, remark, table
 from moorage.client import Thread
 from moorage.domain.errors import InvalidInputError
 
+_COUNTED = {"working": "working", "waiting": "waiting for you", "unread": "unread", "failed": "failed"}
+
 
 class _Row(NamedTuple):
     thread: Thread
@@ -36,7 +38,12 @@ class _Row(NamedTuple):
 
     @property
     def state(self) -> str:
+        """What the thread is doing in the daemon, as `--json` has it."""
         return "archived" if self.is_archived else state(self.thread)
+
+    @property
+    def attention(self) -> str:
+        return str(self.thread.raw.get("attention", "idle"))
 
 
 def run(options: Namespace) -> int:
@@ -54,19 +61,30 @@ def run(options: Namespace) -> int:
         return prune(options)
     else:
         with ProgressLine("Listing threads") as progress:
-            rows = asyncio.run(_rows(options, progress))
+            rows, counts = asyncio.run(_rows(options, progress))
         _print_rows(rows, options)
+        if any(counts.values()) and not options.json:
+            remark(", ".join(f"{counts[key]} {words}" for key, words in _COUNTED.items() if counts[key]))
     return 0
 
 
-async def _rows(options: Namespace, progress: ProgressLine) -> list[_Row]:
-    """Returns the threads to list, the latest first. If there are more than the limit, so are the rows."""
+async def _rows(options: Namespace, progress: ProgressLine) -> tuple[list[_Row], dict[str, int]]:
+    """Returns the latest threads, and for a list the counts. If there are more than the limit, so are the rows."""
     async with open_app_server(options) as server:
         if options.action == "search":
             found = await search(server, options, progress)
-            return [_Row(it, it.raw.get("isArchived", False), one_line(it.raw.get("excerpt", ""), 210)) for it in found]
-        threads = listed(server, archived=options.archived, cwd=os.getcwd() if options.here else None)
-        return [_Row(each, options.archived) async for each in threads]
+            rows = [_Row(it, it.raw.get("isArchived", False), one_line(it.raw.get("excerpt", ""), 210)) for it in found]
+            return rows, {}
+        needing, cwd, rows = await server.request("moorage/attention", {}), os.getcwd() if options.here else None, []
+        waiting = [each["threadId"] for each in needing["threads"] if each["attention"] == "waiting"]
+        if waiting and not options.archived:  # a question must not be lost in the archive
+            page = await server.list_threads(cwd=cwd, archived=True, extra={"includedThreadIds": waiting})
+            rows = [_Row(each, True) for each in page.threads]
+        async for each in listed(server, archived=options.archived, cwd=cwd):
+            rows.append(_Row(each, options.archived))
+            if 0 < options.limit < len(rows):
+                break
+        return rows, needing["counts"]
 
 
 def _print_rows(found: list[_Row], options: Namespace) -> None:
@@ -91,7 +109,8 @@ def _print_rows(found: list[_Row], options: Namespace) -> None:
 def _cells(row: _Row, widest_path: int) -> tuple[str, ...]:
     path = from_home(row.thread.cwd)
     path = path if len(path) <= widest_path else "..." + path[3 - widest_path :]
-    return short_id(row.thread.id), row.state, age(row.thread.updated_at), path, title(row.thread)
+    shown = "archived" if row.is_archived and row.attention == "idle" else row.attention
+    return short_id(row.thread.id), shown, age(row.thread.updated_at), path, title(row.thread)
 
 
 def _as_json(row: _Row) -> dict[str, object]:
@@ -99,6 +118,7 @@ def _as_json(row: _Row) -> dict[str, object]:
     fields = {name: getattr(row.thread, name) for name in names} | {
         "model": row.thread.raw["model"],
         "state": row.state,
+        "attention": row.attention,
     }
     return fields | ({"excerpt": row.excerpt} if row.excerpt else {})
 
