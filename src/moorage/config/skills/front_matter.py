@@ -17,9 +17,16 @@ def front_matter(text: str) -> dict[str, str]:
 
     Raises ValueError.
     """
-    lines = _ODD_SPACES.sub(" ", _INVISIBLE.sub("", text)).strip().split("\n")
-    if not _FENCE.fullmatch(lines[0].strip()):
+    if not _has_front_matter(text):
         raise ValueError("It does not begin with front matter. Put name and description between two lines of ---.")
+    return split_front_matter(text)[0]
+
+
+def split_front_matter(text: str) -> tuple[dict[str, str], str]:
+    """Gives the fields, if there are any, and the text below them as it is written. Raises ValueError."""
+    if not _has_front_matter(text):
+        return {}, text.strip()
+    lines = _cleaned(text).lstrip().split("\n")
     margin = next((line.index(line.strip()) for line in lines[1:] if line.strip()), 0)
     outer = [(index, line.strip()) for index, line in enumerate(lines) if index and line[: margin + 1].strip()]
     if not (end := next((index for index, line in outer if _FENCE.fullmatch(line) or line == "..."), 0)):
@@ -29,7 +36,16 @@ def front_matter(text: str) -> dict[str, str]:
         fields[key] = _scalar(first, rest)
         if not first:
             fields |= {f"{key}.{inner}": _scalar(each[0], each[1:]) for inner, each in _entries(rest).items()}
-    return fields
+    written = text.split("\n")
+    return fields, "\n".join(written[len(written) - len(lines) + end + 1 :]).strip()
+
+
+def _has_front_matter(text: str) -> bool:
+    return bool(_FENCE.fullmatch(_cleaned(text).lstrip().partition("\n")[0].strip()))
+
+
+def _cleaned(text: str) -> str:
+    return _ODD_SPACES.sub(" ", _INVISIBLE.sub("", text))
 
 
 def _entries(lines: list[str]) -> dict[str, list[str]]:

@@ -207,6 +207,7 @@ class Session:
             await self._run_slash_command(command, prompt)
         else:
             async with self._in_order:
+                message = await slash.expanded(self.thread, message, self.warn)
                 message = await fitted(message)  # only now, so that a cancel or a later prompt cannot overtake it
                 is_busy = (active := self.thread.state.active) and not self.prompt_of(active.id)
                 prompt.turn_id = await self.thread.admit(message.id, message)
@@ -266,7 +267,7 @@ class Session:
         with suppress(TimeoutError):
             async with asyncio.timeout(0 if self.prompts else _SETTLING_SECONDS):
                 await self._has_prompted.wait()
-        self.send([slash.LISTING, *self.renderer.retitled()])
+        self.send([await slash.listing(self.thread), *self.renderer.retitled()])
         why = None
         try:
             await self._show_batch([*opening, *map(e.QuestionAsked, questions)])

@@ -4,6 +4,8 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.domain import review
 from moorage.domain.commands import Rename, StartCompaction, StartReview
 from moorage.domain.errors import InvalidInputError
@@ -11,9 +13,11 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.host.host import Host
+from moorage.host.prompts import expand_prompt, offered_prompts
 from moorage.host.thread.thread import Thread
+from moorage.wire.mcp import JsonObject
 
-_COMMAND = re.compile(r"\s*/([a-z-]+)(?:\s+|$)")
+_COMMAND = re.compile(r"\s*/(\w[\w:.+-]{0,199})(?:\s+|$)")
 
 
 class Scope(NamedTuple):
@@ -44,6 +48,29 @@ def find(message: UserMessage) -> Invocation | None:
     if any(isinstance(part, Image) for part in message.content):
         raise InvalidInputError(f"/{found[1]} takes no image. Send the image in a prompt of its own.")
     return lambda scope: _COMMANDS[found[1]].run(scope, message.text[found.end() :].strip())
+
+
+async def listing(thread: Thread) -> JsonObject:
+    """Makes the update that offers the commands: those that are built in, and the thread's saved prompts."""
+    prompts, _ = await offered_prompts(thread, _COMMANDS)
+    rows = [(name, each.description, each.hint) for name, each in _COMMANDS.items()]
+    rows += [(each.name, each.description, each.hint or "arguments (optional)") for each in prompts]
+    commands = [
+        {"name": name, "description": description, "input": {"hint": hint} if hint else None}
+        for name, description, hint in rows
+    ]
+    return {"sessionUpdate": "available_commands_update", "availableCommands": commands}
+
+
+async def expanded(thread: Thread, message: UserMessage, warn: Callable[[str], None]) -> UserMessage:
+    """Puts the text of a saved prompt in the place of its name. Any other message stays as it is."""
+    if not (typed := _COMMAND.match(message.text)):
+        return message
+    if not (found := await expand_prompt(thread, typed[1], message.text[typed.end() :].strip(), _COMMANDS)):
+        return message
+    for warning in found.warnings:
+        warn(warning)
+    return replace(message, content=(Text(found.text), *(part for part in message.content if isinstance(part, Image))))
 
 
 async def _compact(scope: Scope, focus: str) -> str | StartCompaction:
@@ -115,11 +142,4 @@ _COMMANDS = {
     "status": _Command("Show the thread's id, settings, usage and MCP servers", None, _status),
     "model": _Command("Use any of the provider's models", "name", _model),
     "rename": _Command("Name this thread", "name", _rename),
-}
-LISTING = {
-    "sessionUpdate": "available_commands_update",
-    "availableCommands": [
-        {"name": name, "description": each.description, "input": {"hint": each.hint} if each.hint else None}
-        for name, each in _COMMANDS.items()
-    ],
 }

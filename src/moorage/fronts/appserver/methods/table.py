@@ -21,7 +21,9 @@ from moorage.fronts.appserver.methods import (
     file_search,
     files,
     history,
+    prompts,
     pruning,
+    queue,
     servers,
     skills,
 )
@@ -196,6 +198,8 @@ METHODS: dict[str, Method] = {
     "review/start": (wire.ReviewStart, review_start),
     "thread/unsubscribe": (wire.ThreadRef, thread_unsubscribe),
     "thread/settings/update": (wire.SettingsUpdate, settings_update),
+    # The same without the experimental API, whose clients are also asked to run a thread's dynamic tools.
+    "moorage/settings/update": (wire.SettingsUpdate, settings_update),
     "turn/start": (wire.TurnStart, turn_start),
     "thread/compact/start": (wire.ThreadRef, thread_compact),
     "turn/steer": (wire.TurnSteer, turn_steer),
@@ -207,6 +211,8 @@ METHODS: dict[str, Method] = {
     **files.METHODS,
     **choices.METHODS,
     **skills.METHODS,
+    **prompts.METHODS,
+    **queue.METHODS,
     "experimentalFeature/enablement/set": (wire.Enablement, set_enablement),
     "moorage/status": (wire.Params, status),
 }

@@ -238,6 +238,8 @@ def _elicitation(server: str, params: JsonObject, where: JsonObject) -> Notifica
 def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
     match event := shown_event(record.event):
         case e.TurnStarted():
+            if event.turn_id in state.admissions:
+                yield "thread/queue/changed", {}
             yield "turn/started", {"turn": begun_turn(state.turn(event.turn_id))}
         case e.ItemStarted():
             if shown := item(event.item):
@@ -263,9 +265,11 @@ def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
             yield from _ended(state.turn(event.turn_id), record.recalled)
         case e.TurnsReverted():
             yield "thread/reverted", {}
+        case e.InputAdmitted() | e.InputWithdrawn():
+            yield "thread/queue/changed", {}
         case e.ThreadNamed() | e.ThreadArchived():
             pass  # every client hears of these, subscribed or not
-        case e.EditorServersChanged() | e.ToolsFrozen() | e.InputAdmitted() | e.InputWithdrawn() | e.Mutated():
+        case e.EditorServersChanged() | e.ToolsFrozen() | e.Mutated():
             pass
         case e.ThreadCreated() | e.SettingsChanged() | e.ContextAdded() | e.InputQueued() | e.QuestionAsked():
             pass

@@ -1,0 +1,1 @@
+"""Saved prompts: the Markdown files that a user runs as slash commands."""
