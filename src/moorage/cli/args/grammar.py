@@ -71,8 +71,25 @@ def _command_in(arguments: Sequence[str]) -> str:
     return ""
 
 
+def _with_command_first(arguments: Sequence[str]) -> Sequence[str]:
+    """Respells a line that has a chat's flags before any command: `--yolo` is `chat --yolo`, and so for `resume`."""
+    if not (arguments and arguments[0].startswith("-")):
+        return arguments
+    load("chat", "options").add_options(chat := Parser(overrides=[]))
+    has_value = chat.flags
+    spread, end = chat.respell(arguments) if chat.respell else arguments, 0
+    while end < len(spread) and spread[end].startswith("-"):
+        end += 1 + (has_value.get(spread[end]) or shared_options.takes_a_value(spread[end]))
+    if not any(word.partition("=")[0] in has_value for word in spread[:end]):
+        return arguments
+    if end >= len(spread) or " " in spread[end]:  # one word may be a mistyped command, and is no prompt
+        return ["chat", *spread]
+    return [spread[end], *spread[:end], *spread[end + 1 :]]
+
+
 def parse(arguments: Sequence[str]) -> Namespace:
     """Reads a command line, and changes to the directory that --cd names. It exits for help, or for a mistake."""
+    arguments = _with_command_first(arguments)
     parser, wrapped = Grammar(arguments), None
     command = parser.below.get(_command_in(arguments), parser)
     if command.wraps_a_command and "--" in arguments:
@@ -91,7 +108,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
             command.refuse_words(rest)
     options.overrides, options.wrapped = parser.overrides, wrapped
     if options.command is None and os.isatty(0) and os.isatty(1):
-        options.command, options.prompt = "chat", []
+        return parse(["chat", *arguments])
     if options.command is None:
         parser.print_help()
         parser.exit(2)

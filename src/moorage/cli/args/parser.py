@@ -72,6 +72,11 @@ class Parser(ArgumentParser):
         return [each for each in self._actions if each.help != SUPPRESS]
 
     @property
+    def flags(self) -> dict[str, bool]:
+        """Every flag but those for help, hidden ones too, with whether it needs a value."""
+        return {flag: each.nargs is None for each in self._actions[1:] for flag in each.option_strings}
+
+    @property
     def below(self) -> "dict[str, Parser]":
         """The parsers of this one's commands or actions, by name."""
         return next((each.choices for each in self._actions if isinstance(each, _SubParsersAction)), {})

@@ -59,7 +59,9 @@ class Screen:
     listener: ScreenListener
     composer: InputListener
 
-    def __init__(self, *, keeps_history: bool) -> None:
+    def __init__(self, *, keeps_history: bool, draft: str = "") -> None:
+        self._put_aside = draft
+        """What the input gets when it is next free: at the start, or after an answer has been typed."""
         self._console, self._output = new_console(is_styled=True), ScrollingOutput()
         self.keys = self._bindings()
         """Of several bindings that fit a key, the one that was added last gets it."""
@@ -104,7 +106,9 @@ class Screen:
         try:
             with suppress(EOFError):
                 if not self._is_leaving:
-                    await self._session.prompt_async(handle_sigint=False, set_exception_handler=False)
+                    await self._session.prompt_async(
+                        default=self._put_aside, handle_sigint=False, set_exception_handler=False
+                    )
         finally:
             self._output.print_waiting()
 
@@ -132,7 +136,10 @@ class Screen:
 
     def give_back(self, text: str) -> None:
         """Puts text that could not be sent back into the input."""
-        self.input.document = Document("\n".join(filter(None, [text, self.input.text])))
+        if self._line:
+            self._put_aside = "\n".join(filter(None, [text, self._put_aside]))
+        else:
+            self.input.document = Document("\n".join(filter(None, [text, self.input.text])))
         self.refresh()
 
     async def choose(self, choices: Mapping[str, str]) -> str:
@@ -149,13 +156,13 @@ class Screen:
 
     async def read_line(self, prompt: str) -> str:
         """Takes the next input as an answer, which may be empty. What was being written comes back afterwards."""
-        draft, self.input.document = self.input.document, Document()
+        self._put_aside, self.input.document = self.input.text, Document()
         self._line, self._line_prompt = asyncio.get_running_loop().create_future(), prompt
         self.refresh()
         try:
             return await self._line
         finally:
-            self._line, self.input.document = None, draft
+            self._line, self.input.document = None, Document(self._put_aside)
             self.refresh()
 
     async def pause_in_typing(self) -> None:

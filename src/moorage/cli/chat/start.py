@@ -7,13 +7,16 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
+from moorage.cli.args.thread_options import add_overrides, with_added_roots
 from moorage.cli.chat.chat import TerminalChat
+from moorage.cli.chat.input.images import mention
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.connect.threads import spawn_app_server, watching_daemon
 from moorage.cli.settings import read_config
+from moorage.cli.ui.terminal import remark
 from moorage.client import AppServer
 from moorage.client.link import DaemonCaller
 from moorage.config.tui import TuiSettings
@@ -28,6 +31,10 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Op
             "or `moorage threads show`."
         )
 
+    add_overrides(options)
+    images = "".join(f"{mention(path)} " for path in options.image)
+    prompt, draft = (f"{prompt} {images}".rstrip(), "") if prompt else ("", images)
+
     # Only here can it be seen that the daemon is of no use to this process, whose turns then end with it.
     if sock := reach_daemon(DaemonCaller("app-server"), options.no_daemon):
         sock.close()
@@ -35,16 +42,26 @@ def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Op
 
     async def talk() -> None:
         keeps_history, tui = _settings(options)
-        screen = Screen(keeps_history=keeps_history)
+        screen = Screen(keeps_history=keeps_history and not getattr(options, "ephemeral", False), draft=draft)
         questions = ChatQuestions(screen)
         async with AsyncExitStack() as stack:
             async with watching_daemon(options):  # until the chat has the screen, and watches by itself
                 spawning = spawn_app_server(options, on_approval=questions.approve, on_request=questions.serve)
                 opened = await open_thread(server := await stack.enter_async_context(spawning))
+                if options.add_dir:
+                    await _add_directories(server, opened.thread.id, options)
             await TerminalChat(server, screen, questions, opened, tui, has_daemon=not options.no_daemon).run(prompt)
 
     asyncio.run(talk())
     return 0
+
+
+async def _add_directories(server: AppServer, thread_id: str, options: Namespace) -> None:
+    settings = await server.request("thread/resume", {"threadId": thread_id, "excludeTurns": True})
+    if (policy := with_added_roots(settings["sandbox"], options))["type"] == "readOnly":
+        remark("warning: --add-dir has no effect in the read-only sandbox. Add -s workspace-write.")
+    elif policy != settings["sandbox"]:
+        await server.request("moorage/settings/update", {"threadId": thread_id, "sandboxPolicy": policy})
 
 
 def _settings(options: Namespace) -> tuple[bool, TuiSettings]:

@@ -1,4 +1,4 @@
-"""The thread that a chat is in: opening it, sending to it, and leaving it."""
+"""The thread that a chat is in: opening it, asking about it, and leaving it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +10,7 @@ from moorage.cli.chat.transcript import Transcript
 from moorage.cli.connect.threads import from_home, short_id
 from moorage.cli.ui.styled import marked, note
 from moorage.cli.ui.terminal import counted, one_line
-from moorage.client import AppServer, ClientError
-from moorage.domain.ids import new_id
+from moorage.client import AppServer
 
 SANDBOXES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
 
@@ -27,7 +26,7 @@ class OpenThread:
         """The thread's settings, as the reply to thread/resume has them."""
         self.next_effort: str | None = None
         """The effort to send with the next message, since only a turn can change the effort."""
-        self.is_closed = False
+        self.is_closed, self.is_ephemeral = False, bool(thread.raw.get("ephemeral"))
         self._preview = thread.preview
         heading = f"{self.title} · {short_id(thread.id)} · {from_home(thread.cwd)}"
         self.transcript.print([marked("moorage ", heading, "bold", "dim")])
@@ -74,21 +73,9 @@ class OpenThread:
         self.transcript.background = listed["data"]
         return self.transcript.background
 
-    async def send(self, text: str) -> None:
-        """Sends a message, which begins a turn or joins the one that is running."""
-        message_id = new_id()
-        self.transcript.steers[message_id] = text
-        try:
-            parts = [{"type": "text", "text": text}]
-            await self.request("turn/start", input=parts, clientUserMessageId=message_id, effort=self.next_effort)
-        except ClientError:
-            self.transcript.steers.pop(message_id, None)
-            raise
-        self.next_effort = None
-
     def leave(self, *, turn_goes_on: bool, is_asking: bool = False) -> None:
-        """Prints how to come back to the thread, unless it is empty or closed."""
-        if self.is_closed or (self.transcript.is_empty and not self.transcript.steers):
+        """Prints how to come back to the thread, unless it is empty, closed or not stored."""
+        if self.is_closed or self.is_ephemeral or (self.transcript.is_empty and not self.transcript.steers):
             return
         if not (self.transcript.turn_id or self.transcript.steers):
             news = "To continue"

@@ -15,7 +15,10 @@ async def _new(chat: Chat, _: str) -> Block:
     kept |= {"config": {"default_permissions": old.profile}} if old.profile else {"sandbox": old.sandbox}
 
     async def start() -> Opened:
-        return Opened(await chat.server.start_thread(extra=kept))
+        thread = await chat.server.start_thread(extra=kept | {"ephemeral": old.is_ephemeral})
+        if not old.profile and (policy := old.settings["sandbox"]).get("writableRoots"):  # as from --add-dir
+            await chat.server.request("moorage/settings/update", {"threadId": thread.id, "sandboxPolicy": policy})
+        return Opened(thread)
 
     await chat.switcher.move(start)
     chat.thread.next_effort = old.effort
@@ -65,6 +68,8 @@ async def _fork(chat: Chat, name: str) -> Block:
     old = chat.thread
     if old.transcript.is_empty:
         raise InvalidInputError("This thread has nothing to copy yet. Send a message first.")
+    if old.is_ephemeral:
+        raise InvalidInputError("This thread is not stored, so it has no copies. /new starts another.")
 
     async def fork() -> Opened:
         copy = await chat.server.fork_thread(old.id, include_turns=False)

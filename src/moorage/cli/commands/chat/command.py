@@ -1,6 +1,7 @@
 """Runs `moorage chat`, which is a chat in a new thread."""
 
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from moorage.cli.chat.recent import Opened
@@ -11,11 +12,11 @@ from moorage.home import find_home
 
 
 def run(options: Namespace) -> int:
-    return run_chat(options, _start, " ".join(options.prompt).strip())
+    return run_chat(options, partial(_start, options), " ".join(options.prompt).strip())
 
 
-async def _start(server: AppServer) -> Opened:
-    thread = await server.start_thread()
+async def _start(options: Namespace, server: AppServer) -> Opened:
+    thread = await server.start_thread(extra={"ephemeral": options.ephemeral})
     if not thread.raw["model"]:
         from moorage.config.layers import FILE_NAME  # slow to import, and needed only now
         from moorage.providers.factory import NO_MODEL

@@ -1,6 +1,7 @@
 """The options and help of `moorage chat`."""
 
 from moorage.cli.args.parser import Parser
+from moorage.cli.args.thread_options import add_chat_options
 
 
 def add_options(parser: Parser) -> None:
@@ -11,3 +12,4 @@ def add_options(parser: Parser) -> None:
     parser.examples = ['moorage chat "Explain this repository"', "moorage chat -s read-only -C ~/src/app"]
     parser.open_ended = "prompt"
     parser.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
+    add_chat_options(parser, is_new_thread=True)

@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import BinaryIO
 
+from moorage.cli.args.thread_options import add_overrides
 from moorage.cli.commands.exec.input import read_prompt, read_schema
 from moorage.cli.commands.exec.json_output import JsonPrinter
 from moorage.cli.commands.exec.text_output import TextPrinter
-from moorage.cli.commands.exec.thread import ThreadChoice, add_overrides, choose_thread, names_a_thread, open_thread
+from moorage.cli.commands.exec.thread import ThreadChoice, choose_thread, names_a_thread, open_thread
 from moorage.cli.connect.in_process import in_process
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.ui.progress import ProgressLine

@@ -1,16 +1,15 @@
 """Which thread `moorage exec` works in, and with which settings."""
 
-import json
 import os
 import re
 from argparse import Namespace
 from typing import NamedTuple
 
+from moorage.cli.args.thread_options import with_added_roots
 from moorage.client.conversation import Conversation, Message
 from moorage.domain.errors import InvalidInputError
 
 _LOOKS_LIKE_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}[0-9a-f-]*", re.IGNORECASE)
-_LOCAL_MODELS = {"ollama": "gpt-oss:20b", "lmstudio": "openai/gpt-oss-20b"}
 _POLICY_FIELDS = {
     "writable_roots": "writableRoots",
     "network_access": "networkAccess",
@@ -27,24 +26,6 @@ class ThreadChoice(NamedTuple):
     words: list[str]
     """The words that are left for the prompt."""
     warning: str | None = None
-
-
-def add_overrides(options: Namespace) -> None:
-    """Turns the flags that stand for settings into overrides. What is given outright comes later, and so wins."""
-    implied = {}
-    if options.full_auto:
-        implied["sandbox_mode"] = "workspace-write"
-    if options.bypass:
-        implied |= {"sandbox_mode": "danger-full-access", "approval_policy": "never"}
-    if options.oss or options.local_provider:
-        from moorage.cli.settings import read_config  # slow to import, and a plain run needs none of it
-
-        layers = read_config(options).layers
-        usual = [layer.values["oss_provider"] for layer in layers if "oss_provider" in layer.values]
-        provider = implied["model_provider"] = options.local_provider or str(usual[-1] if usual else "ollama")
-        if provider in _LOCAL_MODELS:
-            implied["model"] = _LOCAL_MODELS[provider]
-    options.overrides[:0] = [f"{key}={json.dumps(value)}" for key, value in implied.items()]
 
 
 def names_a_thread(options: Namespace) -> bool:
@@ -80,7 +61,7 @@ def open_thread(conversation: Conversation, choice: ThreadChoice, options: Names
     params: Message = {"ephemeral": True} if options.ephemeral else {}
     if choice.thread_id is None:
         opened = conversation.call("thread/start", params, patience=None)
-        return opened, _with_added_roots(opened["sandbox"], options)
+        return opened, with_added_roots(opened["sandbox"], options)
     from moorage.cli.settings import named_settings, read_config  # slow to import, and a plain run needs none of it
 
     # A stored thread keeps its settings, but for those that this command names. Null takes the configured value.
@@ -94,17 +75,7 @@ def open_thread(conversation: Conversation, choice: ThreadChoice, options: Names
     if policy["type"] == "workspaceWrite":
         fields = (key for key in _POLICY_FIELDS if key in named.get("sandbox_workspace_write", ()))
         policy = policy | {_POLICY_FIELDS[key]: getattr(writing, key) for key in fields}
-    return opened, _with_added_roots(policy, options)
-
-
-def _with_added_roots(policy: Message, options: Namespace) -> Message:
-    roots = [os.path.abspath(os.path.expanduser(each)) for each in options.add_dir]
-    for root in roots:
-        if not os.path.isdir(root):
-            raise InvalidInputError(f"--add-dir {root} is not a directory. Create it first.")
-    if policy["type"] != "workspaceWrite":
-        return policy
-    return policy | {"writableRoots": list(dict.fromkeys([*policy["writableRoots"], *roots]))}
+    return opened, with_added_roots(policy, options)
 
 
 def _latest(conversation: Conversation, filters: Message, name: str | None = None) -> str | None:
