@@ -93,6 +93,8 @@ def _follow(
         method, params = message.get("method", ""), message.get("params", {})
         if params.get("threadId", thread_id) != thread_id:
             continue
+        if params.get("turnId") != turn_id and params.get("item", {}).get("type") == "commandExecution":
+            continue  # a background command of an earlier turn
         if method and "id" in message:
             printer.end_line()
             result = _answer(method, params, open_items, partial(conversation.is_moot, message["id"]))
@@ -126,7 +128,7 @@ def _answer(method: str, params: Message, open_items: dict[str, Message], is_moo
 
 def _awaited(open_items: dict[str, Message], starting: set[str]) -> str:
     """Returns the text of the progress line."""
-    for item in open_items.values():
+    for item in reversed(open_items.values()):
         if item["type"] == "mcpToolCall":
             return f"Waiting for {item['server']}.{item['tool']}"
         if item["type"] == "commandExecution":
@@ -164,7 +166,8 @@ def _unhonoured(options: Namespace, policy: Message) -> Iterator[str]:
 def _connected(options: Namespace) -> Iterator[Conversation]:
     # The daemon interrupts the turn when the socket closes, which covers every way for this command to end. It also
     # unloads the thread, or the next `exec resume` would get this command's environment in place of its own.
-    overrides = ["thread_unload_delay_secs=0", *options.overrides, 'on_disconnect="interrupt"']
+    overrides = ["thread_unload_delay_secs=0", "background_unload_delay_secs=0"]
+    overrides += [*options.overrides, 'on_disconnect="interrupt"']
     caller = DaemonCaller("app-server", options.profile, overrides)
     with ExitStack() as stack:
         sock = reach_daemon(caller, options.no_daemon) or stack.enter_context(in_process(caller))
