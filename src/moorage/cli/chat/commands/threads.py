@@ -2,7 +2,7 @@
 
 from moorage.cli.chat.commands.base import Chat, Command
 from moorage.cli.chat.recent import Opened, resume
-from moorage.cli.connect.threads import find
+from moorage.cli.connect.threads import find_or_import
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note
 from moorage.domain.errors import InvalidInputError, NotFoundError
@@ -39,7 +39,7 @@ async def _named(chat: Chat, words: str) -> str | None:
     if not words:
         return None
     try:
-        thread, is_archived = await find(chat.server, words)
+        thread, is_archived = await find_or_import(chat.server, words)
     except (NotFoundError, InvalidInputError):
         return None
     if is_archived:

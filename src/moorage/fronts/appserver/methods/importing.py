@@ -9,7 +9,6 @@ from msgspec import Meta
 from moorage.domain.errors import InvalidInputError, NotFoundError
 from moorage.domain.ids import new_id
 from moorage.fronts.appserver.connection import AppServerConnection, Method
-from moorage.fronts.appserver.parse import params as parse
 from moorage.wire import appserver as wire
 from moorage.wire.mcp import JsonObject
 
@@ -49,7 +48,7 @@ class Migrate(wire.Params):
 
 
 async def import_batch(connection: AppServerConnection, params: Import) -> object:
-    ids = None if params.thread_ids is None else {parse.thread_id(each) for each in params.thread_ids}
+    ids = None if params.thread_ids is None else {each.lower() for each in params.thread_ids}
     importer = connection.host.importer(connection.context(None))
     return await importer.batch(params.agent, ids, params.cursor or "", again=params.again)
 

@@ -21,6 +21,7 @@ from moorage.fronts.appserver.methods import (
     file_search,
     files,
     history,
+    importing,
     prompts,
     pruning,
     queue,
@@ -69,6 +70,7 @@ async def thread_start(connection: AppServerConnection, params: wire.ThreadOptio
 
 
 async def thread_resume(connection: AppServerConnection, params: wire.ThreadResume) -> object:
+    await importing.import_if_foreign(connection, parse.thread_id(params.thread_id))
     client, change = connection.context(params.config), parse.thread_change(params)
     change = _with_config(connection, client, change, params)
     thread = await connection.host.resume_thread(client, parse.thread_id(params.thread_id), change)
@@ -84,6 +86,7 @@ async def thread_resume(connection: AppServerConnection, params: wire.ThreadResu
 
 
 async def thread_fork(connection: AppServerConnection, params: wire.ThreadFork) -> object:
+    await importing.import_if_foreign(connection, parse.thread_id(params.thread_id))
     client, change = connection.context(params.config), parse.thread_change(params)
     thread = await connection.host.fork_thread(
         client,
@@ -191,6 +194,7 @@ METHODS: dict[str, Method] = {
     "thread/resume": (wire.ThreadResume, thread_resume),
     "thread/fork": (wire.ThreadFork, thread_fork),
     **history.METHODS,
+    **importing.METHODS,
     **pruning.METHODS,
     **attention.METHODS,
     **background.METHODS,
