@@ -140,7 +140,8 @@ class TerminalChat:
         known = _daemon_started()
         while True:
             await asyncio.sleep(TICK_SECONDS if self.thread.transcript.turn_id else 2 * TICK_SECONDS)
-            self.board.update()
+            if self.switcher.is_settled.is_set():
+                self.board.update()
             if self.thread.transcript.background and _daemon_started() == known and time.monotonic() > self._lists_at:
                 self._find_background()  # nothing tells of the end of what a command left behind
             if self.thread.transcript.turn_id:

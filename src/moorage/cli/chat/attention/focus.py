@@ -74,6 +74,8 @@ class Focus:
         self._on_change()
 
     def _lend(self, *, is_lent: bool) -> None:
-        self._is_lent = is_lent
+        self._is_lent, self._is_focused = is_lent, None if self._is_focused is None else True
         write_unseen(_DO_NOT_REPORT if is_lent else _REPORT)
-        self._note_key(None)
+        self._last_key = time.monotonic()
+        if is_lent:  # on its return, the chat may be about to leave the thread unseen
+            self._on_change()

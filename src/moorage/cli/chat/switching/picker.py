@@ -168,7 +168,7 @@ class Picker:
             cell = plain(text, style)
             cell.truncate(size, pad=True)
             line.append(cell).append(" " if width < 60 else "  ")
-        return line.append(plain(one_line(row.title, 200))).append(" (open)" * (row.id == self._open_id), "dim")
+        return line.append("(open) " * (row.id == self._open_id), "dim").append(plain(one_line(row.title, 200)))
 
 
 def _tail(path: str, width: int) -> str:

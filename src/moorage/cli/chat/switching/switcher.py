@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from prompt_toolkit.application.current import set_app
 from prompt_toolkit.document import Document
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyPressEvent
 from rich.text import Text
 
@@ -43,7 +45,11 @@ class Switcher:
             chat.server, chat.thread.transcript.cwd, shows_all=True, words=words, open_id=chat.thread.id
         )
         async with chat.screen.suspended():
-            return await self._picker.run()
+            picked = await self._picker.run()
+        chat.screen.app.key_processor.feed_multiple(get_typeahead(chat.screen.app.input))
+        with set_app(chat.screen.app):
+            chat.screen.app.key_processor.process_keys()
+        return picked
 
     async def move(self, open_next: Callable[[], Awaitable[Opened]]) -> None:
         """Opens another thread, and only then leaves the present one, whose questions stay open in the daemon."""
@@ -87,4 +93,6 @@ class Switcher:
         if screen.input.text:
             self._drafts[thread_id] = "\n".join(filter(None, [self._drafts.get(thread_id), screen.input.text]))
             screen.input.reset(Document())
-        screen.composer.submit(_KEYS[event.key_sequence[0].key])
+        screen.composer.submit(command := _KEYS[event.key_sequence[0].key])
+        if command == "/resume":  # the keys that came with this one are the picker's
+            store_typeahead(event.app.input, event.key_processor.empty_queue())
