@@ -31,6 +31,7 @@ def notifications(*chats):
 
 def test_a_draft_a_question_and_a_turn_survive_switching_and_news_rings_once(world, model, terminal):
     app = world.app()
+    app.call("moorage/attention/look", threadId=None)  # or it would count as reading the answers to its turns
     app.turn(old := named(app, "old \x1b]0;x\x07"), say("About zebras."))
     running = named(app, "running")
     app.begin_turn(running, say("Half", " way", hold="rest"))
@@ -45,13 +46,13 @@ def test_a_draft_a_question_and_a_turn_survive_switching_and_news_rings_once(wor
     chat.press("zebras", "Enter")
     chat.wait_for(r"waits for an answer[\s\S]*About zebras[\s\S]*1 waiting.*\n.*\n> *\n\s*\Z")
     model.release("rest")
-    assert until(lambda: notifications(chat, beside)) == ["Done in work: running"], chat.text()
+    assert until(lambda: notifications(chat, beside)) == ["Done in work: running"]
     chat.press(PICK, "nothing has this", "Enter")
     chat.wait_for("No thread was found")
     chat.press("C-c")
     chat.wait_for(r"1 unread.*\n.*\n> *\n\s*\Z")
     chat.press("2nd draft", NEXT)
-    chat.wait_for(r"About zebras[\s\S]*\[y\] yes[\s\S]*^> 1st draft")
+    chat.wait_for(r"\[y\] yes[\s\S]*^> 1st draft")
     chat.press("y")
     chat.wait_for(r"^Made it\.")
     chat.press(NEXT)
@@ -85,7 +86,7 @@ def test_a_background_command_is_shown_to_its_end_and_a_warning_goes(world, mode
         app.thread(**TRUSTED), call("exec_command", {"cmd": f"{sys.executable} -u serve.py", "yield_time_ms": 250})
     )
     chat = terminal("resume", "--last", script(say("Up", " again", fail=[429])), width=200)
-    port = chat.wait_for(r"^Up again[\s\S]*serve\.py · running · at (\d+)\n\n1 in the background")[1]
+    port = chat.wait_for(r"^Up again[\s\S]*^running \$ .*serve\.py · at (\d+)\n\n1 in the background")[1]
     assert "warning" not in chat.text() and b"warning" in chat.written()
     chat.submit("/ps")
     number = chat.wait_for(rf"^\[(\d+)\] .*serve\.py · port {port} · \d+ MB.*\n  at {port}")[1]

@@ -153,9 +153,9 @@ class Transcript:
         lines: Block = []
         for each in [each for each in self.background if each["itemId"] not in self._open][-_LIVE_LINES:]:
             last = output_lines(self._tails.get(each["itemId"]) or each["outputTail"])[-1:]
-            facts = "".join(f" · {one_line(fact, 200)}" for fact in ("running", *last))
+            facts = "".join(f" · {one_line(fact, 200)}" for fact in last)
             command = plain(one_line(without_shell(each["command"]), 60))
-            lines.append(clipped(Text.assemble(("$ ", "bold magenta"), command, (facts, "dim"))))
+            lines.append(clipped(Text.assemble(("running $ ", "magenta"), command, (facts, "dim"))))
         return [Text(), *lines] if lines else []
 
     def _begin(self, turn: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,7 @@ class Board:
         self._looked_at: str | None = None
         self._title = Title()
         self._focus = Focus(screen.app, screen.keys, self.update)
+        tasks.start(self._focus.follow_tmux(lambda: shown().id in self._rows))
 
     @property
     def others(self) -> Mapping[str, int]:
@@ -68,7 +69,8 @@ class Board:
         thread = self._shown()
         if (looked_at := thread.id if self._focus.is_looking else None) != self._looked_at:
             self._looked_at = looked_at
-            self._tasks.start(self._look(looked_at))
+            # It is sent before this returns, since Ctrl-Z may be about to stop the process.
+            self._tasks.start(_quietly(self._server.request("moorage/attention/look", {"threadId": looked_at})))
         if self._settings.sets_title:
             own = self._rows.get(thread.id)
             needing = sum(self.others.get(state, 0) for state in NEEDING)
@@ -99,6 +101,7 @@ class Board:
         if await claim(f"{row.id} {row.attention}"):
             ring(f"{_NEWS[row.attention]} in {os.path.basename(row.cwd)}: {row.title}", self._settings.method)
 
-    async def _look(self, thread_id: str | None) -> None:
-        with suppress(ClientError):  # the thread may have been deleted
-            await self._server.request("moorage/attention/look", {"threadId": thread_id})
+
+async def _quietly(call: Awaitable[object]) -> None:
+    with suppress(ClientError):  # the thread may have been deleted
+        await call

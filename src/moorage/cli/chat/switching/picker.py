@@ -139,7 +139,9 @@ class Picker:
         height, width = self._app.output.get_size()
         room = max(height - _OTHER_ROWS, 1)
         first = max(self._place() - room + 1, 0)
-        scope, other = ("All directories", "here") if self._shows_all else (from_home(self._cwd), "all")
+        scope, other = (
+            ("All directories" if width >= 50 else "All", "here") if self._shows_all else (from_home(self._cwd), "all")
+        )
         keys = f"Enter opens · Tab: {other} · Esc"
         lines = [
             Text.assemble(plain(_tail(scope, max(width - len(keys) - 4, 8)), "cyan"), (f" · {keys}", "dim")),
