@@ -31,6 +31,7 @@ def test_a_session_with_files_images_a_queue_and_saved_prompts(world, model, tmp
         chat.submit("What is this?")
         chat.wait_for("had no script")
         chat.wait_until_idle()
+        until(lambda: "attached:" not in chat.text())
         assert "data:image/png" in json.dumps(model.requests[-1])
         chat.submit(script(say("The answer.")))
         chat.wait_for("^The answer.")
@@ -40,8 +41,11 @@ def test_a_session_with_files_images_a_queue_and_saved_prompts(world, model, tmp
         assert app.call("thread/resume", threadId=thread)["sandbox"]["writableRoots"] == [str(added)]
         chat.submit("/copy")
         until(lambda: b"\x1b]52;c;" + b64encode(b"The answer.") in chat.written())
-        chat.submit("/mcp")
+        chat.press("/mcp")
+        chat.wait_for("^→ /mcp")
+        chat.press("Enter")
         chat.wait_for(r"^one .* \d+ tools")
+        assert "→" not in chat.text()
 
         chat.submit(script(say("Busy", hold="never")))
         chat.wait_for("^Busy")

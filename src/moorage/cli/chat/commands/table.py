@@ -75,9 +75,8 @@ async def _help(chat: Chat, _: str) -> Block:
     more = [note(f"… and {len(saved) - _MOST_IN_HELP} more. Type / to search.")] if saved[_MOST_IN_HELP:] else []
     block: Block = []
     for heading, commands in (GROUPS | {"Saved prompts": saved[:_MOST_IN_HELP]}).items():
-        block += [Text(heading, "bold"), *columns((f"  {each.usage}", each.summary) for each in commands), Text()]
-    keys = columns((f"  {key}", text) for key, text in KEYS.items())
-    return [*block[:-1], *more, *faults[:10], Text(), Text("Keys", "bold"), *keys]
+        block += [Text(heading, "bold"), *columns((each.usage, each.summary) for each in commands), Text()]
+    return [*block[:-1], *more, *faults[:10], Text(), Text("Keys", "bold"), *columns(KEYS.items())]
 
 
 GROUPS = {

@@ -46,7 +46,7 @@ class Menu:
         self._is_stale, self._wants_choice = asyncio.Event(), False
         self._input.on_text_insert += self.open
         self._input.on_text_changed += self._follow
-        self._input.on_cursor_position_changed += self._follow
+        chat.screen.app.key_processor.after_key_press += self._follow  # sending clears the input without an event
 
     async def run(self) -> None:
         """Keeps the choices current, with one search at a time."""
@@ -101,7 +101,7 @@ class Menu:
         width = min(max(len(each.label) for each in shown) + 2, room // 2)
         block: Block = []
         for place, each in enumerate(shown, first):
-            label = one_line(each.label, 4096)
+            label = one_line(each.label, max(width - 1, len(each.text)) if each.about else 4096)
             if not each.about and len(label) > room:  # the end of a path says most
                 label = "…" + label[1 - room :]
             mark, style = ("→ ", "bold cyan") if place == self._place else ("  ", "cyan")
@@ -125,7 +125,15 @@ class Menu:
         # In "$5" or "$HOME" nobody means a skill that merely has those letters.
         part = word[1:].lower() if word[0] == "/" else word
         fitting = [each for each in known if part in each.text]
-        return sorted(fitting, key=lambda each: (each.text != f"{word.lower()} ", not each.text.startswith(word)))
+        whole = f"{word.lower()} "
+        return sorted(
+            fitting,
+            key=lambda each: (
+                each.text != whole,
+                not each.text.endswith(f":{whole[1:]}"),
+                not each.text.startswith(word),
+            ),
+        )
 
     async def _commands(self) -> list[Choice]:
         commands = list(COMMANDS)

@@ -35,11 +35,11 @@ class Composer:
         self._wants_interrupt = False
         self._queued: list[str] = []
         self._queue_of = chat.thread
+        self._draft = ""
         self._images: list[str] = []
         self._has_new_queue, self._has_new_draft = asyncio.Event(), asyncio.Event()
         self.menu = Menu(chat)
         chat.screen.composer = self
-        chat.screen.input.on_text_changed += lambda _: self._has_new_draft.set()
         bind_keys(chat, self)
 
     @property
@@ -54,7 +54,6 @@ class Composer:
     async def run(self, prompt: str) -> None:
         """Carries out what was typed, a line at a time, so that a message follows the command typed before it."""
         self._has_new_queue.set()
-        self._has_new_draft.set()
         for watcher in (self.menu.run(), self._watch_queue(), self._watch_draft()):
             self._side_calls.start(watcher)
         if prompt:
@@ -121,12 +120,15 @@ class Composer:
         if self._queue_of is not self._chat.thread:
             self._queue_of, self._queued = self._chat.thread, []
             self._has_new_queue.set()
+        if draft != self._draft:
+            self._draft = draft
+            self._has_new_draft.set()
         if menu := self.menu.drawn():
             return [Text(), *menu]
         rows = [f"queued: {text}" for text in self._queued[-_QUEUE_ROWS:]]
         if rows:
             earlier = len(self._queued) - len(rows)
-            rows.append(f"  {f'{earlier} more before · ' if earlier else ''}Alt-Up takes the last back")
+            rows.append(f"  {f'{earlier} more · ' if earlier else ''}Alt-Up edits the last")
         if self._images:
             rows.append(f"attached: {', '.join(map(os.path.basename, self._images))}")
         if self.is_busy and draft.strip() and _is_message(draft):
@@ -165,8 +167,8 @@ class Composer:
     async def _watch_draft(self) -> None:
         while await self._has_new_draft.wait():
             self._has_new_draft.clear()
-            draft = self._chat.screen.input.text
-            images = await asyncio.to_thread(images_in, draft * _is_message(draft), self._chat.thread.transcript.cwd)
+            message = self._draft if _is_message(self._draft) else ""
+            images = await asyncio.to_thread(images_in, message, self._chat.thread.transcript.cwd)
             if images != self._images:
                 self._images = images
                 self._chat.screen.refresh()
