@@ -4,12 +4,8 @@ import json
 
 from harness import texts
 from saved_conversations import WHEN_SECONDS, busy_transcript, codex_turn, message, rollout, uuid, write
-from stand_ins import VENDORS, LlamaCpp, Mistral, StrictTemplate, Vllm
 
 from moorage.testing import say, script
-
-LEARNT = {Vllm: ["roles"], StrictTemplate: ["roles"], LlamaCpp: ["result images"], Mistral: ["roles", "ids"]}
-"""What these refuse once in any thread that comes from another vendor, until moorage has learnt their ways."""
 
 
 def files_in(*folders):
@@ -76,7 +72,7 @@ def test_exec_resumes_a_codex_id_from_its_last_summary(world):
     assert [each["id"] for each in world.app().call("thread/list")["data"]] == [uuid(1)]
 
 
-def test_every_vendor_takes_a_conversation_that_a_codex_client_has_imported(world):
+def test_a_codex_client_imports_claude_codes_sessions(world):
     path, app = busy_transcript(world.root / ".claude", 1, str(world.workspace)), world.app()
     items = app.call("externalAgentConfig/detect", includeHome=True)["items"]
     assert items[0]["details"]["sessions"] == [{"path": str(path), "cwd": str(world.workspace), "title": "Red things"}]
@@ -84,9 +80,3 @@ def test_every_vendor_takes_a_conversation_that_a_codex_client_has_imported(worl
     [results] = app.take("externalAgentConfig/import/completed")["params"]["itemTypeResults"]
     assert [each["target"] for each in results["successes"]] == [uuid(1)]
     assert app.call("externalAgentConfig/detect", includeHome=True)["items"] == []
-    for kind in VENDORS:
-        with kind() as vendor:
-            config = {"model_providers.vendor": {"base_url": vendor.url, "wire_api": vendor.api}}
-            options = {"model": vendor.model, "modelProvider": "vendor", "config": config}
-            fork = app.call("thread/fork", threadId=uuid(1), **options)["thread"]["id"]
-            assert (app.turn(fork)["status"], vendor.broken) == ("completed", LEARNT.get(kind, [])), kind

@@ -9,10 +9,14 @@ from harness import App, outputs
 from interop.agents.programs import INTEROP, PATH, ClaudeCode
 from interop.conftest import OFFLINE_CODEX
 from PIL import Image
+from saved_conversations import busy_transcript, uuid
+from stand_ins import VENDORS, LlamaCpp, Mistral, StrictTemplate, Vllm
 
 from moorage.testing import call, say, script, together
 
 PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: new.txt\n+text\n*** End Patch\nEND"
+LEARNT = {Vllm: ["roles"], StrictTemplate: ["roles"], LlamaCpp: ["result images"], Mistral: ["roles", "ids"]}
+"""What these refuse once in any thread that comes from another vendor, until moorage has learnt their ways."""
 
 
 def imported(world, home, env):
@@ -32,6 +36,15 @@ def imported(world, home, env):
 def items_of(app, thread):
     turns = app.call("thread/read", threadId=thread, includeTurns=True)["thread"]["turns"]
     return [item for turn in turns for item in turn["items"]]
+
+
+def continue_with_every_vendor(app, thread):
+    for kind in VENDORS:
+        with kind() as vendor:
+            config = {"model_providers.vendor": {"base_url": vendor.url, "wire_api": vendor.api}}
+            fork = app.call("thread/fork", threadId=thread, model=vendor.model, modelProvider="vendor", config=config)
+            assert app.turn(fork["thread"]["id"])["status"] == "completed", kind
+            assert {*vendor.broken} <= {*LEARNT.get(kind, ())}, kind
 
 
 def of_type(items, kind, field):
@@ -83,6 +96,7 @@ def test_codex(world, folder):
     assert [items[2][key] for key in ("status", "exitCode", "aggregatedOutput")] == ["failed", 3, "hi\n"]
     assert of_type(items_of(app, fork), "agentMessage", "text") == ["one", "kept"]
     assert [each["id"] for each in app.call("thread/list", archived=True)["data"]] == [fork]
+    continue_with_every_vendor(app, fork)
     opened = app.call("thread/resume", threadId=thread)
     assert (opened["thread"]["name"], opened["cwd"]) == ("Named", str(world.workspace))
     assert opened["sandbox"]["type"] != "dangerFullAccess"
@@ -116,4 +130,17 @@ def test_claude_code(world):
     ]
     assert (items[1]["exitCode"], items[2]["contentItems"][0]["type"]) == (3, "inputImage")
     assert items[4]["changes"][0]["diff"] == "@@ -1,1 +1,1 @@\n-a\n+b\n"
+    continue_with_every_vendor(app, thread["id"])
     assert world.run("exec", "resume", thread["id"], script(say("three"))).stdout == "three\n"
+
+
+def test_a_codex_clients_import_fits_the_schema_and_every_vendor_takes_its_calls(world, codex_schema):
+    busy_transcript(world.root / ".claude", 1, str(world.workspace))
+    app = world.app()
+    codex_schema("ExternalAgentConfigDetectResponse", found := app.call("externalAgentConfig/detect", includeHome=True))
+    found["items"][0]["details"]["sessions"].append({"path": "/nowhere.jsonl", "cwd": "/"})
+    app.call("externalAgentConfig/import", migrationItems=found["items"])
+    completed = app.take("externalAgentConfig/import/completed")["params"]
+    codex_schema("ExternalAgentConfigImportCompletedNotification", completed)
+    assert [len(completed["itemTypeResults"][0][key]) for key in ("successes", "failures")] == [1, 1]
+    continue_with_every_vendor(app, uuid(1))

@@ -198,8 +198,8 @@ class _Reader:
             if isinstance(command := self._to.call(began), i.CommandRun):
                 if command.exit_code is None:
                     self._to.amend_call(began, calls.exited(command, command.printed + printed, code))
-                where = {"command": command.command, "cwd": command.cwd, "continues": command.id}
-                call = i.CommandRun(**_common(call) | where, typed=str(asked.get("chars") or ""))
+                waiting = i.CommandRun(**_common(call), command=command.command, cwd=command.cwd)
+                call = replace(waiting, typed=str(asked.get("chars") or ""), continues=command.id)
         self._to.amend_call(key, call)
 
     def _outcome(self, key: str, shown: Row) -> None:
