@@ -10,8 +10,8 @@ from harness import MOORAGE, PATIENCE, outputs, texts
 from terminal import at_a_terminal
 
 from moorage.cli.args.grammar import parse
+from moorage.cli.args.thread_options import add_overrides
 from moorage.cli.commands.exec.input import read_schema
-from moorage.cli.commands.exec.thread import add_overrides
 from moorage.config.load import Config
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.settings import ClientContext
