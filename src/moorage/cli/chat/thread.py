@@ -70,8 +70,8 @@ class OpenThread:
     async def find_background(self) -> list[Mapping[str, Any]]:
         """Asks which of the thread's commands run in the background, and gives the transcript the list too."""
         listed = await self.server.request("thread/backgroundTerminals/list", {"threadId": self.id})
-        self.transcript.background = listed["data"]
-        return self.transcript.background
+        self.transcript.background = found = list(listed["data"])
+        return found
 
     def leave(self, *, turn_goes_on: bool, is_asking: bool = False) -> None:
         """Prints how to come back to the thread, unless it is empty, closed or not stored."""

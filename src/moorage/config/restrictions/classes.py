@@ -37,6 +37,7 @@ _OBEYED = {
     "permissions.*.network": "domains enabled",
     "projects.*": "trust_level",
     "skills": "config extra_roots",
+    "tui": "notification_condition notification_method notifications terminal_title",
 }
 _OPEN_THE_PROXY = """allow_local_binding dangerously_allow_all_unix_sockets dangerously_allow_non_loopback_proxy
 enable_socks5 enable_socks5_udp proxy_url socks_url transparent_tcp unix_sockets"""
@@ -58,7 +59,8 @@ _HARMLESS = {
     model_reasoning_summary model_supports_reasoning_summaries notice orchestrator otel
     personality plan_mode_reasoning_effort project_root_markers realtime responses responses_api_metadata
     review_model rollout_trace show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning tool_suggest
-    tui web_search windows""",
+    web_search windows""",
+    "tui": "*",
     "approval_policy.granular": "request_permissions skill_approval",
     "features": """agent_message_board agent_message_board_mcp analytics_plan_history api_key_cyber_access_programs
     api_key_model_discovery app_server_websocket_compression apply_patch_freeform apply_patch_preserve_line_endings

@@ -73,8 +73,7 @@ async def _fork(chat: Chat, name: str) -> Block:
 
     async def fork() -> Opened:
         copy = await chat.server.fork_thread(old.id, include_turns=False)
-        if name:
-            await chat.server.request("thread/name/set", {"threadId": copy.id, "name": name})
+        await chat.server.request("thread/name/set", {"threadId": copy.id, "name": name or f"{old.title} (fork)"})
         return await resume(chat.server, copy.id, {})
 
     await chat.switcher.move(fork)

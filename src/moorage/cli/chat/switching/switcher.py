@@ -64,7 +64,7 @@ class Switcher:
             chat.thread.settings, chat.thread.next_effort = settings, self._efforts.pop(new_id, None)
             if old.next_effort:
                 self._efforts[old.id] = old.next_effort
-            if old.transcript.is_empty:  # it is in no list, so there is no way back to its draft
+            if old.transcript.is_empty or old.is_ephemeral:  # it is in no list, so there is no way back to its draft
                 self.give_draft_back(old.id)
             with suppress(ClientError):
                 await chat.server.request("thread/unsubscribe", {"threadId": old.id})
