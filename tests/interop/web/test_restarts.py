@@ -70,7 +70,7 @@ def test_a_new_links_key_is_used_at_the_next_turn(world, page, first):
     world.configure(provider='env_key = "KEY"')
     enter(page, world, env=first)
     write(page, script(say("never", fail=[401] * 9)))
-    expect(page.locator(".notice")).to_contain_text("KEY")
+    expect(page.locator(".notice")).to_contain_text("401" if first else "KEY")
     thread = page.url.rpartition("/")[2]
     watching = Viewer(world)
     watching.snapshot(thread)  # which keeps the thread loaded
