@@ -23,7 +23,8 @@ function commandRow(stop) {
     if (!line.firstChild) fill(line, visible(command.command.slice(0, 2000))).title = command.cwd;
     showPorts(portsOf(command));
     const ms = Math.max(0, Date.now() - command.started_at * 1000);
-    facts.textContent = `${megabytes(command.memory_bytes)} · ${duration(ms).replace(/\.\d/, "")}`;
+    const age = duration(ms).replace(/\.\d/, "");
+    facts.textContent = `${command.has_exited ? "left behind · " : ""}${megabytes(command.memory_bytes)} · ${age}`;
     showOutput(output, terminalText(command.output));
   }
   return { element: h("div.running", h("div", line, ports, facts, stopButton), output), show };
@@ -44,7 +45,8 @@ export class Commands {
   constructor(live, notes, signal) {
     this.#live = live;
     this.#notes = notes;
-    const timer = setInterval(() => !document.hidden && (this.#rows.size || this.#expects) && this.refresh(), REFRESH_MS);
+    const isWanted = () => !document.hidden && (this.#rows.size || this.#expects);
+    const timer = setInterval(() => isWanted() && this.refresh(), REFRESH_MS);
     signal.addEventListener("abort", () => clearInterval(timer));
   }
 
@@ -80,8 +82,8 @@ export class Commands {
       Array.from(this.#rows.values(), (row) => row.element),
     );
     for (const command of commands) this.#rows.get(command.id).show(command);
-    const ports = commands.flatMap(portsOf).map((port) => ` :${port}`);
-    this.#summary.textContent = counted(commands.length, "background command") + (ports.length ? ` ·${ports.join("")}` : "");
+    const ports = commands.flatMap(portsOf).map((port) => `:${port}`);
+    this.#summary.textContent = [counted(commands.length, "background command"), ...ports].join(" · ");
     this.element.hidden = !commands.length;
   }
 

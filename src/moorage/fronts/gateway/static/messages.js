@@ -75,14 +75,16 @@ function callBody(cwd, fetchImage) {
       fill(given, h("pre.arguments", { tabindex: 0 }, visible(pretty(call.args))));
     }
     const { admission_id, tool_call_id, image_count = 0 } = call;
+    const alt = `An image from ${call.title}`;
     for (let index = images.children.length; index < image_count; index++)
-      images.append(laterPicture(() => fetchImage({ admission_id, tool_call_id, index }), `An image from ${call.title}`));
+      images.append(laterPicture(() => fetchImage({ admission_id, tool_call_id, index }), alt));
     if (call.kind === "patch" && call.is_error) given.before(output); // why it failed comes first
     let whole = hasChanges && call.status === "completed" ? "" : pretty(call.result || call.output || "");
     if (image_count) whole = whole.replace(IMAGE_NOTE, "");
     const cut =
       whole.length > SHOWN_OUTPUT ? `[${counted(whole.length - SHOWN_OUTPUT, "earlier character")} left out]\n` : "";
-    showOutput(output, cut + terminalText(whole.slice(-SHOWN_OUTPUT)), call.kind === "command" || call.status === "running");
+    const follows = call.kind === "command" || call.status === "running";
+    showOutput(output, cut + terminalText(whole.slice(-SHOWN_OUTPUT)), follows);
   }
   return { element: h("div.step-body", given, output, images), show };
 }
