@@ -172,7 +172,7 @@ class Host:
         registry = self._registry
         if thread := await registry.settled(thread_id):
             check_not_archived(thread.state, even_archived)
-            if thread.client.is_absent and not client.is_absent:
+            if thread.client.is_absent and (not client.is_absent or _adds_options(client, thread.client)):
                 thread.hand_back(self.config(client), client)
             thread.keys.offer(client)
             await self._add_new_denies(thread)
@@ -426,3 +426,8 @@ class Host:
         records = [e.Record(seq, state.updated_ms, event) for seq, event in enumerate(events, state.seq + 1)]
         apply_all(state, records)
         return state, records
+
+
+def _adds_options(client: ClientContext, to: ClientContext) -> bool:
+    """Whether a page brings its link's options to a thread that a new daemon has loaded without any."""
+    return bool(client.profile or client.overrides) and not (to.profile or to.overrides)

@@ -2,7 +2,7 @@
 
 import pytest
 from gateway_wire import Viewer
-from harness import until
+from harness import tool_names, until
 from interop.browser import enter, expect, link, shell, show, write
 from playwright.sync_api import Error
 
@@ -24,6 +24,19 @@ def test_a_links_restrictions_outlive_a_restart(world, page, options):
     write(page, script(say("looked")))
     expect(page.locator(".assistant")).to_contain_text("looked")
     assert Viewer(world).snapshot(page.url.rpartition("/")[2])["info"]["sandbox"] == "read-only"
+
+
+def test_a_thread_that_the_next_daemon_has_loaded_gets_its_links_restrictions_back(world, page):
+    enter(page, world, "--disable", "shell_tool")
+    write(page, script(say("busy", hold="for ever")))
+    expect(page.locator(".assistant")).to_contain_text("busy")
+    write(page, script(say("from the queue")), "Alt+Enter")
+    expect(page.locator(".note strong")).to_have_text("Queued")
+    restart(world, page)
+    expect(page.locator(".assistant").last).to_contain_text("from the queue")
+    write(page, script(say("later")), "Alt+Enter")
+    expect(page.locator(".assistant").last).to_contain_text("later")
+    assert "exec_command" not in tool_names(world.model.requests[-1])
 
 
 def test_a_link_whose_options_cannot_be_stored_ends_with_its_daemon(world, page):

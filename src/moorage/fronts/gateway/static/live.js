@@ -3,6 +3,13 @@
 import { Disconnected, gateway } from "./gateway.js";
 import { AT_ONCE } from "./transcript.js";
 
+const MOST_MISSED = 16;
+/** The notices that no view has taken. A new thread's come before it has one. */
+let missed = [];
+gateway.on("event", (event) => {
+  if (event.type === "session.notice") missed = [...missed, event].slice(-MOST_MISSED);
+});
+
 export class LiveThread {
   /** The last snapshot, with `running`, `pending`, `steers`, `prompts`, `info` and the fences as they are now. */
   state = null;
@@ -44,6 +51,7 @@ export class LiveThread {
     this.isSubscribed = true;
     this.problem = null;
     this.#transcript.reset(this.state, this.state.info.cwd);
+    this.#passOnNotices();
     this.#view.changed();
     this.#view.subscribed();
   }
@@ -76,6 +84,11 @@ export class LiveThread {
     this.#isReopening = false;
   }
 
+  #passOnNotices() {
+    for (const event of missed) if (event.session_id === this.id) this.#view.heard(event);
+    missed = missed.filter((event) => event.session_id !== this.id);
+  }
+
   #detach() {
     // It can only fail for a subscription that has ended anyway.
     if (this.state) this.call("session.detach", { subscription_id: this.state.subscription_id }).catch(() => {});
@@ -93,6 +106,7 @@ export class LiveThread {
     const { message_id: id, text, tool_call_id } = payload;
     const dequeue = () => (state.pending = state.pending.filter((each) => each.admission_id !== payload.admission_id));
     state.execution_generation = execution_generation ?? state.execution_generation;
+    if (type === "session.notice") return this.#passOnNotices();
     this.#view.heard({ type, payload });
     switch (type) {
       case "message.delta":
