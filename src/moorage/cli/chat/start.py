@@ -6,21 +6,24 @@ import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from typing import Any
 
 from moorage.cli.args.thread_options import add_overrides, with_added_roots
 from moorage.cli.chat.chat import TerminalChat
 from moorage.cli.chat.input.images import mention
 from moorage.cli.chat.questions import ChatQuestions
-from moorage.cli.chat.recent import Opened
+from moorage.cli.chat.recent import Opened, resume
 from moorage.cli.chat.screen import Screen
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.connect.threads import spawn_app_server, watching_daemon
-from moorage.cli.settings import read_config
+from moorage.cli.settings import named_settings, read_config
 from moorage.cli.ui.terminal import remark
 from moorage.client import AppServer
 from moorage.client.link import DaemonCaller
 from moorage.config.tui import TuiSettings
 from moorage.domain.errors import ConfigError, InvalidInputError
+
+_FIELDS = {"model": "model", "approval_policy": "approvalPolicy", "sandbox_mode": "sandbox"}
 
 
 def run_chat(options: Namespace, open_thread: Callable[[AppServer], Awaitable[Opened]], prompt: str = "") -> int:
@@ -62,6 +65,26 @@ async def _add_directories(server: AppServer, thread_id: str, options: Namespace
         remark("warning: --add-dir has no effect in the read-only sandbox. Add -s workspace-write.")
     elif policy != settings["sandbox"]:
         await server.request("moorage/settings/update", {"threadId": thread_id, "sandboxPolicy": policy})
+
+
+async def join(options: Namespace, server: AppServer, thread_id: str, *, is_archived: bool = False) -> Opened:
+    """Opens a thread for a chat, with the settings that the command line names."""
+    if is_archived:
+        await server.request("thread/unarchive", {"threadId": thread_id})
+        remark("The thread was archived, and is no longer.")
+    return await resume(server, thread_id, _changes(options))
+
+
+def _changes(options: Namespace) -> dict[str, Any]:
+    """Returns the parameters of thread/resume for the settings that this command names.
+
+    A thread keeps its other settings. Null takes the configured value.
+    """
+    if not (options.overrides or options.profile):
+        return {}
+    named = named_settings(read_config(options), options.profile)
+    changes = {field: named.pop(key) for key, field in _FIELDS.items() if key in named}
+    return changes | ({"config": dict.fromkeys(named)} if named else {})
 
 
 def _settings(options: Namespace) -> tuple[bool, TuiSettings]:

@@ -5,9 +5,8 @@ from argparse import Namespace
 from functools import partial
 
 from moorage.cli.chat.recent import Opened
-from moorage.cli.chat.start import run_chat
+from moorage.cli.chat.start import join, run_chat
 from moorage.cli.chat.switching.picker import Picker
-from moorage.cli.commands.attach.command import join
 from moorage.cli.connect.threads import find_or_import
 from moorage.client import AppServer
 from moorage.domain.errors import NotFoundError
