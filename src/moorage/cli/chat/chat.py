@@ -51,7 +51,7 @@ class TerminalChat:
         self._side_calls = Tasks()
         self._composer = Composer(self, self._side_calls)
         self.board = Board(server, screen, tui, self._side_calls, lambda: self.thread)
-        self.switcher = Switcher(self)
+        self.switcher = Switcher(self, self.board.update)
         self._watch = DaemonWatch(files.find_home() if has_daemon else None, self._warn)
         self._lists_at = 0.0
         screen.listener = self

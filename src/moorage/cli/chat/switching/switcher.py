@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from prompt_toolkit.application.current import set_app
 from prompt_toolkit.document import Document
@@ -11,24 +11,32 @@ from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyPressEvent
 from rich.text import Text
 
+from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
+from moorage.cli.chat.screen import Screen
 from moorage.cli.chat.switching.picker import Picker
 from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import short_id
 from moorage.cli.ui.styled import marked
-from moorage.client import ClientError
-
-if TYPE_CHECKING:
-    from moorage.cli.chat.commands.base import Chat
+from moorage.client import AppServer, ClientError
 
 _KEYS = {"c-t": "/resume", "c-n": "/next"}
+
+
+class MovingChat(Protocol):
+    """What a switcher needs of its chat."""
+
+    server: AppServer
+    screen: Screen
+    questions: ChatQuestions
+    thread: OpenThread
 
 
 class Switcher:
     """Changes which thread a chat has open, and keeps the drafts of the threads that it has left."""
 
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+    def __init__(self, chat: MovingChat, on_moved: Callable[[], None]) -> None:
+        self._chat, self._on_moved = chat, on_moved
         self.is_settled = asyncio.Event()
         """Clear during a switch, when the events of the next thread have to wait for its history."""
         self.is_settled.set()
@@ -70,7 +78,7 @@ class Switcher:
                 await chat.server.request("thread/unsubscribe", {"threadId": old.id})
         finally:
             self.is_settled.set()
-        chat.board.update()
+        self._on_moved()
         with suppress(ClientError):
             await chat.thread.find_background()
 
