@@ -23,7 +23,7 @@ def test_a_task_begun_in_an_editor_is_approved_in_the_browser_and_picked_up_in_a
 
     with tab(browser) as page:
         enter(page, world)
-        expect(page).to_have_title("(1) moorage")
+        expect(page).to_have_title("(1) moorage: 1 waiting")
         page.get_by_role("link", name="Pool").click()
         expect(page.get_by_role("region", name="notes").locator(".pid")).to_have_text(f"pid {server.pid}")
         page.locator(".row").click()

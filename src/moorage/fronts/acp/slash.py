@@ -13,7 +13,7 @@ from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.host.host import Host
-from moorage.host.prompts import expand_prompt, offered_prompts
+from moorage.host.prompts import expand_prompt, offered_prompts, place_of
 from moorage.host.thread.thread import Thread
 from moorage.wire.mcp import JsonObject
 
@@ -52,7 +52,7 @@ def find(message: UserMessage) -> Invocation | None:
 
 async def listing(thread: Thread) -> JsonObject:
     """Makes the update that offers the commands: those that are built in, and the thread's saved prompts."""
-    prompts, _ = await offered_prompts(thread, _COMMANDS)
+    prompts, _ = await offered_prompts(place_of(thread), _COMMANDS)
     rows = [(name, each.description, each.hint) for name, each in _COMMANDS.items()]
     rows += [(each.name, each.description, each.hint or "arguments (optional)") for each in prompts]
     commands = [
@@ -66,7 +66,7 @@ async def expanded(thread: Thread, message: UserMessage, warn: Callable[[str], N
     """Puts the text of a saved prompt in the place of its name. Any other message stays as it is."""
     if not (typed := _COMMAND.match(message.text)):
         return message
-    if not (found := await expand_prompt(thread, typed[1], message.text[typed.end() :].strip(), _COMMANDS)):
+    if not (found := await expand_prompt(place_of(thread), typed[1], message.text[typed.end() :].strip(), _COMMANDS)):
         return message
     for warning in found.warnings:
         warn(warning)

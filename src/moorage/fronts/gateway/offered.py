@@ -1,4 +1,4 @@
-"""What a viewer may choose from: models, permissions, and files to name in a message."""
+"""What a viewer may choose from: models, permissions, files to name in a message, and saved prompts."""
 
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -13,6 +13,7 @@ from moorage.fronts.gateway import parse
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.host.file_search.searches import FileSearches, Searcher
 from moorage.host.models import offers
+from moorage.host.prompts import Place, expand_prompt, offered_prompts, place_of
 from moorage.host.thread.settings import workspace
 from moorage.wire import gateway as wire
 from moorage.wire.codec import valid_text
@@ -58,11 +59,33 @@ async def files(connection: GatewayConnection, params: wire.FileSearch) -> JsonO
     return {"files": [{"path": valid_text(match.path), "indices": match.indices} for match, _ in found]}
 
 
+async def saved_prompts(connection: GatewayConnection, params: wire.Place) -> JsonObject:
+    found, _ = await offered_prompts(_place(connection, params.cwd), ())
+    return {"prompts": [{"name": each.name, "hint": each.hint, "description": each.description} for each in found]}
+
+
+async def expand(connection: GatewayConnection, params: wire.SavedPrompt) -> JsonObject:
+    found = await expand_prompt(_place(connection, params.cwd), params.name, params.arguments, ())
+    return found._asdict() if found else {"text": None, "warnings": []}
+
+
 METHODS: dict[str, Method] = {
     "model.list": (wire.ModelList, models),
     "permission.list": (wire.Place, permissions),
     "files.search": (wire.FileSearch, files),
+    "saved_prompt.list": (wire.Place, saved_prompts),
+    "saved_prompt.expand": (wire.SavedPrompt, expand),
 }
+
+
+def _place(connection: GatewayConnection, given: str) -> Place:
+    """Gives the place of the viewer's thread in a directory, whose profile may deny more, or else a new one's."""
+    cwd = _workspace(connection, given)
+    for each in connection.subscriptions.values():
+        if each.thread.state.settings.cwd == cwd:
+            return place_of(each.thread)
+    config = connection.host.config(connection.client)
+    return Place(config, config.moved(config.defaults, cwd), connection.client.env)
 
 
 def _workspace(connection: GatewayConnection, cwd: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorage.fronts.appserver.connection import AppServerConnection, Method
-from moorage.host.prompts import expand_prompt, offered_prompts
+from moorage.host.prompts import expand_prompt, offered_prompts, place_of
 from moorage.wire.appserver import Id, ThreadRef
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
@@ -22,7 +22,7 @@ class PromptExpand(PromptsList, kw_only=True):
 
 
 async def prompts_list(connection: AppServerConnection, params: PromptsList) -> JsonObject:
-    prompts, faults = await offered_prompts(connection.loaded(params.thread_id), params.taken)
+    prompts, faults = await offered_prompts(place_of(connection.loaded(params.thread_id)), params.taken)
     return {
         "data": [
             {
@@ -39,7 +39,8 @@ async def prompts_list(connection: AppServerConnection, params: PromptsList) -> 
 
 
 async def prompt_expand(connection: AppServerConnection, params: PromptExpand) -> JsonObject:
-    found = await expand_prompt(connection.loaded(params.thread_id), params.name, params.arguments, params.taken)
+    place = place_of(connection.loaded(params.thread_id))
+    found = await expand_prompt(place, params.name, params.arguments, params.taken)
     return found._asdict() if found else {"text": None, "warnings": []}
 
 

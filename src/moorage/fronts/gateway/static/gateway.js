@@ -5,6 +5,7 @@ import { LockedOut, hideToken, tokenForProvenDaemon } from "./access.js";
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 4000;
 const LONGEST_FRAME = 4_000_000;
+const LONGEST_IMAGES = 43_000_000; // 32 MB in base64
 const CALL_PATIENCE_MS = 120_000;
 
 /** The request may or may not have arrived. */
@@ -72,7 +73,9 @@ class Gateway extends EventTarget {
     const wellFormed = (_, value) => (typeof value === "string" ? (value.toWellFormed?.() ?? value) : value);
     const frame = JSON.stringify({ jsonrpc: "2.0", id, method, params }, wellFormed);
     // The daemon hangs up on a frame past its own limit, and the outbox would then send it for ever.
-    if (frame.length > LONGEST_FRAME)
+    const images = (params.attachments ?? []).reduce((length, { url }) => length + url.length, 0);
+    if (images > LONGEST_IMAGES) return Promise.reject(new Error("The images have over 32 MB in all. Send fewer."));
+    if (frame.length - images > LONGEST_FRAME)
       return Promise.reject(new Error("That is over 4 million characters. Put it in a file, and name the file."));
     socket.send(frame);
     const timer = setTimeout(() => socket.close(), CALL_PATIENCE_MS);

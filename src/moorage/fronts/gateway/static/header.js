@@ -1,57 +1,139 @@
 // The bar above a thread: its title and facts, and what can be done with the thread as a whole.
 
-import { backLink, button, fill, h } from "./dom.js";
+import { backLink, button, h, threadHref } from "./dom.js";
+import { SettingFields } from "./settings.js";
 import { titleOf } from "./text.js";
+
+const FORK_TITLE_LENGTH = 100;
+const NEARLY_FULL = 0.8;
 
 export class Header {
   #live;
   #listed;
   #attempt;
+  #isForking = false;
+  #wasRunning = false;
   #title = h("h1");
-  #facts = h("p.facts");
-  #rename = button("Rename", () => this.#beginRenaming(), ".quiet");
+  #cwd = h("span.cwd");
+  #settings = button("", () => this.#openSettings(), ".quiet.chosen");
+  #meter = h("meter", { "aria-label": "Context", high: NEARLY_FULL, optimum: 0 });
+  #percent = h("span");
+  #context = h("span.context", this.#meter, this.#percent);
+  #fork = button("Fork", () => this.#attempt(this.#makeFork()), ".quiet");
+  #rename = button("Rename", () => this.#beginRenaming(this.#info.title ?? ""), ".quiet");
   #archive = button("Archive", () => this.#toggleArchived(), ".quiet");
-  element = h("header.bar", backLink(), h("div.heading", this.#title, this.#facts), this.#rename, this.#archive);
+  element = h(
+    "header.bar",
+    backLink(),
+    h("div.heading", this.#title, h("p.facts", this.#cwd, this.#settings, this.#context)),
+    h("div.tools", this.#fork, this.#rename, this.#archive),
+  );
 
   /** `listed` gives what the list knows of the thread, which is all that is known of one that cannot be resumed. */
   constructor(live, listed, notes) {
     this.#live = live;
     this.#listed = listed;
     this.#attempt = (work) => notes.attempt(work);
+    this.#settings.title = "Change the model and permissions";
   }
 
   draw() {
     const info = this.#info;
+    const { isSubscribed, state } = this.#live;
+    const { context_tokens: used, context_window: room } = info?.usage ?? {};
     if (info) {
-      const { context_tokens: used, context_window: room } = info.usage ?? {};
-      const fullness = used && room && `${Math.round((100 * used) / room)}% of context`;
-      const facts = [info.cwd, [info.model, info.effort].filter(Boolean).join(" "), info.sandbox, fullness];
+      const model = [info.model, info.effort].filter(Boolean).join(" ");
       this.#title.textContent = titleOf(info);
-      fill(
-        this.#facts,
-        facts.filter(Boolean).map((fact) => h("span", { title: fact }, fact)),
-      );
+      this.#cwd.textContent = this.#cwd.title = info.cwd;
+      this.#settings.textContent = [model, info.sandbox, info.approval_policy].filter(Boolean).join(" · ");
       this.#archive.textContent = info.archived ? "Unarchive" : "Archive";
     }
-    this.#rename.hidden = this.#archive.hidden = !info;
+    if (used) {
+      this.#meter.value = room ? used / room : 0;
+      this.#percent.textContent = room ? `${Math.round((100 * used) / room)}% full` : `${used.toLocaleString()} tokens`;
+      this.#context.title = `${used.toLocaleString()} ${room ? `of ${room.toLocaleString()} ` : ""}tokens of context`;
+    }
+    if (isSubscribed && this.#wasRunning && !state.running) this.#measureAgain();
+    this.#wasRunning = state?.running;
+    this.#context.hidden = !used;
+    this.#meter.hidden = !room;
+    this.#fork.hidden = this.#rename.hidden = this.#archive.hidden = this.#settings.hidden = !info;
+    this.#settings.disabled = !isSubscribed;
+    this.#fork.disabled = !isSubscribed || state.running || this.#isForking;
+    this.#fork.title = state?.running ? "A thread can be forked once its turn has ended" : "Go on in a copy";
   }
 
   get #info() {
     return this.#live.isSubscribed ? this.#live.state.info : (this.#listed() ?? this.#live.state?.info);
   }
 
-  #beginRenaming() {
-    const field = h("input.new-title", {
-      value: this.#info.title ?? "",
-      "aria-label": "Title",
-      onblur: () => field.replaceWith(this.#title),
-    });
+  /** No event tells how much room a compaction has made. */
+  async #measureAgain() {
+    const { usage } = await this.#live.call("session.info").catch(() => this.#info);
+    this.#live.state.info.usage = usage;
+    this.draw();
+  }
+
+  #openSettings() {
+    const fields = new SettingFields({ now: this.#info });
+    const problem = h("p.problem", { role: "alert" });
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      try {
+        if (Object.keys(fields.values).length) await this.#live.mutate("settings", fields.values);
+        dialog.close();
+      } catch (error) {
+        problem.textContent = error.message;
+      }
+    };
+    const buttons = [button("Cancel", () => dialog.close()), h("button.primary", "Apply")];
+    const footer = h("footer", h("small", "A change holds from the next turn."), buttons);
+    const dialog = h(
+      "dialog.change",
+      { "aria-label": "Thread settings", onclose: () => dialog.remove() },
+      h("form", { onsubmit }, h("h2", "Model and permissions"), fields.element, problem, footer),
+    );
+    this.element.append(dialog);
+    dialog.showModal();
+    fields.loadModels();
+    fields.loadPermissions(this.#info.cwd);
+  }
+
+  async #makeFork() {
+    this.#isForking = true;
+    this.draw();
+    try {
+      const now = await this.#live.call("session.info");
+      const { branched_session_id } = await this.#live.call("session.mutate", {
+        request_id: crypto.randomUUID(),
+        operation: "branch",
+        payload: { title: `Fork of ${titleOf(now).replace(/\s+/g, " ").slice(0, FORK_TITLE_LENGTH)}` },
+        expected_revision: now.revision,
+        expected_generation: now.execution_generation,
+      });
+      if (this.element.isConnected) location.assign(threadHref(branched_session_id));
+    } finally {
+      this.#isForking = false;
+      this.draw();
+    }
+  }
+
+  /** Leaving the field saves the title. The field stays until that has worked, or Escape is pressed. */
+  #beginRenaming(value) {
+    if (!this.#title.isConnected) return this.element.querySelector(".new-title").focus();
+    let isCancelled = false;
+    const onblur = async () => {
+      const title = field.value.trim();
+      if (document.activeElement === field) return; // it is the window that has lost the focus
+      if (!isCancelled && title && title !== value) await this.#live.mutate("rename", { title });
+      field.replaceWith(this.#title);
+    };
+    const field = h("input.new-title", { value, "aria-label": "Title", onblur: () => this.#attempt(onblur()) });
     field.addEventListener("keydown", (event) => {
       if (!["Enter", "Escape"].includes(event.key) || event.isComposing) return;
       event.preventDefault();
       event.stopPropagation();
-      const title = field.value.trim();
-      if (event.key === "Enter" && title) this.#attempt(this.#live.mutate("rename", { title }));
+      isCancelled = event.key === "Escape";
       this.#rename.focus();
     });
     this.#title.replaceWith(field);
@@ -59,9 +141,11 @@ export class Header {
     field.select();
   }
 
+  /** A thread that still has work stays in the list, so there is no reason to leave it. */
   #toggleArchived() {
     const archived = !this.#info.archived;
-    if (archived && this.#live.state?.running && !confirm("Its turn will go on running. Archive it anyway?")) return;
-    this.#attempt(this.#live.mutate("archive", { archived }).then(() => archived && location.assign("#/")));
+    const leaves = archived && !this.#live.state?.running;
+    const leave = () => leaves && this.element.isConnected && location.assign("#/");
+    this.#attempt(this.#live.mutate("archive", { archived }).then(leave));
   }
 }

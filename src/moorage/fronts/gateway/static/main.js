@@ -1,6 +1,7 @@
 // The start of the page, its routes and its keys.
 
 import { hideToken, isRemote, spendCode, useToken } from "./access.js";
+import { show } from "./attention.js";
 import { byId, fill, h } from "./dom.js";
 import { gateway } from "./gateway.js";
 import { keep, recall } from "./kept.js";
@@ -19,6 +20,7 @@ function route() {
   const [, name, id] = /^#\/(new|pool|thread)(?:\/([\w-]+))?$/.exec(location.hash) ?? [];
   leaving.abort();
   leaving = new AbortController();
+  show(id);
   if (id) view = new ThreadView(id, () => list.find(id), leaving.signal);
   else view = name === "pool" ? poolView(leaving.signal) : startView(() => list.recent, leaving.signal);
   const wasWriting = document.activeElement.matches("textarea");
@@ -35,7 +37,9 @@ function lock(reason) {
   byId("link").textContent = "";
   document.body.dataset.view = "locked";
   document.title = "moorage";
-  const wayIn = isRemote ? isSecureContext && tokenForm() : h("p", "Run ", h("code", "moorage web"), " for a new link.");
+  const wayIn = isRemote
+    ? isSecureContext && tokenForm()
+    : h("p", "Run ", h("code", "moorage web"), " for a new link.");
   fill(byId("main"), h("div.locked", { role: "alert" }, h("h1", reason), wayIn));
   focusOn(".locked input");
 }
@@ -55,7 +59,7 @@ function tokenForm() {
 const LETTERS = {
   j: () => list.step(1),
   k: () => list.step(-1),
-  w: () => list.nextWaiting(),
+  w: () => list.nextNeeding(),
   a: () => focusOn(".question"),
   i: () => focusOn("textarea"),
   n: () => location.assign("#/new"),
@@ -66,7 +70,7 @@ const LETTERS = {
 
 function onKey(event) {
   const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");
-  if (isLocked || byId("keys").open || event.isComposing) return;
+  if (isLocked || document.querySelector("dialog[open]") || event.isComposing) return;
   if (event.key === "." && (event.ctrlKey || event.metaKey)) view?.interrupt?.();
   else if (event.key === "Escape" && isTyping) event.target.blur();
   else if (

@@ -1,12 +1,14 @@
 // Input that the daemon has not confirmed. It is sent again under the same id, so it is neither lost nor run twice.
 
 import { Disconnected, gateway } from "./gateway.js";
+import { attachments, forgetImages } from "./attachments.js";
 import { keep, recall } from "./kept.js";
 
 export const unsent = (sessionId) => recall(`outbox ${sessionId}`) ?? [];
 
-export function post(sessionId, text) {
-  keep(`outbox ${sessionId}`, [...unsent(sessionId), { input_id: crypto.randomUUID(), text }]);
+/** `input` is what a composer reads. */
+export function post(sessionId, input) {
+  keep(`outbox ${sessionId}`, [...unsent(sessionId), { input_id: crypto.randomUUID(), ...input }]);
 }
 
 /** Whether it was still there. */
@@ -17,15 +19,17 @@ export function remove(sessionId, input) {
   return rest.length < before.length;
 }
 
-/** Needs a subscription. `onRefused` gets the text and the error. */
+/** Needs a subscription. `onRefused` gets the input and the error. */
 export async function flush(sessionId, onRefused) {
   for (let input; (input = unsent(sessionId)[0]);) {
     try {
-      await gateway.call("prompt.submit", { session_id: sessionId, ...input });
-      remove(sessionId, input);
+      const { input_id, text, image_ids } = input;
+      const images = await attachments(image_ids);
+      await gateway.call("prompt.submit", { session_id: sessionId, input_id, text, attachments: images });
+      if (remove(sessionId, input)) forgetImages(image_ids);
     } catch (error) {
       if (error instanceof Disconnected) return;
-      if (remove(sessionId, input)) onRefused(input.text, error);
+      if (remove(sessionId, input)) onRefused(input, error);
     }
   }
 }

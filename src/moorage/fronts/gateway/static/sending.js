@@ -1,14 +1,17 @@
 // A thread's composer with its buttons, and the way of a message from there to the thread.
 
+import { unarm } from "./clicks.js";
 import { Composer } from "./composer.js";
 import { button, h } from "./dom.js";
-import { flush, post, remove } from "./outbox.js";
+import { attachments, forgetImages, keepImage } from "./attachments.js";
+import { flush, post, remove, unsent } from "./outbox.js";
 
 export class Sending {
   #live;
   #transcript;
   #notes;
   #composer;
+  #nextTurn = null;
   #activity = h("span.activity");
   #stop = button("Stop", () => this.interrupt(), ".danger");
   #queue = button("Queue", () => this.#send(true));
@@ -18,29 +21,38 @@ export class Sending {
     this.#live = live;
     this.#transcript = transcript;
     this.#notes = notes;
-    this.#composer = new Composer(live.id, (withAlt) => this.#send(withAlt));
-    const actions = h("div.actions", this.#activity, this.#stop, this.#queue, this.#submit);
-    this.element = h("div.composer", this.#composer.field, actions);
+    this.#composer = new Composer(live.id, {
+      cwd: () => live.state?.info.cwd,
+      onEnter: (withAlt) => this.#send(withAlt),
+      actions: [this.#activity, this.#stop, this.#queue, this.#submit],
+    });
+    this.element = this.#composer.element;
   }
 
   draw() {
     const { state, isSubscribed } = this.#live;
     const isRunning = Boolean(isSubscribed && state.running);
+    // A stop that was meant for one turn must not end the queued one that follows it.
+    if (isRunning && state.admission_id === this.#nextTurn) unarm(this.#stop);
+    if (isRunning) this.#nextTurn = state.pending.find(({ status }) => status === "queued")?.admission_id;
     this.#stop.hidden = this.#queue.hidden = !isRunning;
     this.#submit.textContent = isRunning ? "Steer" : "Send";
-    this.#composer.field.placeholder = isRunning ? "Steer this turn, or queue the next" : "Write a message";
+    this.#composer.field.placeholder = isRunning
+      ? "Steer this turn, or queue the next"
+      : "Write a message. @ names a file";
     this.#activity.textContent = isRunning ? this.#whatItDoes() : "";
     this.#activity.dataset.status = state?.prompts.length ? "waiting" : "active";
   }
 
   interrupt() {
     const { running, execution_generation } = this.#live.state ?? {};
-    if (running) this.#notes.attempt(this.#live.call("session.interrupt", { execution_generation }));
+    if (running && !this.#stop.disabled)
+      this.#notes.attempt(this.#live.call("session.interrupt", { execution_generation }));
   }
 
   /** Puts an input, which has `text` and may have `images`, back into the composer. */
-  giveBack({ text }) {
-    this.#composer.giveBack(text);
+  giveBack({ text, images = [] }) {
+    this.#composer.giveBack({ text, image_ids: images.map(keepImage) });
   }
 
   #whatItDoes() {
@@ -52,19 +64,22 @@ export class Sending {
   }
 
   async #send(queues) {
-    const text = this.#composer.take();
-    if (!text) return;
+    const input = await this.#composer.read();
+    if (!input) return;
+    this.#composer.clear();
     const { state, isSubscribed, id } = this.#live;
     this.#transcript.follow();
     if (isSubscribed && state.running && !queues) {
       try {
-        return await this.#live.steer(text);
+        await this.#live.steer(input.text, await attachments(input.image_ids));
+        this.#warnOf(input);
+        return forgetImages(input.image_ids);
       } catch (error) {
         const isTurnOver = ["session_idle", "stale_generation"].includes(error.reason);
-        if (!isTurnOver) return this.#refused(text, error);
+        if (!isTurnOver) return this.#refused(input, error);
       }
     }
-    post(id, text);
+    post(id, input);
     if (this.#live.isSubscribed) return this.flush();
     this.#notes.draw();
     // Nothing else would reopen a closed thread, or find out that it is gone.
@@ -73,16 +88,21 @@ export class Sending {
 
   /** Moves inputs from the outbox to the composer. */
   takeBack(inputs) {
-    for (const input of inputs.toReversed()) if (remove(this.#live.id, input)) this.#composer.giveBack(input.text);
+    for (const input of inputs.toReversed()) if (remove(this.#live.id, input)) this.#composer.giveBack(input);
     this.#notes.draw();
   }
 
   flush() {
-    flush(this.#live.id, (text, error) => this.#refused(text, error));
+    for (const input of unsent(this.#live.id)) this.#warnOf(input);
+    flush(this.#live.id, (input, error) => this.#refused(input, error));
   }
 
-  #refused(text, error) {
-    this.#composer.giveBack(text);
+  #warnOf({ warnings = [] }) {
+    for (const text of warnings) this.#notes.warn(text, "next_turn");
+  }
+
+  #refused(input, error) {
+    this.#composer.giveBack(input);
     this.#notes.warn(error.message);
   }
 }

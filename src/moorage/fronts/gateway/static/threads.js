@@ -1,57 +1,59 @@
-// The list of threads, with those that wait for an answer first.
+// The list of threads: fetching it, searching it, and moving through it.
 
-import { button, byId, h, listIn, speak, threadHref } from "./dom.js";
+import { COUNTED, learn, needsUser, showCounts } from "./attention.js";
+import { button, byId, h, listIn, threadHref } from "./dom.js";
 import { Disconnected, gateway } from "./gateway.js";
-import { age, counted, lastPart, origin, titleOf } from "./text.js";
+import { build, groupedLines, shortNames, threadLine } from "./rows.js";
+import { counted } from "./text.js";
 
 const PAGE = 100;
 const LARGEST_PAGE = 500;
 const SETTLE_MS = 120;
 const AGEING_MS = 60_000;
-const BADGES = { waiting_for_approval: "Approve", waiting: "Answer", active: "Working", failed: "Failed" };
-
-const isWaiting = ({ status }) => status.startsWith("waiting");
+const BOTH_KINDS = null;
 
 async function fetchUpTo(count, filter) {
   const sessions = [];
-  let cursor;
+  let page;
   do {
-    const page = await gateway.call("session.list", {
-      limit: Math.min(count - sessions.length, LARGEST_PAGE),
-      cursor,
-      ...filter,
-    });
+    const limit = Math.min(count - sessions.length, LARGEST_PAGE);
+    page = await gateway.call("session.list", { limit, cursor: page?.next_cursor, ...filter });
     sessions.push(...page.sessions);
-    cursor = page.next_cursor;
-  } while (cursor && sessions.length < count);
-  return { sessions, hasMore: Boolean(cursor) };
+  } while (page.next_cursor && sessions.length < count);
+  return { ...page, sessions, hasMore: Boolean(page.next_cursor) };
 }
 
-/** The latest `count`, and every older one that waits for an answer. */
-async function fetchListed(count, filter) {
-  const { sessions, hasMore } = await fetchUpTo(count, filter);
-  const waiting = hasMore ? (await fetchUpTo(Infinity, { ...filter, waiting: true })).sessions : [];
-  const byThread = new Map([...sessions, ...waiting].map((info) => [info.session_id, info]));
-  return { sessions: [...byThread.values()], hasMore };
+/** The latest `count`, and every thread that is not idle, however old it is and even if it is archived. */
+async function fetchRecent(count) {
+  const [latest, busy] = await Promise.all([
+    fetchUpTo(count, {}),
+    fetchUpTo(LARGEST_PAGE, { not_idle: true, archived: BOTH_KINDS }),
+  ]);
+  const byThread = new Map([...latest.sessions, ...busy.sessions].map((info) => [info.session_id, info]));
+  return { ...latest, counts: busy.counts, sessions: [...byThread.values()] };
 }
 
-function row({ id, title, cwd, source, status, when, isCurrent }) {
-  const badge = BADGES[status] && h("span.badge", { "data-status": status.split("_")[0] }, BADGES[status]);
-  const where = h("span.where", { title: cwd }, [lastPart(cwd), origin(source)].filter(Boolean).join(" · "));
-  const attributes = { href: threadHref(id), "aria-current": isCurrent && "page" };
-  return h("li", h("a.row", attributes, h("span.name", title), h("span.when", when), where, badge));
+function currentFilter() {
+  const [search, archived] = [byId("search").value.trim(), byId("archived").checked];
+  return search ? { search, archived: archived || BOTH_KINDS, allow_partial: true } : archived ? { archived } : null;
 }
 
 export class ThreadList {
-  /** The latest threads and all that wait, whatever is searched for. */
+  /** The latest threads and all that are not idle, whatever is searched for. */
   recent = [];
-  #shown = [];
+  /** The `sessions` that the `filter` gave, if there is one. */
+  #found = null;
+  #lines = [];
+  #ranks = new Map();
+  #opened = new Set();
   #wanted = PAGE;
   #current = null;
   #timer = 0;
   #lastRequest = 0;
+  #lastShown = 0;
   #rows = h("ul");
-  #showRows = listIn(this.#rows, row);
+  #showLines = listIn(this.#rows, (line) => build(line, (project) => this.#draw(this.#opened.add(project))));
+  #showCounts = listIn(byId("counts"), ([kind, count]) => this.#countButton(kind, count));
   #remark = h("p.remark");
   #more = button("Show more", () => this.#refresh((this.#wanted += PAGE)), ".quiet");
 
@@ -59,14 +61,19 @@ export class ThreadList {
     this.#more.hidden = true;
     byId("threads").append(this.#rows, this.#remark, this.#more);
     for (const id of ["search", "archived"]) byId(id).addEventListener("input", () => this.#refreshSoon());
-    byId("search").addEventListener("keydown", ({ key }) => key === "Enter" && this.#open(this.#shown[0]));
+    byId("search").addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && !event.isComposing) this.#openFirst();
+    });
     gateway.on("open", () => this.#refresh());
-    gateway.on("sessions.changed", () => this.#refreshSoon());
+    gateway.on("sessions.changed", ({ counts }) => {
+      showCounts(counts); // at once, since a hidden tab's timers may wait for a minute
+      this.#refreshSoon();
+    });
     setInterval(() => this.#draw(), AGEING_MS);
   }
 
   find(id) {
-    return [...this.#shown, ...this.recent].find((info) => info.session_id === id);
+    return [...(this.#found?.sessions ?? []), ...this.recent].find((info) => info.session_id === id);
   }
 
   select(id) {
@@ -76,16 +83,43 @@ export class ThreadList {
   }
 
   step(by) {
-    this.#open(this.#shown[this.#shown.findIndex((info) => info.session_id === this.#current) + by]);
+    const ids = this.#lines.map(({ id }) => id).filter(Boolean);
+    this.#open(ids[ids.indexOf(this.#current) + by]);
   }
 
-  nextWaiting() {
-    const waiting = this.recent.filter(isWaiting);
-    this.#open(waiting[(waiting.findIndex((info) => info.session_id === this.#current) + 1) % waiting.length]);
+  /** Goes to the next thread that needs the user, and to those that wait before any other. */
+  nextNeeding() {
+    const others = this.recent.filter((info) => needsUser(info) && info.session_id !== this.#current);
+    this.#next(COUNTED.find((kind) => others.some(({ attention }) => attention === kind)));
   }
 
-  #open(info) {
-    if (info) location.assign(threadHref(info.session_id));
+  #next(kind) {
+    const ids = this.recent.filter(({ attention }) => attention === kind).map((info) => info.session_id);
+    this.#open(ids[(ids.indexOf(this.#current) + 1) % ids.length]);
+  }
+
+  #open(id) {
+    if (id) location.assign(threadHref(id));
+  }
+
+  /** What is listed may not be the answer to what has just been typed. */
+  async #openFirst() {
+    const asked = JSON.stringify(currentFilter());
+    await this.#refresh();
+    const isStillWanted = [this.#found?.filter ?? null, currentFilter()].every(
+      (each) => JSON.stringify(each) === asked,
+    );
+    if (isStillWanted) this.#open(this.#lines.find(({ id }) => id)?.id);
+  }
+
+  #countButton(kind, count) {
+    const attributes = {
+      type: "button",
+      "data-status": kind,
+      title: "Go to the next",
+      onclick: () => this.#next(kind),
+    };
+    return h("button.badge", attributes, `${count} ${kind}`);
   }
 
   #refreshSoon() {
@@ -96,45 +130,48 @@ export class ThreadList {
   }
 
   async #refresh() {
-    const request = ++this.#lastRequest;
-    const filter = {
-      search: byId("search").value.trim() || undefined,
-      archived: byId("archived").checked || undefined,
-    };
+    const [request, filter] = [++this.#lastRequest, currentFilter()];
     try {
-      const all = await fetchListed(this.#wanted, {});
-      const found = filter.search || filter.archived ? await fetchListed(this.#wanted, filter) : all;
-      if (request !== this.#lastRequest) return;
-      const waiting = all.sessions.filter(isWaiting).length;
-      if (waiting > this.recent.filter(isWaiting).length) speak(`${counted(waiting, "thread")} waiting for an answer.`);
-      document.title = waiting ? `(${waiting}) moorage` : "moorage";
-      byId("main").dataset.waiting = waiting;
-      this.recent = all.sessions;
-      this.#shown = found.sessions.toSorted((one, other) => isWaiting(other) - isWaiting(one));
-      this.#more.hidden = !found.hasMore;
-      const nothing =
-        found === all ? "No threads yet. Those of your editor and terminal appear here too." : "No thread matches.";
-      this.#remark.textContent = found.sessions.length ? "" : nothing;
+      const [all, found] = await Promise.all([fetchRecent(this.#wanted), filter && fetchUpTo(this.#wanted, filter)]);
+      if (request < this.#lastShown) return;
+      this.#lastShown = request;
+      this.#found = found && { ...found, filter };
+      this.recent = this.#inSteadyOrder(all.sessions);
+      learn(all.sessions);
+      showCounts(all.counts);
+      this.#showCounts(COUNTED.map((kind) => [kind, all.counts[kind]]).filter(([, count]) => count));
+      this.#more.hidden = !(found ?? all).hasMore;
+      const nothing = found
+        ? "No thread matches."
+        : "No threads yet. Those of your editor and terminal appear here too.";
+      const partial = found?.unindexed && `The search has yet to read ${counted(found.unindexed, "thread")}.`;
+      this.#remark.textContent = partial || ((found ?? all).sessions.length ? "" : nothing);
+      if (partial) this.#refreshSoon();
       this.#draw();
     } catch (error) {
       if (!(error instanceof Disconnected)) this.#remark.textContent = error.message;
     }
   }
 
+  /** Rows would change places at every step of ten agents, so a thread rises only when it is given new work. */
+  #inSteadyOrder(infos) {
+    const ranked = ({ session_id, attention, updated_at }) => {
+      const [earlier, isBusy] = [this.#ranks.get(session_id), ["working", "waiting"].includes(attention)];
+      return [session_id, { isBusy, at: earlier && (earlier.isBusy || !isBusy) ? earlier.at : updated_at }];
+    };
+    const places = new Map(this.recent.map((info, index) => [info.session_id, index]));
+    const [at, place] = [(info) => this.#ranks.get(info.session_id).at, (info) => places.get(info.session_id) ?? -1];
+    this.#ranks = new Map(infos.map(ranked));
+    return infos.toSorted((one, other) => at(other) - at(one) || place(one) - place(other));
+  }
+
   #draw() {
-    this.#showRows(
-      this.#shown.map((info) => {
-        const { session_id: id, cwd, source, status } = info;
-        return {
-          id,
-          title: titleOf(info),
-          cwd,
-          source,
-          status,
-          when: age(info.updated_at),
-          isCurrent: id === this.#current,
-        };
-      }),
-    );
+    const { sessions = this.recent, filter } = this.#found ?? {};
+    const names = shortNames([...sessions, ...this.recent].map(({ project }) => project));
+    const words = filter?.search?.match(/[\p{L}\p{N}]+/gu);
+    this.#lines = filter?.search
+      ? sessions.map((info) => ({ ...threadLine(info, this.#current, names.get(info.project)), words }))
+      : groupedLines(sessions, names, this.#current, this.#opened);
+    this.#showLines(this.#lines);
   }
 }

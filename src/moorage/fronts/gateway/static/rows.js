@@ -1,0 +1,90 @@
+// The lines of the list of threads: how they are grouped, and how each looks.
+
+import { button, h, threadHref } from "./dom.js";
+import { keep } from "./kept.js";
+import { age, lastPart, origin, titleOf, within } from "./text.js";
+
+const ROWS_OF_A_PROJECT = 5;
+const BADGES = { waiting: "Answer", working: "Working", unread: "Unread", failed: "Failed" };
+
+/** Names each path by as few of its last parts as tell it from the others. */
+export function shortNames(paths) {
+  const tail = (path, count) => path.split("/").slice(-count).join("/") || path;
+  const names = new Map();
+  for (let count = 1, rest = [...new Set(paths)]; rest.length; count++) {
+    for (const [name, alike] of Map.groupBy(rest, (path) => tail(path, count)))
+      if (alike.length === 1) names.set(alike[0], name);
+    rest = rest.filter((path) => !names.has(path));
+  }
+  return names;
+}
+
+/** `project` is the name to show, where no heading has it. */
+export function threadLine(info, current, project) {
+  const { session_id: id, cwd, attention, excerpt } = info;
+  // A worktree belongs to its repository's project, and may lie anywhere.
+  const folder =
+    cwd !== info.project && (cwd.startsWith(`${info.project}/`) ? within(info.project, cwd) : lastPart(cwd));
+  return {
+    id,
+    cwd,
+    attention,
+    excerpt,
+    title: titleOf(info),
+    where: [project, folder, origin(info.source), info.archived && "archived"].filter(Boolean).join(" · "),
+    badge: info.status === "waiting_for_approval" ? "Approve" : BADGES[attention],
+    when: age(info.updated_at),
+    isCurrent: id === current,
+  };
+}
+
+/** Those that wait come first, then each project. One that is not `opened` shows only its latest idle threads. */
+export function groupedLines(infos, names, current, opened) {
+  const { true: waiting = [], false: rest = [] } = Object.groupBy(infos, (info) => info.attention === "waiting");
+  const lines = waiting.map((info) => threadLine(info, current, names.get(info.project)));
+  if (lines.length) lines.unshift({ heading: "Waiting for you" });
+  for (const [project, all] of Map.groupBy(rest, (info) => info.project)) {
+    const isShown = ({ attention, session_id }, index) =>
+      opened.has(project) || index < ROWS_OF_A_PROJECT || attention !== "idle" || session_id === current;
+    const shown = all.filter(isShown);
+    lines.push({ heading: names.get(project), project }, ...shown.map((info) => threadLine(info, current)));
+    if (shown.length < all.length) lines.push({ more: all.length - shown.length, project });
+  }
+  return lines;
+}
+
+/** `open` is given a project whose older threads are asked for. */
+export function build(line, open) {
+  const { heading, project, more } = line;
+  if (more)
+    return h(
+      "li",
+      button(`${more} older`, () => open(project), ".quiet.older"),
+    );
+  if (!heading) return h("li", row(line));
+  const label = `New thread in ${heading}`;
+  const onclick = () => {
+    keep("cwd", project);
+    location.assign("#/new");
+    dispatchEvent(new Event("hashchange")); // that view may be shown already
+  };
+  const add = project && h("button.quiet", { type: "button", "aria-label": label, title: label, onclick }, "+");
+  return h("li.group", h("h2", { title: project }, heading), add);
+}
+
+function row({ id, title, cwd, where, attention, badge, when, excerpt, words, isCurrent }) {
+  return h(
+    "a.row",
+    { href: threadHref(id), "aria-current": isCurrent && "page", "data-attention": attention },
+    h("span.name", { title }, title),
+    badge ? h("span.badge", { "data-status": attention }, badge) : h("span.when", when),
+    where && h("span.where", { title: cwd }, where),
+    excerpt && h("span.excerpt", marked(excerpt, words)),
+  );
+}
+
+function marked(text, words) {
+  if (!words?.length) return text;
+  const parts = text.split(new RegExp(`(${words.join("|")})`, "iu"));
+  return parts.map((part, index) => (index % 2 ? h("mark", part) : part));
+}
