@@ -103,7 +103,8 @@ async function arrive() {
 
 gateway.on("open", () => (byId("link").textContent = ""));
 gateway.on("lost", () => {
-  byId("link").textContent = `Reconnecting to the daemon.${isRemote ? "" : " If this lasts, run `moorage web`."}`;
+  const advice = isRemote ? "" : " If this lasts, run `moorage web`.";
+  byId("link").textContent = `Reconnecting to the daemon, so do not reload.${advice}`;
 });
 gateway.on("locked", lock);
 keepSampling();
