@@ -1,9 +1,14 @@
 """What the gateway offers a viewer to choose from, and the settings that it then takes."""
 
+import pytest
 from gateway_wire import Viewer
 from harness import until
 from pictures import encoded
 
+from moorage.config.load import Config
+from moorage.config.restrictions import administrator
+from moorage.domain.settings import ClientContext
+from moorage.fronts.gateway.offered import bounds_of
 from moorage.testing import say
 
 
@@ -38,3 +43,26 @@ def test_a_viewer_finds_files_chooses_permissions_and_changes_settings_during_a_
     assert world.model.requests[-1]["model"] != "other"
     viewer.run(session, say("again"))
     assert world.model.requests[-1]["model"] == "other"
+
+
+@pytest.mark.parametrize(
+    ("required", "link", "loosest"),
+    [
+        ("", {}, ("danger-full-access", "never")),
+        ("", {"overrides": (("sandbox_mode", "workspace-write"),)}, ("workspace-write", "never")),
+        ("", {"overrides": (("default_permissions", ":read-only"),)}, ("read-only", "never")),
+        ("", {"profile": "careful"}, ("danger-full-access", "untrusted")),
+        ('allowed_sandbox_modes = ["read-only"]', {}, ("read-only", "never")),
+        ('allowed_sandbox_modes = ["read-only"]', {"profile": "careful"}, ("read-only", "untrusted")),
+    ],
+)
+def test_an_administrator_and_a_link_limit_the_choices_and_a_default_does_not(
+    tmp_path, monkeypatch, required, link, loosest
+):
+    monkeypatch.setattr(administrator, "FOLDER", tmp_path / "etc")
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/requirements.toml").write_text(required)
+    (tmp_path / "config.toml").write_text('sandbox_mode = "read-only"\nprofiles.careful.approval_policy = "untrusted"')
+    client = ClientContext(cwd=str(tmp_path), env={"HOME": str(tmp_path)}, **link)
+    bounds = bounds_of(Config(tmp_path, client), client, str(tmp_path))
+    assert (bounds.sandbox_modes[-1], bounds.approvals[-1]) == loosest

@@ -35,7 +35,7 @@ async def models(connection: GatewayConnection, params: wire.ModelList) -> objec
 async def permissions(connection: GatewayConnection, params: wire.Place) -> JsonObject:
     """Lists the policies that a session in a directory may be given, and those that a new one there gets."""
     config, cwd = connection.host.config(connection.client), _workspace(connection, params.cwd)
-    bounds, usual = _bounds(config, connection.client, cwd), config.moved(config.defaults, cwd)
+    bounds, usual = bounds_of(config, connection.client, cwd), config.moved(config.defaults, cwd)
     return {
         "sandboxes": bounds.sandbox_modes,
         "approval_policies": bounds.approvals,
@@ -48,7 +48,7 @@ def check_permissions(connection: GatewayConnection, change: SettingsChange, cwd
     """Raises InvalidInputError if a change goes beyond what `permissions` lists."""
     if change.sandbox or change.approval:
         config = connection.host.config(connection.client)
-        _bounds(config, connection.client, _workspace(connection, cwd)).check(change)
+        bounds_of(config, connection.client, _workspace(connection, cwd)).check(change)
 
 
 async def files(connection: GatewayConnection, params: wire.FileSearch) -> JsonObject:
@@ -92,7 +92,7 @@ def _workspace(connection: GatewayConnection, cwd: str) -> str:
     return workspace(connection.client.cwd, parse.directory(cwd, connection.client))
 
 
-def _bounds(config: Config, client: ClientContext, cwd: str) -> Bounds:
+def bounds_of(config: Config, client: ClientContext, cwd: str) -> Bounds:
     """Gives the administrator's bounds, cut off at each policy that the link's options or its profile set."""
     bounds, usual = config.bounds_in(cwd), config.defaults
     layers = [each for each in config.layers if each.origin == OVERRIDES or (client.profile and each.profile)]
