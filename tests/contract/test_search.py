@@ -87,7 +87,7 @@ def test_the_index_follows_turns_names_reverts_forks_and_deletions(with_two_stor
 
 
 def test_pages_of_a_search_are_whole_however_common_its_words(with_two_stores, monkeypatch):  # noqa: F811
-    for name, value in {"_RARE": 5, "_COMMON": 15, "_NEAR": 6}.items():
+    for name, value in {"_RARE": 5, "_COMMON": 3, "_NEAR": 6}.items():
         monkeypatch.setattr(searcher, name, value)
     every = {"often": 1, "half": 2, "third": 3, "fifth": 5, "rare": 11}
 

@@ -44,8 +44,8 @@ _UPDATE = """
 """
 """It skips a row that is being appended to, since two statements that lock many rows could each wait for the other."""
 _BEST = """
-    SELECT id, written FROM unnest($1::text[]) id, LATERAL (
-        SELECT written FROM moorage_passages WHERE thread = id
+    SELECT id, folded, written FROM unnest($1::text[]) id, LATERAL (
+        SELECT folded, written FROM moorage_passages WHERE thread = id
         ORDER BY (SELECT count(*) FROM unnest($2::bytea[]) term WHERE position(term IN folded) > 0) DESC, seq = 0, seq
         LIMIT 1
     ) best
@@ -103,8 +103,8 @@ class PostgresIndex:
         places = " OR ".join(select.place(each) for each in kinds)
         return await self._page(select, terms, f"SELECT * FROM ({threads}) few WHERE {places} {select.order} OFFSET 0")
 
-    async def best_passages(self, thread_ids: Sequence[str], terms: Sequence[bytes]) -> dict[str, bytes]:
-        return {id_of(row[0]): row[1] for row in await self._read(_BEST, [*map(key, thread_ids)], terms)}
+    async def best_passages(self, thread_ids: Sequence[str], terms: Sequence[bytes]) -> dict[str, tuple[bytes, bytes]]:
+        return {id_of(row[0]): row[1:] for row in await self._read(_BEST, [*map(key, thread_ids)], terms)}
 
     async def _page(self, select: rows.Select, terms: Sequence[bytes], threads: str) -> list[Summary]:
         """Reads `threads` in order until the page is full. OFFSET 0 keeps Postgres from reading them all first."""

@@ -17,7 +17,7 @@ class Passage(NamedTuple):
     """The number of the event that it begins with, or 0 for the thread's name and directory."""
     folded: bytes
     written: bytes
-    """The lines as they were written, compressed. Excerpts are made from them."""
+    """The lines as they were written, for excerpts. Compressed against `folded`, they take next to nothing."""
     grams: list[int]
 
 
@@ -64,5 +64,5 @@ class Index(Protocol):
     ) -> list[Summary]:
         """Finds a page by reading only the threads that have a passage for each of these sets of grams."""
 
-    async def best_passages(self, thread_ids: Sequence[str], terms: Sequence[bytes]) -> dict[str, bytes]:
-        """Gives for each thread what was written in its passage with the most terms, if possible from a turn."""
+    async def best_passages(self, thread_ids: Sequence[str], terms: Sequence[bytes]) -> dict[str, tuple[bytes, bytes]]:
+        """Gives for each thread `folded` and `written` of its passage with the most terms, if possible a turn's."""

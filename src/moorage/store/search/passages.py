@@ -29,6 +29,11 @@ def pack(summary: Summary, records: Sequence[Record]) -> list[Passage]:
     return [_passage(0, [*_lines([summary.name or "", preview, _end_of(summary.cwd)])]), *of_turns]
 
 
+def as_written(folded: bytes, written: bytes) -> str:
+    """Gives a passage's lines back with their case and accents."""
+    return zlib.decompressobj(zdict=folded).decompress(written).decode()
+
+
 def _of_turns(records: Sequence[Record]) -> Iterator[Passage]:
     """Packs the texts of completed items. No passage spans two turns, so that a revert takes whole ones."""
     lines: list[str] = []
@@ -72,7 +77,8 @@ def _lines(texts: Sequence[str]) -> Iterator[str]:
 
 def _passage(seq: int, lines: list[str]) -> Passage:
     folded = fold(written := "\n".join(lines))
-    return Passage(seq, folded.encode(), zlib.compress(written.encode()), grams(folded))
+    packer = zlib.compressobj(zdict=(data := folded.encode()), memLevel=4)
+    return Passage(seq, data, packer.compress(written.encode()) + packer.flush(), grams(folded))
 
 
 def _end_of(path: str) -> str:

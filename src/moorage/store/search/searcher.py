@@ -5,7 +5,6 @@ Grams only narrow down which threads are read. Whether one has a term is always 
 
 import asyncio
 import sys
-import zlib
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -16,13 +15,14 @@ from moorage.domain.errors import StoreError
 from moorage.domain.state import Summary
 from moorage.runtime.tasks import Tasks
 from moorage.store.base import Query, Store
-from moorage.store.search import words
+from moorage.store.search import passages, words
 from moorage.store.search.indexer import Indexer
 
 _WAIT_SECONDS, _BRIEF_WAIT_SECONDS = 300, 1
-_RARE, _COMMON = 2000, 20_000
-"""Numbers of passages. A common term is soonest found by reading threads in order, and a rare one by its grams."""
-_NEAR = 1000
+_NEAR, _COMMON = 500, 100
+"""A term is common if so many of the nearest threads have it."""
+_RARE = 2000
+"""A term in fewer passages than this narrows a search enough by itself."""
 _MOST_GRAMS = 12
 
 
@@ -58,7 +58,7 @@ class Searcher:
         page = await self._page(query, kinds, terms)
         best = await self._index.best_passages([each.id for each in page], [each.encode() for each in terms])
         excerpts = await asyncio.to_thread(
-            lambda: {key: words.excerpt(zlib.decompress(each).decode(), terms) for key, each in best.items()}
+            lambda: {key: words.excerpt(passages.as_written(*each), terms) for key, each in best.items()}
         )
         return Found([(each, excerpts.get(each.id, "")) for each in page], unindexed)
 
@@ -71,15 +71,17 @@ class Searcher:
         return 0
 
     async def _page(self, query: Query, kinds: tuple[bool, ...], terms: list[str]) -> list[Summary]:
-        counted: list[tuple[int, list[int]]] = []
-        terms = sorted(terms, key=len, reverse=True)  # a long one is likelier to be rare
-        wanted = [each.encode() for each in terms]
-        for grams in filter(None, (words.grams(each)[:_MOST_GRAMS] for each in terms)):
-            if (count := await self._index.count(grams, _COMMON)) < _RARE:
-                return await self._index.look_up(query, kinds, wanted, [grams])
-            counted.append((count, grams))
-        narrowing = [grams for count, grams in counted if count < _COMMON]
-        page = await self._index.walk(query, kinds, wanted, _NEAR if narrowing else sys.maxsize)
-        if narrowing and len(page) < query.limit:
-            return await self._index.look_up(query, kinds, wanted, narrowing)
-        return page
+        """Reading threads in order soon fills a page if every term is common. The grams of the others are looked up."""
+        index, wanted = self._index, [each.encode() for each in terms]
+        if len(page := await index.walk(query, kinds, wanted, _NEAR)) == query.limit:
+            return page
+        grams = {each: found for each in terms if (found := words.grams(each)[:_MOST_GRAMS])}
+        for each in grams.values():
+            if await index.count(each, _RARE) < _RARE:
+                return await index.look_up(query, kinds, wanted, [each])
+        if narrowing := [found for each, found in grams.items() if not await self._is_common(each, kinds)]:
+            return await index.look_up(query, kinds, wanted, narrowing)
+        return await index.walk(query, kinds, wanted, sys.maxsize)
+
+    async def _is_common(self, term: str, kinds: tuple[bool, ...]) -> bool:
+        return len(await self._index.walk(Query(limit=_COMMON), kinds, [term.encode()], _NEAR)) == _COMMON

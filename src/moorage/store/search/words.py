@@ -15,8 +15,8 @@ LONGEST_SEARCH = 1000
 MOST_TERMS = 100
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _TERM = re.compile(r'(?<!\S)["“]([^"“”]+)["”](?!\S)|(\S+)')
-_SHORT = re.compile(r"(?=([a-z][0-9]|[0-9][a-z]|[^\x00-\x7f]))")
-"""What is looked for by itself though it is shorter than three characters, such as s3 or a Chinese word."""
+_SHORT = re.compile(r"(?=((?:(?![aeiou])[!-~]){2}|[0-9jqxz][aeiou]|[aeiou][0-9jqxz]|[^\x00-\x7f]))")
+"""What may be rare though it is shorter than three characters, such as db, s3, qa or a Chinese word."""
 _EXCERPT, _LEAD = 200, 40
 
 

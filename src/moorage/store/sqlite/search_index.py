@@ -68,11 +68,11 @@ class SqliteIndex:
         values = [*map(_text, grams), *(each for _, values in places for each in values)]
         return await self._page(query, terms, threads, values, -1)
 
-    async def best_passages(self, thread_ids: Sequence[str], terms: Sequence[bytes]) -> dict[str, bytes]:
+    async def best_passages(self, thread_ids: Sequence[str], terms: Sequence[bytes]) -> dict[str, tuple[bytes, bytes]]:
         score = " + ".join(["(seq > 0)", *["2 * (instr(folded, ?) > 0)"] * len(terms)])
         best = f"SELECT id FROM passages WHERE thread = value ORDER BY {score} DESC, seq LIMIT 1"
-        statement = f"SELECT thread, written FROM json_each(?) CROSS JOIN passages ON passages.id = ({best})"
-        return dict(await self._all(statement, encode(thread_ids).decode(), *terms))
+        statement = f"SELECT thread, folded, written FROM json_each(?) CROSS JOIN passages ON passages.id = ({best})"
+        return {row[0]: row[1:] for row in await self._all(statement, encode(thread_ids).decode(), *terms)}
 
     async def _page(
         self, query: Query, terms: Sequence[bytes], threads: str, values: list[Any], reach: int
