@@ -81,7 +81,7 @@ async def _fill(url: str, size: int) -> None:
         for n in range(first, min(first + _BATCH, size)):
             prompt, log = conversation(_SAMPLE, n)
             own = {"cwd": f"/project/{n % 50}", "created_ms": n, "updated_ms": n * 7919 % 100003}
-            summary = replace(sample, id=new_id(), preview=prompt, has_turns=True, is_archived=n % 20 == 0, **own)
+            summary = replace(sample, id=new_id(), preview=prompt[:40], has_turns=True, is_archived=n % 20 == 0, **own)
             threads.append((summary.id, len(log), 1, False, *summary_values(summary)))
             events += [(summary.id, each.seq, 0, encode(each.event)) for each in log]
         await connection.copy_records_to_table("moorage_threads", records=threads, columns=columns)

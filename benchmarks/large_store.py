@@ -50,7 +50,7 @@ async def listing(world: World, size: int) -> str:
         def create(number: int) -> Awaitable[int]:
             at_ms, (text, log) = oldest + number * 60_000, conversation(records, number)
             own = {"id": new_id(), "cwd": f"/projects/{number % _WORKSPACES}", "is_archived": number % 1000 == 1}
-            return store.create(replace(summary, preview=text, created_ms=at_ms, updated_ms=at_ms, **own), log)
+            return store.create(replace(summary, preview=text[:40], created_ms=at_ms, updated_ms=at_ms, **own), log)
 
         show_progress(f"listing: storing {size:,} threads")
         for first in counted(range(0, size, _BATCH)):

@@ -48,7 +48,7 @@ def choose_thread(conversation: Conversation, options: Namespace) -> ThreadChoic
                 "thread/start", None, words, "There is no thread to resume here, so a new one was started."
             )
         return ThreadChoice("thread/resume", found, words)
-    if words and (found := _latest(conversation, {"searchTerm": words[0]}, name=words[0])):
+    if words and (found := _latest(conversation, {"searchTerm": words[0], "onlyTitles": True}, name=words[0])):
         return ThreadChoice(f"thread/{verb}", found, words[1:])
     if options.all:
         raise InvalidInputError("No thread has that name. Give an id, a name or --last.")
