@@ -40,7 +40,7 @@ def test_the_page_takes_the_token_over_https_and_outlives_a_restart(world):
         expect(page.locator("main").get_by_text("Far away.", exact=True)).to_be_visible()
 
         served.process.terminate()
-        expect(page.locator("#link")).to_have_text("Reconnecting to the daemon.")
+        expect(page.locator("#link")).to_have_text("Reconnecting to the daemon, so do not reload.")
         served.process.wait(PATIENCE)
         Served(world, address=f"127.0.0.1:{served.port}").wait()
         expect(page.locator("#link")).to_have_text("")
