@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.cli.args.grammar import parse
-from moorage.cli.chat.input.images import images_in
+from moorage.cli.chat.sending.images import images_in
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from rich.console import Console
 from moorage import home as files
 from moorage.cli.chat.attention.board import Board
 from moorage.cli.chat.input.composer import Composer
+from moorage.cli.chat.input.keys import bind_keys
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
@@ -50,6 +51,7 @@ class TerminalChat:
         self.thread = OpenThread(server, screen, questions, opened)
         self._side_calls = Tasks()
         self._composer = Composer(self, self._side_calls)
+        bind_keys(self, self._composer)
         self.board = Board(server, screen, tui, self._side_calls, lambda: self.thread)
         self.switcher = Switcher(self, self.board.update)
         self._watch = DaemonWatch(files.find_home() if has_daemon else None, self._warn)

@@ -17,7 +17,7 @@ from prompt_toolkit.keys import Keys
 from rich.console import Console, Group
 from rich.text import Text
 
-from moorage.cli.chat.input.history import InputHistory
+from moorage.cli.chat.history import InputHistory
 from moorage.cli.chat.output import ScrollingOutput
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import clipped, marked, new_console, plain

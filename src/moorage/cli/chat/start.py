@@ -10,10 +10,10 @@ from typing import Any
 
 from moorage.cli.args.thread_options import add_overrides, with_added_roots
 from moorage.cli.chat.chat import TerminalChat
-from moorage.cli.chat.input.images import mention
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened, resume
 from moorage.cli.chat.screen import Screen
+from moorage.cli.chat.sending.images import mention
 from moorage.cli.connect.reach import reach_daemon
 from moorage.cli.connect.threads import spawn_app_server, watching_daemon
 from moorage.cli.settings import named_settings, read_config

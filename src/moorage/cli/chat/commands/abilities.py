@@ -1,8 +1,8 @@
 """The commands that show a thread's MCP servers and skills."""
 
 from moorage.cli.chat.commands.base import Chat, Command, columns, fitted_columns
-from moorage.cli.chat.input.images import written
-from moorage.cli.chat.input.messages import Json, send, skills
+from moorage.cli.chat.sending.images import written
+from moorage.cli.chat.sending.messages import Json, send, skills
 from moorage.cli.connect.threads import from_home
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note, warning

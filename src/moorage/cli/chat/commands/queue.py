@@ -3,8 +3,8 @@
 import asyncio
 
 from moorage.cli.chat.commands.base import Chat, Command, columns
-from moorage.cli.chat.input.images import images_in, saved
-from moorage.cli.chat.input.messages import Json, queued, text_of
+from moorage.cli.chat.sending.images import images_in, saved
+from moorage.cli.chat.sending.messages import Json, queued, text_of
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note
 from moorage.cli.ui.terminal import one_line

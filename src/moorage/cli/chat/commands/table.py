@@ -7,8 +7,7 @@ from rich.text import Text
 
 from moorage.cli.chat.commands import abilities, background, copy, queue, settings, threads, turns
 from moorage.cli.chat.commands.base import COMMAND, Chat, Command, columns
-from moorage.cli.chat.input.keys import KEYS
-from moorage.cli.chat.input.messages import send
+from moorage.cli.chat.sending.messages import send
 from moorage.cli.connect.threads import from_home
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note, warning
@@ -16,6 +15,21 @@ from moorage.client import ClientError
 from moorage.domain.errors import InvalidInputError
 
 _MOST_IN_HELP = 15
+_KEYS = {
+    "Enter": "send; during a turn, this steers it",
+    "Tab": "complete, or else queue for after the turn",
+    "Alt-Up": "take the last queued message back",
+    "Esc": "close the menu, or else interrupt the turn",
+    "Alt-Enter, \\ Enter": "begin a new line",
+    "@FILE, $SKILL": "name a file, or use a skill",
+    "Ctrl-V": "paste an image; a path attaches one too",
+    "!COMMAND": "run it yourself, outside the sandbox",
+    "Up, Down, Ctrl-R": "go through or search what you typed",
+    "Ctrl-X Ctrl-E": "write in $EDITOR",
+    "Ctrl-C": "interrupt the turn, or else clear the input",
+    "Ctrl-T, Ctrl-N": "/resume and /next, also under a question",
+    "Ctrl-D": "leave; a running turn goes on",
+}
 
 
 async def carry_out(chat: Chat, text: str, *, is_queued: bool = False) -> None:
@@ -76,7 +90,7 @@ async def _help(chat: Chat, _: str) -> Block:
     block: Block = []
     for heading, commands in (GROUPS | {"Saved prompts": saved[:_MOST_IN_HELP]}).items():
         block += [Text(heading, "bold"), *columns((each.usage, each.summary) for each in commands), Text()]
-    return [*block[:-1], *more, *faults[:10], Text(), Text("Keys", "bold"), *columns(KEYS.items())]
+    return [*block[:-1], *more, *faults[:10], Text(), Text("Keys", "bold"), *columns(_KEYS.items())]
 
 
 GROUPS = {

@@ -1,1 +1,1 @@
-"""The chat's input: its keys, its completion and history, and carrying out what was typed."""
+"""The chat's input: its keys, its completion, and carrying out what was typed."""

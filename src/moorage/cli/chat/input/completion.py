@@ -11,8 +11,8 @@ from rich.text import Text
 
 from moorage.cli.chat.commands.base import Chat
 from moorage.cli.chat.commands.table import COMMANDS, saved_commands
-from moorage.cli.chat.input.images import written
-from moorage.cli.chat.input.messages import skills
+from moorage.cli.chat.sending.images import written
+from moorage.cli.chat.sending.messages import skills
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import clipped, plain
 from moorage.cli.ui.terminal import one_line

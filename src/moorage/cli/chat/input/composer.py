@@ -9,9 +9,8 @@ from rich.text import Text
 from moorage.cli.chat.commands.base import COMMAND, Chat
 from moorage.cli.chat.commands.table import BY_NAME, carry_out
 from moorage.cli.chat.input.completion import Menu
-from moorage.cli.chat.input.images import from_clipboard, images_in
-from moorage.cli.chat.input.keys import bind_keys
-from moorage.cli.chat.input.messages import queued, text_of
+from moorage.cli.chat.sending.images import from_clipboard, images_in
+from moorage.cli.chat.sending.messages import queued, text_of
 from moorage.cli.connect.threads import error_text
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import clipped, failure, marked, plain
@@ -40,7 +39,6 @@ class Composer:
         self._has_new_queue, self._has_new_draft = asyncio.Event(), asyncio.Event()
         self.menu = Menu(chat)
         chat.screen.composer = self
-        bind_keys(chat, self)
 
     @property
     def is_carrying_out(self) -> bool:

@@ -1,34 +1,17 @@
-"""The keys that complete, queue, interrupt and paste, and the help on all of the input's keys."""
+"""The keys that complete, queue, interrupt and paste."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition, Filter, is_searching
 
-if TYPE_CHECKING:
-    from moorage.cli.chat.commands.base import Chat
-    from moorage.cli.chat.input.composer import Composer
+from moorage.cli.chat.commands.base import Chat
+from moorage.cli.chat.input.composer import Composer
 
-KEYS = {
-    "Enter": "send; during a turn, this steers it",
-    "Tab": "complete, or else queue for after the turn",
-    "Alt-Up": "take the last queued message back",
-    "Esc": "close the menu, or else interrupt the turn",
-    "Alt-Enter, \\ Enter": "begin a new line",
-    "@FILE, $SKILL": "name a file, or use a skill",
-    "Ctrl-V": "paste an image; a path attaches one too",
-    "!COMMAND": "run it yourself, outside the sandbox",
-    "Up, Down, Ctrl-R": "go through or search what you typed",
-    "Ctrl-X Ctrl-E": "write in $EDITOR",
-    "Ctrl-C": "interrupt the turn, or else clear the input",
-    "Ctrl-T, Ctrl-N": "/resume and /next, also under a question",
-    "Ctrl-D": "leave; a running turn goes on",
-}
 _ESCAPE_SECONDS = 0.05
 """An Esc that nothing follows for this long is the key, and not the start of another key's sequence."""
 
 
-def bind_keys(chat: "Chat", composer: "Composer") -> None:
+def bind_keys(chat: Chat, composer: Composer) -> None:
     screen, menu = chat.screen, composer.menu
     screen.app.ttimeoutlen = _ESCAPE_SECONDS
     pressed = screen.app.key_processor

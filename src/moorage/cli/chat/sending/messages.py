@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from moorage.cli.chat.input.images import MOST_IMAGES, images_in
+from moorage.cli.chat.sending.images import MOST_IMAGES, images_in
 from moorage.cli.chat.thread import OpenThread
 from moorage.client import ClientError
 from moorage.domain.errors import InvalidInputError

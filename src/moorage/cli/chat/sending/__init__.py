@@ -1,0 +1,1 @@
+"""Sending a message, with the images and skills that it names."""
