@@ -375,7 +375,7 @@ def _expect_idle(state: ThreadState, verb: str) -> None:
 def expect_known(state: ThreadState, turn_id: str) -> None:
     """Raises InvalidInputError unless the thread has that turn."""
     if turn_id not in state.turns:
-        raise InvalidInputError(f"this thread has no turn {turn_id}; thread/read lists its turns")
+        raise InvalidInputError(f"this thread has no turn {turn_id}; `moorage threads show --json` lists its turns")
 
 
 def checked_name(given: str) -> str:

@@ -24,7 +24,9 @@ def fork_point(parent: ThreadState, last_turn_id: str | None, before_turn_id: st
     """Gives the last record that a fork takes: of all the parent's turns, of one of them, or before one."""
     if last_turn_id:
         if last_turn_id not in parent.turns or parent.turns[last_turn_id].outcome is None:
-            raise InvalidInputError(f"this thread has no finished turn {last_turn_id}; thread/read lists its turns")
+            raise InvalidInputError(
+                f"this thread has no finished turn {last_turn_id}; `moorage threads show --json` lists its turns"
+            )
         return parent.turns[last_turn_id].last_seq
     if before_turn_id is not None:
         expect_known(parent, before_turn_id)

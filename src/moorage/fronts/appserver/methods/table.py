@@ -44,7 +44,7 @@ CODEX_VERSION = "0.177.3"
 USER_COMMAND_SECONDS = 3600
 _ABRIDGED = (
     "This thread is too long for one message, so its images and long texts are left out of what is shown here. "
-    "Nothing is lost: `moorage threads export --json` and thread/items/list give all of it."
+    "Nothing is lost: `moorage threads export --json` gives all of it."
 )
 
 
