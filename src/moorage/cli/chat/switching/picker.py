@@ -17,7 +17,7 @@ from rich.text import Text
 
 from moorage.cli.chat.output import ScrollingOutput
 from moorage.cli.chat.status import STYLES
-from moorage.cli.chat.switching.rows import Row, by_need, find_rows
+from moorage.cli.chat.switching.rows import Row, find_rows
 from moorage.cli.connect.threads import age, error_text, from_home, short_id
 from moorage.cli.ui.styled import clipped, new_console, plain
 from moorage.cli.ui.terminal import one_line
@@ -75,7 +75,8 @@ class Picker:
         while True:
             asked = self._question()
             try:
-                rows, note = await self._find(*asked), ""
+                rows, unindexed = await find_rows(self._server, *asked)
+                note = f"Threads that the search has yet to read: {unindexed:,}." if unindexed else ""
             except ClientError as error:
                 rows, note = [], error_text(error)
             if asked == self._question():
@@ -93,13 +94,6 @@ class Picker:
 
     def _question(self) -> tuple[str | None, str]:
         return None if self._shows_all else self._cwd, self._input.text.strip()
-
-    async def _find(self, cwd: str | None, words: str) -> list[Row]:
-        """Puts the threads whose rows have the words before those that have them only in the conversation."""
-        rows = by_need(row for row in await find_rows(self._server, cwd) if row.has(words))
-        shown = {row.id for row in rows}
-        deeper = await find_rows(self._server, cwd, words) if words else []
-        return rows + by_need(row for row in deeper if row.id not in shown)
 
     def _ask_again(self, _: object) -> None:
         self._selected, self._wants_choice = None, False
@@ -145,7 +139,7 @@ class Picker:
         keys = f"Enter opens · Tab: {other} · Esc"
         lines = [
             Text.assemble(plain(_tail(scope, max(width - len(keys) - 4, 8)), "cyan"), (f" · {keys}", "dim")),
-            Text(),
+            Text(self._note if self._rows else "", "dim"),
         ]
         lines += [self._line(row, width - 1) for row in self._rows[first : first + room]]
         if not self._rows:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from moorage.cli.connect.threads import from_home, title
-from moorage.client import AppServer
+from moorage.client import AppServer, Thread
 
 NEEDING = ("waiting", "failed", "unread")
 """The states in which a thread needs its person, the most pressing first."""
@@ -37,17 +38,22 @@ def by_need(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (_ORDER.index(row.attention), -row.updated_at))
 
 
-async def find_rows(server: AppServer, cwd: str | None, words: str = "") -> list[Row]:
-    """Returns the latest threads of a directory, or of all, in whose conversation the words are.
+async def find_rows(server: AppServer, cwd: str | None, words: str) -> tuple[list[Row], int]:
+    """Returns the threads of a directory, or of all, that have the words, and how many the search has yet to read.
 
-    With no words, it adds every older one that is not idle.
+    Those whose rows have the words come before those that have them only in the conversation.
     """
-    page = await server.list_threads(cwd=cwd, search_term=words or None, sort_key="updated_at", limit=_MOST)
     marked = {each["threadId"]: marked_row(each) for each in (await server.request("moorage/attention"))["threads"]}
-    rows = []
-    for thread in page.threads:
-        attention = marked.pop(thread.id).attention if thread.id in marked else "idle"
-        rows.append(Row(thread.id, attention, title(thread), thread.cwd, thread.updated_at))
+
+    def row_of(thread: Thread) -> Row:
+        attention = marked[thread.id].attention if thread.id in marked else "idle"
+        return Row(thread.id, attention, title(thread), thread.cwd, thread.updated_at)
+
+    page = partial(server.list_threads, cwd=cwd, sort_key="updated_at", limit=_MOST)
+    listed = {key: row for key, row in marked.items() if cwd is None or row.cwd in (cwd, os.path.realpath(cwd))}
+    listed |= {each.id: row_of(each) for each in (await page()).threads}
+    rows = by_need(row for row in listed.values() if row.has(words))
     if not words:
-        rows += [row for row in marked.values() if cwd is None or row.cwd in (cwd, os.path.realpath(cwd))]
-    return rows
+        return rows, 0
+    found, shown = await page(search_term=words, extra={"allowPartial": True}), {row.id for row in rows}
+    return rows + by_need(row_of(each) for each in found.threads if each.id not in shown), found.raw.get("unindexed", 0)
