@@ -1,5 +1,6 @@
 """What a search must find in every store. tests/interop/test_postgres_contract.py runs the same cases on Postgres."""
 
+import asyncio
 import random
 from itertools import count
 
@@ -52,7 +53,20 @@ def test_a_search_finds_any_part_of_what_was_said_and_done(with_two_stores):  # 
             ),
         )
         hits = ["STRASSE", "cafe", "CAFE\u0301", "oo_ba", "bar()", "S3", "迁移", "库", '"flaky  test"', "café lint"]
-        hits += ["near(x*", '"y)', "0%", "a\0b", '"very end"', "totals.py", "ship", "billing", "shop/api"]
+        hits += [
+            "near(x*",
+            '"y)',
+            "0%",
+            "%",
+            "x",
+            "ie",
+            "a\0b",
+            '"very end"',
+            "totals.py",
+            "ship",
+            "billing",
+            "shop/api",
+        ]
         for search in hits:
             assert [*await found(other, search)] == ["a"], search
         for search in ("ada", "printed", "content", "musing", "foo%bar", "fla*", '"café a"', "flaky absent", "移迁"):
@@ -82,6 +96,24 @@ def test_the_index_follows_turns_names_reverts_forks_and_deletions(with_two_stor
         await store.reclaim()
         await stored(store, "a")
         assert await found(other, "first") == {"fork": "first"} and await found(other, "fifth") == {}
+
+    with_two_stores(scenario)
+
+
+def test_changes_are_indexed_without_a_search(with_two_stores, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(indexer, "_GATHER_SECONDS", 0)
+
+    async def scenario(store, _):
+        index, tasks = store.search_index(), Tasks()
+        follower, append = indexer.Indexer(store, index, tasks), await stored(store, "a")
+        for word in ("first", "second"):
+            await append(*turn(word, word))
+            assert await index.count_behind() == 1
+            follower.catch_up_soon()
+            async with asyncio.timeout(30):
+                while tasks:
+                    await tasks.wait(30)
+            assert await index.count_behind() == 0
 
     with_two_stores(scenario)
 

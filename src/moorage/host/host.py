@@ -331,10 +331,12 @@ class Host:
 
     @cached_property
     def searcher(self) -> Searcher:
-        """Finds threads by their words. From its first use it indexes those that are stored."""
+        """Finds threads by their words. From its first use it keeps the index up to date."""
         from moorage.store.search.searcher import Searcher
 
-        return Searcher(self._services.store, self._indexing)
+        searcher = Searcher(self._services.store, self._indexing)
+        self.subscribe(lambda _: searcher.indexer.catch_up_soon())
+        return searcher
 
     async def offers(self, client: ClientContext, only: str | None) -> list[Offer]:
         from moorage.host.servers import client_leases
@@ -388,8 +390,8 @@ class Host:
 
     async def close(self) -> None:
         self._background.cancel()
-        self._indexing.cancel()
         await self._registry.close()
+        self._indexing.cancel()  # only now, since the news of closing threads would start more
         await self._services.close()
 
     async def _add_new_denies(self, thread: Thread) -> None:

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 _THREADS_IN_A_STEP = 100
 _EVENTS_IN_A_STEP = 1000
 _RETRY_SECONDS = 0.02
+_GATHER_SECONDS = 10
+"""How long changes gather before they are indexed unasked, so that one pass takes up many turns."""
 
 
 class Indexer:
@@ -30,11 +32,23 @@ class Indexer:
         self._store, self._index, self._tasks = store, index, tasks
         self._turn = asyncio.Lock()
         self._next: asyncio.Task[None] | None = None
+        self._is_gathering = False
 
     def catch_up(self) -> asyncio.Task[None]:
         """Gives a pass that has yet to begin, and so will index all that has been committed by now."""
         self._next = self._next or self._tasks.start(self._pass())
         return self._next
+
+    def catch_up_soon(self) -> None:
+        """Has a pass begin in a while, so that the next search finds little left to do."""
+        if not self._is_gathering:
+            self._is_gathering = True
+            self._tasks.start(self._gather())
+
+    async def _gather(self) -> None:
+        await asyncio.sleep(_GATHER_SECONDS)
+        self._is_gathering = False
+        self.catch_up()
 
     async def _pass(self) -> None:
         async with self._turn:

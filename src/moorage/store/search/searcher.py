@@ -39,8 +39,8 @@ class Searcher:
 
     def __init__(self, store: Store, tasks: Tasks) -> None:
         self._store, self._index = store, store.search_index()
-        self._indexer = Indexer(store, self._index, tasks)
-        self._indexer.catch_up()
+        self.indexer = Indexer(store, self._index, tasks)
+        self.indexer.catch_up()
 
     async def search(self, search: str, query: Query, kinds: tuple[bool, ...], *, may_be_partial: bool) -> Found:
         """Finds a page among the archived threads, the others or both. Raises InvalidInputError or StoreError.
@@ -64,7 +64,7 @@ class Searcher:
 
     async def _wait_for_index(self, seconds: float) -> int:
         """Returns how many threads are left. The work goes on for the next search."""
-        done, _ = await asyncio.wait([self._indexer.catch_up()], timeout=seconds)
+        done, _ = await asyncio.wait([self.indexer.catch_up()], timeout=seconds)
         if not done:
             return await self._index.count_behind()
         done.pop().result()

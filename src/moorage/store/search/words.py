@@ -15,8 +15,9 @@ LONGEST_SEARCH = 1000
 MOST_TERMS = 100
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _TERM = re.compile(r'(?<!\S)["“]([^"“”]+)["”](?!\S)|(\S+)')
-_SHORT = re.compile(r"(?=((?:(?![aeiou])[!-~]){2}|[0-9jqxz][aeiou]|[aeiou][0-9jqxz]|[^\x00-\x7f]))")
-"""What may be rare though it is shorter than three characters, such as db, s3, qa or a Chinese word."""
+_RARE_PAIR = re.compile(r"(?=((?:(?![aeiou])[!-~]){2}|[0-9jqxz][aeiou]|[aeiou][0-9jqxz]|[aeiou]{2}))")
+"""What may be rare though it has only two characters, such as db, s3, qa or ui."""
+_COMMON_CHARACTERS = frozenset("abcdefghiklmnoprstuvwy \n")
 _EXCERPT, _LEAD = 200, 40
 
 
@@ -37,8 +38,12 @@ def terms_of(search: str) -> list[str]:
 
 
 def grams(folded: str) -> list[int]:
-    """Gives a number of 15 bits for each run of three characters. A text has all the grams of each part of it."""
-    runs = {folded[at : at + 3] for at in range(len(folded) - 2)}.union(_SHORT.findall(folded))
+    """Gives a number of 15 bits for each run of three characters, and each shorter one that may be rare.
+
+    A text has all the grams of each part of it.
+    """
+    runs = {folded[at : at + 3] for at in range(len(folded) - 2)}
+    runs.update(_RARE_PAIR.findall(folded), set(folded) - _COMMON_CHARACTERS)
     return sorted({crc32(each.encode()) & 0x7FFF for each in runs})
 
 

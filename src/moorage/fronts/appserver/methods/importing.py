@@ -50,7 +50,10 @@ class Migrate(wire.Params):
 async def import_batch(connection: AppServerConnection, params: Import) -> object:
     ids = None if params.thread_ids is None else {each.lower() for each in params.thread_ids}
     importer = connection.host.importer(connection.context(None))
-    return await importer.batch(params.agent, ids, params.cursor or "", again=params.again)
+    batch = await importer.batch(params.agent, ids, params.cursor or "", again=params.again)
+    if batch.total and not batch.next_cursor:
+        connection.host.searcher.indexer.catch_up()  # or the first search would wait for all of them
+    return batch
 
 
 async def import_if_foreign(connection: AppServerConnection, thread_id: str) -> None:
