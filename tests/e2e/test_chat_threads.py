@@ -40,6 +40,8 @@ def test_a_draft_a_question_and_a_turn_survive_switching_and_news_rings_once(wor
     beside.wait_for(r"About zebras[\s\S]*% of context")
     chat.wait_for(r"\[y\] yes")
     beside.wait_for("1 waiting · 1 working")
+    # The picker selects its first other row once, and that would be this thread for as long as it is unread.
+    until(lambda: old not in [each["threadId"] for each in app.call("moorage/attention")["threads"]])
     beside.press(LOST)
     chat.press(GAINED, "1st draft", PICK)
     chat.wait_for(r"Search:.*\n.*\n\n +waiting .*\(open\).*\n> working .*running\n +idle")

@@ -95,9 +95,9 @@ def test_output_loses_its_colours_and_all_but_the_last_state_of_a_progress_bar()
 
 
 def test_the_history_survives_damage_and_stays_bounded(tmp_path):
-    (tmp_path / "chat.history").write_bytes(b'"old"\n' * 200_000 + b"\xff{\n")
+    (tmp_path / "chat_history").write_bytes(b'"old"\n' * 200_000 + b"\xff{\n")
     for text in ("two\nlines", " secret"):
         InputHistory(str(tmp_path)).store_string(text)
     entries = InputHistory(str(tmp_path)).load_history_strings()
     assert [next(entries), next(entries)] == ["two\nlines", "old"]
-    assert (tmp_path / "chat.history").stat().st_size < 600_000
+    assert (tmp_path / "chat_history").stat().st_size < 600_000
