@@ -38,6 +38,8 @@ async def carry_out(chat: Chat, text: str, *, is_queued: bool = False) -> None:
     name, words = (typed[1].lower(), (typed[2] or "").strip()) if typed else ("", "")
     if is_queued and (name in BY_NAME or text.startswith("!")):
         raise InvalidInputError("Only a message or a command of your own can be queued.")
+    if text.rstrip() == "!":
+        raise InvalidInputError("! takes a command to run, as in !git status.")
     if text.startswith("!"):
         await chat.thread.request("thread/shellCommand", command=text[1:].strip())
     elif not typed:

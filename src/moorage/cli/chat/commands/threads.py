@@ -96,7 +96,7 @@ async def _quit(chat: Chat, _: str) -> Block:
 
 
 COMMANDS = [
-    Command("new", "", "start another thread", _new),
+    Command("new", "", "start another thread", _new, ("clear",)),
     Command("resume", "[ID or WORDS]", "switch to another thread; this one goes on", _resume, ("threads",)),
     Command("next", "", "switch to the next thread that needs you", _next),
     Command("fork", "[NAME]", "go on in a copy of this thread", _fork),
