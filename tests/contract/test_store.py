@@ -293,6 +293,7 @@ def test_every_field_of_a_query_selects_what_it_says(with_two_stores):
     for text in AWKWARD:
         filters += [{name: [text, "none"]} for name in ("ids", "excluded_ids", "empty_ids", "providers", "sources")]
         filters += [{"cwds": [f"/{text}"]}, {"after": (0, text)}, {"after": (0, text), "is_inclusive": True}]
+        filters += [{"id_or_name": part} for part in (text, text[:1], text[-1:])]
 
     def expected(query):
         def place(each):
@@ -301,6 +302,9 @@ def test_every_field_of_a_query_selects_what_it_says(with_two_stores):
         def matches(each):
             is_shown = query.empty_ids is not None and (each.name is not None or each.id in query.empty_ids)
             lists = ((each.cwd, query.cwds), (each.provider, query.providers), (each.source, query.sources))
+            wanted = query.id_or_name.casefold()
+            if not (each.id.startswith(wanted) or each.id.endswith(wanted) or wanted == (each.name or "").casefold()):
+                return False
             if query.after and place(each) != query.after and (place(each) > query.after) != query.ascending:
                 return False
             return (

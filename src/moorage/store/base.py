@@ -66,6 +66,8 @@ class Query(Struct, frozen=True, kw_only=True):
     sources: Sequence[str] = ()
     search: str = ""
     """A part of the name or the preview. `store/search` finds words anywhere in a thread."""
+    id_or_name: str = ""
+    """The start or the end of the id, or the whole name in any case."""
 
 
 class Deletion(Struct, frozen=True):

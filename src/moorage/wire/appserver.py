@@ -164,6 +164,7 @@ class ThreadList(Page):
     archived: bool | None = None
     search_term: str | None = None
     only_titles: bool = False
+    id_or_name: str | None = None
     include_archived: bool = False
     allow_partial: bool = False
     sort_key: Literal["created_at", "updated_at", "recency_at", "section_position"] | None = None

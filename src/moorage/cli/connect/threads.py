@@ -112,11 +112,15 @@ def from_home(path: str) -> str:
     return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
 
 
-async def listed(server: AppServer, *, archived: bool = False, cwd: str | None = None) -> AsyncIterator[Thread]:
+async def listed(
+    server: AppServer, *, archived: bool = False, cwd: str | None = None, id_or_name: str | None = None
+) -> AsyncIterator[Thread]:
     """Yields the threads of every page, the latest first."""
-    cursor = None
+    cursor, extra = None, {"idOrName": id_or_name}
     while True:
-        page = await server.list_threads(cwd=cwd, archived=archived, sort_key="updated_at", limit=_PAGE, cursor=cursor)
+        page = await server.list_threads(
+            cwd=cwd, archived=archived, sort_key="updated_at", limit=_PAGE, cursor=cursor, extra=extra
+        )
         for thread in page.threads:
             yield thread
         if not (cursor := page.next_cursor):
@@ -138,7 +142,11 @@ async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
     """
     wanted = " ".join(given.split())
     folded = wanted.casefold()
-    known = [(each, archived) for archived in (False, True) async for each in listed(server, archived=archived)]
+    known = [
+        (each, archived)
+        for archived in ((False, True) if wanted else ())
+        async for each in listed(server, archived=archived, id_or_name=wanted)
+    ]
     found = [each for each in known if _fits(each[0].id, folded)]
     if not _WHOLE_ID.fullmatch(folded):
         named = [each for each in known if each[0].name and each[0].name.casefold() == folded]

@@ -93,6 +93,10 @@ class Select:
             yield f"NOT {self._among(query.excluded_ids)}"
         if query.search:
             yield f"position({self.value(_bytes(query.search.casefold()))} IN searchable) > 0"
+        if wanted := query.id_or_name.casefold():
+            part, name = f"{self.value(key(wanted))}::text", self.value(_bytes(searchable(wanted, "")))
+            ends = f"left(id, length({part})), right(id, length({part}))"
+            yield f"({part} IN ({ends}) OR position({name} IN searchable) = 1)"
 
     def _among(self, ids: Sequence[str]) -> str:
         """A subquery is hashed even in a generic plan, where ANY would search the array for every row."""

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from moorage.store.base import FIELDS, Query
+from moorage.store.base import FIELDS, Query, searchable
 from moorage.wire.codec import encode
 
 _NEAR = 2000
@@ -67,4 +67,8 @@ def filters_of(query: Query) -> tuple[str, list[str]]:
     if query.search:
         clauses.append("instr(searchable, ?)")
         values.append(query.search.casefold())
+    if wanted := query.id_or_name.casefold():
+        end = f"substr(CAST(id AS BLOB), -{len(wanted.encode())})"  # as text, it would stop at a NUL
+        clauses.append(f"(instr(id, ?) = 1 OR {end} = CAST(? AS BLOB) OR instr(searchable, ?) = 1)")
+        values += [wanted, wanted, searchable(wanted, "")]
     return " AND ".join(clauses), values

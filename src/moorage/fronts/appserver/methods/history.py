@@ -189,4 +189,5 @@ def _query(params: wire.ThreadList, client_cwd: str) -> Query:
         ids=None if ids is None else [parse.thread_id(each) for each in ids],
         excluded_ids=[parse.thread_id(each) for each in params.excluded_thread_ids or ()],
         search=params.search_term or "" if params.only_titles else "",
+        id_or_name=params.id_or_name or "",
     )
