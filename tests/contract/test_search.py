@@ -53,21 +53,8 @@ def test_a_search_finds_any_part_of_what_was_said_and_done(with_two_stores):  # 
             ),
         )
         hits = ["STRASSE", "cafe", "CAFE\u0301", "oo_ba", "bar()", "S3", "迁移", "库", '"flaky  test"', "café lint"]
-        hits += [
-            "near(x*",
-            '"y)',
-            "0%",
-            "%",
-            "x",
-            "ie",
-            "a\0b",
-            '"very end"',
-            "totals.py",
-            "ship",
-            "billing",
-            "shop/api",
-        ]
-        for search in hits:
+        hits += ["near(x*", '"y)', "0%", "a\0b", '"very end"', "totals.py", "ship", "billing", "shop/api"]
+        for search in (*hits, "%", "x", "ie"):
             assert [*await found(other, search)] == ["a"], search
         for search in ("ada", "printed", "content", "musing", "foo%bar", "fla*", '"café a"', "flaky absent", "移迁"):
             assert await found(other, search) == {}, search
