@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Unpack
 
 from moorage import __version__
@@ -25,6 +26,7 @@ _OWN_WORDS = re.compile(
     r"exited with status 1\. Its stderr ends:\n(?:moorage: Waiting for [^\n]*\n)*moorage: (.+)", re.S
 )
 _PAGE = 500
+_MOST_IDS = 100
 _AGES = ((86400, "d"), (3600, "h"), (60, "m"))
 
 
@@ -129,10 +131,15 @@ async def listed(
 
 async def latest_here(server: AppServer) -> Thread:
     """Returns this directory's latest thread. One that waits for an answer comes first, and then one that runs."""
-    threads = [each async for each in listed(server, cwd=os.getcwd())]
+    marked = (await server.request("moorage/attention"))["threads"]
+    busy = [each["threadId"] for each in marked if each["attention"] in ("waiting", "working")]
+    latest = partial(server.list_threads, cwd=os.getcwd(), sort_key="updated_at")
+    threads = [*(await latest(limit=1)).threads]
+    for start in range(0, len(busy), _MOST_IDS):
+        threads += (await latest(limit=_MOST_IDS, extra={"includedThreadIds": busy[start : start + _MOST_IDS]})).threads
     if not threads:
         raise NotFoundError("This directory has no thread. `moorage chat` starts one, and `moorage threads` lists all.")
-    return min(threads, key=lambda each: (state(each) != "waiting", state(each) != "running"))
+    return min(threads, key=lambda each: (state(each) != "waiting", state(each) != "running", -each.updated_at))
 
 
 async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
