@@ -21,10 +21,10 @@ def editors(server, name="notes", **env):
 
 
 class Viewer(WebSocketApp):
-    def __init__(self, world):
+    def __init__(self, world, **headers):
         assert world.run("daemon", "start").returncode == 0
         self._world = world
-        super().__init__(connect(world))
+        super().__init__(connect(world, **headers))
 
     def _read(self):
         with suppress(OSError):  # the daemon was killed

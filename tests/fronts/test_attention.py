@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import closing
+from http.client import HTTPConnection
 
 from acp_editor import Editor
 from gateway_wire import Viewer
@@ -28,6 +29,14 @@ def mcp_call(world, tool, env=None, **arguments):
     client = App(world.start("mcp-server", env=env))
     client.call("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "t", "version": "1"})
     return client.call("tools/call", name=tool, arguments=arguments)
+
+
+def page_of_link(world, env):
+    url, code = world.run("web", "--no-open", env=env).stdout.strip().split("/#code=")
+    with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+        connection.request("POST", "/page/token", json.dumps({"code": code}))
+        token = json.load(connection.getresponse())["token"]
+    return Viewer(world, **{"Authorization": "", "Sec-WebSocket-Protocol": f"moorage-v1, moorage-token.{token}"})
 
 
 def test_marks_are_set_by_turns_and_cleared_by_reading_on_any_front(world):
@@ -173,10 +182,13 @@ def test_a_corrected_key_takes_effect_at_the_next_turn_from_any_front(world):
     assert last_key() == "exec"
     mcp_call(world, "codex-reply", {"KEY": "mcp"}, threadId=refused(), prompt=script(say("yes")))
     assert last_key() == "mcp"
-    thread = refused()
+    thread, page = refused(), page_of_link(world, {"KEY": "old"})
+    opened = page.create()
     assert world.run("web", "--no-open", env={"KEY": "link"}).returncode == 0
-    wrong.turn(thread, say("yes"))
+    page.run(opened, say("yes", fail=[401]))  # the refusal of the old key does not cost the turn
     assert last_key() == "link"
+    wrong.turn(thread, say("yes"))
+    assert last_key() == "wrong"  # the page has never had this thread
 
     editor, missing = Editor(world, env={"KEY": "editor"}), world.app().thread()
     editor.open("load", missing)

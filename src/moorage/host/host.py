@@ -362,10 +362,10 @@ class Host:
 
         return ClientCommand(self._services, has_input=has_input, terminal=terminal)
 
-    def offer_keys(self, client: ClientContext) -> None:
-        """Lets the local threads whose key is missing or refused try this client's at their next turn."""
+    def offer_keys(self, client: ClientContext, earlier: list[ClientContext]) -> None:
+        """Offers this client's key to the local threads that one of `earlier` has used, in case theirs fails."""
         for thread in self._registry.threads.values():
-            if thread.keys.is_failing and not thread.client.is_absent:
+            if not thread.client.is_absent and any(thread.keys.knows(each, thread.client) for each in earlier):
                 thread.keys.offer(client)
 
     def reload_servers(self) -> None:

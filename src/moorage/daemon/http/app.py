@@ -50,7 +50,7 @@ class HttpApp:
 
     def link_for(self, client: ClientContext) -> str:
         """Makes a one-time link to the page, whose threads will have that client's environment."""
-        self._host.offer_keys(client)
+        self._host.offer_keys(client, self._web_tokens.clients)
         return f"http://{self._own_names[0]}/#code={self._web_tokens.issue_code(client)}"
 
     def set_hub_context(self, client: ClientContext) -> None:

@@ -60,6 +60,11 @@ class WebTokens:
         if former.expiries and not self._stored.expiries:
             self._save()
 
+    @property
+    def clients(self) -> list[ClientContext]:
+        """The clients whose links have been opened."""
+        return list(self._contexts.values())
+
     def issue_code(self, client: ClientContext) -> str:
         code = os.urandom(16).hex()
         unused = [each for each in self._codes.items() if each[1][0] > time.time()]

@@ -17,6 +17,7 @@ from moorage.domain.settings import ClientContext, ThreadSettings
 
 _MOST_CLIENTS = 4
 _MOST_REFUSALS = 16
+_STORED = "the key that `moorage login` stored"
 
 
 class Access(NamedTuple):
@@ -43,6 +44,19 @@ class ModelKeys:
         """Notes a client that has come to use the thread, and may have a better key."""
         if not client.is_absent:
             self._clients = [client, *(each for each in self._clients if each != client)][:_MOST_CLIENTS]
+
+    def knows(self, client: ClientContext, own: ClientContext) -> bool:
+        """Tells whether a client with that environment has used the thread."""
+        return any(each.env == client.env for each in (own, *self._clients))
+
+    def correction(self, provider: str, config: Config, own: ClientContext) -> Access | None:
+        """Gives an access with which a turn can go on after a refusal.
+
+        A stored key is left for the next turn, so that a refusal of the key that the user gave is not hidden.
+        """
+        access = self.access(provider, config, own)
+        key = self._key(access)
+        return access if key and key not in self._refused and access.whose != _STORED else None
 
     def refuse(self, access: Access) -> None:
         key, self.is_failing = self._key(access), True
@@ -80,7 +94,7 @@ class ModelKeys:
         hidden = (usual.definition.env_key, usual.definition.env_token)
         if usual.definition.env_key:
             env = {name: value for name, value in own.env.items() if name not in hidden}
-            yield Access(usual.definition, env, "the key that `moorage login` stored")
+            yield Access(usual.definition, env, _STORED)
 
     def _configs(self, own: ClientContext) -> Iterator[tuple[Config, ClientContext]]:
         for client in (*self._clients, own):

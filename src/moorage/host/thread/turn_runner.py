@@ -1,6 +1,7 @@
 """Gathering what a turn runs with, and handing it to the loop."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -132,11 +133,7 @@ class TurnRunner:
         policy = self._policy(settings, reviews=started.reviews)
         access = self._keys.access(settings.provider, self._config, self._client)
         provider = self.provider(settings, access)
-        if access.whose and self._keys.is_failing:
-            self._journal.publish(
-                Notice(f"This thread's key was missing or refused, so it uses {access.whose}.", is_aside=True)
-            )
-        self._keys.is_failing = False
+        self._take_key(access)
         window = self._watch_window(settings, access)
         await self._prepare_servers(policy.cwd)
         model = await window.model()
@@ -174,14 +171,33 @@ class TurnRunner:
         if context.network:
             context.network.begin_turn(HostGuard(turn.turn_id, policy, turn.gate, self._interrupt))
         try:
-            await (run_compaction(turn, started.focus) if started.compacts else run_turn(turn))
-        except KeyRefusedError:
-            self._keys.refuse(access)
-            self._journal.publish(KeyRefused(started.turn_id))
-            raise
+            await self._run_with_keys(started, turn, settings, access)
         finally:
             if context.network:
                 context.network.end_turn(turn.turn_id)
+
+    async def _run_with_keys(
+        self, started: TurnStarted, turn: TurnSetup, settings: ThreadSettings, access: Access
+    ) -> None:
+        """Runs the loop, and goes on with a corrected key if one is refused. Each key is tried once."""
+        while True:
+            try:
+                return await (run_compaction(turn, started.focus) if started.compacts else run_turn(turn))
+            except KeyRefusedError:
+                self._keys.refuse(access)
+                corrected = self._keys.correction(settings.provider, self._config, self._client)
+                if corrected is None or self._journal.state.open_items:
+                    self._journal.publish(KeyRefused(started.turn_id))
+                    raise
+            turn = dataclasses.replace(turn, provider=self.provider(settings, access := corrected))
+            self._take_key(access)
+
+    def _take_key(self, access: Access) -> None:
+        if access.whose and self._keys.is_failing:
+            self._journal.publish(
+                Notice(f"This thread's key was missing or refused, so it uses {access.whose}.", is_aside=True)
+            )
+        self._keys.is_failing = False
 
     def start_user_command(self, turn_id: str, start: StartCommand) -> None:
         """Runs a command of the user's beside the turn, which does not complete before the command has."""
