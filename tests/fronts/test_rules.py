@@ -32,6 +32,8 @@ def test_a_forbidden_command_never_runs_even_when_typed_under_full_access(world)
     app.turn(thread, *typing)
     first, *_, last = outputs(world.model.requests[-1])
     assert "forbids `rm` (Use trash)" in first and first == last and kept.exists()
+    refused = app.items("commandExecution")[-1]
+    assert refused["status"] == "declined" and "m kept" in refused["command"]
     app.turn(app.thread(**TRUSTED, config={"ignore_rules": True}), run("rm kept"))
     assert not kept.exists()
 

@@ -1,8 +1,10 @@
 """The tool write_stdin, which types into a running command."""
 
+import dataclasses
 import shlex
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.domain.command_line import words_of
 from moorage.domain.errors import InvalidInputError
@@ -74,7 +76,13 @@ class WriteStdin:
         if asked.chars in ("", INTERRUPT):
             return call
         objection = await objection_to(running.lines_with(asked.chars), self._context.policy.command_rules)
-        return objected(self._context, call, objection, _shown(running.purpose, asked.chars)) if objection else call
+        shown = _shown(purpose, asked.chars)
+        call = objected(self._context, call, objection, shown) if objection else call
+        if call.approval and call.approval.ruling in (Ruling.FORBID, Ruling.REFUSE):
+            # No question will show it, so it is an item of its own.
+            item = replace(item, command=shown, continues=None)
+            return dataclasses.replace(call, item=item)
+        return call
 
     async def _run(self, item: CommandRun, running: RunningCommand, chars: str, seconds: float) -> CommandRun:
         if chars:
