@@ -101,6 +101,17 @@ def test_turns_give_their_own_events_and_results(server, tmp_path):
     run(main())
 
 
+def test_a_command_that_outlives_its_turn_is_among_the_items(server, tmp_path):
+    endless = call("exec_command", {"cmd": "echo up; touch up; sleep 90", "yield_time_ms": 0})
+    waits = call("exec_command", {"cmd": "until [ -e up ]; do sleep 0.01; done"})
+    with server.app(blocking) as app:
+        thread = app.start_thread(cwd=tmp_path, **FREE).result()
+        items = app.start_turn(thread.id, script(endless, waits, say("ok"))).result().items
+    running, done = (each for each in items if isinstance(each, sdk.CommandExecution))
+    assert (running.status, running.output, running.exit_code) == ("inProgress", "up\n", None)
+    assert running.raw["processId"] and done.exit_code == 0
+
+
 def test_a_turn_can_be_steered_cancelled_and_interrupted(server):
     async def main():
         async with server.app() as app:

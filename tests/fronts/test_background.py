@@ -36,7 +36,8 @@ def test_a_command_is_one_item_until_its_real_exit(world):
     first_turn, told = app.history(thread)[0]["id"], outputs(world.model.requests[-1])
     [running] = runs(app, thread)
     assert running["status"] == "inProgress" and not app.items("commandExecution")
-    until(lambda: runs(app, thread)[0]["outputSoFar"] == "collecting\n")
+    assert running["processId"] in [each["item"].get("processId") for each in app.all("item/started")]
+    until(lambda: runs(app, thread)[0]["aggregatedOutput"] == "collecting\n")
     early = app.call("thread/fork", threadId=thread)["thread"]["id"]
     assert "stayed with the original thread" in runs(app, early)[0]["aggregatedOutput"]
     viewer = Viewer(world)
@@ -95,13 +96,15 @@ def test_the_time_limit_a_revert_and_a_crash_end_a_command(world):
     assert expired["exitCode"] == 143 and "after 0.05 s with no client" in expired["aggregatedOutput"]
 
     app.call("thread/resume", threadId=thread)
-    app.turn(thread, begun("sleep 94"))
+    app.turn(thread, call("exec_command", {"cmd": "sleep 92 &"}), begun("sleep 94"))
+    until(lambda: "left jobs" in str(runs(app, app.call("thread/fork", threadId=thread)["thread"]["id"])))
     world.kill_daemon()
     app.next(lambda each: "exit code is unknown" in json.dumps(each))
-    assert [each["status"] for each in runs(app, thread)] == ["failed", "failed"]
+    assert [each["status"] for each in runs(app, thread)] == ["failed", "completed", "failed"]
+    assert "left jobs that were ended" in runs(app, thread)[1]["aggregatedOutput"]
     app.turn(thread, say("ok"))
     told = "".join(texts(world.model.requests[-1], "user"))
-    assert "with no client" in told and "exit code is unknown" in told
+    assert "with no client" in told and "exit code is unknown" in told and "`sleep 92 &` left jobs" in told
 
 
 def test_an_editor_has_one_card_that_ends_with_the_command(world):

@@ -284,9 +284,11 @@ def test_without_a_daemon(connect):
 def test_a_command_that_outlives_its_call_ends_once_with_its_real_exit(connect, world):
     client = connect()
     slow = call("exec_command", {"cmd": "until [ -e go ]; do sleep 0.01; done; echo bad; exit 3", "yield_time_ms": 0})
-    request = client.start(slow, run("touch go"), say("ok", hold="exit"), **FREE)
+    endless = call("exec_command", {"cmd": "sleep 91", "yield_time_ms": 0})
+    request = client.start(slow, endless, run("touch go"), say("ok", hold="exit"), **FREE)
     until(lambda: any(each.get("exit_code") == 3 for each in client.events(request)))
     world.model.release("exit")
     client.reply(request)
     ends = [each for each in client.events(request) if each["type"] == "exec_command_end"]
-    assert sorted((each["exit_code"], each["stdout"]) for each in ends) == [(0, ""), (3, "bad\n")]
+    assert sorted((each["exit_code"], each["stdout"]) for each in ends) == [(-1, ""), (0, ""), (3, "bad\n")]
+    assert ends[-1]["status"] == "in_progress" and ends[-1]["process_id"]

@@ -5,19 +5,22 @@ from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from moorage.client import events, results
 from moorage.client.approval_requests import approval_reply, read_approval
 from moorage.client.connection import ClientConnection, unhandled
 from moorage.client.errors import CallCancelledError, ChannelClosedError, RpcError, SerializationError, ServerError
-from moorage.client.events import Approval, Event, EventStream, ItemCompleted, ItemStarted
+from moorage.client.events import Approval, Event, EventStream, ItemCompleted, ItemStarted, OutputDelta
 from moorage.client.handle import CallState
 from moorage.client.ownership import TurnOwnership, thread_key
-from moorage.client.results import Change, FileChange, Item, Turn, Usage, member, objects, text_at
+from moorage.client.results import Change, CommandExecution, FileChange, Item, Turn, Usage, member, objects, text_at
 
 TURN_END = "turn/completed"
 _THREAD_ENDS = {"thread/closed": "closed", "thread/archived": "archived", "thread/deleted": "deleted"}
 _PATCH_APPROVAL = "item/fileChange/requestApproval"
 _MOST_OPEN_PATCHES = 1024
+_KEPT_CHARACTERS = 64 * 1024
 
 
 class _Record:
@@ -26,7 +29,7 @@ class _Record:
     def __init__(self) -> None:
         self.stream = EventStream()
         self.items: list[Item] = []
-        self._running: dict[str, tuple[int, Item]] = {}
+        self._running: dict[str, tuple[int, CommandExecution]] = {}
         """The commands that have begun and not ended, each with its place among the items. Some outlive the turn."""
         self.usage = Usage()
         self._total: object = None
@@ -39,8 +42,13 @@ class _Record:
         if isinstance(event, ItemCompleted):
             self._running.pop(event.item.id, None)
             self.items.append(event.item)
-        elif isinstance(event, ItemStarted) and event.item.type == "commandExecution":
+        elif isinstance(event, ItemStarted) and isinstance(event.item, CommandExecution):
             self._running[event.item.id] = len(self.items), event.item
+        elif isinstance(event, OutputDelta) and event.item_id in self._running:
+            place, command = self._running[event.item_id]
+            output = ((command.output or "") + event.text)[-_KEPT_CHARACTERS:]
+            raw = {**command.raw, "aggregatedOutput": output}
+            self._running[event.item_id] = place, replace(command, output=output, raw=raw)
         elif event.kind == "thread/tokenUsage/updated":
             self._count(member(event.raw, "tokenUsage"))
         elif event.kind == TURN_END:

@@ -12,8 +12,22 @@ from moorage.domain.command_line import without_shell
 from moorage.domain.items import CommandRun, Item
 from moorage.domain.state import ThreadState
 
-LOST = "was ended when the moorage process that ran it stopped, and its exit code is unknown"
-NOT_FORKED = "was still running when this thread was forked, and stayed with the original thread"
+
+class Unseen(Struct, frozen=True):
+    """Why a thread will never see an end, as it is said of a command and of the jobs that one has left."""
+
+    of_command: str
+    of_leftovers: str
+
+
+LOST = Unseen(
+    "was ended when the moorage process that ran it stopped, and its exit code is unknown",
+    "left jobs that were ended when the moorage process that ran them stopped",
+)
+NOT_FORKED = Unseen(
+    "was still running when this thread was forked, and stayed with the original thread",
+    "left jobs that stayed with the original thread when this one was forked",
+)
 
 _NOTHING = e.ContextAdded(())
 _LONGEST_NAME = 200
@@ -61,7 +75,7 @@ def shown_item(item: Item) -> Item:
 
 def running_items(state: ThreadState, turn_id: str) -> list[Item]:
     """Gives the items of a turn whose end viewers have yet to see."""
-    commands = [shown_item(item) for of_turn, item in state.background.values() if of_turn == turn_id]
+    commands = [shown_item(item) for of_turn, item in state.background.values() if of_turn == turn_id and item.goes_on]
     return [*commands, *(state.open_items.values() if state.active and state.active.id == turn_id else ())]
 
 
@@ -78,10 +92,13 @@ def named(item: CommandRun) -> str:
 
 
 def note_for_model(item: CommandRun, fate: str) -> str:
-    return f"[moorage: the command {named(item)} (session ID {item.session}) {fate}.]"
+    session = f" (session ID {item.session})" if item.session else ""
+    return f"[moorage: the command {named(item)}{session} {fate}.]"
 
 
-def unseen_end(turn_id: str, item: CommandRun, fate: str) -> e.ContextAdded:
-    """Makes the end of a command whose exit this thread will never see."""
-    ended = with_fate(replace(item, status="failed", output="", duration_ms=None, goes_on=False), fate)
-    return e.ContextAdded((), notes=(note_for_model(item, fate),), ended=e.CommandEnd(turn_id, ended))
+def unseen_end(turn_id: str, item: CommandRun, why: Unseen) -> e.ContextAdded:
+    """Makes the end of a command, or of the jobs that it left, which this thread will never see."""
+    fate = why.of_command if item.goes_on else why.of_leftovers
+    ended = replace(item, status="failed", output="", duration_ms=None, goes_on=False) if item.goes_on else item
+    end = e.CommandEnd(turn_id, with_fate(ended, fate), is_of_leftovers=not item.goes_on)
+    return e.ContextAdded((), notes=(note_for_model(item, fate),), ended=end)

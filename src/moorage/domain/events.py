@@ -152,7 +152,9 @@ class CommandEnd(Struct, frozen=True):
     turn_id: str
     item: CommandRun
     is_of_leftovers: bool = False
-    """The command itself had ended before, and now the processes that it left behind were stopped."""
+    """The command itself had ended before, and this is about the processes that it left behind."""
+    has_leftovers: bool = False
+    """Those still run, and a later record has their end."""
 
 
 class ContextAdded(Struct, frozen=True, tag="context_added"):

@@ -127,6 +127,14 @@ class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):
     """The command outlived this call, and the log has its end in a later record."""
     continues: str | None = None
     """With `typed`: the item that started the command. Viewers are shown only that one."""
+    planned_session: int | None = None
+    """What `session` will be if the command outlives its call. Viewers are given it from the start."""
+
+    @property
+    def process_id(self) -> str | None:
+        """The session ID as Codex's protocols give it."""
+        session = self.session or (self.planned_session if self.status == "running" else None)
+        return None if session is None else str(session)
 
 
 class FileChange(Struct, frozen=True):

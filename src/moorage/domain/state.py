@@ -130,7 +130,7 @@ class ThreadState(Struct):
     active: Turn | None = None
     open_items: dict[str, Item] = field(default_factory=dict)
     background: dict[str, tuple[str, i.CommandRun]] = field(default_factory=dict)
-    """The finished calls whose commands still run, each after the id of its turn."""
+    """The finished calls whose commands, or the jobs that those left, still run, each after the id of its turn."""
     command_ends: dict[int, int] = field(default_factory=dict)
     """The record of each background command's end, by the record of its call."""
     said: dict[str, AgentMessage] = field(default_factory=dict)
@@ -179,7 +179,7 @@ class ThreadState(Struct):
 
     def is_running(self, item_id: str) -> bool:
         """Whether viewers have yet to see an item's end."""
-        return item_id in self.open_items or item_id in self.background
+        return item_id in self.open_items or (item_id in self.background and self.background[item_id][1].goes_on)
 
     @property
     def status(self) -> e.Status:
@@ -285,7 +285,8 @@ def held_seqs(state: ThreadState) -> list[int]:
     """Gives the records whose items the state holds. If it was folded from outlines, `refill` needs them whole."""
     places = state.active.places if state.active else {}
     calls = (state.turns[turn_id].places[item.id].seq for turn_id, item in state.background.values())
-    return [*(places[each].seq for each in (*state.open_items, *state.said)), *state.input_seqs.values(), *calls]
+    commands = (state.command_ends.get(seq, seq) for seq in calls)
+    return [*(places[each].seq for each in (*state.open_items, *state.said)), *state.input_seqs.values(), *commands]
 
 
 def refill(state: ThreadState, event: e.Event) -> None:
@@ -296,6 +297,8 @@ def refill(state: ThreadState, event: e.Event) -> None:
             state.said[message.id] = message
         case e.ItemCompleted(item=i.CommandRun() as run):
             state.background[run.id] = event.turn_id, run
+        case e.ContextAdded(ended=e.CommandEnd() as end):
+            state.background[end.item.id] = end.turn_id, end.item
         case e.InputQueued():
             state.queued[event.message.id] = event.message
         case e.InputAdmitted():
@@ -353,6 +356,8 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             state.background = {key: each for key, each in state.background.items() if each[0] in state.turns}
         case e.ContextAdded(ended=e.CommandEnd() as end):
             state.background.pop(end.item.id, None)
+            if end.has_leftovers:
+                state.background[end.item.id] = end.turn_id, end.item
             state.command_ends[state.turn(end.turn_id).places[end.item.id].seq] = record.seq
         case e.ContextAdded(preamble=preamble) if preamble and state.active:
             state.active.preamble_seq = record.seq

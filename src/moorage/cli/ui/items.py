@@ -38,7 +38,7 @@ def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Blo
             return markdown(item.text)
         case CommandExecution():
             most = _OWN_OUTPUT_LINES if item.raw.get("source") == "userShell" else _OUTPUT_LINES
-            printed = [] if item.status == "declined" else output(item.output or item.raw.get("outputSoFar", ""), most)
+            printed = [] if item.status == "declined" else output(item.output or "", most)
             return [marked("$ ", _first_lines(command_line(item)), "bold magenta"), *printed, *_outcome(item)]
         case FileChange():
             return [*(diffs(item.changes, cwd, most_diff_lines) or [heading(item)]), *_outcome(item)]

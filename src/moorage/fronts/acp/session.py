@@ -98,7 +98,8 @@ class Session:
             self.renderer = render.UpdateRenderer(state, self.editor.abilities, self.choices)
             try:
                 async for event in render.history(
-                    self.thread.transcript().everything(), {*state.open_items, *state.background}
+                    self.thread.transcript().everything(),
+                    {*state.open_items, *filter(state.is_running, state.background)},
                 ):
                     if self.is_over:
                         return

@@ -10,6 +10,8 @@ from moorage.domain.state import ThreadState
 from moorage.fronts.codex_mcp.render import events as render
 from moorage.wire.mcp import JsonObject
 
+_KEPT_CHARACTERS = 64 * 1024
+
 
 class Sequencer:
     """Holds back the beginning of a command or patch until it is known whether it needs approval."""
@@ -17,6 +19,8 @@ class Sequencer:
     def __init__(self, state: ThreadState) -> None:
         self._state = state
         self._held: dict[str, tuple[e.ItemStarted, int]] = {}
+        self._running: dict[str, CommandRun] = {}
+        """The commands that have begun and not ended, each with the end of its output so far."""
         self._asked_about: dict[int, str] = {}
         self.answer: tuple[AgentMessage, ...] = ()
         """The turn's last message that is not empty, if it has one."""
@@ -63,15 +67,23 @@ class Sequencer:
                 yield from self._begin(patch.id, is_asked_about=True)
             case e.Record(event=e.ItemCompleted(item=AgentMessage() as said)) if said.text:
                 self.answer = (said,)
-            case e.Record(event=e.TurnEnded()):
+            case e.Record(event=e.TurnEnded() as ended):
                 yield from self.release()  # commands that go on in silence
+                for run in self._running.values():  # the call returns, so their real ends could not be sent
+                    ending = e.ItemCompleted(ended.turn_id, run)
+                    yield from render.messages(self._state, replace(update, event=ending))
                 update = replace(update, recalled=self.answer)
             case e.Record(event=e.ItemCompleted(item=item)):
                 yield from self._begin(item.id)
-            case e.Delta(item_id=item_id):
+                self._running.pop(item.id, None)
+            case e.Delta(item_id=item_id, text=text):
                 yield from self._begin(item_id)
+                if going := self._running.get(item_id):
+                    self._running[item_id] = replace(going, printed=(going.printed + text)[-_KEPT_CHARACTERS:])
         yield from render.messages(self._state, update)
 
     def _begin(self, item_id: str, *, is_asked_about: bool = False) -> Iterator[JsonObject]:
         if held := self._held.pop(item_id, None):
+            if isinstance(run := held[0].item, CommandRun):
+                self._running[item_id] = run
             yield from render.item_started(self._state, *held, is_asked_about=is_asked_about)

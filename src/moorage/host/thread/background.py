@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _DYING_SECONDS = 3
 """The keeper sends SIGKILL after two."""
+_LEFTOVER_SECONDS = 0.5
+"""What is gone this soon after its shell costs no record."""
 
 
 class Background:
@@ -33,6 +35,8 @@ class Background:
         """Each with its item as it was last recorded."""
         self._fates: dict[RunningCommand, str] = {}
         """What the user and the model are to be told of those that are being stopped."""
+        self._noted: set[RunningCommand] = set()
+        """Those whose leftovers the log knows of."""
 
     async def listed(self) -> list[BackgroundCommand]:
         running = list(self.running.items())
@@ -99,6 +103,7 @@ class Background:
         self.running[running] = item
         if item.goes_on:
             running.child.exited.add_done_callback(partial(self._exited, running))
+        running.child.exited.add_done_callback(partial(self._await_leftovers, running))
         running.child.gone.add_done_callback(partial(self._gone, running))
 
     def _exited(self, running: RunningCommand, _: object) -> None:
@@ -121,12 +126,25 @@ class Background:
         self.running[running] = item
         self._record(CommandEnd(running.purpose.turn_id, item), fate and f"was {fate}")
 
+    def _await_leftovers(self, running: RunningCommand, _: object) -> None:
+        """Puts in the log that a shell has left jobs, so that the next owner can tell of them after a crash."""
+
+        def note() -> None:
+            if item := self.running.get(running):
+                self._noted.add(running)
+                self._record(CommandEnd(running.purpose.turn_id, item, is_of_leftovers=True, has_leftovers=True), None)
+
+        timer = asyncio.get_running_loop().call_later(_LEFTOVER_SECONDS, note)
+        running.child.gone.add_done_callback(lambda _: timer.cancel())
+
     def _gone(self, running: RunningCommand, _: object) -> None:
         item, fate = self.running.pop(running, None), self._fates.pop(running, None)
         if item and fate:
             fate = f"left jobs that were {fate}"
             item = with_fate(replace(item, session=running.id), fate)
+        if item and (fate or running in self._noted):
             self._record(CommandEnd(running.purpose.turn_id, item, is_of_leftovers=True), fate)
+        self._noted.discard(running)
         self._thread.update()
 
     def _record(self, end: CommandEnd, fate: str | None) -> None:

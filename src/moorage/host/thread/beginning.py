@@ -55,7 +55,10 @@ async def _command_ends(fork: ThreadState, parent: Parent) -> list[e.Event]:
     """Ends the commands that ran at the fork's point: as they have ended since, or else as left with the parent."""
     ends: list[e.Event] = []
     for turn_id, item in fork.background.values():
-        if seq := parent.state.command_ends.get(parent.state.turn(turn_id).places[item.id].seq):
+        seq = parent.state.command_ends.get(parent.state.turn(turn_id).places[item.id].seq)
+        if item.id in parent.state.background:
+            item = parent.state.background[item.id][1]
+        if seq and item.id not in parent.state.background:
             ends += [record.event async for page in pages(parent.log, parent.state.id, [seq]) for record in page]
         else:
             ends.append(unseen_end(turn_id, item, NOT_FORKED))

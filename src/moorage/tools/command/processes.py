@@ -29,13 +29,14 @@ STREAMED_BYTES = 256 * 1024
 """How much of a command's output is streamed during its first call, and after that in each `_STREAM_SECONDS`."""
 INTERRUPT, END_OF_INPUT = "\x03", "\x04"
 
+session_ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
+
 Input = Literal["none", "pipe", "terminal"]
 
 _FIRST_LOOK_SECONDS, _SLOWEST_LOOK_SECONDS = 0.2, 1.0
 _LONGEST_LINE = _TAIL_BYTES = 4096
 _STREAM_SECONDS = 5
 _GAP = "\n[moorage: the command prints too fast, so some output is left out here.]\n"
-_ids = count(random.randrange(1000, 90_000))  # so that an id from before a restart names nothing
 _ENDS_OF_LINES = str.maketrans(dict.fromkeys("\r\x03\x04\x15", "\n"))  # Enter, Ctrl-C, Ctrl-D and Ctrl-U
 
 
@@ -246,6 +247,7 @@ class RunningCommands:
 
     def start(
         self,
+        ident: int,
         program: Program,
         stdin: Input,
         purpose: Purpose,
@@ -260,7 +262,7 @@ class RunningCommands:
             else:
                 ids = ", ".join(map(str, self._unread))
                 raise OSError(f"{MAX_RUNNING} commands are already running; end one with write_stdin: {ids}")
-        running = RunningCommand(next(_ids), self._spawner, program, stdin, purpose, budget, spill, on_text)
+        running = RunningCommand(ident, self._spawner, program, stdin, purpose, budget, spill, on_text)
         self._unread[running.id] = running
         self._alive.add(running)
         running.child.gone.add_done_callback(lambda _: self._alive.discard(running))

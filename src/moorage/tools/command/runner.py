@@ -31,7 +31,7 @@ from moorage.tools.approval import Ruling, grant
 from moorage.tools.base import ApprovalRequest, Invocation, Origin
 from moorage.tools.command import git
 from moorage.tools.command.login.variables import held_back
-from moorage.tools.command.processes import Input, Purpose, RunningCommand
+from moorage.tools.command.processes import Input, Purpose, RunningCommand, session_ids
 from moorage.tools.command.unattended import unattended
 from moorage.tools.command.waiting import Waiting
 from moorage.tools.context import ToolContext
@@ -210,8 +210,11 @@ class CommandRunner:
         def show(text: str) -> None:
             context.viewers.publish(Delta(context.turn_id, purpose.item_id, "output", text))
 
+        assert item.planned_session
         try:
-            running = context.commands.start(program, spec.stdin, purpose, budget, context.spill, show)
+            running = context.commands.start(
+                item.planned_session, program, spec.stdin, purpose, budget, context.spill, show
+            )
         except OSError as error:
             return _not_started(item, error)
         if context.network:
@@ -229,7 +232,8 @@ class CommandRunner:
         return item
 
     def _item(self, item: CommandRun, spec: CommandSpec) -> CommandRun:
-        return replace(item, command=shlex.join(shell_argv(spec.command, self._context.env)), cwd=spec.cwd)
+        command = shlex.join(shell_argv(spec.command, self._context.env))
+        return replace(item, command=command, cwd=spec.cwd, planned_session=next(session_ids))
 
     async def _program(self, spec: CommandSpec, *, is_confined: bool = False) -> Program:
         context, argv = self._context, shell_argv(spec.command, self._context.env)

@@ -38,7 +38,7 @@ def _blocks(item: Item) -> Iterator[str]:
         case AgentMessage():
             yield item.text
         case CommandExecution():
-            yield fenced(f"$ {command_line(item)}\n{item.output or item.raw.get('outputSoFar', '')}", "console")
+            yield fenced(f"$ {command_line(item)}\n{item.output or ''}", "console")
             if item.status == "inProgress":
                 yield "*Still running.*"
         case FileChange():

@@ -43,10 +43,9 @@ def item(shown: i.Item) -> JsonObject | None:
                 else "agent"
                 if shown.typed is None
                 else "unifiedExecInteraction",
-                "processId": None if shown.session is None else str(shown.session),
-                "aggregatedOutput": None if shown.status == "running" else shown.printed,
+                "processId": shown.process_id,
+                "aggregatedOutput": None if shown.status == "running" and not shown.goes_on else shown.printed,
                 "exitCode": shown.exit_code,
-                **({"outputSoFar": shown.printed} if shown.goes_on else {}),
                 **(_reason(shown) if shown.exit_code is None else {}),
             }
         case i.PatchRun():

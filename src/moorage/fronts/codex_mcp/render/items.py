@@ -100,7 +100,7 @@ def _part(intent: Intent) -> JsonObject:
 
 def _command(run: i.CommandRun) -> JsonObject:
     return {
-        "process_id": None if run.session is None else str(run.session),
+        "process_id": run.process_id,
         "command": words_of(run.command),
         "cwd": run.cwd,
         "parsed_cmd": parsed(run.command),
@@ -112,7 +112,8 @@ def _command_ending(run: i.CommandRun) -> JsonObject:
     """Renders how a command ended. Codex's clients need an exit code, also of one that goes on or was cut short."""
     exit_code = run.exit_code if run.exit_code is not None else 0 if run.status == "completed" else -1
     output = dict.fromkeys(("stdout", "aggregated_output", "formatted_output"), run.printed)
-    return {**output, "stderr": "", "exit_code": exit_code, "duration": _duration(run), "status": run.status}
+    status = "in_progress" if run.status == "running" else run.status
+    return {**output, "stderr": "", "exit_code": exit_code, "duration": _duration(run), "status": status}
 
 
 def _patch_ending(patch: i.PatchRun) -> JsonObject:
