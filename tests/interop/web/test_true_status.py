@@ -57,6 +57,22 @@ def test_background_commands_are_listed_and_a_double_click_stops_one(world, page
     expect(page.locator(".commands")).to_be_hidden()
 
 
+def test_opening_a_thread_that_had_no_local_client_leaves_its_server_running(world, page):
+    viewer = Viewer(world)
+    thread = viewer.create(sandbox="danger-full-access")
+    viewer.run(thread, shell(f"exec {shlex.join([sys.executable, '-c', SERVER])}", yield_time_ms=250))
+    enter(page, world, env={"WHOSE": "the link's"})
+    show(page, thread)
+    write(page, script(shell("echo $WHOSE; exit 1")))
+    expect(page.locator(".step .output").last).to_have_text("the link's")
+    page.get_by_text("1 background command").click()
+    expect(page.get_by_label("Latest output")).to_contain_text("up")
+    pid = int(page.get_by_label("Latest output").inner_text().split()[-1])
+    assert is_alive(pid)
+    press(page, "Stop the command")
+    until(lambda: not is_alive(pid))
+
+
 def test_a_failed_edit_names_its_file_and_the_reason(world, page):
     (world.workspace / "a.txt").write_text("one\n")
     enter(page, world)

@@ -69,6 +69,7 @@ class LocalEngine:
         self._turn: asyncio.Task[None] | None = None
         self._closing_turn: asyncio.Event | None = None
         self._next_client: tuple[Config, ClientContext] | None = None
+        self._earlier_runners: list[TurnRunner] = []
         self._is_stopped = self._is_cut_off = self._tells_of_end = False
         self._set_up_for_client()
 
@@ -172,8 +173,10 @@ class LocalEngine:
             self._next_client = config, client
             return
         earlier, self._next_client = self._leases, None
-        self._background.end_all("because its thread went over to another client's environment")
-        self._runner.close()
+        if self.has_commands:  # opening a thread must not end its dev server, which may use this runner's network
+            self._earlier_runners.append(self._runner)
+        else:
+            self._runner.close()
         self._thread.set_client(config, client)
         self._set_up_for_client()
         self._leases.reselect()
@@ -220,7 +223,7 @@ class LocalEngine:
         self._background.abandon()
         self._inbox.close()
         self._cancel_turn()
-        self._runner.close()
+        self._close_runners()
         self._leases.release()
         if self._next_client:
             self._thread.set_client(*self._next_client)
@@ -234,7 +237,7 @@ class LocalEngine:
         await self.turn_closed()
         await self._background.close()
         self._leases.release()
-        self._runner.close()
+        self._close_runners()
         await self._tasks.close()
         await self._journal.settled()
         if self._journal.epoch and checkpoints.is_due(self._state):
@@ -252,6 +255,10 @@ class LocalEngine:
         holder = _ThreadAsHolder(thread, self._questions)
         self._leases = ThreadLeases(self._services, thread.state, thread.config, thread.client, holder)
         self._runner = TurnRunner(self._services, thread, self._leases, self._questions, self._background.commands)
+
+    def _close_runners(self) -> None:
+        for runner in (*self._earlier_runners, self._runner):
+            runner.close()
 
     async def _ready_for_turn(self) -> None:
         await self.turn_closed()  # or a message would join a turn that will never read it
