@@ -4,7 +4,7 @@ import pytest
 from interop.browser import BROWSERS, launched, tab
 
 
-@pytest.fixture(scope="package", params=BROWSERS)
+@pytest.fixture(scope="module", params=BROWSERS)  # while Playwright runs, no other test can start an event loop
 def browser(request):
     with launched(request.param) as browser:
         yield browser
