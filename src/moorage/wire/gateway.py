@@ -204,6 +204,7 @@ class Branch(Params):
     title: str | None = None
     through_message_id: Id | None = None
     mcp_servers: Any = None
+    even_if_busy: bool = False
 
 
 class Rewind(Params):

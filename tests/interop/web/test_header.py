@@ -63,6 +63,28 @@ def test_no_choice_goes_beyond_the_links_options(world, page):
     assert len(viewer.call("session.list")["sessions"]) == 1
 
 
+def test_a_thread_begun_elsewhere_says_which_of_the_links_options_it_is_not_held_to(world, page):
+    app = world.app()
+    app.turn(thread := app.thread(), say("first"))
+    app.call("thread/name/set", threadId=thread, name="Cart")
+    enter(page, world, "-s", "read-only", "--disable", "shell_tool")
+    show(page, thread)
+    note = page.locator(".note", has_text="Not restricted")
+    expect(note).to_contain_text("link's: the sandbox read-only, features.shell_tool.")
+    press(page, "Fork")
+    expect(page.locator("h1")).to_have_text("Fork of Cart")
+    expect(note).to_contain_text("the sandbox read-only")
+    page.locator(".chosen").click()
+    page.get_by_label("Sandbox").select_option("read-only")
+    press(page, "Apply")
+    expect(note).to_contain_text("link's: features.shell_tool.")
+    page.get_by_role("link", name="New thread").click()
+    expect(page.locator("h1")).to_have_text("New thread")
+    write(page, script(say("my own")))
+    expect(page.locator(".assistant")).to_contain_text("my own")
+    expect(note).to_have_count(0)
+
+
 def test_the_context_meter_is_there_when_a_thread_is_opened(world, page):
     world.configure("model_context_window = 100000")
     viewer, thread = opened(world, page)
@@ -84,6 +106,34 @@ def test_a_double_click_makes_one_fork_and_the_parent_keeps_its_draft(world, pag
     expect(page.locator(".assistant")).to_have_count(1)
     expect(page.get_by_label("Message", exact=True)).to_have_value("for the parent")
     assert len(viewer.call("session.list")["sessions"]) == 2
+
+
+def test_a_fork_during_a_turn_leaves_the_turn_and_the_queue_to_the_parent(world, page):
+    viewer, thread = opened(world, page)
+    viewer.submit(thread, say("working", hold="second"))
+    queued = viewer.submit(thread, say("from the queue"))["admission_id"]
+    expect(page.locator(".assistant").last).to_contain_text("working")
+    press(page, "Fork")
+    expect(page.locator("h1")).to_have_text("Fork of Cart")
+    expect(page.locator(".user")).to_have_count(2)
+    write(page, script(say("in the copy")))
+    expect(page.locator(".assistant").last).to_contain_text("in the copy")
+    expect(page.locator(".user")).to_have_count(3)
+    expect(page.locator(".notice .badge, .note")).to_have_count(0)
+    world.model.release("second")
+    assert viewer.event("message.complete", admission_id=queued)["payload"]["text"] == "from the queue"
+
+
+def test_a_half_typed_title_outlives_a_reload(world, page):
+    opened(world, page)
+    press(page, "Rename")
+    page.keyboard.type("Bask")
+    page.reload()
+    page.get_by_label("Title").press("End")
+    page.keyboard.type("et\n")
+    expect(page.locator("h1")).to_have_text("Basket")
+    page.reload()
+    expect(page.locator("h1")).to_have_text("Basket")
 
 
 def test_a_new_title_is_saved_by_a_click_elsewhere_and_stays_if_it_is_refused(world, page):

@@ -105,12 +105,14 @@ def _read(connection: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fenc
     if params.operation not in _OPERATIONS:
         raise InvalidInputError(f"operation must be one of: {', '.join(_OPERATIONS)}")
     shape, needs = _OPERATIONS[params.operation]
-    if needs == "no_work" and params.expected_generation is None:
-        raise InvalidInputError(f"{params.operation} needs expected_generation")
     try:
         payload = msgspec.convert(params.payload, shape)
     except msgspec.ValidationError as error:
         raise InvalidInputError(f"payload: {str(error)[:500]}") from None
+    if isinstance(payload, wire.Branch) and payload.even_if_busy:
+        needs = "nothing"
+    if needs == "no_work" and params.expected_generation is None:
+        raise InvalidInputError(f"{params.operation} needs expected_generation")
     return payload, Fence(
         key=params.request_id,
         digest=connection.host.digest(params),
@@ -161,7 +163,10 @@ def _change(
         case wire.Branch():
             _first_events(connection, payload)  # refused now, or the receipt would promise what cannot be made
             last = _turn_of(state, payload.through_message_id) if payload.through_message_id else None
-            last = last or next(reversed(state.turns), None)
+            if state.active and last == state.active.id:
+                raise InvalidInputError("that message's turn is running; leave out through_message_id to copy it too")
+            if not (last or state.active):
+                last = next(reversed(state.turns), None)
             child = parse.thread_id(connection.host.digest("branch", state.id, fence.key))
             return None, {"branched_session_id": child} | ({"through_admission_id": last} if last else {})
         case _:

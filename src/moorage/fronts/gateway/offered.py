@@ -20,6 +20,9 @@ from moorage.wire.codec import valid_text
 from moorage.wire.mcp import JsonObject
 
 _LINK = "the options of the `moorage web` command that made this tab's link"
+_SANDBOX_DETAILS = {"default_permissions", "permissions", "sandbox_workspace_write"}
+_STORED = {"approval_policy", "model", "model_provider", "model_reasoning_effort", "sandbox_mode", *_SANDBOX_DETAILS}
+"""The keys for which a thread has values of its own, whoever loads it."""
 
 _searches: WeakKeyDictionary[GatewayConnection, FileSearches] = WeakKeyDictionary()
 
@@ -42,6 +45,29 @@ async def permissions(connection: GatewayConnection, params: wire.Place) -> Json
         "limited_by": valid_text(bounds.origin) if bounds != Bounds(origin=bounds.origin) else None,
         "defaults": {"sandbox": usual.sandbox.mode, "approval_policy": usual.approval},
     }
+
+
+async def unmet_options(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
+    """Names the options of the viewer's link that do not hold for a session, since it began or was loaded elsewhere."""
+    link = connection.client
+    if not (link.profile or link.overrides):
+        return {"options": []}
+    thread, config = connection.host.loaded(params.session_id), connection.host.config(link)
+    settings, loader = thread.state.settings, thread.client
+    bounds, usual = bounds_of(config, link, settings.cwd), config.moved(config.defaults, settings.cwd)
+    unmet = [f"the profile {link.profile}"] if link.profile not in (None, loader.profile) else []
+    if settings.sandbox.mode not in bounds.sandbox_modes:
+        unmet.append(f"the sandbox {bounds.sandbox_modes[-1]}")
+    if settings.approval not in bounds.approvals:
+        unmet.append(f"the approval policy {bounds.approvals[-1]}")
+    if settings.sandbox != usual.sandbox and settings.sandbox.mode != "read-only":
+        unmet += sorted(_link_keys(config, link) & _SANDBOX_DETAILS)
+    unmet += [
+        key
+        for key, value in link.overrides
+        if key.partition(".")[0] not in _STORED and (key, value) not in loader.overrides
+    ]
+    return {"options": [valid_text(each) for each in dict.fromkeys(unmet)]}
 
 
 def check_permissions(connection: GatewayConnection, change: SettingsChange, cwd: str) -> None:
@@ -72,6 +98,7 @@ async def expand(connection: GatewayConnection, params: wire.SavedPrompt) -> Jso
 METHODS: dict[str, Method] = {
     "model.list": (wire.ModelList, models),
     "permission.list": (wire.Place, permissions),
+    "permission.unmet": (wire.SessionRef, unmet_options),
     "files.search": (wire.FileSearch, files),
     "saved_prompt.list": (wire.Place, saved_prompts),
     "saved_prompt.expand": (wire.SavedPrompt, expand),
@@ -92,11 +119,16 @@ def _workspace(connection: GatewayConnection, cwd: str) -> str:
     return workspace(connection.client.cwd, parse.directory(cwd, connection.client))
 
 
+def _link_keys(config: Config, client: ClientContext) -> set[str]:
+    """Gives the top-level keys that a link's options or its profile set."""
+    layers = [each for each in config.layers if each.origin == OVERRIDES or (client.profile and each.profile)]
+    return {key for layer in layers for key in layer.values}
+
+
 def bounds_of(config: Config, client: ClientContext, cwd: str) -> Bounds:
     """Gives the administrator's bounds, cut off at each policy that the link's options or its profile set."""
     bounds, usual = config.bounds_in(cwd), config.defaults
-    layers = [each for each in config.layers if each.origin == OVERRIDES or (client.profile and each.profile)]
-    keys = {key for layer in layers for key in layer.values}
+    keys = _link_keys(config, client)
     modes, approvals = bounds.sandbox_modes, bounds.approvals
     if keys & {"sandbox_mode", "default_permissions"}:
         modes = modes[: modes.index(bounds.sandbox_mode(usual.sandbox.mode)) + 1]

@@ -1,7 +1,7 @@
 // Keeps the second click of a pair from acting on whatever the first has brought under the pointer.
 
 /** For how long a click may have been meant for what was there before. */
-export const UNARMED_MS = 400;
+const UNARMED_MS = 400;
 const NEAR_PX = 8;
 const CONTROLS = "button, a, summary, label, input[type=checkbox]";
 

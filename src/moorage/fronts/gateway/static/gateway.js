@@ -15,7 +15,7 @@ export class Disconnected extends Error {
   }
 }
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor({ message, data }) {
     super(typeof data?.detail === "string" && data.detail ? data.detail : message);
     this.data = data ?? {};

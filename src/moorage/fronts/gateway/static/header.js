@@ -1,6 +1,7 @@
 // The bar above a thread: its title and facts, and what can be done with the thread as a whole.
 
 import { backLink, button, h, threadHref } from "./dom.js";
+import { keep, recall } from "./kept.js";
 import { SettingFields } from "./settings.js";
 import { titleOf } from "./text.js";
 
@@ -20,7 +21,7 @@ export class Header {
   #percent = h("span");
   #context = h("span.context", this.#meter, this.#percent);
   #fork = button("Fork", () => this.#attempt(this.#makeFork()), ".quiet");
-  #rename = button("Rename", () => this.#beginRenaming(this.#info.title ?? ""), ".quiet");
+  #rename = button("Rename", () => this.#beginRenaming(), ".quiet");
   #archive = button("Archive", () => this.#toggleArchived(), ".quiet");
   element = h(
     "header.bar",
@@ -35,6 +36,9 @@ export class Header {
     this.#listed = listed;
     this.#attempt = (work) => notes.attempt(work);
     this.#settings.title = "Change the model and permissions";
+    this.#fork.title = "Go on in a copy";
+    const draft = recall(`title ${live.id}`);
+    if (draft !== null) this.#showTitleField(draft);
   }
 
   draw() {
@@ -59,8 +63,7 @@ export class Header {
     this.#meter.hidden = !room;
     this.#fork.hidden = this.#rename.hidden = this.#archive.hidden = this.#settings.hidden = !info;
     this.#settings.disabled = !isSubscribed;
-    this.#fork.disabled = !isSubscribed || state.running || this.#isForking;
-    this.#fork.title = state?.running ? "A thread can be forked once its turn has ended" : "Go on in a copy";
+    this.#fork.disabled = !isSubscribed || this.#isForking;
   }
 
   get #info() {
@@ -103,14 +106,8 @@ export class Header {
     this.#isForking = true;
     this.draw();
     try {
-      const now = await this.#live.call("session.info");
-      const { branched_session_id } = await this.#live.call("session.mutate", {
-        request_id: crypto.randomUUID(),
-        operation: "branch",
-        payload: { title: `Fork of ${titleOf(now).replace(/\s+/g, " ").slice(0, FORK_TITLE_LENGTH)}` },
-        expected_revision: now.revision,
-        expected_generation: now.execution_generation,
-      });
+      const title = `Fork of ${titleOf(this.#info).replace(/\s+/g, " ").slice(0, FORK_TITLE_LENGTH)}`;
+      const { branched_session_id } = await this.#live.mutate("branch", { title, even_if_busy: true });
       if (this.element.isConnected) location.assign(threadHref(branched_session_id));
     } finally {
       this.#isForking = false;
@@ -118,17 +115,25 @@ export class Header {
     }
   }
 
-  /** Leaving the field saves the title. The field stays until that has worked, or Escape is pressed. */
-  #beginRenaming(value) {
-    if (!this.#title.isConnected) return this.element.querySelector(".new-title").focus();
+  #beginRenaming() {
+    const field = this.element.querySelector(".new-title") ?? this.#showTitleField(this.#info.title ?? "");
+    field.focus();
+    field.select();
+  }
+
+  /** Leaving the field saves the title. Until that has worked, or Escape is pressed, the field outlives a reload. */
+  #showTitleField(value) {
+    const key = `title ${this.#live.id}`;
     let isCancelled = false;
     const onblur = async () => {
       const title = field.value.trim();
       if (document.activeElement === field) return; // it is the window that has lost the focus
-      if (!isCancelled && title && title !== value) await this.#live.mutate("rename", { title });
+      if (!isCancelled && title && title !== this.#info?.title) await this.#live.mutate("rename", { title });
+      keep(key, null);
       field.replaceWith(this.#title);
     };
     const field = h("input.new-title", { value, "aria-label": "Title", onblur: () => this.#attempt(onblur()) });
+    field.addEventListener("input", () => keep(key, field.value));
     field.addEventListener("keydown", (event) => {
       if (!["Enter", "Escape"].includes(event.key) || event.isComposing) return;
       event.preventDefault();
@@ -137,8 +142,7 @@ export class Header {
       this.#rename.focus();
     });
     this.#title.replaceWith(field);
-    field.focus();
-    field.select();
+    return field;
   }
 
   /** A thread that still has work stays in the list, so there is no reason to leave it. */

@@ -64,15 +64,15 @@ export class LiveThread {
     return this.call("session.steer", { execution_generation: this.state.execution_generation, text, attachments });
   }
 
-  /** For a name or the archive, where the user's wish stands whatever else has changed meanwhile. */
+  /** Makes a change for which the user's wish stands, whatever else has changed meanwhile. */
   async mutate(operation, payload) {
     const attempt = (expected_revision) =>
       this.call("session.mutate", { request_id: crypto.randomUUID(), operation, payload, expected_revision });
     try {
-      await attempt(this.state?.revision ?? 0);
+      return await attempt(this.state?.revision ?? 0);
     } catch (error) {
       if (error.reason !== "revision_conflict") throw error;
-      await attempt(error.data.revision);
+      return attempt(error.data.revision);
     }
   }
 

@@ -11,6 +11,8 @@ const SHOWN_OUTPUT = 100_000;
 const IMAGE_NOTE = /\[moorage: image \d+ is attached\.\] ?/g;
 const STEP_WORDS = { completed: "Done: ", in_progress: "Under way: ", pending: "To do: " };
 
+const isView = (call) => call.kind === "other" && call.title.startsWith("View ");
+
 function user() {
   const element = h("div.user");
   const image = (src) => picture(src, "An attached image");
@@ -48,8 +50,8 @@ function reasoning() {
 function callSummary(call, cwd) {
   const changes = call.changes ?? [];
   const paths = changes.map(({ path }) => within(cwd, path)).join(", ");
-  const title = call.kind === "patch" ? call.title.replace(/^Edit /, "") : call.title;
-  const verb = { command: "Run", patch: "Edit" }[call.kind] ?? "Tool";
+  const verb = isView(call) ? "View" : ({ command: "Run", patch: "Edit" }[call.kind] ?? "Tool");
+  const title = ["Edit", "View"].includes(verb) ? within(cwd, call.title.replace(`${verb} `, "")) : call.title;
   const status = call.is_cut_off ? "cut off" : call.status !== "completed" && call.status;
   const outcome = call.exit_code ? `exit ${call.exit_code}` : status;
   return [
@@ -71,7 +73,7 @@ function callBody(cwd, fetchImage) {
     if (hasChanges && call.changes !== shownChanges) fill(given, fileChanges((shownChanges = call.changes), cwd));
     else if (call.kind === "patch" && typeof call.args?.input === "string" && !given.firstChild)
       fill(given, h("div.file", diffLines(call.args.input)));
-    else if (call.kind !== "command" && !given.firstChild && Object.keys(call.args ?? {}).length) {
+    else if (call.kind !== "command" && !isView(call) && !given.firstChild && Object.keys(call.args ?? {}).length) {
       fill(given, h("pre.arguments", { tabindex: 0 }, visible(pretty(call.args))));
     }
     const { admission_id, tool_call_id, image_count = 0 } = call;
@@ -79,7 +81,8 @@ function callBody(cwd, fetchImage) {
     for (let index = images.children.length; index < image_count; index++)
       images.append(laterPicture(() => fetchImage({ admission_id, tool_call_id, index }), alt));
     if (call.kind === "patch" && call.is_error) given.before(output); // why it failed comes first
-    let whole = hasChanges && call.status === "completed" ? "" : pretty(call.result || call.output || "");
+    const isPlain = (hasChanges || isView(call)) && call.status === "completed"; // the diff or the image says it all
+    let whole = isPlain ? "" : pretty(call.result || call.output || "");
     if (image_count) whole = whole.replace(IMAGE_NOTE, "");
     const cut =
       whole.length > SHOWN_OUTPUT ? `[${counted(whole.length - SHOWN_OUTPUT, "earlier character")} left out]\n` : "";

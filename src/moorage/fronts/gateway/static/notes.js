@@ -9,12 +9,17 @@ import { forgetTyped, typedIn } from "./typed.js";
 const MOST_WARNINGS = 8;
 const PROGRESS = /^(message\.(start|delta|interim|complete)|reasoning\.|tool\.start|todo\.|session\.(usage|notice))/;
 
+const unmetText = (options) =>
+  `This thread has settings of its own, and is not held to your link's: ${options.join(", ")}.`;
+
 export class Notes {
   #live;
   #composer;
   /** Each has `text` and `until`. That is as in `session.notice`, or else "connected" or "success". */
   #warnings = [];
   #keys = [];
+  /** The options of this tab's link that do not hold for the thread. */
+  #unmet = [];
   #warningList = h("div.warnings");
   #inputList = h("div.inputs");
   element = h("fieldset.notes", { "aria-live": "polite" }, this.#warningList, this.#inputList);
@@ -34,6 +39,7 @@ export class Notes {
     const isClosed = (prompt_id) => problem || (state && !state.prompts.some((each) => each.prompt_id === prompt_id));
     const warnings = [
       ...(problem ? [{ label: "Closed", text: problem, isProblem: true }] : []),
+      ...(this.#unmet.length ? [{ label: "Not restricted", text: unmetText(this.#unmet), isLoud: true }] : []),
       ...this.#warnings.map(({ text }) => ({ label: "Warning", text, isWarning: true })),
     ];
     const inputs = [
@@ -54,6 +60,15 @@ export class Notes {
     this.#showInputs(inputs);
   }
 
+  /** Asks which of the link's options do not hold for the thread. */
+  async checkLink() {
+    const answer = await this.#live.call("permission.unmet").catch((error) => {
+      if (!(error instanceof Disconnected)) this.warn(`Your link's options could not be checked: ${error.message}`);
+    });
+    this.#unmet = answer?.options ?? this.#unmet;
+    this.draw();
+  }
+
   /** Takes the warning that an event brings, and drops those whose cause it shows to be over. */
   hear({ type, payload }) {
     if (PROGRESS.test(type)) this.#drop(({ until }) => until === "progress");
@@ -61,6 +76,8 @@ export class Notes {
     if (type === "session.updated" && payload.operation === "settings") this.#drop(({ isOld }) => isOld);
     if (type === "message.complete" && payload.admission_id === this.#live.state.admission_id)
       for (const each of this.#warnings) each.isOld = each.until === "next_turn";
+    // A thread that a new daemon has loaded gets the link's options when its turn ends.
+    if (type === "message.complete" && this.#unmet.length) this.checkLink();
     if (type === "session.notice") this.warn(payload.text, payload.until);
     if (type === "session.tools_changed")
       this.warn(`The tools of ${payload.mcp_servers.join(", ")} have changed.`, "next_turn");
@@ -100,7 +117,7 @@ export class Notes {
     }
   }
 
-  #note({ label, text, admission_id, input_id, prompt_id, isWarning, isProblem }) {
+  #note({ label, text, admission_id, input_id, prompt_id, isWarning, isProblem, isLoud }) {
     const { id } = this.#live;
     const takeBack = () => this.#composer.takeBack(unsent(id).filter((each) => each.input_id === input_id));
     const discard = () => {
@@ -108,7 +125,7 @@ export class Notes {
       this.draw();
     };
     return h(
-      isWarning || isProblem ? "div.note.warning" : prompt_id ? "div.note.whole" : "div.note",
+      isWarning || isProblem || isLoud ? "div.note.warning" : prompt_id ? "div.note.whole" : "div.note",
       h("strong", label),
       h("span", text),
       admission_id && button("Withdraw", () => this.attempt(this.#withdraw(admission_id, text)), ".quiet"),

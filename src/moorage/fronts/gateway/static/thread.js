@@ -37,6 +37,7 @@ export class ThreadView {
       subscribed: () => {
         this.#sending.flush();
         this.#commands.refresh();
+        this.#notes.checkLink();
       },
       gone: () => this.#sending.takeBack(unsent(id)),
       heard: (event) => {
