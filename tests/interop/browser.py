@@ -82,5 +82,28 @@ def shell(command, **more):
     return call("exec_command", {"cmd": command, "login": False, **more})
 
 
+def double_click(control, delay=120):
+    """Clicks twice, slowly enough for the page to change in between."""
+    page = control.page
+    if page.context.browser.browser_type.name == "chromium":
+        control.dblclick(delay=delay)
+        return
+    # Firefox counts a user's clicks but not a driver's, so the second is made in the page, with its count.
+    control.evaluate(
+        """(control, delay) => void control.addEventListener("click", ({ clientX, clientY }) => {
+          const second = { clientX, clientY, detail: 2, bubbles: true, cancelable: true };
+          setTimeout(() => {
+            const target = document.elementFromPoint(clientX, clientY);
+            for (const type of ["mousedown", "mouseup", "click"]) target.dispatchEvent(new MouseEvent(type, second));
+            document.body.dataset.clickedTwice = "";
+          }, 2 * delay);
+          delete document.body.dataset.clickedTwice;
+        }, { once: true, capture: true })""",
+        delay,
+    )
+    control.click()
+    expect(page.locator("body")).to_have_attribute("data-clicked-twice", "")
+
+
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()

@@ -2,7 +2,7 @@
 
 from gateway_wire import Viewer
 from harness import texts, until
-from interop.browser import enter, expect, press, shell, show, write
+from interop.browser import double_click, enter, expect, press, shell, show, write
 
 from moorage.testing import say, script
 
@@ -97,7 +97,7 @@ def test_the_context_meter_is_there_when_a_thread_is_opened(world, page):
 def test_a_double_click_makes_one_fork_and_the_parent_keeps_its_draft(world, page):
     viewer, thread = opened(world, page)
     page.get_by_label("Message", exact=True).fill("for the parent")
-    page.get_by_role("button", name="Fork").dblclick(delay=150)
+    double_click(page.get_by_role("button", name="Fork"))
     expect(page.locator("h1")).to_have_text("Fork of Cart")
     write(page, script(say("second")))
     expect(page.locator(".assistant")).to_contain_text(["first", "second"])

@@ -65,7 +65,7 @@ def test_a_crash_is_called_a_crash_and_the_output_so_far_stays(world, page):
 def test_a_reload_while_the_daemon_is_away_is_explained_and_keeps_the_draft(world, page):
     enter(page, world)
     page.get_by_label("Message", exact=True).fill("half a thought")
-    address = page.url
+    address = page.url.partition("#")[0]  # with a fragment, Firefox would stay on its error page
     world.kill_daemon()
     expect(page.locator("#link")).to_contain_text("do not reload")
     with pytest.raises(Error):

@@ -2,12 +2,16 @@
 
 import pytest
 from gateway_wire import Viewer
-from interop.browser import NARROW, enter, expect, press, shell, show, tab, write
+from interop.browser import NARROW, double_click, enter, expect, press, shell, show, tab, write
 
 from moorage.testing import say, script
 
-SLOWLY = {"delay": 120}
-"""Long enough for the page to change between the two clicks."""
+STOP_AS_THE_QUEUE_EMPTIES = """() => new MutationObserver((_, observer) => {
+  if (document.querySelector(".note")) return;
+  observer.disconnect();
+  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: ".", ctrlKey: true, bubbles: true }));
+}).observe(document.querySelector(".notes"), { childList: true, subtree: true })"""
+"""A second press at the worst moment, which a driver on a busy machine would miss."""
 
 
 def test_withdraw_takes_one_message_and_gives_its_text_back(world, page):
@@ -17,7 +21,7 @@ def test_withdraw_takes_one_message_and_gives_its_text_back(world, page):
     for text in ("one", "two"):
         write(page, text, "Alt+Enter")
     expect(page.locator(".note span")).to_have_text(["one", "two"])
-    page.get_by_role("button", name="Withdraw").last.dblclick(**SLOWLY)
+    double_click(page.get_by_role("button", name="Withdraw").last)
     expect(page.get_by_label("Message", exact=True)).to_have_value("two")
     page.reload()
     expect(page.locator(".note span")).to_have_text(["one"])
@@ -31,9 +35,9 @@ def test_stop_ends_one_turn_and_leaves_the_queued_one(world, page, way):
     write(page, script(say("from the queue", hold="second")), "Alt+Enter")
     expect(page.locator(".note strong")).to_have_text("Queued")
     if way == "mouse":
-        page.get_by_role("button", name="Stop").dblclick(**SLOWLY)
+        double_click(page.get_by_role("button", name="Stop"))
     else:
-        page.keyboard.press("Control+.", **SLOWLY)
+        page.evaluate(STOP_AS_THE_QUEUE_EMPTIES)
         page.keyboard.press("Control+.")
     expect(page.locator(".assistant").last).to_contain_text("from the queue")
     world.model.release("second")
@@ -60,13 +64,13 @@ def test_a_double_click_answers_one_question_and_opens_one_view(world, browser):
     with tab(browser, viewport=NARROW) as page:
         enter(page, world)
         show(page, thread)
-        page.get_by_role("button", name="Approve", exact=True).dblclick(delay=230)
+        double_click(page.get_by_role("button", name="Approve", exact=True), delay=230)
         expect(page.locator(".command")).to_have_text("touch two")
         press(page, "Deny")
         viewer.event("message.complete")
         assert [path.name for path in world.workspace.iterdir()] == ["one"]
         page.get_by_label("All threads").click()
         page.get_by_role("link", name="New thread").click()
-        page.get_by_label("All threads").dblclick(**SLOWLY)
+        double_click(page.get_by_label("All threads"))
         page.go_back()
         expect(page.locator("h1")).to_have_text("New thread")

@@ -9,7 +9,7 @@ from base64 import b64decode
 
 from gateway_wire import Viewer
 from harness import TRUSTED, is_alive, until, wrapped
-from interop.browser import enter, expect, press, shell, show, write
+from interop.browser import double_click, enter, expect, press, shell, show, write
 from pictures import data_url
 
 from moorage.testing import call, fake_server, say, script
@@ -48,7 +48,7 @@ def test_background_commands_are_listed_and_a_double_click_stops_one(world, page
     (_, port, first), (_, _, second) = (each.split() for each in rows.get_by_label("Latest output").all_inner_texts())
     expect(rows.first.get_by_role("link")).to_have_text(f":{port}")
     expect(rows.first).to_contain_text(re.compile(r"\d MB"))
-    rows.last.get_by_role("button").dblclick(delay=150)
+    double_click(rows.last.get_by_role("button"))
     expect(rows).to_have_count(1)
     until(lambda: not is_alive(int(second)))
     expect(page.locator(".step").last).not_to_have_attribute("data-status", re.compile("running|completed"))
