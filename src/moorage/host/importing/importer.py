@@ -4,10 +4,12 @@ import asyncio
 import shutil
 import tempfile
 import time
+from bisect import bisect_right
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from itertools import takewhile
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -62,33 +64,46 @@ class Batch(msgspec.Struct, rename="camel"):
     errors: list[str]
 
 
+class _Run(NamedTuple):
+    """What an import's first batch has found, and the arguments with which the next batch goes on from it."""
+
+    arguments: object
+    found: list[Source]
+    errors: list[str]
+    entries: dict[str, Entry]
+
+
 class Importer:
-    """Imports the conversations in a client's Codex and Claude Code homes."""
+    """Imports the conversations in a client's Codex and Claude Code homes. It lists them once for all batches."""
 
     def __init__(self, registry: ThreadRegistry, client: ClientContext) -> None:
         self._registry, self._client, self._store = registry, client, registry.services.store
         self._folder = registry.services.home / "imports"
         self._ledger = Ledger(self._folder, self._store.secret)
+        self._under_way: _Run | None = None
 
     async def batch(
         self, agent: Agent | None = None, ids: Collection[str] | None = None, after: str = "", *, again: bool = False
     ) -> Batch:
         """Imports the next few conversations, of all or of those with these ids. `again` brings deleted ones back."""
         homes = {name: home for name, home in sources.homes_of(self._client).items() if agent in (None, name)}
-        found, errors = await asyncio.to_thread(sources.find, homes)
-        found = [each for each in found if ids is None or each.id in ids]
-        rest = [each for each in found if each.id > after]
+        run, self._under_way = self._under_way, None
         try:
-            results = await self._import(rest, again, is_chosen=ids is not None) if rest else []
+            if not run or run.arguments != (agent, ids, after):
+                run = await asyncio.to_thread(self._list, homes, ids)
+            first = bisect_right(run.found, after, key=lambda each: each.id)
+            rest = run.found[first : first + _BATCH_RESULTS]
+            results = await self._import(rest, run.entries, again, is_chosen=ids is not None) if rest else []
         except OSError as error:
             raise StoreError(
                 f"{self._folder} cannot be used: {error.strerror}. Repair that, and import again."
             ) from None
         if changed := [each.id for each in results if each.status in ("imported", "updated")]:
             self._registry.news.publish(ThreadStatusChanged(changed[-1], "not_loaded", None))  # lists are read anew
-        cursor = max(each.id for each in results) if len(results) < len(rest) else None
+        cursor = max(each.id for each in results) if first + len(results) < len(run.found) else None
+        self._under_way = run._replace(arguments=(agent, ids, cursor)) if cursor else None
         shown = [valid_text(str(each)) for each in homes.values()]
-        return Batch(results, len(found), cursor, shown, [*map(valid_text, errors)])
+        return Batch(results, len(run.found), cursor, shown, [*map(valid_text, run.errors)])
 
     async def offers(self, most: int, since_ns: int) -> list[Result]:
         """Describes the latest of Claude Code's conversations that have something new, and imports none."""
@@ -103,10 +118,16 @@ class Importer:
                 if not isinstance(read, str) and read.turns
             ]
 
-    async def _import(self, rest: list[Source], again: bool, *, is_chosen: bool) -> list[Result]:
-        entries = await asyncio.to_thread(self._ledger.read)
+    def _list(self, homes: dict[Agent, Path], ids: Collection[str] | None) -> _Run:
+        found, errors = sources.find(homes)
+        found = [each for each in found if ids is None or each.id in ids]
+        return _Run(None, found, errors, self._ledger.read() if found else {})
+
+    async def _import(
+        self, rest: list[Source], entries: dict[str, Entry], again: bool, *, is_chosen: bool
+    ) -> list[Result]:
         results, wanted, size = list[Result](), list[Source](), 0
-        for source in rest[:_BATCH_RESULTS]:
+        for source in rest:
             entry = entries.get(source.id)
             if entry and entry.stamp == source.stamp and not again and not (is_chosen and entry.status == "skipped"):
                 is_kept = entry.status in ("imported", "updated", "unchanged")

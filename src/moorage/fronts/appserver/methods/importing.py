@@ -2,7 +2,8 @@
 
 import os
 import time
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+from weakref import WeakKeyDictionary
 
 from msgspec import Meta
 
@@ -12,9 +13,14 @@ from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.wire import appserver as wire
 from moorage.wire.mcp import JsonObject
 
+if TYPE_CHECKING:
+    from moorage.host.importing.importer import Importer
+
 _Count = Annotated[int, Meta(ge=0)]
 _SESSIONS = "SESSIONS"
 _USUAL_SESSIONS = 50
+_importers: "WeakKeyDictionary[AppServerConnection, Importer]" = WeakKeyDictionary()
+"""Each client's latest import, whose next batch need not list the files again."""
 
 
 class Import(wire.Params):
@@ -49,8 +55,9 @@ class Migrate(wire.Params):
 
 async def import_batch(connection: AppServerConnection, params: Import) -> object:
     ids = None if params.thread_ids is None else {each.lower() for each in params.thread_ids}
-    importer = connection.host.importer(connection.context(None))
-    batch = await importer.batch(params.agent, ids, params.cursor or "", again=params.again)
+    if not (params.cursor and connection in _importers):
+        _importers[connection] = connection.host.importer(connection.context(None))
+    batch = await _importers[connection].batch(params.agent, ids, params.cursor or "", again=params.again)
     if batch.total and not batch.next_cursor:
         connection.host.searcher.indexer.catch_up()  # or the first search would wait for all of them
     return batch
