@@ -84,3 +84,10 @@ def test_a_prompt_that_cannot_be_run_as_written_is_refused(tmp_path, folder, tex
     prompt = [*found(tmp_path, {f"{folder}/p.md": text})[0].values()][-1]
     with pytest.raises(InvalidInputError, match=words):
         expand(prompt, "")
+
+
+def test_a_prompt_warns_of_its_model_only_if_another_one_answers(tmp_path):
+    wanted = {"inherit": False, "Sonnet": False, "claude-sonnet-4-5": False, "haiku": True, "claude": True}
+    prompts, _ = found(tmp_path, {f"{OWN}/{name}.md": f"---\nmodel: {name}\n---\nGo" for name in wanted})
+    for name, warns in wanted.items():
+        assert bool(expand(prompts[name.lower()], "", "anthropic/claude-sonnet-4-5").warnings) == warns, name

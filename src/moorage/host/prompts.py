@@ -46,7 +46,7 @@ async def expand_prompt(place: Place, name: str, typed: str, taken: Collection[s
     if len(fitting) > 1:
         raise InvalidInputError(f"/{name} may mean {' or '.join(f'/{each.name}' for each in fitting[:5])}. Say which.")
     if fitting:
-        return await asyncio.to_thread(expand, fitting[0], typed)
+        return await asyncio.to_thread(expand, fitting[0], typed, place.settings.model or "")
     for path, why in faults:
         if Path(path).stem.lower() == name.rpartition(":")[2]:
             raise InvalidInputError(f"The command in {path} is left out. {why}")

@@ -11,7 +11,7 @@ from moorage.domain.inputs import MAX_TEXT_BYTES
 _RESTRICTIONS = ("disallowedtools", "tools", "hooks", "agent", "permissionmode", "permission", "permissions", "sandbox")
 _WITHOUT_EFFECT = {
     "allowedtools": "it neither grants nor limits anything, and the thread's sandbox and approvals apply",
-    "model": "the thread's model answers",
+    "model": "the thread's model answers, so choose another for the thread first",
     "effort": "the thread's effort applies",
     "context": "the prompt runs in this thread",
 }
@@ -29,8 +29,11 @@ class Expansion(NamedTuple):
     warnings: list[str]
 
 
-def expand(prompt: SavedPrompt, typed: str) -> Expansion:
-    """Raises InvalidInputError if the prompt has a restriction that cannot be kept, or lacks an argument."""
+def expand(prompt: SavedPrompt, typed: str, model: str = "") -> Expansion:
+    """Expands a prompt for a thread of this model.
+
+    Raises InvalidInputError if the prompt has a restriction that cannot be kept, or lacks an argument.
+    """
     said = {re.sub(r"\W", "", key): key for key, value in prompt.fields.items() if value not in ("", "[]", "{}")}
     if not prompt.is_for_people:
         raise InvalidInputError(f"/{prompt.name} was not sent, since {prompt.path} says `user-invocable: false`.")
@@ -39,6 +42,8 @@ def expand(prompt: SavedPrompt, typed: str) -> Expansion:
             f"/{prompt.name} was not sent, since moorage cannot enforce its `{restriction}`. Take that out of "
             f"{prompt.path}, and restrict the thread's permissions instead."
         )
+    if "model" in said and prompt.fields[said["model"]].lower() in _names_of(model.lower()):
+        del said["model"]
     warnings = [
         f"/{prompt.name} has `{said[key]}`, which moorage ignores: {instead}."
         for key, instead in _WITHOUT_EFFECT.items()
@@ -50,6 +55,11 @@ def expand(prompt: SavedPrompt, typed: str) -> Expansion:
     if commands:
         warnings.append(f"/{prompt.name} has shell commands, which were not run. The model is asked to run them.")
     return Expansion(_as_claude_does(prompt._replace(body=body), typed), warnings)
+
+
+def _names_of(model: str) -> set[str]:
+    """Gives the values of `model` that this model satisfies, such as `sonnet` for claude-sonnet-4-5."""
+    return {"inherit", model, model.rpartition("/")[2], *re.findall("haiku|sonnet|opus", model)}
 
 
 def _as_codex_does(prompt: SavedPrompt, typed: str) -> str:
