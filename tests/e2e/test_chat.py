@@ -80,6 +80,15 @@ def test_pasting_and_editing_under_a_question_answer_nothing_and_lose_nothing(wo
     chat.wait_for(r"You answered: no[\s\S]*^\$ touch made # one\\rtwo")
 
 
+def test_esc_under_a_question_interrupts_and_blames_nobody_else(terminal):
+    chat = terminal("chat", *ASKING, script(call("exec_command", {"cmd": "touch made"})))
+    chat.wait_for(r"\[y\] yes")
+    chat.press("\x1b")
+    chat.wait_for("The turn was interrupted")
+    chat.wait_until_idle()
+    assert "elsewhere" not in chat.text()
+
+
 def test_leaving_keeps_the_turn_and_attach_finds_its_question(world, terminal):
     first = terminal("chat", *ASKING, script(call("apply_patch", {"input": PATCH}), say("Patched", " it.")))
     first.wait_for(r"\[y\] yes")

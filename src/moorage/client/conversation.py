@@ -2,6 +2,7 @@
 
 import _socket
 import json
+import re
 import threading
 import time
 from collections import deque
@@ -20,6 +21,8 @@ from moorage.home import find_home
 Message = dict[str, Any]
 
 _NO_MEMORY = b"#no memory"
+_NO_THREAD = r"no rollout found for thread id ([^\s;]+)"
+"""The app-server's words, which are Codex's and have no code of their own."""
 
 
 class Conversation:
@@ -46,7 +49,7 @@ class Conversation:
         while (message := self._read(patience, deadline)).get("id") != request_id or "method" in message:
             self.unread.append(message)
         if "error" in message:
-            raise MoorageError(message["error"]["message"])
+            raise MoorageError(for_a_person(message["error"]["message"]))
         result: Message = message["result"]
         return result
 
@@ -109,6 +112,13 @@ def conversing(sock: _socket.socket, client_name: str, *, experimental: bool = F
     finally:
         with suppress(OSError):
             sock.shutdown(_socket.SHUT_RDWR)
+
+
+def for_a_person(refusal: str) -> str:
+    """Rewords a refusal of the app-server's that is worded for Codex's clients."""
+    if missing := re.match(_NO_THREAD, refusal):
+        return f"Thread {missing[1][-8:]} has been deleted, or never existed. `moorage threads` lists the others."
+    return refusal
 
 
 def _daemon_gone() -> DaemonError:

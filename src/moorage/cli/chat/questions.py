@@ -60,7 +60,7 @@ class ChatQuestions:
                 key = await self._screen.choose(offered)
                 why = await self._screen.read_line(WHY) if key == WITH_REASON else ""
             except asyncio.CancelledError:
-                if not self._is_over and transcript is self._transcript:
+                if transcript is self._transcript and not (self._is_over or transcript.is_interrupting):
                     self._screen.print([note("  It was answered elsewhere, or withdrawn.")])
                 raise
             if key == WITH_REASON:

@@ -52,6 +52,8 @@ class Transcript:
     def __init__(self, thread: Thread, write: Callable[[Block], None]) -> None:
         self._write, self.cwd = write, thread.cwd
         self.turn_id: str | None = None
+        self.is_interrupting = False
+        """Whether this chat has asked to interrupt the running turn."""
         self.is_empty = not thread.turns
         self.usage: Mapping[str, Any] | None = None
         self.shown_in_full: set[str | None] = set()
@@ -159,7 +161,8 @@ class Transcript:
         return [Text(), *lines] if lines else []
 
     def _begin(self, turn: Mapping[str, Any]) -> None:
-        self.turn_id, self._began, self.is_empty = turn["id"], turn["startedAt"], False
+        self.turn_id, self._began = turn["id"], turn["startedAt"]
+        self.is_empty = self.is_interrupting = False
 
     def _end(self, turn: Mapping[str, Any]) -> None:
         for message in self._messages.values():

@@ -13,6 +13,7 @@ from typing import Unpack
 from moorage import __version__
 from moorage.cli.ui.terminal import one_line, remark
 from moorage.client import AppServer, ClientError, ClientInfo, ClientOptions, RpcError, Thread
+from moorage.client.conversation import for_a_person
 from moorage.client.waiting import LOOK_SECONDS, PATIENCE, DaemonWatch
 from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
 from moorage.home import find_home
@@ -20,8 +21,6 @@ from moorage.wire.jsonrpc import INVALID_REQUEST
 
 _WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PART_OF_ID = re.compile(r"[0-9a-f-]{4,}")
-_NO_THREAD = re.compile(r"no rollout found for thread id ([^\s;]+)")
-"""The app-server's words, which are Codex's and have no code of their own."""
 _OWN_WORDS = re.compile(
     r"exited with status 1\. Its stderr ends:\n(?:moorage: Waiting for [^\n]*\n)*moorage: (.+)", re.S
 )
@@ -80,9 +79,7 @@ def error_text(error: Exception) -> str:
     """Returns the words in which to tell a person of an error of the SDK's."""
     if not isinstance(error, RpcError):
         return said[1] if (said := _OWN_WORDS.search(str(error))) else str(error)
-    if missing := _NO_THREAD.match(error.message):
-        return f"Thread {short_id(missing[1])} has been deleted, or never existed. `moorage threads` lists the others."
-    return error.message
+    return for_a_person(error.message)
 
 
 def short_id(thread_id: str) -> str:

@@ -105,6 +105,7 @@ class Composer:
 
     def interrupt(self) -> bool:
         if turn_id := self._chat.thread.transcript.turn_id:
+            self._chat.thread.transcript.is_interrupting = True
             self._side_calls.start(self._interrupt(self._chat.thread.id, turn_id))
         else:
             self._wants_interrupt = self.is_busy  # the turn is about to begin
