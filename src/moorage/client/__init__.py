@@ -49,6 +49,7 @@ if TYPE_CHECKING:
         Turn,
         Usage,
         UserMessage,
+        Worktree,
     )
 
 __all__ = [
@@ -94,6 +95,7 @@ __all__ = [
     "TurnHandle",
     "Usage",
     "UserMessage",
+    "Worktree",
 ]
 
 if not TYPE_CHECKING:  # or a checker would accept any name

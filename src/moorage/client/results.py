@@ -107,6 +107,15 @@ class Turn(Value, frozen=True, kw_only=True):
         return next((item.text for item in reversed(self.items) if isinstance(item, AgentMessage)), "")
 
 
+class Worktree(Value, frozen=True, kw_only=True):
+    """A checkout and a branch that moorage has made for a thread. `project` is the main checkout."""
+
+    name: str = ""
+    branch: str = ""
+    path: str = ""
+    project: str = ""
+
+
 class Thread(Value, frozen=True, kw_only=True):
     """One conversation with the agent."""
 
@@ -122,6 +131,7 @@ class Thread(Value, frozen=True, kw_only=True):
     forked_from_id: str | None = None
     turns: tuple[Turn, ...] = ()
     """Filled by a read, a resume or a fork."""
+    worktree: Worktree | None = None
 
 
 class ThreadPage(Value, frozen=True, kw_only=True):

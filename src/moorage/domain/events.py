@@ -10,6 +10,7 @@ from msgspec import Struct
 from moorage.domain.items import AddedCall, AddedItem, CommandRun, Item, UserMessage
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ClientTool, ThreadSettings
+from moorage.domain.worktrees import Worktree
 
 Outcome = Literal["completed", "interrupted", "failed"]
 Action = Literal["accept", "accept_for_thread", "accept_always", "decline", "cancel"]
@@ -126,6 +127,7 @@ class ThreadCreated(Struct, frozen=True, tag="thread_created"):
     is_ephemeral: bool = False
     request_digest: str | None = None
     """Of the request that made it, where that may be repeated."""
+    worktree: Worktree | None = None
 
 
 class ThreadNamed(Struct, frozen=True, tag="thread_named"):

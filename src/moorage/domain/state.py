@@ -14,6 +14,7 @@ from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.items import AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
 from moorage.domain.settings import ClientTool, ThreadSettings
+from moorage.domain.worktrees import Worktree
 
 PREVIEW_LENGTH = 500
 CHARACTERS_PER_TOKEN = 4
@@ -40,6 +41,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     is_archived: bool = False
     is_ephemeral: bool = False
     waiting: int = 0
+    worktree: Worktree | None = None
 
 
 class Kind(IntEnum):
@@ -168,6 +170,7 @@ class ThreadState(Struct):
     """The bytes of the largest request that each "provider/model" has answered."""
     checkpoint_seq: int = 0
     """How far the log went when this state was last stored whole."""
+    worktree: Worktree | None = None
 
     @property
     def generation(self) -> int:
@@ -210,6 +213,7 @@ def fold(thread_id: str, records: Iterable[e.Record]) -> ThreadState:
         created.client_tools,
         created.is_ephemeral,
         created.request_digest,
+        worktree=created.worktree,
     )
     apply_all(state, rest)
     return state
@@ -432,6 +436,7 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
         name=name,
         is_archived=is_archived,
         is_ephemeral=state.is_ephemeral,
+        worktree=state.worktree,
     )
 
 

@@ -1,9 +1,9 @@
 """What the host needs of a store. Every method raises StoreError if the store itself fails."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from msgspec import Struct, json
+from msgspec import Struct, convert, json, structs
 
 from moorage.domain.attention import Attention, Mark
 from moorage.domain.errors import NotFoundError
@@ -27,6 +27,20 @@ def searchable(name: str | None, preview: str) -> str:
     It is stored, so that the database need not fold every thread's text each time.
     """
     return f"{name or ''}\n{preview}".casefold()
+
+
+def columns_of(summary: Summary) -> dict[str, Any]:
+    """Gives the values of a thread's row in SQLite, by column."""
+    worktree = summary.worktree and json.encode(summary.worktree).decode()
+    return structs.asdict(summary) | {"worktree": worktree, "searchable": searchable(summary.name, summary.preview)}
+
+
+def summary_in(row: Sequence[Any], names: Sequence[str] = FIELDS) -> Summary:
+    """Reads a thread's row in SQLite. Raises ValueError if it is damaged."""
+    values = dict(zip(names, row, strict=True))
+    if isinstance(worktree := values.get("worktree"), str):
+        values["worktree"] = json.decode(worktree)
+    return convert(values, Summary, strict=False)
 
 
 class _Origin(Struct):
@@ -62,6 +76,8 @@ class Query(Struct, frozen=True, kw_only=True):
     empty_ids: Sequence[str] | None = None
     """Unless it is None, threads with no turn count too if they are among these or have a name."""
     cwds: Sequence[str] = ()
+    below: str = ""
+    """A folder that the thread's `cwd` is, or lies in."""
     providers: Sequence[str] = ()
     sources: Sequence[str] = ()
     search: str = ""

@@ -117,6 +117,7 @@ INSERT INTO payloads VALUES ('19d484d62fda97ce03af668df8a227724d0e6569385b2250da
 INSERT INTO payload_uses VALUES ('01a2acf6-883e-7a3e-b72b-91af1978c5fa', '19d484d62fda97ce03af668df8a227724d0e6569385b2250da2e658c6a9dad3c');
 ALTER TABLE threads ADD COLUMN mark TEXT NOT NULL DEFAULT 'idle';
 CREATE INDEX threads_marked ON threads (mark, is_archived, owner, id) WHERE mark != 'idle';
+ALTER TABLE threads ADD COLUMN worktree TEXT;
 ALTER TABLE threads ADD COLUMN indexed_seq INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX threads_to_index ON threads (id) WHERE indexed_seq < seq;
 CREATE TABLE passages (

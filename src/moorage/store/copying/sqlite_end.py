@@ -8,18 +8,15 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from moorage.domain.errors import StoreError
-from moorage.domain.state import Summary
-from moorage.store.base import FIELDS, searchable
+from moorage.store.base import FIELDS, columns_of, summary_in
 from moorage.store.copying.end import CHUNK_BYTES, CHUNK_ROWS, DeletionRow, EventRow, Head, Span, Totals
 from moorage.store.sqlite import owners, schema
 from moorage.store.sqlite.inspection import inspect
 from moorage.store.sqlite.worker import connect, damaged, store_error
 from moorage.wire.codec import encode
 
-_ADDED_IN_FORMAT_2 = ("name", "is_archived", "waiting")
+_ADDED_IN_FORMAT = {"name": 2, "is_archived": 2, "waiting": 2, "worktree": 5}
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _IN_SPAN = "FROM events WHERE thread = ? AND seq > ? AND seq <= ?"
 _CHANGING = (*FIELDS, "seq", "mark", "searchable")
@@ -166,11 +163,8 @@ class SqliteEnd:
         self._many("INSERT OR IGNORE INTO payload_uses VALUES (?, ?)", uses)
 
     async def put_heads(self, heads: Sequence[Head], open_turns: dict[str, bool]) -> None:
-        rows = [
-            (*(getattr(summary, name) for name in FIELDS), seq, mark, searchable(summary.name, summary.preview))
-            for summary, seq, _, _, mark in heads
-        ]
-        self._many(_PUT, rows)
+        rows = (columns_of(summary) | {"seq": seq, "mark": mark} for summary, seq, _, _, mark in heads)
+        self._many(_PUT, [[row[name] for name in _CHANGING] for row in rows])
 
     async def add_deletions(self, rows: Sequence[DeletionRow]) -> None:
         self._many("INSERT OR IGNORE INTO deletions VALUES (?, ?, ?)", rows)
@@ -188,14 +182,14 @@ class SqliteEnd:
         return self._opened
 
     def _heads(self, condition: str, *values: object) -> list[Head]:
-        names = [name for name in FIELDS if self._version > 1 or name not in _ADDED_IN_FORMAT_2]
+        names = [name for name in FIELDS if self._version >= _ADDED_IN_FORMAT.get(name, 0)]
         mark = "mark" if self._version > 4 else "'idle'"
         rows = self._all(
             f"SELECT seq, epoch, owner, {mark}, {', '.join(names)} FROM threads WHERE {condition}", *values
         )
         living = owners.living(self._run_directory)
         try:
-            summaries = [msgspec.convert(dict(zip(names, row[4:], strict=True)), Summary, strict=False) for row in rows]
+            summaries = [summary_in(row[4:], names) for row in rows]
         except ValueError as error:
             raise damaged(self._path, error) from None
         return [Head(each, row[0], row[1], row[2] in living, row[3]) for each, row in zip(summaries, rows, strict=True)]

@@ -87,6 +87,8 @@ class Select:
         for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
             if allowed:
                 yield f"{name} = ANY({self.value([_bytes(each) for each in allowed])})"
+        if query.below:
+            yield f"position({self.value(_bytes(f'{query.below}/'))} IN cwd || '/'::bytea) = 1"
         if query.ids is not None:
             yield self._among(query.ids)
         if query.excluded_ids:

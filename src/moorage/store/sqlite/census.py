@@ -8,8 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.domain.state import Summary
-from moorage.store.base import FIELDS, Census, Share, Tenant
+from moorage.store.base import FIELDS, Census, Share, Tenant, summary_in
 from moorage.store.sqlite.erasing import is_incremental, page_bytes
 from moorage.store.sqlite.worker import damaged
 
@@ -45,7 +44,7 @@ def take(path: Path, is_alive: Callable[[str], bool], database: sqlite3.Connecti
     is_alive = cache(is_alive)
     try:
         tenants = [
-            Tenant(_summary(row), epoch, bool(owner and is_alive(owner)))
+            Tenant(summary_in(row), epoch, bool(owner and is_alive(owner)))
             for epoch, owner, *row in database.execute(f"SELECT epoch, owner, {', '.join(FIELDS)} FROM threads")
         ]
     except ValueError as error:
@@ -58,7 +57,3 @@ def take(path: Path, is_alive: Callable[[str], bool], database: sqlite3.Connecti
     shares += [Share([thread_id], int(size * scale)) for thread_id, size in logs]
     on_disk = max(used, size_on_disk(path))
     return Census(tenants, shares, on_disk, on_disk - used, "in_steps" if is_incremental(database) else "by_rewriting")
-
-
-def _summary(row: list[object]) -> Summary:
-    return msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False)

@@ -58,6 +58,9 @@ def filters_of(query: Query) -> tuple[str, list[str]]:
     for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
         if allowed:
             clauses.append(among(name, allowed))
+    if query.below:
+        clauses.append("instr(cwd || '/', ?) = 1")
+        values.append(f"{query.below}/")
     if query.ids is not None:
         clauses.append(among("id", query.ids))
     if query.empty_ids is None:

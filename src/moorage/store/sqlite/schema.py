@@ -64,6 +64,7 @@ MIGRATIONS = (
     """
     ALTER TABLE threads ADD COLUMN mark TEXT NOT NULL DEFAULT 'idle';
     CREATE INDEX threads_marked ON threads (mark, is_archived, owner, id) WHERE mark != 'idle';
+    ALTER TABLE threads ADD COLUMN worktree TEXT;
     ALTER TABLE threads ADD COLUMN indexed_seq INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX threads_to_index ON threads (id) WHERE indexed_seq < seq;
     CREATE TABLE passages (

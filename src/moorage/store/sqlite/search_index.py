@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from moorage.domain.state import Summary
-from moorage.store.base import FIELDS, Query
+from moorage.store.base import FIELDS, Query, summary_in
 from moorage.store.search import words
 from moorage.store.search.index import MARKED_BYTES, Stretch, Update
 from moorage.store.sqlite.listing import filters_of, order_of, place_of
@@ -88,7 +87,7 @@ class SqliteIndex:
 
     def _summary(self, row: Sequence[object]) -> Summary:
         try:
-            return msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False)
+            return summary_in(row)
         except ValueError as error:
             raise damaged(self._path, error) from None
 

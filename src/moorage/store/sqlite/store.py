@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec.structs import asdict
 
 from moorage.domain.attention import Attention, Mark
 from moorage.domain.errors import MoorageError, OwnedElsewhereError, StoreError
@@ -24,9 +23,10 @@ from moorage.store.base import (
     Copies,
     Deletion,
     Query,
+    columns_of,
     lineage_in,
     no_such_thread,
-    searchable,
+    summary_in,
 )
 from moorage.store.sqlite import marks, schema
 from moorage.store.sqlite.inspection import inspect
@@ -111,7 +111,7 @@ class SqliteStore:
             schema.version_of(database, self._path)  # a newer moorage may have come by since this one started
             finish_log(database)
             last = len(records) + len(copies.seqs)
-            database.execute(_INSERT, {**_row(summary), "seq": last, "owner": self.owner.name})
+            database.execute(_INSERT, {**columns_of(summary), "seq": last, "owner": self.owner.name})
             return 1
 
         if not copies.parent_id:
@@ -169,7 +169,7 @@ class SqliteStore:
 
         def job(database: sqlite3.Connection) -> None:
             fence = {"seq": records[-1].seq, "expected": records[0].seq - 1, "epoch": epoch}
-            if not database.execute(_UPDATE, _row(summary) | fence).rowcount:
+            if not database.execute(_UPDATE, columns_of(summary) | fence).rowcount:
                 raise OwnedElsewhereError(taken_over)
             if mark:
                 database.execute("UPDATE threads SET mark = ? WHERE id = ?", (mark, summary.id))
@@ -288,7 +288,7 @@ class SqliteStore:
         if rows is None:
             rows = await self._scanner.run(lambda database: sqlite_listing.far_page(database, query))
         try:
-            return [msgspec.convert(dict(zip(FIELDS, row, strict=True)), Summary, strict=False) for row in rows]
+            return [summary_in(row) for row in rows]
         except ValueError as error:
             raise damaged(self._path, error) from None
 
@@ -334,7 +334,3 @@ class SqliteStore:
                 if not (self._make_room and self._make_room()):
                     lack = f"has no room for {disk.in_units(size)} of images and long texts"
                     raise StoreError(f"The thread store {self._path} {lack}.{disk.what_fills(self._path.parent)}")
-
-
-def _row(summary: Summary) -> dict[str, Any]:
-    return asdict(summary) | {"searchable": searchable(summary.name, summary.preview)}

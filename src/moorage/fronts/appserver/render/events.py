@@ -53,6 +53,7 @@ def thread(summary: Summary, status: e.Status, turns: Turns = ()) -> JsonObject:
         "source": summary.source,
         "name": summary.name,
         "turns": turns,
+        **({"worktree": summary.worktree} if summary.worktree else {}),
     }
 
 
