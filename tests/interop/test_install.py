@@ -165,8 +165,10 @@ def takes_a_turn(world):
 def serves_its_page(world):
     origin = re.match(r"http://127\.0\.0\.1:\d+", world.run("web", "--no-open").stdout)[0]
     fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-    for file in (ROOT / "src" / "moorage" / "fronts" / "gateway" / "static").iterdir():
-        with fetch(origin + ("/" if file.name == "index.html" else f"/static/{file.name}"), timeout=30) as reply:
+    gateway = ROOT / "src" / "moorage" / "fronts" / "gateway"
+    for file in gateway.glob("static/**/*.*"):
+        path = "" if file.name == "index.html" else file.relative_to(gateway)
+        with fetch(f"{origin}/{path}", timeout=30) as reply:
             assert reply.read() == file.read_bytes()
 
 

@@ -18,7 +18,7 @@ from moorage.testing import call, fake_server, say, script, together
 
 ASKS = 'approval_policy = "untrusted"\nsandbox_mode = "danger-full-access"'
 RENDER = """async (text) => {
-    const { element, show } = (await import("/static/markdown.js")).markdown();
+    const { element, show } = (await import("/static/transcript/markdown.js")).markdown();
     const began = performance.now();
     show(text);
     const ms = performance.now() - began;
@@ -26,7 +26,7 @@ RENDER = """async (text) => {
     return { html: element.innerHTML, ms, depth: depth(element) };
 }"""
 LOSE_A_REPLY = """async () => {
-    const { Disconnected, gateway } = await import("/static/gateway.js");
+    const { Disconnected, gateway } = await import("/static/connection/gateway.js");
     const call = gateway.call.bind(gateway);
     gateway.call = async (method, params) => {
         const result = await call(method, params);

@@ -1,8 +1,9 @@
-"""The web page's files, and the two requests by which it gets in. static/access.js has the other half."""
+"""The web page's files, and the two requests by which it gets in. The page's access.js has the other half."""
 
 import asyncio
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -81,8 +82,8 @@ def offered_token(request: web.BaseRequest) -> str:
 @cache
 def _files() -> dict[str, bytes]:
     """Reads the page's files together, so that an upgrade on disk cannot mix two versions."""
-    found = files("moorage.fronts.gateway").joinpath("static").iterdir()
-    return {each.name: each.read_bytes() for each in found if each.name.rpartition(".")[2] in _TYPES}
+    root = Path(str(files("moorage.fronts.gateway")), "static")
+    return {str(each.relative_to(root)): each.read_bytes() for each in root.rglob("*") if each.suffix[1:] in _TYPES}
 
 
 def _guarded(response: web.Response, sockets: str) -> web.Response:

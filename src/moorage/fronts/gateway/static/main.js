@@ -1,14 +1,14 @@
 // The start of the page, its routes and its keys.
 
-import { hideToken, isRemote, spendCode, useToken } from "./access.js";
-import { show } from "./attention.js";
-import { byId, fill, h } from "./dom.js";
-import { gateway } from "./gateway.js";
-import { keep, recall } from "./kept.js";
-import { keepSampling, poolView } from "./pool.js";
-import { startView } from "./start.js";
-import { ThreadView } from "./thread.js";
-import { ThreadList } from "./threads.js";
+import { byId, fill, h } from "./base/dom.js";
+import { keep, recall } from "./base/kept.js";
+import { hideToken, isRemote, spendCode, useToken } from "./connection/access.js";
+import { gateway } from "./connection/gateway.js";
+import { show } from "./list/attention.js";
+import { ThreadList } from "./list/threads.js";
+import { keepSampling, poolView } from "./pool/pool.js";
+import { startView } from "./start/start.js";
+import { ThreadView } from "./thread/thread.js";
 
 const list = new ThreadList();
 const focusOn = (selector) => document.querySelector(selector)?.focus();

@@ -1,7 +1,7 @@
 // A subscription to one thread: its snapshot, kept up to date by its events.
 
-import { Disconnected, gateway } from "./gateway.js";
-import { AT_ONCE } from "./transcript.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
+import { AT_ONCE } from "../transcript/transcript.js";
 
 const MOST_MISSED = 16;
 /** The notices that no view has taken. A new thread's come before it has one. */

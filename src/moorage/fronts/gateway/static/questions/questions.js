@@ -1,9 +1,9 @@
 // Approvals, and the questions of servers.
 
-import { fileChanges } from "./diff.js";
-import { button, h, outsideLink } from "./dom.js";
+import { button, h, outsideLink } from "../base/dom.js";
+import { counted, pretty, visible } from "../base/text.js";
+import { fileChanges } from "../transcript/diff.js";
 import { fields } from "./form.js";
-import { counted, pretty, visible } from "./text.js";
 
 const CHOICES = { once: "Approve", session: "Approve for this thread", always: "Always approve", deny: "Deny" };
 

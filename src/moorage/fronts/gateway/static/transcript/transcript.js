@@ -1,6 +1,6 @@
 // A thread's messages. Earlier ones are fetched and drawn only on request, and changes are drawn once a frame.
 
-import { arrange, button, h } from "./dom.js";
+import { arrange, button, h } from "../base/dom.js";
 import { entryFor } from "./messages.js";
 
 export const AT_ONCE = 120;

@@ -1,6 +1,6 @@
 // What has been typed into a thread's questions. It outlives a reload, and a question that closes unanswered.
 
-import { keep, recall } from "./kept.js";
+import { keep, recall } from "../base/kept.js";
 
 /** By the prompt's id: `values` for its fields, and as `text` what was written in words. */
 export const typedIn = (sessionId) => recall(`typed ${sessionId}`) ?? {};

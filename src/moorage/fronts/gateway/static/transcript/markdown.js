@@ -1,7 +1,7 @@
 // Markdown's blocks, as elements. HTML in the text is shown as it was written.
 
+import { arrange, copyButton, h } from "../base/dom.js";
 import { diffLines } from "./diff.js";
-import { arrange, copyButton, h } from "./dom.js";
 import { inline } from "./inline.js";
 
 const DEEPEST = 8;

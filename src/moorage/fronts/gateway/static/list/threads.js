@@ -1,10 +1,10 @@
 // The list of threads: fetching it, searching it, and moving through it.
 
+import { button, byId, h, listIn, threadHref } from "../base/dom.js";
+import { counted } from "../base/text.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
 import { COUNTED, learn, needsUser, showCounts } from "./attention.js";
-import { button, byId, h, listIn, threadHref } from "./dom.js";
-import { Disconnected, gateway } from "./gateway.js";
 import { build, groupedLines, shortNames, threadLine } from "./rows.js";
-import { counted } from "./text.js";
 
 const PAGE = 100;
 const LARGEST_PAGE = 500;

@@ -1,10 +1,10 @@
 // The view of the pool: each process, who holds it, its memory and its log.
 
+import { arrange, backLink, button, fill, h, listIn, threadHref } from "../base/dom.js";
+import { showOutput } from "../base/output.js";
+import { counted, megabytes, origin, terminalText } from "../base/text.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
 import { chart } from "./chart.js";
-import { arrange, backLink, button, fill, h, listIn, threadHref } from "./dom.js";
-import { Disconnected, gateway } from "./gateway.js";
-import { showOutput } from "./output.js";
-import { counted, megabytes, origin, terminalText } from "./text.js";
 
 const WATCHED_MS = 2000;
 const UNWATCHED_MS = 15_000;

@@ -1,7 +1,7 @@
 // The fields for a thread's model, effort and permissions. One that is left empty changes nothing.
 
-import { fill, h } from "./dom.js";
-import { gateway } from "./gateway.js";
+import { fill, h } from "../base/dom.js";
+import { gateway } from "../connection/gateway.js";
 
 const MEANINGS = {
   "read-only": "Commands change no files.",

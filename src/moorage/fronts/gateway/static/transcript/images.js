@@ -1,6 +1,6 @@
 // Images in a transcript. Only one that is given whole is shown, since the page loads nothing from elsewhere.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h } from "../base/dom.js";
 
 const INLINE = /^data:image\/(?:png|jpeg|gif|webp);base64,/;
 

@@ -1,10 +1,10 @@
 // The view in which a thread is begun.
 
-import { Composer } from "./composer.js";
-import { backLink, button, h, threadHref } from "./dom.js";
-import { Disconnected, gateway } from "./gateway.js";
-import { keep, recall } from "./kept.js";
-import { post } from "./outbox.js";
+import { backLink, button, h, threadHref } from "../base/dom.js";
+import { keep, recall } from "../base/kept.js";
+import { Composer } from "../composer/composer.js";
+import { post } from "../composer/outbox.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
 import { SettingFields, labelled, offering } from "./settings.js";
 
 /** `recent` gives the threads of the list, whose directories and models are offered. */

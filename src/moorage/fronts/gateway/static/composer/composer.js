@@ -1,10 +1,10 @@
 // The box in which messages are written. Its draft, which is text and images, outlives a reload.
 
+import { button, h, listIn } from "../base/dom.js";
+import { keep, recall } from "../base/kept.js";
+import { gateway } from "../connection/gateway.js";
 import { IMAGE_TYPES, forgetImages, imageUrl, keepImage } from "./attachments.js";
 import { Completion } from "./completion.js";
-import { button, h, listIn } from "./dom.js";
-import { gateway } from "./gateway.js";
-import { keep, recall } from "./kept.js";
 
 const TALLEST_PX = 280;
 const MOST_IMAGES = 20;

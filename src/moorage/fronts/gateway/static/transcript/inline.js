@@ -1,6 +1,6 @@
 // Markdown within a line, in one pass. No input makes it slow or its result deep.
 
-import { h, outsideLink } from "./dom.js";
+import { h, outsideLink } from "../base/dom.js";
 
 const DEEPEST = 12;
 const TOKEN =

@@ -1,9 +1,9 @@
 // The bar above a thread: its title and facts, and what can be done with the thread as a whole.
 
-import { backLink, button, h, threadHref } from "./dom.js";
-import { keep, recall } from "./kept.js";
-import { SettingFields } from "./settings.js";
-import { titleOf } from "./text.js";
+import { backLink, button, h, threadHref } from "../base/dom.js";
+import { keep, recall } from "../base/kept.js";
+import { titleOf } from "../base/text.js";
+import { SettingFields } from "../start/settings.js";
 
 const FORK_TITLE_LENGTH = 100;
 const NEARLY_FULL = 0.8;

@@ -1,8 +1,8 @@
 // Input that the daemon has not confirmed. It is sent again under the same id, so it is neither lost nor run twice.
 
-import { Disconnected, gateway } from "./gateway.js";
+import { keep, recall } from "../base/kept.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
 import { attachments, forgetImages } from "./attachments.js";
-import { keep, recall } from "./kept.js";
 
 export const unsent = (sessionId) => recall(`outbox ${sessionId}`) ?? [];
 

@@ -1,6 +1,6 @@
 // The page's token. daemon/http/page.py has the other half.
 
-import { keep, recall } from "./kept.js";
+import { keep, recall } from "../base/kept.js";
 
 const PATIENCE_MS = 10_000;
 const bytes = (text) => new TextEncoder().encode(text);

@@ -1,10 +1,10 @@
 // The lines above a thread's composer: warnings, and what the user has written that the model has not seen yet.
 
-import { unarm } from "./clicks.js";
-import { button, h, listIn } from "./dom.js";
-import { Disconnected, gateway } from "./gateway.js";
-import { unsent } from "./outbox.js";
-import { forgetTyped, typedIn } from "./typed.js";
+import { unarm } from "../base/clicks.js";
+import { button, h, listIn } from "../base/dom.js";
+import { unsent } from "../composer/outbox.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
+import { forgetTyped, typedIn } from "../questions/typed.js";
 
 const MOST_WARNINGS = 8;
 const PROGRESS = /^(message\.(start|delta|interim|complete)|reasoning\.|tool\.start|todo\.|session\.(usage|notice))/;

@@ -1,8 +1,8 @@
 // Which threads need the user: the tab's title, telling the daemon what is looked at, and notifications.
 
-import { byId, speak, threadHref } from "./dom.js";
-import { gateway } from "./gateway.js";
-import { counted } from "./text.js";
+import { byId, speak, threadHref } from "../base/dom.js";
+import { counted } from "../base/text.js";
+import { gateway } from "../connection/gateway.js";
 
 const NEWS = { waiting: "Waiting for you", unread: "Done", failed: "Failed" };
 export const COUNTED = ["waiting", "failed", "unread", "working"];

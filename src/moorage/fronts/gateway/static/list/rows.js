@@ -1,8 +1,8 @@
 // The lines of the list of threads: how they are grouped, and how each looks.
 
-import { button, h, threadHref } from "./dom.js";
-import { keep } from "./kept.js";
-import { age, lastPart, origin, titleOf, within } from "./text.js";
+import { button, h, threadHref } from "../base/dom.js";
+import { keep } from "../base/kept.js";
+import { age, lastPart, origin, titleOf, within } from "../base/text.js";
 
 const ROWS_OF_A_PROJECT = 5;
 const BADGES = { waiting: "Answer", working: "Working", unread: "Unread", failed: "Failed" };

@@ -1,11 +1,11 @@
 // One entry of a transcript: an element, and `show(message)` to bring it up to date.
 
+import { fill, h } from "../base/dom.js";
+import { showOutput } from "../base/output.js";
+import { counted, duration, pretty, terminalText, visible, within } from "../base/text.js";
 import { diffLines, fileChanges, tally } from "./diff.js";
-import { fill, h } from "./dom.js";
 import { laterPicture, picture } from "./images.js";
 import { markdown } from "./markdown.js";
-import { showOutput } from "./output.js";
-import { counted, duration, pretty, terminalText, visible, within } from "./text.js";
 
 const SHOWN_OUTPUT = 100_000;
 const IMAGE_NOTE = /\[moorage: image \d+ is attached\.\] ?/g;

@@ -1,7 +1,7 @@
 // The fields of a server's form: MCP's flat subset of JSON Schema.
 
-import { h } from "./dom.js";
-import { visible } from "./text.js";
+import { h } from "../base/dom.js";
+import { visible } from "../base/text.js";
 
 const INPUT_TYPES = { email: "email", uri: "url", date: "date", "date-time": "datetime-local" };
 

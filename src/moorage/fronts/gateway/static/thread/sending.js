@@ -1,10 +1,10 @@
 // A thread's composer with its buttons, and the way of a message from there to the thread.
 
-import { unarm } from "./clicks.js";
-import { Composer } from "./composer.js";
-import { button, h } from "./dom.js";
-import { attachments, forgetImages, keepImage } from "./attachments.js";
-import { flush, post, remove, unsent } from "./outbox.js";
+import { unarm } from "../base/clicks.js";
+import { button, h } from "../base/dom.js";
+import { attachments, forgetImages, keepImage } from "../composer/attachments.js";
+import { Composer } from "../composer/composer.js";
+import { flush, post, remove, unsent } from "../composer/outbox.js";
 
 export class Sending {
   #live;

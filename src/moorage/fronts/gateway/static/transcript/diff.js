@@ -1,7 +1,7 @@
 // Changes to files.
 
-import { button, h } from "./dom.js";
-import { counted, visible, within } from "./text.js";
+import { button, h } from "../base/dom.js";
+import { counted, visible, within } from "../base/text.js";
 
 const LINES_AT_ONCE = 500;
 const HUNK = /^@@ -\d+(?:,\d+)? \+(\d+)/;

@@ -1,9 +1,9 @@
 // The list of a thread's background commands.
 
-import { unarm } from "./clicks.js";
-import { arrange, button, fill, h, listIn, outsideLink } from "./dom.js";
-import { showOutput } from "./output.js";
-import { counted, duration, megabytes, terminalText, visible } from "./text.js";
+import { unarm } from "../base/clicks.js";
+import { arrange, button, fill, h, listIn, outsideLink } from "../base/dom.js";
+import { showOutput } from "../base/output.js";
+import { counted, duration, megabytes, terminalText, visible } from "../base/text.js";
 
 const REFRESH_MS = 2000;
 

@@ -1,7 +1,7 @@
 // Memory over time.
 
-import { h } from "./dom.js";
-import { megabytes } from "./text.js";
+import { h } from "../base/dom.js";
+import { megabytes } from "../base/text.js";
 
 const [WIDTH, HEIGHT] = [240, 36];
 const GAP_SECONDS = 150;

@@ -1,7 +1,7 @@
 // The menu that completes a file's path after `@`, and a saved prompt's name after a `/` that begins the message.
 
-import { fill, h } from "./dom.js";
-import { Disconnected, gateway } from "./gateway.js";
+import { fill, h } from "../base/dom.js";
+import { Disconnected, gateway } from "../connection/gateway.js";
 
 const LONGEST_QUERY = 256;
 

@@ -1,17 +1,17 @@
 // The view of one thread.
 
-import { unarm } from "./clicks.js";
+import { unarm } from "../base/clicks.js";
+import { arrange, h, speak } from "../base/dom.js";
+import { unsent } from "../composer/outbox.js";
+import { gateway } from "../connection/gateway.js";
+import { question } from "../questions/questions.js";
+import { forgetTyped, keepTyped } from "../questions/typed.js";
+import { Transcript } from "../transcript/transcript.js";
 import { Commands } from "./commands.js";
-import { arrange, h, speak } from "./dom.js";
-import { gateway } from "./gateway.js";
 import { Header } from "./header.js";
 import { LiveThread } from "./live.js";
 import { Notes } from "./notes.js";
-import { unsent } from "./outbox.js";
-import { question } from "./questions.js";
 import { Sending } from "./sending.js";
-import { Transcript } from "./transcript.js";
-import { forgetTyped, keepTyped } from "./typed.js";
 
 const SPOKEN_LENGTH = 600;
 
