@@ -247,6 +247,10 @@ class Host:
         created = await stored.creation(self._services.store, thread_id)
         return created is None or created.request_digest == IMPORTED
 
+    async def is_imported(self, thread_id: str) -> bool:
+        created = await stored.creation(self._services.store, thread_id)
+        return created is not None and created.request_digest == IMPORTED
+
     async def plan_pruning(self, age_ms: int | None, most_bytes: int | None) -> Plan:
         from moorage.host import pruning
 

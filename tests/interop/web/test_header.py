@@ -2,7 +2,7 @@
 
 from gateway_wire import Viewer
 from harness import texts, until
-from interop.browser import double_click, enter, expect, press, shell, show, write
+from interop.browser import NARROW, double_click, enter, expect, press, shell, show, write
 
 from moorage.testing import say, script
 
@@ -164,3 +164,13 @@ def test_an_archived_thread_stays_in_sight_while_it_waits(world, page):
     expect(page).to_have_title("(1) moorage: 1 waiting")
     press(page, "Deny")
     expect(page.locator(".row")).to_have_count(0)
+
+
+def test_a_phone_shows_the_whole_title_and_all_the_settings(world, page):
+    viewer, thread = opened(world, page)
+    viewer.mutate(thread, "rename", title="Round the cart's prices to whole cents before the tax is added")
+    viewer.mutate(thread, "settings", model="a-model-with-a-long-name", sandbox="danger-full-access")
+    page.set_viewport_size(NARROW)
+    expect(page.locator(".chosen")).to_contain_text("a-model-with-a-long-name")
+    fits = "(it) => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight + 1"
+    assert [page.locator(each).evaluate(fits) for each in ("h1", ".chosen")] == [True, True]

@@ -6,6 +6,7 @@ from contextlib import closing
 from chat_terminal import Terminal
 from gateway_wire import Viewer
 from interop.browser import enter, expect, press
+from saved_conversations import codex_turn, rollout
 
 from moorage.testing import say, script
 
@@ -48,11 +49,14 @@ def test_a_row_keeps_its_place_while_its_thread_works(world, page):
     expect(page.locator(".row .name")).to_have_text(names)
 
 
-def test_a_thread_of_the_chat_says_so(world, page):
+def test_a_thread_says_whether_it_is_the_chats_or_imported(world, page):
+    codex = world.root / "codex"
+    rollout(codex, 1, codex_turn("first", "A"), cwd=str(world.workspace), source="cli")
+    assert world.run("threads", "import", env={"CODEX_HOME": str(codex)}).returncode == 0
     with closing(Terminal(world, "chat", script(say("from ", "the chat")))) as chat:
         chat.wait_for("from the chat")
         enter(page, world)
-        expect(page.locator(".row .where")).to_have_text("terminal")
+        expect(page.locator(".row .where")).to_have_text(["terminal", "imported"])
 
 
 def test_a_search_finds_later_words_and_archived_threads_and_enter_waits_for_it(world, page):

@@ -46,6 +46,7 @@ class GatewayConnection:
         self._spooler = Spooler(outlet)
         self.tasks = Tasks()
         self.subscriptions: dict[str, GatewaySubscription] = {}
+        self._imported: dict[str, bool] = {}
         self.says_what_it_looks_at = False
         """A viewer that does not is taken to read whatever it opens, and the answers to its own prompts."""
         self._unfollow = host.attention.follow(self._tell_change)
@@ -61,12 +62,15 @@ class GatewayConnection:
         return await self.host.resume_thread(self.client, session_id, SettingsChange(), even_archived=True)
 
     async def complete(self, infos: Sequence[JsonObject]) -> None:
-        """Adds to sessions' infos what their logs do not have: their attention and their project."""
+        """Adds to sessions' infos what their summaries do not have: their attention, project and origin."""
+        for thread_id in {each["session_id"] for each in infos} - self._imported.keys():
+            self._imported[thread_id] = await self.host.is_imported(thread_id)
         attention = await self.host.attention.of([each["session_id"] for each in infos])
         projects = await asyncio.to_thread(_projects, {each["cwd"] for each in infos})
         for each in infos:
             each["attention"] = BUSY.get(each["status"], attention[each["session_id"]])
             each["project"] = projects[each["cwd"]]
+            each["imported"] = self._imported[each["session_id"]]
 
     async def subscribe(
         self, thread: Thread, warnings: Sequence[str], *, with_messages: bool, limit: int | None = None

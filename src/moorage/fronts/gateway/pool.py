@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import asdict
 
+from moorage.domain.imports import IMPORTED
 from moorage.domain.state import summarise
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.home import server_log
@@ -95,9 +96,10 @@ def _sizes(found: Status) -> dict[int | str, int | None]:
 
 def _holder(host: Host, label: str) -> JsonObject:
     if (thread := host.find(label)) is None:
-        return {"session_id": None, "title": label, "source": None}
+        return {"session_id": None, "title": label, "source": None, "imported": False}
     summary = summarise(thread.state)
-    return {"session_id": thread.id, "title": summary.name or summary.preview or "New thread", "source": summary.source}
+    shown = {"session_id": thread.id, "title": summary.name or summary.preview or "New thread"}
+    return shown | {"source": summary.source, "imported": thread.state.request_digest == IMPORTED}
 
 
 def _tail(path: str) -> str:

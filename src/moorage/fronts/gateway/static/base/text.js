@@ -21,7 +21,8 @@ export function terminalText(text) {
 export const pretty = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 export const titleOf = (info) => info.title || info.preview || "New thread";
 // Any interactive client's threads are "vscode", which tells nothing.
-export const origin = (source) => ({ cli: "terminal", exec: "exec", appServer: "agent" })[source];
+export const origin = ({ source, imported }) =>
+  imported ? "imported" : { cli: "terminal", exec: "exec", appServer: "agent" }[source];
 export const lastPart = (path) => path.split("/").findLast(Boolean) ?? path;
 export const within = (cwd, path) => (path.startsWith(`${cwd}/`) ? path.slice(cwd.length + 1) : path);
 export const megabytes = (bytes) => (bytes == null ? "–" : `${(bytes / 1e6).toFixed(bytes < 1e7 ? 1 : 0)} MB`);

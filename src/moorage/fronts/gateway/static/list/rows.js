@@ -31,7 +31,7 @@ export function threadLine(info, current, project) {
     attention,
     excerpt,
     title: titleOf(info),
-    where: [project, folder, origin(info.source), info.archived && "archived"].filter(Boolean).join(" · "),
+    where: [project, folder, origin(info), info.archived && "archived"].filter(Boolean).join(" · "),
     badge: info.status === "waiting_for_approval" ? "Approve" : BADGES[attention],
     when: age(info.updated_at),
     isCurrent: id === current,

@@ -18,8 +18,8 @@ export function keepSampling() {
   setInterval(sample, UNWATCHED_MS);
 }
 
-function holder({ session_id, title, source }) {
-  const parts = [h("span", title), origin(source) && h("span.faint", origin(source))];
+function holder({ session_id, title, ...rest }) {
+  const parts = [h("span", title), origin(rest) && h("span.faint", origin(rest))];
   return h("li", session_id ? h("a.chip", { href: threadHref(session_id) }, parts) : h("span.chip", parts));
 }
 
