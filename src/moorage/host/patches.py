@@ -42,6 +42,10 @@ class Patches:
     def records(self, state: ThreadState) -> Records:
         return self._records(_owner(state))
 
+    def unowned(self) -> Records:
+        """For a write that is in no thread's log. Its record goes as soon as it is settled."""
+        return self._records(_EPHEMERAL)
+
     async def sweep(self) -> None:
         """Settles the files of every patch whose writer is gone, since its own thread may never be loaded again."""
         if self._unsettled():

@@ -18,7 +18,7 @@ MakeDirectory = Callable[[int, str], None]
 
 
 class Snapshot(Struct, frozen=True):
-    """A regular file or a symbolic link, as it was when read."""
+    """A regular file or a symbolic link, as it was when read. For a directory, `data` is a digest of all below it."""
 
     data: bytes
     mode: int
@@ -78,7 +78,7 @@ def resolve(path: str, follow: bool, name: str) -> str:
         raise PatchError(f"The path of {name} has an illegal character or too many links. Use another.") from None
 
 
-def read(path: str, name: str) -> Snapshot | None:
+def read(path: str, name: str, *, or_tree: bool = False) -> Snapshot | None:
     """What is at a real path, if anything. `name` is what errors call it."""
     with explained("read", name):
         try:
@@ -86,18 +86,21 @@ def read(path: str, name: str) -> Snapshot | None:
         except FileNotFoundError:
             return None
         try:
-            return read_in(directory, os.path.basename(path), name)
+            return read_in(directory, os.path.basename(path), name, or_tree=or_tree)
         finally:
             os.close(directory)
 
 
-def read_in(directory: int, entry: str, name: str) -> Snapshot | None:
+def read_in(directory: int, entry: str, name: str, *, or_tree: bool = False) -> Snapshot | None:
     try:
         status = os.stat(entry, dir_fd=directory, follow_symlinks=False)
     except FileNotFoundError:
         return None
     if stat.S_ISLNK(status.st_mode):
         return Snapshot(os.fsencode(os.readlink(entry, dir_fd=directory)), status.st_mode, status.st_uid, status.st_gid)
+    if or_tree and stat.S_ISDIR(status.st_mode):
+        listing = sorted((path, it.st_mode, it.st_size, it.st_mtime_ns) for path, it in below(directory, entry))
+        return Snapshot(sha256(ascii(listing).encode()).digest(), status.st_mode, status.st_uid, status.st_gid)
     # Checked before opening, which can set a device going, and again after, in case of a swap.
     _check(status, name)
     with open(
@@ -111,6 +114,17 @@ def read_in(directory: int, entry: str, name: str) -> Snapshot | None:
             raise PatchError(f"{name} is being written, or is not an ordinary file. Try again when it is at rest.")
         writable = os.access(entry, os.W_OK, dir_fd=directory)
         return Snapshot(data, status.st_mode, status.st_uid, status.st_gid, writable, _attributes(file.fileno()))
+
+
+def below(directory: int, entry: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything below a directory, by its path from there, with no link followed."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, directories, files, descriptor in os.fwalk(entry, onerror=fail, dir_fd=directory):
+        for each in directories + files:
+            yield f"{parent}/{each}"[len(entry) + 1 :], os.stat(each, dir_fd=descriptor, follow_symlinks=False)
 
 
 def _check(status: os.stat_result, name: str) -> None:

@@ -20,7 +20,7 @@ from moorage.tools.patch.operations import (
 )
 from moorage.tools.patch.record import Records
 from moorage.tools.patch.replacing import replace_text
-from moorage.tools.patch.transaction import Step, commit, stale
+from moorage.tools.patch.transaction import StaleError, Step, commit
 from moorage.wire.codec import valid_text
 
 _MOST_NOTES = 50
@@ -51,7 +51,7 @@ class Plan(Struct, frozen=True):
         """Writes every file or none, and returns the summary for the model."""
         for route in self._routes:
             if disk.resolve(route.written, route.follow, route.name) != route.real:
-                raise stale(route.name)
+                raise StaleError(route.name)
         commit(self.steps, self._new_directories, umask, records, self.trace.token, self._summary)
         return self._summary
 

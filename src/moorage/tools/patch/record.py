@@ -35,6 +35,8 @@ class Entry(Struct, frozen=True):
     """The fingerprint of what was there."""
     is_written: bool
     is_moved_from_next: bool
+    has_tree: bool = False
+    """Whether a whole directory gives way to a file, or a file to one."""
 
 
 class Begun(Struct, frozen=True, tag=True):

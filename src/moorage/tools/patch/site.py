@@ -5,6 +5,8 @@ Any step can be repeated after a kill. A temporary file is trusted only if it ha
 
 import errno
 import os
+import shutil
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -74,7 +76,11 @@ class Site:
             entry = self._begun.entries[number]
             for name in self.spares(number):
                 try:
-                    os.unlink(name, dir_fd=self._place(entry)[0])
+                    directory = self._place(entry)[0]
+                    if entry.has_tree and stat.S_ISDIR(os.lstat(name, dir_fd=directory).st_mode):
+                        shutil.rmtree(name, dir_fd=directory)
+                    else:
+                        os.unlink(name, dir_fd=directory)
                 except OSError as error:
                     if error.errno not in _UNREACHABLE and self._exists(entry, name):
                         faults[number] = f"{name} beside {entry.name} could not be removed ({error.strerror})"
@@ -115,6 +121,8 @@ class Site:
             return None
         for backup in (spares.link, spares.away):
             if self._fingerprint(entry, backup) == entry.before:
+                if entry.has_tree and now:  # neither can be renamed over the other
+                    os.rename(name, spares.draft, src_dir_fd=directory, dst_dir_fd=directory)
                 os.rename(backup, name, src_dir_fd=directory, dst_dir_fd=directory)
                 return None
         return "the copy of its old content is gone or has changed"
@@ -134,7 +142,7 @@ class Site:
     def _fingerprint(self, entry: Entry, beside: str | None = None) -> str | None:
         try:
             directory, name = self._place(entry)
-            found = disk.read_in(directory, beside or name, entry.name)
+            found = disk.read_in(directory, beside or name, entry.name, or_tree=entry.has_tree)
         except FileNotFoundError:
             return None
         except (OSError, PatchError):

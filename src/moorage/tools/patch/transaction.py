@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import Struct
@@ -27,11 +27,22 @@ class Step(Struct, frozen=True):
     """None removes the file."""
     like: Snapshot | None = None
     """The file whose mode, owner and attributes the new one takes."""
+    mode: int | None = None
+    """The new one's type and permissions, if they are not those. A symbolic link's `data` is its target."""
+    tree: Mapping[str, tuple[int, bytes]] | None = None
+    """Makes the new one a directory, with the mode and data of each file below it."""
+
+    @property
+    def has_tree(self) -> bool:
+        return self.tree is not None or bool(self.before and stat.S_ISDIR(self.before.mode))
 
 
-def stale(name: str) -> PatchError:
-    """Makes the error for a file that has changed since the patch was checked."""
-    return PatchError(f"{name} changed after the patch was checked. Read it again and send a new patch.")
+class StaleError(PatchError):
+    """A file has changed since the patch was checked."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} changed after the patch was checked. Read it again and send a new patch.")
+        self.name = name
 
 
 def commit(
@@ -42,8 +53,8 @@ def commit(
     The patch is recorded under `token` in `records`, so that it can be settled if this process is killed.
     """
     for step in steps:
-        if disk.read(step.path, step.name) != step.before:
-            raise stale(step.name)
+        if disk.read(step.path, step.name, or_tree=step.has_tree) != step.before:
+            raise StaleError(step.name)
     missing = [path for path in new_directories if not os.path.lexists(path)]
     copy_in = None
     if records and records.is_copied:  # where another node will look for it
@@ -66,7 +77,7 @@ def commit(
 def _entry(step: Step) -> Entry:
     before = disk.fingerprint(step.before.data, step.before.mode) if step.before else None
     is_moved = step.like is not None and step.like is not step.before
-    return Entry(os.fsencode(step.path), valid_text(step.name), before, step.data is not None, is_moved)
+    return Entry(os.fsencode(step.path), valid_text(step.name), before, step.data is not None, is_moved, step.has_tree)
 
 
 @contextmanager
@@ -103,8 +114,9 @@ class _Transaction:
                 self._record.add(Drafted(tuple(stamps)))
             for number, step in enumerate(steps):
                 with disk.explained("write", step.name):
-                    if disk.read_in(self._directory(step), os.path.basename(step.path), step.name) != step.before:
-                        raise stale(step.name)
+                    directory, entry = self._directory(step), os.path.basename(step.path)
+                    if disk.read_in(directory, entry, step.name, or_tree=step.has_tree) != step.before:
+                        raise StaleError(step.name)
                     reached += 1
                     self._swap(step, self._site.spares(number))
             with _recording():
@@ -120,7 +132,10 @@ class _Transaction:
 
     def _make_directory(self, parent: int, path: str) -> None:
         if path not in self._new_directories:
-            raise stale(valid_text(path))
+            raise StaleError(valid_text(path))
+        self._make_any_directory(parent, path)
+
+    def _make_any_directory(self, parent: int, path: str) -> None:
         entry = os.path.basename(path)
         os.mkdir(entry, 0o700, dir_fd=parent)
         made = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
@@ -134,21 +149,37 @@ class _Transaction:
         directory = self._directory(step)
         if step.data is None:
             return None
-        with open(os.open(spares.draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
-            file.write(step.data)
+        if step.tree is None:
+            status = self._create(directory, spares.draft, step.mode, step.data, step.like)
+            return stamp(disk.fingerprint(step.data, status.st_mode), status)
+        top = os.path.join(os.path.dirname(step.path), spares.draft)
+        for path, (mode, data) in step.tree.items():
+            parent, entry = os.path.split(os.path.join(top, path))
+            self._create(self._site.directory(parent, self._make_any_directory), entry, mode, data, None)
+        made = disk.read_in(directory, spares.draft, step.name, or_tree=True)
+        assert made
+        return stamp(disk.fingerprint(made.data, made.mode), os.lstat(spares.draft, dir_fd=directory))
+
+    def _create(
+        self, directory: int, entry: str, mode: int | None, data: bytes, like: Snapshot | None
+    ) -> os.stat_result:
+        if mode and stat.S_ISLNK(mode):
+            os.symlink(data, entry, dir_fd=directory)
+            return os.lstat(entry, dir_fd=directory)
+        with open(os.open(entry, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory), "wb") as file:
+            file.write(data)
             file.flush()
-            if step.like:
-                _inherit(file.fileno(), step.like)
-            else:
-                _set_mode(file.fileno(), 0o666 & ~self._umask)
+            if like:
+                _inherit(file.fileno(), like)
+            if mode or not like:
+                _set_mode(file.fileno(), stat.S_IMODE(mode) if mode else 0o666 & ~self._umask)
             os.fsync(file.fileno())
-            status = os.fstat(file.fileno())
-        return stamp(disk.fingerprint(step.data, status.st_mode), status)
+            return os.fstat(file.fileno())
 
     def _swap(self, step: Step, spares: Spares) -> None:
         directory, entry = self._directory(step), os.path.basename(step.path)
         # With a second link as the backup, readers never find the file missing.
-        if step.before and (step.data is None or not _linked(directory, entry, spares.link)):
+        if step.before and (step.data is None or step.has_tree or not _linked(directory, entry, spares.link)):
             os.rename(entry, spares.away, src_dir_fd=directory, dst_dir_fd=directory)
         if step.data is not None:
             os.rename(spares.draft, entry, src_dir_fd=directory, dst_dir_fd=directory)

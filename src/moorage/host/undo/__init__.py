@@ -1,0 +1,1 @@
+"""Showing and taking back the changes of one thread, and the merge and the writer that this takes."""
