@@ -1,0 +1,105 @@
+"""Makes a commit of what a worktree holds, committed or not. Ignored files are left out."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage.sandbox.worktree.exchange import (
+    SUBMODULE,
+    Exchange,
+    close_submodules,
+    entries,
+    exchanged,
+    index_copy,
+    path_of,
+)
+from moorage.sandbox.worktree.layout import Worktree
+
+_OPERATIONS = ("rebase-merge", "rebase-apply")
+
+
+class Snapshot(NamedTuple):
+    """A worktree's files, stored in the project's repository."""
+
+    tree: str
+    parents: list[str]
+    """The branch's tip, and then what an unfinished merge brings in."""
+    is_committed: bool
+    """Whether the tip holds all of it already."""
+    left_out: list[str]
+    """What no commit of moorage's can hold: nested repositories, and changed files that need a filter."""
+    is_midway: bool
+    """Whether a rebase is unfinished or a conflict unresolved, so that the files are not fit to land."""
+
+
+def snapshot(worktree: Worktree, env: Mapping[str, str] = os.environ) -> Snapshot:
+    """Stores the files as a tree, and changes neither the branch nor the index. Raises GitError."""
+    with exchanged(worktree, env) as done:
+        return take(done)
+
+
+def save(worktree: Worktree, message: str, env: Mapping[str, str] = os.environ) -> str:
+    """Commits what is uncommitted to the worktree's branch, and returns the branch's tip. Raises GitError."""
+    with exchanged(worktree, env) as done:
+        return commit(done, take(done), message)
+
+
+def take(done: Exchange) -> Snapshot:
+    git, worktree = done.git, done.worktree
+    with index_copy(worktree) as env:
+        present = entries(git, env)
+        close_submodules(git, present, env)
+        listed = git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard", env=env).stdout
+        changed = set(listed.split(b"\0")[:-1])
+        folders = {path_of(each) for each in present if each.startswith(SUBMODULE)}
+        nested = {path for path in changed if path.endswith(b"/")} | {
+            path for path in folders if os.path.isdir(at := os.fsencode(worktree.path) + b"/" + path) and os.listdir(at)
+        }
+        filtered, unsaved = _filtered(done, changed - nested)
+        gone = set(git.run("diff-files", "-z", "--name-only", "--diff-filter=D", env=env).stdout.split(b"\0")[:-1])
+        git.run("update-index", "-z", "--force-remove", "--stdin", stdin=b"".join(x + b"\0" for x in gone), env=env)
+        paths = b"".join(path + b"\0" for path in sorted(changed - nested - filtered - gone))
+        git.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=paths, env=env)
+        tree = git.text("write-tree", env=env)
+    merging = Path(worktree.own, "MERGE_HEAD")
+    parents = [done.tip, *(merging.read_text().split() if merging.exists() else ())]
+    is_rebasing = any(
+        os.path.lexists(f"{top}/{name}") for top in (worktree.own, worktree.inner) for name in _OPERATIONS
+    )
+    return Snapshot(
+        tree,
+        parents,
+        is_committed=len(parents) == 1 and tree == git.text("rev-parse", f"{done.tip}^{{tree}}"),
+        left_out=sorted(os.fsdecode(path) for path in nested | (unsaved - gone)),
+        is_midway=is_rebasing or any(not each.partition(b"\t")[0].endswith(b" 0") for each in present),
+    )
+
+
+def commit(done: Exchange, taken: Snapshot, message: str) -> str:
+    git, worktree = done.git, done.worktree
+    if not taken.is_committed:
+        made = git.commit(taken.tree, taken.parents, message)
+        git.run("update-ref", "-m", "moorage: save", worktree.ref, made, done.tip)
+        git.run("read-tree", "--reset", made)
+        git.run("merge", "--quit")
+        done.run()
+    return done.tip
+
+
+def _filtered(done: Exchange, changed: set[bytes]) -> tuple[set[bytes], set[bytes]]:
+    """The files that would have to pass a filter, and those of them that the thread's own git has not added.
+
+    Stored as they are, they would put into the history what the filter keeps out, such as a secret's plain text.
+    """
+    git = done.git
+    drivers = {os.fsencode(key[7:].rpartition(".")[0]) for key in git.settings if key.startswith("filter.")}
+    if not (drivers and changed):
+        return set(), set()
+    words = git.run("check-attr", "-z", "--stdin", "filter", stdin=b"\0".join(changed) + b"\0").stdout.split(b"\0")
+    if not (filtered := {path for path, driver in zip(words[::3], words[2::3], strict=False) if driver in drivers}):
+        return set(), set()
+    with index_copy(done.worktree, done.inner.read("index")) as env:
+        os.utime(env["GIT_INDEX_FILE"], (0, 0))  # git then goes by sizes and times alone, as it cannot compare content
+        listed = git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard", env=env).stdout
+    return filtered, filtered & set(listed.split(b"\0"))
