@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from moorage.store.base import Store
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
+    from moorage.changes.record import Record
     from moorage.config.rule_files.loader import RuleLoader
     from moorage.host.attention.notifier import Notifier
     from moorage.host.attention.watchers import Watchers
@@ -82,6 +84,17 @@ class Services:
         return Catalog(self.home)
 
     @cached_property
+    def changes(self) -> Record:
+        from moorage.changes.record import Record
+
+        return Record(self.home)
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether anything has ever been recorded in this home. Until then, the record's code need not load."""
+        return "changes" in vars(self) or (self.home / "changes").exists()
+
+    @cached_property
     def notifier(self) -> Notifier:
         from moorage.host.attention.notifier import Notifier
 
@@ -93,6 +106,8 @@ class Services:
             await self.notifier.close()
         if "catalog" in vars(self):
             await self.catalog.close()
+        if "changes" in vars(self):
+            await asyncio.to_thread(self.changes.close)
 
     @cached_property
     def watchers(self) -> Watchers:

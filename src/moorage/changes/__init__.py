@@ -1,0 +1,1 @@
+"""The record of which files each thread has changed."""

@@ -1,0 +1,319 @@
+"""The record of each thread's changes, as the rest of moorage uses it."""
+
+import asyncio
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import msgpack
+
+from moorage.changes import files, ledger, listing, pruning
+from moorage.changes.database import Database
+from moorage.changes.ledger import Watch
+from moorage.changes.scan import Checkout
+from moorage.changes.types import (
+    MAX_FILE_BYTES,
+    NO_REPOSITORY,
+    TOO_LARGE,
+    Actor,
+    Change,
+    Denials,
+    LeftOut,
+    RecordError,
+    Version,
+    Write,
+)
+
+T = TypeVar("T")
+
+MAX_CHECKOUTS = 64
+"""How many checkouts one command is watched in, nested ones included."""
+
+_IN_MEMORY = 24
+_AT_ONCE = 4
+_NEW_REPOSITORY = "it is a repository that the command made"
+_HOME = "the repository is a whole home directory, so only patches are recorded there, and not commands"
+_GAP = "some changes could not be recorded, as when the disk is full"
+
+
+class Record:
+    """The home's record, which its processes share.
+
+    Methods block, so `run` is there to call them from the event loop. Those that read raise RecordError.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self._home, self._database = home, Database(home / "changes")
+        self._checkout = lru_cache(_IN_MEMORY)(lambda top: Checkout(self._database, top, home))
+        self._workers = ThreadPoolExecutor(_AT_ONCE, "changes")
+        self._open: set[str] = set()
+        """The watches and the writes that this process has open."""
+        self._scanned: dict[str, tuple[float, Denials | None, bool]] = {}
+        """For each checkout, when its last scan began, what it could not read, and whether a watch may follow it."""
+        self._gaps: deque[tuple[str, LeftOut]] = deque(maxlen=ledger.MAX_LEFT_OUT)
+        self._pruning = threading.Lock()
+        self.ephemeral: set[str] = set()
+        """The threads whose record is not to outlast this process."""
+
+    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Calls `work` on one of the record's own system threads, so that a long scan holds up nothing else."""
+        return asyncio.get_running_loop().run_in_executor(self._workers, work)
+
+    def changes(self, thread: str) -> list[Change]:
+        """All of a thread's changes in order, with those of commands that still run or that a crash has cut short."""
+        if not self._database.path.exists():
+            return []
+        self.catch_up(thread)
+        return self.entered(thread)
+
+    def entered(self, thread: str, turn: str | None = None, after: int = 0) -> list[Change]:
+        """The changes that have been entered so far, from an `order` on. It scans nothing."""
+        query = """SELECT turn, id, path, old_mode, old_digest, new_mode, new_digest, is_certain FROM changes
+            WHERE thread = ? AND turn = coalesce(?, turn) AND id > ? AND writer IS NULL ORDER BY id"""
+        with self._database.reading() as db:
+            rows = db.execute(query, (thread, turn, after)).fetchall()
+        version = ledger.version_of
+        return [
+            Change(thread, its_turn, order, os.fsdecode(path), version(*rest[:2]), version(*rest[2:]), bool(is_certain))
+            for its_turn, order, path, *rest, is_certain in rows
+        ]
+
+    def left_out(self, thread: str) -> list[LeftOut]:
+        """What a thread's record lacks. Call it after `changes`."""
+        found = [gap for its, gap in list(self._gaps) if its == thread]
+        for marker in (self._database.directory / "gaps").glob(f"{thread}.*"):
+            if (turn := marker.name.partition(".")[2]) not in {each.turn for each in found}:
+                found.append(LeftOut(turn, os.sep, _GAP))
+        if self._database.path.exists():
+            with suppress(RecordError) if found else ExitStack(), self._database.reading() as db:
+                rows = db.execute("SELECT turn, path, reason FROM left_out WHERE thread = ? ORDER BY rowid", (thread,))
+                found += [LeftOut(turn, os.fsdecode(path), reason) for turn, path, reason in rows]
+        return found
+
+    def read(self, version: Version) -> bytes:
+        return self._database.read(version)
+
+    @contextmanager
+    def writing(self, thread: str | None, turn: str, writes: Sequence[Write]) -> Iterator[None]:
+        """Records what the body writes, which is all of `writes` or, if it raises, none. It raises nothing itself.
+
+        The writes are certainly `thread`'s, or with None nobody's. No command that runs meanwhile is taken for their
+        author. After a kill in the body, the files decide. `turn` may be any label that could be a file's name.
+        """
+        token = f"{self._database.process}.{os.urandom(4).hex()}"
+        places = {each.path: listing.checkout_of(os.path.dirname(each.path)) for each in writes}
+        where = os.path.commonpath(list(places) or [os.sep])
+        with ExitStack() as locks:
+            self._open.add(token)
+            locks.callback(self._open.discard, token)
+            with self._or_gap(thread, turn, where):
+                locks.enter_context(self._database.locked(*filter(None, places.values())))
+                if thread:
+                    self._intend(thread, turn, writes, token)
+            try:
+                yield
+            except BaseException:
+                with suppress(RecordError), self._database.writing() as db:
+                    db.execute("DELETE FROM changes WHERE thread = ? AND writer = ?", (thread, token))
+                raise
+            with self._or_gap(thread, turn, where):
+                with self._database.writing() as db:
+                    known = "REPLACE INTO known SELECT thread, path, new_digest, 0 FROM changes"
+                    db.execute(f"{known} WHERE thread = ? AND writer = ?", (thread, token))
+                    db.execute("UPDATE changes SET writer = NULL WHERE thread = ? AND writer = ?", (thread, token))
+                watches = {top: self._watches(top) for top in set(places.values()) if top}
+                for write in writes:
+                    if (top := places[write.path]) and watches[top]:
+                        self._checkout(top).note_write(write, watches[top])
+
+    def leave_out(self, thread: str | None, turn: str, path: str, reason: str) -> None:
+        """Notes something that the record lacks, even if the disk is full."""
+        if not thread:
+            return
+        try:
+            with self._database.writing() as db:
+                self._touch(thread)
+                ledger.leave_out(db, thread, turn, os.fsencode(path), reason)
+        except RecordError:
+            if (gap := (thread, LeftOut(turn, path, reason))) not in self._gaps:
+                self._gaps.append(gap)
+            with suppress(OSError):  # an empty file needs no block of the disk
+                (self._database.directory / "gaps" / f"{thread}.{turn}").touch(0o600)
+
+    def begin(self, watch: str, actor: Actor, folders: Iterable[str], asked: float) -> None:
+        """Opens a watch on the checkouts of `folders`, of which the first is the workspace. It raises nothing.
+
+        `asked` is the `time.monotonic` of the request, and a scan that began later serves it too.
+        """
+        self._open.add(watch)
+        real = [os.path.realpath(each) for each in folders]
+        if not listing.checkout_of(real[0]):
+            self.leave_out(actor.thread, actor.turn, real[0], NO_REPOSITORY)
+        tops = list(dict.fromkeys(filter(None, map(listing.checkout_of, real))))
+        for count, top in enumerate(tops):
+            if not _may_change(actor, top):
+                continue
+            with self._or_gap(actor.thread, actor.turn, top):
+                if top in (os.sep, os.path.realpath(os.path.expanduser("~"))):
+                    raise RecordError(_HOME)
+                if count >= MAX_CHECKOUTS:
+                    raise RecordError(f"a command is watched in only {MAX_CHECKOUTS} repositories")
+                with self._database.locked(top):
+                    if actor.thread or self._watches(top):
+                        self._scan(top, actor, asked, goes_on=True)
+                    with self._database.writing() as db:
+                        self._touch(actor.thread)
+                        row = (watch, os.fsencode(top), self._database.process, actor.thread, msgpack.encode(actor))
+                        db.execute("INSERT INTO watches VALUES (?, ?, ?, ?, ?, 0)", row)
+                    tops += [each for each in self._checkout(top).nested if each not in tops]
+
+    def look(self, watch: str, actor: Actor, asked: float, *, has_ended: bool) -> None:
+        """Enters what a watch's command has changed. Unless it has ended, it is in the background from now on."""
+        tops: list[str] = []
+        with self._or_gap(actor.thread, actor.turn, os.sep), self._database.reading() as db:
+            tops = [os.fsdecode(top) for (top,) in db.execute("SELECT top FROM watches WHERE id = ?", (watch,))]
+        for top in tops:
+            with self._or_gap(actor.thread, actor.turn, top), self._database.locked(top):
+                others = [each for each in self._watches(top) if each.id != watch]
+                if actor.thread or others:
+                    self._scan(top, actor, asked, goes_on=bool(others) or not has_ended)
+                change = "DELETE FROM watches" if has_ended else "UPDATE watches SET is_background = 1"
+                with self._database.writing() as db:
+                    db.execute(f"{change} WHERE id = ? AND top = ?", (watch, os.fsencode(top)))
+                for nested in self._checkout(top).nested:
+                    if nested not in tops and _may_change(actor, nested):
+                        self.leave_out(actor.thread, actor.turn, nested, _NEW_REPOSITORY)
+        if has_ended:
+            self.abandon(watch)
+
+    def abandon(self, watch: str) -> None:
+        """Leaves what remains of a watch to the next scan, as a crash would. It does not block."""
+        self._open.discard(watch)
+
+    def catch_up(self, thread: str) -> None:
+        """Enters what a thread's running commands have changed so far, and settles what a crash has left open."""
+        with self._database.reading() as db:
+            watched = dict(db.execute("SELECT top, actor FROM watches WHERE thread = ?", (thread,)))
+            query = """SELECT id, writer, path, old_digest, new_digest FROM changes
+                WHERE thread = ? AND writer IS NOT NULL"""
+            intended = db.execute(query, (thread,)).fetchall()
+        with files.Reader() as reader:
+            for order, writer, path, old, new in intended:
+                if not self._is_open(writer, writer.partition(".")[0]):
+                    now = found.content and found.content.version.digest if (found := reader.read(path)) else None
+                    with self._database.writing() as db:
+                        if now == old != new:
+                            db.execute("DELETE FROM changes WHERE id = ? AND writer IS NOT NULL", (order,))
+                        query = "UPDATE changes SET writer = NULL, is_certain = ? WHERE id = ? AND writer IS NOT NULL"
+                        db.execute(query, (now == new, order))
+        for name, encoded in watched.items():
+            top, actor = os.fsdecode(name), msgpack.decode(encoded, type=Actor)
+            with self._or_gap(thread, actor.turn, top), self._database.locked(top):
+                self._scan(top, actor, time.monotonic(), goes_on=True)
+
+    def changed_by_others(self, thread: str, denials: Denials | None) -> list[tuple[str, bool]]:
+        """The files that are not as a thread left them, each with whether it still exists. Each change comes once."""
+        with self._database.reading() as db:
+            known = db.execute("SELECT path, digest, stamp FROM known WHERE thread = ?", (thread,)).fetchall()
+        stamps, is_denied = files.stamps(os.sep, [path for path, _, _ in known]), files.denier(denials)
+        news, seen = [], []
+        with files.Reader() as reader:
+            for (path, digest, stamp), now in zip(known, stamps, strict=True):
+                if now != stamp and not is_denied(path):
+                    found = reader.read(path)
+                    held = found and (found.content.version.digest if found.content else found.reason)
+                    seen.append((held, found and found.stamp, thread, path))
+                    if held != digest:
+                        news.append((os.fsdecode(path), found is not None))
+        if seen:
+            with self._database.writing() as db:
+                db.executemany("UPDATE known SET digest = ?, stamp = ? WHERE thread = ? AND path = ?", seen)
+        return news
+
+    def discard(self, threads: Iterable[str]) -> None:
+        """Forgets these threads. The next `prune` gives their room back."""
+        for thread in threads:
+            pruning.forget(self._database, thread)
+            self.ephemeral.discard(thread)
+
+    def threads(self) -> list[str]:
+        with self._database.reading() as db:
+            return [thread for (thread,) in db.execute("SELECT id FROM threads")]
+
+    def prune(self, *, only_if_full: bool = False) -> None:
+        if self._pruning.acquire(blocking=False):
+            try:
+                if not only_if_full or pruning.is_full(self._database):
+                    pruning.prune(self._database)
+            finally:
+                self._pruning.release()
+
+    def close(self) -> None:
+        self._workers.shutdown()
+        self._database.close()
+
+    def _scan(self, top: str, actor: Actor, asked: float, *, goes_on: bool) -> None:
+        began, denials, was_ready = self._scanned.get(top, (0.0, None, False))
+        if began > asked and denials == actor.denials and was_ready >= goes_on:
+            return
+        began, watches = time.monotonic(), self._watches(top)
+        self._checkout(top).scan(watches, files.denier(actor.denials), goes_on=goes_on)
+        if dead := [each.id for each in watches if each.is_dead]:
+            with self._database.writing() as db:
+                db.executemany("DELETE FROM watches WHERE id = ? AND top = ?", [(it, os.fsencode(top)) for it in dead])
+        if len(self._scanned) > _IN_MEMORY:
+            self._scanned.clear()
+        self._scanned[top] = began, actor.denials, goes_on
+
+    def _watches(self, top: str) -> list[Watch]:
+        query = "SELECT id, actor, is_background, process FROM watches WHERE top = ? ORDER BY rowid"
+        with self._database.reading() as db:
+            rows = db.execute(query, (os.fsencode(top),)).fetchall()
+        found = []
+        for watch, encoded, is_background, process in rows:
+            actor, is_dead = msgpack.decode(encoded, type=Actor), not self._is_open(watch, process)
+            found.append(Watch(watch, actor, is_background or is_dead, is_dead, files.denier(actor.denials)))
+        return found
+
+    def _is_open(self, name: str, process: str) -> bool:
+        return name in self._open if process == self._database.process else self._database.is_alive(process)
+
+    def _intend(self, thread: str, turn: str, writes: Sequence[Write], token: str) -> None:
+        self._database.check_room(sum(len(each.data) for write in writes for each in write[1:] if each))
+        with self._database.writing() as db:
+            self._touch(thread)
+            for path, *contents in writes:
+                if any(each and len(each.data) > MAX_FILE_BYTES for each in contents):
+                    ledger.leave_out(db, thread, turn, os.fsencode(path), TOO_LARGE)
+                    continue
+                old, new = (each.version if each else None for each in contents)
+                for version, content in zip((old, new), contents, strict=True):
+                    if version and content:
+                        self._database.keep(db, version, content)
+                if old != new:
+                    ledger.add_change(db, thread, turn, os.fsencode(path), old, new, is_certain=True, writer=token)
+
+    def _touch(self, thread: str | None) -> None:
+        with self._database.reading() as db:
+            ledger.touch(db, thread, self._database.process if thread in self.ephemeral else None)
+
+    @contextmanager
+    def _or_gap(self, thread: str | None, turn: str, path: str) -> Iterator[None]:
+        """Turns a failure to record into a note of what is missing, since the work itself must go on."""
+        try:
+            yield
+        except (RecordError, OSError) as error:
+            self.leave_out(thread, turn, path, f"changes there could not be recorded: {error}")
+
+
+def _may_change(actor: Actor, top: str) -> bool:
+    inside = os.fsencode(os.path.join(top, ""))
+    roots = [root.rstrip(b"/") + b"/" for root in actor.roots]
+    return any(inside.startswith(root) or root.startswith(inside) for root in roots)
