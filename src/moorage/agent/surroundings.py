@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 
 from moorage.files.guarded import MayRead, anything, read_guarded
 from moorage.sandbox.git.repository import find_repository
+from moorage.sandbox.worktree.layout import Worktree
 from moorage.tools.command.runner import shell_argv
 
 _SEARCHERS = ("rg", "grep", "fd", "fdfind", "find")
@@ -42,11 +43,18 @@ def machine(env: Mapping[str, str]) -> str:
     return f"The system is {_system()}. Commands run in {shell_argv('', env)[0]}. {searching}"
 
 
-def git_state(cwd: str, not_denied: MayRead) -> tuple[str, tuple[str, ...]]:
+def git_state(cwd: str, not_denied: MayRead, worktree: Worktree | None = None) -> tuple[str, tuple[str, ...]]:
     """Describes the checkout, and names the file that it quotes.
 
     Git itself is not run: even `git status` starts programs that the repository configures, and it can take seconds.
     """
+    if worktree:
+        return (
+            f"The workspace is in {worktree.path}, your own git worktree of the project {worktree.project}, on the "
+            f"branch {worktree.branch}. Work here, and leave the main checkout alone. If you may change files, "
+            "you may also commit to this branch, stash, merge and rebase without asking. Stay on it: other branches "
+            "and git's config cannot be changed from here. The user lands your work, committed or not, in the project."
+        ), ()
     if (repository := find_repository(os.path.realpath(cwd))) is None:
         return "The workspace is not in a git repository.", ()
     said, sources = f"The workspace is in the git repository {repository.top}", []

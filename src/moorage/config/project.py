@@ -19,7 +19,9 @@ def project_root(cwd: Path) -> Path:
 def is_checkout(directory: Path) -> bool:
     """Tells whether a directory is the top of a checkout. An empty `.git`, as a sandbox can leave, makes none."""
     git = f"{directory}/.git"
-    return os.path.lexists(f"{git}/HEAD") or (os.path.isfile(git) and _pointer(git).startswith("gitdir:"))
+    if os.path.lexists(f"{git}/HEAD") or (os.path.isfile(git) and _pointer(git).startswith("gitdir:")):
+        return True
+    return "/worktrees/" in git and _kept(directory, "pointer") is not None
 
 
 def project_of(root: Path) -> Path:
@@ -27,16 +29,51 @@ def project_of(root: Path) -> Path:
 
     Anybody can write a `.git` file that points at a repository, so the repository must point back.
     """
-    git = root / ".git"
-    if not os.path.isfile(git) or not (pointer := _pointer(git)).startswith("gitdir:"):
+    if (common := _common(root)) is None:
         return root
-    own = Path(os.path.realpath(root / pointer.removeprefix("gitdir:").strip()))
+    if common.name == ".git":
+        return common.parent
+    main = _main_checkout(root)  # as of a submodule, whose git directory lies elsewhere
+    return main if main and _pointed_at(main / ".git") == common else common
+
+
+def in_main_checkout(directory: Path) -> Path | None:
+    """For a directory in a thread's worktree, the same one in the main checkout, which has the untracked settings."""
+    if "worktrees" not in directory.parts:
+        return None
+    real = Path(os.path.realpath(directory))
+    root = next(filter(_main_checkout, [real, *real.parents]), None)
+    if not (root and _common(root) and (main := _main_checkout(root))) or project_of(main) != project_of(root):
+        return None
+    return main / real.relative_to(root)
+
+
+def _kept(root: Path, name: str) -> Path | None:
+    """A file that moorage keeps beside a thread's worktree, out of its commands' reach: see `sandbox/worktree`."""
+    path = root.parent / f".{root.name}" / name
+    return path if root.parent.parent.name == "worktrees" and os.path.isfile(path) else None
+
+
+def _main_checkout(root: Path) -> Path | None:
+    return Path(_pointer(kept)) if (kept := _kept(root, "project")) else None
+
+
+def _pointed_at(git: Path) -> Path | None:
+    if not os.path.isfile(git) or not (pointer := _pointer(git)).startswith("gitdir:"):
+        return None
+    return Path(os.path.realpath(git.parent / pointer.removeprefix("gitdir:").strip()))
+
+
+def _common(root: Path) -> Path | None:
+    """The git directory that lists a checkout among its linked worktrees."""
+    if (own := _pointed_at(_kept(root, "pointer") or root / ".git")) is None:
+        return None
     common = own.parent.parent
     is_listed = own.parent.name == "worktrees" and os.path.lexists(common / "HEAD")
     back = Path(os.path.normpath(own / _pointer(own / "gitdir")))
     if not is_listed or back.name != ".git" or os.path.realpath(back.parent) != os.path.realpath(root):
-        return root
-    return common.parent if common.name == ".git" else common
+        return None
+    return common
 
 
 def project_names(cwd: Path) -> tuple[str, str]:

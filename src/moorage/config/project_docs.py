@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.config.doc_imports import imports_in
-from moorage.config.project import project_root
+from moorage.config.project import in_main_checkout, project_root
 from moorage.files.guarded import MayRead, anything
 from moorage.files.text import NotTextError, read_text_head
 
@@ -60,6 +60,8 @@ def read_project_docs(
     ):
         is_users = choices is homes
         paths = (directory / name for directory in choices for name in (NAMES if is_users else names))
+        if not is_users and (main := in_main_checkout(choices[0])):  # a thread's worktree lacks what is not tracked
+            paths = (directory / name for name in names for directory in (choices[0], main))
         guard = anything if is_users else may_read
         if found := next((doc for path in paths if (doc := reader.read(path, budget, guard))), None):
             reader.add(found, may_import if is_users else may_read, is_users=is_users)
@@ -101,16 +103,22 @@ class _Reader:
             return
         self.docs[real] = top._replace(source=None) if is_users else top
         waiting = deque([(top, 0, not is_users)])
+        main = in_main_checkout(self.project)
+        project = (
+            main
+            if main and top.path.is_relative_to(main) and not top.path.is_relative_to(self.project)
+            else self.project
+        )
         while waiting:
             doc, depth, is_confined = waiting.popleft()
             for path in self._targets(doc):
                 room = min(self.budget, self.budget * IMPORT_BUDGETS - self.imported_bytes)
-                is_inside = path.is_relative_to(self.project)
+                is_inside = path.is_relative_to(project)
                 if why := self._objection(depth, room, leaves_project=is_confined and not is_inside):
                     self.warnings.append(f"{doc.path} imports {path}, which the model will not see: {why}.")
                     continue
                 self.imports += 1
-                guard = _within(self.project, may_read) if is_confined else may_read
+                guard = _within(project, may_read) if is_confined else may_read
                 if found := self.read(path, room, guard):
                     self.imported_bytes += len(found.text.encode())
                     self.docs[str(path)] = found._replace(importer=doc.path)

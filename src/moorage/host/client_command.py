@@ -79,12 +79,20 @@ class ClientCommand:
         owner = os.urandom(16).hex() if spec.sandbox.mode == "read-only" else None
         confiner = self._services.confiner(config, client, thread_id=owner)
         program = await _program(spec, config, client)
+        if worktree := confiner.worktree_of(spec.workspace):
+            from moorage.tools.command.worktree import catch_up, catch_up_after  # only a worktree needs them
+
+            await catch_up(worktree, client.env)
         try:
             if confined := await _confined(confiner, program, spec):
                 warn(confined.caveats)
                 return await self._run_confined(confiner, confined, spec, on_output)
             return await self._run(program, spec, on_output)
         finally:
+            if worktree:
+                if self._child and not self._child.gone.done():
+                    catch_up_after(self._child, worktree, client.env)
+                await catch_up(worktree, client.env)
             if owner:
                 await asyncio.to_thread(folders.discard, folders.temporary_folder(self._services.home, owner))
 

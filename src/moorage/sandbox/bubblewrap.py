@@ -9,7 +9,7 @@ from moorage.domain.errors import SandboxError
 from moorage.home import bare_python
 from moorage.sandbox import seccomp, sockets
 from moorage.sandbox.base import absent_caveats, common_caveats, through_env
-from moorage.sandbox.paths import HIDDEN, READ, WRITE
+from moorage.sandbox.paths import HIDDEN, READ, WRITE, within
 from moorage.sandbox.policy import Confinement
 
 # bwrap takes its filter only as a descriptor, and the keeper passes none.
@@ -84,12 +84,14 @@ def vanished_folder(output: str, confinement: Confinement) -> str | None:
 
 def _mounts(confinement: Confinement) -> list[str]:
     mounts: list[str] = []
+    worktree = confinement.worktree
     # Root needs no capability to write the kernel's settings.
     sealed = ["/proc"] if os.geteuid() == 0 else []
     # A mount point cannot be renamed, so a pin is a directory mounted on itself.
     for path, access in sorted([*confinement.rules, *((pin, WRITE) for pin in confinement.pins())]):
         is_profiles = bool(confinement.profile and path in confinement.profile.rules)
-        if not os.path.lexists(path) and path not in confinement.metadata and not is_profiles:
+        may_be_missing = path in confinement.metadata and not (worktree and within(path, worktree.path))
+        if not os.path.lexists(path) and not may_be_missing and not is_profiles:
             # Only what exists can be mounted on, and a missing home must not be left for the command to create.
             os.makedirs(path, 0o700, exist_ok=True)
         if path == "/dev":
@@ -106,5 +108,7 @@ def _mounts(confinement: Confinement) -> list[str]:
         else:
             # The mount forbids devices, so opening it fails instead of reading as empty.
             mounts += ["--ro-bind", "/dev/null", path]
+    if worktree:  # for programs that do not take git from PATH
+        mounts += ["--ro-bind", f"{worktree.kept}/inner-pointer", f"{worktree.path}/.git"]
     mounts += [word for link, target in confinement.shown_links for word in ("--symlink", target, link)]
     return mounts + [word for path in sealed for word in ("--remount-ro", path)]

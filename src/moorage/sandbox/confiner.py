@@ -18,6 +18,7 @@ from moorage.sandbox.base import Backend, shield
 from moorage.sandbox.detect import Backends
 from moorage.sandbox.landlock import Landlock
 from moorage.sandbox.policy import Confinement, confine
+from moorage.sandbox.worktree import layout
 
 Enter = Callable[[Program, str], Awaitable[Program | None]]
 """Given a backend's name, puts a program into its thread's private localhost, or returns None if there is none."""
@@ -79,6 +80,9 @@ class Confiner:
         """Rules that guard only moorage's own files and what the profile denies. Raises SandboxError."""
         return self._rules(in_mode(sandbox, "danger-full-access"), workspace)
 
+    def worktree_of(self, workspace: str) -> layout.Worktree | None:
+        return layout.find(self._home, workspace)
+
     @property
     def has_confined(self) -> bool:
         """Whether a sandbox has worked for any client of this process."""
@@ -107,6 +111,8 @@ class Confiner:
             if backend.confines_sockets or not confinement.may_write(confinement.temporary):
                 confinement = replace(confinement, temporary=private)
                 program = program._replace(env={**program.env, "TMPDIR": private})
+        if confinement.worktree and "PATH" in program.env:
+            program = program._replace(env=confinement.worktree.with_inner_git(program.env))
         if enter and not confinement.network and (entered := await enter(program, backend.name)):
             program, confinement = entered, replace(confinement, network=True)  # it keeps the one that it starts in
         argv, env = shield((program.executable, *program.argv[1:]), program.env, confinement)

@@ -38,9 +38,10 @@ class Landlock:
 
     def caveats(self, confinement: Confinement) -> list[str]:
         found = [*common_caveats(confinement), *absent_caveats(confinement)]
-        if confinement.metadata:
+        # A worktree's .git file is put back after each command.
+        if unguarded := confinement.metadata - {confinement.worktree and f"{confinement.worktree.path}/.git"}:
             found.append(
-                f"Landlock cannot keep {', '.join(sorted(confinement.metadata))} read-only, so a command can plant a "
+                f"Landlock cannot keep {', '.join(sorted(unguarded))} read-only, so a command can plant a "
                 "git hook or a setting there that later runs outside the sandbox. Only bubblewrap prevents that."
             )
         rules = _rules(confinement)

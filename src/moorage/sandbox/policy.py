@@ -24,6 +24,7 @@ from moorage.sandbox.paths import (
     parents,
     within,
 )
+from moorage.sandbox.worktree import layout
 
 if TYPE_CHECKING:
     from moorage.sandbox.profile.rules import ProfileRules
@@ -36,6 +37,7 @@ CODEX_CREDENTIALS = ("auth.json", ".credentials.json")
 _WORKTREES = "worktrees"
 _SKILLS = "skills"
 _RULES = "rules"
+_SETTINGS = (".codex", ".agents")
 _LONGEST_POINTER = 8192
 
 
@@ -53,6 +55,8 @@ class Confinement:
     """The thread's own temporary directory, which is the one place for unix sockets."""
     git_data: tuple[str, ...] = ()
     """The git directories whose data is opened to this one command."""
+    worktree: layout.Worktree | None = None
+    """The worktree of moorage's whose inner repository the command may write."""
     metadata: frozenset[str] = frozenset()
     """The READ rules that are there for a root's .git, .codex and .agents, or for a plugin."""
     links: frozenset[str] = frozenset()
@@ -140,6 +144,15 @@ def confine(
         draft.open_skills(realpath(folder), realpath(home))
     if is_worktree(real_workspace, realpath(home)) and not draft.is_denied(real_workspace):
         draft.rules.setdefault(real_workspace, READ)
+    for path in (real_workspace, *roots):
+        if layout.is_moorages(home, path):
+            draft.refuse(f"{path} holds moorage's own files for worktrees. Choose one worktree's checkout instead.")
+    if worktree := layout.find(home, real_workspace):
+        draft.open_worktree(worktree, real_workspace)
+    if worktree and not is_released:
+        for path in (worktree.project, worktree.common):  # they may lie in /tmp, or in another root
+            if path not in map(realpath, named):
+                draft.lower(path, READ)
     if draft.access(real_workspace) == HIDDEN:
         fix = "Let the permission profile read it" if draft.is_denied(real_workspace) else "Work in another directory"
         draft.refuse(f"The workspace {workspace} is hidden from sandboxed commands. {fix}.")
@@ -153,6 +166,9 @@ def confine(
     # The repository may begin above the workspace, in another root such as /tmp.
     tops = [*roots, *parents(real_workspace)] if roots and not is_released else []
     found = [path for root in tops for path in _metadata(root) if path not in roots]
+    if worktree and tops:  # the main checkout's may be untracked, and a command must not make up for them here
+        twin = worktree.project + real_workspace.removeprefix(worktree.path)
+        found += [f"{real_workspace}/{name}" for name in _SETTINGS if os.path.exists(f"{twin}/{name}")]
     # A git directory that was named as a root is writable for its worktrees too.
     found = [path for path in found if not any(_is_kept_by(path, root) for root in roots)]
     metadata = {path for path in found if draft.lower(path, READ)}
@@ -173,6 +189,7 @@ def confine(
         workspace=real_workspace,
         network=sandbox.network_access or (is_released and not sandbox.hosts),
         temporary=realpath(tmpdir if os.path.isabs(tmpdir) else "/tmp"),
+        worktree=worktree if worktree and not is_released and draft.access(worktree.inner) == WRITE else None,
         metadata=frozenset(metadata),
         links=frozenset(links),
         own_code=own_code,
@@ -290,6 +307,14 @@ class _Draft:
         ):
             self.rules[skills] = READ
 
+    def open_worktree(self, worktree: layout.Worktree, workspace: str) -> None:
+        """Shows the whole checkout, and lets those who may change the workspace commit, unless a profile forbids it."""
+        if self.access(worktree.path) == HIDDEN and not self.is_denied(worktree.path):
+            self.rules[worktree.path] = READ
+        pointer = f"{worktree.path}/.git"
+        if self.access(workspace) == WRITE and not (self._profile and pointer in self._profile.rules):
+            self.rules |= {worktree.kept: READ, worktree.inner: WRITE}
+
     def guard_home(self, home: str, access: int, workspace: str) -> None:
         """Protects a home, and what its links point to, as dotfile managers leave them."""
         self.guard(home, access)
@@ -330,7 +355,7 @@ def _installation() -> list[str]:
 
 def _metadata(root: str) -> list[str]:
     git = os.path.join(root, ".git")
-    found = [git, os.path.join(root, ".codex"), os.path.join(root, ".agents")]
+    found = [git, *(os.path.join(root, name) for name in _SETTINGS)]
     if (pointer := _first_line(git)).startswith("gitdir:"):
         found.append(gitdir := os.path.join(root, pointer.removeprefix("gitdir:").strip()))
         if common := _first_line(os.path.join(gitdir, "commondir")):

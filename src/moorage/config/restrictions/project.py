@@ -11,7 +11,7 @@ from moorage.config.command_env import filtered
 from moorage.config.layers import OVERRIDES, Layer, merge
 from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.policies import read_approval
-from moorage.config.project import project_of
+from moorage.config.project import in_main_checkout, project_of
 from moorage.config.restrictions import hooks
 from moorage.config.restrictions.project_profile import clashes, narrowed_by_profile, project_profile, with_closed_paths
 from moorage.config.restrictions.tightening import (
@@ -53,7 +53,11 @@ class Project:
         self._layers = list(layers)
         self._approval: ApprovalPolicy = "untrusted" if self.is_untrusted else APPROVALS[-1]
         self._mode: SandboxMode = SANDBOX_MODES[-1]
-        missed = [each for _, path in files.existing((_SETTINGS, _HOOKS)) for each in self._read(files, path, root)]
+        found = [(files, path) for _, path in files.existing((_SETTINGS, _HOOKS))]
+        if main := in_main_checkout(Path(workspace)):  # its files hold too, since a thread's own may lack something
+            mains = RepositoryFiles(str(main), homes, outermost=True)
+            found = [(mains, path) for _, path in mains.existing((_SETTINGS, _HOOKS))] + found
+        missed = [each for source, path in found for each in self._read(source, path, root)]
         has_chosen_sandbox = not self._chosen.keys().isdisjoint(("sandbox_mode", DEFAULT_KEY))
         self.bounds = Bounds(
             SANDBOX_MODES if has_chosen_sandbox else SANDBOX_MODES[: SANDBOX_MODES.index(self._mode) + 1],
@@ -172,6 +176,8 @@ def _trust_level(root: Table, files: RepositoryFiles) -> str | None:
     # Only an entry that could restrict has its links resolved, since users gather hundreds of trusted ones.
     doubted = [name for name in named if projects.values[name]["trust_level"] != "trusted" and "\0" not in name]
     names = {os.path.normpath(name): name for name in named} | {os.path.realpath(name): name for name in doubted}
+    if main := in_main_checkout(directories[-1]):
+        directories = [*RepositoryFiles(str(main), (), outermost=True).directories, *directories]
     upward = (each for directory in reversed(directories) for each in (directory, project_of(directory)))
     for directory in map(str, upward):
         if directory in names:

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.config.layers import parse_toml, without_typography
-from moorage.config.project import is_checkout, project_names
+from moorage.config.project import in_main_checkout, is_checkout, project_names
 from moorage.config.servers.entries import ServerReader
 from moorage.config.servers.server_list import ServerList, checked, parse_object, read_small, servers_of
 from moorage.config.servers.trust import Trusted, read_trusted
@@ -69,9 +69,22 @@ class RepositoryFiles:
 
 def find_lists(workspace: str, homes: Sequence[Path]) -> tuple[list[ServerList], dict[Path, str]]:
     """The lists from the project's root down to `workspace`, weakest first, and what is wrong with the other ones."""
+    lists, faults = _lists(files := RepositoryFiles(workspace, homes))
+    if files.directories and (main := in_main_checkout(files.directories[-1])):
+        # A list that is not tracked counts as if it had been checked out, so that its servers work on this checkout.
+        for found in _lists(RepositoryFiles(str(main), homes))[0]:
+            directory = Path(os.path.normpath(files.directories[-1] / os.path.relpath(found.directory, main)))
+            if not os.path.lexists(path := directory / found.path.relative_to(found.directory)):
+                lists.append(replace(found, path=path, directory=directory))
+        lists.sort(
+            key=lambda each: (len(each.directory.parts), FILES.index(str(each.path.relative_to(each.directory))))
+        )
+    return lists, faults
+
+
+def _lists(files: RepositoryFiles) -> tuple[list[ServerList], dict[Path, str]]:
     lists: list[ServerList] = []
     faults: dict[Path, str] = {}
-    files = RepositoryFiles(workspace, homes)
     for directory, path in files.existing(FILES):
         try:
             data = files.read(path)

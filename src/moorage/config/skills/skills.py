@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from moorage.config.load import Config
-from moorage.config.project import project_root
+from moorage.config.project import in_main_checkout, project_root
 from moorage.config.skills.front_matter import front_matter
 from moorage.files.guarded import MayRead
 from moorage.files.text import read_text_head
@@ -97,6 +97,8 @@ def _roots(config: Config, cwd: Path, env: Mapping[str, str]) -> dict[Scope, lis
     upward = [cwd, *cwd.parents]
     levels = upward[: upward.index(project_root(cwd)) + 1]
     repository = [level / folder / "skills" for level in levels for folder in _FOLDERS]
+    # A thread's worktree lacks the folders that are not tracked.
+    repository = [root if root.exists() else in_main_checkout(root) or root for root in repository]
     return {
         "repo": [root for root in repository if root not in users],
         "user": [*users, *config.skill_roots],

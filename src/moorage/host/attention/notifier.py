@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from moorage.auth.running import RunError, run
-from moorage.config.project import project_root
+from moorage.config.project import in_main_checkout, project_root
 from moorage.domain.errors import MoorageError
 from moorage.domain.events import Notice
 from moorage.domain.items import AgentMessage, UserMessage
@@ -91,11 +91,12 @@ async def _argument(thread: Thread, turn_id: str) -> str:
 def _located(name: str, env: dict[str, str], workspace: str) -> tuple[str, dict[str, str]]:
     """Finds the program, and gives it an environment whose PATH has nothing of the checkout. Raises RunError."""
     checkout = os.path.realpath(project_root(Path(workspace)))
-    is_project = not Path(os.path.realpath(env.get("HOME") or "/")).is_relative_to(checkout)
+    user_home = Path(os.path.realpath(env.get("HOME") or "/"))
+    tops = [top for top in (checkout, in_main_checkout(Path(checkout))) if top and not user_home.is_relative_to(top)]
     path = os.pathsep.join(
         each
         for each in env.get("PATH", os.defpath).split(os.pathsep)
-        if os.path.isabs(each) and not (is_project and Path(os.path.realpath(each)).is_relative_to(checkout))
+        if os.path.isabs(each) and not any(map(Path(os.path.realpath(each)).is_relative_to, tops))
     )
     if name.startswith("~/") and "HOME" in env:
         name = env["HOME"] + name[1:]

@@ -83,7 +83,9 @@ def read_sections(
     machine = surroundings.machine(for_commands or context.env) + (_MAY_HAVE_RG if for_commands is None else "")
     facts = [
         Section("the description of the system", "user", machine),
-        Section("the state of git", "user", *surroundings.git_state(cwd, not_denied)),
+        Section(
+            "the state of git", "user", *surroundings.git_state(cwd, not_denied, context.confiner.worktree_of(cwd))
+        ),
         Section("the date", "user", surroundings.today(env)),
     ]
     return preamble(policy, abilities, docs, facts, follows_docs=bool(names and config.project_doc_max_bytes)), warnings

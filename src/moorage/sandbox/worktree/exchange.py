@@ -18,6 +18,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.process.git import Git, GitError
+from moorage.sandbox.worktree import lfs
 from moorage.sandbox.worktree.inner import OBJECT_ID, Inner, delete
 from moorage.sandbox.worktree.layout import Worktree
 
@@ -25,6 +26,7 @@ SUBMODULE = b"160000"
 _MERGE_FILES = ("MERGE_HEAD", "MERGE_MSG")
 _NOT_COPIED = ("refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
 _MOST_LOOSE_BYTES = 1 << 20
+_MOST_NOTES = 10
 
 
 class _Agreed(msgspec.Struct):
@@ -32,16 +34,19 @@ class _Agreed(msgspec.Struct):
 
     tip: str = ""
     head: bytes = b""
+    inner_head: bytes = b""
     inner_index: str = ""
     outer_index: str = ""
     merge: bytes = b""
     refs: bytes = b""
+    notes: list[bytes] = []
+    """What the thread has yet to be told."""
 
 
-def exchange(worktree: Worktree, env: Mapping[str, str] = os.environ) -> list[str]:
-    """Brings both repositories up to date, and returns what the thread should be told. Raises GitError."""
-    with exchanged(worktree, env) as done:
-        return done.notes
+def exchange(worktree: Worktree, env: Mapping[str, str] = os.environ) -> None:
+    """Brings both repositories up to date. Raises GitError."""
+    with exchanged(worktree, env):
+        pass
 
 
 @contextmanager
@@ -61,8 +66,8 @@ class Exchange:
     """One exchange, under the worktree's lock."""
 
     def __init__(self, worktree: Worktree, env: Mapping[str, str]) -> None:
-        self.worktree, self.git, self.inner = worktree, worktree.git(env), Inner(worktree)
-        self.notes: list[str] = []
+        self.worktree, self.inner, self.has_checkout = worktree, Inner(worktree), os.path.isdir(worktree.path)
+        self.git = worktree.git(env) if self.has_checkout else Git(worktree.common, None, env)
         self._file, self._agreed = Path(worktree.kept, "agreed"), _Agreed()
         with suppress(FileNotFoundError, msgspec.DecodeError):
             self._agreed = msgspec.msgpack.decode(self._file.read_bytes(), type=_Agreed)
@@ -73,19 +78,27 @@ class Exchange:
 
     def run(self) -> None:
         before = msgspec.msgpack.encode(self._agreed)
-        self._repair_pointer()
-        self.inner.repair()
         try:
+            if self.has_checkout:
+                self._repair_pointer()
+            self.inner.repair()
             listed = self.git.run("for-each-ref", "--format=%(objectname) %(refname)").stdout
             self._branch(_refs(listed).get(self.worktree.ref))
             self._other_refs(listed)
-            self._head()
-            self._index()
-            self._merge()
+            if self.has_checkout:
+                self._head()
+                self._index()
+                self._merge()
         finally:
-            if (after := msgspec.msgpack.encode(self._agreed)) != before:
-                (draft := self._file.with_suffix(".new")).write_bytes(after)
-                draft.replace(self._file)
+            if msgspec.msgpack.encode(self._agreed) != before:
+                self._store()
+
+    def take_notes(self) -> list[str]:
+        """What the thread has yet to be told, of this exchange and of earlier ones."""
+        notes, self._agreed.notes = self._agreed.notes, []
+        if notes:
+            self._store()
+        return [note.decode(errors="replace") for note in notes]
 
     def bring_out(self, wanted: Iterable[str]) -> None:
         """Adds objects of the inner repository to the project's, with all that they refer to."""
@@ -97,6 +110,7 @@ class Exchange:
         receiver = ("unpack-objects", "-q") if len(pack) < _MOST_LOOSE_BYTES else ("index-pack", "--stdin")
         self.git.run(*receiver, "--strict", stdin=pack)
         self.git.run("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", stdin=revisions)
+        lfs.bring_out(self.inner, self.worktree.common)
 
     def keep(self, commit: str) -> str:
         """Gives a commit that is not on the thread's branch a branch beside that, and returns its name."""
@@ -110,6 +124,13 @@ class Exchange:
         found = self.inner.packed_refs() | self.inner.loose_refs()
         return {name: value for name, value in found.items() if name not in copied}
 
+    def _store(self) -> None:
+        (draft := self._file.with_suffix(".new")).write_bytes(msgspec.msgpack.encode(self._agreed))
+        draft.replace(self._file)
+
+    def _note(self, text: str) -> None:
+        self._agreed.notes = [*self._agreed.notes, os.fsencode(text)][-_MOST_NOTES:]
+
     def _repair_pointer(self) -> None:
         """Landlock cannot keep a command from changing the `.git` file, which the user's git would follow."""
         path, pointer = Path(self.worktree.path, ".git"), Path(self.worktree.kept, "pointer").read_bytes()
@@ -122,7 +143,7 @@ class Exchange:
         delete(str(path))
         with path.open("xb") as file:
             file.write(pointer)
-        self.notes.append("The worktree's .git file must stay as it is, and was put back.")
+        self._note("The worktree's .git file must stay as it is, and was put back.")
 
     def _branch(self, outer: str | None) -> None:
         ref, agreed = self.worktree.ref, self._agreed
@@ -134,7 +155,7 @@ class Exchange:
                 self.git.run("update-ref", "-m", "moorage: the thread's git", ref, inner, outer or "")
                 outer = inner
             else:
-                self.notes.append(
+                self._note(
                     f"Someone else moved {self.worktree.branch} meanwhile, so your commits are on {self.keep(inner)}."
                 )
                 agreed.outer_index = ""
@@ -154,7 +175,7 @@ class Exchange:
             if is_moved or now[name] != before.get(name):
                 self.inner.write(name, None)
             if is_moved:
-                self.notes.append(
+                self._note(
                     f"Only {self.worktree.branch} can be moved from here, so {name} was put back from {value[:12]}."
                 )
         if (wanted := {name: value for name, value in packed.items() if name not in before} | now) != packed:
@@ -170,7 +191,10 @@ class Exchange:
         inner = self.inner.line("HEAD")
         if head != self._agreed.head or not (inner.startswith("ref: refs/") or OBJECT_ID.fullmatch(inner)):
             self.inner.write("HEAD", head)
-        self._agreed.head = head
+        now, own = os.fsencode(self.inner.line("HEAD")), os.fsencode(f"ref: {self.worktree.ref}")
+        if now.startswith(b"ref: ") and now not in (own, self._agreed.inner_head):
+            self._note(f"You have left {self.worktree.branch}. Commits on any other branch stay inside the sandbox.")
+        self._agreed.head, self._agreed.inner_head = head, now
 
     def _index(self) -> None:
         agreed, outer, inner = self._agreed, f"{self.worktree.own}/index", f"{self.worktree.inner}/index"
@@ -199,17 +223,25 @@ class Exchange:
             self.inner.write("index", copy.read_bytes(), copy.stat().st_mtime_ns)
 
     def _index_out(self, content: bytes, present: set[bytes]) -> set[bytes]:
-        with index_copy(self.worktree, content) as env:
-            wanted = entries(self.git, env)
+        try:
+            with index_copy(self.worktree, content) as env:
+                wanted = entries(self.git, env)
+        except GitError:
+            self._note("Git's index could not be read, and was put back.")
+            self._index_in(wanted := present)
         if wanted == present:
             return present
         touched = {path_of(entry) for entry in wanted ^ present}
         added = sorted(entry for entry in wanted if path_of(entry) in touched)
         # `git add -N` enters the empty file without storing it.
-        empty = self.git.text("hash-object", "-w", "--stdin")
-        self.bring_out({empty} | {entry.split()[1].decode() for entry in added if not entry.startswith(SUBMODULE)})
+        empty = self.git.text("hash-object", "--stdin")
+        blobs = {entry.split()[1].decode() for entry in added if not entry.startswith(SUBMODULE)}
+        if empty in blobs:
+            self.git.run("hash-object", "-w", "--stdin")
+        self.bring_out(blobs)
         removed = [b"0 %s\t%s" % (b"0" * len(empty), path) for path in touched]
         self.git.run("update-index", "-z", "--index-info", stdin=b"".join(each + b"\0" for each in removed + added))
+        self.git.run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh", ok=(0, 1))
         return entries(self.git)
 
     def _merge(self) -> None:

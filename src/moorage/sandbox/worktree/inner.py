@@ -75,6 +75,7 @@ class Inner:
         script = Path(worktree.kept, "bin", "git")
         script.write_bytes(os.fsencode(_GIT.format_map({name: shlex.quote(path) for name, path in paths.items()})))
         script.chmod(0o700)
+        Path(worktree.kept, "inner-pointer").write_bytes(os.fsencode(f"gitdir: {worktree.inner}\n"))
         self.repair()
 
     def repair(self) -> None:
@@ -82,6 +83,7 @@ class Inner:
         worktree = self._worktree
         links = {name: f"{worktree.common}/{name}" for name in ("hooks", "info", "shallow")}
         links = {name: target for name, target in links.items() if name != "shallow" or os.path.exists(target)}
+        os.chmod(worktree.inner, stat.S_IRWXU)
         with self._parent("config") as (top, _):
             for name, target in (links | {"config": f"{worktree.kept}/config"}).items():
                 with suppress(OSError):

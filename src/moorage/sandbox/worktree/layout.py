@@ -5,7 +5,8 @@
         pointer                           what the checkout's `.git` file should say
         project                           the path of the checkout that it was made from
         agreed, lock                      what `exchange` last saw, and its lock
-        config, bin/git                   the inner repository's config, and the `git` of confined commands
+        config                            the inner repository's config
+        bin/git, inner-pointer            lead confined commands there, by PATH and under bubblewrap also by a mount
         inner/                            the inner repository, which confined commands can write
 
 To the user and to moorage, the checkout is an ordinary linked worktree of the project's repository. Confined commands
@@ -71,6 +72,11 @@ class Worktree(NamedTuple):
     def inner(self) -> str:
         return f"{self.kept}/inner"
 
+    def with_inner_git(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The variables for a confined command, whose `git` is to use the inner repository."""
+        first, path = f"{self.kept}/bin", env.get("PATH", os.defpath)
+        return {**env, "PATH": path if path.startswith(f"{first}:") else f"{first}:{path}"}
+
     def git(self, env: Mapping[str, str] = os.environ) -> "Git":
         from moorage.process.git import Git  # every sandbox imports this module
 
@@ -89,8 +95,13 @@ def check_name(name: str) -> None:
 def path_for(home: Path, project: str, name: str) -> str:
     """Where the checkout of this name lies, or would. Raises InvalidInputError."""
     check_name(name)
+    return f"{folder_for(home, project)}/{name}"
+
+
+def folder_for(home: Path, project: str) -> str:
+    """The folder that holds all worktrees of a main checkout."""
     label = re.sub(r"[^\w-]", "_", os.path.basename(project), flags=re.ASCII)[:40]
-    return f"{realpath(home)}/{FOLDER}/{label}-{blake2b(os.fsencode(project), digest_size=4).hexdigest()}/{name}"
+    return f"{realpath(home)}/{FOLDER}/{label}-{blake2b(os.fsencode(project), digest_size=4).hexdigest()}"
 
 
 def kept_for(path: str) -> str:
@@ -103,6 +114,13 @@ def find(home: Path, path: str) -> Worktree | None:
     if not real.startswith(top) or len(parts := real.removeprefix(top).split("/")) < 2:
         return None
     return _read(top + "/".join(parts[:2]))
+
+
+def is_moorages(home: Path, real_path: str) -> bool:
+    """Whether a path is in what moorage keeps for a worktree, or around that."""
+    top = f"{realpath(home)}/{FOLDER}/"
+    parts = real_path.removeprefix(top).split("/") if real_path.startswith(top) else []
+    return parts[1].startswith(".") if len(parts) > 1 else bool(parts and any(Path(real_path).glob(".*/pointer")))
 
 
 def every(home: Path) -> list[Worktree]:

@@ -59,18 +59,18 @@ def restore(home: Path, project: str, name: str, env: Mapping[str, str] = os.env
 
 def remove(worktree: Worktree, message: str, env: Mapping[str, str] = os.environ) -> Removal:
     """Commits what is uncommitted with this message, and deletes the worktree. Raises GitError, and it then stays."""
-    branches = []
-    if os.path.isdir(worktree.path):
-        with exchanged(worktree, env) as done:
-            taken = saving.take(done)
-            aside = _set_aside(done)
-            saving.commit(done, taken, message)
-            branches = [done.keep(commit) for commit in aside if not _is_on_a_branch(done.git, commit)]
-            if taken.left_out:
-                return Removal([worktree.branch, *branches], taken.left_out)
-            _erase(worktree)
-    else:
-        _erase(worktree)
+    if not os.path.isdir(worktree.path) and not os.path.isdir(worktree.common):
+        _erase(worktree.path, worktree.common)
+        return Removal([], [])
+    with exchanged(worktree, env) as done:
+        aside, left_out = _set_aside(done), []
+        if done.has_checkout:
+            saving.commit(done, taken := saving.take(done), message)
+            left_out = taken.left_out
+        branches = [done.keep(commit) for commit in aside if not _is_on_a_branch(done.git, commit)]
+        if left_out:
+            return Removal([worktree.branch, *branches], left_out)
+        _erase(worktree.path, worktree.common)
     git = Git(worktree.common, None, env)
     if tip := git.commit_of(worktree.ref):
         holders = git.text("for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads").split("\n")
@@ -90,14 +90,15 @@ def _make(home: Path, directory: str, name: str, env: Mapping[str, str], *, is_n
     if not (start := tip or git.commit_of("HEAD")):
         raise InvalidInputError(f"{project} has no commit yet, so it can have no worktree. Make a first commit.")
     taken = NameTakenError(f"{project} has a worktree or a branch {branch} already. Choose another name.")
+    kept, common = Path(layout.kept_for(path)), git.text("rev-parse", "--path-format=absolute", "--git-common-dir")
+    if not is_new and kept.exists():  # a crash cut its making short, so no command has run there
+        _erase(path, common)
     if (is_new and tip) or os.path.lexists(path):
         raise taken
-    kept = Path(layout.kept_for(path))
     try:
         kept.mkdir(0o700, parents=True)
     except OSError as error:
         raise taken if kept.exists() else GitError(f"{kept} cannot be made: {error.strerror}.") from None
-    worktree = None
     try:
         if not tip:
             git.run("update-ref", "-m", "moorage: a new worktree", f"refs/heads/{branch}", start, "")
@@ -113,8 +114,7 @@ def _make(home: Path, directory: str, name: str, env: Mapping[str, str], *, is_n
         exchange(worktree, env)
     except (GitError, OSError) as error:
         with suppress(GitError, OSError):
-            for each in (path, str(kept), *([worktree.own] if worktree else [])):
-                delete(each)
+            _erase(path, common)
             if not tip:
                 git.run("update-ref", "-d", f"refs/heads/{branch}", start)
         raise GitError(f"The worktree {name} could not be made. {error}") from None
@@ -136,17 +136,17 @@ def _is_on_a_branch(git: Git, commit: str) -> bool:
     return not git.text("rev-list", "-1", commit, "--not", "--branches", "--remotes", "--tags")
 
 
-def _erase(worktree: Worktree) -> None:
+def _erase(path: str, common: str) -> None:
     """The checkout is renamed first, so that a crash cannot leave half of it to be saved as the thread's work."""
     try:
-        delete(discarded := f"{worktree.kept}/discarded")
+        delete(discarded := f"{layout.kept_for(path)}/discarded")
         with suppress(FileNotFoundError):
-            os.rename(worktree.path, discarded)
+            os.rename(path, discarded)
         delete(discarded)
-        with suppress(FileNotFoundError):  # after `git worktree prune`, another worktree may have got the same folder
-            back = os.fsdecode(Path(worktree.own, "gitdir").read_bytes()).rstrip("\n")
-            if realpath(os.path.join(worktree.own, back)) == f"{worktree.path}/.git":
-                delete(worktree.own)
-        delete(worktree.kept)
+        for back in list(Path(common).glob("worktrees/*/gitdir")):
+            with suppress(FileNotFoundError):  # another worktree is being removed
+                if realpath(back.parent / os.fsdecode(back.read_bytes()).rstrip("\n")) == f"{path}/.git":
+                    delete(str(back.parent))
+        delete(layout.kept_for(path))
     except OSError as error:
-        raise GitError(f"{worktree.path} could not be deleted: {error}. Its work is on {worktree.branch}.") from None
+        raise GitError(f"{path} could not be deleted: {error}. Its work is on its branch.") from None

@@ -63,7 +63,8 @@ async def plan_for(context: ToolContext, line: str, cwd: str, *, wants_out: bool
     if not (repository := find_repository(directory)) or not repository.directories:
         return GitPlan(use)
     opens: tuple[str, ...] = ()
-    if not await context.confiner.can_write(confinement, repository.directories):
+    is_own = confinement.worktree and confinement.worktree.path == repository.top
+    if not is_own and not await context.confiner.can_write(confinement, repository.directories):
         if not (_fits(use, repository.top, confinement) and repository.may_open(confinement)):
             return GitPlan(use)
         if why := await context.confiner.why_git_stays_closed(confinement):

@@ -25,6 +25,7 @@ from moorage.sandbox import caches
 from moorage.sandbox.bubblewrap import vanished_folder
 from moorage.sandbox.confiner import MOST_STARTS, Confined
 from moorage.sandbox.policy import Confinement
+from moorage.sandbox.worktree.layout import Worktree
 from moorage.shell import prefixes, read_only
 from moorage.tools import approval
 from moorage.tools.approval import Ruling, grant
@@ -142,6 +143,10 @@ class CommandRunner:
             return _not_started(item, error)
         item = replace(item, printed=for_viewers, duration_ms=round((time.monotonic() - began) * 1000))
         news = context.network.news() if context.network else ""
+        if worktree := self._worktree:
+            from moorage.tools.command.worktree import news_of  # only a worktree needs it
+
+            news += await news_of(worktree, context.env)
         if not has_exited:
             state = f"Process running with session ID {running.id}{_about_input(running)}"
             return replace(item, status="completed", session=running.id, output=f"{state}\nOutput:\n{printed}{news}")
@@ -211,6 +216,10 @@ class CommandRunner:
             context.viewers.publish(Delta(context.turn_id, purpose.item_id, "output", text))
 
         assert item.planned_session
+        if worktree := self._worktree:
+            from moorage.tools.command.worktree import catch_up, catch_up_after  # only a worktree needs them
+
+            await catch_up(worktree, context.env)
         try:
             running = context.commands.start(
                 item.planned_session, program, spec.stdin, purpose, budget, context.spill, show
@@ -225,7 +234,11 @@ class CommandRunner:
         if spec.timeout_seconds is not None:
             running.end_after(spec.timeout_seconds)
             wait += _DYING_SECONDS if wait >= spec.timeout_seconds else 0
-        item = await self.report(item, running, wait)
+        try:
+            item = await self.report(item, running, wait)
+        finally:
+            if worktree and (item.exit_code is None or not running.child.gone.done()):
+                catch_up_after(running.child, worktree, context.env)
         item = replace(item, goes_on=item.session is not None)
         if item.goes_on or not running.child.gone.done():
             context.commands.follow(running, item)
@@ -235,18 +248,20 @@ class CommandRunner:
         command = shlex.join(shell_argv(spec.command, self._context.env))
         return replace(item, command=command, cwd=spec.cwd, planned_session=next(session_ids))
 
-    async def _program(self, spec: CommandSpec, *, is_confined: bool = False) -> Program:
+    async def _program(self, spec: CommandSpec, confinement: Confinement | None = None) -> Program:
         context, argv = self._context, shell_argv(spec.command, self._context.env)
-        given = await context.login.variables(is_confined=is_confined)
+        given = await context.login.variables(is_confined=bool(confinement and not confinement.is_released))
         env = unattended(given.env, given.chosen) | {"PWD": spec.cwd}
         env |= {"TERM": "xterm"} if spec.stdin == "terminal" else {}
+        if confinement and confinement.worktree:  # the sandbox would not see a PATH that is held back
+            env = confinement.worktree.with_inner_git(env)
         return held_back(Program(argv[0], argv, env, spec.cwd, context.umask), env.keys() & given.doubtful)
 
     async def _confined(self, spec: CommandSpec, *, is_released: bool = False) -> Confined | None:
         """The command inside the turn's sandbox, or None under full access. Raises SandboxError."""
         if (confinement := await self._context.confinement(is_released=is_released)) is None:
             return None
-        program = await self._program(spec, is_confined=not confinement.is_released)
+        program = await self._program(spec, confinement)
         if os.geteuid() == 0:  # tar takes root for able to give files away
             program = program._replace(env={"TAR_OPTIONS": "--no-same-owner", **program.env})
         if confinement.is_released:  # like an unconfined command, it must not use the project's caches
@@ -277,7 +292,12 @@ class CommandRunner:
 
     @cached_property
     def _project(self) -> Path:
-        return self._context.project
+        """Whose caches the commands use. A thread's worktree has those of its main checkout."""
+        return Path(self._worktree.project) if self._worktree else self._context.project
+
+    @cached_property
+    def _worktree(self) -> Worktree | None:
+        return self._context.confiner.worktree_of(self._context.policy.cwd)
 
     def _cannot_deny(self, item: CommandRun, error: SandboxError) -> Invocation:
         """Refuses a command that could run only unconfined. An approval must not lift what a profile denies."""
