@@ -6,6 +6,9 @@ from msgspec import Struct
 
 MOST_LISTED = 1000
 """How many entries a list in a reply has at most."""
+MOST_ASKED = 500
+"""How many threads one request can ask about."""
+OUTDATED = "The work or the main checkout has changed since that was shown, so nothing was landed. Look at it again."
 
 
 class Standing(Struct, frozen=True):

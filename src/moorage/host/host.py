@@ -16,7 +16,7 @@ import msgspec
 
 from moorage.config.load import Config
 from moorage.domain import events as e
-from moorage.domain.commands import Archive, Mutate, Rename, decide
+from moorage.domain.commands import AddContext, Archive, Mutate, Rename, decide
 from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError, OwnedElsewhereError
 from moorage.domain.forks import fork_point
 from moorage.domain.ids import now_ms
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from moorage.host.attention.watchers import Watchers
     from moorage.host.client_command import ClientCommand
     from moorage.host.importing.importer import Importer
+    from moorage.host.landing.landings import Landings
     from moorage.host.pruning import Plan
     from moorage.host.servers.editor import EditorList
     from moorage.host.servers.leases import LeaseSet, Offer
@@ -80,6 +81,12 @@ class Host:
         from moorage.host.attention.board import Board
 
         return Board(self._services.store, self._registry.news, self.watchers, self.status_of, self._registry.tasks)
+
+    @cached_property
+    def landings(self) -> Landings:
+        from moorage.host.landing.landings import Landings
+
+        return Landings(self, self._services, self._background)
 
     @property
     def is_working(self) -> bool:
@@ -228,6 +235,15 @@ class Host:
         work = stored.amend(self._services.store, thread_id, self._services.recovery, command)
         return await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
+    async def tell_model(self, client: ClientContext, thread_id: str, note: str) -> None:
+        """Adds a note to what a thread's model sees, without loading the thread."""
+        command, running = AddContext((), notes=(note,)), await self.if_running(client, thread_id)
+        if thread := running or await self._registry.settled(thread_id):
+            await thread.engine.submit(command)
+        else:
+            work = stored.amend(self._services.store, thread_id, self._services.recovery, command)
+            await asyncio.shield(self._registry.begin_transit(thread_id, work))
+
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
         thread = await self._registry.settled(thread_id)
         await self._registry.unload_everywhere(thread_id)
@@ -294,8 +310,10 @@ class Host:
         self._registry.news.publish(ThreadAmended(thread_id, change))
 
     async def settle_patches(self) -> None:
-        """Completes or rolls back the patches that a killed process was writing."""
+        """Completes or rolls back the patches and the landings that a killed process was writing."""
         await self._services.patches.sweep()
+        for intent in list(self._services.home.glob("landings/*/intent")):
+            await self.landings.settle(intent.parent)
 
     async def carry_on(self, client: ClientContext) -> None:
         """Loads the threads whose queues an earlier daemon left."""

@@ -24,8 +24,10 @@ def describe(landing: JsonObject) -> str:
     branch, into, project = (one_line(landing[key], 300) for key in ("branch", "into", "project"))
     obstacles = [(path, "conflicts") for path in landing["conflicts"]]
     obstacles += [(each["path"], each["reason"]) for each in landing["blocked"]]
+    warnings = [f"warning: {one_line(each, 1000)}" for each in landing["warnings"]]
     if obstacles:
-        return f"{branch} cannot land on {into}, so nothing was changed:\n{_rows(obstacles, len(obstacles))}"
+        heading = f"{branch} cannot land on {into}, so nothing was changed:"
+        return "\n".join((heading, _rows(obstacles, len(obstacles)), *warnings))
     if not landing["plan"]:
         return f"There is nothing to land: {into} has all the work of {branch}."
     files = [
@@ -39,7 +41,7 @@ def describe(landing: JsonObject) -> str:
         _rows([(subject,) for subject in landing["commits"]], len(landing["commits"])),
         "Files:",
         _rows(files, landing["fileCount"]),
-        *(f"warning: {one_line(each, 1000)}" for each in landing["warnings"]),
+        *warnings,
     ]
     return "\n".join(parts)
 

@@ -11,6 +11,14 @@ from moorage.sandbox.policy import Confinement
 
 _LONGEST_FILE = 1 << 16
 _CHECKOUT = re.compile(r"^\s*worktree\s*=\s*(.+?)\s*$", re.M)
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "BISECT_LOG": "bisection",
+}
 
 
 class Repository(NamedTuple):
@@ -38,6 +46,11 @@ def find_repository(directory: str) -> Repository | None:
         if all(os.path.lexists(os.path.join(top, name)) for name in ("HEAD", "refs")):
             return Repository(top, ())  # git would take it for a bare repository
     return None
+
+
+def operation_under_way(directory: str) -> str | None:
+    """The word for what a git directory is in the middle of, such as "rebase"."""
+    return next((word for name, word in _OPERATIONS.items() if os.path.lexists(f"{directory}/{name}")), None)
 
 
 def _directories(top: str, entry: str) -> tuple[str, ...]:

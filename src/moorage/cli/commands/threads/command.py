@@ -9,6 +9,7 @@ from argparse import Namespace
 from typing import NamedTuple
 
 from moorage.cli.commands.threads.importing import import_threads
+from moorage.cli.commands.threads.land import land, standings
 from moorage.cli.commands.threads.prune import prune
 from moorage.cli.commands.threads.reading import write_thread
 from moorage.cli.commands.threads.search import search
@@ -22,12 +23,15 @@ from moorage.cli.connect.threads import (
     state,
     title,
 )
+from moorage.cli.ui import landing
 from moorage.cli.ui.keyboard import choose, forget_keys, is_attended
 from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import one_line, remark, table
-from moorage.client import Thread
+from moorage.client import AppServer, Thread
 from moorage.domain.errors import InvalidInputError
+from moorage.wire.mcp import JsonObject
 
+_HEADINGS = ("ID", "STATE", "UPDATED", "DIRECTORY", "BRANCH", "CHANGES", "TITLE")
 _COUNTED = {"working": "working", "waiting": "waiting for you", "unread": "unread", "failed": "failed"}
 
 
@@ -35,6 +39,8 @@ class _Row(NamedTuple):
     thread: Thread
     is_archived: bool
     excerpt: str | None = None
+    standing: JsonObject | None = None
+    """How its worktree compares with the main checkout."""
 
     @property
     def state(self) -> str:
@@ -57,6 +63,8 @@ def run(options: Namespace) -> int:
         return _put_away(options)
     elif options.action == "import":
         return import_threads(options)
+    elif options.action == "land":
+        return land(options)
     elif options.action == "prune":
         return prune(options)
     else:
@@ -74,7 +82,7 @@ async def _rows(options: Namespace, progress: ProgressLine) -> tuple[list[_Row],
         if options.action == "search":
             found = await search(server, options, progress)
             rows = [_Row(it, it.raw.get("isArchived", False), one_line(it.raw.get("excerpt", ""), 210)) for it in found]
-            return rows, {}
+            return await _with_standings(server, rows), {}
         needing, cwd, rows = await server.request("moorage/attention", {}), os.getcwd() if options.here else None, []
         waiting = [each["threadId"] for each in needing["threads"] if each["attention"] == "waiting"]
         if waiting and not options.archived:  # a question must not be lost in the archive
@@ -84,7 +92,12 @@ async def _rows(options: Namespace, progress: ProgressLine) -> tuple[list[_Row],
             rows.append(_Row(each, options.archived))
             if 0 < options.limit < len(rows):
                 break
-        return rows, needing["counts"]
+        return await _with_standings(server, rows), needing["counts"]
+
+
+async def _with_standings(server: AppServer, rows: list[_Row]) -> list[_Row]:
+    found = await standings(server, [row.thread.id for row in rows if row.thread.worktree])
+    return [row._replace(standing=found.get(row.thread.id)) for row in rows]
 
 
 def _print_rows(found: list[_Row], options: Namespace) -> None:
@@ -95,8 +108,12 @@ def _print_rows(found: list[_Row], options: Namespace) -> None:
         remark("No thread has those words." if options.action == "search" else "There are no such threads.")
     else:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
-        cells = [("ID", "STATE", "UPDATED", "DIRECTORY", "TITLE"), *(_cells(row, width // 4) for row in rows)]
-        heading, *lines = table([each if width >= 70 else (*each[:3], each[4]) for each in cells]).split("\n")
+        cells = [_HEADINGS, *(_cells(row, width // 4) for row in rows)]
+        has_worktrees = any(row.standing for row in rows)
+        hidden: tuple[str, ...] = () if has_worktrees else ("BRANCH", "CHANGES")
+        hidden += ("DIRECTORY",) if width < (120 if has_worktrees else 70) else ()
+        columns = [number for number, name in enumerate(_HEADINGS) if name not in hidden]
+        heading, *lines = table([[each[number] for number in columns] for each in cells]).split("\n")
         print(heading)
         for row, line in zip(rows, lines, strict=True):
             print(line if len(line) <= width else line[: width - 3] + "...")
@@ -107,10 +124,11 @@ def _print_rows(found: list[_Row], options: Namespace) -> None:
 
 
 def _cells(row: _Row, widest_path: int) -> tuple[str, ...]:
-    path = from_home(row.thread.cwd)
+    path = from_home(row.thread.worktree.project if row.thread.worktree else row.thread.cwd)
     path = path if len(path) <= widest_path else "..." + path[3 - widest_path :]
     shown = "archived" if row.is_archived and row.attention == "idle" else row.attention
-    return short_id(row.thread.id), shown, age(row.thread.updated_at), path, title(row.thread)
+    work = (one_line(row.standing["branch"], 72), landing.size(row.standing)) if row.standing else ("", "")
+    return short_id(row.thread.id), shown, age(row.thread.updated_at), path, *work, title(row.thread)
 
 
 def _as_json(row: _Row) -> dict[str, object]:
@@ -120,6 +138,9 @@ def _as_json(row: _Row) -> dict[str, object]:
         "state": row.state,
         "attention": row.attention,
     }
+    if row.standing:
+        counts = {key: row.standing[key] for key in ("files", "added", "removed", "conflicts", "error")}
+        fields["worktree"] = row.thread.raw["worktree"] | counts | {"is_landed": row.standing["isLanded"]}
     return fields | ({"excerpt": row.excerpt} if row.excerpt else {})
 
 

@@ -28,6 +28,19 @@ def add_options(parser: Parser) -> None:
         action.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON instead")
     export.add_argument("-o", "--output", metavar="FILE", help="write to this new file, and not to stdout")
 
+    land = add_action("land", "bring the work in a thread's worktree into the main checkout's branch")
+    land.details = (
+        "It takes committed and uncommitted work, shows what it will do, and asks first. If the work conflicts, or "
+        "would overwrite uncommitted changes, nothing is changed."
+    )
+    land.examples = ["moorage threads land 3f9c2a71", "moorage threads land 3f9c2a71 --resolve"]
+    land.add_argument("thread", metavar="ID", help=THREAD_HELP)
+    land.add_argument("-y", "--yes", action="store_true", help="land without being asked")
+    either = land.add_mutually_exclusive_group().add_argument
+    either("--resolve", action="store_true", help="if it conflicts, have the thread resolve that, and try again")
+    either("--dry-run", action="store_true", help="only show what would land")
+    land.add_argument("--json", action="store_true", default=SUPPRESS, help="print the outcome as JSON")
+
     bring = add_action("import", "make threads of the conversations of Codex and Claude Code")
     bring.details = "It only reads their files. Run it again to bring over what is new."
     bring.examples = ["moorage threads import", "moorage threads import --from claude-code"]

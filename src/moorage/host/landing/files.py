@@ -1,0 +1,105 @@
+"""What a landing does to the main checkout's files and index, and what stands in its way. All of this blocks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from moorage.host.landing.comparison import Change
+from moorage.host.undo import writer
+from moorage.process.git import Git
+from moorage.tools.patch.operations import MAX_FILE_BYTES
+
+MOST_BYTES = 512 << 20
+"""Of the old and the new files together, which are all held in memory."""
+
+_SUBMODULE = "160000"
+_STAGED = "has staged changes in the main checkout; commit or stash them"
+_UNSTAGED = "has uncommitted changes in the main checkout; commit or stash them"
+_UNTRACKED = "is an untracked or ignored file in the main checkout; move it away"
+
+
+class Rewrite(NamedTuple):
+    """The files as they are and as they are to be, or else why some cannot be written."""
+
+    found: writer.Files
+    wanted: writer.Files
+    obstacles: dict[str, str]
+
+
+def prepare(git: Git, tree: str, changes: Sequence[Change], branch: str, scratch: Path) -> Rewrite:
+    """Works out the files of `tree` in the form that git would check out. Raises GitError and WriteError."""
+    top, new_index = str(git.work_tree), {"GIT_INDEX_FILE": f"{scratch}/new"}
+    git.run("read-tree", tree, env=new_index)  # it refuses the paths that git would, such as those inside a .git
+    if beyond := _beyond_moorage(git, changes, new_index):
+        return Rewrite({}, {}, {path: f"{why}; use `git merge {branch}`" for path, why in beyond.items()})
+    written = _joined(each.path for each in changes if each.new)
+    git.run("checkout-index", f"--prefix={scratch}/files/", "-z", "--stdin", stdin=written, env=new_index)
+    wanted = {each.path: writer.read(f"{scratch}/files", each.path) if each.new else None for each in changes}
+    # The files are read before git judges them, and the writer holds them to what was read.
+    found = {each.path: writer.read(top, each.path) for each in changes}
+    obstacles = {
+        path: f"cannot be written in the main checkout, since {why}"
+        for path, why in writer.obstacles(top, wanted).items()
+    }
+    obstacles |= {each.path: _UNTRACKED for each in changes if found[each.path] and not each.old}
+    obstacles |= dict.fromkeys(_unstaged(git, changes, scratch), _UNSTAGED)
+    return Rewrite(found, wanted, obstacles | dict.fromkeys(staged(git, changes), _STAGED))
+
+
+def staged(git: Git, changes: Sequence[Change]) -> set[str]:
+    """The changed paths at which the index differs from HEAD, or has a file above or below."""
+    index = defaultdict(list)
+    for line in git.text("ls-files", "--stage", "-z").split("\0")[:-1]:
+        entry, _, path = line.partition("\t")
+        index[path].append(entry)
+    differing = {each.path for each in changes if index.get(each.path) != (each.old and [f"{each.old} 0"])}
+    staying = index.keys() - {each.path for each in changes}
+    folders = {above for folder in set(map(os.path.dirname, staying)) for above in (folder, *_parents(folder))}
+    added = (each.path for each in changes if not each.old)
+    return differing | {path for path in added if path in folders or not staying.isdisjoint(_parents(path))}
+
+
+def index_info(entries: Iterable[tuple[str, str | None]], id_length: int) -> bytes:
+    """The input for `git update-index -z --index-info`. None removes a path, and those come first."""
+    removals_first = sorted(entries, key=lambda each: each[1] is not None)
+    return _joined(f"{entry or '0 ' + '0' * id_length}\t{path}" for path, entry in removals_first)
+
+
+def _beyond_moorage(git: Git, changes: Sequence[Change], new_index: dict[str, str]) -> dict[str, str]:
+    """The files that only the user's own git can bring in."""
+    entries = [(each.path, *entry.split()) for each in changes for entry in (each.old, each.new) if entry]
+    beyond = {path: "is a submodule, which moorage does not land" for path, mode, _ in entries if mode == _SUBMODULE}
+    drivers = {key[7:].rpartition(".")[0] for key in git.settings if key.startswith("filter.")}
+    paths = _joined(each.path for each in changes)
+    for source in (("--cached",), ()) if drivers else ():  # the attributes afterwards, and those of now
+        words = git.text("check-attr", *source, "-z", "--stdin", "filter", stdin=paths, env=new_index).split("\0")
+        for path, driver in zip(words[::3], words[2::3], strict=False):
+            if driver in drivers:
+                beyond[path] = f"needs the filter {driver}, which moorage does not run"
+    if beyond:
+        return beyond
+    ids = "".join(f"{name}\n" for _, _, name in entries).encode()
+    listed = git.text("cat-file", "--batch-check=%(objectsize)", stdin=ids).split("\n")
+    sizes = [int(each) if each.isdecimal() else 0 for each in listed]
+    if sum(sizes) > MOST_BYTES:
+        return {entries[sizes.index(max(sizes))][0]: f"takes the landing past its limit of {MOST_BYTES >> 20} MiB"}
+    too_large = (path for (path, _, _), size in zip(entries, sizes, strict=True) if size > MAX_FILE_BYTES)
+    return dict.fromkeys(too_large, f"is larger than the {MAX_FILE_BYTES >> 20} MiB that moorage writes")
+
+
+def _unstaged(git: Git, changes: Sequence[Change], scratch: Path) -> list[str]:
+    """Goes by content, in an index of its own, since the user's may tell git to assume that a file is unchanged."""
+    env, old = {"GIT_INDEX_FILE": f"{scratch}/old"}, [(each.path, each.old) for each in changes if each.old]
+    git.run("update-index", "-z", "--index-info", stdin=index_info(old, 0), env=env)
+    git.run("update-index", "-q", "--really-refresh", env=env, ok=(0, 1))
+    return git.text("diff-files", "-z", "--name-only", env=env).split("\0")[:-1]
+
+
+def _parents(path: str) -> list[str]:
+    return [str(each) for each in PurePosixPath(path).parents]
+
+
+def _joined(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{each}\0" for each in lines))

@@ -1,0 +1,149 @@
+"""What a landing would do, as the user is shown it, and the commit that it leads to. All of this blocks."""
+
+import os
+import re
+from hashlib import blake2b
+from pathlib import Path
+
+from moorage.domain.errors import ConflictError
+from moorage.domain.landing import MOST_LISTED, OUTDATED, LandedFile, Landing, Obstacle
+from moorage.host.landing import files
+from moorage.host.landing.comparison import Change, Comparison
+from moorage.sandbox.git.repository import operation_under_way
+from moorage.sandbox.worktree import saving
+from moorage.sandbox.worktree.exchange import exchanged
+from moorage.wire.codec import valid_text
+
+_TRUSTED = re.compile(
+    r"(^|/)(\.mcp\.json|\.codex|\.agents|\.claude|\.worktreeinclude|\.envrc|\.gitmodules|\.gitattributes"
+    r"|\.husky|\.githooks|\.pre-commit-config\.yaml|\.?lefthook\.ya?ml)(/|$)",
+    re.I,
+)
+"""Files that say what moorage, git or a shell runs or allows."""
+_MOST_NAMED = 10
+_NOT_HELD = "is a nested repository, or needs a filter and has not been added; have the thread commit or remove it"
+
+
+class Plan:
+    """One look at the work and at the main checkout."""
+
+    def __init__(self, compared: Comparison, subject: str, scratch: Path) -> None:
+        """`subject` is that of the commit that uncommitted work gets. Raises MoorageError."""
+        self.compared, self._subject, git = compared, subject, compared.git
+        project = compared.worktree.project
+        if begun := operation_under_way(git.directory):
+            raise ConflictError(
+                "busy", f"{project} is in the middle of a {begun}. Finish or abort that, and then land."
+            )
+        self.ref = git.text("symbolic-ref", "-q", "HEAD", ok=(0, 1))
+        if not self.ref:
+            raise ConflictError("detached", f"{project} has a detached HEAD. Switch to the branch to land on.")
+        self.into = valid_text(self.ref.removeprefix("refs/heads/"))
+        self._could_forward = git.is_ancestor(compared.head, compared.work)
+        self._is_forward = self._could_forward and not self._is("merge.ff", "false")
+        self.rewrite, self._obstacles = files.Rewrite({}, {}, {}), self._in_worktree()
+        if compared.changes and not compared.conflicts:
+            self.rewrite = files.prepare(git, compared.tree, compared.changes, compared.worktree.branch, scratch)
+            self._obstacles |= self.rewrite.obstacles
+            if not self._could_forward and git.settings.get("merge.ff") == "only":
+                self._obstacles[project] = f"has merge.ff set to only; have the thread merge or rebase on {self.into}"
+
+    def shown(self) -> Landing:
+        compared, worktree = self.compared, self.compared.worktree
+        can_land = bool(compared.changes) and not (compared.conflicts or self._obstacles)
+        facts = os.fsencode(f"{self.ref} {compared.head} {compared.work} {compared.tree} {self._is_forward}")
+        obstacles = sorted(self._obstacles.items())[:MOST_LISTED]
+        return Landing(
+            worktree.branch,
+            self.into,
+            worktree.project,
+            plan=blake2b(facts, digest_size=16).hexdigest() if can_land else None,
+            is_fast_forward=self._is_forward,
+            commits=self._subjects() if compared.changes else (),
+            files=tuple(map(_landed_file, compared.changes[:MOST_LISTED])),
+            file_count=len(compared.changes),
+            conflicts=tuple(map(valid_text, compared.conflicts[:MOST_LISTED])),
+            blocked=tuple(Obstacle(valid_text(path), valid_text(why)) for path, why in obstacles),
+            warnings=tuple(map(valid_text, self._warnings())),
+        )
+
+    def commit(self) -> str:
+        """Commits uncommitted work to its own branch, and gives the commit that the main branch is to move to."""
+        compared, tip = self.compared, self.compared.work
+        if compared.checkout and self._has_uncommitted:
+            with exchanged(compared.checkout, compared.env) as done:
+                if (taken := saving.take(done)) != compared.snapshot:
+                    raise ConflictError("outdated", OUTDATED)
+                tip = saving.commit(done, taken, f"{self._subject}\n")
+        if self._is_forward:
+            return tip
+        return compared.git.commit(compared.tree, [compared.head, tip], f"{self._merge_subject}\n")
+
+    @property
+    def _has_uncommitted(self) -> bool:
+        return bool(self.compared.snapshot and not self.compared.snapshot.is_committed)
+
+    @property
+    def _merge_subject(self) -> str:
+        return f"Merge branch '{self.compared.worktree.branch}' into {self.into}"
+
+    def _is(self, key: str, value: str) -> bool:
+        """Whether a setting that git reads as true or false has that value."""
+        git = self.compared.git
+        return key in git.settings and git.text("config", "--type=bool-or-str", key) == value
+
+    def _in_worktree(self) -> dict[str, str]:
+        compared, worktree = self.compared, self.compared.worktree
+        if not (compared.snapshot and compared.checkout):
+            return {}
+        obstacles = dict.fromkeys(compared.snapshot.left_out, _NOT_HELD)
+        begun = operation_under_way(compared.checkout.inner) or operation_under_way(compared.checkout.own)
+        if begun and (begun != "merge" or compared.snapshot.is_midway):  # landing concludes a resolved merge
+            obstacles[worktree.path] = f"is in the middle of a {begun}; have the thread finish or abort it"
+        elif not compared.is_on_its_branch:
+            obstacles[worktree.path] = f"is not on {worktree.branch}; have the thread bring its work to that branch"
+        return obstacles
+
+    def _subjects(self) -> tuple[str, ...]:
+        compared = self.compared
+        tips = compared.snapshot.parents if compared.snapshot else [compared.work]
+        options = ("--no-commit-header", "--format=%<(200,trunc)%s", "--encoding=UTF-8", "--reverse", f"-{MOST_LISTED}")
+        subjects = compared.git.text("rev-list", *options, *tips, f"^{compared.head}", "--").split("\n")
+        subjects += [self._subject] * self._has_uncommitted + [self._merge_subject] * (not self._is_forward)
+        return tuple(valid_text(each.strip()) for each in subjects if each)[-MOST_LISTED:]
+
+    def _warnings(self) -> list[str]:
+        compared, worktree, warnings = self.compared, self.compared.worktree, []
+        if compared.marked:
+            warnings.append(
+                f"The work leaves conflict markers in {_some(compared.marked)}. If they are meant, commit them in the "
+                f"worktree and use `git merge {worktree.branch}`."
+            )
+        hooks = os.path.join(worktree.project, compared.git.settings.get("core.hookspath", ".git/hooks"), "")
+        paths = (each.path for each in compared.changes)
+        if trusted := [
+            each
+            for each in paths
+            if _TRUSTED.search(each) or f"{worktree.project}/{each}".startswith(f"{os.path.normpath(hooks)}/")
+        ]:
+            warnings.append(f"This changes {_some(trusted)}, which can decide what runs outside the sandbox.")
+        makes_commit = self._has_uncommitted or not self._is_forward
+        if compared.changes and makes_commit and self._is("commit.gpgsign", "true"):
+            warnings.append("commit.gpgSign is set, but moorage runs no signing program, so its commits are unsigned.")
+        if compared.changes and not compared.checkout:
+            warnings.append(f"The worktree {worktree.path} is not there, so only what is on its branch lands.")
+        return warnings
+
+
+def _landed_file(change: Change) -> LandedFile:
+    return LandedFile(
+        valid_text(change.path),
+        "add" if not change.old else "update" if change.new else "delete",
+        change.added,
+        change.removed,
+        change.is_binary,
+    )
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:_MOST_NAMED]) + (f" and {len(paths) - _MOST_NAMED} more" if paths[_MOST_NAMED:] else "")
