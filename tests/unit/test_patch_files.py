@@ -6,11 +6,12 @@ import os
 
 import pytest
 
+from moorage.changes.types import Content, Write
 from moorage.domain.items import FileChange
 from moorage.tools.patch.format import PatchError, parse
 from moorage.tools.patch.operations import MAX_FILE_BYTES
 from moorage.tools.patch.plan import plan
-from moorage.tools.patch.summary import PatchSummary
+from moorage.tools.patch.summary import TurnSummary
 
 EDIT = "-old\n+new"
 EVERYTHING = (
@@ -218,8 +219,12 @@ def test_a_large_file_that_is_lost_is_shown_by_its_size(root):
 
 def test_a_turns_diff_notices_when_a_large_file_is_as_it_was(root):
     (root / "work/kept").write_bytes(b"old\n" + b"x\n" * 600_000)
-    summary, diffs = PatchSummary(), []
+    summary, diffs = TurnSummary(), []
     for edit in (EDIT, "-new\n+old"):
         (result := planned(root, f"*** Update File: kept\n{edit}")).apply()
-        diffs.append(summary.add(result.steps, str(root / "work")))
+        (step,) = result.steps
+        before, after = (Content(step.before.mode, data) for data in (step.before.data, step.data))
+        summary.add(Write(step.path, before, after), str(root / "work"))
+        summary.settle([], str(root / "work"))
+        diffs.append(summary.diff)
     assert diffs == ["diff --git a/kept b/kept\nBinary files a/kept and b/kept differ\n", ""]

@@ -20,6 +20,8 @@ async def run_turn(turn: TurnSetup) -> None:
             repetition.forgive()
         if turn.window.is_full():
             await compact_now(turn, 0)
+        if news := await turn.news():
+            await log.submit(AddContext((), notes=(news,)))
         reply = await step(turn, was_empty=setbacks.was_empty)
         if fault := faults.fault_of(reply):
             await _prepare_to_ask_again(turn, reply, fault, setbacks)

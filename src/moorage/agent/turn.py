@@ -40,5 +40,7 @@ class TurnSetup:
     gate: Gate
     window: WindowWatch
     accepted: Accepted
+    news: Callable[[], Awaitable[str | None]]
+    """Gives what the model has yet to be told of others' changes to its files."""
     finish: Callable[[], Awaitable[bool]]
     """Completes the turn, unless input has come that the model has not seen."""

@@ -45,9 +45,15 @@ def attribute(
     for thread, watch in likeliest.items():
         if thread:
             add_change(db, thread, watch.actor.turn, path, old, new, is_certain=is_certain)
-            if not watch.is_background:
-                verb = "REPLACE" if is_alone else "INSERT OR IGNORE"
-                db.execute(f"{verb} INTO known VALUES (?, ?, ?, 0)", (thread, path, new and new.digest))
+            if is_alone and not watch.is_background:
+                note_known(db, thread, path, old.digest if old else None, new.digest if new else None)
+
+
+def note_known(db: sqlite3.Connection, thread: str, path: bytes, old: str | None, new: str | None) -> None:
+    """Notes that a model has changed a file, unless it has yet to be told of someone else's change before that."""
+    query = """INSERT INTO known VALUES (?, ?, ?, 0)
+        ON CONFLICT (thread, path) DO UPDATE SET digest = ?, stamp = 0 WHERE digest IS ?"""
+    db.execute(query, (thread, path, new, new, old))
 
 
 def attribute_gap(db: sqlite3.Connection, watches: Sequence[Watch], path: bytes, reason: str) -> None:

@@ -1,55 +1,41 @@
 """Asking git which files a checkout has. It only lists names, so it runs no hook or filter, and writes nothing."""
 
 import os
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
 
 from moorage.changes.types import RecordError
-from moorage.sandbox.git.repository import find_repository
+from moorage.process.git import Git, GitError
+from moorage.sandbox.git.repository import Repository, find_repository
+from moorage.sandbox.worktree import layout
 
 VISIBLE = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 IGNORED = ("ls-files", "-z", "--ignored", "--others", "--exclude-standard", "--directory")
 
 _SECONDS = 20
-_PASSED_ON = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 
 
-def checkout_of(directory: str) -> str | None:
+def checkout_of(home: Path, directory: str) -> str | None:
     """The top of the checkout around a real path."""
-    return repository.top if (repository := find_repository(directory)) else None
+    return found.top if (found := _repository(home, directory)) else None
 
 
-def ask(top: str, arguments: Sequence[str], given: bytes = b"") -> bytes:
+def ask(home: Path, top: str, arguments: Sequence[str], given: bytes = b"") -> bytes:
     """Gives git's output. Raises RecordError."""
-    repository = find_repository(top)
-    if not repository or repository.top != top or not repository.directories:
+    found = _repository(home, top)
+    if not found or found.top != top or not found.directories:
         raise RecordError("its .git is gone, or leads to a repository that does not lead back")
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    env |= {"GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
-    places = (f"--git-dir={repository.directories[0]}", f"--work-tree={top}")
     try:
-        done = subprocess.run(
-            ["git", *places, "-c", "core.fsmonitor=false", *arguments],
-            input=given,
-            capture_output=True,
-            cwd=top,
-            env=env,
-            timeout=_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise RecordError(f"git took over {_SECONDS} s to list its files") from None
-    except OSError as error:
-        raise RecordError(f"git cannot be run ({error.strerror}); install it") from None
-    if done.returncode not in (0, 1):
-        raise RecordError(f"git says: {done.stderr.decode(errors='replace').strip()[:200]}")
-    return done.stdout
+        return _git(found.directories[0], top).run(*arguments, stdin=given, ok=(0, 1)).stdout
+    except GitError as error:
+        raise RecordError(str(error)) from None
 
 
-def ignored_among(top: str, paths: Sequence[str]) -> set[str]:
+def ignored_among(home: Path, top: str, paths: Sequence[str]) -> set[str]:
     """Those of these real paths that git ignores and does not track. Raises RecordError."""
     given = b"".join(b"./" + os.fsencode(os.path.relpath(path, top)) + b"\0" for path in paths)
-    found = ask(top, ("check-ignore", "-z", "--stdin"), given).split(b"\0")[:-1]
+    found = ask(home, top, ("check-ignore", "-z", "--stdin"), given).split(b"\0")[:-1]
     return {os.path.normpath(os.path.join(top, os.fsdecode(name))) for name in found}
 
 
@@ -65,3 +51,16 @@ def folders_of(name: bytes) -> Iterator[bytes]:
     """The folders above a relative name, each with a slash at its end."""
     while name := name.rpartition(b"/")[0]:
         yield name + b"/"
+
+
+def _repository(home: Path, directory: str) -> Repository | None:
+    found, worktree = find_repository(directory), layout.find(home, directory)
+    if worktree and not (found and found.top.startswith(f"{worktree.path}/")):
+        return Repository(worktree.path, (worktree.own,))  # whatever its `.git` file says
+    return found
+
+
+@lru_cache(maxsize=64)
+def _git(directory: str, top: str) -> Git:
+    """Kept, since a new one first runs git to find the filters and drivers. A listing uses none of those."""
+    return Git(directory, top, seconds=_SECONDS)

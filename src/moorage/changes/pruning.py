@@ -25,8 +25,8 @@ def is_full(database: Database) -> bool:
     return bool((pages - free) * size > MAX_BYTES)
 
 
-def forget(database: Database, thread: str, *, leaves_note: bool = False) -> None:
-    """Removes a thread's changes. With `leaves_note`, each turn that had any is noted as left out."""
+def forget(database: Database, thread: str, *, leaves_note: bool = False) -> bool:
+    """Removes a thread's changes, and says whether it had any. `leaves_note` notes their turns as left out."""
     with database.writing() as db:
         if leaves_note:
             for (turn,) in db.execute("SELECT DISTINCT turn FROM changes WHERE thread = ?", (thread,)).fetchall():
@@ -35,11 +35,13 @@ def forget(database: Database, thread: str, *, leaves_note: bool = False) -> Non
         else:
             db.execute("DELETE FROM left_out WHERE thread = ?", (thread,))
             db.execute("DELETE FROM threads WHERE id = ?", (thread,))
-        for table in ("changes", "known", "watches"):
+        had_any = db.execute("DELETE FROM changes WHERE thread = ?", (thread,)).rowcount > 0
+        for table in ("known", "watches"):
             db.execute(f"DELETE FROM {table} WHERE thread = ?", (thread,))
     if not leaves_note:
         for marker in (database.directory / "gaps").glob(f"{thread}.*"):
             marker.unlink(missing_ok=True)
+    return had_any
 
 
 def prune(database: Database) -> None:
@@ -56,16 +58,16 @@ def prune(database: Database) -> None:
     for top, used in checkouts:
         if now - used > CHECKOUT_DAYS * _DAY or not os.path.isdir(top):
             _forget_checkout(database, top)
-    _collect(database)
+    collect(database)
     # A checkout's copy can be made again, so those go first.
     for top, _ in checkouts:
         if is_full(database):
             _forget_checkout(database, top)
-            _collect(database)
+            collect(database)
     for thread, _, _ in threads:
         if is_full(database):
             forget(database, thread, leaves_note=True)
-            _collect(database)
+            collect(database)
     for entry in os.scandir(database.directory / "processes"):
         with suppress(OSError):
             if now - entry.stat().st_mtime > _FRESH_SECONDS and not database.is_alive(entry.name):
@@ -80,7 +82,7 @@ def _forget_checkout(database: Database, top: bytes) -> None:
             db.execute("DELETE FROM watches WHERE top = ?", (top,))
 
 
-def _collect(database: Database) -> None:
+def collect(database: Database) -> None:
     """Deletes the contents that nothing refers to, and shrinks the file."""
     with database.writing() as db:
         db.execute(

@@ -1,11 +1,12 @@
 """The record of each thread's changes, as the rest of moorage uses it."""
 
 import asyncio
+import logging
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from moorage.changes import files, ledger, listing, pruning
 from moorage.changes.database import Database
@@ -32,6 +34,7 @@ from moorage.changes.types import (
 )
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 MAX_CHECKOUTS = 64
 """How many checkouts one command is watched in, nested ones included."""
@@ -39,7 +42,7 @@ MAX_CHECKOUTS = 64
 _IN_MEMORY = 24
 _AT_ONCE = 4
 _NEW_REPOSITORY = "it is a repository that the command made"
-_HOME = "the repository is a whole home directory, so only patches are recorded there, and not commands"
+_HOME = "it is a whole home directory, in which commands are not watched"
 _GAP = "some changes could not be recorded, as when the disk is full"
 
 
@@ -58,13 +61,15 @@ class Record:
         self._scanned: dict[str, tuple[float, Denials | None, bool]] = {}
         """For each checkout, when its last scan began, what it could not read, and whether a watch may follow it."""
         self._gaps: deque[tuple[str, LeftOut]] = deque(maxlen=ledger.MAX_LEFT_OUT)
-        self._pruning = threading.Lock()
+        self._pruning, self._is_closed = threading.Lock(), False
+        self._refused: dict[str, tuple[float, str]] = {}
+        """The checkouts whose last scan was slow to fail, each with the time of the next try, and the reason."""
         self.ephemeral: set[str] = set()
         """The threads whose record is not to outlast this process."""
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Calls `work` on one of the record's own system threads, so that a long scan holds up nothing else."""
-        return asyncio.get_running_loop().run_in_executor(self._workers, work)
+        return asyncio.get_running_loop().run_in_executor(None if self._is_closed else self._workers, work)
 
     def changes(self, thread: str) -> list[Change]:
         """All of a thread's changes in order, with those of commands that still run or that a crash has cut short."""
@@ -101,32 +106,40 @@ class Record:
         return self._database.read(version)
 
     @contextmanager
-    def writing(self, thread: str | None, turn: str, writes: Sequence[Write]) -> Iterator[None]:
+    def writing(
+        self, thread: str | None, turn: str, writes: Sequence[Write], unrecorded: Mapping[str, str] | None = None
+    ) -> Iterator[None]:
         """Records what the body writes, which is all of `writes` or, if it raises, none. It raises nothing itself.
 
         The writes are certainly `thread`'s, or with None nobody's. No command that runs meanwhile is taken for their
         author. After a kill in the body, the files decide. `turn` may be any label that could be a file's name.
+        `unrecorded` has the paths that are only to be noted as left out, each with the reason.
         """
         token = f"{self._database.process}.{os.urandom(4).hex()}"
-        places = {each.path: listing.checkout_of(os.path.dirname(each.path)) for each in writes}
+        places = {each.path: self._top(os.path.dirname(each.path)) for each in writes}
         where = os.path.commonpath(list(places) or [os.sep])
+        gaps = {path: TOO_LARGE for path, *both in writes if any(it and len(it.data) > MAX_FILE_BYTES for it in both)}
+        gaps |= unrecorded or {}
         with ExitStack() as locks:
             self._open.add(token)
             locks.callback(self._open.discard, token)
             with self._or_gap(thread, turn, where):
                 locks.enter_context(self._database.locked(*filter(None, places.values())))
                 if thread:
-                    self._intend(thread, turn, writes, token)
+                    self._intend(thread, turn, [each for each in writes if each.path not in gaps], token)
             try:
                 yield
             except BaseException:
                 with suppress(RecordError), self._database.writing() as db:
                     db.execute("DELETE FROM changes WHERE thread = ? AND writer = ?", (thread, token))
                 raise
+            for path, reason in gaps.items():
+                self.leave_out(thread, turn, path, reason)
             with self._or_gap(thread, turn, where):
                 with self._database.writing() as db:
-                    known = "REPLACE INTO known SELECT thread, path, new_digest, 0 FROM changes"
-                    db.execute(f"{known} WHERE thread = ? AND writer = ?", (thread, token))
+                    query = "SELECT thread, path, old_digest, new_digest FROM changes WHERE thread = ? AND writer = ?"
+                    for row in db.execute(query, (thread, token)).fetchall():
+                        ledger.note_known(db, *row)
                     db.execute("UPDATE changes SET writer = NULL WHERE thread = ? AND writer = ?", (thread, token))
                 watches = {top: self._watches(top) for top in set(places.values()) if top}
                 for write in writes:
@@ -154,19 +167,21 @@ class Record:
         """
         self._open.add(watch)
         real = [os.path.realpath(each) for each in folders]
-        if not listing.checkout_of(real[0]):
+        if not self._top(real[0]):
             self.leave_out(actor.thread, actor.turn, real[0], NO_REPOSITORY)
-        tops = list(dict.fromkeys(filter(None, map(listing.checkout_of, real))))
+        tops = list(dict.fromkeys(filter(None, map(self._top, real))))
         for count, top in enumerate(tops):
             if not _may_change(actor, top):
                 continue
             with self._or_gap(actor.thread, actor.turn, top):
-                if top in (os.sep, os.path.realpath(os.path.expanduser("~"))):
+                if top in _homes():
                     raise RecordError(_HOME)
                 if count >= MAX_CHECKOUTS:
                     raise RecordError(f"a command is watched in only {MAX_CHECKOUTS} repositories")
+                if (refusal := self._refused.get(top)) and time.monotonic() < refusal[0]:
+                    raise RecordError(refusal[1])
                 with self._database.locked(top):
-                    if actor.thread or self._watches(top):
+                    if actor.thread or any(each.actor.thread for each in self._watches(top)):
                         self._scan(top, actor, asked, goes_on=True)
                     with self._database.writing() as db:
                         self._touch(actor.thread)
@@ -182,7 +197,7 @@ class Record:
         for top in tops:
             with self._or_gap(actor.thread, actor.turn, top), self._database.locked(top):
                 others = [each for each in self._watches(top) if each.id != watch]
-                if actor.thread or others:
+                if actor.thread or any(each.actor.thread for each in others):
                     self._scan(top, actor, asked, goes_on=bool(others) or not has_ended)
                 change = "DELETE FROM watches" if has_ended else "UPDATE watches SET is_background = 1"
                 with self._database.writing() as db:
@@ -191,11 +206,27 @@ class Record:
                     if nested not in tops and _may_change(actor, nested):
                         self.leave_out(actor.thread, actor.turn, nested, _NEW_REPOSITORY)
         if has_ended:
-            self.abandon(watch)
+            self._open.discard(watch)  # if it could not be closed, the next scan settles it as after a crash
+            self.prune(only_if_full=True)
 
-    def abandon(self, watch: str) -> None:
-        """Leaves what remains of a watch to the next scan, as a crash would. It does not block."""
-        self._open.discard(watch)
+    def hand_over(self, watch: str, thread: str, turn: str) -> None:
+        """Lays what a watch's command changes from now on to another turn. It raises nothing."""
+        with self._or_gap(thread, turn, os.sep):
+            with self._database.reading() as db:
+                row = db.execute("SELECT actor FROM watches WHERE id = ?", (watch,)).fetchone()
+            if row and (actor := msgpack.decode(row[0], type=Actor)).turn != turn:
+                self.catch_up(thread)
+                encoded = msgpack.encode(replace(actor, turn=turn))
+                with self._database.writing() as db:
+                    db.execute("UPDATE watches SET actor = ? WHERE id = ?", (encoded, watch))
+
+    def ignored_among(self, paths: Iterable[str]) -> set[str]:
+        """Those of these paths that git ignores. Where it cannot tell, there are none."""
+        places, found = {path: self._top(os.path.dirname(path)) for path in paths}, set[str]()
+        for top in set(filter(None, places.values())) - _homes():
+            with suppress(RecordError):
+                found |= listing.ignored_among(self._home, top, [path for path in places if places[path] == top])
+        return found
 
     def catch_up(self, thread: str) -> None:
         """Enters what a thread's running commands have changed so far, and settles what a crash has left open."""
@@ -218,8 +249,11 @@ class Record:
             with self._or_gap(thread, actor.turn, top), self._database.locked(top):
                 self._scan(top, actor, time.monotonic(), goes_on=True)
 
-    def changed_by_others(self, thread: str, denials: Denials | None) -> list[tuple[str, bool]]:
-        """The files that are not as a thread left them, each with whether it still exists. Each change comes once."""
+    def changed_by_others(self, thread: str, denials: Denials | None) -> list[tuple[str, bool]] | None:
+        """The files that are not as a thread left them, each with whether it still exists. Each change comes once.
+
+        Gives None if the thread has changed no file.
+        """
         with self._database.reading() as db:
             known = db.execute("SELECT path, digest, stamp FROM known WHERE thread = ?", (thread,)).fetchall()
         stamps, is_denied = files.stamps(os.sep, [path for path, _, _ in known]), files.denier(denials)
@@ -235,27 +269,31 @@ class Record:
         if seen:
             with self._database.writing() as db:
                 db.executemany("UPDATE known SET digest = ?, stamp = ? WHERE thread = ? AND path = ?", seen)
-        return news
+        return news if known else None
 
-    def discard(self, threads: Iterable[str]) -> None:
-        """Forgets these threads. The next `prune` gives their room back."""
-        for thread in threads:
-            pruning.forget(self._database, thread)
-            self.ephemeral.discard(thread)
+    def discard(self, thread: str) -> None:
+        """Forgets a thread, and the contents that only it needed. It raises nothing, and nor do the next two."""
+        self.ephemeral.discard(thread)
+        with _logged():
+            if pruning.forget(self._database, thread):
+                pruning.collect(self._database)
 
     def threads(self) -> list[str]:
-        with self._database.reading() as db:
+        with _logged(), self._database.reading() as db:
             return [thread for (thread,) in db.execute("SELECT id FROM threads")]
+        return []
 
     def prune(self, *, only_if_full: bool = False) -> None:
         if self._pruning.acquire(blocking=False):
             try:
-                if not only_if_full or pruning.is_full(self._database):
-                    pruning.prune(self._database)
+                with _logged():
+                    if not only_if_full or pruning.is_full(self._database):
+                        pruning.prune(self._database)
             finally:
                 self._pruning.release()
 
     def close(self) -> None:
+        self._is_closed = True
         self._workers.shutdown()
         self._database.close()
 
@@ -264,13 +302,22 @@ class Record:
         if began > asked and denials == actor.denials and was_ready >= goes_on:
             return
         began, watches = time.monotonic(), self._watches(top)
-        self._checkout(top).scan(watches, files.denier(actor.denials), goes_on=goes_on)
+        self._refused.pop(top, None)
+        try:
+            self._checkout(top).scan(watches, files.denier(actor.denials), goes_on=goes_on)
+        except RecordError as error:
+            if (seconds := time.monotonic() - began) > 1:  # a huge checkout must not slow down every command
+                self._refused[top] = time.monotonic() + 50 * seconds, str(error)
+            raise
         if dead := [each.id for each in watches if each.is_dead]:
             with self._database.writing() as db:
                 db.executemany("DELETE FROM watches WHERE id = ? AND top = ?", [(it, os.fsencode(top)) for it in dead])
         if len(self._scanned) > _IN_MEMORY:
             self._scanned.clear()
         self._scanned[top] = began, actor.denials, goes_on
+
+    def _top(self, directory: str) -> str | None:
+        return listing.checkout_of(self._home, directory)
 
     def _watches(self, top: str) -> list[Watch]:
         query = "SELECT id, actor, is_background, process FROM watches WHERE top = ? ORDER BY rowid"
@@ -290,9 +337,6 @@ class Record:
         with self._database.writing() as db:
             self._touch(thread)
             for path, *contents in writes:
-                if any(each and len(each.data) > MAX_FILE_BYTES for each in contents):
-                    ledger.leave_out(db, thread, turn, os.fsencode(path), TOO_LARGE)
-                    continue
                 old, new = (each.version if each else None for each in contents)
                 for version, content in zip((old, new), contents, strict=True):
                     if version and content:
@@ -310,7 +354,19 @@ class Record:
         try:
             yield
         except (RecordError, OSError) as error:
-            self.leave_out(thread, turn, path, f"changes there could not be recorded: {error}")
+            self.leave_out(thread, turn, path, f"changes there could not be recorded, since {str(error).rstrip('.')}")
+
+
+@contextmanager
+def _logged() -> Iterator[None]:
+    try:
+        yield
+    except (RecordError, OSError) as error:
+        log.warning("the record of changes cannot be pruned: %s", error)
+
+
+def _homes() -> set[str]:
+    return {os.sep, os.path.realpath(os.path.expanduser("~"))}
 
 
 def _may_change(actor: Actor, top: str) -> bool:

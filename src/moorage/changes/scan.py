@@ -20,6 +20,7 @@ from moorage.changes.types import (
     MAX_CHECKOUT_BYTES,
     MAX_CHECKOUT_FILES,
     MAX_FILE_BYTES,
+    TOO_LARGE,
     WAS_IGNORED,
     Content,
     RecordError,
@@ -38,7 +39,7 @@ class Checkout:
         self._id = self._edition = 0
         """The edition changes with each write, so that another process's shows."""
         self._stamps: dict[bytes, int] = {}
-        self._home = os.fsencode(os.path.join(os.path.realpath(home), ""))
+        self._home, self._own = home, os.fsencode(os.path.join(os.path.realpath(home), ""))
         self._listed = b""
         """Git's listing, if `_stamps` has all the files in it."""
         self._others: set[bytes] = set()
@@ -50,8 +51,8 @@ class Checkout:
         """Enters what has changed for `watches`. `goes_on` says that some watch is open afterwards."""
         ignored = self._load()
         with ThreadPoolExecutor(1) as beside:
-            asked = beside.submit(listing.ask, self.top, listing.VISIBLE)
-            asked_ignored = beside.submit(listing.ask, self.top, listing.IGNORED) if goes_on else None
+            asked = beside.submit(listing.ask, self._home, self.top, listing.VISIBLE)
+            asked_ignored = beside.submit(listing.ask, self._home, self.top, listing.IGNORED) if goes_on else None
             now = files.stamps(self.top, self._stamps)
         changed = {name for (name, stamp), found in zip(self._stamps.items(), now, strict=True) if stamp != found}
         if failure := asked.exception():
@@ -80,13 +81,17 @@ class Checkout:
     def note_write(self, write: Write, watches: Sequence[Watch]) -> None:
         """Takes in a write of moorage's own, so that no scan lays it to the commands that are running."""
         self._load()
-        name = os.fsencode(write.path).removeprefix(self._prefix)
+        name, self._edition = os.fsencode(write.path).removeprefix(self._prefix), 0
         with self._database.writing() as db:
             if name in self._stamps:  # they may have changed the file before it was written
                 self._put(db, name, _as_found(write.before), watches, None)
             self._put(db, name, _as_found(write.after), (), None)
-            self._new_edition(db)
-        self._edition = 0  # so that the next scan reads the table anew
+            edition = self._new_edition(db)
+        if write.after:
+            self._stamps[name] = UNKNOWN
+        else:
+            self._stamps.pop(name, None)
+        self._edition, self._listed = edition, b""
 
     def _load(self) -> bytes:
         """Catches up with other processes, and gives what git ignored at the last scan."""
@@ -181,11 +186,13 @@ class Checkout:
 
     def _is_own(self, name: bytes) -> bool:
         """Whether a name leads into moorage's home from outside, or is no file's that git should list."""
-        is_in_home = (self._prefix + name).startswith(self._home) and not self._prefix.startswith(self._home)
+        is_in_home = (self._prefix + name).startswith(self._own) and not self._prefix.startswith(self._own)
         return is_in_home or not {b"..", b".git"}.isdisjoint(name.split(b"/")) or name.startswith(b"/")
 
 
 def _as_found(content: Content | None) -> Found | None:
+    if content and len(content.data) > MAX_FILE_BYTES:
+        return Found(UNKNOWN, None, TOO_LARGE)
     return Found(UNKNOWN, content) if content else None
 
 

@@ -130,6 +130,7 @@ class Config:
             root.table("history").choice("persistence", ("save-all", "none"), "save-all") != "none"
         )
         self.notify = _notify(root, self.warnings)
+        self.records_changes = root.flag("record_changes", True)
         self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))

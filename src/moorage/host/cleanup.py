@@ -29,6 +29,8 @@ async def clean_up_if_due(services: Services) -> None:
         if not stamp.exists() or _is_old(stamp):
             stamp.touch(0o600)
             await asyncio.to_thread(_delete_old_files, services.home)
+            if services.has_changes:
+                await services.changes.run(services.changes.prune)
 
 
 def make_room(home: Path) -> bool:

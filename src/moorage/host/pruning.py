@@ -69,6 +69,11 @@ async def reclaim(services: Services) -> int:
         for name in await asyncio.to_thread(os.listdir, services.home / SPILL):
             if name.isascii() and await services.store.deletion(name):
                 await stored.discard_spill(services, name)
+    if services.has_changes:  # another node may have deleted them
+        for thread_id in await asyncio.to_thread(services.changes.threads):
+            if await services.store.deletion(thread_id):
+                await asyncio.to_thread(services.changes.discard, thread_id)
+        await services.changes.run(services.changes.prune)
     await services.store.reclaim()
     return await services.store.size_on_disk() + sum((await _saved_outputs(services)).values())
 

@@ -54,9 +54,11 @@ class GitError(MoorageError):
 class Git:
     """One git directory, with or without a work tree. It reads the config once, so make one for each piece of work."""
 
-    def __init__(self, directory: str, work_tree: str | None = None, env: Mapping[str, str] = os.environ) -> None:
+    def __init__(
+        self, directory: str, work_tree: str | None = None, env: Mapping[str, str] = os.environ, seconds: int = _SECONDS
+    ) -> None:
         """Of `env`, which is a client's, only what finds the user's config and identity is used."""
-        self.directory, self.work_tree = directory, work_tree
+        self.directory, self.work_tree, self._seconds = directory, work_tree, seconds
         self._env = {name: env[name] for name in (*_PASSED_ON, *_IDENTITY) if name in env} | _VARIABLES
         self._env |= {"PATH": _search_path(), "GIT_DIR": directory}
         self._env |= {"GIT_WORK_TREE": work_tree} if work_tree else {}
@@ -120,11 +122,11 @@ class Git:
                 capture_output=True,
                 cwd=place,
                 env=self._env | env,
-                timeout=_SECONDS,
+                timeout=self._seconds,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise GitError(f"{what} did not finish within {_SECONDS} s in {place}.") from None
+            raise GitError(f"{what} did not finish within {self._seconds} s in {place}.") from None
         except OSError as error:
             raise GitError(f"{what} could not start in {place}: {error.strerror}.") from None
         if done.returncode not in ok:

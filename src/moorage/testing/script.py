@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MARK = "scripted:"
-_HOST_NOTES = ("[moorage: to make room", "[moorage: the command ")
+_HOST_NOTES = ("[moorage: to make room", "[moorage: the command ", "[moorage: files that you changed ")
 
 Step = dict[str, Any]
 

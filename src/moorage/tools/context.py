@@ -19,7 +19,7 @@ from moorage.tools.command.network import SharedNetwork
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.output.spill import Spill
 from moorage.tools.patch.record import Records
-from moorage.tools.patch.summary import PatchSummary
+from moorage.tools.recorder import Recorder
 from moorage.wire.mcp import JsonObject
 
 
@@ -58,8 +58,7 @@ class ToolContext:
     output_budget: int
     """How many bytes of one call's output the model gets. The rest goes to `spill`."""
     spill: Spill
-    diff: PatchSummary
-    """What the turn's patches have changed so far."""
+    recorder: Recorder
     patch_records: Records
     patch_outcomes: dict[str, PatchOutcome]
     """What the model is to be told of each patch, by its item's id, if the turn ends before that is completed."""

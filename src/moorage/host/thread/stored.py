@@ -123,10 +123,12 @@ async def delete(services: Services, thread_id: str, receipt: Mutated | None, la
 
 
 async def discard_spill(services: Services, thread_id: str) -> None:
-    """Deletes a thread's temporary files, and its saved outputs unless a descendant's history names them."""
+    """Deletes a thread's temporary files and record of changes, and its saved outputs unless a fork names them."""
     from moorage.sandbox import folders
     from moorage.tools.output.spill import Spill
 
+    if services.has_changes:
+        await asyncio.to_thread(services.changes.discard, thread_id)
     if (temporary := folders.temporary_folder(services.home, thread_id)).exists():
         await asyncio.to_thread(folders.discard, temporary)
     with suppress(StoreError):

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -47,10 +48,13 @@ from moorage.tools.context import ToolContext
 from moorage.tools.gate import Gate
 from moorage.tools.mcp.sandbox_state import sandbox_state
 from moorage.tools.output.spill import Spill
-from moorage.tools.patch.summary import PatchSummary
+from moorage.tools.recorder import Recorder
 from moorage.tools.toolset import OUTGROWN, ToolBudget, build_toolset
 from moorage.wire.codec import valid_text
 from moorage.wire.mcp import SANDBOX_STATE, JsonObject
+
+if TYPE_CHECKING:
+    from moorage.changes.record import Record
 
 _NOT_SUPPLIED = (
     "This turn runs without the editor's MCP servers ({}), which are never stored. "
@@ -166,6 +170,8 @@ class TurnRunner:
             gate=Gate(context, self._services.home, state.grants),
             window=window,
             accepted=self._accepted.setdefault(key, Accepted(state.most_answered.get(key, 0))),
+            # A review's history is thrown away, so the news waits for the next turn.
+            news=partial(asyncio.sleep, 0) if started.reviews else context.recorder.news,
             finish=finish,
         )
         if context.network:
@@ -201,7 +207,7 @@ class TurnRunner:
 
     def start_user_command(self, turn_id: str, start: StartCommand) -> None:
         """Runs a command of the user's beside the turn, which does not complete before the command has."""
-        runner = CommandRunner(self._context(turn_id, user_command_policy(self._journal.state.settings)))
+        runner = CommandRunner(self._context(turn_id, user_command_policy(self._journal.state.settings), is_users=True))
 
         async def run() -> None:
             item = await runner.run_for_user(start.item, start.line, start.seconds)
@@ -308,7 +314,7 @@ class TurnRunner:
             self._model_limits[key][1].share = 0
         return self._model_limits[key]
 
-    def _context(self, turn_id: str, policy: TurnPolicy) -> ToolContext:
+    def _context(self, turn_id: str, policy: TurnPolicy, *, is_users: bool = False) -> ToolContext:
         leases = [lease for _, lease in sorted(self._leases.leases.items())]
         viewers = _TurnViewers(turn_id, self._journal, self._questions, self._warned)
         self.patch_outcomes = {}
@@ -324,11 +330,32 @@ class TurnRunner:
             umask=self._client.umask,
             output_budget=self._config.output_budget(self._room),
             spill=self._spill,
-            diff=PatchSummary(),
+            recorder=self._recorder(turn_id, policy, viewers, is_users=is_users),
             patch_records=self._services.patches.records(self._journal.state),
             patch_outcomes=self.patch_outcomes,
             leases=leases,
             call_meta=self._call_meta(policy) if leases else {},
+        )
+
+    def _recorder(self, turn_id: str, policy: TurnPolicy, viewers: "_TurnViewers", *, is_users: bool) -> Recorder:
+        services, state = self._services, self._journal.state
+
+        def record() -> "Record":
+            if state.is_ephemeral:
+                services.changes.ephemeral.add(state.id)
+            return services.changes
+
+        if is_users:  # nothing confines the command, but what the thread's profile denies still stays out of the record
+            policy = self._policy(self._held(state.settings), reviews=False)
+        return Recorder(
+            record if self._config.records_changes else None,
+            None if is_users else state.id,
+            turn_id,
+            policy,
+            self._client.env,
+            viewers.publish,
+            viewers.warn_once,
+            has_history=len(state.turns) + len(state.reverted) > 1 and services.has_changes,
         )
 
     def _login(self, workspace: str, warn: Callable[[str], None]) -> LoginEnvironment:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from moorage.domain.errors import InvalidInputError, SandboxError
-from moorage.domain.events import PatchApproval, TurnDiff
+from moorage.domain.events import PatchApproval
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import PatchOutcome, PatchRun
 from moorage.files.guarded import anything
@@ -100,19 +100,19 @@ class ApplyPatch:
             if task := asyncio.current_task():
                 task.cancel()
         try:
-            output, diff = writing.result()
+            output = writing.result()
         except PatchError as error:
             return self._noted(_failed(item, error))
-        self._context.viewers.publish(TurnDiff(self._context.turn_id, diff))
+        self._context.recorder.show()
         return self._noted(replace(item, status="completed", output=valid_text(output)))
 
     def _noted(self, item: PatchRun) -> PatchRun:
         self._context.patch_outcomes[item.id] = PatchOutcome(item.status, item.output)
         return item
 
-    def _write(self, planned: Plan) -> tuple[str, str]:
-        output = planned.apply(umask=self._context.umask, records=self._context.patch_records)
-        return output, self._context.diff.add(planned.steps, str(self._context.project))
+    def _write(self, planned: Plan) -> str:
+        with self._context.recorder.patching(planned.steps, self._context.umask):
+            return planned.apply(umask=self._context.umask, records=self._context.patch_records)
 
 
 def _failed(item: PatchRun, error: PatchError | str) -> PatchRun:

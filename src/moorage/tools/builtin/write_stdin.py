@@ -87,8 +87,9 @@ class WriteStdin:
     async def _run(self, item: CommandRun, running: RunningCommand, chars: str, seconds: float) -> CommandRun:
         if chars:
             running.last_turn_id = self._context.turn_id
-        running.type(chars)
-        return await self._runner.report(item, running, seconds)
+        async with self._context.recorder.typing(running.purpose.item_id, has_input=bool(chars)):
+            running.type(chars)
+            return await self._runner.report(item, running, seconds)
 
     def _approval(self, item: CommandRun, running: RunningCommand, chars: str) -> ApprovalRequest | None:
         policy, purpose = self._context.policy, running.purpose

@@ -8,7 +8,7 @@ import shlex
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -220,25 +220,31 @@ class CommandRunner:
             from moorage.tools.command.worktree import catch_up, catch_up_after  # only a worktree needs them
 
             await catch_up(worktree, context.env)
-        try:
-            running = context.commands.start(
-                item.planned_session, program, spec.stdin, purpose, budget, context.spill, show
-            )
-        except OSError as error:
-            return _not_started(item, error)
-        if context.network:
-            context.network.started(running.child, program)
-            if program.namespaces:
-                running.published = context.network.published
-        wait = spec.wait_seconds
-        if spec.timeout_seconds is not None:
-            running.end_after(spec.timeout_seconds)
-            wait += _DYING_SECONDS if wait >= spec.timeout_seconds else 0
-        try:
-            item = await self.report(item, running, wait)
-        finally:
-            if worktree and (item.exit_code is None or not running.child.gone.done()):
-                catch_up_after(running.child, worktree, context.env)
+        confinement, only_reads = (
+            confined.confinement if confined else None,
+            partial(self.only_reads, spec.command, spec.cwd),
+        )
+        async with context.recorder.watching(item.id, spec.cwd, confinement, only_reads) as follow:
+            try:
+                running = context.commands.start(
+                    item.planned_session, program, spec.stdin, purpose, budget, context.spill, show
+                )
+            except OSError as error:
+                return _not_started(item, error)
+            follow(running.child)
+            if context.network:
+                context.network.started(running.child, program)
+                if program.namespaces:
+                    running.published = context.network.published
+            wait = spec.wait_seconds
+            if spec.timeout_seconds is not None:
+                running.end_after(spec.timeout_seconds)
+                wait += _DYING_SECONDS if wait >= spec.timeout_seconds else 0
+            try:
+                item = await self.report(item, running, wait)
+            finally:
+                if worktree and (item.exit_code is None or not running.child.gone.done()):
+                    catch_up_after(running.child, worktree, context.env)
         item = replace(item, goes_on=item.session is not None)
         if item.goes_on or not running.child.gone.done():
             context.commands.follow(running, item)

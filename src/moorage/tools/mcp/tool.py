@@ -68,7 +68,11 @@ class McpTool:
         return ApprovalRequest(ruling, question, f"this tool needs approval (unless the user sets {setting})")
 
     async def _run(self, item: McpCall, arguments: Arguments) -> McpCall:
-        item = await finished(item, self._context, lambda: self._call(item, arguments))
+        context, server = self._context, self.lease.definition
+        # Most tools have no hints and write no file, and two scans would take far longer than their calls.
+        may_write = self._hints.get("readOnlyHint") is False and not server.url
+        async with context.recorder.watching(item.id, "", None, lambda: not may_write):
+            item = await finished(item, context, lambda: self._call(item, arguments))
         is_news, self.lease.state_lost = self.lease.state_lost, False
         if is_news and self.lease.restarts.note not in item.output:
             item = replace(item, output=STATE_LOST.format(item.server) + item.output)

@@ -1,0 +1,206 @@
+"""Passing one turn's patches and commands to the record, and telling its viewers and its model what that finds."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import stat
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from moorage.changes.types import IGNORED, NO_REPOSITORY, Actor, Content, Denials, RecordError, Version, Write
+from moorage.config.project import is_checkout, project_root
+from moorage.domain.events import TurnDiff
+from moorage.domain.permissions import denies
+from moorage.domain.policy import TurnPolicy
+from moorage.sandbox.paths import WRITE, expand_home
+from moorage.sandbox.policy import Confinement
+from moorage.tools.patch.summary import TurnSummary
+from moorage.tools.patch.transaction import Step
+from moorage.wire.codec import valid_text
+
+if TYPE_CHECKING:
+    from moorage.changes.record import Record
+    from moorage.process.child import Child
+
+_MOST_NAMED = 20
+_MOST_COMPARED = 300
+"""Of one command's files. The turn's diff has only the names of the others."""
+_LEFTOVER_SECONDS = 0.1
+_NEWS = (
+    "[moorage: files that you changed have since been changed by someone else, such as the user, another agent or a "
+    "background command. Read each again before you rely on it or edit it, and keep their changes:\n{}]"
+)
+
+
+class Recorder:
+    """One turn's way to the record. A failure to record never stops the work, and the diff then says what it lacks."""
+
+    def __init__(
+        self,
+        record: Callable[[], Record] | None,
+        thread: str | None,
+        turn: str,
+        policy: TurnPolicy,
+        env: Mapping[str, str],
+        publish: Callable[[TurnDiff], None],
+        warn: Callable[[str], None],
+        *,
+        has_history: bool,
+    ) -> None:
+        """With no `record`, recording is off. With no `thread`, the commands are the user's own.
+
+        `has_history` says that earlier turns may have changed files.
+        """
+        self._record, self._thread, self._turn, self._policy, self._env = record, thread, turn, policy, env
+        self._publish, self._warn, self._may_know_files = publish, warn, has_history
+        self._summary, self._summing = TurnSummary(), Lock()
+        self._shown, self._last_order, self._is_outside = "", 0, False
+
+    @contextmanager
+    def patching(self, steps: Sequence[Step], umask: int) -> Iterator[None]:
+        """Records the steps that the body writes. It blocks, and `show` must follow."""
+        writes = [_as_write(step, umask) for step in steps]
+        if record := self._record and self._record():
+            ignored = record.ignored_among([each.path for each in writes])
+            with record.writing(self._thread, self._turn, writes, unrecorded=dict.fromkeys(ignored, IGNORED)):
+                yield
+            self._may_know_files = True
+        else:
+            yield
+        self._sum_up(writes)
+
+    def show(self) -> None:
+        """Sends the viewers the turn's diff, if that has changed."""
+        for warning in self._summary.warnings:
+            self._warn(warning)
+        if self._summary.diff != self._shown:
+            self._shown = self._summary.diff
+            self._publish(TurnDiff(self._turn, self._shown))
+
+    @asynccontextmanager
+    async def watching(
+        self, item_id: str, cwd: str, confinement: Confinement | None, only_reads: Callable[[], bool]
+    ) -> AsyncIterator[Callable[[Child], None]]:
+        """Records what changes during the body. If that names a process, it goes on until all of that is gone."""
+        children: list[Child] = []
+        roots = confinement.paths(WRITE) if confinement else [os.sep]
+        if not self._record or (confinement and roots in ([], [confinement.private])) or only_reads():
+            yield children.append
+            return
+        record, named = self._record(), [expand_home(each, self._env) for each in self._policy.sandbox.writable_roots]
+        folders = [os.path.join(self._policy.cwd, each) for each in ("", cwd, *self._policy.folders, *named)]
+        if not any(is_checkout(project_root(Path(os.path.realpath(each)))) for each in set(folders)):
+            if not self._is_outside:
+                self._is_outside = True
+                await asyncio.to_thread(record.leave_out, self._thread, self._turn, self._root, NO_REPOSITORY)
+            yield children.append
+            return
+        watch, actor = (
+            self._watch(item_id),
+            Actor(self._thread, self._turn, tuple(map(os.fsencode, roots)), self._denials),
+        )
+
+        def look(_: object = None, *, has_ended: bool = True) -> asyncio.Future[None]:
+            return record.run(partial(record.look, watch, actor, time.monotonic(), has_ended=has_ended))
+
+        last = record.run(partial(record.begin, watch, actor, folders, time.monotonic()))
+        self._may_know_files, has_ended = True, False
+        try:
+            await asyncio.shield(last)
+            yield children.append
+            if children and children[0].exited.done():
+                await asyncio.wait([children[0].gone], timeout=_LEFTOVER_SECONDS)
+            has_ended = all(each.gone.done() for each in children)
+            await asyncio.shield(last := look(has_ended=has_ended))
+        finally:
+            if not has_ended:
+                asyncio.gather(last, *(each.gone for each in children), return_exceptions=True).add_done_callback(look)
+        await self._show_commands()
+
+    @asynccontextmanager
+    async def typing(self, item_id: str, *, has_input: bool) -> AsyncIterator[None]:
+        """Surrounds a visit to a background command. What it changes after input belongs to this turn."""
+        if not (self._record and self._thread):
+            yield
+            return
+        record = self._record()
+        if has_input:
+            await record.run(partial(record.hand_over, self._watch(item_id), self._thread, self._turn))
+        yield
+        with suppress(RecordError):
+            await record.run(partial(record.catch_up, self._thread))
+        await self._show_commands()
+
+    async def news(self) -> str | None:
+        """What the model has yet to be told of others' changes to the files that it has changed."""
+        if not (self._record and self._thread and self._may_know_files):
+            return None
+        try:
+            found = await asyncio.to_thread(self._record().changed_by_others, self._thread, self._denials)
+        except RecordError:
+            return None
+        self._may_know_files = found is not None
+        if not found:
+            return None
+        cwd = os.path.join(os.path.realpath(self._policy.cwd), "")
+        rows = [f"{path.removeprefix(cwd)!r}{'' if exists else ' (deleted)'}" for path, exists in found[:_MOST_NAMED]]
+        rows += [f"and {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
+        return valid_text(_NEWS.format("\n".join(rows)))
+
+    @cached_property
+    def _root(self) -> str:
+        return str(project_root(Path(self._policy.cwd).resolve()))
+
+    @cached_property
+    def _denials(self) -> Denials | None:
+        env = tuple((name, os.fsencode(self._env[name])) for name in ("HOME", "TMPDIR") if name in self._env)
+        sandbox = self._policy.sandbox
+        return Denials(sandbox, os.fsencode(self._policy.cwd), env) if denies(sandbox) else None
+
+    def _watch(self, item_id: str) -> str:
+        return f"{self._thread or self._turn}.{item_id}"
+
+    async def _show_commands(self) -> None:
+        await asyncio.to_thread(self._sum_up, ())
+        self.show()
+
+    def _sum_up(self, patched: Sequence[Write]) -> None:
+        """Adds what the record has newly entered to the turn's diff, and what it has not of a patch's files."""
+        with self._summing:
+            entered: set[str] = set()
+            gaps: list[tuple[str, str]] = []
+            if self._record and self._thread:
+                record = self._record()
+                try:
+                    found = record.left_out(self._thread)
+                    gaps = [(each.path, each.reason) for each in found if each.turn == self._turn]
+                    for count, change in enumerate(record.entered(self._thread, self._turn, self._last_order)):
+                        if count < _MOST_COMPARED or patched:
+                            before, after = (_content(record, each) for each in (change.before, change.after))
+                            self._summary.add(Write(change.path, before, after), self._root)
+                        else:
+                            self._summary.name(change.path, self._root)
+                        self._last_order = change.order
+                        entered.add(change.path)
+                except RecordError as error:
+                    gaps = gaps or [(self._root, str(error))]
+            for write in patched:
+                if write.path not in entered:
+                    self._summary.add(write, self._root)
+            self._summary.settle([each for each in gaps if each[1] != NO_REPOSITORY], self._root)
+
+
+def _content(record: Record, version: Version | None) -> Content | None:
+    return Content(version.mode, record.read(version)) if version else None
+
+
+def _as_write(step: Step, umask: int) -> Write:
+    mode = step.like.mode if step.like else stat.S_IFREG | 0o666 & ~umask
+    before = Content(step.before.mode, step.before.data) if step.before else None
+    return Write(step.path, before, None if step.data is None else Content(mode, step.data))
