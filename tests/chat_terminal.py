@@ -67,10 +67,12 @@ class Terminal(Watching):
         termios.tcsetwinsize(self._ours, (_ROWS, width))
         self._screen, self._written, self._text = _Screen(width, self.press), b"", ""
         self._drawing, self._is_closed = threading.Lock(), threading.Event()
+        env = world.env | {"TERM": "xterm-256color", "XTERM_VERSION": "XTerm(379)"} | (env or {})
+        world.warm_up(arguments or ("chat",), {"env": env})
         self._shell = subprocess.Popen(
             ["sh", "-c", _IN_A_WINDOW, os.ttyname(self._theirs), MOORAGE, *arguments],
             cwd=world.workspace,
-            env=world.env | {"TERM": "xterm-256color", "XTERM_VERSION": "XTerm(379)"} | (env or {}),
+            env=env,
             start_new_session=True,
         )
         self._reader = threading.Thread(target=self._draw, daemon=True)

@@ -20,7 +20,11 @@ PATIENCE = 30
 MODERN = ["2026-07-28"]
 BOTH = ["2026-07-28", "2025-11-25"]
 TRUSTED = {"sandbox": "danger-full-access", "approvalPolicy": "never"}
-_STARTERS = [("app-server",), ("mcp-server",), ("acp",), ("exec",), ("daemon", "start")]
+_STARTERS = [
+    *zip(("app-server", "mcp-server", "acp", "exec", "hub", "web", "threads", "chat", "attach", "resume")),
+    *(("mcp", action) for action in ("call", "tools")),
+    ("daemon", "start"),
+]
 _READ_AS_PYTHON_STARTS = {"LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "TZ"}
 
 
@@ -161,7 +165,7 @@ class App:
 
 class World:
     def __init__(self, root, model, warm_daemons=None):
-        """With `warm_daemons`, the first plain client finds a new daemon running, and need not start it."""
+        """With `warm_daemons`, a plain client finds a new daemon running, and need not start it."""
         self.root, self.model = root, model
         self._warm_daemons, self._warm_daemon = warm_daemons, None
         self.home, self.workspace, self.log = root / "home", root / "work", root / "server.log"
@@ -186,12 +190,17 @@ class World:
     def start(self, *arguments, env=None, launcher=(), **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.workspace, "env": self.env | (env or {}), **pipes, **options}
-        if self._warm_daemons and not launcher and self._would_start_a_plain_daemon(arguments, options):
+        if not launcher:
+            self.warm_up(arguments, options)
+        self._started.append(subprocess.Popen([*launcher, MOORAGE, *arguments], **options))
+        return self._started[-1]
+
+    def warm_up(self, arguments, options):
+        """Starts the daemon that this command would start. One that follows a crash is left to the command."""
+        if self._warm_daemons and self._would_start_a_plain_daemon(arguments, options):
             pid = self._warm_daemons.start(options["env"])
             with suppress(psutil.NoSuchProcess):  # it may have given up already
                 self._warm_daemon = psutil.Process(pid) if pid else None
-        self._started.append(subprocess.Popen([*launcher, MOORAGE, *arguments], **options))
-        return self._started[-1]
 
     def _would_start_a_plain_daemon(self, arguments, options):
         env = options["env"]
@@ -201,7 +210,7 @@ class World:
             and options.keys() <= {"cwd", "env", "stdin", "stdout", "stderr", "text"}
             and (env["MOORAGE_HOME"], env["LANG"]) == (str(self.home), "C.UTF-8")
             and not env.keys() & _READ_AS_PYTHON_STARTS
-            and not (self.home / "daemon.lock").exists()
+            and not (self.home / "daemon.sock").exists()
         )
 
     def run(self, *arguments, stdin=b"", **options):
