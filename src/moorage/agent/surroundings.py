@@ -27,6 +27,7 @@ _OPERATIONS = {
     "BISECT_LOG": "bisection",
 }
 _HEAD = re.compile(r"ref: refs/heads/(?P<branch>[^.\s]\S{0,250})|(?P<commit>[0-9a-f]{12})[0-9a-f]{28,52}")
+_POINTERS = " Files of Git LFS are pointers until you run `git lfs checkout`."
 _EMPTY_ZONE = struct.pack(">5s15x6l", b"TZif2", 0, 0, 0, 0, 1, 1) + bytes(7)
 """One of the two blocks of a zone file with no transitions. The rule that follows them then decides."""
 
@@ -54,6 +55,8 @@ def git_state(cwd: str, not_denied: MayRead, worktree: Worktree | None = None) -
             f"branch {worktree.branch}. Work here, and leave the main checkout alone. If you may change files, "
             "you may also commit to this branch, stash, merge and rebase without asking. Stay on it: other branches "
             "and git's config cannot be changed from here. The user lands your work, committed or not, in the project."
+            + _POINTERS
+            * os.path.isdir(f"{worktree.common}/lfs")
         ), ()
     if (repository := find_repository(os.path.realpath(cwd))) is None:
         return "The workspace is not in a git repository.", ()

@@ -76,6 +76,8 @@ class Query(Struct, frozen=True, kw_only=True):
     empty_ids: Sequence[str] | None = None
     """Unless it is None, threads with no turn count too if they are among these or have a name."""
     cwds: Sequence[str] = ()
+    worktree_cwds: Sequence[tuple[str, str]] = ()
+    """Further `cwds`, each as what comes before and after the name of any worktree."""
     below: str = ""
     """A folder that the thread's `cwd` is, or lies in."""
     providers: Sequence[str] = ()

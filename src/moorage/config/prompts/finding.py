@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from moorage.config.project import project_root
+from moorage.config.project import in_main_checkout, project_root
 from moorage.config.skills.front_matter import split_front_matter
 from moorage.config.skills.skills import Fault
 from moorage.files.guarded import MayRead, read_guarded
@@ -67,11 +67,12 @@ def find_prompts(
     """
     found, faults = {_INIT.name: _INIT}, list[Fault]()
     top = project_root(Path(cwd))
+    tops = [os.path.realpath(each) for each in (top, in_main_checkout(top)) if each]
     for root, scope in _roots(homes, Path(cwd), top, env).items():
         for path in _files(root, faults):
             try:
                 # Or a repository could have any file of the user's sent to the model.
-                if scope == "project" and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(top)):
+                if scope == "project" and not any(map(Path(os.path.realpath(path)).is_relative_to, tops)):
                     raise ValueError("It is a link that leads out of the project. Copy the file in.")
                 prompt = _read(path, root, scope, may_read)
             except (OSError, ValueError) as error:
@@ -93,7 +94,8 @@ def _roots(homes: Sequence[Path], cwd: Path, top: Path, env: Mapping[str, str]) 
     roots[homes[1] / "prompts"] = "prompts"
     upward = [cwd, *cwd.parents]
     for level in upward[: upward.index(top) + 1]:
-        roots.setdefault(level / ".claude/commands", "project")
+        root = level / ".claude/commands"  # a thread's worktree lacks it if it is not tracked
+        roots.setdefault(root if root.exists() else in_main_checkout(root) or root, "project")
     return roots
 
 

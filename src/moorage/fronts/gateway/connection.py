@@ -66,10 +66,10 @@ class GatewayConnection:
         for thread_id in {each["session_id"] for each in infos} - self._imported.keys():
             self._imported[thread_id] = await self.host.is_imported(thread_id)
         attention = await self.host.attention.of([each["session_id"] for each in infos])
-        projects = await asyncio.to_thread(_projects, {each["cwd"] for each in infos})
+        projects = await asyncio.to_thread(_projects, set(map(_place, infos)))
         for each in infos:
             each["attention"] = BUSY.get(each["status"], attention[each["session_id"]])
-            each["project"] = projects[each["cwd"]]
+            each["project"] = projects[_place(each)]
             each["imported"] = self._imported[each["session_id"]]
 
     async def subscribe(
@@ -195,6 +195,11 @@ class GatewaySubscription:
         self._connection.peer.notify(
             "event", render.envelope(state, typed, self._seq, state.generation, turn_id, epoch)
         )
+
+
+def _place(info: JsonObject) -> str:
+    """The directory that decides a session's project. Its worktree may have been removed."""
+    return str(info["worktree"]["project"] if info.get("worktree") else info["cwd"])
 
 
 def _projects(directories: set[str]) -> dict[str, str]:

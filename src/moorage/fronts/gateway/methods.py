@@ -17,6 +17,7 @@ from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices, image_urls
 from moorage.host.host import Query
+from moorage.host.places import with_worktrees
 from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.thread import Thread
 from moorage.wire import gateway as wire
@@ -112,6 +113,7 @@ async def list_sessions(connection: GatewayConnection, params: wire.List) -> Jso
         ids=await _wanted_ids(connection, params),
         empty_ids=list(connection.host.statuses()),
     )
+    query = await with_worktrees(query, connection.host.home_directory)
     is_both = params.archived is None or (params.waiting and not params.archived)  # a question is not to be lost
     host, kinds = connection.host, (False, True) if is_both else (bool(params.archived),)
     found, unindexed = await host.searcher.search(

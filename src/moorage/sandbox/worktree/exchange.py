@@ -229,9 +229,14 @@ class Exchange:
         except GitError:
             self._note("Git's index could not be read, and was put back.")
             self._index_in(wanted := present)
-        if wanted == present:
-            return present
         touched = {path_of(entry) for entry in wanted ^ present}
+        if any(key.startswith("filter.") for key in self.git.settings):
+            # Git takes a new size for a change, though `git lfs checkout` makes none. A fresh entry has no size.
+            touched.update(
+                self.git.run("diff-files", "-z", "--name-only", "--ignore-submodules").stdout.split(b"\0")[:-1]
+            )
+        if not touched:
+            return present
         added = sorted(entry for entry in wanted if path_of(entry) in touched)
         # `git add -N` enters the empty file without storing it.
         empty = self.git.text("hash-object", "--stdin")

@@ -84,7 +84,16 @@ class Select:
     def _conditions(self) -> Iterator[str]:
         query = self._query
         yield "has_turns" if query.empty_ids is None else f"(has_turns OR is_named OR {self._among(query.empty_ids)})"
-        for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
+        if query.cwds:
+            places = [f"cwd = ANY({self.value([_bytes(each) for each in query.cwds])})"]
+            for before, after in query.worktree_cwds:
+                start, end = self.value(_bytes(before)), self.value(_bytes(f"{after}/"))
+                rest = f"substr(cwd || '/'::bytea, {len(_bytes(before)) + 1})"
+                places.append(
+                    f"(position({start} IN cwd) = 1 AND substr({rest}, position('/'::bytea IN {rest})) = {end})"
+                )
+            yield f"({' OR '.join(places)})"
+        for name, allowed in (("provider", query.providers), ("source", query.sources)):
             if allowed:
                 yield f"{name} = ANY({self.value([_bytes(each) for each in allowed])})"
         if query.below:

@@ -55,7 +55,13 @@ def filters_of(query: Query) -> tuple[str, list[str]]:
         return f"{column} IN (SELECT value FROM json_each(?))"
 
     clauses = [f"NOT {among('id', query.excluded_ids)}"] if query.excluded_ids else []
-    for name, allowed in (("cwd", query.cwds), ("provider", query.providers), ("source", query.sources)):
+    if query.cwds:
+        places, rest = [among("cwd", query.cwds)], "substr(cwd || '/', length(?) + 1)"
+        for before, after in query.worktree_cwds:
+            places.append(f"(instr(cwd, ?) = 1 AND substr({rest}, instr({rest}, '/')) = ?)")
+            values += [before, before, before, f"{after}/"]
+        clauses.append(f"({' OR '.join(places)})")
+    for name, allowed in (("provider", query.providers), ("source", query.sources)):
         if allowed:
             clauses.append(among(name, allowed))
     if query.below:

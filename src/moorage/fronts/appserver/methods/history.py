@@ -15,6 +15,7 @@ from moorage.fronts.appserver.parse.items import added_context
 from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.render.items import item
 from moorage.host.host import Query
+from moorage.host.places import with_worktrees
 from moorage.host.thread.transcript import Transcript
 from moorage.wire import appserver as wire
 from moorage.wire.codec import encoded_length
@@ -163,6 +164,7 @@ async def _find(
     connection: AppServerConnection, params: wire.ThreadList, query: Query
 ) -> tuple[list[tuple[Summary, str]], int]:
     """Gives the threads with their excerpts, and how many are yet to be indexed. A plain list needs no index."""
+    query = await with_worktrees(query, connection.host.home_directory)
     if params.only_titles or not params.search_term:
         return [(each, "") for each, _ in await connection.host.list_threads(query)], 0
     kinds = (False, True) if params.include_archived and not query.archived else (query.archived,)

@@ -1,0 +1,114 @@
+"""Git that moorage runs for a worktree: it starts nothing, trusts nothing of a command's, and loses no work."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import zlib
+from pathlib import Path
+
+import pytest
+
+from moorage.config.project import in_main_checkout, project_of
+from moorage.config.servers.repository import find_lists, record_of, standing
+from moorage.domain.errors import InvalidInputError
+from moorage.process.git import GitError
+from moorage.sandbox.worktree import layout, life, saving
+from moorage.sandbox.worktree.exchange import exchange
+
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
+
+class Project:
+    def __init__(self, top):
+        self.home, self.path, self.ran = top / "home", top / "main", top / "ran"
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(top)}
+        (top / ".gitconfig").write_text("[user]\nname = a\nemail = a@example.invalid\n")
+        self.path.mkdir()
+        self.sh("git init -qb main; echo one > a; git add a; git commit -qm first")
+
+    def sh(self, script, cwd=None, env=None):
+        return subprocess.check_output(["sh", "-ec", script], cwd=cwd or self.path, env=env or self.env, text=True)
+
+    def inside(self, worktree, script):
+        return self.sh(script, worktree.path, worktree.with_inner_git(self.env))
+
+    def create(self, name="own"):
+        return life.create(self.home, str(self.path), name, self.env)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def test_no_program_of_the_repositorys_runs_and_no_filtered_file_is_stored_raw(project):
+    project.sh("echo '*.s filter=f.x diff=f merge=f' > .gitattributes; echo x > old.s; git add .; git commit -qm s")
+    (program := project.path / ".git/hooks/post-checkout").write_text(f"#!/bin/sh\necho $0 >> {project.ran}\n")
+    program.chmod(0o755)
+    for name in ("post-index-change", "reference-transaction", "pre-commit", "post-commit"):
+        program.with_name(name).symlink_to(program)
+    keys = "core.fsmonitor filter.f.x.clean filter.f.x.smudge diff.f.textconv diff.external merge.f.driver gpg.program"
+    project.sh(f"for key in {keys}; do git config $key {program}; done; git config commit.gpgSign true")
+    own = project.create()
+    project.sh("echo two > a; echo secret > old.s; echo 'gitdir: /nowhere' > .git", own.path)
+    assert "+secret" in own.git(project.env).text("diff")
+    assert life.remove(own, "saved", project.env) == ([own.branch], ["old.s"])
+    git = life.git_of(project.home, str(project.path), project.env)
+    assert [git.text("show", f"{own.branch}:{name}") for name in ("a", "old.s")] == ["two", "x"]
+    assert Path(own.path, "old.s").exists() and not project.ran.exists()
+
+
+def test_removal_keeps_files_stashes_and_side_branches_and_a_restore_brings_the_branch_back(project):
+    own, idle = project.create(), project.create("idle")
+    project.inside(own, "echo stashed > a; git stash -q; git switch -qc side; echo aside > a; git commit -qam side")
+    project.inside(own, f"git switch -q {own.branch}; rm a; mkdir a; echo draft > a/b")
+    branches = life.remove(own, "saved", project.env).branches
+    assert project.sh(f"git show {branches[0]}:a/b {branches[1]}:a {branches[2]}:a").split() == [
+        "draft",
+        "stashed",
+        "aside",
+    ]
+    assert life.remove(idle, "saved", project.env) == ([], []) and not project.sh(f"git branch --list {idle.branch}")
+    assert not layout.every(project.home) and project.sh("git worktree list").count("\n") == 1
+    for name in ("own", "../x", "-f", "x.lock"):
+        with pytest.raises(InvalidInputError):
+            project.create(name)
+    assert life.restore(project.home, str(project.path), "own", project.env) == own
+    assert Path(own.path, "a/b").read_text() == "draft\n"
+
+
+def test_a_damaged_inner_repository_harms_nothing_and_both_sides_commits_survive(project):
+    own = project.create()
+    project.inside(own, "echo two > a; git commit -qam thread")
+    blob = project.inside(own, "git rev-parse HEAD:a").strip()
+    stored = Path(own.inner, "objects", blob[:2], blob[2:])
+    sound = stored.read_bytes()
+    stored.unlink()
+    stored.write_bytes(zlib.compress(b"blob 4\0bad\n"))
+    with pytest.raises(GitError):
+        exchange(own, project.env)
+    assert project.sh(f"git fsck --no-dangling; git log --format=%s {own.branch}") == "first\n"
+    stored.write_bytes(sound)
+    digest = hashlib.sha256(b"large").hexdigest()
+    for name, content in ((digest, "large"), ("0" * 64, "wrong")):
+        (folder := Path(own.inner, "lfs/objects", name[:2], name[2:4])).mkdir(parents=True)
+        (folder / name).write_text(content)
+    project.sh("git commit -q --allow-empty -m user", own.path)
+    project.sh(f"rm {own.inner}/packed-refs; ln -s {project.path}/a {own.inner}/packed-refs")
+    assert saving.snapshot(own, project.env).parents == project.sh(f"git rev-parse {own.branch}").split()
+    assert sorted(project.sh("git log --branches --format=%s").split()) == ["first", "thread", "user"]
+    assert (project.path / "a").read_text() == "one\n"
+    assert [each.name for each in project.path.glob(".git/lfs/objects/*/*/*")] == [digest]
+
+
+def test_it_is_the_same_project_whatever_its_git_file_says(project):
+    (project.path / ".mcp.json").write_text('{"mcpServers": {"one": {"command": "true"}}}')
+    trusted = [record_of(each) for each in find_lists(str(project.path), [project.home])[0]]
+    own = Path(project.create().path)
+    (own / ".git").unlink()
+    assert project_of(own) == project.path and in_main_checkout(own / "below") == project.path / "below"
+    [found] = find_lists(str(own), [project.home])[0]
+    assert found.directory == own and standing(found, trusted) == "trusted"
+    (own / ".mcp.json").write_text('{"mcpServers": {"one": {"command": "false"}}}')
+    assert standing(find_lists(str(own), [project.home])[0][0], trusted) == "changed"
