@@ -35,7 +35,8 @@ def test_it_commits_to_its_own_branch_and_changes_nothing_else(world, backend):
     if not (shutil.which("bwrap") if backend == "bubblewrap" else landlock_abi() > 0):
         pytest.skip(f"needs {backend}")
     # The main checkout lies in a root, as one below /tmp does.
-    world.configure(f'sandbox_backend = "{backend}"\nsandbox_workspace_write.writable_roots = ["{world.root}"]')
+    roots = f'sandbox_workspace_write.writable_roots = ["{world.root}"]'
+    world.configure(f'sandbox_backend = "{backend}"\n{roots}\nshell_environment_policy.set.PIP_CACHE_DIR = "/nowhere"')
     (world.root / ".codex").mkdir()
     (world.root / ".gitconfig").write_text("[user]\nname = a\nemail = a@example.invalid\n")
     git(world, "init", "-qb", "main")
@@ -44,7 +45,7 @@ def test_it_commits_to_its_own_branch_and_changes_nothing_else(world, backend):
     (world.workspace / ".agents").mkdir()
     own, other = (life.create(world.home, str(world.workspace), name, world.env) for name in ("own", "other"))
     commit(world, "b", "main's\n")
-    app = world.app(env={"PIP_CACHE_DIR": "/nowhere"})
+    app = world.app()
     thread = app.thread(cwd=own.path, sandbox="workspace-write", approvalPolicy="on-request")
 
     def run(*lines):

@@ -12,7 +12,9 @@ import pytest
 from moorage.config.project import in_main_checkout, project_of
 from moorage.config.servers.repository import find_lists, record_of, standing
 from moorage.domain.errors import InvalidInputError
+from moorage.domain.settings import Sandbox
 from moorage.process.git import GitError
+from moorage.sandbox.policy import confine
 from moorage.sandbox.worktree import layout, life, saving
 from moorage.sandbox.worktree.exchange import exchange
 
@@ -112,3 +114,20 @@ def test_it_is_the_same_project_whatever_its_git_file_says(project):
     assert found.directory == own and standing(found, trusted) == "trusted"
     (own / ".mcp.json").write_text('{"mcpServers": {"one": {"command": "false"}}}')
     assert standing(find_lists(str(own), [project.home])[0][0], trusted) == "changed"
+
+
+def test_a_profile_holds_in_both_checkouts_and_moorages_own_files_are_no_root(project):
+    own = project.create()
+
+    def rules(workspace=own.path, mode="workspace-write", **settings):
+        return confine(Sandbox(mode, **settings), workspace, project.env, project.home, project.home / "codex", None)
+
+    denied = [":workspace_roots/.env", f"{project.path}/a", f"{project.path}/keys/*.pem"]
+    held = rules(paths=tuple((each, "deny") for each in denied))
+    assert held.worktree == own and held.may_write(f"{own.path}/b") and not held.may_write(f"{project.path}/b")
+    assert not any(
+        held.may_read(f"{top}/{name}") for top in (own.path, project.path) for name in (".env", "a", "keys/x.pem")
+    )
+    assert rules(paths=(("/", "deny"), (":workspace_roots", "write"))).may_read(f"{own.common}/HEAD")
+    assert not rules(mode="read-only").may_write(f"{own.inner}/HEAD")
+    assert rules(os.path.dirname(own.path)).refusal and rules(writable_roots=(own.kept,)).refusal

@@ -311,6 +311,8 @@ class _Draft:
         """Shows the whole checkout, and lets those who may change the workspace commit, unless a profile forbids it."""
         if self.access(worktree.path) == HIDDEN and not self.is_denied(worktree.path):
             self.rules[worktree.path] = READ
+        if self._profile and self.access(worktree.common) == HIDDEN and self._profile.may_open(worktree.common):
+            self.rules[worktree.common] = READ  # in the main checkout it would be a part of the workspace
         pointer = f"{worktree.path}/.git"
         if self.access(workspace) == WRITE and not (self._profile and pointer in self._profile.rules):
             self.rules |= {worktree.kept: READ, worktree.inner: WRITE}

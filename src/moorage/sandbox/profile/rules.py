@@ -3,10 +3,12 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from os.path import realpath
+from pathlib import Path
 
+from moorage.config.project import in_main_checkout, project_root
 from moorage.domain.settings import Access, Sandbox
 from moorage.runtime.clock import clock
 from moorage.sandbox.paths import HIDDEN, READ, WRITE, access_to, folded, folded_rules, links_to, parents, within
@@ -34,6 +36,7 @@ class ProfileRules:
         self.refusal: str | None = None
         self._depth, self._is_open = sandbox.scan_depth, sandbox.mode == "danger-full-access"
         found = list(entries(sandbox, workspace, env))
+        found += list(_across_checkouts(found, sandbox, workspace, env))
         roots = [workspace, "/tmp", *(each.top for each in found if each.top != "/" and not each.below)]
         self._changeable = [realpath(each) for each in roots + [each.path for each in found if each.access == "write"]]
         self._globs = _grouped(found)
@@ -127,6 +130,25 @@ class ProfileRules:
         self.routes.append(path)
         if access == "write" and not is_suspect:
             self.writable.append(real)
+
+
+def _across_checkouts(found: list[Entry], sandbox: Sandbox, workspace: str, env: Mapping[str, str]) -> Iterator[Entry]:
+    """In a thread's worktree, what a profile closes in either checkout is closed in the other too."""
+    if not (twin := in_main_checkout(Path(workspace))):
+        return
+    top = project_root(Path(realpath(workspace)))
+    main = str(in_main_checkout(top))
+    for entry in found:
+        start, glob = entry.split() if entry.is_glob else (entry.path, "")
+        if entry.access == "write" or within(start := realpath(start), str(top)):
+            continue
+        if within(start, main) and glob:
+            yield entry._replace(top=f"{top}{start.removeprefix(main)}", below=glob)
+        elif within(start, main) and start != main:
+            yield entry._replace(top=str(top), below=os.path.relpath(start, main))
+        elif within(main, start) and glob.startswith("**/"):
+            yield entry._replace(top=str(top), below=glob)
+    yield from (each for each in entries(sandbox, str(twin), env) if each.access == "deny" and each not in found)
 
 
 def _is_path(entry: Entry) -> bool:
