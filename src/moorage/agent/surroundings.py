@@ -13,19 +13,11 @@ from io import BytesIO
 from zoneinfo import ZoneInfo
 
 from moorage.files.guarded import MayRead, anything, read_guarded
-from moorage.sandbox.git.repository import find_repository
+from moorage.sandbox.git.repository import find_repository, operation_under_way
 from moorage.sandbox.worktree.layout import Worktree
 from moorage.tools.command.runner import shell_argv
 
 _SEARCHERS = ("rg", "grep", "fd", "fdfind", "find")
-_OPERATIONS = {
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "BISECT_LOG": "bisection",
-}
 _HEAD = re.compile(r"ref: refs/heads/(?P<branch>[^.\s]\S{0,250})|(?P<commit>[0-9a-f]{12})[0-9a-f]{28,52}")
 _POINTERS = " Files of Git LFS are pointers until you run `git lfs checkout`."
 _EMPTY_ZONE = struct.pack(">5s15x6l", b"TZif2", 0, 0, 0, 0, 1, 1) + bytes(7)
@@ -66,7 +58,7 @@ def git_state(cwd: str, not_denied: MayRead, worktree: Worktree | None = None) -
             if head := _HEAD.fullmatch(_text_of(f"{own}/HEAD", not_denied)):
                 said += f", on the branch {head['branch']}" if head["branch"] else f", detached at {head['commit']}"
                 sources.append(f"{own}/HEAD")
-        if begun := next((word for name, word in _OPERATIONS.items() if os.path.exists(f"{own}/{name}")), None):
+        if begun := operation_under_way(own):
             said += f", in the middle of a {begun}"
     return f"{said}. It may have uncommitted changes, which `git status` shows.", tuple(sources)
 

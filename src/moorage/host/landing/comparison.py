@@ -41,20 +41,21 @@ class Comparison:
         home = Path(worktree.path).parents[2]  # in a cluster, it may be another node's
         self.worktree, self.env = worktree, env
         if not os.path.lexists(f"{worktree.project}/.git"):
-            raise ConflictError("no_checkout", f"{worktree.project} is no longer a git checkout. Put it back there.")
+            raise ConflictError("no_branch", f"{worktree.project} is no longer a git checkout. Put it back there.")
         self.git = git = git_of(home, worktree.project, env)
         if not (head := git.commit_of("HEAD")):
-            raise ConflictError("no_checkout", f"{worktree.project} has no commit on its branch. Switch to another.")
+            raise ConflictError("no_branch", f"{worktree.project} has no commit on its branch. Switch to another.")
         self.head = head
         self.checkout = layout.find(home, worktree.path) if os.path.isdir(worktree.path) else None
         self.snapshot: saving.Snapshot | None = None
         self.is_on_its_branch = True
         self.work, unresolved = self._work()
         """A commit with all of the work. If some is uncommitted, this one only stands in for the real one."""
-        merged = git.text(
-            "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", head, self.work, ok=(0, 1)
-        )
-        self.tree, *conflicts = merged.split("\0")[:-1]
+        merging = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")
+        merged = git.run(*merging, head, self.work, ok=(0, 1))
+        self.tree, *conflicts = os.fsdecode(merged.stdout).split("\0")[:-1]
+        if merged.returncode and not conflicts:  # as when a folder is renamed in two ways
+            conflicts = ["."]
         start, end = (git.text("merge-base", head, self.work), self.work) if conflicts else (head, self.tree)
         self.changes = changes_between(git, start, end)
         self.marked = self._marked(start, end) if self.changes else []

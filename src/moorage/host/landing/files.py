@@ -17,6 +17,7 @@ MOST_BYTES = 512 << 20
 _SUBMODULE = "160000"
 _STAGED = "has staged changes in the main checkout; commit or stash them"
 _UNSTAGED = "has uncommitted changes in the main checkout; commit or stash them"
+_MISSING = "is deleted in the main checkout, or outside its sparse checkout; restore it"
 _UNTRACKED = "is an untracked or ignored file in the main checkout; move it away"
 
 
@@ -44,7 +45,7 @@ def prepare(git: Git, tree: str, changes: Sequence[Change], branch: str, scratch
         for path, why in writer.obstacles(top, wanted).items()
     }
     obstacles |= {each.path: _UNTRACKED for each in changes if found[each.path] and not each.old}
-    obstacles |= dict.fromkeys(_unstaged(git, changes, scratch), _UNSTAGED)
+    obstacles |= {path: _UNSTAGED if found[path] else _MISSING for path in _unstaged(git, changes, scratch)}
     return Rewrite(found, wanted, obstacles | dict.fromkeys(staged(git, changes), _STAGED))
 
 

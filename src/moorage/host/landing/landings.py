@@ -47,7 +47,10 @@ The user wants to land this worktree's work on {into}, and it cannot land as it 
 
 Finish any merge or rebase that is under way, and commit your work on {branch}. Then run `git merge {head}`, which is \
 where {into} is now. Resolve each conflict so that what both sides meant is kept, leave no conflict markers, check the \
-result, and commit it. Do not try to change {into} or the main checkout: the user lands the work afterwards."""
+result, and commit it. If git has no identity, give it one with `-c`.
+
+Do not try to change {into} or the main checkout: the user lands the work afterwards. If the user's own uncommitted \
+files are in the way and your work needs those paths, only the user can help, so say that."""
 _LANDED = (
     "The user has landed this worktree's work on {into}, which is now at {commit}. Whatever was uncommitted has been "
     "committed to {branch}. The worktree's files are unchanged, and further work can land in the same way."
@@ -135,7 +138,9 @@ class Landings:
         for state in ((await self._host.read_thread(thread_id))[0], *others):
             if state.worktree == worktree and state.active:
                 who = "The thread" if state.id == thread_id else f"Thread {state.id[-8:]}, which shares the worktree,"
-                raise ConflictError("busy", f"{who} is in the middle of a turn. Wait for its end, or interrupt it.")
+                raise ConflictError(
+                    "session_busy", f"{who} is in the middle of a turn. Wait for its end, or interrupt it."
+                )
 
     def _work(self, client: ClientContext, worktree: Worktree, subject: str, token: str | None) -> tuple[Landing, str]:
         folder = transaction.folder_for(self._services.home, worktree.project)

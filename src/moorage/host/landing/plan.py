@@ -20,6 +20,7 @@ _TRUSTED = re.compile(
     re.I,
 )
 """Files that say what moorage, git or a shell runs or allows."""
+_FALSE = ("false", "no", "off", "0")
 _MOST_NAMED = 10
 _NOT_HELD = "is a nested repository, or needs a filter and has not been added; have the thread commit or remove it"
 
@@ -33,14 +34,14 @@ class Plan:
         project = compared.worktree.project
         if begun := operation_under_way(git.directory):
             raise ConflictError(
-                "busy", f"{project} is in the middle of a {begun}. Finish or abort that, and then land."
+                "checkout_busy", f"{project} is in the middle of a {begun}. Finish or abort that, and then land."
             )
         self.ref = git.text("symbolic-ref", "-q", "HEAD", ok=(0, 1))
         if not self.ref:
-            raise ConflictError("detached", f"{project} has a detached HEAD. Switch to the branch to land on.")
+            raise ConflictError("no_branch", f"{project} has a detached HEAD. Switch to the branch to land on.")
         self.into = valid_text(self.ref.removeprefix("refs/heads/"))
         self._could_forward = git.is_ancestor(compared.head, compared.work)
-        self._is_forward = self._could_forward and not self._is("merge.ff", "false")
+        self._is_forward = self._could_forward and git.settings.get("merge.ff", "true").lower() not in _FALSE
         self.rewrite, self._obstacles = files.Rewrite({}, {}, {}), self._in_worktree()
         if compared.changes and not compared.conflicts:
             self.rewrite = files.prepare(git, compared.tree, compared.changes, compared.worktree.branch, scratch)
@@ -87,11 +88,6 @@ class Plan:
     def _merge_subject(self) -> str:
         return f"Merge branch '{self.compared.worktree.branch}' into {self.into}"
 
-    def _is(self, key: str, value: str) -> bool:
-        """Whether a setting that git reads as true or false has that value."""
-        git = self.compared.git
-        return key in git.settings and git.text("config", "--type=bool-or-str", key) == value
-
     def _in_worktree(self) -> dict[str, str]:
         compared, worktree = self.compared, self.compared.worktree
         if not (compared.snapshot and compared.checkout):
@@ -119,20 +115,27 @@ class Plan:
                 f"The work leaves conflict markers in {_some(compared.marked)}. If they are meant, commit them in the "
                 f"worktree and use `git merge {worktree.branch}`."
             )
-        hooks = os.path.join(worktree.project, compared.git.settings.get("core.hookspath", ".git/hooks"), "")
-        paths = (each.path for each in compared.changes)
-        if trusted := [
-            each
-            for each in paths
-            if _TRUSTED.search(each) or f"{worktree.project}/{each}".startswith(f"{os.path.normpath(hooks)}/")
-        ]:
+        if trusted := self._trusted():
             warnings.append(f"This changes {_some(trusted)}, which can decide what runs outside the sandbox.")
         makes_commit = self._has_uncommitted or not self._is_forward
-        if compared.changes and makes_commit and self._is("commit.gpgsign", "true"):
+        if (
+            compared.changes
+            and makes_commit
+            and compared.git.settings.get("commit.gpgsign", "no").lower() not in _FALSE
+        ):
             warnings.append("commit.gpgSign is set, but moorage runs no signing program, so its commits are unsigned.")
         if compared.changes and not compared.checkout:
             warnings.append(f"The worktree {worktree.path} is not there, so only what is on its branch lands.")
         return warnings
+
+    def _trusted(self) -> list[str]:
+        """The changed files that are known to say what runs, or that this repository's git takes programs from."""
+        git, top = self.compared.git, self.compared.worktree.project
+        hooks = os.path.join(top, git.settings.get("core.hookspath", f"{git.directory}/hooks"))
+        included = os.path.join(git.directory, git.settings.get("include.path", "config"))
+        places = tuple(f"{os.path.realpath(each)}/" for each in (hooks, included, *Path(hooks).glob("*")))
+        paths = (each.path for each in self.compared.changes)
+        return [each for each in paths if _TRUSTED.search(each) or f"{top}/{each}/".startswith(places)]
 
 
 def _landed_file(change: Change) -> LandedFile:

@@ -66,7 +66,7 @@ def alone(folder: Path, settle_writes: Callable[[], None]) -> Iterator[Path]:
         deadline, scratch = clock.now() + _LANDING_SECONDS, folder.resolve() / "scratch"
         while (lock := try_lock(f"{folder}/lock")) is None:
             if clock.now() > deadline:
-                raise ConflictError("busy", "Another landing in that checkout has not finished. Try again.")
+                raise ConflictError("checkout_busy", "Another landing in that checkout has not finished. Try again.")
             time.sleep(0.02)
         try:
             if (folder / "intent").exists():
@@ -158,7 +158,7 @@ class _Transaction:
             except FileExistsError:
                 if clock.now() > deadline:
                     advice = "Try again when that has finished, or delete the file if no git is running."
-                    raise ConflictError("busy", f"Another git holds {self._lock}. {advice}") from None
+                    raise ConflictError("checkout_busy", f"Another git holds {self._lock}. {advice}") from None
                 time.sleep(0.02)
 
     def _has_lock(self) -> bool:

@@ -27,7 +27,8 @@ def land(options: Namespace) -> int:
         thread_id = asyncio.run(_find(options))
     landing = _attempt(options, thread_id)
     may_ask = sys.stdin.isatty() and sys.stdout.isatty() and not (options.yes or options.dry_run or options.json)
-    if landing["conflicts"] and (options.resolve or (may_ask and agrees("Have the thread resolve that?", ""))):
+    is_wanted = options.resolve and (landing["conflicts"] or landing["blocked"])
+    if is_wanted or (landing["conflicts"] and may_ask and agrees("Have the thread resolve that?", "it was not asked")):
         with ProgressLine("The thread is resolving it"):
             asyncio.run(_resolve(options, thread_id))
         landing = _attempt(options, thread_id)
