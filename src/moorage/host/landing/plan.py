@@ -133,7 +133,7 @@ class Plan:
         git, top = self.compared.git, self.compared.worktree.project
         hooks = os.path.join(top, git.settings.get("core.hookspath", f"{git.directory}/hooks"))
         included = os.path.join(git.directory, git.settings.get("include.path", "config"))
-        places = tuple(f"{os.path.realpath(each)}/" for each in (hooks, included, *Path(hooks).glob("*")))
+        places = tuple(f"{os.path.realpath(each)}/" for each in (hooks, included, *map(str, Path(hooks).glob("*"))))
         paths = (each.path for each in self.compared.changes)
         return [each for each in paths if _TRUSTED.search(each) or f"{top}/{each}/".startswith(places)]
 
