@@ -131,3 +131,20 @@ def test_a_profile_holds_in_both_checkouts_and_moorages_own_files_are_no_root(pr
     assert rules(paths=(("/", "deny"), (":workspace_roots", "write"))).may_read(f"{own.common}/HEAD")
     assert not rules(mode="read-only").may_write(f"{own.inner}/HEAD")
     assert rules(os.path.dirname(own.path)).refusal and rules(writable_roots=(own.kept,)).refusal
+
+
+def test_no_git_outside_obeys_a_nested_repository(project):
+    own = project.create()
+    project.inside(
+        own,
+        f"""for name in merged conflicting; do
+            git init -q $name; git -C $name commit -q --allow-empty -m in
+            git config -f .gitmodules submodule.$name.path $name; git config -f .gitmodules submodule.$name.ignore none
+        done
+        git add merged .gitmodules 2>/dev/null
+        printf '160000 %s 2\\tconflicting\\n' $(git -C conflicting rev-parse HEAD) | git update-index --index-info
+        for name in merged conflicting; do git -C $name config core.fsmonitor 'touch {project.ran}'; done""",
+    )
+    assert saving.snapshot(own, project.env).left_out == ["conflicting/", "merged"]
+    project.sh("git status; git diff; git diff HEAD", own.path)
+    assert not project.ran.exists()

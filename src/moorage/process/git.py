@@ -36,7 +36,7 @@ _SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
     "submodule.recurse": "false",
-    "diff.ignoreSubmodules": "dirty",  # to see whether one is dirty, git obeys that submodule's own config
+    "diff.ignoreSubmodules": "dirty",
     "status.submoduleSummary": "false",
 }
 _DISARMED = {
@@ -45,6 +45,8 @@ _DISARMED = {
     "hook": {"enabled": "false"},
 }
 _SHOWS_DIFFS = ("diff", "log", "show")
+_ENTERS_SUBMODULES = ("diff", "diff-files", "diff-index", "status")
+"""To see whether a submodule is dirty they obey its own config, and `.gitmodules` can overrule the setting above."""
 
 
 class GitError(MoorageError):
@@ -69,6 +71,8 @@ class Git:
         """Runs a command with further variables. Raises GitError unless its exit code is among `ok`."""
         if arguments[0] in _SHOWS_DIFFS:
             arguments = (arguments[0], "--no-ext-diff", "--no-textconv", *arguments[1:])
+        if arguments[0] in _ENTERS_SUBMODULES:
+            arguments = (arguments[0], "--ignore-submodules=dirty", *arguments[1:])
         return self._start(arguments, stdin, {**self._overrides, **(env or {})}, ok)
 
     def text(

@@ -225,7 +225,8 @@ class Exchange:
     def _index_out(self, content: bytes, present: set[bytes]) -> set[bytes]:
         try:
             with index_copy(self.worktree, content) as env:
-                wanted = entries(self.git, env)
+                # A submodule in conflict cannot be closed, so the project's index does without it.
+                wanted = {each for each in entries(self.git, env) if is_merged(each) or not each.startswith(SUBMODULE)}
         except GitError:
             self._note("Git's index could not be read, and was put back.")
             self._index_in(wanted := present)
@@ -278,6 +279,10 @@ def path_of(entry: bytes) -> bytes:
     return entry.partition(b"\t")[2]
 
 
+def is_merged(entry: bytes) -> bool:
+    return entry.partition(b"\t")[0].endswith(b" 0")
+
+
 def close_submodules(git: Git, present: set[bytes], env: Mapping[str, str] | None = None) -> None:
     """Keeps `git status` and `git add` out of the submodules' folders, whose config a command may have written."""
     if paths := _submodules(present):
@@ -296,7 +301,7 @@ def index_copy(worktree: Worktree, content: bytes | None = None) -> Iterator[dic
 
 
 def _submodules(present: set[bytes]) -> bytes:
-    return b"".join(path_of(each) + b"\0" for each in present if each.startswith(SUBMODULE) and b" 0\t" in each[:75])
+    return b"".join(path_of(each) + b"\0" for each in present if each.startswith(SUBMODULE) and is_merged(each))
 
 
 def _refs(listed: bytes) -> dict[str, str]:

@@ -12,6 +12,7 @@ from moorage.sandbox.worktree.exchange import (
     entries,
     exchanged,
     index_copy,
+    is_merged,
     path_of,
 )
 from moorage.sandbox.worktree.layout import Worktree
@@ -72,7 +73,7 @@ def take(done: Exchange) -> Snapshot:
         parents,
         is_committed=len(parents) == 1 and tree == git.text("rev-parse", f"{done.tip}^{{tree}}"),
         left_out=sorted(os.fsdecode(path) for path in nested | (unsaved - gone)),
-        is_midway=is_rebasing or any(not each.partition(b"\t")[0].endswith(b" 0") for each in present),
+        is_midway=is_rebasing or not all(map(is_merged, present)),
     )
 
 
