@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from moorage.host.status import Status
     from moorage.host.thread.thread import Thread
     from moorage.host.thread.transcript import Transcript
+    from moorage.host.undo.undoer import Undoer
     from moorage.sandbox.confiner import Confiner
     from moorage.store.search.searcher import Searcher
 
@@ -266,6 +267,13 @@ class Host:
     async def is_imported(self, thread_id: str) -> bool:
         created = await stored.creation(self._services.store, thread_id)
         return created is not None and created.request_digest == IMPORTED
+
+    @cached_property
+    def undoer(self) -> Undoer:
+        """Shows and takes back a thread's changes to files."""
+        from moorage.host.undo.undoer import Undoer
+
+        return Undoer(self._registry, self.transcript, self.if_running)
 
     async def plan_pruning(self, age_ms: int | None, most_bytes: int | None) -> Plan:
         from moorage.host import pruning

@@ -12,7 +12,7 @@ _MOST_CONFLICTS = 127
 
 
 class File(NamedTuple):
-    """A file as git sees it. The mode is 0o100644, 0o100755, or 0o120000 for a link, whose data is its target."""
+    """A file's mode and bytes, which for a link are its target. Git's modes are 0o100644, 0o100755 and 0o120000."""
 
     mode: int
     data: bytes
@@ -36,8 +36,8 @@ def merge(base: File | None, ours: File | None, theirs: File | None) -> File | N
         raise MergeError("it would be deleted, but has been changed since")
     if any(stat.S_ISLNK(each.mode) for each in (base, ours, theirs)):
         raise MergeError("it is or was a symbolic link, and has been changed since")
-    mode = theirs.mode if ours.mode == base.mode else ours.mode
-    return File(mode, _merged_text(base.data, ours.data, theirs.data))
+    flipped = base.mode ^ theirs.mode
+    return File(ours.mode & ~flipped | theirs.mode & flipped, _merged_text(base.data, ours.data, theirs.data))
 
 
 def _merged_text(base: bytes, ours: bytes, theirs: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Writing many files into a checkout, so that all of them change or none does, even after a kill. All of this blocks.
 
 A checkout is given by its real path, and its files by their paths from there. No symbolic link is followed.
+Modes are git's, unless they are exact.
 """
 
 import errno
@@ -13,6 +14,7 @@ from pathlib import PurePosixPath
 
 from moorage.domain.errors import MoorageError
 from moorage.host.undo.merge import File
+from moorage.host.undo.names import quoted
 from moorage.tools.patch import disk
 from moorage.tools.patch.disk import Snapshot
 from moorage.tools.patch.operations import PatchError
@@ -29,11 +31,13 @@ class WriteError(MoorageError):
     """A checkout could not be read or written."""
 
 
-def read(root: str, path: str) -> File | None:
+def read(root: str, path: str, *, is_exact: bool = False) -> File | None:
     """The file at a path. A directory is none, and nor is what lies behind a link. Raises WriteError."""
     with _explained():
-        kind = _kind(root, path)
-        return _file(disk.read(f"{root}/{path}", valid_text(path))) if kind not in (None, stat.S_IFDIR) else None
+        if _kind(root, path) in (None, stat.S_IFDIR) or not (found := disk.read(f"{root}/{path}", valid_text(path))):
+            return None
+    git_mode = stat.S_IFLNK if found.is_link else 0o100755 if found.mode & 0o100 else 0o100644
+    return File(found.mode if is_exact else git_mode, found.data)
 
 
 def obstacles(root: str, wanted: Files) -> dict[str, str]:
@@ -42,21 +46,31 @@ def obstacles(root: str, wanted: Files) -> dict[str, str]:
         return {path: why for path in wanted if (why := _obstacle(root, path, wanted))}
 
 
-def write(root: str, found: Files, wanted: Files, records: Records, umask: int, keep: str = "") -> None:
+def write(
+    root: str,
+    found: Files,
+    wanted: Files,
+    records: Records,
+    umask: int,
+    keep: str = "",
+    top: str = "",
+    *,
+    is_exact: bool = False,
+) -> None:
     """Gives files their `wanted` form, if each is still as it was `found` by `read`. Raises WriteError.
 
     `records` is `Patches.unowned()`, whose sweep completes or rolls back the write after a kill. Directories that
-    this empties are removed, as git does it, except for the real path `keep` and those above it.
+    this empties are removed, as git does it, if they are below the real path `top`, and do not hold `keep`.
     """
     token = secrets.token_hex(8)
     wanted = {path: file for path, file in wanted.items() if file != found[path]}
     with _explained():
-        steps = _steps(root, wanted, umask)
+        steps = _steps(root, wanted, umask, is_exact)
         # These come after the steps' snapshots, which the transaction holds the files to.
         for path, why in obstacles(root, wanted).items():
             raise WriteError(f"{valid_text(path)} cannot be written, since {why}. Nothing was changed.")
         for path in wanted:
-            if read(root, path) != found[path]:
+            if read(root, path, is_exact=is_exact) != found[path]:
                 raise StaleError(valid_text(path))
         if not steps:
             return
@@ -69,12 +83,12 @@ def write(root: str, found: Files, wanted: Files, records: Records, umask: int, 
     for path in (each for each, file in wanted.items() if file is None):
         with suppress(OSError):  # something else is in it
             for parent in _parents(path):
-                if not f"{keep}/".startswith(f"{root}/{parent}/"):
+                if f"{root}/{parent}".startswith(f"{top}/") and not f"{keep}/".startswith(f"{root}/{parent}/"):
                     with _parent(root, parent) as directory:
                         os.rmdir(os.path.basename(parent), dir_fd=directory)
 
 
-def _steps(root: str, wanted: Files, umask: int) -> list[Step]:
+def _steps(root: str, wanted: Files, umask: int, is_exact: bool) -> list[Step]:
     """One step for each file, except that a directory which takes a file's place, or gives it up, is one step."""
     trees: dict[str, dict[str, tuple[int, bytes]]] = {}
     single = []
@@ -82,14 +96,17 @@ def _steps(root: str, wanted: Files, umask: int) -> list[Step]:
         if not (top := next((each for each in reversed(_parents(path)) if each in wanted), None)):
             single.append((path, file))
         elif file:
-            trees.setdefault(top, {})[path[len(top) + 1 :]] = (_mode(file, None, umask), file.data)
+            trees.setdefault(top, {})[path[len(top) + 1 :]] = (
+                file.mode if is_exact else _mode(file, None, umask),
+                file.data,
+            )
     steps = []
     for path, file in single:
         real, name = f"{root}/{path}", valid_text(path)
         before = disk.read(real, name, or_tree=True) if _kind(root, path) else None
         like = before if before and stat.S_ISREG(before.mode) else None
         if file:
-            steps.append(Step(real, name, before, file.data, like, _mode(file, like, umask)))
+            steps.append(Step(real, name, before, file.data, like, file.mode if is_exact else _mode(file, like, umask)))
         else:
             steps.append(Step(real, name, before, b"" if path in trees else None, tree=trees.get(path)))
     return steps
@@ -103,12 +120,13 @@ def _obstacle(root: str, path: str, wanted: Files) -> str | None:
     for parent in reversed(_parents(path)):
         kind = _kind(root, parent)
         if wanted.get(parent) or (parent not in wanted and kind not in (None, stat.S_IFDIR)):
-            return f"{valid_text(parent)} is {'a symbolic link' if kind == stat.S_IFLNK else 'not a directory'}"
+            what = "a symbolic link" if kind == stat.S_IFLNK else "not a directory"
+            return f"{quoted(os.path.basename(parent))} in its path is {what}"
     if _kind(root, path) == stat.S_IFDIR:
         with _parent(root, path) as directory:
             for inner, status in disk.below(directory, os.path.basename(path)):
                 if not stat.S_ISDIR(status.st_mode) and wanted.get(f"{path}/{inner}", True):
-                    return f"it is now a directory, which holds {valid_text(inner)}"
+                    return f"it is now a directory, which holds {quoted(inner)}"
     return None
 
 
@@ -121,12 +139,6 @@ def _mode(file: File, like: Snapshot | None, umask: int) -> int:
     if not (like.mode ^ file.mode) & 0o100:
         return like.mode
     return like.mode | 0o100 | (like.mode & 0o044) >> 2 if file.mode & 0o100 else like.mode & ~0o111
-
-
-def _file(found: Snapshot | None) -> File | None:
-    if found is None:
-        return None
-    return File(stat.S_IFLNK if found.is_link else 0o100755 if found.mode & 0o100 else 0o100644, found.data)
 
 
 def _kind(root: str, path: str) -> int | None:

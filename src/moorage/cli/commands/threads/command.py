@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from typing import NamedTuple
 
+from moorage.cli.commands.threads.changes import diff, undo
 from moorage.cli.commands.threads.importing import import_threads
 from moorage.cli.commands.threads.land import land, standings
 from moorage.cli.commands.threads.prune import prune
@@ -65,6 +66,8 @@ def run(options: Namespace) -> int:
         return import_threads(options)
     elif options.action == "land":
         return land(options)
+    elif options.action in ("diff", "undo"):
+        return diff(options) if options.action == "diff" else undo(options)
     elif options.action == "prune":
         return prune(options)
     else:

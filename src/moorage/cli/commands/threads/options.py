@@ -41,6 +41,26 @@ def add_options(parser: Parser) -> None:
     either("--dry-run", action="store_true", help="only show what would land")
     land.add_argument("--json", action="store_true", default=SUPPRESS, help="print the outcome as JSON")
 
+    diff = add_action("diff", "show what a thread has changed in files, and nobody else's changes")
+    diff.details = "In a pipe or a file it is a patch that `git apply` takes."
+    diff.examples = ["moorage threads diff 3f9c2a71", "moorage threads diff 3f9c2a71 --turn 2 > second.patch"]
+    undo = add_action("undo", "take back a thread's changes to files, and leave everyone else's")
+    undo.details = (
+        "It shows what it will do, and asks first. On a conflict it changes nothing. "
+        "An uncertain change is undone only if you name its file."
+    )
+    undo.examples = ["moorage threads undo 3f9c2a71 --turn 3", "moorage threads undo 3f9c2a71 --redo"]
+    for action, which in ((diff, "only this turn's changes"), (undo, "only the changes from this turn on")):
+        action.add_argument("thread", metavar="ID", help=THREAD_HELP)
+        action.add_argument("paths", nargs="*", metavar="PATH", help="only these files, as the diff names them")
+        action.add_argument("--turn", metavar="N", type=_turn, help=f"{which}; the first turn is 1")
+        action.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
+    add = undo.add_argument
+    add("--redo", action="store_true", help="take back the last undo")
+    add("--rewind", action="store_true", help="take the conversation back too; without --turn, by one turn")
+    add("--dry-run", action="store_true", help="only show what would be done")
+    add("-y", "--yes", action="store_true", help="undo without being asked")
+
     bring = add_action("import", "make threads of the conversations of Codex and Claude Code")
     bring.details = "It only reads their files. Run it again to bring over what is new."
     bring.examples = ["moorage threads import", "moorage threads import --from claude-code"]
@@ -77,6 +97,12 @@ def _add_filters(parser: Parser) -> None:
     add("--archived", action="store_true", help="only the archived ones")
     add("-n", "--limit", metavar="N", type=_count, help="at most this many: 30 unless given, and 0 for all")
     add("--json", action="store_true", help="print JSON")
+
+
+def _turn(text: str) -> int:
+    if not text.isdecimal() or not 0 < len(text.lstrip("0")) < 10:
+        raise ArgumentTypeError("takes the number of a turn, of which the first is 1")
+    return int(text)
 
 
 def _count(text: str) -> int:

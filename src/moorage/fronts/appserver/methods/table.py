@@ -16,6 +16,7 @@ from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods import (
     attention,
     background,
+    changes,
     choices,
     command_exec,
     file_search,
@@ -198,6 +199,7 @@ METHODS: dict[str, Method] = {
     **importing.METHODS,
     **landing.METHODS,
     **pruning.METHODS,
+    **changes.METHODS,
     **attention.METHODS,
     **background.METHODS,
     "thread/shellCommand": (wire.ShellCommand, shell_command),
