@@ -1,4 +1,4 @@
-"""The promises about what threads hold and do: patches, whole histories, and large payloads."""
+"""The promises about what threads hold and do: patches, undos, whole histories, and large payloads."""
 
 import json
 import re
@@ -36,6 +36,16 @@ def _told_of_patches(evidence):
                 if each["type"] == "function_call_output" and (patch := _PATCH.search(calls[each["call_id"]])):
                     told[patch[0]].add(each["output"])
     return told
+
+
+def undos_lose_no_file(evidence):
+    for each in evidence.undos:
+        if each.left not in (each.made, each.undone):
+            yield f"{each.name} was left partly undone: {sorted(each.left ^ each.made)}"
+        if each.undone != each.old and not each.has_gaps:
+            yield f"{each.name} cannot be undone: {sorted(each.undone ^ each.old)}"
+        if each.redone != each.made:
+            yield f"{each.name} cannot be redone: {sorted(each.redone ^ each.made)}"
 
 
 def histories_stay_whole(evidence):
@@ -78,4 +88,10 @@ def _payloads_of(text):
     return []
 
 
-ALL = (patches_are_whole_and_told, histories_stay_whole, payloads_come_back_whole, the_model_is_sent_the_history)
+ALL = (
+    patches_are_whole_and_told,
+    undos_lose_no_file,
+    histories_stay_whole,
+    payloads_come_back_whole,
+    the_model_is_sent_the_history,
+)

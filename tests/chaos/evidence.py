@@ -41,6 +41,19 @@ class PatchSeen(NamedTuple):
     state: str
 
 
+class UndoSeen(NamedTuple):
+    """A repository's files before and after its command, after the faults, after a last undo, and after its redo."""
+
+    name: str
+    old: frozenset
+    made: frozenset
+    left: frozenset
+    undone: frozenset
+    redone: frozenset
+    has_gaps: bool
+    """Whether the diff says that something could not be recorded."""
+
+
 class Reading(NamedTuple):
     """The items that a thread was read with, and those that it had been shown with before, as abridged JSON."""
 
@@ -73,6 +86,7 @@ class Evidence:
     logs: dict[str, list[dict]] = field(default_factory=dict)
     """Each thread's stored events, with their `seq`."""
     patches: list[PatchSeen] = field(default_factory=list)
+    undos: list[UndoSeen] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     before: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The items that preceded each input of the historian's."""

@@ -9,10 +9,12 @@ from contextlib import suppress
 from harness import is_alive
 
 from chaos.patches import Patcher
+from chaos.undos import Undoer
 
 VICTIMS = {"daemon": 16, "daemon and keeper": 5, "keeper": 16, "relay": 24, "server": 28, "listener": 3, "exec": 3}
 OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 4, "orderly stop": 2}
 OTHERS |= {"failed HTTP call": 10, "forgotten sessions": 4, "daemon in a patch": 4}
+OTHERS |= {"daemon in recording": 3, "daemon in an undo": 3}
 _IN_PASSING = ("stalled viewer", "cut stream", "failed HTTP call", "forgotten sessions")
 """These come with the next fault, so that they take none of the run's time."""
 _LONGEST_LULL = 5
@@ -51,6 +53,8 @@ class Faults:
             self._model.cut_next_stream()
         elif kind == "daemon in a patch":
             self._kill_in_patch(site)
+        elif kind in ("daemon in recording", "daemon in an undo"):
+            self._kill_in_undoers_work(kind, site)
         elif kind == "failed HTTP call":
             self._servers.fail_next_call(random)
         elif kind == "forgotten sessions":
@@ -75,6 +79,16 @@ class Faults:
                         time.sleep(0.01)
                 if not is_alive(pids[0]):
                     self.kills["daemon in a patch"] += 1
+
+    def _kill_in_undoers_work(self, kind, site):
+        undoer = next(user for user in self._users if isinstance(user, Undoer))
+        if pids := site.pids("daemon"):
+            undoer.wanted, deadline = (pids[0], kind.removeprefix("daemon in ")), time.monotonic() + _LONGEST_LULL
+            while is_alive(pids[0]) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            undoer.wanted = None
+            if not is_alive(pids[0]):
+                self.kills[kind] += 1
 
     def _fill(self, site):
         site.disk.fill()

@@ -14,6 +14,17 @@ _NUMBERS = count(1)
 _FOLDERS = 6
 
 
+@contextmanager
+def trap(path, pid, event):
+    """Has the kernel kill the process at such an event in a folder."""
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(path, os.O_RDONLY))
+        fcntl.fcntl(folder, fcntl.F_SETOWN, pid)
+        fcntl.fcntl(folder, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(folder, fcntl.F_NOTIFY, event)
+        yield
+
+
 class Patch:
     """It changes, adds, deletes and moves a file in each of its folders, which nothing else touches."""
 
@@ -44,15 +55,11 @@ class Patch:
         is_absent = found == self._files("changed", "deleted", "moved", content="old\n")
         return PatchSeen(self.name, "absent" if is_absent else str(found))
 
-    @contextmanager
     def trapped(self, pid, random):
         """Has the kernel kill the process as soon as a file is made, renamed or deleted in one of the folders."""
-        with ExitStack() as stack:
-            stack.callback(os.close, folder := os.open(random.choice(self.folders), os.O_RDONLY))
-            fcntl.fcntl(folder, fcntl.F_SETOWN, pid)
-            fcntl.fcntl(folder, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(folder, fcntl.F_NOTIFY, random.choice((fcntl.DN_CREATE, fcntl.DN_RENAME, fcntl.DN_DELETE)))
-            yield
+        return trap(
+            random.choice(self.folders), pid, random.choice((fcntl.DN_CREATE, fcntl.DN_RENAME, fcntl.DN_DELETE))
+        )
 
     def _files(self, *names, content):
         return {f"{folder.name}/{name}": content for folder in self.folders for name in names}

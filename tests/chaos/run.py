@@ -17,10 +17,12 @@ from chaos.http_servers import HttpServers
 from chaos.other_users import Acp, Hub, McpServer
 from chaos.patches import Patcher
 from chaos.sites import Site
+from chaos.undos import Undoer
 from chaos.work import WITNESS, Model
 
 USERS = (Stdio, Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Acp, Gateway, Gateway, Hub, Hub, Historian, Patcher)
-FRONTS = {user.front for user in USERS} - {user.front for user in (Onlooker, Hub, Historian, Patcher)}
+USERS += (Undoer,)
+FRONTS = {user.front for user in USERS} - {user.front for user in (Onlooker, Hub, Historian, Patcher, Undoer)}
 _EXAMINERS = 3
 _REPORT_SECONDS = 5
 _WARM_UP_SECONDS = 60
@@ -71,6 +73,7 @@ class Run:
         items = [json.loads(item) for item in {item for each in evidence.readings for item in each.read}]
         return {
             "patches": dict(Counter(state for _, state in set(evidence.patches)).most_common()),
+            "undos": dict(Counter("with gaps" if each.has_gaps else "whole" for each in evidence.undos)),
             "forks kept": sum(bool(events[0].get("forked_from")) for events in evidence.logs.values()),
             "threads deleted": len(evidence.deleted),
             "readings of a history": len(evidence.readings),

@@ -8,7 +8,7 @@ import pytest
 from model_wire import APIS
 
 from chaos import checks, payloads
-from chaos.evidence import Evidence, PatchSeen, Reading, Request, Shown
+from chaos.evidence import Evidence, PatchSeen, Reading, Request, Shown, UndoSeen
 from chaos.patches import Patch
 from chaos.sites import Site
 
@@ -104,6 +104,9 @@ DOCTORINGS = {
     "patch-3 is applied, but the model was never told": lambda it: it.patches.append(PatchSeen("patch-3", "applied")),
     "patch-1 is absent, but the model was told: Success": lambda it: it.patches.append(PatchSeen("patch-1", "absent")),
     "the model was told: Outcome unknown": lambda it: it.requests.append(telling("Outcome unknown")),
+    "u was left partly": lambda it: it.undos.append(UndoSeen("u", {1}, {2}, {1, 2}, {1}, {2}, False)),
+    "u cannot be undone": lambda it: it.undos.append(UndoSeen("u", {1}, {2}, {2}, {2}, {2}, False)),
+    "u cannot be redone": lambda it: it.undos.append(UndoSeen("u", {1}, {2}, {1}, {1}, {1}, False)),
     "a reading of b has lost": lambda it: it.readings.append(Reading("b", (attached(), printed()), (printed(),))),
     "a reading of c has lost, changed or moved": lambda it: it.readings.append(
         Reading("c", (attached(), printed()), (printed(), attached()))
