@@ -15,6 +15,7 @@ from long_threads import long_threads, longest_thread
 from processes import NODE_MODULES, megabytes
 from real_desk import real_desk
 from report import Figures, counted, show_progress
+from worktrees import in_worktrees
 from world import SANDBOXED, World, fresh_world, small_server
 
 ECHO = {"tool": "echo", "arguments": {"message": "hi"}}
@@ -149,6 +150,11 @@ async def projects(world: World, size: int) -> Figures:
     return await _chats(world, [repository(world.root / f"project-{each}") for each in range(size)], reading_chat)
 
 
+async def worktrees(world: World, size: int) -> Figures:
+    use_real_servers(world)
+    return await in_worktrees(world, size)
+
+
 async def alone(world: World, size: int) -> Figures:
     use_real_servers(world)
     workspace, times = repository(world.workspace), []
@@ -190,6 +196,7 @@ SCENARIOS = {
         Scenario(longest_thread, 12, 1, {"late_step_cpu_ms": 0.2}, {"step_growth": 1.2}),
         Scenario(writers, 10, 1, {}),
         Scenario(projects, 4, 1, {}),
+        Scenario(worktrees, 20, 1, {}),
         Scenario(alone, 1, 3, {}),
         Scenario(bare, 1, 5, {}),
     )

@@ -138,8 +138,11 @@ def test_flags(tmp_path, monkeypatch, capsys):
         "approval_policy": '"never"',
     }
     with pytest.raises(SystemExit):
-        parse(["exec", "--worktree", "hi"])
-    assert "git worktree add" in capsys.readouterr().err
+        parse(["exec", "--trust", "hi"])
+    assert "moorage trust" in capsys.readouterr().err
+    for line, wanted in [(["exec", "--worktree"], True), (["--worktree=x"], "x"), (["--no-worktree"], False)]:
+        options = parse([*line, "a prompt"])
+        assert (options.worktree, options.prompt) == (wanted, ["a prompt"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -44,6 +44,8 @@ class ThreadOptions(TypedDict, total=False):
     approval_policy: ApprovalPolicy | None
     base_instructions: str | None
     developer_instructions: str | None
+    worktree: bool | str | None
+    """For a new thread or a fork: True for a git worktree of its own, or the name of one, which may exist."""
     config: Mapping[str, Any] | None
     extra: Mapping[str, Any] | None
 

@@ -29,7 +29,8 @@ TOP = key_set(
     model_auto_compact_token_limit model_context_window sandbox_backend shell_environment_policy
     tool_output_token_limit environments mcp_oauth_callback_port mcp_oauth_credentials_store mcp_tool_search_share
     elicitation_timeout_sec plugins approvals_reviewer compact_prompt skills ignore_user_config ignore_rules notify
-    model_verbosity model_instructions_file project_doc_fallback_filenames projects service_tier""",
+    model_verbosity model_instructions_file project_doc_fallback_filenames projects service_tier
+    worktree worktree_setup worktree_setup_timeout_sec""",
     """experimental_compact_prompt_file
     base_instructions include_apps_instructions model_reasoning_summary
     model_supports_reasoning_summaries oss_provider plan_mode_reasoning_effort

@@ -25,6 +25,7 @@ from moorage.config.restrictions.unenforced import FOR_CONNECTORS, RESTRICTING, 
 from moorage.config.servers.entries import ServerReader, only_has_rules, with_hubs_unwrapped
 from moorage.config.servers.plugins import Plugin, clashes, connector_claims, plugin_servers, read_plugins
 from moorage.config.servers.repository import repository_servers
+from moorage.config.servers.trust import is_workspace_trusted
 from moorage.config.skills.settings import SkillSwitches, extra_roots
 from moorage.config.table import Table
 from moorage.config.tui import TuiSettings, read_tui
@@ -131,6 +132,9 @@ class Config:
         )
         self.notify = _notify(root, self.warnings)
         self.records_changes = root.flag("record_changes", True)
+        self.wants_worktree = root.flag("worktree", False)
+        self.worktree_setup = root.text("worktree_setup")
+        self.worktree_setup_seconds = root.number("worktree_setup_timeout_sec", 600, zero_allowed=False)
         self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))
@@ -169,6 +173,11 @@ class Config:
         if (last := self._project) is None or last[0] != workspace:
             last = self._project = workspace, Project(workspace, self._root, self.layers, self.homes)
         return last[1]
+
+    def trusts(self, workspace: str) -> bool:
+        """Tells whether the user has trusted a workspace, by `moorage trust` or in `[projects]`."""
+        level = self.project(workspace).trust_level
+        return level == "trusted" or (level is None and is_workspace_trusted(self.homes[0], workspace))
 
     def tui(self) -> TuiSettings:
         """Reads `[tui]` only now, so that a mistake in it stops nothing but a chat."""

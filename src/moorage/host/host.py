@@ -13,17 +13,26 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import AddContext, Archive, Mutate, Rename, decide
-from moorage.domain.errors import ConfigError, InvalidInputError, MoorageError, NotFoundError, OwnedElsewhereError
+from moorage.domain.errors import (
+    ConfigError,
+    InvalidInputError,
+    MoorageError,
+    NotFoundError,
+    OwnedElsewhereError,
+    StoreError,
+)
 from moorage.domain.forks import fork_point
-from moorage.domain.ids import now_ms
+from moorage.domain.ids import new_id, now_ms
 from moorage.domain.imports import IMPORTED
 from moorage.domain.permissions import with_denies_of
 from moorage.domain.settings import ClientContext, ClientTool, SettingsChange
 from moorage.domain.state import Summary, ThreadState, apply_all
+from moorage.domain.worktrees import Worktree
 from moorage.host.hub.leases import Agent, HubLeases
 from moorage.host.hub.target import Target
 from moorage.host.news import News, ServersReloaded, ThreadAmended, Unsubscribe
@@ -47,6 +56,7 @@ if TYPE_CHECKING:
     from moorage.host.servers.editor import EditorList
     from moorage.host.servers.leases import LeaseSet, Offer
     from moorage.host.status import Status
+    from moorage.host.thread.beginning import Parent
     from moorage.host.thread.thread import Thread
     from moorage.host.thread.transcript import Transcript
     from moorage.host.undo.undoer import Undoer
@@ -144,12 +154,12 @@ class Host:
         tools: tuple[ClientTool, ...] = (),
         ephemeral: bool = False,
         idempotent: IdempotentCreate | None = None,
+        worktree: bool | str | None = False,
     ) -> Thread:
+        """Starts a thread. `worktree` is True for a new one, or its name, or None to follow the configuration."""
         config = self.config(client)
-        chosen = settings.first(change, config, client.cwd)
-        return await self._registry.create(
-            client, config, e.ThreadCreated(chosen, source, None, None, tools, ephemeral), None, idempotent
-        )
+        created = e.ThreadCreated(settings.first(change, config, client.cwd), source, None, None, tools, ephemeral)
+        return await self._create(client, config, created, None, idempotent, worktree)
 
     async def fork_thread(
         self,
@@ -162,16 +172,22 @@ class Host:
         before_turn_id: str | None = None,
         ephemeral: bool = False,
         idempotent: IdempotentCreate | None = None,
+        worktree: bool | str = False,
     ) -> Thread:
-        """Starts a thread with a copy of another's history, up to or before a turn if one is named."""
+        """Starts a thread with a copy of another's history, up to or before a turn if one is named.
+
+        It shares the other's worktree, unless it asks for one.
+        """
         from moorage.host.thread.beginning import Parent
 
         config, (log, parent) = self.config(client), await self._log_and_state(parent_id)
+        if parent.worktree and change.cwd in (None, parent.settings.cwd):
+            await self._services.worktrees.restore(parent, config, client)
         kept = await stored.present_settings(self._services.store, parent, config)
         chosen = settings.changed(kept, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
         origin = Parent(log, parent, fork_point(parent, last_turn_id, before_turn_id))
-        return await self._registry.create(client, config, created, origin, idempotent)
+        return await self._create(client, config, created, origin, idempotent, worktree)
 
     async def resume_thread(
         self, client: ClientContext, thread_id: str, change: SettingsChange, *, even_archived: bool = False
@@ -227,6 +243,8 @@ class Host:
         else:
             work = self._registry.begin_transit(thread_id, stored.amend(self._services.store, thread_id, command))
         state = await self._announced(work, thread_id, command)
+        if isinstance(command, Archive) and command.is_archived:
+            await self.release_worktree(state.worktree)
         return (thread.state, thread.state.status) if thread else (state, "not_loaded")
 
     async def mutate_stored(self, thread_id: str, command: Mutate) -> ThreadState | None:
@@ -245,12 +263,40 @@ class Host:
             work = stored.amend(self._services.store, thread_id, self._services.recovery, command)
             await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
-    async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
+    async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> str | None:
+        """Deletes a thread. If it had a worktree, it returns what the user should be told of that."""
+        worktree = await self.worktree_of(thread_id)
         thread = await self._registry.settled(thread_id)
         await self._registry.unload_everywhere(thread_id)
         is_stored = not (thread and thread.state.is_ephemeral)
         work = stored.delete(self._services, thread_id, receipt) if is_stored else asyncio.sleep(0)
         await self._announced(self._registry.begin_transit(thread_id, work), thread_id, None)
+        return await self.release_worktree(worktree)
+
+    async def worktree_of(self, thread_id: str) -> Worktree | None:
+        """The worktree in which a thread began. A thread whose log is damaged has none."""
+        if thread := self.find(thread_id):
+            return thread.state.worktree
+        with suppress(StoreError):
+            return created.worktree if (created := await stored.creation(self._services.store, thread_id)) else None
+        return None
+
+    async def release_worktree(self, worktree: Worktree | None) -> str | None:
+        """Removes a worktree unless a thread uses it. Returns what to tell the user, however often it is asked."""
+        return await self._services.worktrees.release(worktree, self._registry.threads) if worktree else None
+
+    async def follow_archive(self, client: ClientContext, state: ThreadState) -> str | None:
+        """Removes or restores the worktree of a thread that has been archived or brought back, and says so."""
+        if not state.worktree or state.is_archived:
+            return await self.release_worktree(state.worktree)
+        try:
+            notices = await self._services.worktrees.restore(state, self.config(client), client)
+        except MoorageError as error:
+            return f"Its worktree could not be restored. {error}"
+        return " ".join([f"Its worktree is {state.worktree.path}, on the branch {state.worktree.branch}.", *notices])
+
+    async def stray_worktrees(self) -> list[Worktree]:
+        return await self._services.worktrees.strays(self._registry.threads)
 
     def importer(self, client: ClientContext) -> Importer:
         from moorage.host.importing.importer import Importer
@@ -423,6 +469,39 @@ class Host:
         await self._registry.close()
         self._indexing.cancel()  # only now, since the news of closing threads would start more
         await self._services.close()
+
+    async def _create(
+        self,
+        client: ClientContext,
+        config: Config,
+        created: e.ThreadCreated,
+        parent: Parent | None,
+        idempotent: IdempotentCreate | None,
+        wanted: bool | str | None,
+    ) -> Thread:
+        """Makes a thread, in the worktree that it asks for or begins in."""
+        thread_id, services = idempotent.thread_id if idempotent else new_id(), self._services
+        if wanted is None and not config.wants_worktree:
+            wanted = False
+        if wanted is False and not services.is_worktrees(created.settings.cwd):
+            return await self._registry.create(client, config, created, parent, idempotent, thread_id)
+
+        async def create_there() -> Thread:
+            place = None
+            try:
+                async with services.worktrees.place(wanted, thread_id, created.settings, config, client) as place:
+                    moved = config.held(replace(created.settings, cwd=place.cwd))
+                    there = replace(created, settings=moved, worktree=place.worktree)
+                    thread = await self._registry.create(client, config, there, parent, idempotent, thread_id)
+            except MoorageError:
+                if place and place.worktree and wanted is not False:
+                    await services.worktrees.release(place.worktree, self._registry.threads, if_unchanged=True)
+                raise
+            for notice in place.notices:
+                thread.tell(e.Notice(notice, is_aside=True))
+            return thread
+
+        return await asyncio.shield(self._background.start(create_there()))
 
     async def _add_new_denies(self, thread: Thread) -> None:
         """Gives a loaded thread what its configuration has come to deny since it was read."""

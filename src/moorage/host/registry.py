@@ -18,7 +18,6 @@ from moorage.config.load import Config
 from moorage.domain import events as e
 from moorage.domain.commands import ChangeSettings, Recover
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange, ThreadSettings
 from moorage.domain.state import ThreadState, summarise
 from moorage.host.news import NewsFeed, ThreadStarted, ThreadStatusChanged
@@ -76,6 +75,7 @@ class ThreadRegistry:
         created: e.ThreadCreated,
         parent: Parent | None,
         idempotent: IdempotentCreate | None,
+        thread_id: str,
     ) -> Thread:
         """Stores and opens a new thread, whose log begins with `created` and the records that it inherits."""
         from moorage.host.thread.beginning import begin  # a daemon that only serves the hub does without
@@ -83,8 +83,9 @@ class ThreadRegistry:
         created = replace(created, settings=await self._enforceable(config, client, created.settings))
         if idempotent:
             created = replace(created, request_digest=idempotent.digest)
-        thread_id, events = (idempotent.thread_id, idempotent.events) if idempotent else (new_id(), ())
-        state, records, copies, memory = await begin(thread_id, created, parent, events)
+        state, records, copies, memory = await begin(
+            thread_id, created, parent, idempotent.events if idempotent else ()
+        )
         if idempotent and (twin := await self.settled(thread_id)):  # the same request came before, or meanwhile
             return twin
 
@@ -110,6 +111,7 @@ class ThreadRegistry:
         try:
             state = await stored.load(store, thread_id)
             check_not_archived(state, even_archived)
+            notices = await self.restore_worktree(state, config, client, change)
             kept = await stored.present_settings(store, state, config)
             if not kept.model:  # it was made before any model was configured
                 kept = replace(kept, model=config.defaults.model, provider=config.defaults.provider)
@@ -123,8 +125,18 @@ class ThreadRegistry:
         except BaseException:
             await stored.release(store, thread_id, epoch)
             raise
+        for notice in notices:
+            thread.tell(e.Notice(notice, is_aside=True))
         self.announce_status(thread)
         return thread
+
+    async def restore_worktree(
+        self, state: ThreadState, config: Config, client: ClientContext, change: SettingsChange
+    ) -> list[str]:
+        """Gives a thread that is being loaded its worktree back, unless it is only looked at or moves away."""
+        if not state.worktree or state.is_archived or change.cwd not in (None, state.settings.cwd):
+            return []
+        return await self.services.worktrees.restore(state, config, client)
 
     def unload(self, thread: Thread) -> None:
         """Begins to unload the thread, unless that has begun."""
@@ -223,6 +235,11 @@ class ThreadRegistry:
             await stored.discard_spill(self.services, thread.id)
         else:
             await stored.release(self.services.store, thread.id, thread.journal.epoch)
+        state = thread.state
+        # Nobody is going to archive or delete a thread that is in no list.
+        is_unlisted = not (state.is_ephemeral or state.is_archived or state.name or summarise(state).has_turns)
+        if state.worktree and (state.is_ephemeral or state.is_archived or is_unlisted):
+            await self.services.worktrees.release(state.worktree, self.threads, if_unchanged=is_unlisted)
         self._has_unloaded = True
         self.announce_status(thread, "not_loaded")
         self.tasks.start(clean_up_if_due(self.services))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from moorage.host.attention.notifier import Notifier
     from moorage.host.attention.watchers import Watchers
     from moorage.host.servers.editor import EditorSpecs
+    from moorage.host.worktrees.worktrees import Worktrees
     from moorage.providers.catalog.catalog import Catalog
     from moorage.sandbox.confiner import Confiner
     from moorage.sandbox.detect import Backends
@@ -100,7 +102,21 @@ class Services:
 
         return Notifier(self.spawner, self.home)
 
+    def is_worktrees(self, path: str) -> bool:
+        """Tells whether a path lies where this home has its worktrees, and loads nothing for that."""
+        return "/worktrees/" in (real := os.path.realpath(path)) and real.startswith(
+            f"{os.path.realpath(self.home)}/worktrees/"
+        )
+
+    @cached_property
+    def worktrees(self) -> Worktrees:
+        from moorage.host.worktrees.worktrees import Worktrees
+
+        return Worktrees(self.home, self.store)
+
     async def close(self) -> None:
+        if "worktrees" in vars(self):
+            await self.worktrees.close()
         await self.unfinished.close()
         if "notifier" in vars(self):
             await self.notifier.close()

@@ -84,6 +84,7 @@ class ThreadOptions(Params, kw_only=True):
     approvals_reviewer: Reviewer | None = None
     permissions: str | None = None
     ephemeral: bool | None = None
+    worktree: bool | str | None = None
     dynamic_tools: list[DynamicTool] | None = None
     environments: list[Any] | None = None
 

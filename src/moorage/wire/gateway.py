@@ -33,9 +33,10 @@ class Create(Params):
     title: str | None = None
     editor: Editor | None = None
     effort: Word | UnsetType = UNSET
-    """This and the next two are left out of a request's digest unless given, so that older requests keep theirs."""
+    """This and the next three are left out of a request's digest unless given, so that older requests keep theirs."""
     sandbox: SandboxMode | UnsetType = UNSET
     approval_policy: ApprovalPolicy | UnsetType = UNSET
+    worktree: bool | Word | UnsetType | None = UNSET
 
 
 class ModelList(Params):

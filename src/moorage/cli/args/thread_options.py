@@ -19,7 +19,6 @@ _REFUSED = {
     "--remote": _NO_REMOTE,
     "--remote-auth-token-env": _NO_REMOTE,
     "--trust": "Run `moorage trust` first.",
-    "--worktree": "Make one with `git worktree add`, and give it to --cd.",
 }
 _FOR_SCRIPTS = "It is for scripts, so give it to `moorage exec`."
 _REVIEW = "Type /review in the chat, or run `moorage exec review`."
@@ -32,6 +31,8 @@ _NOT_IN_A_CHAT = {
     **dict.fromkeys(("--last", "--all"), "It goes with `moorage resume`."),
     "--search": "moorage has no web search of its own. Add an MCP server that searches.",
 }
+_NAMED_WORKTREE = "--worktree-name"
+_NEW_ONLY = ("--ephemeral", "--worktree", "--no-worktree", _NAMED_WORKTREE)
 _LOCAL_MODELS = {"ollama": "gpt-oss:20b", "lmstudio": "openai/gpt-oss-20b"}
 _IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
@@ -50,7 +51,7 @@ class _Switch(Action):
 
 
 def add_thread_options(parser: Parser, *, may_be_ephemeral: bool = True) -> None:
-    parser.respell, add = _with_a_flag_for_each_image, parser.add_argument
+    parser.respell, add = _respelled, parser.add_argument
     add(
         "-i",
         "--image",
@@ -63,8 +64,22 @@ def add_thread_options(parser: Parser, *, may_be_ephemeral: bool = True) -> None
     add("--add-dir", metavar="DIR", action="append", default=[], help="let commands write there too")
     if may_be_ephemeral:
         add("--ephemeral", action="store_true", help="do not store the thread")
+        own_checkout = "work in a new git worktree; --worktree=NAME names it, or joins it"
+        add("--worktree", action="store_const", const=True, help=own_checkout)
+        add(_NAMED_WORKTREE, dest="worktree", help=SUPPRESS)
+        add(
+            "--no-worktree",
+            dest="worktree",
+            action="store_const",
+            const=False,
+            help="work here, whatever is configured",
+        )
     else:
-        _refuse(parser, "is not for a thread that is stored already.", {"--ephemeral": "Give it to `moorage chat`."})
+        _refuse(
+            parser,
+            "is not for a thread that is stored already.",
+            dict.fromkeys(_NEW_ONLY, "Give it to `moorage chat`."),
+        )
     add("--oss", action="store_true", help="use a model on this machine")
     add("--local-provider", metavar="NAME", help="for --oss: ollama, lmstudio, llama.cpp or vllm")
     add("--ignore-user-config", action=_Switch, nargs=0, help="read neither moorage's nor Codex's config.toml")
@@ -127,10 +142,16 @@ def _refuse(parser: Parser, verdict: str, advice: Mapping[str, str]) -> None:
         parser.add_argument(flag, nargs="?", action=_Refuse, const=f"{verdict} {fix}", help=SUPPRESS)
 
 
-def _with_a_flag_for_each_image(arguments: Sequence[str]) -> list[str]:
-    """Repeats -i before each file of `-i *.png PROMPT`. Codex would take the prompt for one more image."""
+def _respelled(arguments: Sequence[str]) -> list[str]:
+    """Keeps a flag from taking the prompt for its value.
+
+    It repeats -i before each file of `-i *.png PROMPT`, and gives `--worktree=NAME` a flag of its own.
+    """
     spread: list[str] = []
     for word in arguments:
+        if word.startswith("--worktree=") and "--" not in spread:
+            spread.append(word.replace("--worktree", _NAMED_WORKTREE, 1))
+            continue
         if spread[-2:-1] in (["-i"], ["--image"]) and word.lower().endswith(_IMAGE_ENDINGS) and os.path.isfile(word):
             spread.append("-i")
         spread.append(word)

@@ -45,7 +45,7 @@ class Project:
         """`root` and `layers` are the user's configuration, and `homes` begins with moorage's."""
         self._chosen = merge(layer.values for layer in layers if layer.origin == OVERRIDES)
         files = RepositoryFiles(workspace, homes, outermost=True)  # so that `git init` sheds no setting
-        trust = _trust_level(root, files)
+        self.trust_level = trust = _trust_level(root, files)
         self.is_untrusted = trust == "untrusted"
         self.files: list[Table] = []
         self._profiles: list[Sandbox] = []

@@ -3,7 +3,7 @@
 import os
 import re
 
-from msgspec import Raw
+from msgspec import UNSET, Raw
 
 from moorage.domain import events as e
 from moorage.domain.commands import Resolve, Steer
@@ -51,7 +51,8 @@ async def create(connection: GatewayConnection, params: wire.Create) -> object:
             edit_policy=editor.edit_approval_policy,
         )
         offered.check_permissions(connection, change, cwd)
-        thread = await host.start_thread(connection.client, change, parse.source(params.source), idempotent=creation)
+        source, worktree = parse.source(params.source), False if params.worktree is UNSET else params.worktree
+        thread = await host.start_thread(connection.client, change, source, idempotent=creation, worktree=worktree)
     if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")
     thread.engine.reselect_servers()

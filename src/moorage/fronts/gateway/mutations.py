@@ -72,9 +72,7 @@ async def _mutate_unloaded(
         host.announce(
             thread_id, c.Rename(state.name or "") if type(change) is c.Rename else c.Archive(state.is_archived)
         )
-    else:
-        await host.delete_thread(thread_id, state.mutations[fence.key])
-    return _result(thread_id, state.mutations[fence.key])
+    return await _finish(connection, state, fence)
 
 
 def _rename_or_archive(payload: Any) -> c.Rename | c.Archive | None:
@@ -96,9 +94,17 @@ async def _carry_out(connection: GatewayConnection, thread: Thread, payload: Any
     receipt = thread.state.mutations[fence.key]
     if isinstance(payload, wire.Branch):
         await _ensure_branch(connection, thread, payload, receipt)
-    elif fence.operation == "delete":
-        await host.delete_thread(thread.id, receipt)
-    return _result(thread.id, receipt)
+    return await _finish(connection, thread.state, fence)
+
+
+async def _finish(connection: GatewayConnection, state: ThreadState, fence: Fence) -> JsonObject:
+    """Deletes the thread, or has its worktree follow it into the archive or out of it, and gives the result."""
+    host, receipt, note = connection.host, state.mutations[fence.key], None
+    if fence.operation == "delete":
+        note = await host.delete_thread(state.id, receipt)
+    elif fence.operation == "archive":
+        note = await host.follow_archive(connection.client, state)
+    return _result(state.id, receipt) | ({"worktree_note": note} if note else {})
 
 
 def _read(connection: GatewayConnection, params: wire.Mutate) -> tuple[Any, Fence]:

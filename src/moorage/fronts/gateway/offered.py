@@ -1,12 +1,14 @@
 """What a viewer may choose from: models, permissions, files to name in a message, and saved prompts."""
 
 from functools import partial
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from moorage.config.layers import OVERRIDES
 from moorage.config.load import Config
+from moorage.config.project import is_checkout, project_root
 from moorage.domain.bounds import Bounds
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.gateway import parse
@@ -39,11 +41,12 @@ async def permissions(connection: GatewayConnection, params: wire.Place) -> Json
     """Lists the policies that a session in a directory may be given, and those that a new one there gets."""
     config, cwd = connection.host.config(connection.client), _workspace(connection, params.cwd)
     bounds, usual = bounds_of(config, connection.client, cwd), config.moved(config.defaults, cwd)
+    wants_worktree = config.wants_worktree and is_checkout(project_root(Path(cwd)))
     return {
         "sandboxes": bounds.sandbox_modes,
         "approval_policies": bounds.approvals,
         "limited_by": valid_text(bounds.origin) if bounds != Bounds(origin=bounds.origin) else None,
-        "defaults": {"sandbox": usual.sandbox.mode, "approval_policy": usual.approval},
+        "defaults": {"sandbox": usual.sandbox.mode, "approval_policy": usual.approval, "worktree": wants_worktree},
     }
 
 

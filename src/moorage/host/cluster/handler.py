@@ -30,7 +30,7 @@ class MessageHandler:
         peers: Peers,
         poller: OwnershipPoller,
         amend: Callable[[str, Rename | Archive], Awaitable[object]],
-        delete: Callable[[str, Mutated | None], Awaitable[None]],
+        delete: Callable[[str, Mutated | None], Awaitable[object]],
     ) -> None:
         """`amend` and `delete` act on a thread that this node owns."""
         self._registry, self._peers, self._poller = registry, peers, poller

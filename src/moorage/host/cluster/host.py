@@ -101,8 +101,10 @@ class ClusterHost(Host):
             return await super().mutate_stored(thread_id, command)
         return None
 
-    async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> None:
+    async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> str | None:
+        worktree = await self.worktree_of(thread_id)
         await self._at_owner(thread_id, m.Delete(receipt), partial(super().delete_thread, thread_id, receipt))
+        return await self.release_worktree(worktree)
 
     def announce(self, thread_id: str, change: Rename | Archive | None) -> None:
         super().announce(thread_id, change)

@@ -79,9 +79,10 @@ class ClusterRegistry(ThreadRegistry):
         created: e.ThreadCreated,
         parent: Parent | None,
         idempotent: IdempotentCreate | None,
+        thread_id: str,
     ) -> Thread:
         try:
-            thread = await super().create(client, config, created, parent, idempotent)
+            thread = await super().create(client, config, created, parent, idempotent, thread_id)
         except StoreError:
             if not (idempotent and await self._store.ownerships([idempotent.thread_id])):
                 raise
@@ -96,7 +97,9 @@ class ClusterRegistry(ThreadRegistry):
 
     async def load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
         found, lease = await self._store.ownership(thread_id), self._peers.lease
-        has_workspace = os.path.isdir(os.path.join(client.cwd, change.cwd) if change.cwd else found.cwd)
+        workspace = os.path.join(client.cwd, change.cwd) if change.cwd else found.cwd
+        # A worktree of this node's is made again if it is gone.
+        has_workspace = os.path.isdir(workspace) or self.services.is_worktrees(workspace)
         if found.owner in (None, lease.id) and has_workspace and not lease.is_draining:
             with suppress(OwnedElsewhereError):
                 return await self._load_as_owner(client, thread_id, change, even_archived)

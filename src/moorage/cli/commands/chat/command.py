@@ -16,7 +16,7 @@ def run(options: Namespace) -> int:
 
 
 async def _start(options: Namespace, server: AppServer) -> Opened:
-    thread = await server.start_thread(extra={"ephemeral": options.ephemeral})
+    thread = await server.start_thread(worktree=options.worktree, extra={"ephemeral": options.ephemeral})
     if not thread.raw["model"]:
         from moorage.config.layers import FILE_NAME  # slow to import, and needed only now
         from moorage.providers.factory import NO_MODEL

@@ -17,6 +17,7 @@ from moorage import home as files
 from moorage.cli.commands.doctor.model import try_conversation
 from moorage.cli.commands.doctor.store import try_store
 from moorage.cli.commands.doctor.trials import Finding, check_model, try_sandbox
+from moorage.cli.commands.doctor.worktrees import find_strays
 from moorage.cli.connect.conversation import open_conversation, withheld_tools
 from moorage.cli.connect.in_process import exit_on_signals
 from moorage.cli.settings import read_config
@@ -86,6 +87,7 @@ def _examine(options: Namespace, progress: ProgressLine) -> Generator[Finding]:
                 yield Finding("daemon", "failed", str(error))
         servers = list(config.servers.values()) if config else []
         yield from _model(options, config, conversation, home, progress)
+        yield from find_strays(conversation, home) if conversation else ()
         checks = _begin_checks(conversation, servers) if conversation else {}
         progress.update("Trying the sandbox")
         yield from try_sandbox(config, home)

@@ -151,6 +151,9 @@ def _review_target(options: Namespace) -> Message | None:
             "--uncommitted, --base and --commit go with `moorage exec review`, which takes no prompt, image, schema "
             "or --add-dir."
         )
+    if options.worktree and options.uncommitted:
+        raise InvalidInputError("A new worktree has no uncommitted changes to review. Leave out --worktree.")
+    options.worktree = options.worktree or False  # a review is of this checkout, whatever is configured
     return target
 
 

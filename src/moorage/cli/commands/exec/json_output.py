@@ -28,7 +28,7 @@ class JsonPrinter:
         self._usage: Message = {}
 
     def begin(self, thread: Message) -> None:
-        _emit("thread.started", thread_id=thread["id"])
+        _emit("thread.started", thread_id=thread["id"], **{key: thread[key] for key in thread.keys() & {"worktree"}})
 
     def show(self, method: str, params: Message) -> None:
         match method, params:

@@ -22,6 +22,8 @@ class TextPrinter:
     def begin(self, thread: Message) -> None:
         if not thread["ephemeral"]:
             remark(f"session id: {thread['id']}")  # in Codex's words, which scripts look for
+        if worktree := thread.get("worktree"):
+            remark(f"worktree: {worktree['path']}, on the branch {worktree['branch']}")
 
     def show(self, method: str, params: Message) -> None:
         line = self._running.pop(params["item"]["id"], None) if method == "item/completed" else None

@@ -59,6 +59,7 @@ def choose_thread(conversation: Conversation, options: Namespace) -> ThreadChoic
 def open_thread(conversation: Conversation, choice: ThreadChoice, options: Namespace) -> tuple[Message, Message]:
     """Starts, resumes or forks the thread. Returns the reply, and the sandbox policy for the turn."""
     params: Message = {"ephemeral": True} if options.ephemeral else {}
+    params |= {} if options.worktree is None else {"worktree": options.worktree}
     if choice.thread_id is None:
         opened = conversation.call("thread/start", params, patience=None)
         return opened, with_added_roots(opened["sandbox"], options)

@@ -159,9 +159,13 @@ def _put_away(options: Namespace) -> int:
         async with open_app_server(options) as server:
             for done, row in enumerate(rows):
                 progress.update(done=done, total=len(rows))
-                if options.action == "delete" or row.is_archived != (options.action == "archive"):
-                    await server.request(f"thread/{options.action}", {"threadId": row.thread.id})
+                reply = {}
+                is_needed = options.action == "delete" or row.is_archived != (options.action == "archive")
+                if is_needed or row.thread.worktree:  # a worktree that had to stay may be able to go by now
+                    reply = await server.request(f"thread/{options.action}", {"threadId": row.thread.id})
                 print(f"{options.action.capitalize()}d {short_id(row.thread.id)}: {one_line(title(row.thread), 60)}")
+                if note := reply.get("worktreeNote"):
+                    print(f"  {one_line(note, 4000)}")
 
     with ProgressLine("Finding the threads"):
         rows = asyncio.run(look_up())

@@ -85,6 +85,9 @@ def add_options(parser: Parser) -> None:
     add = prune.add_argument
     add("--older-than", metavar="AGE", type=duration_ms, help="those unused for this long, such as 12h, 30d or 6mo")
     add("--max-size", metavar="SIZE", type=size_bytes, help="the oldest, until the rest fit in such as 500M or 2G")
+    add(
+        "--worktrees", action="store_true", help="instead, remove the worktrees that no thread uses; their work is kept"
+    )
     add("--dry-run", action="store_true", help="only show what would be deleted")
     add("-y", "--yes", action="store_true", help="delete without being asked")
     add("--json", action="store_true", default=SUPPRESS, help="print JSON")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -38,6 +39,8 @@ class _Outcome:
 
 
 def prune(options: Namespace) -> int:
+    if options.worktrees:
+        return asyncio.run(_remove_strays(options))
     if options.older_than is None and options.max_size is None:
         raise InvalidInputError("Say what to prune: give an age such as --older-than 30d, or --max-size 2G.")
     if options.here or options.archived:
@@ -69,6 +72,22 @@ def prune(options: Namespace) -> int:
     return 0
 
 
+async def _remove_strays(options: Namespace) -> int:
+    """Removes the worktrees that no thread uses. That loses no work, so nobody is asked."""
+    if options.older_than is not None or options.max_size is not None or options.json:
+        raise InvalidInputError("--worktrees deletes no thread, so give it no other option than --dry-run.")
+    async with open_app_server(options) as server:
+        paths = [each["path"] for each in (await server.request("moorage/worktree/strays"))["worktrees"]]
+        for path in paths:
+            print(one_line(path, 4000))
+            if not options.dry_run:
+                reply = await server.request("moorage/worktree/release", {"path": path})
+                print(f"  {one_line(reply['worktreeNote'], 4000)}")
+    if not paths:
+        print("There is no worktree without a thread.")
+    return int(not options.dry_run and any(map(os.path.exists, paths)))
+
+
 async def _plan(options: Namespace) -> Any:
     async with open_app_server(options) as server:
         limits = {"olderThanMs": options.older_than, "maxSize": options.max_size}
@@ -81,8 +100,10 @@ async def _carry_out(plan: Json, outcome: _Outcome, options: Namespace, progress
             for done, thread in enumerate(plan["threads"]):
                 progress.update(done=done, total=len(plan["threads"]))
                 planned = {"threadId": thread["id"], "epoch": thread["epoch"]}
-                is_deleted = (await server.request("moorage/prune/delete", planned))["deleted"]
-                (outcome.deleted if is_deleted else outcome.skipped).append(thread)
+                reply = await server.request("moorage/prune/delete", planned)
+                (outcome.deleted if reply["deleted"] else outcome.skipped).append(thread)
+                if note := reply.get("worktreeNote"):
+                    remark(f"{short_id(thread['id'])}: {one_line(note, 4000)}")
             progress.update("Giving the room back")
             outcome.size_on_disk = (await server.request("moorage/prune/reclaim"))["sizeOnDisk"]
         except ClientError as error:

@@ -101,18 +101,18 @@ async def name_set(connection: AppServerConnection, params: wire.ThreadName) -> 
 
 
 async def archive(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await connection.host.amend(parse.thread_id(params.thread_id), Archive(True))
-    return {}
+    state, _ = await connection.host.amend(parse.thread_id(params.thread_id), Archive(True))
+    return render.worktree_note(await connection.host.follow_archive(connection.client, state))
 
 
 async def unarchive(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     state, status = await connection.host.amend(parse.thread_id(params.thread_id), Archive(False))
-    return {"thread": render.thread(summarise(state), status)}
+    note = await connection.host.follow_archive(connection.client, state)
+    return {"thread": render.thread(summarise(state), status), **render.worktree_note(note)}
 
 
 async def delete(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
-    await connection.host.delete_thread(parse.thread_id(params.thread_id))
-    return {}
+    return render.worktree_note(await connection.host.delete_thread(parse.thread_id(params.thread_id)))
 
 
 async def revert(connection: AppServerConnection, params: wire.ThreadRevert) -> JsonObject:

@@ -67,11 +67,17 @@ async def initialize(connection: AppServerConnection, params: wire.Initialize) -
 async def thread_start(connection: AppServerConnection, params: wire.ThreadOptions) -> JsonObject:
     client, change = connection.context(params.config), parse.thread_change(params)
     tools, ephemeral = parse_items.client_tools(params.dynamic_tools or []), bool(params.ephemeral)
-    thread = await connection.host.start_thread(client, change, _source(connection), tools=tools, ephemeral=ephemeral)
+    # A client that names a directory shows its user the files there, so the default does not take it elsewhere.
+    worktree = False if params.worktree is None and params.cwd else params.worktree
+    thread = await connection.host.start_thread(
+        client, change, _source(connection), tools=tools, ephemeral=ephemeral, worktree=worktree
+    )
     return _opened(connection, client, thread, params, with_turns=False)
 
 
 async def thread_resume(connection: AppServerConnection, params: wire.ThreadResume) -> object:
+    if params.worktree:
+        raise InvalidInputError("A resumed thread stays where it is. Fork it to go on in a new worktree.")
     await importing.import_if_foreign(connection, parse.thread_id(params.thread_id))
     client, change = connection.context(params.config), parse.thread_change(params)
     change = _with_config(connection, client, change, params)
@@ -98,6 +104,7 @@ async def thread_fork(connection: AppServerConnection, params: wire.ThreadFork) 
         params.last_turn_id,
         before_turn_id=params.before_turn_id,
         ephemeral=bool(params.ephemeral),
+        worktree=False if params.worktree is None else params.worktree,
     )
     opened = _opened(connection, client, thread, params, with_turns=not params.exclude_turns)
     return await _with_history(connection, thread, opened, not params.exclude_turns, None)

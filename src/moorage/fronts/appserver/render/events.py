@@ -57,6 +57,10 @@ def thread(summary: Summary, status: e.Status, turns: Turns = ()) -> JsonObject:
     }
 
 
+def worktree_note(note: str | None) -> JsonObject:
+    return {"worktreeNote": note} if note else {}
+
+
 def opened_thread(state: ThreadState) -> JsonObject:
     settings = state.settings
     return {

@@ -40,7 +40,7 @@ def info(summary: Summary, status: e.Status) -> JsonObject:
         "created_at": summary.created_ms // 1000,
         "updated_at": summary.updated_ms // 1000,
         "status": status,
-        **({"worktree": summary.worktree} if summary.worktree else {}),
+        **({"worktree": asdict(summary.worktree)} if summary.worktree else {}),
     }
 
 
