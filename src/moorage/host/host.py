@@ -187,7 +187,10 @@ class Host:
         chosen = settings.changed(kept, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
         origin = Parent(log, parent, fork_point(parent, last_turn_id, before_turn_id))
-        return await self._create(client, config, created, origin, idempotent, worktree)
+        fork = await self._create(client, config, created, origin, idempotent, worktree)
+        if parent.is_archived:  # its worktree was restored only for the fork
+            await self.release_worktree(parent.worktree)
+        return fork
 
     async def resume_thread(
         self, client: ClientContext, thread_id: str, change: SettingsChange, *, even_archived: bool = False
@@ -497,6 +500,10 @@ class Host:
                 if place and place.worktree and wanted is not False:
                     await services.worktrees.release(place.worktree, self._registry.threads, if_unchanged=True)
                 raise
+            if place.worktree and created.is_ephemeral and wanted is not False:
+                place.notices.append(
+                    f"This worktree goes with its thread. Its work is kept on {place.worktree.branch}."
+                )
             for notice in place.notices:
                 thread.tell(e.Notice(notice, is_aside=True))
             return thread

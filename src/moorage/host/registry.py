@@ -230,6 +230,7 @@ class ThreadRegistry:
     async def _unload(self, thread: Thread) -> None:
         from moorage.host.cleanup import clean_up_if_due  # a daemon that only serves the hub does without
 
+        comes_back = thread.is_shut_down and thread.viewer_count  # with the next daemon
         await self.close_thread(thread)
         if thread.state.is_ephemeral:
             await stored.discard_spill(self.services, thread.id)
@@ -238,7 +239,7 @@ class ThreadRegistry:
         state = thread.state
         # Nobody is going to archive or delete a thread that is in no list.
         is_unlisted = not (state.is_ephemeral or state.is_archived or state.name or summarise(state).has_turns)
-        if state.worktree and (state.is_ephemeral or state.is_archived or is_unlisted):
+        if state.worktree and (state.is_ephemeral or state.is_archived or (is_unlisted and not comes_back)):
             await self.services.worktrees.release(state.worktree, self.threads, if_unchanged=is_unlisted)
         self._has_unloaded = True
         self.announce_status(thread, "not_loaded")

@@ -119,7 +119,8 @@ async def close(editor: Editor, params: wire.OfSession) -> JsonObject:
 async def delete(editor: Editor, params: wire.OfSession) -> JsonObject:
     await editor.end_session(params.session_id)
     with suppress(NotFoundError):
-        await editor.host.delete_thread(params.session_id)
+        if note := await editor.host.delete_thread(params.session_id):
+            return {"_meta": {"moorage/worktreeNote": note}}
     return {}
 
 

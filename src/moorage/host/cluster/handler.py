@@ -114,7 +114,8 @@ class MessageHandler:
             await self._amend(call.thread_id, request.command)
             return None
         if isinstance(request, m.Delete):
-            return await self._delete(call.thread_id, request.receipt)
+            await self._delete(call.thread_id, request.receipt)
+            return None
         if node not in role.followers:
             raise moved
 

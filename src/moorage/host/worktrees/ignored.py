@@ -5,6 +5,7 @@ import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from os.path import realpath
 from pathlib import Path
 
@@ -15,26 +16,25 @@ from moorage.domain.errors import ConfigError
 from moorage.files.guarded import MayRead
 from moorage.process.git import Git
 from moorage.sandbox.worktree.layout import Worktree
+from moorage.sandbox.worktree.saving import COPIES, copies_in
 
 MOST_FILES = 50_000
 MOST_BYTES = 1 << 30
 ASIDE = "+ignored"
 """Follows a worktree's path, for the folder that has its ignored files while it is gone. No name has a `+`."""
 
-_COPIES = "copies"
 _CACHES = {"node_modules", "__pycache__", ".venv", ".tox", ".gradle", ".next", "target", "build", "dist", ".DS_Store"}
 _CACHE_ENDINGS = (".pyc", ".o", ".egg-info", ".tsbuildinfo")
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
-_Copies = dict[bytes, tuple[int, int, int]]
 
 
 def is_furnished(worktree: Worktree) -> bool:
-    return os.path.exists(f"{worktree.kept}/{_COPIES}")
+    return os.path.exists(f"{worktree.kept}/{COPIES}")
 
 
 def furnish(worktree: Worktree, source: Git, homes: Sequence[Path], may_read: MayRead) -> list[str]:
     """Copies the files that the checkout of `source` names for its worktrees. Returns warnings for the user."""
-    top, copies = str(source.work_tree), _read_copies(worktree)
+    top, copies = str(source.work_tree), copies_in(worktree)
     left_out: dict[str, list[str]] = {}
     try:
         named = _named(worktree, source, homes)
@@ -52,17 +52,23 @@ def furnish(worktree: Worktree, source: Git, homes: Sequence[Path], may_read: Ma
                 # By way of a draft, so that a crash leaves no half of a file.
                 os.rename(shutil.copy2(f"{top}/{path}", f"{worktree.kept}/draft"), target)
                 copies[os.fsencode(path)] = _mark(target)
+            else:  # it was edited, and has been put back
+                copies.setdefault(os.fsencode(path), (0, 0, 0))
         except OSError as error:
             left_out.setdefault(f"copying failed: {error.strerror or error}", []).append(path)
-    Path(worktree.kept, _COPIES).write_bytes(msgspec.msgpack.encode(copies))
+    Path(worktree.kept, COPIES).write_bytes(msgspec.msgpack.encode(copies))
     told = (f"{listed(paths)} of {INCLUDE_FILE} stayed behind, since {why}." for why, paths in left_out.items())
     return [*warnings, *told]
 
 
 def set_aside(worktree: Worktree, env: Mapping[str, str]) -> None:
     """Moves the ignored files out of a worktree that is to go, but for caches and copies that are as they came."""
-    found = worktree.git(env).text("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    paths, copies = {each.rstrip("/") for each in found.split("\0")[:-1]}, _read_copies(worktree)
+    untracked, copies = (
+        partial(worktree.git(env).text, "ls-files", "-z", "--others", "--exclude-standard"),
+        copies_in(worktree),
+    )
+    paths = {each.rstrip("/") for each in untracked("--ignored", "--directory").split("\0")[:-1]}
+    paths |= {each for each in untracked().split("\0") if os.fsencode(each) in copies}  # no longer ignored
 
     def is_spare(path: str) -> bool:
         at = f"{worktree.path}/{path}"
@@ -146,12 +152,6 @@ def _why_not(top: str, worktree: str, path: str, may_read: MayRead, *, is_ignore
 
 def _is_plain(top: str, path: str) -> bool:
     return realpath(folder := os.path.dirname(f"{top}/{path}")) == folder
-
-
-def _read_copies(worktree: Worktree) -> _Copies:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(Path(worktree.kept, _COPIES).read_bytes(), type=_Copies)
-    return {}
 
 
 def _mark(path: str) -> tuple[int, int, int]:

@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from moorage.sandbox.worktree.exchange import (
     SUBMODULE,
@@ -17,6 +20,8 @@ from moorage.sandbox.worktree.exchange import (
 )
 from moorage.sandbox.worktree.layout import Worktree
 
+COPIES = "copies"
+Copies = dict[bytes, tuple[int, int, int]]
 _OPERATIONS = ("rebase-merge", "rebase-apply")
 
 
@@ -46,6 +51,13 @@ def save(worktree: Worktree, message: str, env: Mapping[str, str] = os.environ) 
         return commit(done, take(done), message)
 
 
+def copies_in(worktree: Worktree) -> Copies:
+    """The ignored files that the worktree was given, each with its inode, size and time of change as it came."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(Path(worktree.kept, COPIES).read_bytes(), type=Copies)
+    return {}
+
+
 def take(done: Exchange) -> Snapshot:
     git, worktree = done.git, done.worktree
     with index_copy(worktree) as env:
@@ -53,6 +65,7 @@ def take(done: Exchange) -> Snapshot:
         close_submodules(git, present, env)
         listed = git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard", env=env).stdout
         changed = set(listed.split(b"\0")[:-1])
+        changed -= copies_in(worktree).keys() - set(map(path_of, present))  # even if they are no longer ignored
         folders = {path_of(each) for each in present if each.startswith(SUBMODULE)}
         nested = {path for path in changed if path.endswith(b"/")} | {
             path for path in folders if os.path.isdir(at := os.fsencode(worktree.path) + b"/" + path) and os.listdir(at)
