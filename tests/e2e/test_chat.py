@@ -130,7 +130,7 @@ def test_steering_interrupting_commands_and_history(world, model, terminal):
         "/review look at the tests": "^Review: look at the tests",
         "/nope": "no command /nope",
         "/quit now": "/quit takes nothing after it",
-        "/new idea": "/new takes nothing after it",
+        "/new idea": "/new takes `worktree`",
         "/compact the tests": "/compact takes nothing after it",
         "/help": "Alt-Enter",
         "/model": "^scripted +loopback; none, low",

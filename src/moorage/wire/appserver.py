@@ -148,7 +148,7 @@ class ShellCommand(ThreadRef):
 
 
 class ReviewTarget(Params):
-    type: Literal["uncommittedChanges", "baseBranch", "commit", "custom"]
+    type: Literal["uncommittedChanges", "baseBranch", "commit", "custom", "threadChanges"]
     branch: str | None = None
     sha: str | None = None
     title: str | None = None

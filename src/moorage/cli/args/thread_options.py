@@ -27,7 +27,7 @@ _NOT_IN_A_CHAT = {
     "--experimental-json": _FOR_SCRIPTS,
     "--output-schema": _FOR_SCRIPTS,
     **dict.fromkeys(("-o", "--output-last-message"), "Type /copy in the chat, or give it to `moorage exec`."),
-    **dict.fromkeys(("--uncommitted", "--base", "--commit", "--title"), _REVIEW),
+    **dict.fromkeys(("--uncommitted", "--base", "--commit", "--thread", "--title"), _REVIEW),
     **dict.fromkeys(("--last", "--all"), "It goes with `moorage resume`."),
     "--search": "moorage has no web search of its own. Add an MCP server that searches.",
 }

@@ -1,10 +1,13 @@
-"""Approvals and servers' forms in a chat, one at a time. The SDK cancels one that is answered elsewhere."""
+"""Approvals, servers' forms and commands' questions in a chat, one at a time.
+
+The SDK cancels one that is answered elsewhere.
+"""
 
 import asyncio
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -32,10 +35,16 @@ class ChatQuestions:
         self._thread_id: str | None = None
         self._transcript: Transcript
         self._is_over = False
+        self._own: asyncio.Future[str] | None = None
 
     @property
     def is_open(self) -> bool:
         return self._asking.locked()
+
+    @property
+    def is_own_open(self) -> bool:
+        """Whether a command of the chat's waits for an answer."""
+        return self._own is not None
 
     def follow(self, thread_id: str, transcript: Transcript) -> None:
         """Sets the thread whose questions are asked. They wait for this, so that they come after its history."""
@@ -45,6 +54,36 @@ class ChatQuestions:
     def end(self) -> None:
         """Notes that the chat is ending, so that an open form gives the terminal back unanswered."""
         self._is_over = True
+        self.dismiss()
+
+    def dismiss(self) -> bool:
+        """Leaves the question of a command unanswered, and says whether there was one."""
+        return bool(self._own and self._own.cancel())
+
+    async def confirm(self, text: str, **choices: str) -> str:
+        """Asks what a command is to do. Returns the key of a choice, or nothing for a no."""
+
+        async def choose() -> str:
+            self._screen.print([Text(), marked("? ", text, "bold yellow", "bold")])
+            return await self._screen.choose({"y": "yes", **choices, "n": "no"}, is_expected=True)
+
+        return (await self._ask_own(choose)).replace("n", "")
+
+    async def read_line(self, prompt: str) -> str:
+        """Asks for a line that a command needs, which is empty if the question is dismissed."""
+        return await self._ask_own(lambda: self._screen.read_line(prompt))
+
+    async def _ask_own(self, ask: Callable[[], Awaitable[str]]) -> str:
+        async with self._asking:
+            if self._is_over:
+                return ""
+            self._own = own = asyncio.ensure_future(ask())
+            try:
+                await asyncio.wait([own])
+            finally:
+                self.dismiss()
+                self._own = None
+            return "" if own.cancelled() else own.result()
 
     async def approve(self, approval: Approval) -> Decision | Decline:
         """Shows an approval, and waits for the key that answers it."""

@@ -142,8 +142,13 @@ class Screen:
             self.input.document = Document("\n".join(filter(None, [text, self.input.text])))
         self.refresh()
 
-    async def choose(self, choices: Mapping[str, str]) -> str:
-        """Shows the choices, and returns the first of their keys that is pressed after that."""
+    async def choose(self, choices: Mapping[str, str], *, is_expected: bool = False) -> str:
+        """Shows the choices, and returns the first of their keys that is pressed after that.
+
+        Choices are expected if the last keys asked for them. Those keys then need no pause after them.
+        """
+        if is_expected and not self.input.text:
+            self._last_key = 0
         await self.pause_in_typing()
         self._choices, self._answer = choices, asyncio.get_running_loop().create_future()
         self._deaf_until = 0

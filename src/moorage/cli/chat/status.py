@@ -73,6 +73,8 @@ def _settings(thread: OpenThread) -> list[Part]:
         Part(4, one_line(thread.model, 100), short=one_line(thread.model.rpartition("/")[2], 20)),
         Part(5 if is_unconfined else 2, one_line(sandbox, 40), "red" if is_unconfined else "dim"),
     ]
+    if thread.worktree:
+        parts.append(Part(4, one_line(thread.worktree.branch, 60), "cyan", one_line(thread.worktree.name, 20)))
     if isinstance(approvals := thread.settings["approvalPolicy"], str):
         parts.append(Part(1, "never asks" if approvals == "never" else approvals))
     if (usage := thread.transcript.usage) and usage["modelContextWindow"]:

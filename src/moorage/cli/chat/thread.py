@@ -27,8 +27,11 @@ class OpenThread:
         self.next_effort: str | None = None
         """The effort to send with the next message, since only a turn can change the effort."""
         self.is_closed, self.is_ephemeral = False, bool(thread.raw.get("ephemeral"))
-        self._preview = thread.preview
-        heading = f"{self.title} · {short_id(thread.id)} · {from_home(thread.cwd)}"
+        self._preview, self.worktree = thread.preview, thread.worktree
+        place = (
+            f"{from_home(self.worktree.project)} · {self.worktree.branch}" if self.worktree else from_home(thread.cwd)
+        )
+        heading = f"{self.title} · {short_id(thread.id)} · {place}"
         self.transcript.print([marked("moorage ", heading, "bold", "dim")])
         self.transcript.replay(opened)
         questions.follow(self.id, self.transcript)

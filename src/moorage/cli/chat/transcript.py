@@ -54,6 +54,8 @@ class Transcript:
         self.turn_id: str | None = None
         self.is_interrupting = False
         """Whether this chat has asked to interrupt the running turn."""
+        self.is_rewinding = False
+        """Whether this chat has asked to take turns back, and has yet to hear of that."""
         self.is_empty = not thread.turns
         self.usage: Mapping[str, Any] | None = None
         self.shown_in_full: set[str | None] = set()
@@ -115,6 +117,8 @@ class Transcript:
                 self.print([warning(raw["message"])])
             case Event(kind="configWarning", raw=raw):
                 self.print([warning(raw["summary"])])
+            case Event(kind="thread/reverted") if self.is_rewinding:
+                self.is_rewinding = False
             case Event(kind="thread/reverted"):
                 self.print([note("Another client took back the last turns.")])
 

@@ -142,7 +142,7 @@ async def latest_here(server: AppServer) -> Thread:
 async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
     """Returns the thread with this name, id or part of an id, and whether it is archived.
 
-    What could mean several threads is refused.
+    Failing those, a recent thread is found by its worktree. What could mean several threads is refused.
     """
     wanted = " ".join(given.split())
     folded = wanted.casefold()
@@ -164,6 +164,11 @@ async def find(server: AppServer, given: str) -> tuple[Thread, bool]:
         except RpcError as error:
             if error.code != INVALID_REQUEST:
                 raise
+    if not found:
+        latest = (await server.list_threads(sort_key="updated_at", limit=_PAGE)).threads
+        found = [
+            (each, False) for each in latest if each.worktree and wanted in (each.worktree.name, each.worktree.branch)
+        ]
     if not found:
         raise NotFoundError(f"No thread has the id or name {wanted[:100]!r}. `moorage threads` lists them.")
     if len(found) > 1:

@@ -12,6 +12,7 @@ from moorage.cli.ui.markdown import markdown
 from moorage.cli.ui.styled import Hanging, clipped, failure, marked, note, output_lines, plain
 from moorage.cli.ui.terminal import one_line, with_returns_shown
 from moorage.client import AgentMessage, Change, CommandExecution, FileChange, Item, McpToolCall, UserMessage
+from moorage.domain.review import DIFF_FOLLOWS
 
 Block = list[RenderableType]
 
@@ -31,8 +32,9 @@ def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Blo
     match item:
         case UserMessage():
             images = ["[image]" for part in item.raw["content"] if part["type"] != "text"]
-            said = marked("> ", "\n".join(filter(None, [item.text[:_LONGEST_MESSAGE], *images])), "bold cyan", "bold")
-            more = len(item.text) - _LONGEST_MESSAGE
+            start = item.text[:_LONGEST_MESSAGE].partition(DIFF_FOLLOWS)[0]
+            said = marked("> ", "\n".join(filter(None, [start, *images])), "bold cyan", "bold")
+            more = len(item.text) - len(start)
             return [said, note(f"  … {more:,} more characters")] if more > 0 else [said]
         case AgentMessage():
             return markdown(item.text)

@@ -25,6 +25,8 @@ class Prompt:
         self.turn_id: str | None = None
         """Known once the thread has taken it."""
         self.is_cancelled = self._needs_login = False
+        self.is_asking = False
+        """Whether its slash command waits for the user's answer."""
         self._failure = FAILED
         self._usage = e.Usage()
         self.reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from moorage.config.models.choice import Choice
 from moorage.domain import events as e
@@ -46,6 +46,7 @@ _SETTLING_SECONDS = 0.1
 """Zed drops updates that come right after the reply that opens a session."""
 _REFRESH_SECONDS = 0.15
 _CLOSING_SECONDS = 12
+_CONFIRMING_SECONDS = 3600
 _CLOSED = "The thread was closed before this prompt had ended. If it was queued, it runs when the thread is next open."
 _UNCLEAR = e.Answer("decline", reason="the editor's answer could not be understood")
 _ELICITED: dict[str, e.Action] = {"accept": "accept", "decline": "decline", "cancel": "cancel"}
@@ -168,6 +169,8 @@ class Session:
 
     def cancel(self, prompt: Prompt) -> None:
         prompt.is_cancelled = True
+        if prompt.is_asking:
+            prompt.end("cancelled")
         if prompt.turn_id and not prompt.reply.done() and prompt.turn_id not in self.renderer.cancelled_turns:
             self.renderer.cancelled_turns.add(prompt.turn_id)
             self.editor.tasks.start(self._withdraw(prompt, prompt.turn_id))
@@ -218,15 +221,44 @@ class Session:
             self.cancel(prompt)
 
     async def _run_slash_command(self, command: slash.Invocation, prompt: Prompt) -> None:
-        outcome = await command(slash.Scope(self.editor.host, self.thread, self.choices, self.set_option))
+        confirm = partial(self._confirm, prompt)
+        outcome = await command(slash.Scope(self.editor.host, self.thread, self.choices, self.set_option, confirm))
         if isinstance(outcome, str):
             self.send([render.note(outcome)])
             prompt.end("end_turn")
+        elif isinstance(outcome, slash.Markdown):
+            self.send([render.markdown_note(outcome.text)])
+            prompt.end("end_turn")
+        elif isinstance(outcome, slash.Admitted):
+            prompt.turn_id = outcome.turn_id
         else:
             if isinstance(outcome, StartReview):
                 self.renderer.own_messages.add(outcome.message.id)
             await self.thread.engine.submit(outcome)
             prompt.turn_id = outcome.turn_id
+
+    async def _confirm(self, prompt: Prompt, question: str, details: str) -> bool:
+        """Asks whether a slash command is to go on. Whatever is not a yes, such as a cancel, is a no."""
+        if prompt.is_cancelled:
+            return False
+        asked, peer, request_id = render_questions.confirmation(question, details), self.editor.peer, new_question_id()
+        self.send([{"sessionUpdate": "tool_call", **asked["toolCall"]}])
+        reply = peer.request("session/request_permission", {"sessionId": self.thread.id, **asked}, request_id)
+        prompt.is_asking, is_yes = True, False
+        try:
+            ends: list[asyncio.Future[Any]] = [reply, prompt.reply]
+            await asyncio.wait(ends, timeout=_CONFIRMING_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            prompt.is_asking = False
+            if reply.cancel():
+                peer.notify(wire.CANCEL_REQUEST, {"requestId": request_id})
+        if not (reply.cancelled() or reply.exception() or prompt.reply.done()):
+            with suppress(ValueError):
+                outcome = decode(reply.result(), wire.PermissionReply).outcome
+                is_yes = (outcome.outcome, outcome.option_id) == ("selected", "accept")
+        ending = {"toolCallId": asked["toolCall"]["toolCallId"], "status": "completed" if is_yes else "failed"}
+        self.send([{"sessionUpdate": "tool_call_update", **ending}])
+        return is_yes
 
     async def _take_back(self, turn_id: str | None) -> None:
         """Removes a refused prompt from the thread, as ACP says. The model must still know of any call that has run."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,10 +12,12 @@ from moorage.domain.commands import Rename, StartCompaction, StartReview
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.items import Image, Text, UserMessage
+from moorage.fronts.acp.render import changes as render_changes
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.host.host import Host
 from moorage.host.prompts import expand_prompt, offered_prompts, place_of
 from moorage.host.thread.thread import Thread
+from moorage.shell.slash import turn_and_paths
 from moorage.wire.mcp import JsonObject
 
 _COMMAND = re.compile(r"\s*/(\w[\w:.+-]{0,199})(?:\s+|$)")
@@ -27,9 +30,23 @@ class Scope(NamedTuple):
     thread: Thread
     choices: render_settings.Choices
     set_option: Callable[[str, str], Awaitable[None]]
+    confirm: Callable[[str, str], Awaitable[bool]]
+    """Puts a question to the user, with its details in Markdown."""
 
 
-Outcome = str | StartCompaction | StartReview
+class Markdown(NamedTuple):
+    """An answer that has been escaped already."""
+
+    text: str
+
+
+class Admitted(NamedTuple):
+    """A turn that the thread has taken already."""
+
+    turn_id: str
+
+
+Outcome = str | Markdown | Admitted | StartCompaction | StartReview
 """A command's answer, or the turn to run."""
 Invocation = Callable[[Scope], Awaitable[Outcome]]
 
@@ -53,7 +70,11 @@ def find(message: UserMessage) -> Invocation | None:
 async def listing(thread: Thread) -> JsonObject:
     """Makes the update that offers the commands: those that are built in, and the thread's saved prompts."""
     prompts, _ = await offered_prompts(place_of(thread), _COMMANDS)
-    rows = [(name, each.description, each.hint) for name, each in _COMMANDS.items()]
+    rows = [
+        (name, each.description, each.hint)
+        for name, each in _COMMANDS.items()
+        if name != "land" or thread.state.worktree
+    ]
     rows += [(each.name, each.description, each.hint or "arguments (optional)") for each in prompts]
     commands = [
         {"name": name, "description": description, "input": {"hint": hint} if hint else None}
@@ -81,6 +102,10 @@ async def _review(_: Scope, instructions: str) -> StartReview:
     return _reviewing(instructions or "current changes", instructions or review.of_uncommitted_changes())
 
 
+async def _review_thread(scope: Scope, _: str) -> StartReview:
+    return _reviewing(review.THREAD_CHANGES, review.of_thread_changes(await scope.host.undoer.diff(scope.thread.id)))
+
+
 async def _review_branch(_: Scope, branch: str) -> StartReview:
     return _reviewing(f"changes against '{branch}'", review.against_branch(_revision(branch, "/review-branch main")))
 
@@ -97,6 +122,35 @@ def _revision(given: str, example: str) -> str:
 
 def _reviewing(subject: str, request: str) -> StartReview:
     return StartReview(new_id(), subject, UserMessage(new_id(), (Text(request),)))
+
+
+async def _diff(scope: Scope, typed: str) -> Markdown:
+    return Markdown(render_changes.diff(await scope.host.undoer.diff(scope.thread.id, *turn_and_paths(typed))))
+
+
+async def _undo(scope: Scope, typed: str, *, is_redo: bool = False) -> Outcome:
+    from moorage.domain.undo import UndoRequest  # a daemon that undoes nothing does without
+
+    undo = partial(scope.host.undoer.undo, scope.thread.client, scope.thread.id)
+    plan = await undo(request := UndoRequest(*turn_and_paths(typed), redo=is_redo))
+    if not plan.plan:
+        return Markdown(render_changes.undo(plan, is_redo=is_redo))
+    if not await scope.confirm("Redo that?" if is_redo else "Undo that?", render_changes.undo(plan, is_redo=is_redo)):
+        return "Nothing was changed."
+    await undo(replace(request, plan=plan.plan))
+    return "Done." if is_redo else "Done. `/redo` brings the changes back."
+
+
+async def _land(scope: Scope, _: str) -> Outcome:
+    landings, client, thread_id = scope.host.landings, scope.thread.client, scope.thread.id
+    landing = await landings.land(client, thread_id, None)
+    shown = render_changes.landing(landing)
+    if landing.plan and await scope.confirm("Land it?", shown):
+        done = await landings.land(client, thread_id, landing.plan)
+        return f"Landed on {done.into}, which is now at {done.commit:.12}."
+    if landing.conflicts and await scope.confirm("Ask the thread to resolve that?", shown):
+        return Admitted(await landings.resolve(client, thread_id))
+    return "Nothing was landed." if landing.plan or landing.conflicts else Markdown(shown)
 
 
 async def _model(scope: Scope, name: str) -> str:
@@ -139,6 +193,11 @@ _COMMANDS = {
     "review": _Command("Review the uncommitted changes", "what to review instead (optional)", _review),
     "review-branch": _Command("Review what would be merged into a branch", "branch", _review_branch),
     "review-commit": _Command("Review one commit", "commit", _review_commit),
+    "review-thread": _Command("Review only this thread's changes", None, _review_thread),
+    "diff": _Command("Show what this thread has changed", "a turn's number, and paths (optional)", _diff),
+    "undo": _Command("Take this thread's changes back", "the first turn's number, and paths (optional)", _undo),
+    "redo": _Command("Bring back what the last undo took", "paths (optional)", partial(_undo, is_redo=True)),
+    "land": _Command("Bring the work in this thread's worktree into the main checkout", None, _land),
     "status": _Command("Show the thread's id, settings, usage and MCP servers", None, _status),
     "model": _Command("Use any of the provider's models", "name", _model),
     "rename": _Command("Name this thread", "name", _rename),

@@ -3,13 +3,11 @@
 import asyncio
 
 from moorage.cli.chat.commands.base import Chat, Command, columns
-from moorage.cli.chat.sending.images import images_in, saved
-from moorage.cli.chat.sending.messages import Json, queued, text_of
+from moorage.cli.chat.sending.messages import as_draft, queued, text_of
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note
 from moorage.cli.ui.terminal import one_line
 from moorage.domain.errors import InvalidInputError
-from moorage.wire.binary import decode_base64
 
 
 async def _list(chat: Chat, _: str) -> Block:
@@ -24,20 +22,11 @@ async def _unqueue(chat: Chat, number: str) -> Block:
     if number and number not in map(str, range(1, len(waiting) + 1)):
         raise InvalidInputError(f"/unqueue takes a number from 1 to {len(waiting)}. /queue lists them.")
     taken = waiting[int(number or 0) - 1]
-    draft = await asyncio.to_thread(_as_draft, taken, chat.thread.transcript.cwd)  # first, since this can fail
+    draft = await asyncio.to_thread(as_draft, taken, chat.thread.transcript.cwd)  # first, since this can fail
     if not (await chat.thread.request("thread/queue/delete", queuedSubmissionId=taken["id"]))["deleted"]:
         raise InvalidInputError("That message has just left the queue. If its turn has begun, Esc interrupts it.")
     chat.screen.give_back(draft)
     return []
-
-
-def _as_draft(submission: Json, cwd: str) -> str:
-    """Writes a message as it would be typed. Images that its text does not name, as from the page, become files."""
-    text = text_of(submission)
-    urls = [part["url"] for part in submission["input"] if part["type"] == "image"]
-    if len(images_in(text, cwd)) < len(urls):
-        text = " ".join([text, *(saved(decode_base64(url, is_strict=False)) for url in urls)]).strip()
-    return f" {text}" if text.startswith(("/", "!")) else text
 
 
 COMMANDS = [

@@ -65,6 +65,8 @@ async def _status(chat: Chat, _: str) -> Block:
         "Thread": thread.id,
         "Name": thread.name,
         "Directory": from_home(thread.settings["cwd"]),
+        "Branch": thread.worktree
+        and f"{thread.worktree.branch}, in a worktree of {from_home(thread.worktree.project)}",
         "Model": f"{thread.model} ({thread.settings['modelProvider']})",
         "Sandbox": thread.sandbox,
         "Approvals": thread.settings["approvalPolicy"],

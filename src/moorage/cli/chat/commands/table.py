@@ -5,7 +5,7 @@ from functools import partial
 
 from rich.text import Text
 
-from moorage.cli.chat.commands import abilities, background, copy, queue, settings, threads, turns
+from moorage.cli.chat.commands import abilities, background, changes, copy, queue, settings, threads, turns
 from moorage.cli.chat.commands.base import COMMAND, Chat, Command, columns
 from moorage.cli.chat.sending.messages import send
 from moorage.cli.connect.threads import from_home
@@ -97,6 +97,7 @@ async def _help(chat: Chat, _: str) -> Block:
 
 GROUPS = {
     "This thread": [*queue.COMMANDS, *copy.COMMANDS, *turns.COMMANDS, *background.COMMANDS],
+    "Its changes to files": changes.COMMANDS,
     "Settings and tools": [*settings.COMMANDS, *abilities.COMMANDS],
     "The chat": [*threads.COMMANDS, Command("help", "", "show the commands and keys", _help)],
 }

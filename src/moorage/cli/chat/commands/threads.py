@@ -1,17 +1,20 @@
 """The commands that start, switch, name and leave threads."""
 
+from pathlib import Path
+
 from moorage.cli.chat.commands.base import Chat, Command
 from moorage.cli.chat.recent import Opened, resume
+from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import find_or_import
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note
 from moorage.domain.errors import InvalidInputError, NotFoundError
 
 
-async def _new(chat: Chat, _: str) -> Block:
-    """Moves the chat to a new thread, with the directory, model and permissions of the present one."""
+async def _new(chat: Chat, words: str) -> Block:
+    """Moves the chat to a new thread, with the model and permissions of the present one."""
     old = chat.thread
-    kept = {key: old.settings[key] for key in ("model", "modelProvider", "approvalPolicy", "cwd")}
+    kept = {key: old.settings[key] for key in ("model", "modelProvider", "approvalPolicy")} | _place(old, words)
     kept |= {"config": {"default_permissions": old.profile}} if old.profile else {"sandbox": old.sandbox}
 
     async def start() -> Opened:
@@ -23,6 +26,22 @@ async def _new(chat: Chat, _: str) -> Block:
     await chat.switcher.move(start)
     chat.thread.next_effort = old.effort
     return []
+
+
+def _place(old: OpenThread, words: str) -> dict[str, object]:
+    """Gives the parameters for where a new thread works: where the old one does, unless the words say otherwise."""
+    cwd = in_main = old.settings["cwd"]
+    if old.worktree and Path(cwd).is_relative_to(old.worktree.path):
+        same = Path(old.worktree.project, Path(cwd).relative_to(old.worktree.path))
+        in_main = str(same) if same.is_dir() else old.worktree.project
+    match words.split():
+        case []:
+            return {"cwd": cwd, "worktree": False}
+        case ["main"]:
+            return {"cwd": in_main, "worktree": False}
+        case ["worktree" | "--worktree", *name] if len(name) < 2:
+            return {"cwd": in_main, "worktree": name[0] if name else True}
+    raise InvalidInputError("/new takes `worktree`, `worktree NAME`, `main` for the main checkout, or nothing.")
 
 
 async def _resume(chat: Chat, words: str) -> Block:
@@ -96,7 +115,13 @@ async def _quit(chat: Chat, _: str) -> Block:
 
 
 COMMANDS = [
-    Command("new", "", "start another thread", _new, ("clear",)),
+    Command(
+        "new",
+        "[worktree [NAME]]",
+        "start another thread, here or in a new worktree; `main` leaves a worktree",
+        _new,
+        ("clear",),
+    ),
     Command("resume", "[ID or WORDS]", "switch to another thread; this one goes on", _resume, ("threads",)),
     Command("next", "", "switch to the next thread that needs you", _next),
     Command("fork", "[NAME]", "go on in a copy of this thread", _fork),

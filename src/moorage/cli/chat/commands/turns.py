@@ -13,6 +13,8 @@ async def _review(chat: Chat, words: str) -> Block:
     match words.split():
         case []:
             target = {"type": "uncommittedChanges"}
+        case ["thread"]:
+            target = {"type": "threadChanges"}
         case ["base", branch]:
             target = {"type": "baseBranch", "branch": branch}
         case ["commit", sha]:
@@ -25,5 +27,10 @@ async def _review(chat: Chat, words: str) -> Block:
 
 COMMANDS = [
     Command("compact", "", "summarise the thread, to make room", _compact),
-    Command("review", "[WHAT]", "review uncommitted changes, `base BRANCH`, `commit SHA`, or as told", _review),
+    Command(
+        "review",
+        "[WHAT]",
+        "review uncommitted changes, this `thread`'s, `base BRANCH`, `commit SHA`, or as told",
+        _review,
+    ),
 ]

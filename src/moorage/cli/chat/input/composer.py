@@ -42,7 +42,7 @@ class Composer:
 
     @property
     def is_carrying_out(self) -> bool:
-        return bool(self._in_hand)
+        return bool(self._in_hand) and not self._chat.questions.is_own_open
 
     @property
     def is_busy(self) -> bool:
@@ -85,6 +85,7 @@ class Composer:
             self.interrupt()
 
     def submit(self, text: str) -> None:
+        self._chat.questions.dismiss()  # or this would wait behind the command that asks
         if text.rstrip().lower() in ("/quit", "/exit"):
             self._chat.screen.leave()
         elif self._typed.full():  # the input is about to be cleared, so the text goes back after that

@@ -34,5 +34,7 @@ def bind_keys(chat: Chat, composer: Composer) -> None:
     bind("down", has_menu, lambda: menu.move(1))
     bind("escape", is_alone & ~is_searching & Condition(lambda: composer.is_busy), composer.interrupt)
     bind("escape", is_alone & screen.is_writing & Condition(lambda: bool(menu.drawn())), menu.close)
+    bind("escape", is_alone & Condition(lambda: chat.questions.is_own_open), chat.questions.dismiss)
+    bind("c-c", Condition(lambda: chat.questions.is_own_open), chat.questions.dismiss)
     bind("escape up", screen.is_writing, lambda: composer.submit("/unqueue"))
     bind("c-v", screen.is_writing, composer.paste_image)

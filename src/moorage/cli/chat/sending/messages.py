@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from moorage.cli.chat.sending.images import MOST_IMAGES, images_in
+from moorage.cli.chat.sending.images import MOST_IMAGES, images_in, saved
 from moorage.cli.chat.thread import OpenThread
 from moorage.client import ClientError
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
+from moorage.wire.binary import decode_base64
 
 Json = Mapping[str, Any]
 
@@ -49,6 +50,15 @@ async def queued(thread: OpenThread) -> list[Json]:
 def text_of(submission: Json) -> str:
     texts = (part["text"] for part in submission["input"] if part["type"] == "text")
     return "\n".join(text for text in texts if not SKILL_NOTE.fullmatch(text))
+
+
+def as_draft(submission: Json, cwd: str) -> str:
+    """Writes a message as it would be typed. Images that its text does not name, as from the page, become files."""
+    text = text_of(submission)
+    urls = [part["url"] for part in submission["input"] if part["type"] == "image"]
+    if len(images_in(text, cwd)) < len(urls):
+        text = " ".join([text, *(saved(decode_base64(url, is_strict=False)) for url in urls)]).strip()
+    return f" {text}" if text.startswith(("/", "!")) else text
 
 
 async def skills(thread: OpenThread) -> Json:

@@ -164,7 +164,10 @@ class Picker:
             cell = plain(text, style)
             cell.truncate(size, pad=True)
             line.append(cell).append(" " if width < 60 else "  ")
-        return line.append("(open) " * (row.id == self._open_id), "dim").append(plain(one_line(row.title, 200)))
+        line.append("(open) " * (row.id == self._open_id), "dim")
+        if row.branch:
+            line.append(plain(f"[{_tail(row.branch, min(width // 4, 32))}] ", "cyan"))
+        return line.append(plain(one_line(row.title, 200)))
 
 
 def _tail(path: str, width: int) -> str:

@@ -22,10 +22,12 @@ class Row(NamedTuple):
     title: str
     cwd: str
     updated_at: int = 0
+    branch: str = ""
+    """That of the thread's worktree, whose main checkout is then the `cwd`."""
 
     def has(self, words: str) -> bool:
         """Says whether each word is in what the row shows, or in its id."""
-        text = f"{self.attention} {self.title} {from_home(self.cwd)} {self.id}".casefold()
+        text = f"{self.attention} {self.title} {from_home(self.cwd)} {self.branch} {self.id}".casefold()
         return all(word in text for word in words.casefold().split())
 
 
@@ -47,7 +49,8 @@ async def find_rows(server: AppServer, cwd: str | None, words: str) -> tuple[lis
 
     def row_of(thread: Thread) -> Row:
         attention = marked[thread.id].attention if thread.id in marked else "idle"
-        return Row(thread.id, attention, title(thread), thread.cwd, thread.updated_at)
+        place, branch = (thread.worktree.project, thread.worktree.branch) if thread.worktree else (thread.cwd, "")
+        return Row(thread.id, attention, title(thread), place, thread.updated_at, branch)
 
     page = partial(server.list_threads, cwd=cwd, sort_key="updated_at", limit=_MOST)
     listed = {key: row for key, row in marked.items() if cwd is None or row.cwd in (cwd, os.path.realpath(cwd))}

@@ -45,13 +45,14 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
     target, is_named = _review_target(options), names_a_thread(options)
     prompt = None if target or is_named else read_prompt(options.prompt, adds_stdin=True)
     schema = read_schema(options.output_schema) if options.output_schema else None
+    choice = ThreadChoice("thread/start", None, options.prompt)
+    if options.thread is not None:
+        choice = ThreadChoice("thread/resume", _reviewed_thread(options), [])
     with ExitStack() as stack:
         keep = options.output_last_message and stack.enter_context(_opened(options.output_last_message))
         conversation = stack.enter_context(_connected(options))
-        choice = (
-            choose_thread(conversation, options) if is_named else ThreadChoice("thread/start", None, options.prompt)
-        )
         if is_named:
+            choice = choose_thread(conversation, options)
             prompt = read_prompt(choice.words, adds_stdin=choice.words is options.prompt)
         progress = stack.enter_context(ProgressLine("Opening the thread"))
         with _showing_typos(conversation):
@@ -144,17 +145,35 @@ def _review_target(options: Namespace) -> Message | None:
         target = {"type": "baseBranch", "branch": options.base}
     elif options.commit is not None:
         target = {"type": "commit", "sha": options.commit, "title": options.title}
+    elif options.thread is not None:
+        target = {"type": "threadChanges"}
     else:
         return None
     if options.prompt != ["review"] or options.image or options.output_schema or options.add_dir:
         raise InvalidInputError(
-            "--uncommitted, --base and --commit go with `moorage exec review`, which takes no prompt, image, schema "
-            "or --add-dir."
+            "--uncommitted, --base, --commit and --thread go with `moorage exec review`, which takes no prompt, "
+            "image, schema or --add-dir."
         )
     if options.worktree and options.uncommitted:
         raise InvalidInputError("A new worktree has no uncommitted changes to review. Leave out --worktree.")
     options.worktree = options.worktree or False  # a review is of this checkout, whatever is configured
     return target
+
+
+def _reviewed_thread(options: Namespace) -> str:
+    """Finds the thread that --thread names, as `moorage threads` would."""
+    import asyncio  # these are slow to import, and no other run needs them
+
+    from moorage.cli.connect.threads import find, open_app_server
+
+    async def look() -> str:
+        async with open_app_server(options) as server:
+            return (await find(server, options.thread))[0].id
+
+    if options.ephemeral or options.worktree or options.cd:
+        raise InvalidInputError("--thread reviews in that thread. Leave out --ephemeral, --worktree and --cd.")
+    options.worktree = None
+    return asyncio.run(look())
 
 
 def _unhonoured(options: Namespace, policy: Message) -> Iterator[str]:

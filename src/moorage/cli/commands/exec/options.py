@@ -9,7 +9,7 @@ from moorage.cli.args.thread_options import add_thread_options, from_here
 _USAGE = """%(prog)s [OPTIONS] [PROMPT ...]
        %(prog)s [OPTIONS] resume (ID | NAME | --last [--all]) [PROMPT ...]
        %(prog)s [OPTIONS] fork (ID | NAME) [PROMPT ...]
-       %(prog)s [OPTIONS] review (--uncommitted | --base BRANCH | --commit SHA)"""
+       %(prog)s [OPTIONS] review (--uncommitted | --base BRANCH | --commit SHA | --thread ID)"""
 
 
 def add_options(parser: Parser) -> None:
@@ -39,6 +39,7 @@ def add_options(parser: Parser) -> None:
     add("--uncommitted", action="store_true", help="the staged, unstaged and untracked changes")
     add("--base", metavar="BRANCH", help="the changes since this branch")
     add("--commit", metavar="SHA", help="the changes of this commit")
+    add("--thread", metavar="ID", help="the changes of this thread, which gets the review as a turn")
     review.add_argument("--title", metavar="TEXT", help="the title of that commit")
 
     parser.add_argument("-V", "--version", action="version", version=f"moorage {__version__}", help=SUPPRESS)

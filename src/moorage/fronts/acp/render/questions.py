@@ -5,6 +5,7 @@ from typing import assert_never
 
 from moorage.domain import events as e
 from moorage.domain.command_line import without_shell
+from moorage.domain.ids import new_id
 from moorage.fronts.acp.render import text
 from moorage.wire.codec import encode
 from moorage.wire.markdown import fenced
@@ -47,6 +48,16 @@ def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
     content = card["content"] + ([text.content("\n\n".join(details))] if details else [])
     offered = [{"optionId": action, "name": name, "kind": kind} for action, (name, kind) in options(asked).items()]
     return {"toolCall": card | {"content": content}, "options": offered}
+
+
+def confirmation(question: str, details: str) -> JsonObject:
+    """Renders a slash command's question as a request for permission, which is the one dialog of every editor."""
+    card = {"toolCallId": new_id(), "title": question, "kind": "other", "status": "pending"}
+    offered = [("accept", "Yes", "allow_once"), ("decline", "No", "reject_once")]
+    return {
+        "toolCall": card | {"content": [text.content(details)]},
+        "options": [{"optionId": action, "name": name, "kind": kind} for action, name, kind in offered],
+    }
 
 
 def mode(asked: e.Elicitation) -> str:

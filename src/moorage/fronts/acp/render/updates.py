@@ -239,7 +239,11 @@ def under_way(state: ThreadState) -> list[Happening]:
 
 def note(message: str, message_id: str | None = None) -> JsonObject:
     """Renders moorage's own words as a message. The blank lines are for editors that join one message to the next."""
-    return _chunk("agent_message_chunk", message_id or new_id(), text.block(f"\n\n{text.prose(message).strip()}\n\n"))
+    return markdown_note(text.prose(message), message_id)
+
+
+def markdown_note(markdown: str, message_id: str | None = None) -> JsonObject:
+    return _chunk("agent_message_chunk", message_id or new_id(), text.block(f"\n\n{markdown.strip()}\n\n"))
 
 
 def usage(tokens: int, window: int | None) -> JsonObject:

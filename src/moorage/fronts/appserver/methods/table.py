@@ -5,6 +5,7 @@ import sys
 
 from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
+from moorage.domain import review
 from moorage.domain.background import running_items
 from moorage.domain.commands import StartCompaction, StartReview, StartTurn, Steer
 from moorage.domain.errors import InvalidInputError
@@ -160,7 +161,11 @@ async def thread_compact(connection: AppServerConnection, params: wire.ThreadRef
 
 
 async def review_start(connection: AppServerConnection, params: wire.ReviewStart) -> JsonObject:
-    thread, turn_id, (subject, request) = connection.loaded(params.thread_id), new_id(), parse.review_of(params.target)
+    thread, turn_id = connection.loaded(params.thread_id), new_id()
+    if params.target.type == "threadChanges":
+        subject, request = review.THREAD_CHANGES, review.of_thread_changes(await connection.host.undoer.diff(thread.id))
+    else:
+        subject, request = parse.review_of(params.target)
     if params.delivery == "detached":  # earlier versions of Codex had it, and their clients still ask
         thread = await connection.host.fork_thread(
             thread.client, thread.id, SettingsChange(), _source(connection), None
