@@ -18,7 +18,11 @@ from moorage.testing import call, say, script
 from moorage.testing.script import next_step
 
 PAGE = Path(__file__).parents[2] / "docs" / "guide" / "tutorial.md"
-PATCH = '*** Begin Patch\n*** Add File: hello.py\n+print("Hello, harbour!")\n*** End Patch'
+
+
+def writing(name, line, answer=None, **more):
+    patch = f"*** Begin Patch\n*** Add File: {name}\n+{line}\n*** End Patch"
+    return script(call("apply_patch", {"input": patch}), say(answer or f"I wrote {name}.", **more))
 
 
 def telling_the_time(zone, answer):
@@ -26,7 +30,10 @@ def telling_the_time(zone, answer):
 
 
 SCRIPTS = {
-    "Write hello.py, which prints a greeting": script(call("apply_patch", {"input": PATCH}), say("I wrote hello.py.")),
+    "Write hello.py, which prints a greeting": writing("hello.py", 'print("Hello, harbour!")'),
+    "Write a README": writing("README.md", "# Harbour", hold="the third"),
+    "Write a test for hello.py": writing("test_hello.py", "import hello", hold="the third"),
+    "Make the greeting louder": writing("hello.py", 'print("HELLO, HARBOUR!")', "It shouts now."),
     "What time is it in Tokyo?": telling_the_time("Asia/Tokyo", "It is 21:15 in Tokyo."),
     "What time is it in Lima?": telling_the_time("America/Lima", "It is 07:15 in Lima."),
     "Which city did I ask about?": script(say("You asked about Tokyo.")),
@@ -67,6 +74,7 @@ def reader(world, model, monkeypatch):
     (world.home / "config.toml").unlink()
     world.env |= {"OPENAI_API_KEY": "key", "OPENAI_BASE_URL": model.url}
     world.env["PATH"] = os.pathsep.join([str(Path(MOORAGE).parent), world.env["PATH"]])
+    Path(world.env["HOME"], ".gitconfig").write_text("[user]\nname = Reader\nemail = reader@example.com\n")
     return world
 
 
@@ -83,9 +91,16 @@ def test_the_tutorial_works_as_it_is_written(reader, model):
     chats = []
     with ExitStack() as windows:
         for sign, typed, shown in steps():
-            if sign == ">":
+            if (sign, typed) == (">", "y"):
+                chats[-1].answer(typed)
+                chats[-1].wait_for(pattern(shown))
+            elif sign == ">":
                 chat = chats[0] if typed == "/quit" else chats[-1]
-                chat.wait_for(r"^\S+ · .*\n> *\n\s*\Z")
+                if typed == "/diff":  # so all three were at work together
+                    chat.wait_for("others: 2 working")
+                    model.release("the third")
+                    chat.wait_for("others: 2 unread")
+                chat.wait_for(r" · .*\n> *\n\s*\Z" if typed.startswith("/new") else r"^\S+ · .*\n> *\n\s*\Z")
                 chat.submit(typed)
                 chat.wait_for(pattern(shown))
             elif re.fullmatch(r"moorage( attach .*)?", typed):
@@ -100,6 +115,6 @@ def test_the_tutorial_works_as_it_is_written(reader, model):
                 assert re.search(pattern(shown), printed, re.M), f"$ {typed}\n{printed}"
 
     assert len(chats) == 3
-    resumed = model.requests[-1]
+    resumed = next(each for each in model.requests if texts(each, "user")[-1] == "Which city did I ask about?")
     assert texts(resumed, "user")[-2:] == ["What time is it in Tokyo?", "Which city did I ask about?"]
     assert "+09:00" in str(outputs(resumed))
