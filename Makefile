@@ -57,6 +57,7 @@ bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.
 	@$(BIN)/python benchmarks/compare.py --chart docs/internals/benchmarks/performance.svg
 	@$(BIN)/python benchmarks/screenshots.py
 	@$(BIN)/python benchmarks/stalls.py
+	@$(BIN)/python benchmarks/recording.py
 
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py

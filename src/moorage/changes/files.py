@@ -4,7 +4,8 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -27,16 +28,18 @@ class Found(NamedTuple):
     reason: str | None = None
 
 
-def stamps(top: str, names: Iterable[bytes]) -> list[int | None]:
+def stamps(top: str, names: Collection[bytes]) -> list[int | None]:
     """Gives a number for each file that changes whenever the file does, or None if it is not there."""
     found: list[int | None] = []
     try:
         directory = os.open(top, _DIRECTORY)
     except OSError:
         return [None for _ in names]
-    for name in names:
+    # This is most of a scan's time, so no Python code runs for a file that is there.
+    rest = map(hash, map(_FIELDS, map(partial(os.lstat, dir_fd=directory), names)))
+    while len(found) < len(names):
         try:
-            found.append(hash(_FIELDS(os.lstat(name, dir_fd=directory))))
+            found.extend(rest)
         except OSError:
             found.append(None)
     os.close(directory)

@@ -28,6 +28,7 @@ from moorage.changes.types import (
     Change,
     Denials,
     LeftOut,
+    News,
     RecordError,
     Version,
     Write,
@@ -61,7 +62,7 @@ class Record:
         self._scanned: dict[str, tuple[float, Denials | None, bool]] = {}
         """For each checkout, when its last scan began, what it could not read, and whether a watch may follow it."""
         self._gaps: deque[tuple[str, LeftOut]] = deque(maxlen=ledger.MAX_LEFT_OUT)
-        self._pruning, self._is_closed = threading.Lock(), False
+        self._pruning, self._next_collection, self._is_closed = threading.Lock(), 0.0, False
         self._refused: dict[str, tuple[float, str]] = {}
         """The checkouts whose last scan was slow to fail, each with the time of the next try, and the reason."""
         self.ephemeral: set[str] = set()
@@ -249,23 +250,27 @@ class Record:
             with self._or_gap(thread, actor.turn, top), self._database.locked(top):
                 self._scan(top, actor, time.monotonic(), goes_on=True)
 
-    def changed_by_others(self, thread: str, denials: Denials | None) -> list[tuple[str, bool]] | None:
-        """The files that are not as a thread left them, each with whether it still exists. Each change comes once.
+    def changed_by_others(self, thread: str, denials: Denials | None) -> list[News] | None:
+        """The files that are not as a thread left them. Each change comes once.
 
         Gives None if the thread has changed no file.
         """
         with self._database.reading() as db:
             known = db.execute("SELECT path, digest, stamp FROM known WHERE thread = ?", (thread,)).fetchall()
         stamps, is_denied = files.stamps(os.sep, [path for path, _, _ in known]), files.denier(denials)
+        suspects = [(path, digest) for (path, digest, stamp), now in zip(known, stamps, strict=True) if now != stamp]
         news, seen = [], []
+        with self._database.reading() as db:
+            query = "SELECT path, new_digest FROM changes WHERE thread = ? AND NOT is_certain"
+            doubtful = set(db.execute(query, (thread,))) if suspects else set()
         with files.Reader() as reader:
-            for (path, digest, stamp), now in zip(known, stamps, strict=True):
-                if now != stamp and not is_denied(path):
+            for path, digest in suspects:
+                if not is_denied(path):
                     found = reader.read(path)
                     held = found and (found.content.version.digest if found.content else found.reason)
                     seen.append((held, found and found.stamp, thread, path))
                     if held != digest:
-                        news.append((os.fsdecode(path), found is not None))
+                        news.append(News(os.fsdecode(path), found is not None, (path, held) in doubtful))
         if seen:
             with self._database.writing() as db:
                 db.executemany("UPDATE known SET digest = ?, stamp = ? WHERE thread = ? AND path = ?", seen)
@@ -275,8 +280,10 @@ class Record:
         """Forgets a thread, and the contents that only it needed. It raises nothing, and nor do the next two."""
         self.ephemeral.discard(thread)
         with _logged():
-            if pruning.forget(self._database, thread):
+            # Collecting reads the whole record, so when many threads go at once, most leave that to `prune`.
+            if pruning.forget(self._database, thread) and (began := time.monotonic()) > self._next_collection:
                 pruning.collect(self._database)
+                self._next_collection = began + 10 * (time.monotonic() - began)
 
     def threads(self) -> list[str]:
         with _logged(), self._database.reading() as db:
@@ -299,7 +306,7 @@ class Record:
 
     def _scan(self, top: str, actor: Actor, asked: float, *, goes_on: bool) -> None:
         began, denials, was_ready = self._scanned.get(top, (0.0, None, False))
-        if began > asked and denials == actor.denials and was_ready >= goes_on:
+        if began > asked and denials == actor.denials and was_ready >= goes_on and self._checkout(top).is_current():
             return
         began, watches = time.monotonic(), self._watches(top)
         self._refused.pop(top, None)

@@ -10,6 +10,8 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from operator import ne
 from pathlib import Path
 
 from moorage.changes import files, ledger, listing
@@ -54,7 +56,7 @@ class Checkout:
             asked = beside.submit(listing.ask, self._home, self.top, listing.VISIBLE)
             asked_ignored = beside.submit(listing.ask, self._home, self.top, listing.IGNORED) if goes_on else None
             now = files.stamps(self.top, self._stamps)
-        changed = {name for (name, stamp), found in zip(self._stamps.items(), now, strict=True) if stamp != found}
+        changed = set(compress(self._stamps, map(ne, self._stamps.values(), now)))
         if failure := asked.exception():
             if watches:  # a command that deletes everything takes .git too
                 self._enter(sorted(changed), set(), watches, lambda name: False, is_denied)
@@ -64,19 +66,31 @@ class Checkout:
             if listed.count(b"\0") > MAX_CHECKOUT_FILES:
                 raise RecordError(f"it has over {MAX_CHECKOUT_FILES:,} files that git does not ignore")
             names = set(listed.split(b"\0")[:-1])
-            new, dropped = names - self._stamps.keys(), self._stamps.keys() - names
+            new = names.difference(self._stamps)
+            if len(names) - len(new) < len(self._stamps):
+                dropped = self._stamps.keys() - names
         self._listed = b""
-        if links := tuple(name + b"/" for name in new if os.path.islink(self._prefix + name)):
+        # A sparse checkout lists many files that are not there.
+        present = {name for name, stamp in zip(new, files.stamps(self.top, new), strict=True) if stamp is not None}
+        if links := tuple(name + b"/" for name in present if os.path.islink(self._prefix + name)):
             changed |= {name for name in self._stamps if name.startswith(links)}  # their stamps came through a link
-        was_ignored = listing.was_ignored(ignored if watches and new else b"")
-        self._enter(sorted(changed | new | dropped), dropped, watches, was_ignored, is_denied)
+        was_ignored = listing.was_ignored(ignored if watches and present else b"")
+        self._enter(sorted(changed | present | dropped), dropped, watches, was_ignored, is_denied)
         self._others = {name for name in new | changed - dropped if name not in self._stamps}
         self._listed = listed
-        paths = (os.fsdecode(self._prefix + name.rstrip(b"/")) for name in self._others if not self._is_own(name))
+        names = {name.rstrip(b"/") for name in self._others & (present | changed) if not self._is_own(name)}
+        paths = (os.fsdecode(self._prefix + name) for name in names)
         self.nested = sorted(path for path in paths if is_checkout(Path(path)) and os.path.realpath(path) == path)
         with self._database.writing() as db:
-            row = (time.time(), asked_ignored.result() if asked_ignored else b"", self._id)
+            # If a nested repository loses its .git, its files appear here too, and are not new either.
+            unseen = b"".join(os.fsencode(path).removeprefix(self._prefix) + b"/\0" for path in self.nested)
+            row = (time.time(), unseen + (asked_ignored.result() if asked_ignored else b""), self._id)
             db.execute("UPDATE checkouts SET used = ?, ignored = ? WHERE id = ?", row)
+
+    def is_current(self) -> bool:
+        """Whether the record still has the last scan, which another process may have replaced or pruned."""
+        with self._database.reading() as db:
+            return bool(db.execute("SELECT 1 FROM checkouts WHERE edition = ?", (self._edition,)).fetchone())
 
     def note_write(self, write: Write, watches: Sequence[Watch]) -> None:
         """Takes in a write of moorage's own, so that no scan lays it to the commands that are running."""

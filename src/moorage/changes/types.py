@@ -14,8 +14,9 @@ MAX_CHECKOUT_BYTES = 1 << 30
 
 TOO_LARGE = f"it is larger than {MAX_FILE_BYTES >> 20} MiB"
 IGNORED = "git ignores it"
-WAS_IGNORED = "git ignored it until then, so what it held before is not known"
+WAS_IGNORED = "until then it was ignored, or in another repository, so what it held is not known"
 UNREADABLE = "it could not be read"
+TURNED_OFF = "record_changes was false"
 NO_REPOSITORY = "it is in no git repository, so only patches are recorded there, and not commands"
 
 
@@ -72,6 +73,15 @@ class LeftOut(NamedTuple):
     path: str
     reason: str
     """A clause, such as "it could not be read"."""
+
+
+class News(NamedTuple):
+    """A file that is not as a thread left it."""
+
+    path: str
+    exists: bool
+    may_be_own: bool
+    """Whether one of the thread's own commands was among those that could have changed it."""
 
 
 class Denials(Struct, frozen=True):

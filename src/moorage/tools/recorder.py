@@ -13,7 +13,17 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from moorage.changes.types import IGNORED, NO_REPOSITORY, Actor, Content, Denials, RecordError, Version, Write
+from moorage.changes.types import (
+    IGNORED,
+    NO_REPOSITORY,
+    TURNED_OFF,
+    Actor,
+    Content,
+    Denials,
+    RecordError,
+    Version,
+    Write,
+)
 from moorage.config.project import is_checkout, project_root
 from moorage.domain.events import TurnDiff
 from moorage.domain.permissions import denies
@@ -43,7 +53,7 @@ class Recorder:
 
     def __init__(
         self,
-        record: Callable[[], Record] | None,
+        record: Callable[[], Record],
         thread: str | None,
         turn: str,
         policy: TurnPolicy,
@@ -51,28 +61,32 @@ class Recorder:
         publish: Callable[[TurnDiff], None],
         warn: Callable[[str], None],
         *,
+        is_on: bool,
         has_history: bool,
     ) -> None:
-        """With no `record`, recording is off. With no `thread`, the commands are the user's own.
+        """With no `thread`, the commands are the user's own.
 
         `has_history` says that earlier turns may have changed files.
         """
         self._record, self._thread, self._turn, self._policy, self._env = record, thread, turn, policy, env
         self._publish, self._warn, self._may_know_files = publish, warn, has_history
         self._summary, self._summing = TurnSummary(), Lock()
-        self._shown, self._last_order, self._is_outside = "", 0, False
+        self._is_on, self._has_noted_lack = is_on, False
+        self._shown, self._last_order = "", 0
 
     @contextmanager
     def patching(self, steps: Sequence[Step], umask: int) -> Iterator[None]:
         """Records the steps that the body writes. It blocks, and `show` must follow."""
         writes = [_as_write(step, umask) for step in steps]
-        if record := self._record and self._record():
+        if self._is_on:
+            record = self._record()
             ignored = record.ignored_among([each.path for each in writes])
             with record.writing(self._thread, self._turn, writes, unrecorded=dict.fromkeys(ignored, IGNORED)):
                 yield
             self._may_know_files = True
         else:
             yield
+            self._note_lack()
         self._sum_up(writes)
 
     def show(self) -> None:
@@ -90,15 +104,14 @@ class Recorder:
         """Records what changes during the body. If that names a process, it goes on until all of that is gone."""
         children: list[Child] = []
         roots = confinement.paths(WRITE) if confinement else [os.sep]
-        if not self._record or (confinement and roots in ([], [confinement.private])) or only_reads():
+        if (confinement and roots in ([], [confinement.private])) or only_reads():
             yield children.append
             return
         record, named = self._record(), [expand_home(each, self._env) for each in self._policy.sandbox.writable_roots]
         folders = [os.path.join(self._policy.cwd, each) for each in ("", cwd, *self._policy.folders, *named)]
-        if not any(is_checkout(project_root(Path(os.path.realpath(each)))) for each in set(folders)):
-            if not self._is_outside:
-                self._is_outside = True
-                await asyncio.to_thread(record.leave_out, self._thread, self._turn, self._root, NO_REPOSITORY)
+        if not self._is_on or not any(is_checkout(project_root(Path(os.path.realpath(each)))) for each in set(folders)):
+            if not self._has_noted_lack:
+                await asyncio.to_thread(self._note_lack)
             yield children.append
             return
         watch, actor = (
@@ -126,7 +139,7 @@ class Recorder:
     @asynccontextmanager
     async def typing(self, item_id: str, *, has_input: bool) -> AsyncIterator[None]:
         """Surrounds a visit to a background command. What it changes after input belongs to this turn."""
-        if not (self._record and self._thread):
+        if not (self._is_on and self._thread):
             yield
             return
         record = self._record()
@@ -139,7 +152,7 @@ class Recorder:
 
     async def news(self) -> str | None:
         """What the model has yet to be told of others' changes to the files that it has changed."""
-        if not (self._record and self._thread and self._may_know_files):
+        if not (self._is_on and self._thread and self._may_know_files):
             return None
         try:
             found = await asyncio.to_thread(self._record().changed_by_others, self._thread, self._denials)
@@ -149,7 +162,12 @@ class Recorder:
         if not found:
             return None
         cwd = os.path.join(os.path.realpath(self._policy.cwd), "")
-        rows = [f"{path.removeprefix(cwd)!r}{'' if exists else ' (deleted)'}" for path, exists in found[:_MOST_NAMED]]
+        rows = [
+            repr(path.removeprefix(cwd))
+            + " (deleted)" * (not exists)
+            + " (unless your own command did it)" * may_be_own
+            for path, exists, may_be_own in found[:_MOST_NAMED]
+        ]
         rows += [f"and {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
         return valid_text(_NEWS.format("\n".join(rows)))
 
@@ -163,6 +181,11 @@ class Recorder:
         sandbox = self._policy.sandbox
         return Denials(sandbox, os.fsencode(self._policy.cwd), env) if denies(sandbox) else None
 
+    def _note_lack(self) -> None:
+        """Notes why the turn is not recorded, or a diff of it would look as if it had changed nothing."""
+        self._has_noted_lack = True
+        self._record().leave_out(self._thread, self._turn, self._root, NO_REPOSITORY if self._is_on else TURNED_OFF)
+
     def _watch(self, item_id: str) -> str:
         return f"{self._thread or self._turn}.{item_id}"
 
@@ -175,7 +198,7 @@ class Recorder:
         with self._summing:
             entered: set[str] = set()
             gaps: list[tuple[str, str]] = []
-            if self._record and self._thread:
+            if self._is_on and self._thread:
                 record = self._record()
                 try:
                     found = record.left_out(self._thread)

@@ -348,13 +348,14 @@ class TurnRunner:
         if is_users:  # nothing confines the command, but what the thread's profile denies still stays out of the record
             policy = self._policy(self._held(state.settings), reviews=False)
         return Recorder(
-            record if self._config.records_changes else None,
+            record,
             None if is_users else state.id,
             turn_id,
             policy,
             self._client.env,
             viewers.publish,
             viewers.warn_once,
+            is_on=self._config.records_changes,
             has_history=len(state.turns) + len(state.reverted) > 1 and services.has_changes,
         )
 
