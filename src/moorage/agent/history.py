@@ -98,6 +98,10 @@ class History:
         if isinstance(item, i.ReviewMark):
             if item.is_end:
                 self._thread.put(item.id, i.AgentMessage(item.id, item.text))
+        elif isinstance(item, i.CommandRun) and item.by_user and item.name == i.SET_UP:
+            if item.status != "completed":
+                failure = f"[moorage: this worktree's set-up command failed: {item.command}]\n{item.output}"
+                self._put_everywhere(item.id, Note("user", failure))
         elif isinstance(item, i.CommandRun) and item.by_user:
             self._put_everywhere(item.id, Note("user", f"[moorage: the user ran {item.command}]\n{item.output}"))
         elif isinstance(item, i.UserMessage):

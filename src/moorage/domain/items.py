@@ -111,6 +111,10 @@ class McpCall(Call, frozen=True, kw_only=True, tag="mcp_call"):
         force_setattr(self, "result", self.result.copy())  # a view would keep all that it was decoded from
 
 
+SET_UP = "set_up"
+"""The name of the user's command that sets a worktree up. Those that the user types have none."""
+
+
 class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):
     """A shell command that the model or the user ran, with what it printed."""
 

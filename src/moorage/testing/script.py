@@ -6,7 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MARK = "scripted:"
-_HOST_NOTES = ("[moorage: to make room", "[moorage: the command ", "[moorage: files that you changed ")
+_HOST_NOTES = (
+    "[moorage: to make room",
+    "[moorage: the command ",
+    "[moorage: files that you changed ",
+    "[moorage: this worktree",
+)
 
 Step = dict[str, Any]
 

@@ -129,6 +129,9 @@ class TurnRunner:
         state, finish = self._journal.state, partial(self._finish, started.turn_id)
         if started.only_runs and await finish():
             return
+        if state.worktree:
+            for notice in await self._services.worktrees.restore(state, self._config, self._client):
+                self._journal.publish(Notice(notice, is_aside=True))
         wanted = state.settings
         await self._rules.load(wanted.cwd)
         await note_backends_lack(self._services, self._config, self._client, self._held(wanted))
@@ -177,6 +180,10 @@ class TurnRunner:
         if context.network:
             context.network.begin_turn(HostGuard(turn.turn_id, policy, turn.gate, self._interrupt))
         try:
+            if state.worktree and not (started.reviews or started.compacts):
+                from moorage.host.worktrees.setup import set_up  # other threads do without
+
+                await set_up(state.worktree, self._config, context, turn.gate, self._journal)
             await self._run_with_keys(started, turn, settings, access)
         finally:
             if context.network:

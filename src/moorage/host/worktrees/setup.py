@@ -6,6 +6,7 @@ So every front shows its output, the user can interrupt it, and the model knows 
 import asyncio
 import dataclasses
 import shlex
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,18 +17,19 @@ from moorage.domain.commands import BeginItem, FinishItems
 from moorage.domain.errors import ConfigError, TurnCancelledError
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
-from moorage.domain.items import CommandRun
+from moorage.domain.items import SET_UP, CommandRun
 from moorage.domain.permissions import under
 from moorage.domain.worktrees import Worktree
 from moorage.host.thread.journal import Journal
 from moorage.host.worktrees.locks import locked
 from moorage.sandbox.worktree.layout import kept_for
 from moorage.tools.base import Origin
-from moorage.tools.command.runner import CommandRunner, CommandSpec
+from moorage.tools.command.runner import CommandRunner, CommandSpec, shell_argv
 from moorage.tools.context import ToolContext
 from moorage.tools.gate import DeclinedError, Gate
 from moorage.wire.codec import valid_text
 
+_SHOWN_CHARACTERS = 500
 _NOT_RUN = "The worktree's set-up command was not run."
 
 
@@ -73,11 +75,12 @@ async def _run(
         sandbox = replace(under(usual, sandbox), network_access=not sandbox.hosts)
     runner = CommandRunner(dataclasses.replace(turn, policy=replace(turn.policy, cwd=worktree.path, sandbox=sandbox)))
     places = f"CODEX_SOURCE_TREE_PATH={shlex.quote(worktree.project)} CODEX_WORKTREE_PATH={shlex.quote(worktree.path)}"
-    origin = Origin(id=new_id(), name="", arguments="{}", echo=None, joins_previous=False, part=None)
+    origin = Origin(id=new_id(), name=SET_UP, arguments="{}", echo=None, joins_previous=False, part=None)
     call = await runner.prepare(origin, CommandSpec(f"export {places}\n{script}", worktree.path, seconds, seconds))
     if call.approval and not call.approval.is_confined:
         raise ConfigError(f"It runs only in a sandbox, and {call.approval.refusal}. Run it yourself.")
-    await journal.submit(BeginItem(turn.turn_id, replace(call.item, by_user=True)))
+    as_shown = partial(replace, by_user=True, command=shlex.join(shell_argv(script, turn.env)))
+    await journal.submit(BeginItem(turn.turn_id, as_shown(call.item)))
     ends_turn = False
     try:
         await gate.admit(call)
@@ -85,9 +88,10 @@ async def _run(
     except DeclinedError as no:
         item, ends_turn = replace(call.item, status="declined", output=valid_text(str(no))), no.ends_turn
     assert isinstance(item, CommandRun)
-    await journal.submit(FinishItems(turn.turn_id, [replace(item, by_user=True)]))
+    await journal.submit(FinishItems(turn.turn_id, [as_shown(item)]))
     if ends_turn:
         raise TurnCancelledError
     if item.status != "completed":
         how = (item.output or "").partition("\n")[0].rstrip(".")
-        journal.publish(Notice(f"The worktree's set-up command failed ({how}). The turn goes on without it."))
+        end = f" Its output ends:\n{last}" if (last := item.printed.strip()[-_SHOWN_CHARACTERS:]) else ""
+        journal.publish(Notice(f"The worktree's set-up command failed ({how}). The turn goes on without it.{end}"))

@@ -20,7 +20,7 @@ def opening_lines(raw: Message, width: int) -> list[str]:
     match item := results.item(raw):
         case McpToolCall():
             return [one_line(f"> {tool_call(item)}", width)]
-        case CommandExecution(raw={"source": "agent"}):
+        case CommandExecution(raw={"source": "agent" | "userShell"}):
             return [one_line(f"$ {command_line(item)}", width)]
         case FileChange():
             return [f"* {change.kind} {change.path}" for change in item.changes]
