@@ -233,15 +233,16 @@ class Record:
         """Enters what a thread's running commands have changed so far, and settles what a crash has left open."""
         with self._database.reading() as db:
             watched = dict(db.execute("SELECT top, actor FROM watches WHERE thread = ?", (thread,)))
-            query = """SELECT id, writer, path, old_digest, new_digest FROM changes
+            query = """SELECT id, writer, path, old_mode, old_digest, new_mode, new_digest FROM changes
                 WHERE thread = ? AND writer IS NOT NULL"""
             intended = db.execute(query, (thread,)).fetchall()
         with files.Reader() as reader:
-            for order, writer, path, old, new in intended:
+            for order, writer, path, *versions in intended:
+                old, new = ledger.version_of(*versions[:2]), ledger.version_of(*versions[2:])
                 if not self._is_open(writer, writer.partition(".")[0]):
-                    now = found.content and found.content.version.digest if (found := reader.read(path)) else None
+                    now = found.content and found.content.version if (found := reader.read(path)) else None
                     with self._database.writing() as db:
-                        if now == old != new:
+                        if now == old:
                             db.execute("DELETE FROM changes WHERE id = ? AND writer IS NOT NULL", (order,))
                         query = "UPDATE changes SET writer = NULL, is_certain = ? WHERE id = ? AND writer IS NOT NULL"
                         db.execute(query, (now == new, order))
