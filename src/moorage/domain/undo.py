@@ -1,6 +1,6 @@
 """What clients are told of a thread's changes and of an undo.
 
-A path is given from the top of the checkout, and in git's quoted form if it is not UTF-8 or has a control character.
+A path is given from the top of the checkout, and in git's quoted form where git would need that.
 """
 
 from typing import Literal

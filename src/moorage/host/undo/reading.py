@@ -71,6 +71,9 @@ class Reading:
             uncertain = [path for path in uncertain if path not in changes]
         elif not request.redo:
             changes = {path: [each for each in found if each.is_certain] for path, found in changes.items()}
+        if changes and not os.path.isdir(self.root):
+            gone = f"{valid_text(self.root)} is gone, so nothing can be undone there."
+            raise InvalidInputError(f"{gone} Bring it back first; unarchiving a thread restores its worktree.")
         plan, rewound = Plan(changes, self._load), turn_ids if request.rewind else []
         for path in plan.conflicts.keys() & uncertain:
             plan.conflicts[path] += "; name the file to undo its uncertain changes too"

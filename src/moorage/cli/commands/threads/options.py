@@ -52,6 +52,7 @@ def add_options(parser: Parser) -> None:
     undo.examples = ["moorage threads undo 3f9c2a71 --turn 3", "moorage threads undo 3f9c2a71 --redo"]
     for action, which in ((diff, "only this turn's changes"), (undo, "only the changes from this turn on")):
         action.add_argument("thread", metavar="ID", help=THREAD_HELP)
+        action.open_ended = "paths"
         action.add_argument("paths", nargs="*", metavar="PATH", help="only these files, as the diff names them")
         action.add_argument("--turn", metavar="N", type=_turn, help=f"{which}; the first turn is 1")
         action.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
