@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.domain import events as e
-from moorage.domain.commands import AddContext, Archive, Mutate, Rename, decide
+from moorage.domain.commands import Archive, Command, Mutate, Rename, decide
 from moorage.domain.errors import (
     ConfigError,
     InvalidInputError,
@@ -257,13 +257,13 @@ class Host:
         work = stored.amend(self._services.store, thread_id, self._services.recovery, command)
         return await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
-    async def tell_model(self, client: ClientContext, thread_id: str, note: str) -> None:
-        """Adds a note to what a thread's model sees, without loading the thread."""
-        command, running = AddContext((), notes=(note,)), await self.if_running(client, thread_id)
-        if thread := running or await self._registry.settled(thread_id):
-            await thread.engine.submit(command)
+    async def submit(self, client: ClientContext, thread_id: str, *commands: Command) -> None:
+        """Carries out commands that start no work, such as a note for the model, without loading the thread."""
+        if thread := await self.if_running(client, thread_id) or await self._registry.settled(thread_id):
+            for command in commands:
+                await thread.engine.submit(command)
         else:
-            work = stored.amend(self._services.store, thread_id, self._services.recovery, command)
+            work = stored.amend(self._services.store, thread_id, self._services.recovery, *commands)
             await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> str | None:
@@ -322,7 +322,7 @@ class Host:
         """Shows and takes back a thread's changes to files."""
         from moorage.host.undo.undoer import Undoer
 
-        return Undoer(self._registry, self.transcript, self.if_running)
+        return Undoer(self._registry, self.transcript, self.submit)
 
     async def plan_pruning(self, age_ms: int | None, most_bytes: int | None) -> Plan:
         from moorage.host import pruning

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from moorage.changes.types import Content, Write
-from moorage.domain.commands import StartTurn
+from moorage.domain.commands import AddContext, StartTurn
 from moorage.domain.errors import ConflictError, InvalidInputError, MoorageError
 from moorage.domain.ids import new_id
 from moorage.domain.inputs import new_message
@@ -129,7 +129,7 @@ class Landings:
         if landing.commit:
             note = _LANDED.format(into=landing.into, commit=landing.commit, branch=landing.branch)
             with suppress(MoorageError):  # the work has landed all the same
-                await self._host.tell_model(client, thread_id, note)
+                await self._host.submit(client, thread_id, AddContext((), notes=(note,)))
         return landing, head
 
     async def _check_idle(self, thread_id: str, worktree: Worktree) -> None:
@@ -150,7 +150,7 @@ class Landings:
             if token is None:
                 return landing, compared.head
             if token != landing.plan:
-                raise ConflictError("outdated", OUTDATED)
+                raise ConflictError("stale_plan", OUTDATED)
             new, write = plan.commit(), self._writer(worktree.project, client)
             reason = f"moorage: land {worktree.branch}"
             transaction.carry_out(folder, compared.git, plan.ref, compared.head, new, reason, plan.rewrite, write)

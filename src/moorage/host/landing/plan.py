@@ -74,7 +74,7 @@ class Plan:
         if compared.checkout and self._has_uncommitted:
             with exchanged(compared.checkout, compared.env) as done:
                 if (taken := saving.take(done)) != compared.snapshot:
-                    raise ConflictError("outdated", OUTDATED)
+                    raise ConflictError("stale_plan", OUTDATED)
                 tip = saving.commit(done, taken, f"{self._subject}\n")
         if self._is_forward:
             return tip

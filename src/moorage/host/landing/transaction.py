@@ -106,7 +106,7 @@ class _Transaction:
             self._take_lock()
             changes = changes_between(self._git, self._intent.old, self._intent.new)
             if self._position() != self._intent.old or files.staged(self._git, changes):
-                raise ConflictError("outdated", OUTDATED)
+                raise ConflictError("stale_plan", OUTDATED)
             draft = self._draft_index(changes)
             write(rewrite.found, rewrite.wanted)
         except (MoorageError, OSError):

@@ -14,8 +14,6 @@ from moorage.domain.settings import ClientContext
 from moorage.domain.state import Kind, ThreadState
 from moorage.domain.undo import NumberedTurn, ThreadDiff, UndoPlan, UndoRequest
 from moorage.host.registry import ThreadRegistry
-from moorage.host.thread import stored
-from moorage.host.thread.thread import Thread
 from moorage.host.thread.transcript import Transcript
 from moorage.host.undo.reading import Reading
 
@@ -33,10 +31,10 @@ class Undoer:
         self,
         registry: ThreadRegistry,
         transcript: Callable[[str], Awaitable[Transcript]],
-        if_running: Callable[[ClientContext, str], Awaitable[Thread | None]],
+        submit: Callable[..., Awaitable[None]],
     ) -> None:
         self._registry, self._services = registry, registry.services
-        self._transcript, self._if_running = transcript, if_running
+        self._transcript, self._submit = transcript, submit
 
     async def diff(
         self, thread_id: str, turn: int | None = None, paths: list[str] | None = None, *, is_exact: bool = False
@@ -97,14 +95,6 @@ class Undoer:
             return await asyncio.to_thread(work)
         except RecordError as error:
             raise MoorageError(f"Nothing was changed, since the record of changes failed: {error}.") from error
-
-    async def _submit(self, client: ClientContext, thread_id: str, *commands: Command) -> None:
-        if thread := await self._if_running(client, thread_id) or await self._registry.settled(thread_id):
-            for command in commands:
-                await thread.engine.submit(command)
-        else:
-            work = stored.amend(self._services.store, thread_id, self._services.recovery, *commands)
-            await self._registry.begin_transit(thread_id, work)
 
 
 def _expect_idle(state: ThreadState) -> None:

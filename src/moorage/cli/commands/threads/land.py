@@ -11,7 +11,7 @@ from moorage.cli.ui import landing as words
 from moorage.cli.ui.keyboard import agrees
 from moorage.cli.ui.progress import ProgressLine
 from moorage.cli.ui.terminal import remark
-from moorage.client import AppServer, RpcError
+from moorage.client import AppServer, RpcError, TransportError
 from moorage.domain.errors import MoorageError
 from moorage.domain.landing import MOST_ASKED, OUTDATED
 from moorage.wire.mcp import JsonObject
@@ -19,6 +19,7 @@ from moorage.wire.mcp import JsonObject
 _TRIES = 50
 """Of landings that start together, at least one lands in each round."""
 _GLANCE_SECONDS = 0.2
+_CUT_SHORT = "The daemon stopped, and either all of the work has landed or none. Run this again to see, or to finish."
 
 
 def land(options: Namespace) -> int:
@@ -80,6 +81,11 @@ async def _request(options: Namespace, thread_id: str, plan: str | None) -> Json
     async with open_app_server(options) as server:
         try:
             return dict(await server.request("moorage/worktree/land", {"threadId": thread_id, "plan": plan}))
+        except TransportError:
+            if not plan:
+                raise
+            await standings(server, [thread_id])  # the next daemon settles the landing before it answers
+            raise MoorageError(_CUT_SHORT) from None
         except RpcError as error:
             if not plan or error.message != OUTDATED:
                 raise
