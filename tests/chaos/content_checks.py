@@ -1,4 +1,4 @@
-"""The promises about what threads hold and do: patches, undos, whole histories, and large payloads."""
+"""The promises about what threads hold and do: patches, undos, landings, whole histories, and large payloads."""
 
 import json
 import re
@@ -48,6 +48,10 @@ def undos_lose_no_file(evidence):
             yield f"{each.name} cannot be redone: {sorted(each.redone ^ each.made)}"
 
 
+def landings_are_whole(evidence):
+    yield from (f"a landing left {each:.2000}" for each in evidence.landings if each not in ("before", "after"))
+
+
 def histories_stay_whole(evidence):
     for thread, due, read in evidence.readings:
         rest = iter(read)
@@ -91,6 +95,7 @@ def _payloads_of(text):
 ALL = (
     patches_are_whole_and_told,
     undos_lose_no_file,
+    landings_are_whole,
     histories_stay_whole,
     payloads_come_back_whole,
     the_model_is_sent_the_history,

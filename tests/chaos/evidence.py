@@ -87,6 +87,8 @@ class Evidence:
     """Each thread's stored events, with their `seq`."""
     patches: list[PatchSeen] = field(default_factory=list)
     undos: list[UndoSeen] = field(default_factory=list)
+    landings: list[str] = field(default_factory=list)
+    """The main checkout after each landing that a kill was meant for: "before", "after", or else what it was like."""
     readings: list[Reading] = field(default_factory=list)
     before: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The items that preceded each input of the historian's."""

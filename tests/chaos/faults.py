@@ -8,13 +8,14 @@ from contextlib import suppress
 
 from harness import is_alive
 
+from chaos.landings import TRAPS, Landings
 from chaos.patches import Patcher
 from chaos.undos import Undoer
 
 VICTIMS = {"daemon": 16, "daemon and keeper": 5, "keeper": 16, "relay": 24, "server": 28, "listener": 3, "exec": 3}
 OTHERS = {"stalled viewer": 10, "cut stream": 12, "full disk": 4, "orderly stop": 2}
 OTHERS |= {"failed HTTP call": 10, "forgotten sessions": 4, "daemon in a patch": 4}
-OTHERS |= {"daemon in recording": 3, "daemon in an undo": 3}
+OTHERS |= {"daemon in recording": 3, "daemon in an undo": 3, "daemon in a landing": 2}
 _IN_PASSING = ("stalled viewer", "cut stream", "failed HTTP call", "forgotten sessions")
 """These come with the next fault, so that they take none of the run's time."""
 _LONGEST_LULL = 5
@@ -25,6 +26,7 @@ class Faults:
         """`done` gets the name of each fault that is not a kill."""
         self._sites, self._users, self._model, self._evidence, self._random = sites, users, model, evidence, random
         self.kills, self._done, self._servers = Counter(), done, servers
+        self._landings = Landings(sites[0])
 
     def strike(self, wanted):
         """Goes on until there have been that many kills, and yields after each fault. Each kind comes once first."""
@@ -55,6 +57,10 @@ class Faults:
             self._kill_in_patch(site)
         elif kind in ("daemon in recording", "daemon in an undo"):
             self._kill_in_undoers_work(kind, site)
+        elif kind == "daemon in a landing":
+            was_killed, state = self._landings.strike(random.choice(TRAPS), is_merge=random.random() < 0.5)
+            self._evidence.landings.append(state)
+            self.kills.update([kind] * was_killed)
         elif kind == "failed HTTP call":
             self._servers.fail_next_call(random)
         elif kind == "forgotten sessions":

@@ -74,6 +74,7 @@ class Run:
         return {
             "patches": dict(Counter(state for _, state in set(evidence.patches)).most_common()),
             "undos": dict(Counter("with gaps" if each.has_gaps else "whole" for each in evidence.undos)),
+            "landings": dict(Counter(each if each.isalpha() else "broken" for each in evidence.landings)),
             "forks kept": sum(bool(events[0].get("forked_from")) for events in evidence.logs.values()),
             "threads deleted": len(evidence.deleted),
             "readings of a history": len(evidence.readings),

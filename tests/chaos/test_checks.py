@@ -107,6 +107,7 @@ DOCTORINGS = {
     "u was left partly": lambda it: it.undos.append(UndoSeen("u", {1}, {2}, {1, 2}, {1}, {2}, False)),
     "u cannot be undone": lambda it: it.undos.append(UndoSeen("u", {1}, {2}, {2}, {2}, {2}, False)),
     "u cannot be redone": lambda it: it.undos.append(UndoSeen("u", {1}, {2}, {1}, {1}, {1}, False)),
+    "a landing left index.lock": lambda it: it.landings.append("index.lock"),
     "a reading of b has lost": lambda it: it.readings.append(Reading("b", (attached(), printed()), (printed(),))),
     "a reading of c has lost, changed or moved": lambda it: it.readings.append(
         Reading("c", (attached(), printed()), (printed(), attached()))
