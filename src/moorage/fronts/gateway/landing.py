@@ -5,8 +5,11 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from moorage.domain.errors import ConflictError
 from moorage.domain.landing import MOST_ASKED
+from moorage.domain.settings import Sandbox
 from moorage.fronts.gateway.connection import GatewayConnection, Method
+from moorage.fronts.gateway.writing import check_files, link_sandbox
 from moorage.wire import gateway as wire
 from moorage.wire.mcp import JsonObject
 
@@ -27,10 +30,19 @@ async def status(connection: GatewayConnection, params: SessionRefs) -> JsonObje
 
 
 async def land(connection: GatewayConnection, params: Land) -> object:
+    if sandbox := await _sandbox(connection, params.session_id, "land work"):
+        shown = await connection.host.landings.land(connection.client, params.session_id, None)
+        if shown.file_count > len(shown.files):
+            why = "These are too many files to check against the sandbox of this tab's link. Use the terminal."
+            raise ConflictError("permission_denied", why)
+        await check_files(connection, sandbox, shown.project, [each.path for each in shown.files])
+        if params.plan not in (None, shown.plan):  # or files that were not checked could be written
+            raise ConflictError("stale_plan", "The work has changed since it was shown. Nothing was changed.")
     return await connection.host.landings.land(connection.client, params.session_id, params.plan)
 
 
 async def resolve(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:
+    await _sandbox(connection, params.session_id, "have a conflict resolved")
     return {"admission_id": await connection.host.landings.resolve(connection.client, params.session_id)}
 
 
@@ -39,3 +51,8 @@ METHODS: dict[str, Method] = {
     "session.land": (Land, land),
     "session.resolve": (wire.SessionRef, resolve),
 }
+
+
+async def _sandbox(connection: GatewayConnection, thread_id: str, deed: str) -> Sandbox | None:
+    state, _ = await connection.host.read_thread(thread_id)
+    return link_sandbox(connection, state.worktree.project if state.worktree else state.settings.cwd, deed)

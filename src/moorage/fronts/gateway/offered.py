@@ -128,6 +128,10 @@ def _link_keys(config: Config, client: ClientContext) -> set[str]:
     return {key for layer in layers for key in layer.values}
 
 
+def sets_sandbox(config: Config, client: ClientContext) -> bool:
+    return bool(_link_keys(config, client) & {"sandbox_mode", *_SANDBOX_DETAILS})
+
+
 def bounds_of(config: Config, client: ClientContext, cwd: str) -> Bounds:
     """Gives the administrator's bounds, cut off at each policy that the link's options or its profile set."""
     bounds, usual = config.bounds_in(cwd), config.defaults
