@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 from contextlib import contextmanager
 
 from harness import PATIENCE
@@ -80,6 +81,22 @@ def show(page, thread):
 
 def shell(command, **more):
     return call("exec_command", {"cmd": command, "login": False, **more})
+
+
+def git(world, *arguments):
+    """Runs git as the user, in the workspace."""
+    command = ["git", "-c", "user.name=User", "-c", "user.email=user@example.com", *arguments]
+    return subprocess.run(command, cwd=world.workspace, check=True, text=True, capture_output=True).stdout.strip()
+
+
+def repository(world, **files):
+    """Makes the workspace a repository of these files, in which commands run unasked."""
+    world.configure('sandbox_mode = "danger-full-access"\napproval_policy = "never"')
+    for name, text in files.items():
+        (world.workspace / name).write_text(text)
+    git(world, "init", "-q", "-b", "main")
+    git(world, "add", "-A")
+    git(world, "commit", "-q", "-m", "Begin")
 
 
 def double_click(control, delay=120):

@@ -62,6 +62,7 @@ const LETTERS = {
   w: () => list.nextNeeding(),
   a: () => focusOn(".question"),
   i: () => focusOn("textarea"),
+  c: () => view?.toggleChanges?.(),
   n: () => location.assign("#/new"),
   p: () => location.assign("#/pool"),
   "/": () => focusOn("#search"),

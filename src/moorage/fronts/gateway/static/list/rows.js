@@ -3,6 +3,7 @@
 import { button, h, threadHref } from "../base/dom.js";
 import { keep } from "../base/kept.js";
 import { age, lastPart, origin, titleOf, within } from "../base/text.js";
+import { branchLine, standingOf } from "../changes/standings.js";
 
 const ROWS_OF_A_PROJECT = 5;
 const BADGES = { waiting: "Answer", working: "Working", unread: "Unread", failed: "Failed" };
@@ -21,16 +22,18 @@ export function shortNames(paths) {
 
 /** `project` is the name to show, where no heading has it. */
 export function threadLine(info, current, project) {
-  const { session_id: id, cwd, attention, excerpt } = info;
+  const { session_id: id, cwd, attention, excerpt, worktree } = info;
   // A worktree belongs to its repository's project, and may lie anywhere.
-  const folder =
-    cwd !== info.project && (cwd.startsWith(`${info.project}/`) ? within(info.project, cwd) : lastPart(cwd));
+  const top = worktree?.path ?? info.project;
+  const folder = cwd !== top && (cwd.startsWith(`${top}/`) ? within(top, cwd) : lastPart(cwd));
   return {
     id,
     cwd,
     attention,
     excerpt,
     title: titleOf(info),
+    branch: worktree?.branch,
+    standing: standingOf(id),
     where: [project, folder, origin(info), info.archived && "archived"].filter(Boolean).join(" · "),
     badge: info.status === "waiting_for_approval" ? "Approve" : BADGES[attention],
     when: age(info.updated_at),
@@ -72,13 +75,14 @@ export function build(line, open) {
   return h("li.group", h("h2", { title: project }, heading), add);
 }
 
-function row({ id, title, cwd, where, attention, badge, when, excerpt, words, isCurrent }) {
+function row({ id, title, cwd, where, attention, badge, when, excerpt, words, branch, standing, isCurrent }) {
   return h(
     "a.row",
     { href: threadHref(id), "aria-current": isCurrent && "page", "data-attention": attention },
     h("span.name", { title }, title),
     badge ? h("span.badge", { "data-status": attention }, badge) : h("span.when", when),
     where && h("span.where", { title: cwd }, where),
+    branch && branchLine(branch, standing),
     excerpt && h("span.excerpt", marked(excerpt, words)),
   );
 }

@@ -2,6 +2,7 @@
 
 import { button, byId, h, listIn, threadHref } from "../base/dom.js";
 import { counted } from "../base/text.js";
+import { followStandings, refreshStandings } from "../changes/standings.js";
 import { Disconnected, gateway } from "../connection/gateway.js";
 import { COUNTED, learn, needsUser, showCounts } from "./attention.js";
 import { build, groupedLines, shortNames, threadLine } from "./rows.js";
@@ -52,7 +53,7 @@ export class ThreadList {
   #lastRequest = 0;
   #lastShown = 0;
   #rows = h("ul");
-  #showLines = listIn(this.#rows, (line) => build(line, (project) => this.#draw(this.#opened.add(project))));
+  #showLines = listIn(this.#rows, (line) => build(line, (project) => this.#showOlder(project)));
   #showCounts = listIn(byId("counts"), ([kind, count]) => this.#countButton(kind, count));
   #remark = h("p.remark");
   #more = button("Show more", () => this.#refresh((this.#wanted += PAGE)), ".quiet");
@@ -69,6 +70,8 @@ export class ThreadList {
       showCounts(counts); // at once, since a hidden tab's timers may wait for a minute
       this.#refreshSoon();
     });
+    const withBranch = () => this.#lines.filter(({ branch }) => branch).map(({ id }) => id);
+    followStandings(withBranch, () => this.#draw());
     setInterval(() => this.#draw(), AGEING_MS);
   }
 
@@ -112,6 +115,12 @@ export class ThreadList {
     if (isStillWanted) this.#open(this.#lines.find(({ id }) => id)?.id);
   }
 
+  #showOlder(project) {
+    this.#opened.add(project);
+    this.#draw();
+    refreshStandings();
+  }
+
   #countButton(kind, count) {
     const attributes = {
       type: "button",
@@ -148,6 +157,7 @@ export class ThreadList {
       this.#remark.textContent = partial || ((found ?? all).sessions.length ? "" : nothing);
       if (partial) this.#refreshSoon();
       this.#draw();
+      refreshStandings();
     } catch (error) {
       if (!(error instanceof Disconnected)) this.#remark.textContent = error.message;
     }

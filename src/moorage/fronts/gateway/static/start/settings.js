@@ -58,6 +58,11 @@ export class SettingFields {
     return Object.fromEntries(entries.filter(([, value]) => value));
   }
 
+  /** What a new thread gets in the directory that was last asked about. */
+  get defaults() {
+    return this.#permissions.defaults;
+  }
+
   /** Where the list cannot be had, any name can still be typed. */
   async loadModels() {
     const answer = await gateway.call("model.list", { provider: this.#now?.provider }).catch(() => null);

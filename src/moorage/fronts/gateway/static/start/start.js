@@ -6,6 +6,7 @@ import { Composer } from "../composer/composer.js";
 import { post } from "../composer/outbox.js";
 import { Disconnected, gateway } from "../connection/gateway.js";
 import { SettingFields, labelled, offering } from "./settings.js";
+import { worktreeFields } from "./worktree.js";
 
 /** `recent` gives the threads of the list, whose directories and models are offered. */
 export function startView(recent, signal) {
@@ -14,6 +15,7 @@ export function startView(recent, signal) {
     draft: recall("new settings"),
     moreModels: () => recent().map((info) => info.model),
   });
+  const worktree = worktreeFields(() => settings.defaults?.worktree);
   const problem = h("p.problem", { role: "alert" });
   const submit = button("Start", start, ".primary");
   const composer = new Composer("new", { cwd: () => cwd.value.trim(), onEnter: start, actions: [submit] });
@@ -23,18 +25,23 @@ export function startView(recent, signal) {
   Object.assign(composer.field, { placeholder: "What should be done? @ names a file", rows: 4 });
   Object.assign(cwd, { value: recall("cwd") ?? "", placeholder: "/path/to/project" });
   cwd.addEventListener("input", () => keep("cwd", cwd.value));
-  cwd.addEventListener("change", () => settings.loadPermissions(cwd.value.trim()));
+  cwd.addEventListener("change", loadDefaults);
   settings.element.addEventListener("input", () => keep("new settings", settings.values));
   gateway.on("open", load, signal);
   load();
 
   function load() {
     settings.loadModels();
-    settings.loadPermissions(cwd.value.trim());
+    loadDefaults();
+  }
+
+  async function loadDefaults() {
+    await settings.loadPermissions(cwd.value.trim());
+    worktree.draw();
   }
 
   async function start() {
-    const params = { cwd: cwd.value.trim(), ...settings.values };
+    const params = { cwd: cwd.value.trim(), worktree: worktree.value(), ...settings.values };
     if (!params.cwd) {
       problem.textContent = "Enter the directory in which the agent should work, such as ~/code/shop.";
       return cwd.focus();
@@ -42,6 +49,8 @@ export function startView(recent, signal) {
     const input = await composer.read();
     if (!input || submit.disabled) return composer.field.focus();
     submit.disabled = composer.field.readOnly = true;
+    problem.textContent = "";
+    submit.textContent = "Starting…"; // a worktree's set-up can take a while
     const key = JSON.stringify(params);
     const request_id = unanswered.get(key) ?? crypto.randomUUID();
     try {
@@ -49,6 +58,7 @@ export function startView(recent, signal) {
       // A user who has gone elsewhere meanwhile stays there, and still has the draft.
       if (signal.aborted) return;
       keep("new settings", null);
+      worktree.forget();
       post(session_id, input);
       composer.clear();
       location.assign(threadHref(session_id));
@@ -56,11 +66,13 @@ export function startView(recent, signal) {
       if (error instanceof Disconnected) unanswered.set(key, request_id);
       else unanswered.delete(key);
       problem.textContent = error.message;
+      submit.textContent = "Start";
       submit.disabled = composer.field.readOnly = false;
     }
   }
 
   const header = h("header.bar", backLink(), h("div.heading", h("h1", "New thread")));
-  const fields = [composer.element, labelled("Directory", cwd, directories), settings.element, problem];
+  const place = h("div.workplace", labelled("Directory", cwd, directories), worktree.fields);
+  const fields = [composer.element, place, settings.element, problem];
   return { element: h("div.view", header, h("div.start.column", fields)) };
 }

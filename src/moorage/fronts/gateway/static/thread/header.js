@@ -3,15 +3,18 @@
 import { backLink, button, h, threadHref } from "../base/dom.js";
 import { keep, recall } from "../base/kept.js";
 import { titleOf } from "../base/text.js";
+import { tell } from "../base/told.js";
+import { preview } from "../changes/preview.js";
 import { SettingFields } from "../start/settings.js";
 
-const FORK_TITLE_LENGTH = 100;
+const SHORT_TITLE_LENGTH = 100;
 const NEARLY_FULL = 0.8;
 
 export class Header {
   #live;
   #listed;
   #attempt;
+  #actions;
   #isForking = false;
   #wasRunning = false;
   #title = h("h1");
@@ -20,18 +23,22 @@ export class Header {
   #meter = h("meter", { "aria-label": "Context", high: NEARLY_FULL, optimum: 0 });
   #percent = h("span");
   #context = h("span.context", this.#meter, this.#percent);
+  #changes = button("Changes", () => this.#actions.toggleChanges(), ".quiet");
+  #land = button("Land…", () => this.#actions.land(), ".quiet");
   #fork = button("Fork", () => this.#attempt(this.#makeFork()), ".quiet");
   #rename = button("Rename", () => this.#beginRenaming(), ".quiet");
   #archive = button("Archive", () => this.#toggleArchived(), ".quiet");
+  #delete = button("Delete…", () => this.#openDeleting(), ".quiet.danger");
   element = h(
     "header.bar",
     backLink(),
     h("div.heading", this.#title, h("p.facts", this.#cwd, this.#settings, this.#context)),
-    h("div.tools", this.#fork, this.#rename, this.#archive),
+    h("div.tools", this.#changes, this.#land, this.#fork, this.#rename, this.#delete, this.#archive),
   );
 
   /** `listed` gives what the list knows of the thread, which is all that is known of one that cannot be resumed. */
-  constructor(live, listed, notes) {
+  constructor(live, listed, notes, actions) {
+    this.#actions = actions;
     this.#live = live;
     this.#listed = listed;
     this.#attempt = (work) => notes.attempt(work);
@@ -48,7 +55,8 @@ export class Header {
     if (info) {
       const model = [info.model, info.effort].filter(Boolean).join(" ");
       this.#title.textContent = titleOf(info);
-      this.#cwd.textContent = this.#cwd.title = info.cwd;
+      this.#cwd.textContent = info.worktree?.branch ?? info.cwd;
+      this.#cwd.title = info.cwd;
       this.#settings.textContent = [model, info.sandbox, info.approval_policy].filter(Boolean).join(" · ");
       this.#archive.textContent = info.archived ? "Unarchive" : "Archive";
     }
@@ -62,8 +70,15 @@ export class Header {
     this.#context.hidden = !used;
     this.#meter.hidden = !room;
     this.#fork.hidden = this.#rename.hidden = this.#archive.hidden = this.#settings.hidden = !info;
+    this.#changes.hidden = !info;
+    this.#delete.hidden = !info?.archived;
+    this.#land.hidden = !info?.worktree;
     this.#settings.disabled = !isSubscribed;
     this.#fork.disabled = !isSubscribed || this.#isForking;
+  }
+
+  markChanges(areShown) {
+    this.#changes.setAttribute("aria-pressed", areShown);
   }
 
   get #info() {
@@ -106,7 +121,7 @@ export class Header {
     this.#isForking = true;
     this.draw();
     try {
-      const title = `Fork of ${titleOf(this.#info).replace(/\s+/g, " ").slice(0, FORK_TITLE_LENGTH)}`;
+      const title = `Fork of ${titleOf(this.#info).replace(/\s+/g, " ").slice(0, SHORT_TITLE_LENGTH)}`;
       const { branched_session_id } = await this.#live.mutate("branch", { title, even_if_busy: true });
       if (this.element.isConnected) location.assign(threadHref(branched_session_id));
     } finally {
@@ -149,7 +164,24 @@ export class Header {
   #toggleArchived() {
     const archived = !this.#info.archived;
     const leaves = archived && !this.#live.state?.running;
-    const leave = () => leaves && this.element.isConnected && location.assign("#/");
-    this.#attempt(this.#live.mutate("archive", { archived }).then(leave));
+    this.#attempt(this.#putAway("archive", { archived }, leaves));
+  }
+
+  #openDeleting() {
+    const kept = this.#info.worktree ? "Work that has not landed is kept on its branch." : "No file is changed.";
+    const body = h("p", `“${titleOf(this.#info)}” and its record of changes go for good. ${kept}`);
+    const look = async () => {
+      const { execution_generation } = await this.#live.call("session.info");
+      return { body, label: "Delete", act: () => this.#putAway("delete", {}, true, execution_generation) };
+    };
+    preview(this.element, { title: "Delete this thread", look });
+  }
+
+  /** Says what has become of the thread's worktree. */
+  async #putAway(operation, payload, leaves, generation) {
+    const title = titleOf(this.#info).slice(0, SHORT_TITLE_LENGTH);
+    const { worktree_note } = await this.#live.mutate(operation, payload, generation);
+    if (worktree_note) tell(`“${title}”: ${worktree_note}`);
+    if (leaves && this.element.isConnected) location.assign("#/");
   }
 }

@@ -65,9 +65,10 @@ export class LiveThread {
   }
 
   /** Makes a change for which the user's wish stands, whatever else has changed meanwhile. */
-  async mutate(operation, payload) {
+  async mutate(operation, payload, expected_generation) {
+    const params = { operation, payload, expected_generation };
     const attempt = (expected_revision) =>
-      this.call("session.mutate", { request_id: crypto.randomUUID(), operation, payload, expected_revision });
+      this.call("session.mutate", { request_id: crypto.randomUUID(), ...params, expected_revision });
     try {
       return await attempt(this.state?.revision ?? 0);
     } catch (error) {

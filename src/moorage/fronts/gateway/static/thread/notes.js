@@ -40,7 +40,7 @@ export class Notes {
     const warnings = [
       ...(problem ? [{ label: "Closed", text: problem, isProblem: true }] : []),
       ...(this.#unmet.length ? [{ label: "Not restricted", text: unmetText(this.#unmet), isLoud: true }] : []),
-      ...this.#warnings.map(({ text }) => ({ label: "Warning", text, isWarning: true })),
+      ...this.#warnings.map(({ text, label }) => ({ label, text, isWarning: true })),
     ];
     const inputs = [
       ...Object.entries(typedIn(id))
@@ -83,9 +83,16 @@ export class Notes {
       this.warn(`The tools of ${payload.mcp_servers.join(", ")} have changed.`, "next_turn");
   }
 
-  warn(text, until = gateway.isOpen ? "success" : "connected") {
-    this.#warnings = [...this.#warnings.filter((each) => each.text !== text), { text, until }].slice(-MOST_WARNINGS);
+  warn(text, until = gateway.isOpen ? "success" : "connected", label = "Warning") {
+    const others = this.#warnings.filter((each) => each.text !== text);
+    this.#warnings = [...others, { text, until, label }].slice(-MOST_WARNINGS);
     this.draw();
+  }
+
+  /** Says what has been done, until the next thing is. */
+  report(text) {
+    this.#drop(({ until }) => until === "success");
+    this.warn(text, "success", "Done");
   }
 
   /** Gives the result of something that the user asked for, or shows its failure until the next thing succeeds. */
@@ -124,8 +131,9 @@ export class Notes {
       forgetTyped(id, prompt_id);
       this.draw();
     };
+    const isWhole = prompt_id || label === "Done";
     return h(
-      isWarning || isProblem || isLoud ? "div.note.warning" : prompt_id ? "div.note.whole" : "div.note",
+      isWhole ? "div.note.whole" : isWarning || isProblem || isLoud ? "div.note.warning" : "div.note",
       h("strong", label),
       h("span", text),
       admission_id && button("Withdraw", () => this.attempt(this.#withdraw(admission_id, text)), ".quiet"),

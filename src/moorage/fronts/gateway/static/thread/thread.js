@@ -2,6 +2,10 @@
 
 import { unarm } from "../base/clicks.js";
 import { arrange, h, speak } from "../base/dom.js";
+import { keep, recall } from "../base/kept.js";
+import { Changes } from "../changes/changes.js";
+import { openLanding } from "../changes/land.js";
+import { refreshStandings } from "../changes/standings.js";
 import { unsent } from "../composer/outbox.js";
 import { gateway } from "../connection/gateway.js";
 import { question } from "../questions/questions.js";
@@ -22,6 +26,7 @@ export class ThreadView {
   #notes;
   #sending;
   #commands;
+  #changes;
   #cards = new Map();
   #questions = h("div.questions");
 
@@ -37,12 +42,14 @@ export class ThreadView {
       subscribed: () => {
         this.#sending.flush();
         this.#commands.refresh();
+        this.#changes.refresh();
         this.#notes.checkLink();
       },
       gone: () => this.#sending.takeBack(unsent(id)),
       heard: (event) => {
         this.#notes.hear(event);
         this.#commands.hear(event);
+        this.#changes.hear(event);
       },
       ended: ({ outcome, text, error }) => speak(`Turn ${outcome}. ${(error ?? text ?? "").slice(0, SPOKEN_LENGTH)}`),
     };
@@ -53,20 +60,48 @@ export class ThreadView {
     };
     this.#notes = new Notes(this.#live, composer, signal);
     this.#commands = new Commands(this.#live, this.#notes, signal);
-    this.#header = new Header(this.#live, listed, this.#notes);
+    this.#changes = new Changes(this.#live, { ...composer, done: (sentence) => this.#did(sentence) }, signal);
+    const actions = { toggleChanges: () => this.toggleChanges(), land: () => this.#land() };
+    this.#header = new Header(this.#live, listed, this.#notes, actions);
     this.#sending = new Sending(this.#live, this.#transcript, this.#notes);
     this.element = h(
       "div.view.thread",
       this.#header.element,
       this.#transcript.element,
+      this.#changes.element,
       h("div.dock.column", this.#commands.element, this.#notes.element, this.#questions, this.#sending.element),
     );
+    this.#showChanges(Boolean(recall(`changes ${id}`)));
     this.#draw();
     if (gateway.isOpen) this.#live.resume();
   }
 
   interrupt() {
     this.#sending.interrupt();
+  }
+
+  toggleChanges() {
+    this.#showChanges(this.#changes.element.hidden);
+  }
+
+  /** The Changes view takes the transcript's place, so that questions and the composer stay in sight. */
+  #showChanges(isShown) {
+    keep(`changes ${this.#live.id}`, isShown || null);
+    this.#transcript.element.hidden = isShown;
+    this.#changes.element.hidden = !isShown;
+    this.#header.markChanges(isShown);
+    this.#changes.refresh();
+  }
+
+  #land() {
+    const landed = (sentence) => this.#did(sentence);
+    openLanding(this.element, this.#live, { landed, asked: () => this.#showChanges(false) });
+  }
+
+  #did(sentence) {
+    this.#notes.report(sentence);
+    this.#changes.refresh();
+    refreshStandings();
   }
 
   #draw() {
@@ -92,7 +127,7 @@ export class ThreadView {
       this.#questions.querySelectorAll(".answers").forEach(unarm);
     if (!earlier.has(prompts[0]?.prompt_id)) this.#questions.scrollTop = 0;
     if (hadFocus && !this.#questions.contains(document.activeElement)) {
-      (this.#questions.firstElementChild ?? this.element.querySelector(".scroller")).focus();
+      (this.#questions.firstElementChild ?? this.element.querySelector(":not([hidden]) > .scroller")).focus();
     }
   }
 

@@ -40,10 +40,13 @@ function rows(lines, firstNumber) {
 
 export const diffLines = (text) => rows(linesOf(text), null);
 
+export const lineCounts = (added, removed) =>
+  h("span.tally", h("span.plus", `+${added}`), " ", h("span.minus", `−${removed}`));
+
 export function tally(changes) {
   const lines = changes.flatMap(markedLines);
   const count = (mark) => lines.filter((line) => line[0] === mark).length;
-  return h("span.tally", h("span.plus", `+${count("+")}`), " ", h("span.minus", `−${count("-")}`));
+  return lineCounts(count("+"), count("-"));
 }
 
 export function fileChanges(changes, cwd) {
