@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from gateway_wire import Viewer
 from harness import RefusedError, texts
 
 from moorage.testing import call, say
@@ -56,7 +57,10 @@ def test_two_threads_land_and_a_third_resolves_its_conflict(world):
 
     line = f"git commit -qam three; {merge}; echo both > a; git commit -qam resolved"
     app.turn(ids["three"], call("exec_command", {"cmd": line}), say("Resolved."))
-    preview = app.call("moorage/worktree/land", threadId=ids["three"])
-    assert preview["isFastForward"] and preview["commits"] == ["three", "resolved"]
-    assert app.call("moorage/worktree/land", threadId=ids["three"], plan=preview["plan"])["commit"]
+    viewer = Viewer(world)
+    preview = viewer.call("session.land", session_id=ids["three"])
+    assert preview["is_fast_forward"] and preview["commits"] == ["three", "resolved"]
+    assert viewer.call("session.land", session_id=ids["three"], plan=preview["plan"])["commit"]
+    [standing] = viewer.call("worktree.status", session_ids=[ids["three"], "none"])["worktrees"]
+    assert standing["session_id"] == ids["three"] and standing["is_landed"]
     assert git(world, "grep", "-h", "") == "both\ntwo\n" and git(world, "status", "-s") == ""

@@ -174,6 +174,16 @@ def test_repositories_inside_the_work_are_not_landed(project):
     assert [each.path for each in project.land().blocked] == ["module", "nested/"]
 
 
+def test_a_path_that_git_refuses_is_not_landed(project):
+    shutil.rmtree(project.checkout.path)
+    tree = "$(printf '040000 tree %s\\t.GIT\\n' $(git rev-parse HEAD:e) | git mktree)"
+    project.user(f"git update-ref refs/heads/moorage/one $(git commit-tree -p HEAD -m Odd {tree})")
+    before = project.state()
+    with pytest.raises(MoorageError, match=r"invalid path '\.GIT/f'"):
+        project.land()
+    assert project.state() == before
+
+
 class Killed(BaseException):
     """Passes every handler of a landing, as a kill would."""
 
