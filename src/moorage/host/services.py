@@ -108,6 +108,13 @@ class Services:
             f"{os.path.realpath(self.home)}/worktrees/"
         )
 
+    def has_workspace(self, path: str) -> bool:
+        """Tells whether a thread can work in a directory here. A worktree that this home had is made again."""
+        if os.path.isdir(path):
+            return True
+        project_folder = os.path.relpath(path, os.path.realpath(self.home)).split("/")[:2]
+        return self.is_worktrees(path) and self.home.joinpath(*project_folder).is_dir()
+
     @cached_property
     def worktrees(self) -> Worktrees:
         from moorage.host.worktrees.worktrees import Worktrees

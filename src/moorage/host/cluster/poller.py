@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -58,7 +57,12 @@ class OwnershipPoller:
         is_free = not (
             self._peers.lease.is_draining or thread_id in self._registry.threads or thread_id in self._taking
         )
-        if is_free and self.takes_threads and thread_id not in self._failed and os.path.isdir(cwd):
+        if (
+            is_free
+            and self.takes_threads
+            and thread_id not in self._failed
+            and self._registry.services.has_workspace(cwd)
+        ):
             self._taking.add(thread_id)
             self.tasks.start(self._take(thread_id))
         return thread_id in self._taking

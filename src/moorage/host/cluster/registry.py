@@ -97,9 +97,7 @@ class ClusterRegistry(ThreadRegistry):
 
     async def load(self, client: ClientContext, thread_id: str, change: SettingsChange, even_archived: bool) -> Thread:
         found, lease = await self._store.ownership(thread_id), self._peers.lease
-        workspace = os.path.join(client.cwd, change.cwd) if change.cwd else found.cwd
-        # A worktree of this node's is made again if it is gone.
-        has_workspace = os.path.isdir(workspace) or self.services.is_worktrees(workspace)
+        has_workspace = self.services.has_workspace(os.path.join(client.cwd, change.cwd) if change.cwd else found.cwd)
         if found.owner in (None, lease.id) and has_workspace and not lease.is_draining:
             with suppress(OwnedElsewhereError):
                 return await self._load_as_owner(client, thread_id, change, even_archived)

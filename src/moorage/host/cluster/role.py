@@ -24,7 +24,6 @@ The poller calls `observe`. The message handler calls `note_interest` and `carry
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, assert_never
@@ -76,7 +75,7 @@ class Role:
         self.changed = asyncio.Event()
         """Set whenever a request that waits for an owner should try again."""
         self.tasks = Tasks()
-        self._has_workspace = os.path.isdir(self._state.settings.cwd)
+        self._has_workspace = self._services.has_workspace(self._state.settings.cwd)
         self._changing: asyncio.Task[None] | None = None
         self._levelling: asyncio.Task[None] | None = None
         self._viewers_told = 0
@@ -115,7 +114,7 @@ class Role:
 
     def committed(self, command: c.Command, events: list[e.Event]) -> None:
         if any(isinstance(event, e.SettingsChanged) for event in events):
-            self._has_workspace = os.path.isdir(self._state.settings.cwd)
+            self._has_workspace = self._services.has_workspace(self._state.settings.cwd)
         if self._engine:
             self._engine.committed(command, events)
 
@@ -151,7 +150,7 @@ class Role:
 
     async def carry_out(self, request: m.ThreadRequest, on_progress: OnProgress | None = None) -> Any:
         """Carries out a request of this node or another. Raises OwnedElsewhereError if it did nothing, as a mirror."""
-        self._has_workspace = os.path.isdir(self._state.settings.cwd)  # it may have been unmounted
+        self._has_workspace = self._services.has_workspace(self._state.settings.cwd)  # it may have been unmounted
         self.thread.update()
         if not (engine := self.engine):
             raise OwnedElsewhereError(f"thread {self.thread.id} has moved to another node. Try again.")
@@ -275,7 +274,7 @@ class Role:
         """Acts on what the store says of the thread: follows its owner, or sets about finding it one."""
         if self.is_owner or not self.thread.is_open or self.is_changing:
             return
-        self._has_workspace = os.path.isdir(found.cwd)
+        self._has_workspace = self._services.has_workspace(found.cwd)
         owner = None if found.owner == self._peers.lease.id else found.owner
         if owner != self.mirror.owner or self.mirror.is_broken:
             self.mirror.follow_afresh(owner)
@@ -351,7 +350,7 @@ class Role:
             raise
         log.info("thread %s is taken over", thread_id)
         self.is_owner, self.lacks_workspace, self._wanted_at, self._journal.epoch = True, False, None, epoch
-        self._has_workspace = os.path.isdir(self._state.settings.cwd)
+        self._has_workspace = self._services.has_workspace(self._state.settings.cwd)
         self._engine = LocalEngine(self._services, self.thread, self)
         self.mirror.follow(None)
         self._journal.submit(recover).add_done_callback(self._recovered)

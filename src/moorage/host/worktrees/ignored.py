@@ -114,7 +114,7 @@ def _named(worktree: Worktree, source: Git, homes: Sequence[Path]) -> list[str]:
     """Lists the untracked files that the patterns match. Git follows no link to a folder. Raises ConfigError."""
     if not (patterns := include_patterns(top := str(source.work_tree), homes)):
         return []
-    (file := Path(worktree.kept, "patterns")).write_text(f"{patterns}\n", errors="replace")
+    (file := Path(worktree.kept, "patterns")).write_text(f"{patterns}\n", "utf-8", "replace")
     paths = source.text("ls-files", "-z", "--others", "--ignored", f"--exclude-from={file}").split("\0")[:-1]
     if len(paths) > MOST_FILES or sum(_sizes(top, paths)) > MOST_BYTES:
         limit = f"{MOST_FILES:,} files or {MOST_BYTES >> 30} GiB"
