@@ -91,6 +91,29 @@ def test_an_editor_and_exec_take_only_the_threads_changes(world, model):
         assert mine.exists() == is_there and (world.workspace / "theirs").exists()
 
 
+def test_an_editor_has_a_conflict_resolved_and_lands(world, model):
+    commit(world)
+    begun = world.run("exec", "--json", "--full-auto", "--worktree", adding("one", "side")).stdout.splitlines()[0]
+    session, one, editor = json.loads(begun)["thread_id"], world.workspace / "one", Editor(world)
+    editor.open("resume", session)
+
+    def agree(question):
+        prompt = editor.begin_text(session, "/land")
+        asked = editor.next(lambda message: message.get("method") == PERMISSION)
+        assert asked["params"]["toolCall"]["title"] == question
+        editor.choose(asked, "accept")
+        assert editor.stop_reason(prompt) == "end_turn"
+
+    one.write_text("main\n")
+    commit(world)
+    agree("Ask the thread to resolve that?")
+    assert "'one' conflicts" in texts(model.requests[-1], "user")[-1]
+    one.unlink()
+    commit(world)
+    agree("Land it?")
+    assert one.read_text() == "side\n"
+
+
 def test_a_turn_and_paths_are_read_as_people_type_them():
     assert turn_and_paths("") == (None, None)
     assert turn_and_paths('--turn 2 @"my notes" ./1') == (2, ["my notes", "./1"])

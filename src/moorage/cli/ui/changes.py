@@ -24,8 +24,8 @@ def diff_parts(found: Json) -> Iterator[str]:
         yield each["diff"]
 
 
-def no_changes(turn: int | None) -> str:
-    return f"{f'Turn {turn}' if turn else 'The thread'} has no recorded changes to files."
+def no_changes(turn: int | None, paths: list[str] | None) -> str:
+    return f"{f'Turn {turn}' if turn else 'The thread'} has no recorded changes to {'those ' if paths else ''}files."
 
 
 def described(plan: Json, again: str, redo: str, *, is_redo: bool) -> Iterator[str]:
@@ -37,7 +37,7 @@ def described(plan: Json, again: str, redo: str, *, is_redo: bool) -> Iterator[s
     elif not plan["conflicts"]:
         yield f"No file has anything to {'redo' if is_redo else 'undo'}."
     if plan["turns"]:
-        yield f"The conversation loses its last {counted(plan['turns'], 'turn')}, which {redo} does not bring back."
+        yield f"The conversation loses {counted(plan['turns'], 'turn')} from its end, which {redo} does not bring back."
     if plan["uncertain"]:
         yield f"Uncertain changes stay in these files. To undo them, name the files: {again} PATH..."
         yield from (f"  {path}" for path in plan["uncertain"])

@@ -33,7 +33,7 @@ async def _diff(chat: Chat, typed: str) -> Block:
     if len(lines) > _MOST_DIFF_LINES or any(each["isCut"] for each in found["files"]):
         whole = f"moorage threads diff {short_id(chat.thread.id)}"
         block.append(note(f"… There is more. /diff PATH shows one file, and `{whole}` all of them."))
-    return block if found["files"] else [*block, note(words.no_changes(turn))]
+    return block if found["files"] else [*block, note(words.no_changes(turn, paths))]
 
 
 async def _undo(chat: Chat, typed: str) -> Block:
@@ -129,10 +129,12 @@ async def _land(chat: Chat, _: str) -> Block:
             return [note("Nothing was landed.")]
         landing = await thread.request("moorage/worktree/land", plan=landing["plan"])
         return [note(landing_words.landed(landing))]
-    if landing["conflicts"] and await chat.questions.confirm("Ask the thread to resolve that?"):
-        await thread.request("moorage/worktree/resolve")
-        return [note("The thread has been asked to resolve it. When it has, /land again.")]
-    return []
+    if not landing["conflicts"]:
+        return []
+    if not await chat.questions.confirm("Ask the thread to resolve that?"):
+        return [note("It was not asked.")]
+    await thread.request("moorage/worktree/resolve")
+    return [note("The thread has been asked to resolve it. When it has, /land again.")]
 
 
 def _drawn(texts: Iterable[str]) -> Block:

@@ -26,7 +26,7 @@ def diff(options: Namespace) -> int:
         sys.stdout.buffer.writelines(part.encode() for part in words.diff_parts(found))
         sys.stdout.buffer.flush()
     if not found["files"] and not options.json:
-        remark(words.no_changes(options.turn))
+        remark(words.no_changes(options.turn, options.paths))
     return 0
 
 

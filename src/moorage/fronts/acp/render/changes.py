@@ -27,7 +27,7 @@ def diff(changes: ThreadDiff) -> str:
     uncertain = [each.path for each in changes.files if each.is_uncertain]
     return "\n\n".join(
         [
-            *(parts if changes.files else ["There are no recorded changes to files."]),
+            *(parts if changes.files else ["No recorded change was found."]),
             *_listed("These diffs did not fit, and `moorage threads diff` has them", cut),
             *_listed("Something else may have made a part of the change in these files", uncertain),
             *_listed(_LEFT_OUT, _remarks(changes.left_out)),
