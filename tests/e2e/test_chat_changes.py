@@ -96,6 +96,8 @@ def test_an_editor_has_a_conflict_resolved_and_lands(world, model):
     begun = world.run("exec", "--json", "--full-auto", "--worktree", adding("one", "side")).stdout.splitlines()[0]
     session, one, editor = json.loads(begun)["thread_id"], world.workspace / "one", Editor(world)
     editor.open("resume", session)
+    editor.stop_reason(editor.begin_text(session, "/status"))
+    assert f"Workspace: {world.home}/worktrees/" in editor.said()
 
     def agree(question):
         prompt = editor.begin_text(session, "/land")

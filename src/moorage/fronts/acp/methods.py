@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from moorage import __version__
@@ -199,10 +200,14 @@ def _created(editor: Editor, thread: Thread, servers: list[Any], warnings: list[
 async def _open(editor: Editor, session_id: str, project: _Project) -> Session:
     context = project.context
     thread = await editor.host.resume_thread(context, session_id, SettingsChange())
-    if os.path.realpath(context.cwd) != os.path.realpath(thread.state.settings.cwd):
-        await thread.engine.change_settings(SettingsChange(cwd=context.cwd), context.cwd)
-    await _equip(thread, project)
-    await editor.host.attention.shown(thread.id)
+    wanted, worktree = os.path.realpath(context.cwd), thread.state.worktree
+    # An editor lists a worktree's thread with the project's, and opening it must not move its work there.
+    stays = worktree and PurePath(wanted).is_relative_to(worktree.project)
+    with thread.in_use():  # or it could be unloaded before the editor views it
+        if wanted != os.path.realpath(thread.state.settings.cwd) and not stays:
+            await thread.engine.change_settings(SettingsChange(cwd=context.cwd), context.cwd)
+        await _equip(thread, project)
+        await editor.host.attention.shown(thread.id)
     return editor.adopt(thread, project.servers.entries, is_loader=thread.client is context)
 
 
