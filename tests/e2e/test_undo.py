@@ -33,6 +33,7 @@ def files(folder):
 
 def test_a_threads_changes_are_shown_undone_redone_and_rewound(world):
     repository(top := world.workspace, a=LINES)
+    (top / "new").mkdir()
     app, a = world.app(), top / "a"
     ours, theirs = app.thread(**TRUSTED), app.thread(**TRUSTED)
     app.turn(ours, shell("sed -i 's/^line 2$/ours/' a"))
@@ -55,7 +56,7 @@ def test_a_threads_changes_are_shown_undone_redone_and_rewound(world):
 
     app.unload(ours)
     assert world.run("threads", "undo", ours, "--yes").returncode == 0
-    assert files(top) == {"a": LINES.replace("line 15\n", "theirs\n")}
+    assert files(top) == {"a": LINES.replace("line 15\n", "theirs\n"), "new": False}
     assert not app.call("moorage/changes/diff", threadId=ours)["files"]
     assert undo(app, ours, redo=True)["isDone"] and files(top) == made
     app.call("thread/resume", threadId=ours)
@@ -66,7 +67,7 @@ def test_a_threads_changes_are_shown_undone_redone_and_rewound(world):
     )
 
     assert undo(app, ours, fromTurn=2, rewind=True)["turns"] == 2 and len(app.history(ours)) == 1
-    assert files(top) == {"a": made["a"].replace("later", "line 28")}
+    assert files(top) == {"a": made["a"].replace("later", "line 28"), "new": False}
 
     # The commands of two threads overlap.
     waiting = app.begin_turn(theirs, shell("touch ../began; until [ -e c ]; do sleep 0.02; done", yield_time_ms=30000))

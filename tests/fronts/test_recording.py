@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import TRUSTED, texts, until
 
 from moorage.changes.record import Record
-from moorage.testing import call
+from moorage.testing import call, fake_server
 
 
 def shell(line, **more):
@@ -76,3 +76,17 @@ def test_with_recording_off_the_turns_diff_has_patches_and_the_record_says_so(wo
     assert "patched" in update["diff"] and "made" not in update["diff"]
     with closing(Record(world.home)) as record:
         assert not record.changes(thread) and "record_changes" in record.left_out(thread)[0].reason
+
+
+def test_what_changes_during_an_mcp_tool_is_the_threads_if_its_hints_say_that_it_writes(world):
+    subprocess.run(["git", "init", "-q"], cwd=world.workspace, check=True)
+    world.configure(notes=fake_server() | {"default_tools_approval_mode": "approve"})
+    app = world.app()
+    thread = app.thread(**TRUSTED | {"approvalPolicy": "on-request"})
+    for tool in ("ask", "ask_quietly"):
+        turn = app.begin_turn(thread, call(f"mcp__notes__{tool}", {"question": "Go on?"}))
+        asked = app.take("mcpServer/elicitation/request")
+        (world.workspace / tool).touch()
+        app.send(id=asked["id"], result={"action": "decline"})
+        app.end_of(turn)
+    assert recorded(world, thread) == ["ask"]

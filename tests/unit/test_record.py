@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from itertools import count
 
 import pytest
+from harness import until
 
 from moorage.changes import database, pruning, scan, types
 from moorage.changes.record import Record
 from moorage.changes.types import Actor, Content, Denials, Write
 from moorage.domain.settings import Sandbox
+from moorage.files.birth import is_older
 from moorage.files.disk import Room
 
 GIT = "git -c user.name=a -c user.email=a@b"
@@ -103,6 +105,29 @@ def test_changing_what_is_ignored_neither_adds_nor_deletes_a_file(it):
     assert it.changes("u") == [(".gitignore", b"*.env\n", b"a\n")]
     assert it.left_out("u") == dict.fromkeys(("x.env", "other.env", "d/y.env"), types.WAS_IGNORED)
     assert it.record.ignored_among([str(it.top / name) for name in ("a", ":(b", "x.env")]) == {str(it.top / "a")}
+
+
+def test_a_file_that_is_moved_in_from_an_ignored_folder_is_uncertain(it):
+    it.sh("echo data > .gitignore; mkdir data; echo only | tee data/notes; echo spare > data/spare")
+    if not is_older(it.top / "data/spare", time.time() + 9):
+        pytest.skip("the file system keeps no times of birth")
+    until(lambda: is_older(it.top / "data/spare", time.time()))
+    it.run("t", "mv data/notes notes; cp -p data/spare copy; mv a b")
+    assert [name for name, _, _ in it.changes("t")] == ["a", "b", "copy", "notes?"]
+
+
+def test_what_the_user_saves_during_a_slow_first_copy_is_not_the_commands(it, monkeypatch):
+    scan_once, edits = scan.Checkout.scan, ["echo users > a"]
+
+    def scan_and_edit(*arguments, **options):
+        scan_once(*arguments, **options)
+        if edits:
+            it.sh(edits.pop())
+
+    monkeypatch.setattr(scan.Checkout, "scan", scan_and_edit)
+    monkeypatch.setattr("moorage.changes.record._STALE_SECONDS", 0)
+    it.run("t", "echo 1 > b")
+    assert it.changes("t") == [("b", None, b"1\n")]
 
 
 def test_gits_own_commands_count_by_what_they_do_to_files(it):

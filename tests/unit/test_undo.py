@@ -114,7 +114,7 @@ class Story:
 
     def reading(self, who):
         seqs = {turn: seq for seq, (its, turn, _, _) in enumerate(self.steps, 1) if its == who}
-        return Reading(self.record, who, str(self.top), list(seqs), seqs, False)
+        return Reading(self.record, who, str(self.top), list(seqs), seqs, {}, False)
 
     def undo(self, who, request):
         reading = self.reading(who)

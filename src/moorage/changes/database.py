@@ -45,6 +45,8 @@ CREATE INDEX IF NOT EXISTS changes_by_thread ON changes (thread, turn);
 CREATE TABLE IF NOT EXISTS left_out (thread TEXT, turn TEXT, path BLOB, reason TEXT, UNIQUE (thread, turn, path));
 -- What each thread's model takes the files that it has changed to hold.
 CREATE TABLE IF NOT EXISTS known (thread TEXT, path BLOB, digest TEXT, stamp INT, PRIMARY KEY (thread, path));
+-- In a cluster, the turns that ran on this node.
+CREATE TABLE IF NOT EXISTS own_turns (thread TEXT, turn TEXT, PRIMARY KEY (thread, turn)) WITHOUT ROWID;
 -- An ephemeral thread has the process that it ends with.
 CREATE TABLE IF NOT EXISTS threads (id TEXT PRIMARY KEY, used REAL, process TEXT);
 PRAGMA user_version = {_FORMAT};
@@ -62,6 +64,8 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._alive: int | None = None
         self._turn = threading.RLock()
+        self._compressor = zstd.ZstdCompressor(1)
+        """Making one costs as much as compressing a source file."""
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -85,8 +89,12 @@ class Database:
 
     def keep(self, db: sqlite3.Connection, version: Version, content: Content) -> None:
         """Stores a file's bytes. The same transaction must refer to them, or pruning may take them."""
-        if not db.execute("SELECT 1 FROM blobs WHERE digest = ?", (version.digest,)).fetchone():
-            db.execute("INSERT INTO blobs VALUES (?, ?)", (version.digest, zstd.compress(content.data, 1)))
+        if not self.has(db, version):
+            packed = self._compressor.compress(content.data, self._compressor.FLUSH_FRAME)
+            db.execute("INSERT INTO blobs VALUES (?, ?)", (version.digest, packed))
+
+    def has(self, db: sqlite3.Connection, version: Version) -> bool:
+        return bool(db.execute("SELECT 1 FROM blobs WHERE digest = ?", (version.digest,)).fetchone())
 
     def check_room(self, size: int) -> None:
         """Raises RecordError if so many bytes would take the room that is kept for the threads' store."""

@@ -74,8 +74,10 @@ class Reader:
                 return Found(stamp, None, TOO_LARGE)
             else:
                 flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-                with open(os.open(name, flags, dir_fd=directory), "rb") as file:
-                    data = file.read(status.st_size) or b""
+                with open(os.open(name, flags, dir_fd=directory), "rb", buffering=0) as file:
+                    data = b""
+                    while len(data) < status.st_size and (more := file.read(status.st_size - len(data))):
+                        data += more
         except OSError as error:
             return None if error.errno in _GONE else Found(stamp, None, UNREADABLE)
         # A second write within one tick of the file system's clock would leave the same stamp.

@@ -34,12 +34,18 @@ class Watch(NamedTuple):
 
 
 def attribute(
-    db: sqlite3.Connection, watches: Sequence[Watch], path: bytes, old: Version | None, new: Version | None
+    db: sqlite3.Connection,
+    watches: Sequence[Watch],
+    path: bytes,
+    old: Version | None,
+    new: Version | None,
+    *,
+    is_doubtful: bool,
 ) -> None:
-    """Enters a change that a scan has found."""
+    """Enters a change that a scan has found. A doubtful one is uncertain whoever made it."""
     suspects = [each for each in watches if each.could_write(path)]
     is_alone = len({each.actor.thread for each in suspects}) == 1
-    is_certain = is_alone and not any(each.is_background for each in suspects)
+    is_certain = is_alone and not is_doubtful and not any(each.is_background for each in suspects)
     # Of a thread's several commands, the one in the foreground is the likeliest, or else the latest.
     likeliest = {each.actor.thread: each for each in sorted(suspects, key=lambda each: not each.is_background)}
     for thread, watch in likeliest.items():
@@ -73,9 +79,9 @@ def add_change(
     *,
     is_certain: bool,
     writer: str | None = None,
-) -> int | None:
+) -> None:
     row = (thread, turn, path, *(old or (None, None)), *(new or (None, None)), is_certain, writer)
-    return db.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    db.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def leave_out(db: sqlite3.Connection, thread: str, turn: str, path: bytes, reason: str) -> None:

@@ -34,6 +34,7 @@ def forget(database: Database, thread: str, *, leaves_note: bool = False) -> boo
             db.execute("UPDATE threads SET used = NULL WHERE id = ?", (thread,))
         else:
             db.execute("DELETE FROM left_out WHERE thread = ?", (thread,))
+            db.execute("DELETE FROM own_turns WHERE thread = ?", (thread,))
             db.execute("DELETE FROM threads WHERE id = ?", (thread,))
         had_any = db.execute("DELETE FROM changes WHERE thread = ?", (thread,)).rowcount > 0
         for table in ("known", "watches"):

@@ -42,6 +42,7 @@ MAX_CHECKOUTS = 64
 
 _IN_MEMORY = 24
 _AT_ONCE = 4
+_STALE_SECONDS = 0.5
 _NEW_REPOSITORY = "it is a repository that the command made"
 _HOME = "it is a whole home directory, in which commands are not watched"
 _GAP = "some changes could not be recorded, as when the disk is full"
@@ -102,6 +103,16 @@ class Record:
                 rows = db.execute("SELECT turn, path, reason FROM left_out WHERE thread = ? ORDER BY rowid", (thread,))
                 found += [LeftOut(turn, os.fsdecode(path), reason) for turn, path, reason in rows]
         return found
+
+    def note_own_turn(self, thread: str, turn: str) -> None:
+        """Notes that a turn runs on this node of a cluster. It raises nothing."""
+        with suppress(RecordError), self._database.writing() as db:
+            self._touch(thread)
+            db.execute("INSERT OR IGNORE INTO own_turns VALUES (?, ?)", (thread, turn))
+
+    def own_turns(self, thread: str) -> set[str]:
+        with self._database.reading() as db:
+            return {turn for (turn,) in db.execute("SELECT turn FROM own_turns WHERE thread = ?", (thread,))}
 
     def read(self, version: Version) -> bytes:
         return self._database.read(version)
@@ -184,6 +195,8 @@ class Record:
                 with self._database.locked(top):
                     if actor.thread or any(each.actor.thread for each in self._watches(top)):
                         self._scan(top, actor, asked, goes_on=True)
+                        # What the user saved during a long scan, such as the first, must not count as the command's.
+                        self._scan(top, actor, time.monotonic() - _STALE_SECONDS, goes_on=True)
                     with self._database.writing() as db:
                         self._touch(actor.thread)
                         row = (watch, os.fsencode(top), self._database.process, actor.thread, msgpack.encode(actor))

@@ -29,8 +29,9 @@ from moorage.changes.types import (
     Write,
 )
 from moorage.config.project import is_checkout
+from moorage.files.birth import is_older
 
-_BATCH_BYTES, _BATCH_FILES = 2 << 20, 500
+_BATCH_BYTES, _BATCH_FILES = 4 << 20, 2000
 
 
 class Checkout:
@@ -41,6 +42,8 @@ class Checkout:
         self._id = self._edition = 0
         """The edition changes with each write, so that another process's shows."""
         self._stamps: dict[bytes, int] = {}
+        self._last_scan = 0.0
+        """When the last whole scan began, as `time.time` has it."""
         self._home, self._own = home, os.fsencode(os.path.join(os.path.realpath(home), ""))
         self._listed = b""
         """Git's listing, if `_stamps` has all the files in it."""
@@ -51,7 +54,7 @@ class Checkout:
 
     def scan(self, watches: Sequence[Watch], is_denied: Callable[[bytes], bool], *, goes_on: bool) -> None:
         """Enters what has changed for `watches`. `goes_on` says that some watch is open afterwards."""
-        ignored = self._load()
+        began, ignored = time.time(), self._load()
         with ThreadPoolExecutor(1) as beside:
             asked = beside.submit(listing.ask, self._home, self.top, listing.VISIBLE)
             asked_ignored = beside.submit(listing.ask, self._home, self.top, listing.IGNORED) if goes_on else None
@@ -72,7 +75,7 @@ class Checkout:
         self._listed = b""
         # A sparse checkout lists many files that are not there.
         present = {name for name, stamp in zip(new, files.stamps(self.top, new), strict=True) if stamp is not None}
-        if links := tuple(name + b"/" for name in present if os.path.islink(self._prefix + name)):
+        if self._stamps and (links := tuple(name + b"/" for name in present if os.path.islink(self._prefix + name))):
             changed |= {name for name in self._stamps if name.startswith(links)}  # their stamps came through a link
         was_ignored = listing.was_ignored(ignored if watches and present else b"")
         self._enter(sorted(changed | present | dropped), dropped, watches, was_ignored, is_denied)
@@ -84,7 +87,7 @@ class Checkout:
         with self._database.writing() as db:
             # If a nested repository loses its .git, its files appear here too, and are not new either.
             unseen = b"".join(os.fsencode(path).removeprefix(self._prefix) + b"/\0" for path in self.nested)
-            row = (time.time(), unseen + (asked_ignored.result() if asked_ignored else b""), self._id)
+            row = (began, unseen + (asked_ignored.result() if asked_ignored else b""), self._id)
             db.execute("UPDATE checkouts SET used = ?, ignored = ? WHERE id = ?", row)
 
     def is_current(self) -> bool:
@@ -112,8 +115,8 @@ class Checkout:
         top = os.fsencode(self.top)
         with self._database.writing() as db:
             db.execute("INSERT OR IGNORE INTO checkouts VALUES (NULL, ?, random(), ?, x'')", (top, time.time()))
-            query = "SELECT id, edition, ignored FROM checkouts WHERE top = ?"
-            self._id, edition, ignored = db.execute(query, (top,)).fetchone()
+            query = "SELECT id, edition, used, ignored FROM checkouts WHERE top = ?"
+            self._id, edition, self._last_scan, ignored = db.execute(query, (top,)).fetchone()
             if edition != self._edition:
                 self._stamps = dict(db.execute("SELECT name, stamp FROM files WHERE checkout = ?", (self._id,)))
                 self._edition, self._listed, self._others = edition, b"", set()
@@ -184,7 +187,9 @@ class Checkout:
                 if not (found and found.stamp == stamp):
                     ledger.attribute_gap(db, watches, self._prefix + name, gap)
             elif (old := ledger.version_of(mode, digest)) != new:
-                ledger.attribute(db, watches, self._prefix + name, old, new)
+                # A file that was moved in from where the record does not look may be someone's only copy.
+                is_moved_in = bool(new and not old and self._is_old(name) and not self._database.has(db, new))
+                ledger.attribute(db, watches, self._prefix + name, old, new, is_doubtful=is_moved_in)
         if found is None:
             db.execute("DELETE FROM files WHERE checkout = ? AND name = ?", key)
             return
@@ -192,6 +197,14 @@ class Checkout:
             self._database.keep(db, new, content)
         row = (*key, found.stamp, len(content.data) if content else 0, *(new or (None, None)), found.reason)
         db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def _is_old(self, name: bytes) -> bool:
+        """Whether a file was both made and last written before the last scan."""
+        try:
+            written = os.lstat(self._prefix + name).st_mtime
+        except OSError:
+            return False
+        return written < self._last_scan and is_older(self._prefix + name, self._last_scan)
 
     def _new_edition(self, db: sqlite3.Connection) -> int:
         edition = int.from_bytes(os.urandom(7)) + 1

@@ -352,6 +352,8 @@ class TurnRunner:
                 services.changes.ephemeral.add(state.id)
             return services.changes
 
+        if services.patches.is_clustered and self._config.records_changes:
+            record().run(partial(record().note_own_turn, state.id, turn_id))
         if is_users:  # nothing confines the command, but what the thread's profile denies still stays out of the record
             policy = self._policy(self._held(state.settings), reviews=False)
         return Recorder(

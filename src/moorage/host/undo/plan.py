@@ -18,8 +18,10 @@ from moorage.tools.patch.record import Records
 class Plan:
     """What each file holds and will hold, by its real path, and the reason for each conflict."""
 
-    def __init__(self, changes: Mapping[str, list[Change]], load: Load) -> None:
+    def __init__(self, changes: Mapping[str, list[Change]], load: Load, starts: Mapping[str, float]) -> None:
+        """`starts` has the `time.time` at which each turn began. A folder from before then is not the turn's."""
         self._load = load
+        self._made_at = {path[1:]: starts.get(each[0].turn, 0) for path, each in changes.items() if each}
         self._found: dict[str, File | None] = {}
         self._wanted: dict[str, File | None] = {}
         self.actions: dict[str, Action] = {}
@@ -46,7 +48,8 @@ class Plan:
             # What is not in the record could not be brought back.
             if gap := next((each for each in record.left_out(thread_id) if each.turn == label), None):
                 raise RecordError(f"{quoted(gap.path)}: {gap.reason}")
-            writer.write("", self._found, self._wanted, records, umask, os.path.realpath(cwd), root, is_exact=True)
+            where = os.path.realpath(cwd), root
+            writer.write("", self._found, self._wanted, records, umask, *where, is_exact=True, made_at=self._made_at)
 
     def _add(self, path: str, changes: list[Change]) -> None:
         if not (joined := spans(changes)):

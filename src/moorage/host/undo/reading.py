@@ -27,9 +27,18 @@ class Reading:
     """One thread's record at one moment. Whatever reads files blocks, and so does making it."""
 
     def __init__(
-        self, record: Record, thread_id: str, cwd: str, turn_ids: list[str], seqs: dict[str, int], is_clustered: bool
+        self,
+        record: Record,
+        thread_id: str,
+        cwd: str,
+        turn_ids: list[str],
+        seqs: dict[str, int],
+        starts: dict[str, float],
+        is_clustered: bool,
     ) -> None:
-        self._record, self._turn_ids, self._seqs, self._is_clustered = record, turn_ids, seqs, is_clustered
+        """`seqs` and `starts` say where in the log and when each turn began, also one that has been reverted."""
+        self._record, self._turn_ids, self._seqs, self._starts = record, turn_ids, seqs, starts
+        self._elsewhere = seqs.keys() - record.own_turns(thread_id) if is_clustered else set[str]()
         self.root = str(project_root(Path(os.path.realpath(cwd))))
         self._history = History(record.changes(thread_id), seqs)
         self._gaps = [each for each in record.left_out(thread_id) if each.turn in seqs]
@@ -74,7 +83,7 @@ class Reading:
         if changes and not os.path.isdir(self.root):
             gone = f"{valid_text(self.root)} is gone, so nothing can be undone there."
             raise InvalidInputError(f"{gone} Bring it back first; unarchiving a thread restores its worktree.")
-        plan, rewound = Plan(changes, self._load), turn_ids if request.rewind else []
+        plan, rewound = Plan(changes, self._load, self._starts), turn_ids if request.rewind else []
         for path in plan.conflicts.keys() & uncertain:
             plan.conflicts[path] += "; name the file to undo its uncertain changes too"
         shown = UndoPlan(
@@ -102,7 +111,7 @@ class Reading:
     def _left_out(self, turn_ids: Collection[str]) -> list[Remark]:
         gaps = (each for each in self._gaps if not turn_ids or each.turn in turn_ids)
         found = dict.fromkeys(Remark(names.shown(self.root, each.path), valid_text(each.reason)) for each in gaps)
-        return [*found, *([_OTHER_NODES] if self._is_clustered else [])]
+        return [*found, *([_OTHER_NODES] if self._elsewhere.intersection(turn_ids or self._seqs) else [])]
 
     def _load(self, version: Version | None) -> File | None:
         return File(version.mode, self._record.read(version)) if version else None

@@ -86,9 +86,11 @@ class Undoer:
     async def _read(self, state: ThreadState) -> Reading:
         await self._services.patches.sweep()  # the record judges a write that was killed by what its files hold
         record, is_clustered = self._services.changes, self._services.patches.is_clustered
-        seqs = {key: turn.first_seq for key, turn in (state.reverted | state.turns).items()}
+        turns = state.reverted | state.turns
+        seqs = {key: turn.first_seq for key, turn in turns.items()}
+        starts = {key: turn.started_ms / 1000 for key, turn in turns.items()}
         turn_ids, cwd = list(state.turns), state.settings.cwd
-        return await self._run(lambda: Reading(record, state.id, cwd, turn_ids, seqs, is_clustered))
+        return await self._run(lambda: Reading(record, state.id, cwd, turn_ids, seqs, starts, is_clustered))
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:

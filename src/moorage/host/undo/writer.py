@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 
 from moorage.domain.errors import MoorageError
+from moorage.files.birth import is_older
 from moorage.host.undo.merge import File
 from moorage.host.undo.names import quoted
 from moorage.tools.patch import disk
@@ -56,11 +57,13 @@ def write(
     top: str = "",
     *,
     is_exact: bool = False,
+    made_at: Mapping[str, float] | None = None,
 ) -> None:
     """Gives files their `wanted` form, if each is still as it was `found` by `read`. Raises WriteError.
 
     `records` is `Patches.unowned()`, whose sweep completes or rolls back the write after a kill. Directories that
     this empties are removed, as git does it, if they are below the real path `top`, and do not hold `keep`.
+    Those stay that are older than the removed file's time in `made_at`.
     """
     token = secrets.token_hex(8)
     wanted = {path: file for path, file in wanted.items() if file != found[path]}
@@ -83,6 +86,8 @@ def write(
     for path in (each for each, file in wanted.items() if file is None):
         with suppress(OSError):  # something else is in it
             for parent in _parents(path):
+                if made_at and is_older(f"{root}/{parent}", made_at[path]):
+                    break
                 if f"{root}/{parent}".startswith(f"{top}/") and not f"{keep}/".startswith(f"{root}/{parent}/"):
                     with _parent(root, parent) as directory:
                         os.rmdir(os.path.basename(parent), dir_fd=directory)

@@ -70,7 +70,7 @@ class McpTool:
     async def _run(self, item: McpCall, arguments: Arguments) -> McpCall:
         context, server = self._context, self.lease.definition
         # Most tools have no hints and write no file, and two scans would take far longer than their calls.
-        may_write = self._hints.get("readOnlyHint") is False and not server.url
+        may_write = not server.url and not self._hints.get("readOnlyHint", "destructiveHint" not in self._hints)
         async with context.recorder.watching(item.id, "", None, lambda: not may_write):
             item = await finished(item, context, lambda: self._call(item, arguments))
         is_news, self.lease.state_lost = self.lease.state_lost, False
