@@ -78,7 +78,7 @@ def test_with_recording_off_the_turns_diff_has_patches_and_the_record_says_so(wo
         assert not record.changes(thread) and "record_changes" in record.left_out(thread)[0].reason
 
 
-def test_what_changes_during_an_mcp_tool_is_the_threads_if_its_hints_say_that_it_writes(world):
+def test_an_mcp_tool_that_writes_is_watched_and_an_edit_during_its_question_is_uncertain(world):
     subprocess.run(["git", "init", "-q"], cwd=world.workspace, check=True)
     world.configure(notes=fake_server() | {"default_tools_approval_mode": "approve"})
     app = world.app()
@@ -89,4 +89,4 @@ def test_what_changes_during_an_mcp_tool_is_the_threads_if_its_hints_say_that_it
         (world.workspace / tool).touch()
         app.send(id=asked["id"], result={"action": "decline"})
         app.end_of(turn)
-    assert recorded(world, thread) == ["ask"]
+    assert recorded(world, thread) == ["ask?"]

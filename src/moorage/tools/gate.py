@@ -76,7 +76,8 @@ class Gate:
         question = request.question
         if request.lasting:
             question = replace(question, reason=reason_for(question.reason, request.lasting))
-        answer = Answer("cancel") if self._is_cancelled else await self._context.viewers.ask(question)
+        async with self._context.recorder.asking():
+            answer = Answer("cancel") if self._is_cancelled else await self._context.viewers.ask(question)
         self._is_cancelled = answer.action == "cancel"
         if answer.action == "accept_always":
             await self._store_rules(request, answer)

@@ -7,7 +7,7 @@ import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Lock
@@ -73,6 +73,8 @@ class Recorder:
         self._summary, self._summing = TurnSummary(), Lock()
         self._is_on, self._has_noted_lack = is_on, False
         self._shown, self._last_order = "", 0
+        self._running: dict[str, list[str]] = {}
+        """The folders of each watched command that the turn is waiting for."""
 
     @contextmanager
     def patching(self, steps: Sequence[Step], umask: int) -> Iterator[None]:
@@ -107,34 +109,29 @@ class Recorder:
         if (confinement and roots in ([], [confinement.private])) or only_reads():
             yield children.append
             return
-        record, named = self._record(), [expand_home(each, self._env) for each in self._policy.sandbox.writable_roots]
+        named = [expand_home(each, self._env) for each in self._policy.sandbox.writable_roots]
         folders = [os.path.join(self._policy.cwd, each) for each in ("", cwd, *self._policy.folders, *named)]
         if not self._is_on or not any(is_checkout(project_root(Path(os.path.realpath(each)))) for each in set(folders)):
             if not self._has_noted_lack:
                 await asyncio.to_thread(self._note_lack)
             yield children.append
             return
-        watch, actor = (
-            self._watch(item_id),
-            Actor(self._thread, self._turn, tuple(map(os.fsencode, roots)), self._denials),
-        )
-
-        def look(_: object = None, *, has_ended: bool = True) -> asyncio.Future[None]:
-            return record.run(partial(record.look, watch, actor, time.monotonic(), has_ended=has_ended))
-
-        last = record.run(partial(record.begin, watch, actor, folders, time.monotonic()))
-        self._may_know_files, has_ended = True, False
+        actor = Actor(self._thread, self._turn, tuple(map(os.fsencode, roots)), self._denials)
+        self._may_know_files, self._running[item_id] = True, folders
         try:
-            await asyncio.shield(last)
-            yield children.append
-            if children and children[0].exited.done():
-                await asyncio.wait([children[0].gone], timeout=_LEFTOVER_SECONDS)
-            has_ended = all(each.gone.done() for each in children)
-            await asyncio.shield(last := look(has_ended=has_ended))
+            async with self._watched(self._watch(item_id), actor, folders, children):
+                yield children.append
         finally:
-            if not has_ended:
-                asyncio.gather(last, *(each.gone for each in children), return_exceptions=True).add_done_callback(look)
+            del self._running[item_id]
         await self._show_commands()
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[None]:
+        """Surrounds a question to the user, who may edit files meanwhile. A running command's changes are uncertain."""
+        folders = [each for its in self._running.values() for each in its]
+        watch, user = self._watch(os.urandom(8).hex()), Actor(None, denials=self._denials)
+        async with self._watched(watch, user, folders, ()) if folders else nullcontext():
+            yield
 
     @asynccontextmanager
     async def typing(self, item_id: str, *, has_input: bool) -> AsyncIterator[None]:
@@ -185,6 +182,28 @@ class Recorder:
         """Notes why the turn is not recorded, or a diff of it would look as if it had changed nothing."""
         self._has_noted_lack = True
         self._record().leave_out(self._thread, self._turn, self._root, NO_REPOSITORY if self._is_on else TURNED_OFF)
+
+    @asynccontextmanager
+    async def _watched(
+        self, watch: str, actor: Actor, folders: list[str], children: Sequence[Child]
+    ) -> AsyncIterator[None]:
+        """Keeps a watch open for the body, and then until the process that it has put into `children` is gone."""
+        record = self._record()
+
+        def look(_: object = None, *, has_ended: bool = True) -> asyncio.Future[None]:
+            return record.run(partial(record.look, watch, actor, time.monotonic(), has_ended=has_ended))
+
+        last, has_ended = record.run(partial(record.begin, watch, actor, folders, time.monotonic())), False
+        try:
+            await asyncio.shield(last)
+            yield
+            if children and children[0].exited.done():
+                await asyncio.wait([children[0].gone], timeout=_LEFTOVER_SECONDS)
+            has_ended = all(each.gone.done() for each in children)
+            await asyncio.shield(last := look(has_ended=has_ended))
+        finally:
+            if not has_ended:
+                asyncio.gather(last, *(each.gone for each in children), return_exceptions=True).add_done_callback(look)
 
     def _watch(self, item_id: str) -> str:
         return f"{self._thread or self._turn}.{item_id}"

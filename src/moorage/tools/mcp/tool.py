@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from moorage.domain.errors import MoorageError, out_of_memory
-from moorage.domain.events import Progress, ToolApproval
+from moorage.domain.events import Answer, Progress, ToolApproval
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import McpCall
 from moorage.pool.lease import Lease
@@ -21,6 +21,7 @@ from moorage.tools.output.excerpt import shorten
 from moorage.tools.sloppy.arguments import for_schema
 from moorage.wire.bulk import RawJson
 from moorage.wire.codec import encode
+from moorage.wire.mcp import JsonObject
 
 STATE_LOST = (
     "[moorage: the process of MCP server '{}' has ended, so whatever it remembered from earlier calls is gone.]\n"
@@ -80,11 +81,16 @@ class McpTool:
 
     async def _call(self, item: McpCall, arguments: Arguments) -> RawJson:
         context = self._context
+
+        async def elicit(server: str, params: JsonObject) -> Answer:
+            async with context.recorder.asking():
+                return await context.viewers.elicit(server, params)
+
         return await self.lease.call(
             self._tool,
             arguments,
             context.call_meta | {"callId": item.id},
-            context.viewers.elicit,
+            elicit,
             lambda message: context.viewers.publish(Progress(context.turn_id, item.id, message)),
         )
 
