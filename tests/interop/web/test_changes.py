@@ -147,3 +147,9 @@ def test_a_links_profile_keeps_an_undo_from_the_files_that_it_protects(world, pa
     changed(page, "new").get_by_role("button", name="Undo this file…").click()
     press(page, "Undo")
     expect(paths(page)).to_have_text(["cart"])
+
+
+def test_a_diff_too_large_for_the_list_is_fetched_when_its_file_is_opened(world, page):
+    worked(world, page, "seq 700000 > large")
+    changed(page, "large").locator("summary").click()
+    expect(page.locator(".changes .added")).to_have_count(499)  # and the head of the hunk

@@ -55,7 +55,7 @@ def test_the_configurations_default_is_shown_and_can_be_declined(world, page):
     repository(world, cart="one\n")
     enter(page, world, "-c", "worktree=true")
     expect(page.get_by_label("Works in")).to_have_value("yes")
-    page.get_by_label("Works in").select_option("The directory itself")
+    page.get_by_label("Works in").select_option("This checkout")
     write(page, script(shell("touch here"), say("Done.")))
     until((world.workspace / "here").exists)
     expect(page.get_by_role("button", name="Land…")).to_have_count(0)

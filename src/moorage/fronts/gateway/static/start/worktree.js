@@ -9,7 +9,7 @@ const KEY = "new worktree";
 /** `isUsual` says whether the configuration gives a worktree to a thread for which nothing is chosen. */
 export function worktreeFields(isUsual) {
   let { choice = "", name = "" } = recall(KEY) ?? {};
-  const options = [h("option", { value: "no" }, "The directory itself"), h("option", { value: "yes" }, "A worktree")];
+  const options = [h("option", { value: "no" }, "This checkout"), h("option", { value: "yes" }, "A worktree")];
   const select = h("select", { onchange: () => remember((choice = select.value)) }, options);
   const input = h("input", { value: name, placeholder: "Any", spellcheck: "false", autocapitalize: "off" });
   const nameField = labelled("Worktree's name", input);
