@@ -1,16 +1,14 @@
 """Holds what moorage writes for a viewer, in an undo or a landing, to the sandbox that the viewer's link sets."""
 
 import asyncio
-import os
 from collections.abc import Iterable
 
-from moorage.config.layers import codex_home
 from moorage.domain.errors import ConflictError
-from moorage.domain.permissions import confines, in_force
+from moorage.domain.permissions import confines
 from moorage.domain.settings import Sandbox
 from moorage.fronts.gateway.connection import GatewayConnection
 from moorage.fronts.gateway.offered import bounds_of, sets_sandbox
-from moorage.sandbox.policy import confine
+from moorage.host.writable_paths import first_unwritable
 from moorage.wire.codec import valid_text
 
 
@@ -27,12 +25,7 @@ def link_sandbox(connection: GatewayConnection, cwd: str, deed: str) -> Sandbox 
 
 async def check_files(connection: GatewayConnection, sandbox: Sandbox, root: str, names: Iterable[str]) -> None:
     """Raises ConflictError unless a thread in `root` could write all these files, whose names begin there."""
-
-    def first_forbidden() -> str | None:
-        link, home = connection.client, connection.host.home_directory
-        confinement = confine(in_force(sandbox), root, link.env, home, codex_home(link), None)
-        return next((each for each in names if not confinement.may_write(os.path.join(root, each))), None)
-
-    if name := await asyncio.to_thread(first_forbidden):
+    link, home = connection.client, connection.host.home_directory
+    if name := await asyncio.to_thread(first_unwritable, sandbox, root, names, link, home):
         why = f"The sandbox of this tab's link does not let it write {name!r}. Use the terminal, or another link."
         raise ConflictError("permission_denied", why)
