@@ -16,7 +16,7 @@ from moorage.domain.settings import Sandbox
 from moorage.process.git import GitError
 from moorage.sandbox.policy import confine
 from moorage.sandbox.worktree import layout, life, saving
-from moorage.sandbox.worktree.exchange import exchange
+from moorage.sandbox.worktree.exchange import exchange, exchanged
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -148,3 +148,52 @@ def test_no_git_outside_obeys_a_nested_repository(project):
     assert saving.snapshot(own, project.env).left_out == ["conflicting/", "merged"]
     project.sh("git status; git diff; git diff HEAD", own.path)
     assert not project.ran.exists()
+
+
+def test_removal_keeps_what_only_a_tag_an_autostash_or_a_moved_branch_held(project):
+    own = project.create()
+    back = f"git switch -q {own.branch}"
+    project.inside(own, f"git switch -q main; echo on-main > a; git commit -qam main; {back}")
+    project.inside(own, f"git switch -qd; echo tagged > a; git commit -qam tagged; git tag -am v v1; {back}")
+    project.inside(own, "git tag blob HEAD:a; echo two > a; git commit -qam two; echo autostashed > a")
+    project.inside(own, "git rebase -q --autostash --exec false HEAD~ >/dev/null 2>&1 || true")
+    branches = life.remove(own, "saved", project.env).branches
+    held = project.sh("for each in $(git branch --format='%(refname)'); do git show $each:a; done").split()
+    assert sorted(held) == ["autostashed", "on-main", "one", "tagged", "two"] and branches[0] == own.branch
+    assert project.sh("git show main:a; git tag") == "one\n"
+
+
+def test_a_repository_in_a_tracked_folder_keeps_the_worktree(project):
+    own = project.create()
+    project.inside(own, "mkdir in; echo x > in/x; git add in; git commit -qm in; git init -q in")
+    assert life.remove(own, "saved", project.env).left_out == ["in/.git"]
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can read every folder")
+def test_a_folder_that_cannot_be_read_keeps_the_worktree(project):
+    own = project.create()
+    project.inside(own, "mkdir shut; echo work > shut/file; chmod 0 shut")
+    assert life.remove(own, "saved", project.env).left_out == ["shut/"]
+    project.inside(own, "chmod 700 shut")
+    assert project.sh(f"git show {life.remove(own, 'saved', project.env).branches[0]}:shut/file") == "work\n"
+
+
+def test_each_change_of_the_projects_refs_reaches_the_thread_and_a_deleted_branch_comes_back(project):
+    own = project.create()
+    for change in ("git commit -q --allow-empty -m b", "git pack-refs --all", "git tag v", "git reset -q HEAD~"):
+        project.sh(change)
+        exchange(own, project.env)
+        assert project.inside(own, "git show-ref") == project.sh("git show-ref")
+    project.inside(own, "git branch -qD main")
+    with exchanged(own, project.env) as done:
+        assert "refs/heads/main was put back" in done.take_notes()[0]
+    assert project.inside(own, "git show-ref") == project.sh("git show-ref")
+
+
+def test_gc_works_in_a_shallow_clones_worktree(project):
+    project.sh("git commit -q --allow-empty -m second; git clone -q --depth 1 file://$PWD ../shallow")
+    own = life.create(project.home, str(project.path.with_name("shallow")), "own", project.env)
+    project.inside(own, "git commit -q --allow-empty -m third; git gc -q")
+    assert not Path(own.inner, "shallow").is_symlink()  # git would lock it in the project's repository
+    exchange(own, project.env)
+    assert project.sh("git log --format=%s", own.path).split() == ["third", "second"]

@@ -13,6 +13,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from hashlib import blake2b
 from pathlib import Path
 
 import msgspec
@@ -39,6 +40,7 @@ class _Agreed(msgspec.Struct):
     outer_index: str = ""
     merge: bytes = b""
     refs: bytes = b""
+    refs_stamp: bytes = b""
     notes: list[bytes] = []
     """What the thread has yet to be told."""
 
@@ -82,9 +84,12 @@ class Exchange:
             if self.has_checkout:
                 self._repair_pointer()
             self.inner.repair()
-            listed = self.git.run("for-each-ref", "--format=%(objectname) %(refname)").stdout
+            listed, stamp = self._agreed.refs, _stamp_of_refs(self.worktree.common)
+            if stamp != self._agreed.refs_stamp:  # so that most exchanges start no process
+                listed = self.git.run("for-each-ref", "--format=%(objectname) %(refname)").stdout
             self._branch(_refs(listed).get(self.worktree.ref))
             self._other_refs(listed)
+            self._agreed.refs_stamp = stamp
             if self.has_checkout:
                 self._head()
                 self._index()
@@ -114,15 +119,18 @@ class Exchange:
 
     def keep(self, commit: str) -> str:
         """Gives a commit that is not on the thread's branch a branch beside that, and returns its name."""
-        branch = f"{self.worktree.branch}+{commit[:8]}"
+        branch = self._beside(commit)
         self.git.run("update-ref", f"refs/heads/{branch}", commit)
         return branch
 
     def own_refs(self) -> dict[str, str]:
-        """The refs that only the inner repository has."""
+        """The refs that the inner repository has made or moved."""
         copied = _refs(self._agreed.refs)
         found = self.inner.packed_refs() | self.inner.loose_refs()
-        return {name: value for name, value in found.items() if name not in copied}
+        return {name: value for name, value in found.items() if value != copied.get(name)}
+
+    def _beside(self, commit: str) -> str:
+        return f"{self.worktree.branch}+{commit[:8]}"
 
     def _store(self) -> None:
         (draft := self._file.with_suffix(".new")).write_bytes(msgspec.msgpack.encode(self._agreed))
@@ -168,16 +176,18 @@ class Exchange:
     def _other_refs(self, listed: bytes) -> None:
         """Copies the project's refs in. The thread's own ones stay, and so does what it has fetched."""
         now, before, packed = _refs(listed), _refs(self._agreed.refs), self.inner.packed_refs()
-        for name, value in self.inner.loose_refs().items():
-            if name == self.worktree.ref or name not in now:
-                continue
-            is_moved = name.startswith("refs/heads/") and value not in (now[name], before.get(name))
-            if is_moved or now[name] != before.get(name):
-                self.inner.write(name, None)
+        loose = self.inner.loose_refs()
+        for name in (now.keys() | before.keys()) - {self.worktree.ref}:
+            value = loose.get(name) or packed.get(name)
+            is_moved = name.startswith("refs/heads/") and value not in (now.get(name), before.get(name))
             if is_moved:
-                self._note(
-                    f"Only {self.worktree.branch} can be moved from here, so {name} was put back from {value[:12]}."
-                )
+                note = f"Only {self.worktree.branch} can be moved or deleted from here, so {name} was put back."
+                if value:  # it may be all that holds some commits
+                    self.inner.write(f"refs/heads/{self._beside(value)}", f"{value}\n".encode())
+                    note += f" What you had put there is on {self._beside(value)}."
+                self._note(note)
+            if name in loose and (is_moved or now.get(name) != before.get(name)):
+                self.inner.write(name, None)
         if (wanted := {name: value for name, value in packed.items() if name not in before} | now) != packed:
             self.inner.write("packed-refs", os.fsencode("".join(f"{wanted[name]} {name}\n" for name in wanted)))
         self._agreed.refs = listed
@@ -307,6 +317,16 @@ def _submodules(present: set[bytes]) -> bytes:
 def _refs(listed: bytes) -> dict[str, str]:
     lines = (line.partition(" ") for line in os.fsdecode(listed).split("\n")[:-1])
     return {name: value for value, _, name in lines if not name.startswith(_NOT_COPIED)}
+
+
+def _stamp_of_refs(common: str) -> bytes:
+    """What changes whenever a ref of the project does. A loose ref is read, since it can change twice in a tick."""
+    digest = blake2b(_mark(f"{common}/packed-refs").encode(), digest_size=16)
+    loose = (f"{folder}/{name}" for folder, _, names in os.walk(f"{common}/refs", followlinks=True) for name in names)
+    for path in (f"{common}/reftable/tables.list", *loose):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            digest.update(b"%s\0%s\0" % (os.fsencode(path), file.read()))
+    return digest.digest()
 
 
 def _mark(path: str) -> str:

@@ -21,6 +21,7 @@ _OVERRIDES = (
     ("core", "logAllRefUpdates", "true"),
     ("gc", "auto", "0"),
     ("gc", "packRefs", "false"),
+    ("repack", "updateServerInfo", "false"),  # it would write to `info`
     ("maintenance", "auto", "false"),
 )
 # It asks git which repository the options lead to, so that every other repository works as ever.
@@ -81,8 +82,7 @@ class Inner:
     def repair(self) -> None:
         """Puts back what ties the repository to the project's, and to its settings."""
         worktree = self._worktree
-        links = {name: f"{worktree.common}/{name}" for name in ("hooks", "info", "shallow")}
-        links = {name: target for name, target in links.items() if name != "shallow" or os.path.exists(target)}
+        links = {name: f"{worktree.common}/{name}" for name in ("hooks", "info")}
         os.chmod(worktree.inner, stat.S_IRWXU)
         with self._parent("config") as (top, _):
             for name, target in (links | {"config": f"{worktree.kept}/config"}).items():
@@ -94,6 +94,9 @@ class Inner:
             delete("commondir", top)
         if self.read("objects/info/alternates") != (borrowed := os.fsencode(f"{worktree.common}/objects\n")):
             self.write("objects/info/alternates", borrowed)
+        shallow = Path(worktree.common, "shallow")  # a copy, since `git gc` rewrites it
+        if shallow.exists() and self.read("shallow") != (ends := shallow.read_bytes()):
+            self.write("shallow", ends)
         with self._parent("refs/heads", makes=True):
             pass
 

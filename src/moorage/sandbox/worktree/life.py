@@ -15,6 +15,8 @@ from moorage.sandbox.worktree.exchange import Exchange, exchange, exchanged
 from moorage.sandbox.worktree.inner import OBJECT_ID, Inner, delete
 from moorage.sandbox.worktree.layout import Worktree
 
+_AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
+
 
 class NameTakenError(InvalidInputError):
     """The project has a worktree or a branch of that name already."""
@@ -122,13 +124,20 @@ def _make(home: Path, directory: str, name: str, env: Mapping[str, str], *, is_n
 
 
 def _set_aside(done: Exchange) -> list[str]:
-    """Brings out the commits that would go with the worktree: stashes, side branches and a detached HEAD."""
+    """Brings out the commits that would go with the worktree: stashes, side branches, tags and a detached HEAD."""
     log = (done.inner.read("logs/refs/stash") or b"").decode(errors="replace").splitlines()
     found = [word for line in log for word in line.split(" ")[1:2]]
-    found += [value for name, value in done.own_refs().items() if name.startswith(("refs/heads/", "refs/stash"))]
+    refs = done.own_refs()
+    found += [value for name, value in refs.items() if name.startswith(("refs/heads/", "refs/stash"))]
+    for name in _AUTOSTASHES:
+        users = Path(done.worktree.own, name)
+        found += [done.inner.line(name), users.read_text().strip() if users.exists() else ""]
     found += [done.inner.line("HEAD"), done.git.commit_of("HEAD") or ""]
     commits = [each for each in dict.fromkeys(found) if OBJECT_ID.fullmatch(each)]
-    done.bring_out(commits)
+    tags = [value for name, value in refs.items() if name.startswith("refs/tags/")]
+    done.bring_out(commits + tags)
+    if tagged := [commit for commit in map(done.git.commit_of, tags) if commit]:
+        commits += done.git.text("merge-base", "--independent", *tagged).split()  # a fetch can bring hundreds
     return commits
 
 

@@ -1,6 +1,7 @@
 """Makes a commit of what a worktree holds, committed or not. Ignored files are left out."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,8 @@ from moorage.sandbox.worktree.layout import Worktree
 COPIES = "copies"
 Copies = dict[bytes, tuple[int, int, int]]
 _OPERATIONS = ("rebase-merge", "rebase-apply")
+_UNREADABLE = re.compile(rb"could not open directory '(.*?)(?:': |\Z)", re.DOTALL)
+"""Git only warns of such a folder, and goes on as if it were empty."""
 
 
 class Snapshot(NamedTuple):
@@ -34,7 +37,7 @@ class Snapshot(NamedTuple):
     is_committed: bool
     """Whether the tip holds all of it already."""
     left_out: list[str]
-    """What no commit of moorage's can hold: nested repositories, and changed files that need a filter."""
+    """What no commit of moorage's can hold: nested repositories, unreadable folders, and changed files that need a filter."""
     is_midway: bool
     """Whether a rebase is unfinished or a conflict unresolved, so that the files are not fit to land."""
 
@@ -63,8 +66,8 @@ def take(done: Exchange) -> Snapshot:
     with index_copy(worktree) as env:
         present = entries(git, env)
         close_submodules(git, present, env)
-        listed = git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard", env=env).stdout
-        changed = set(listed.split(b"\0")[:-1])
+        listed = git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard", env=env)
+        changed, unreadable = set(listed.stdout.split(b"\0")[:-1]), set(_UNREADABLE.findall(listed.stderr))
         changed -= copies_in(worktree).keys() - set(map(path_of, present))  # even if they are no longer ignored
         folders = {path_of(each) for each in present if each.startswith(SUBMODULE)}
         nested = {path for path in changed if path.endswith(b"/")} | {
@@ -85,7 +88,7 @@ def take(done: Exchange) -> Snapshot:
         tree,
         parents,
         is_committed=len(parents) == 1 and tree == git.text("rev-parse", f"{done.tip}^{{tree}}"),
-        left_out=sorted(os.fsdecode(path) for path in nested | (unsaved - gone)),
+        left_out=sorted(os.fsdecode(path) for path in nested | unreadable | _unlisted(worktree, present) | (unsaved - gone)),
         is_midway=is_rebasing or not all(map(is_merged, present)),
     )
 
@@ -99,6 +102,16 @@ def commit(done: Exchange, taken: Snapshot, message: str) -> str:
         git.run("merge", "--quit")
         done.run()
     return done.tip
+
+
+def _unlisted(worktree: Worktree, present: set[bytes]) -> set[bytes]:
+    """The repositories in folders that have tracked files, which git passes over."""
+    folders = {os.path.dirname(path_of(each)) for each in present}
+    for folder in list(folders):
+        while (folder := os.path.dirname(folder)) not in folders:
+            folders.add(folder)
+    top = os.fsencode(worktree.path)
+    return {path for folder in folders - {b""} if os.path.lexists(top + b"/" + (path := folder + b"/.git"))}
 
 
 def _filtered(done: Exchange, changed: set[bytes]) -> tuple[set[bytes], set[bytes]]:
