@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from acp_editor import Editor
 from gateway_wire import Viewer
 from harness import RefusedError, texts, until
 
@@ -55,6 +56,9 @@ def test_a_worktree_follows_its_threads_and_loses_no_work(world):
     app.turn(first, say("Done."))
     warnings = " ".join(each["message"] for each in app.all("warning"))
     assert all(words in warnings for words in ("uncommitted changes", "link of", "loose of"))
+    (editor := Editor(world)).call("initialize", protocolVersion=1)
+    listed = editor.call("session/list", cwd=str(world.workspace / "src"))["sessions"]
+    assert [(each["sessionId"], each["cwd"]) for each in listed] == [(first, str(cwd))]
     second = app.call("thread/fork", threadId=first)["thread"]
     assert second["worktree"] == {
         "name": "fix",

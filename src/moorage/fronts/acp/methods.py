@@ -21,6 +21,7 @@ from moorage.fronts.acp.render import text as render_text
 from moorage.fronts.acp.session import Session
 from moorage.host.host import Query
 from moorage.host.missing_login import missing_in, missing_login
+from moorage.host.places import with_worktrees
 from moorage.host.servers.editor import EditorList
 from moorage.host.thread.thread import Thread
 from moorage.wire import acp as wire
@@ -103,7 +104,8 @@ async def resume(editor: Editor, params: wire.OpenSession) -> JsonObject:
 async def list_sessions(editor: Editor, params: wire.ListSessions) -> JsonObject:
     cwd, after = None if params.cwd is None else parse.directory(params.cwd), parse.cursor(params.cursor)
     cwds = list({cwd, valid_text(os.path.realpath(cwd))}) if cwd else []
-    found = await editor.host.list_threads(Query(limit=PAGE + 1, order="updated", after=after, cwds=cwds))
+    query = Query(limit=PAGE + 1, order="updated", after=after, cwds=cwds)
+    found = await editor.host.list_threads(await with_worktrees(query, editor.host.home_directory))
     stored = [summary for summary, _ in found[:PAGE]]
     # The store lists a thread from its first turn, but an editor expects to find one that it has open.
     own = [] if after else [summarise(each.thread.state) for each in editor.sessions.values() if not each.is_over]

@@ -22,7 +22,7 @@ _TRUSTED = re.compile(
 """Files that say what moorage, git or a shell runs or allows."""
 _FALSE = ("false", "no", "off", "0")
 _MOST_NAMED = 10
-_NOT_HELD = "is a nested repository, or needs a filter and has not been added; have the thread commit or remove it"
+_NOT_HELD = "is a nested repository, is unreadable, or needs a filter and is not added; have the thread see to it"
 
 
 class Plan:
