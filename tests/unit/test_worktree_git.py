@@ -197,3 +197,13 @@ def test_gc_works_in_a_shallow_clones_worktree(project):
     assert not Path(own.inner, "shallow").is_symlink()  # git would lock it in the project's repository
     exchange(own, project.env)
     assert project.sh("git log --format=%s", own.path).split() == ["third", "second"]
+
+
+def test_no_link_among_the_inner_objects_brings_in_another_repositorys(project):
+    own, hidden = project.create(), project.path.with_name("hidden")
+    project.sh(f"git init -q {hidden}; cd {hidden}; git commit -q --allow-empty -m secret; git gc -q")
+    secret = project.sh("git rev-parse HEAD", hidden).strip()
+    project.sh(f"ln -s {hidden}/.git/objects/pack objects/pack; echo {secret} > {own.ref}", own.inner)
+    with pytest.raises(GitError):
+        exchange(own, project.env)
+    assert own.git(project.env).commit_of(secret) is None

@@ -211,7 +211,8 @@ class Worktrees:
     def _remove(self, worktree: Worktree, if_unchanged: bool) -> str:
         env = os.environ
         if found := layout.find(self._home, worktree.path):
-            is_there = os.path.isdir(found.path)
+            if (is_there := os.path.isdir(found.path)) and not os.path.isdir(found.common):
+                raise InvalidInputError(f"Its repository {found.common} is gone. Put that back, or copy the files out.")
             if if_unchanged and is_there and not saving.snapshot(found, env).is_committed:
                 return f"The worktree {found.path} stays, since it has uncommitted changes."
             try:

@@ -109,9 +109,9 @@ class Exchange:
         """Adds objects of the inner repository to the project's, with all that they refer to."""
         revisions = "".join(f"{each}\n" for each in wanted).encode()
         known = f"^{self.tip}\n".encode() if self.tip and self.git.commit_of(self.tip) else b""
-        source = {"GIT_OBJECT_DIRECTORY": f"{self.worktree.inner}/objects"}
         packing = ("pack-objects", "--revs", "--local", "--stdout", "--window=0", "--no-use-bitmap-index", "-q")
-        pack = self.git.run(*packing, stdin=revisions + known, env=source).stdout
+        with self.inner.plain_objects() as folder:
+            pack = self.git.run(*packing, stdin=revisions + known, env={"GIT_OBJECT_DIRECTORY": folder}).stdout
         receiver = ("unpack-objects", "-q") if len(pack) < _MOST_LOOSE_BYTES else ("index-pack", "--stdin")
         self.git.run(*receiver, "--strict", stdin=pack)
         self.git.run("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", stdin=revisions)

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from moorage.process.git import Git, program
 from moorage.sandbox.worktree.layout import Worktree
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_OBJECT_FILE = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/[\w-]+\.(pack|idx))")
 _LONGEST_FILE = 1 << 29
 _LONGEST_REF = 4096
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -139,6 +141,25 @@ class Inner:
                 os.path.normpath(f"{folder}/{at}/{name}") for at, _, names, _ in os.fwalk(dir_fd=top) for name in names
             ]
         return []
+
+    @contextmanager
+    def plain_objects(self) -> Iterator[str]:
+        """A passing folder of objects for git outside the sandbox, with hard links to the plain files of this one.
+
+        In the real folder, git would follow a link or `alternates` to a repository that commands may not read.
+        """
+        with tempfile.TemporaryDirectory(dir=self._worktree.kept) as top:
+            Path(top, "objects/info").mkdir(parents=True)
+            Path(top, "objects/info/alternates").write_bytes(os.fsencode(f"{self._worktree.common}/objects\n"))
+            for name in filter(_OBJECT_FILE.fullmatch, self.files("objects")):
+                if os.path.exists(f"{self._worktree.common}/{name}") and "/pack/" not in name:
+                    continue  # it has been brought out
+                (target := Path(top, name)).parent.mkdir(exist_ok=True)
+                with suppress(FileNotFoundError), self._parent(name) as (parent, last):
+                    os.link(last, target, src_dir_fd=parent, follow_symlinks=False)
+                    if not stat.S_ISREG(target.lstat().st_mode):
+                        target.unlink()
+            yield f"{top}/objects"
 
     def loose_refs(self) -> dict[str, str]:
         found = {name: self.line(name) for name in self.files("refs") if not name.endswith(".lock")}

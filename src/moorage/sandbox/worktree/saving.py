@@ -37,7 +37,7 @@ class Snapshot(NamedTuple):
     is_committed: bool
     """Whether the tip holds all of it already."""
     left_out: list[str]
-    """What no commit of moorage's can hold: nested repositories, unreadable folders, and changed files that need a filter."""
+    """What moorage cannot commit: nested repositories, unreadable folders, and changed files that need a filter."""
     is_midway: bool
     """Whether a rebase is unfinished or a conflict unresolved, so that the files are not fit to land."""
 
@@ -88,7 +88,9 @@ def take(done: Exchange) -> Snapshot:
         tree,
         parents,
         is_committed=len(parents) == 1 and tree == git.text("rev-parse", f"{done.tip}^{{tree}}"),
-        left_out=sorted(os.fsdecode(path) for path in nested | unreadable | _unlisted(worktree, present) | (unsaved - gone)),
+        left_out=sorted(
+            os.fsdecode(path) for path in nested | unreadable | _unlisted(worktree, present) | (unsaved - gone)
+        ),
         is_midway=is_rebasing or not all(map(is_merged, present)),
     )
 
