@@ -3,6 +3,8 @@
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from moorage.cli.args.thread_options import with_added_roots
@@ -10,6 +12,8 @@ from moorage.client.conversation import Conversation, Message
 from moorage.domain.errors import InvalidInputError
 
 _LOOKS_LIKE_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}[0-9a-f-]*", re.IGNORECASE)
+_SHORT_ID = re.compile(r"[0-9a-f]{8}", re.IGNORECASE)
+_PAGE = 100
 _POLICY_FIELDS = {
     "writable_roots": "writableRoots",
     "network_access": "networkAccess",
@@ -48,8 +52,10 @@ def choose_thread(conversation: Conversation, options: Namespace) -> ThreadChoic
                 "thread/start", None, words, "There is no thread to resume here, so a new one was started."
             )
         return ThreadChoice("thread/resume", found, words)
-    if words and (found := _latest(conversation, {"searchTerm": words[0], "onlyTitles": True}, name=words[0])):
+    if words and (found := _named(conversation, words[0])):
         return ThreadChoice(f"thread/{verb}", found, words[1:])
+    if words and _SHORT_ID.fullmatch(words[0]):
+        raise InvalidInputError(f"No thread has the id {words[0]}. `moorage threads` lists them.")
     if options.all:
         raise InvalidInputError("No thread has that name. Give an id, a name or --last.")
     warning = f"No thread is named {words[0][:80]!r}, so `{verb}` was taken as the prompt's first word."
@@ -79,11 +85,31 @@ def open_thread(conversation: Conversation, choice: ThreadChoice, options: Names
     return opened, with_added_roots(policy, options)
 
 
-def _latest(conversation: Conversation, filters: Message, name: str | None = None) -> str | None:
-    query = filters | {"sortKey": "updated_at", "limit": 100 if name else 1}
+def _latest(conversation: Conversation, filters: Message) -> str | None:
+    return next((each["id"] for each in _listed(conversation, filters | {"limit": 1})), None)
+
+
+def _named(conversation: Conversation, given: str) -> str | None:
+    """Finds a thread by what `moorage threads` prints: its short id, its name, or its worktree. The latest one wins."""
+    if not (wanted := " ".join(given.split())):
+        return None
+    folded, known = wanted.casefold(), [*_listed(conversation, {"idOrName": wanted})]
+    found = [each for each in known if each.get("name") == wanted]
+    if _SHORT_ID.fullmatch(wanted):  # an archived one too, whose refusal says how to bring it back
+        known_ids = [*known, *_listed(conversation, {"idOrName": wanted, "archived": True})]
+        found += [each for each in known_ids if each["id"].endswith(folded)]
+    found += [each for each in known if (each.get("name") or "").casefold() == folded]
+    if not found:
+        recent = islice(_listed(conversation, {}), _PAGE)
+        found = [each for each in recent if (own := each.get("worktree")) and wanted in (own["name"], own["branch"])]
+    return str(found[0]["id"]) if found else None
+
+
+def _listed(conversation: Conversation, filters: Message) -> Iterator[Message]:
+    query = {"sortKey": "updated_at", "limit": _PAGE} | filters
     while True:
         page = conversation.call("thread/list", query)
-        found = next((thread["id"] for thread in page["data"] if name in (None, thread.get("name"))), None)
-        if found or not page["nextCursor"]:
-            return found
+        yield from page["data"]
+        if not page["nextCursor"]:
+            return
         query["cursor"] = page["nextCursor"]
