@@ -58,6 +58,9 @@ def test_a_chat_undoes_rewinds_and_has_a_conflict_resolved(world, model):
         do("/land", r"one  conflicts[\s\S]*resolve that\?", "y")
         until(lambda: "'one' conflicts" in texts(model.requests[-1], "user")[-1])
         assert one.read_text() == "first\n"
+        chat.wait_until_idle()
+        assert world.run("threads", "archive", "side").returncode == 0
+        chat.wait_for(r"on\s+the\s+branch\s+moorage/side")
 
 
 def test_an_editor_and_exec_take_only_the_threads_changes(world, model):

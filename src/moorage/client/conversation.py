@@ -2,7 +2,6 @@
 
 import _socket
 import json
-import re
 import threading
 import time
 from collections import deque
@@ -15,14 +14,12 @@ from typing import Any
 from moorage import __version__
 from moorage.client.launch import cause_of_death
 from moorage.client.waiting import LOOK_SECONDS, PATIENCE, watch_over
-from moorage.domain.errors import OUT_OF_MEMORY, DaemonError, MoorageError
+from moorage.domain.errors import OUT_OF_MEMORY, DaemonError, MoorageError, for_a_person
 from moorage.home import find_home
 
 Message = dict[str, Any]
 
 _NO_MEMORY = b"#no memory"
-_NO_THREAD = r"no rollout found for thread id ([^\s;]+)"
-"""The app-server's words, which are Codex's and have no code of their own."""
 
 
 class Conversation:
@@ -112,13 +109,6 @@ def conversing(sock: _socket.socket, client_name: str, *, experimental: bool = F
     finally:
         with suppress(OSError):
             sock.shutdown(_socket.SHUT_RDWR)
-
-
-def for_a_person(refusal: str) -> str:
-    """Rewords a refusal of the app-server's that is worded for Codex's clients."""
-    if missing := re.match(_NO_THREAD, refusal):
-        return f"Thread {missing[1][-8:]} has been deleted, or never existed. `moorage threads` lists the others."
-    return refusal
 
 
 def _daemon_gone() -> DaemonError:

@@ -8,6 +8,9 @@ _ENOMEM = 12  # on every system; the relay imports this module, and does without
 _SQLITE_NO_MEMORY = ("SQLITE_NOMEM", "SQLITE_IOERR_NOMEM", "SQLITE_IOERR_SHMMAP")
 _CANNOT_LOAD = ("failed to map segment", "cannot map zero-fill pages", "annot allocate memory")
 
+_NO_ROLLOUT = "no rollout found for thread id "
+"""Codex's words, by which its clients know this refusal, since it has no code of its own."""
+
 
 class MoorageError(Exception):
     """An expected failure, whose message is fit to show as it is."""
@@ -98,3 +101,11 @@ def out_of_memory(error: BaseException) -> str | None:
         pending += filter(None, (error.__cause__, error.__context__))
         pending += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     return None
+
+
+def for_a_person(refusal: str) -> str:
+    """Rewords a refusal that is worded for Codex's clients."""
+    if refusal.startswith(_NO_ROLLOUT):
+        thread_id = refusal.removeprefix(_NO_ROLLOUT).partition(";")[0]
+        return f"Thread {thread_id[-8:]} has been deleted, or never existed. `moorage threads` lists the others."
+    return refusal

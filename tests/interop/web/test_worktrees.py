@@ -92,6 +92,13 @@ def test_archiving_and_deleting_say_where_unlanded_work_is(world, page):
     assert git(world, "show", f"{branch}:cart") == "two"
 
 
+def test_a_tab_names_the_branch_of_a_thread_that_another_client_archives(world, page):
+    branch = worked(world, page)
+    expect(page.locator(".assistant")).to_contain_text("Done.")
+    assert world.run("threads", "archive", "Cart").returncode == 0
+    expect(page.locator(".notes")).to_contain_text(f"has not landed is on the branch {branch}")
+
+
 def test_a_read_only_link_lands_nothing(world, page):
     worked(world, page, "-s", "read-only")
     press(page, "Land…")

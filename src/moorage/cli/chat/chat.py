@@ -22,6 +22,7 @@ from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import short_id
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import note, warning
+from moorage.cli.ui.terminal import one_line
 from moorage.client import AppServer, ClientError, Event, EventsMissed, ItemCompleted
 from moorage.client.waiting import DaemonWatch
 from moorage.config.tui import TuiSettings
@@ -130,12 +131,12 @@ class TerminalChat:
         elif event.kind == "thread/archived":
             back = f"moorage threads unarchive {short_id(thread.id)}"
             transcript.warnings["archive"] = (
-                f"This thread was archived. `{back}` brings it back, and /new starts another."
+                f"This thread was archived. `{back}` brings it back, and /new starts another.{_kept(thread)}"
             )
         elif event.kind == "thread/unarchived":
             transcript.warnings.pop("archive", None)
         elif event.kind == "thread/deleted":
-            transcript.print([warning("This thread was deleted. /new starts another.")])
+            transcript.print([warning(f"This thread was deleted. /new starts another.{_kept(thread)}")])
 
     async def _tick(self) -> None:
         """Turns the spinner, and watches the daemon. After `moorage daemon stop` it joins the next, but starts none."""
@@ -190,3 +191,11 @@ def _daemon_started() -> int | None:
         return os.stat(os.path.join(files.find_home(), files.RECORD)).st_mtime_ns
     except OSError:
         return None
+
+
+def _kept(thread: OpenThread) -> str:
+    """Says where the work of an archived or deleted thread is, which only the client that did that is told."""
+    if not thread.worktree:
+        return ""
+    branch = one_line(f"{thread.worktree.branch} of {thread.worktree.project}", 500)
+    return f" Any work that has not landed is on the branch {branch}, or in the worktree if that stays."

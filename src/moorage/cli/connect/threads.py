@@ -13,9 +13,8 @@ from typing import Unpack
 from moorage import __version__
 from moorage.cli.ui.terminal import one_line, remark
 from moorage.client import AppServer, ClientError, ClientInfo, ClientOptions, RpcError, Thread
-from moorage.client.conversation import for_a_person
 from moorage.client.waiting import LOOK_SECONDS, PATIENCE, DaemonWatch
-from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
+from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError, for_a_person
 from moorage.home import find_home
 from moorage.wire.jsonrpc import INVALID_REQUEST
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError
+from moorage.domain.errors import InvalidInputError, MoorageError, NotFoundError, for_a_person
 from moorage.domain.settings import ClientContext
 from moorage.fronts.acp import prompt
 from moorage.fronts.acp.render import updates as render
@@ -154,7 +154,8 @@ class Editor:
             session = await self._reopen(kept.session_id, kept.cwd, is_loader=kept.is_loader)
         except MoorageError as error:
             self._forget(kept.session_id)
-            update = render.note(f"The daemon has restarted, and could not open this thread again. {error}")
+            why = for_a_person(str(error))
+            update = render.note(f"The daemon has restarted, and could not open this thread again. {why}")
             self.peer.notify("session/update", {"sessionId": kept.session_id, "update": update})
         else:
             if kept.is_prompting:

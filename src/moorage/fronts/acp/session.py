@@ -13,7 +13,7 @@ from moorage.config.models.choice import Choice
 from moorage.domain import events as e
 from moorage.domain.background import shown_event
 from moorage.domain.commands import ChangeSettings, Revert, StartReview
-from moorage.domain.errors import MoorageError, StoreError, internal_error
+from moorage.domain.errors import MoorageError, StoreError, for_a_person, internal_error
 from moorage.domain.ids import new_question_id
 from moorage.domain.items import UserMessage
 from moorage.domain.settings import ThreadSettings
@@ -153,8 +153,8 @@ class Session:
                 try:
                     await self._begin(prompt, message)
                 except MoorageError as error:
-                    self.send([render.note(str(error))])
-                    prompt.end(FAILED, str(error))
+                    self.send([render.note(why := for_a_person(str(error)))])
+                    prompt.end(FAILED, why)
                 self._keep_position()
                 reply = await prompt.reply
             if reply["stopReason"] == "refusal":

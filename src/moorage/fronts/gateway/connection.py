@@ -9,7 +9,15 @@ from typing import Any
 from moorage.config.project import project_of, project_root
 from moorage.domain import events as e
 from moorage.domain.attention import BUSY
-from moorage.domain.errors import ConflictError, MoorageError, NotFoundError, OwnedElsewhereError, StoreError, explained
+from moorage.domain.errors import (
+    ConflictError,
+    MoorageError,
+    NotFoundError,
+    OwnedElsewhereError,
+    StoreError,
+    explained,
+    for_a_person,
+)
 from moorage.domain.events import Notice
 from moorage.domain.ids import new_id
 from moorage.domain.settings import ClientContext, SettingsChange
@@ -213,4 +221,4 @@ def _reason(error: MoorageError) -> str:
 
 def _rpc_error(reason: str, detail: str, facts: Mapping[str, int] | None = None) -> RpcError:
     code = wire.STORAGE_UNAVAILABLE if reason == "storage_unavailable" else wire.REFUSED
-    return RpcError(code, reason, {"reason": reason, "detail": valid_text(detail), **(facts or {})})
+    return RpcError(code, reason, {"reason": reason, "detail": valid_text(for_a_person(detail)), **(facts or {})})

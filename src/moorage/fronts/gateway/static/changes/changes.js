@@ -34,7 +34,7 @@ export class Changes {
   #files = h("div");
   #leftOut = h("div.left-out");
   #showLeftOut = listIn(this.#leftOut, (files) =>
-    section("Left out of the record", files, ({ path, reason }) => pathLine(path, reason)),
+    section("Left out", files, ({ path, reason }) => pathLine(path, reason)),
   );
   element = h(
     "section.changes",
@@ -121,7 +121,8 @@ export class Changes {
     );
     const total = [counted(files.length, "file"), " ", lineCounts(sum(files, "added"), sum(files, "removed"))];
     fill(this.#total, files.length > 0 && total);
-    this.#remark.textContent = files.length ? "" : `This ${turn ? "turn" : "thread"} has no recorded changes.`;
+    const none = turn ? "This turn has no recorded changes." : "This thread has no recorded changes that still stand.";
+    this.#remark.textContent = files.length || left_out.length ? "" : none;
     this.#showLeftOut(left_out.length ? [left_out] : []);
     this.#drawChoices();
   }

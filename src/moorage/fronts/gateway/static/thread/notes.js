@@ -12,6 +12,9 @@ const PROGRESS = /^(message\.(start|delta|interim|complete)|reasoning\.|tool\.st
 const unmetText = (options) =>
   `This thread has settings of its own, and is not held to your link's: ${options.join(", ")}.`;
 
+const keptText = ({ branch, project }) =>
+  `Any work that has not landed is on the branch ${branch} of ${project}, or in the worktree if that stays.`;
+
 export class Notes {
   #live;
   #composer;
@@ -37,8 +40,10 @@ export class Notes {
   draw() {
     const { state, isSubscribed, problem, id } = this.#live;
     const isClosed = (prompt_id) => problem || (state && !state.prompts.some((each) => each.prompt_id === prompt_id));
+    const left = (problem || state?.info.archived) && state?.info.worktree; // another client may have put it away
     const warnings = [
       ...(problem ? [{ label: "Closed", text: problem, isProblem: true }] : []),
+      ...(left ? [{ label: "Worktree", text: keptText(left) }] : []),
       ...(this.#unmet.length ? [{ label: "Not restricted", text: unmetText(this.#unmet), isLoud: true }] : []),
       ...this.#warnings.map(({ text, label }) => ({ label, text, isWarning: true })),
     ];
@@ -131,7 +136,7 @@ export class Notes {
       forgetTyped(id, prompt_id);
       this.draw();
     };
-    const isWhole = prompt_id || label === "Done";
+    const isWhole = prompt_id || label === "Done" || label === "Worktree";
     return h(
       isWhole ? "div.note.whole" : isWarning || isProblem || isLoud ? "div.note.warning" : "div.note",
       h("strong", label),
