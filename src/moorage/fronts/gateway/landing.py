@@ -1,11 +1,11 @@
 """The gateway's methods for the work in sessions' worktrees."""
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from moorage.domain.errors import ConflictError
 from moorage.domain.landing import MOST_ASKED
 from moorage.domain.settings import Sandbox
 from moorage.fronts.gateway.connection import GatewayConnection, Method
@@ -30,15 +30,9 @@ async def status(connection: GatewayConnection, params: SessionRefs) -> JsonObje
 
 
 async def land(connection: GatewayConnection, params: Land) -> object:
-    if sandbox := await _sandbox(connection, params.session_id, "land work"):
-        shown = await connection.host.landings.land(connection.client, params.session_id, None)
-        if shown.file_count > len(shown.files):
-            why = "These are too many files to check against the sandbox of this tab's link. Use the terminal."
-            raise ConflictError("permission_denied", why)
-        await check_files(connection, sandbox, shown.project, [each.path for each in shown.files])
-        if params.plan not in (None, shown.plan):  # or files that were not checked could be written
-            raise ConflictError("stale_plan", "The work has changed since it was shown. Nothing was changed.")
-    return await connection.host.landings.land(connection.client, params.session_id, params.plan)
+    sandbox = await _sandbox(connection, params.session_id, "land work")
+    check = partial(check_files, connection, sandbox) if sandbox else None
+    return await connection.host.landings.land(connection.client, params.session_id, params.plan, check)
 
 
 async def resolve(connection: GatewayConnection, params: wire.SessionRef) -> JsonObject:

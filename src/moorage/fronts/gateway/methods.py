@@ -16,6 +16,7 @@ from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
 from moorage.fronts.gateway.render.items import CHOICES, choices, image_urls
+from moorage.fronts.gateway.writing import allowed_worktree
 from moorage.host.host import Query
 from moorage.host.places import with_worktrees
 from moorage.host.registry import IdempotentCreate
@@ -51,7 +52,8 @@ async def create(connection: GatewayConnection, params: wire.Create) -> object:
             edit_policy=editor.edit_approval_policy,
         )
         offered.check_permissions(connection, change, cwd)
-        source, worktree = parse.source(params.source), False if params.worktree is UNSET else params.worktree
+        source = parse.source(params.source)
+        worktree = allowed_worktree(connection, cwd, False if params.worktree is UNSET else params.worktree)
         thread = await host.start_thread(connection.client, change, source, idempotent=creation, worktree=worktree)
     if thread.state.request_digest != creation.digest:
         raise InvalidInputError("that request id was used with other parameters; choose a new one")

@@ -18,6 +18,7 @@ from moorage.domain.state import ThreadState
 from moorage.fronts.gateway import offered, parse
 from moorage.fronts.gateway.connection import GatewayConnection
 from moorage.fronts.gateway.render.events import end_id
+from moorage.fronts.gateway.writing import link_sandbox
 from moorage.host.registry import IdempotentCreate
 from moorage.host.servers.editor import change_to
 from moorage.host.thread.settings import changed, with_model
@@ -45,6 +46,8 @@ async def mutate(connection: GatewayConnection, params: wire.Mutate) -> JsonObje
     """Carries out one operation on a thread at most once, however often the request is repeated."""
     payload, fence = _read(connection, params)
     try:
+        if fence.operation in ("archive", "delete") and (found := await connection.host.worktree_of(params.session_id)):
+            link_sandbox(connection, found.project, "archive, unarchive or delete a thread that has a worktree")
         if result := await _mutate_unloaded(connection, params.session_id, payload, fence):
             return result
         return await _carry_out(connection, await connection.load(params.session_id), payload, fence)

@@ -41,7 +41,7 @@ async def permissions(connection: GatewayConnection, params: wire.Place) -> Json
     """Lists the policies that a session in a directory may be given, and those that a new one there gets."""
     config, cwd = connection.host.config(connection.client), _workspace(connection, params.cwd)
     bounds, usual = bounds_of(config, connection.client, cwd), config.moved(config.defaults, cwd)
-    wants_worktree = config.wants_worktree and is_checkout(project_root(Path(cwd)))
+    wants_worktree = config.wants_worktree and not is_read_only(bounds) and is_checkout(project_root(Path(cwd)))
     return {
         "sandboxes": bounds.sandbox_modes,
         "approval_policies": bounds.approvals,
@@ -126,6 +126,10 @@ def _link_keys(config: Config, client: ClientContext) -> set[str]:
     """Gives the top-level keys that a link's options or its profile set."""
     layers = [each for each in config.layers if each.origin == OVERRIDES or (client.profile and each.profile)]
     return {key for layer in layers for key in layer.values}
+
+
+def is_read_only(bounds: Bounds) -> bool:
+    return bounds.sandbox_modes[-1] == "read-only"
 
 
 def sets_sandbox(config: Config, client: ClientContext) -> bool:

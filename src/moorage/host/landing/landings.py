@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,6 +56,9 @@ _LANDED = (
     "committed to {branch}. The worktree's files are unchanged, and further work can land in the same way."
 )
 
+Check = Callable[[str, list[str]], None]
+"""Is given the main checkout and all files that would change there, in a system thread, and raises to refuse them."""
+
 
 class Landings:
     """Lands the work of this host's threads. The work on files is done in system threads."""
@@ -85,9 +88,11 @@ class Landings:
         measured = dict(zip(distinct, await asyncio.gather(*map(measure, distinct)), strict=True))
         return [replace(measured[worktree], thread_id=each) for each, worktree in worktrees.items()]
 
-    async def land(self, client: ClientContext, thread_id: str, token: str | None) -> Landing:
+    async def land(
+        self, client: ClientContext, thread_id: str, token: str | None, check: Check | None = None
+    ) -> Landing:
         """Says what landing would do. With the `plan` of such an answer, it does exactly that or raises."""
-        return (await asyncio.shield(self._tasks.start(self._land(client, thread_id, token))))[0]
+        return (await asyncio.shield(self._tasks.start(self._land(client, thread_id, token, check))))[0]
 
     async def resolve(self, client: ClientContext, thread_id: str) -> str:
         """Starts a turn in which the thread is to make its work fit to land, and returns the turn's id."""
@@ -115,7 +120,9 @@ class Landings:
         except MoorageError as error:
             log.warning("the landing that %s records cannot be settled yet: %s", folder, error)
 
-    async def _land(self, client: ClientContext, thread_id: str, token: str | None) -> tuple[Landing, str]:
+    async def _land(
+        self, client: ClientContext, thread_id: str, token: str | None, check: Check | None = None
+    ) -> tuple[Landing, str]:
         """Also gives the commit that the main checkout was at."""
         state, _ = await self._host.read_thread(thread_id)
         if not (worktree := state.worktree):
@@ -125,7 +132,9 @@ class Landings:
             )
         async with self._queues.setdefault(worktree.project, asyncio.Lock()):
             await self._check_idle(thread_id, worktree)
-            landing, head = await asyncio.to_thread(self._work, client, worktree, _subject(summarise(state)), token)
+            landing, head = await asyncio.to_thread(
+                self._work, client, worktree, _subject(summarise(state)), token, check
+            )
         if landing.commit:
             note = _LANDED.format(into=landing.into, commit=landing.commit, branch=landing.branch)
             with suppress(MoorageError):  # the work has landed all the same
@@ -142,10 +151,14 @@ class Landings:
                     "session_busy", f"{who} is in the middle of a turn. Wait for its end, or interrupt it."
                 )
 
-    def _work(self, client: ClientContext, worktree: Worktree, subject: str, token: str | None) -> tuple[Landing, str]:
+    def _work(
+        self, client: ClientContext, worktree: Worktree, subject: str, token: str | None, check: Check | None
+    ) -> tuple[Landing, str]:
         folder = transaction.folder_for(self._services.home, worktree.project)
         with self._alone(folder) as scratch:
             plan = Plan(compared := Comparison(worktree, client.env), subject, scratch)
+            if check:
+                check(worktree.project, [each.path for each in compared.changes])
             landing = plan.shown()
             if token is None:
                 return landing, compared.head
