@@ -2,6 +2,7 @@
 
 import _socket
 import json
+import os
 import threading
 import time
 from collections import deque
@@ -29,7 +30,8 @@ class Conversation:
         self._sock, self._watch = sock, watch_over(sock)
         # Read on a thread, since the daemon gives up a client that stalls, as one does when its pager is not scrolled.
         self._lines: SimpleQueue[bytes] = SimpleQueue()
-        threading.Thread(target=self._read_lines, daemon=True).start()
+        # It has a descriptor of its own, since the socket's may be closed and reused between two of its reads.
+        threading.Thread(target=self._read_lines, args=[os.dup(sock.fileno())], daemon=True).start()
         self._ids = count(1)
         self.unread: deque[Message] = deque()
         """What came while a reply was awaited."""
@@ -73,9 +75,9 @@ class Conversation:
         """Waits for the next message of any kind, beginning with those in `unread`."""
         return self.unread.popleft() if self.unread else self._read(patience, time.monotonic() + (patience or 0))
 
-    def _read_lines(self) -> None:
+    def _read_lines(self, descriptor: int) -> None:
         try:
-            with suppress(OSError, ValueError), open(self._sock.fileno(), "rb", closefd=False) as lines:
+            with suppress(OSError, ValueError), open(descriptor, "rb") as lines:
                 for line in lines:
                     if not line.startswith(b"#"):
                         self._lines.put(line)
