@@ -4,8 +4,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from moorage.store.base import FIELDS
+from moorage.store import base
 
+FIELDS = base.FIELDS[: base.FIELDS.index("waiting") + 1]  # those that format 3 has too
 FORMATS = Path(__file__).with_name("contract") / "formats"
 
 
