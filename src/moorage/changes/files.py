@@ -5,7 +5,6 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection
-from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -35,11 +34,9 @@ def stamps(top: str, names: Collection[bytes]) -> list[int | None]:
         directory = os.open(top, _DIRECTORY)
     except OSError:
         return [None for _ in names]
-    # This is most of a scan's time, so no Python code runs for a file that is there.
-    rest = map(hash, map(_FIELDS, map(partial(os.lstat, dir_fd=directory), names)))
-    while len(found) < len(names):
+    for name in names:  # this is most of a scan's time, and a plain loop is quicker than `map` with a keyword
         try:
-            found.extend(rest)
+            found.append(hash(_FIELDS(os.lstat(name, dir_fd=directory))))
         except OSError:
             found.append(None)
     os.close(directory)
