@@ -45,8 +45,8 @@ lint: .venv/.dev
 
 interop: test-web test-cluster .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.codex-0.141 .interop/.codex-sdk .interop/smollm2.gguf
 	PATH="$$PATH:$(CURDIR)/.interop/conda/bin" $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop \
-		$(addprefix --ignore=,tests/interop/agents $(CLUSTER_TESTS) $(WEB_TESTS))
-	tests/interop/only_loopback $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop/agents
+		$(addprefix --ignore=,tests/interop/agents tests/interop/clients $(CLUSTER_TESTS) $(WEB_TESTS))
+	tests/interop/only_loopback $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/interop/agents tests/interop/clients
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" MOORAGE_TEST_ALL_SANDBOXES=1 $(BIN)/pytest -q tests/contract/test_sandbox.py
 	PATH="$(CURDIR)/.interop/conda/bin:$$PATH" $(BIN)/pytest -q -n 3 $(BUBBLEWRAP_TESTS)
 	MOORAGE_TEST_ALL_SHELLS=1 $(BIN)/pytest -q tests/contract/test_launcher.py tests/contract/test_tunnel.py
@@ -62,7 +62,7 @@ bench: chromium .venv/.dev .venv/.demo .interop/.conda .interop/.node .interop/.
 bench-growth: .venv/.dev .venv/.demo .interop/.conda .interop/.node
 	@$(BIN)/python benchmarks/growth.py
 
-interop: .interop/.agents .interop/.pgbouncer .interop/.differential .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
+interop: .interop/.agents .interop/.clients .interop/.pgbouncer .interop/.differential .interop/.offline .interop/.shells $(addprefix .interop/.python-,3.11 3.12 3.13 3.14)
 
 bench-hub: .venv/.dev .interop/.conda .interop/.node .interop/.hub-peers
 	$(BIN)/python benchmarks/hub.py
@@ -112,6 +112,13 @@ clean:
 	cd .interop/agents && export PATH="$(CURDIR)/.interop/conda/bin:$$PATH" && \
 	npm install --ignore-scripts --no-audit --no-fund --no-update-notifier && \
 	"$(CURDIR)/tests/interop/only_loopback" npm rebuild --no-update-notifier @anthropic-ai/claude-code opencode-ai
+	@touch $@
+
+# Their copies of Codex are optional dependencies, and so are the libraries of promptfoo's other providers.
+.interop/.clients: tests/interop/clients/package.json | .interop/.conda
+	mkdir -p .interop/clients && cp $< .interop/clients/
+	cd .interop/clients && PATH="$(CURDIR)/.interop/conda/bin:$$PATH" \
+	npm install --ignore-scripts --omit=optional --no-audit --no-fund --no-update-notifier
 	@touch $@
 
 # The SDK's tests need a Codex that still has mcp-server. In a folder of its own, it cannot take the other's name.
