@@ -63,6 +63,10 @@ def shown_event(event: e.Event) -> e.Event:
         return _NOTHING
     if type(event) is e.ContextAdded and event.ended and not event.ended.is_of_leftovers:
         return e.ItemCompleted(event.ended.turn_id, event.ended.item)
+    if (type(event) is e.InputAdmitted and event.message.sender) or (
+        type(event) is e.InputWithdrawn and event.is_delivery
+    ):
+        return _NOTHING  # the queue that viewers know is the user's
     return event
 
 

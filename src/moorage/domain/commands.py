@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from moorage.domain import events as e
 from moorage.domain import fences
 from moorage.domain.background import LOST, unseen_end
+from moorage.domain.deliveries import undelivered
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
 from moorage.domain.items import (
@@ -297,7 +298,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
         case Admit():
             return fences.admit(state, command)
         case Withdraw():
-            return [e.InputWithdrawn(command.admission_id)] if command.admission_id in state.waiting else []
+            message = state.waiting.get(command.admission_id)
+            return [e.InputWithdrawn(command.admission_id, bool(message.sender))] if message else []
         case StartNext():
             waiting = None if state.active else next(iter(state.waiting.items()), None)
             # Its settings were read before it was sent, so they only fill in for a thread that has no model.
@@ -318,7 +320,7 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return [e.ContextAdded((), preamble=command.preamble)]
         case TakeInput():
             expect_active(state, command.turn_id)
-            return _take_input(state, command.turn_id)
+            return _take_input(state, command.turn_id) + _take_deliveries(state, command.turn_id)
         case ExpectCalls():
             expect_active(state, command.turn_id)
             return [e.ContextAdded((), requested=command.calls)]
@@ -440,6 +442,12 @@ def _take_input(state: ThreadState, turn_id: str) -> list[e.Event]:
     return _finish_all(state, turn_id, state.queued.values())
 
 
+def _take_deliveries(state: ThreadState, turn_id: str) -> list[e.Event]:
+    """Moves the waiting deliveries into a turn. A review has a history of its own, so they wait for its end."""
+    due = [] if state.turns[turn_id].reviews else undelivered(state)
+    return [event for each in due for event in (e.InputWithdrawn(each.id, True), *_finish(state, turn_id, each))]
+
+
 def _withdraw(state: ThreadState, turn_id: str | None) -> list[e.Event]:
     return [e.QuestionResolved(q.id, "cancel") for q in state.questions.values() if q.turn_id == turn_id]
 
@@ -449,8 +457,9 @@ def _end(state: ThreadState, command: EndTurn) -> list[e.Event]:
     if state.active is None or state.active.id != turn_id:
         return []
     has_more = state.queued or any(isinstance(each, CommandRun) and each.by_user for each in state.open_items.values())
-    if command.outcome == "completed" and has_more:
+    if command.outcome == "completed" and (has_more or _take_deliveries(state, turn_id)):
         return []
+    is_stopped = command.outcome == "interrupted" and command.error is None
     unapproved = {each.item_id for each in state.questions.values() if isinstance(each, e.Approval)}
     closed = [
         replace(item, status="declined", output=NEVER_APPROVED)
@@ -464,6 +473,7 @@ def _end(state: ThreadState, command: EndTurn) -> list[e.Event]:
         *(e.ItemCompleted(turn_id, item) for item in closed),
         *_withdraw(state, turn_id),
         *_take_input(state, turn_id),
+        *(_take_deliveries(state, turn_id) if is_stopped else ()),
         *(_finish(state, turn_id, _findings(state, state.active, command.outcome)) if state.active.reviews else ()),
         e.TurnEnded(turn_id, command.outcome, command.error),
     ]

@@ -199,10 +199,12 @@ class InputAdmitted(Struct, frozen=True, tag="input_admitted"):
     message: UserMessage
 
 
-class InputWithdrawn(Struct, frozen=True, tag="input_withdrawn"):
+class InputWithdrawn(Struct, frozen=True, omit_defaults=True, tag="input_withdrawn"):
     """A waiting input was taken back before its turn started."""
 
     admission_id: str
+    is_delivery: bool = False
+    """Clients were never shown it as queued. Most leave the queue in this way, to join a running turn."""
 
 
 class Mutated(Struct, frozen=True, tag="mutated"):

@@ -10,6 +10,7 @@ from moorage.domain.items import Text, UserMessage
 from moorage.domain.state import ThreadState, moves_generation
 
 MAX_WAITING_INPUTS = 32
+MAX_DELIVERIES = 1024
 MAX_QUEUED_BYTES = 128 << 20
 QUEUE_TOO_LARGE = (
     f"the queued inputs would take over {MAX_QUEUED_BYTES >> 20} MiB; send it when the thread has caught up"
@@ -50,8 +51,12 @@ def admit(state: ThreadState, command: Admit) -> list[e.Event]:
         if earlier != command.digest:
             raise ConflictError("admission_conflict", "that input id was used for other content; choose a new one")
         return []
-    if len(state.waiting) >= MAX_WAITING_INPUTS:
-        raise ConflictError("queue_full", f"{MAX_WAITING_INPUTS} inputs are already queued; wait, or cancel one")
+    is_delivery = bool(command.message.sender)
+    if is_delivery and command.message.id in state.item_ids:  # a fork has its parent's items, but not its keys
+        return []
+    most = MAX_DELIVERIES if is_delivery else MAX_WAITING_INPUTS
+    if sum(bool(each.sender) == is_delivery for each in state.waiting.values()) >= most:
+        raise ConflictError("queue_full", f"{most} inputs are already queued; wait, or cancel one")
     if is_too_much(state, command.message):
         raise ConflictError("queue_full", QUEUE_TOO_LARGE)
     return [e.InputAdmitted(command.admission_id, command.key, command.digest, command.message)]

@@ -27,8 +27,8 @@ class Image(Struct, frozen=True, omit_defaults=True, tag="image"):
     """What the model is told beside it: the size of the original, if this is a smaller copy."""
 
 
-class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):
-    """A message to the model, from the user or from the client program."""
+class UserMessage(Struct, frozen=True, gc=False, omit_defaults=True, tag="user_message"):
+    """A message to the model, from the user, from the client program or from moorage."""
 
     id: str
     content: tuple[Text | Image, ...]
@@ -36,6 +36,8 @@ class UserMessage(Struct, frozen=True, gc=False, tag="user_message"):
     """By which the client that sent it knows it again."""
     is_developers: bool = False
     """It comes from the client program, and not from the person."""
+    sender: str | None = None
+    """For a delivery, what it is from: "agent", "command" or "goal"."""
 
     @property
     def text(self) -> str:

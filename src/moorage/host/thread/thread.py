@@ -31,6 +31,7 @@ from hashlib import blake2b
 from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
+from moorage.domain.deliveries import delivery
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Withdraw
 from moorage.domain.ids import new_id
@@ -153,6 +154,10 @@ class Thread:
         digest = digest or blake2b(encode(message.content), digest_size=16).hexdigest()
         await self.engine.submit(Admit(new_id(), key, digest, message))
         return self.state.admission_keys[key]
+
+    async def deliver(self, sender: str, key: str, text: str) -> None:
+        """Gives the model a message from moorage, once for each key. It joins the running turn, or else starts one."""
+        await self.engine.submit(delivery(sender, key, text))
 
     async def withdraw(self, admission_id: str) -> None:
         """Takes a queued message back, or interrupts its turn if that has begun."""

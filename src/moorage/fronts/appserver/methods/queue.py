@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from moorage.domain.deliveries import users_queue
 from moorage.domain.fences import Withdraw
 from moorage.domain.items import UserMessage
 from moorage.fronts.appserver.connection import AppServerConnection, Method
@@ -34,7 +35,7 @@ async def add(connection: AppServerConnection, params: QueueAdd) -> JsonObject:
 
 
 async def queue_list(connection: AppServerConnection, params: QueueList) -> JsonObject:
-    waiting = list(connection.loaded(params.thread_id).state.waiting.items())
+    waiting = list(users_queue(connection.loaded(params.thread_id).state).items())
     rest, size = after(waiting, params.cursor, descending=False), page_size(params.limit)
     return {"data": [_submission(*each) for each in rest[:size]], "nextCursor": cursors(rest, size)["nextCursor"]}
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.background import shown_event
+from moorage.domain.deliveries import users_queue
 from moorage.domain.errors import NotFoundError
 from moorage.domain.state import Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.gateway.render.items import CHOICES, message, prompt
@@ -51,7 +52,9 @@ def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
         "messages": [],
         "running": state.active is not None,
         "admission_id": state.active.id if state.active else None,
-        "pending": [receipt(state, each, authority_epoch) | {"text": it.text} for each, it in state.waiting.items()],
+        "pending": [
+            receipt(state, each, authority_epoch) | {"text": it.text} for each, it in users_queue(state).items()
+        ],
         "steers": [_steer(each) for each in state.queued.values()],
         "prompts": [prompt(each, _call_of(state, each), state.generation) for each in state.questions.values()],
         "revision": state.revision,
