@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from moorage.domain.hooks import HookRun
 from moorage.domain.items import AddedCall, AddedItem, CommandRun, Item, UserMessage
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ClientTool, ThreadSettings
@@ -438,5 +439,14 @@ class KeyRefused(Struct, frozen=True, tag=True):
     turn_id: str
 
 
+class HookChanged(Struct, frozen=True, tag=True):
+    """A hook has started or ended."""
+
+    turn_id: str | None
+    run: HookRun
+
+
 ServerNews = Notice | ServerChanged | ServerSaid
-Signal = Delta | Progress | TurnDiff | CutOff | Retrying | ServerNews | StatusChanged | LogLost | KeyRefused
+Signal = (
+    Delta | Progress | TurnDiff | CutOff | Retrying | ServerNews | StatusChanged | LogLost | KeyRefused | HookChanged
+)

@@ -48,7 +48,7 @@ class Follower(Viewer):
                 self._entries.append(update)
         elif isinstance(update, m.Reply):  # it may be a repeat, whose first Committed was lost in a gap
             self._entries += [m.Committed(self._journal.state.seq), update]
-        elif isinstance(update, e.KeyRefused | e.CutOff):  # version 0.3 drops a whole batch that has one of these
+        elif isinstance(update, e.KeyRefused | e.CutOff | e.HookChanged):  # an older node drops their whole batch
             self.flush()
             self._entries.append(update)
             self.flush()

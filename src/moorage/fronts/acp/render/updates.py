@@ -89,6 +89,9 @@ class UpdateRenderer:
                 yield note(event.message)
             case e.Notice(is_aside=True) if not self.abilities.shows_notices:
                 yield _chunk("agent_thought_chunk", new_id(), text.block(f"{text.prose(event.message).strip()}\n\n"))
+            case e.HookChanged():
+                if remark := event.run.remark:
+                    yield self.notice(remark)
             case e.Notice() | e.Retrying():
                 yield self.notice(event.message)
             case e.QuestionAsked(question=e.NetworkApproval() as about_host):

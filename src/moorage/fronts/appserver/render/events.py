@@ -10,6 +10,7 @@ from moorage.domain.background import shown_event
 from moorage.domain.commands import Archive, Rename
 from moorage.domain.settings import Sandbox
 from moorage.domain.state import Kind, Place, Stretch, Summary, ThreadState, Turn, summarise
+from moorage.fronts.appserver.render.hooks import hook_changed
 from moorage.fronts.appserver.render.items import command_actions, item
 from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject, member
@@ -310,6 +311,8 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[Notification]:
             yield from _ended(
                 Turn(signal.turn_id, state.turn(signal.turn_id).started_ms, {}, "failed", signal.message), ()
             )
+        case e.HookChanged():
+            yield hook_changed(signal)
         case e.KeyRefused():
             pass
         case _:

@@ -125,6 +125,9 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[JsonObject]:
             yield {"type": "turn_diff", "unified_diff": signal.diff}
         case e.Notice():
             yield {"type": "warning", "message": signal.message}
+        case e.HookChanged():
+            if remark := signal.run.remark:
+                yield {"type": "warning", "message": remark}
         case e.Retrying():
             yield {"type": "stream_error", "message": signal.message, "codex_error_info": "other"}
         case e.ServerChanged():

@@ -137,6 +137,10 @@ def passing(signal: e.Signal) -> Typed | None:
             return "session.notice", {"text": signal.message, "until": signal.until}
         case e.Retrying():
             return "session.notice", {"text": signal.message, "until": "progress"}
+        case e.HookChanged(run=run):
+            about = {"hook_id": run.id, "event": run.event, "status": run.status, "source_path": run.source_path}
+            said = {"entries": [asdict(each) for each in run.entries], "text": run.remark}
+            return None if run.status == "running" else ("hook.completed", about | said)
         case e.LogLost():
             return "message.complete", _ending(Turn(signal.turn_id, 0, outcome="failed", error=signal.message), ())
         case e.ServerChanged() | e.ServerSaid() | e.StatusChanged() | e.TurnDiff() | e.KeyRefused():
