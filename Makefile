@@ -115,10 +115,12 @@ clean:
 	@touch $@
 
 # Their copies of Codex are optional dependencies, and so are the libraries of promptfoo's other providers.
+# So is the native part of promptfoo's database, which it needs.
 .interop/.clients: tests/interop/clients/package.json | .interop/.conda
 	mkdir -p .interop/clients && cp $< .interop/clients/
-	cd .interop/clients && PATH="$(CURDIR)/.interop/conda/bin:$$PATH" \
-	npm install --ignore-scripts --omit=optional --no-audit --no-fund --no-update-notifier
+	cd .interop/clients && export PATH="$(CURDIR)/.interop/conda/bin:$$PATH" && \
+	npm install --ignore-scripts --omit=optional --no-audit --no-fund --no-update-notifier \
+		"@libsql/linux-$$(node -p process.arch)-gnu@0.5.29"
 	@touch $@
 
 # The SDK's tests need a Codex that still has mcp-server. In a folder of its own, it cannot take the other's name.
