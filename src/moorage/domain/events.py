@@ -43,13 +43,41 @@ class Usage(Struct, frozen=True):
         )
 
 
+class InputOption(Struct, frozen=True):
+    """An answer that the model suggests."""
+
+    label: str
+    description: str = ""
+
+
+class InputQuestion(Struct, frozen=True):
+    """One of the things that the model asks in a call of request_user_input. The user may also answer freely."""
+
+    id: str
+    question: str
+    header: str = ""
+    options: tuple[InputOption, ...] = ()
+    is_secret: bool = False
+
+
 class Elicitation(Struct, frozen=True, tag="elicitation"):
-    """An MCP server's question to the user."""
+    """A question to the user, from an MCP server or from the model.
+
+    The model's has `questions`, and `params` puts them as a form. Its answer's content has a text, or a list of
+    texts, for the id of each.
+    """
 
     id: int
     turn_id: str | None
     server: str
     params: dict[str, Any]
+    questions: tuple[InputQuestion, ...] = ()
+    item_id: str = ""
+    """The model's call."""
+
+    @property
+    def asker(self) -> str:
+        return "the model" if self.questions else f"MCP server '{self.server}'"
 
 
 class _Approval(Struct, frozen=True, kw_only=True):
@@ -359,6 +387,7 @@ class Delta(Struct, frozen=True, tag=True):
     item_id: str
     kind: Literal["message", "reasoning", "output"]
     text: str
+    is_plan: bool = False
 
 
 class TurnDiff(Struct, frozen=True, tag=True):

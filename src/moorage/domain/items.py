@@ -65,6 +65,10 @@ class AgentMessage(Struct, frozen=True, tag="agent_message"):
     echo: str | None = None
     """What else its provider wants back with it, such as an id, as a JSON object under the origin's name."""
     part: ReplyPart | None = None
+    is_plan: bool = False
+    """It is a plan that the model proposes in plan mode, without the tags around it."""
+    written: str | None = None
+    """Set if a plan was cut out of a message. The first piece has the whole for the model, and the others have ""."""
 
 
 class Reasoning(Struct, frozen=True, tag="reasoning"):

@@ -38,6 +38,11 @@ class TurnPolicy(Struct, frozen=True, kw_only=True):
     """Whether what the user has allowed for the thread, or always, covers a call that reaches beyond the sandbox."""
     command_rules: CommandRules = CommandRules()
     """What the `.rules` files say."""
+    is_planning: bool = False
+    """The thread is in plan mode. A call that could change something is declined, and nobody is asked about it."""
+    mode_instructions: str = ""
+    asks_only_in_plan: bool = True
+    """Whether the model may put questions to the user in plan mode alone."""
 
     @property
     def has_full_access(self) -> bool:
@@ -93,6 +98,17 @@ def review_policy(settings: ThreadSettings, builtin_tools: Collection[str]) -> T
         base_instructions=review.INSTRUCTIONS,
         auto_tool_mode="writes",
         keeps_earlier_approvals=False,
+    )
+
+
+def planning(policy: TurnPolicy) -> TurnPolicy:
+    """Puts a policy into plan mode. Its tools stay, since another list would cost the provider's prompt cache."""
+    return replace(
+        policy,
+        sandbox=in_mode(policy.sandbox, "read-only"),
+        edit_policy=None,
+        keeps_earlier_approvals=False,
+        is_planning=True,
     )
 
 

@@ -13,6 +13,7 @@ Scope = Literal["auto", "machine", "workspace"]
 Reviewer = Literal["user", "auto_review", "guardian_subagent"]
 EditPolicy = Literal["ask", "workspace_session", "session"]
 Access = Literal["read", "write", "deny"]
+Mode = Literal["default", "plan"]
 
 DEFAULT_EFFORT = "default"
 """Asks the model for none. Codex's clients need a word for that, and send back the one that they were given."""
@@ -59,6 +60,16 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
     """An editor's rule for patches, in place of what the sandbox and the approval policy say of them."""
     folders: tuple[str, ...] = ()
     """The folders that an editor has open beside `cwd`. Under workspace-write they are among the writable roots."""
+    mode: Mode = "default"
+    """In plan mode a turn changes nothing, whatever the other settings allow."""
+    mode_instructions: str | None = None
+    """A client's text for the mode. It is empty for moorage's own, and None if no mode was ever chosen."""
+    plan_effort: str | None = None
+    """The effort in plan mode. It is kept apart, so that `effort` holds again afterwards."""
+
+    @property
+    def effort_in_force(self) -> str | None:
+        return self.plan_effort or self.effort
 
 
 class SettingsChange(Struct, frozen=True, kw_only=True):
@@ -77,6 +88,9 @@ class SettingsChange(Struct, frozen=True, kw_only=True):
     edit_policy: EditPolicy | Literal["default"] | None = None
     profile: str | None = None
     """A permission profile, in place of `sandbox`."""
+    mode: Mode | None = None
+    mode_instructions: str | None = None
+    """It counts only together with `mode`, and None then chooses moorage's own."""
 
 
 class ClientTool(Struct, frozen=True):
