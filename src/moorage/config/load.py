@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 from msgspec.structs import replace
 
 from moorage.config import keys
+from moorage.config.agents import read_agents
 from moorage.config.command_env import command_env
 from moorage.config.instructions import base_instructions
 from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge, read_layers
@@ -138,6 +139,7 @@ class Config:
         self.ignores_rules = root.flag("ignore_rules", False)
         self.sandbox_backend = root.choice("sandbox_backend", ("auto", "bubblewrap", "landlock", "none"), "auto")
         self.builtin_tools = tools_left(root, _builtin_tools(root))
+        self.agents = read_agents(root)
         self.lists_builtin_tools = "builtin_tools" in root
         self.command_env = self.env_for_commands(client.env)
         self.set_for_commands = root.table("shell_environment_policy").mapping("set")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from moorage.domain.agents import Parentage
 from moorage.domain.hooks import HookRun
 from moorage.domain.items import AddedCall, AddedItem, CommandRun, Item, UserMessage
 from moorage.domain.preamble import Preamble
@@ -157,6 +158,8 @@ class ThreadCreated(Struct, frozen=True, tag="thread_created"):
     request_digest: str | None = None
     """Of the request that made it, where that may be repeated."""
     worktree: Worktree | None = None
+    parentage: Parentage | None = None
+    """Set for a sub-agent."""
 
 
 class ThreadNamed(Struct, frozen=True, tag="thread_named"):

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 from msgspec import Raw, Struct
 from msgspec.structs import force_setattr, replace
 
+from moorage.domain.agents import AgentState
+
 CallStatus = Literal["running", "completed", "failed", "declined"]
 NO_RESULT = Raw(b"null")
 OUTCOME_UNKNOWN = (
@@ -208,6 +210,27 @@ class ToolSearch(Call, frozen=True, kw_only=True, tag="tool_search"):
     """The names that the model calls them by, the best first."""
 
 
+class AgentCall(Call, frozen=True, kw_only=True, tag="agent_call"):
+    """A call that starts a sub-agent, or acts on those that the thread has."""
+
+    action: Literal["spawn", "send", "wait", "close", "resume"]
+    sender: str
+    """The thread that made the call. A fork has the item too, but not the children."""
+    receivers: tuple[str, ...]
+    """The children's ids. A spawn has its child's from the start."""
+    prompt: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    states: dict[str, AgentState] = {}
+
+    @property
+    def title(self) -> str:
+        """What the call does, in a line."""
+        names = ", ".join((key in self.states and self.states[key].nickname) or key[-8:] for key in self.receivers)
+        verb = {"spawn": "Start", "send": "Write to", "wait": "Wait for", "close": "Close", "resume": "Reopen"}
+        return f"{verb[self.action]} sub-agent{'s' * (len(self.receivers) > 1)} {names}"
+
+
 class ClientCall(Call, frozen=True, kw_only=True, tag="client_call"):
     """A call of a tool that the client runs."""
 
@@ -252,7 +275,7 @@ class ReviewMark(Struct, frozen=True, tag="review_mark"):
     is_end: bool = False
 
 
-ToolItem = McpCall | CommandRun | PatchRun | PlanUpdate | ImageView | ToolSearch | ClientCall | RefusedCall
+ToolItem = McpCall | CommandRun | PatchRun | PlanUpdate | ImageView | ToolSearch | AgentCall | ClientCall | RefusedCall
 AddedItem = UserMessage | AgentMessage | AddedCall
 ModelItem = UserMessage | AgentMessage | Reasoning | ToolItem | AddedCall
 Item = UserMessage | AgentMessage | Reasoning | ToolItem | Compaction | ReviewMark

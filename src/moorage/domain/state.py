@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.agents import Parentage
 from moorage.domain.items import AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
 from moorage.domain.settings import ClientTool, ThreadSettings
 from moorage.domain.worktrees import Worktree
@@ -42,6 +43,12 @@ class Summary(Struct, frozen=True, kw_only=True):
     is_ephemeral: bool = False
     waiting: int = 0
     worktree: Worktree | None = None
+    parent_id: str | None = None
+    """Set for a sub-agent, like the fields that follow."""
+    root_id: str | None = None
+    depth: int = 0
+    nickname: str | None = None
+    role: str | None = None
 
 
 class Kind(IntEnum):
@@ -89,6 +96,13 @@ class Turn(Struct):
     """The records that began and finished its last compaction."""
     preamble_seq: int | None = None
     """The record of its preamble, if that differs from the one before."""
+
+
+class Child(Struct):
+    """A sub-agent, as its parent's calls have left it. One whose spawn was cut short may never have been made."""
+
+    nickname: str | None = None
+    is_open: bool = True
 
 
 class Stretch(NamedTuple):
@@ -171,6 +185,8 @@ class ThreadState(Struct):
     checkpoint_seq: int = 0
     """How far the log went when this state was last stored whole."""
     worktree: Worktree | None = None
+    parentage: Parentage | None = None
+    children: dict[str, Child] = field(default_factory=dict)
 
     @property
     def generation(self) -> int:
@@ -214,6 +230,7 @@ def fold(thread_id: str, records: Iterable[e.Record]) -> ThreadState:
         created.is_ephemeral,
         created.request_digest,
         worktree=created.worktree,
+        parentage=created.parentage,
     )
     apply_all(state, rest)
     return state
@@ -237,6 +254,8 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
             item = open_items[event.item.id] = event.item
             turns[event.turn_id].places[item.id] = Place(record.seq, kind_of(item))
             state.item_ids.add(item.id)
+            if type(item) is i.AgentCall and item.action == "spawn" and item.sender == state.id:
+                state.children[item.receivers[0]] = Child()
             if item.id in state.queued:
                 del state.queued[item.id], state.input_seqs[item.id]
             if not state.preview:
@@ -329,6 +348,17 @@ def _note(state: ThreadState, turn: Turn, item: Item, record: e.Record) -> None:
         state.servers_used.setdefault(item.server, turn.started_ms)
     elif type(item) is i.CommandRun and item.goes_on:
         state.background[item.id] = turn.id, item
+    elif type(item) is i.AgentCall and item.sender == state.id:
+        _note_children(state.children, item)
+
+
+def _note_children(children: dict[str, Child], call: i.AgentCall) -> None:
+    if call.status == "completed" and call.action in ("close", "resume"):
+        children[call.receivers[0]].is_open = call.action == "resume"
+    elif call.action == "spawn" and call.states:
+        children[call.receivers[0]].nickname = call.states[call.receivers[0]].nickname
+    elif call.action == "spawn" and call.status != "completed" and call.output != i.OUTCOME_UNKNOWN:
+        del children[call.receivers[0]]
 
 
 def _apply_change(state: ThreadState, record: e.Record) -> None:
@@ -374,6 +404,8 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
         case e.ToolsFrozen():
             state.frozen_tools |= event.tools
         case e.InputAdmitted():
+            if state.parentage and not state.admissions:
+                state.preview = ""  # its task says more than the history that it was given
             state.admissions[event.admission_id], state.admission_keys[event.key] = event.digest, event.admission_id
             state.waiting[event.admission_id], state.input_seqs[event.admission_id] = event.message, record.seq
             state.preview = state.preview or _preview(event.message)
@@ -421,6 +453,7 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
                 waiting.discard(record.event.turn_id)
             case e.ItemStarted(item=item):
                 preview = preview or _preview(item)
+    kin = state.parentage
     return Summary(
         id=state.id,
         cwd=settings.cwd,
@@ -437,6 +470,11 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
         is_archived=is_archived,
         is_ephemeral=state.is_ephemeral,
         worktree=state.worktree,
+        parent_id=kin.parent_id if kin else None,
+        root_id=kin.ancestors[0] if kin else None,
+        depth=len(kin.ancestors) if kin else 0,
+        nickname=kin.nickname if kin else None,
+        role=kin.role if kin else None,
     )
 
 

@@ -47,6 +47,7 @@ from moorage.wire.codec import valid_text
 
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
+    from moorage.host.agents.slots import Slots
     from moorage.host.attention.board import Board
     from moorage.host.attention.watchers import Watchers
     from moorage.host.client_command import ClientCommand
@@ -72,7 +73,7 @@ class Host:
     def __init__(self, services: Services, registry: ThreadRegistry | None = None) -> None:
         self._services, self._registry = services, registry or ThreadRegistry(services)
         self._background, self._indexing = Tasks(), Tasks()
-        self.home_directory = services.home
+        self.home_directory, services.host = services.home, self
         self.started_ms = now_ms()
 
     @property
@@ -92,6 +93,12 @@ class Host:
         from moorage.host.attention.board import Board
 
         return Board(self._services.store, self._registry.news, self.watchers, self.status_of, self._registry.tasks)
+
+    @cached_property
+    def slots(self) -> Slots:
+        from moorage.host.agents.slots import Slots
+
+        return Slots(self, self._background)
 
     @cached_property
     def landings(self) -> Landings:
@@ -138,6 +145,10 @@ class Host:
     def loaded_ids(self) -> list[str]:
         return list(self._registry.threads)
 
+    def loaded_children(self, parent_id: str) -> list[Thread]:
+        threads = self._registry.threads.values()
+        return [each for each in threads if each.state.parentage and each.state.parentage.parent_id == parent_id]
+
     def status_of(self, thread_id: str) -> e.Status:
         return thread.state.status if (thread := self.find(thread_id)) else "not_loaded"
 
@@ -159,7 +170,7 @@ class Host:
         """Starts a thread. `worktree` is True for a new one, or its name, or None to follow the configuration."""
         config = self.config(client)
         created = e.ThreadCreated(settings.first(change, config, client.cwd), source, None, None, tools, ephemeral)
-        return await self._create(client, config, created, None, idempotent, worktree)
+        return await self.create(client, config, created, None, idempotent, worktree)
 
     async def fork_thread(
         self,
@@ -187,7 +198,7 @@ class Host:
         chosen = settings.changed(kept, change, config, client.cwd)
         created = e.ThreadCreated(chosen, source, parent_id, parent.lineage, parent.client_tools, ephemeral)
         origin = Parent(log, parent, fork_point(parent, last_turn_id, before_turn_id))
-        fork = await self._create(client, config, created, origin, idempotent, worktree)
+        fork = await self.create(client, config, created, origin, idempotent, worktree)
         if parent.is_archived:  # its worktree was restored only for the fork
             await self.release_worktree(parent.worktree)
         return fork
@@ -473,7 +484,7 @@ class Host:
         self._indexing.cancel()  # only now, since the news of closing threads would start more
         await self._services.close()
 
-    async def _create(
+    async def create(
         self,
         client: ClientContext,
         config: Config,

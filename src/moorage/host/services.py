@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from moorage.config.rule_files.loader import RuleLoader
     from moorage.host.attention.notifier import Notifier
     from moorage.host.attention.watchers import Watchers
+    from moorage.host.host import Host
     from moorage.host.servers.editor import EditorSpecs
     from moorage.host.worktrees.worktrees import Worktrees
     from moorage.providers.catalog.catalog import Catalog
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
 
 class Services:
     """The store, the pool, and the other parts of which a process has one."""
+
+    host: Host
+    """For a thread that has to reach others. The host sets it."""
 
     def __init__(self, means: PoolContext, store: Store, run_directory: Path) -> None:
         self._means, self._run_directory = means, run_directory

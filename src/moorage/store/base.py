@@ -82,6 +82,8 @@ class Query(Struct, frozen=True, kw_only=True):
     """A folder that the thread's `cwd` is, or lies in."""
     providers: Sequence[str] = ()
     sources: Sequence[str] = ()
+    parent_ids: Sequence[str] = ()
+    without_children: bool = False
     search: str = ""
     """A part of the name or the preview. `store/search` finds words anywhere in a thread."""
     id_or_name: str = ""

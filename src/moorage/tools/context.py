@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from moorage.config.project import project_root
 from moorage.domain.events import Answer, Question, Signal
@@ -21,6 +21,9 @@ from moorage.tools.output.spill import Spill
 from moorage.tools.patch.record import Records
 from moorage.tools.recorder import Recorder
 from moorage.wire.mcp import JsonObject
+
+if TYPE_CHECKING:
+    from moorage.tools.builtin.agents import Children
 
 
 class Viewers(Protocol):
@@ -66,6 +69,8 @@ class ToolContext:
     """The thread's MCP servers, by name."""
     call_meta: JsonObject
     """The `_meta` for a request to an MCP server."""
+    children: "Children | None" = None
+    """The thread's sub-agents, if the turn may have any."""
 
     @property
     def project(self) -> Path:

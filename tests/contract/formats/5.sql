@@ -118,6 +118,12 @@ INSERT INTO payload_uses VALUES ('01a2acf6-883e-7a3e-b72b-91af1978c5fa', '19d484
 ALTER TABLE threads ADD COLUMN mark TEXT NOT NULL DEFAULT 'idle';
 CREATE INDEX threads_marked ON threads (mark, is_archived, owner, id) WHERE mark != 'idle';
 ALTER TABLE threads ADD COLUMN worktree TEXT;
+ALTER TABLE threads ADD COLUMN parent_id TEXT;
+ALTER TABLE threads ADD COLUMN root_id TEXT;
+ALTER TABLE threads ADD COLUMN depth INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE threads ADD COLUMN nickname TEXT;
+ALTER TABLE threads ADD COLUMN role TEXT;
+CREATE INDEX threads_children ON threads (parent_id) WHERE parent_id IS NOT NULL;
 ALTER TABLE threads ADD COLUMN indexed_seq INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX threads_to_index ON threads (id) WHERE indexed_seq < seq;
 CREATE TABLE passages (

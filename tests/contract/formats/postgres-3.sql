@@ -142,6 +142,8 @@ INSERT INTO moorage_payloads VALUES ('19d484d62fda97ce03af668df8a227724d0e656938
 INSERT INTO moorage_payload_uses VALUES ('01a2acf6-883e-7a3e-b72b-91af1978c5fa', '19d484d62fda97ce03af668df8a227724d0e6569385b2250da2e658c6a9dad3c');
 ALTER TABLE moorage_threads ADD COLUMN mark text NOT NULL DEFAULT 'idle';
 CREATE INDEX ON moorage_threads (mark, is_archived, owner, id) WHERE mark <> 'idle';
+ALTER TABLE moorage_threads ADD COLUMN parent_id text;
+CREATE INDEX ON moorage_threads (parent_id) WHERE parent_id IS NOT NULL;
 ALTER TABLE moorage_threads ADD COLUMN indexed_seq bigint NOT NULL DEFAULT 0;
 CREATE INDEX ON moorage_threads (id) WHERE indexed_seq < seq;
 CREATE TABLE moorage_passages (

@@ -190,7 +190,7 @@ class LocalEngine:
         for event in events:
             match event:
                 case e.TurnStarted():
-                    self._tells_of_end = not (event.compacts or event.only_runs)
+                    self._tells_of_end = not (event.compacts or event.only_runs or self._state.parentage)
                     self._launch(event)
                 case e.ItemStarted() if isinstance(command, c.StartCommand):
                     if not (self._closing_turn or self._is_stopped):  # or it would outlive its turn, and fail the next
@@ -266,7 +266,9 @@ class LocalEngine:
 
     def _start_next_input(self) -> None:
         if self._is_running and not (self._supervisor and self._supervisor.is_leaving):
-            self._inbox.start_next()
+            is_childs_turn = self._state.parentage and self._state.waiting and not self._state.active
+            if not is_childs_turn or self._services.host.slots.may_start(self._thread):
+                self._inbox.start_next()
 
     def _launch(self, turn: e.TurnStarted) -> None:
         """Starts the task of a turn whose start has been committed."""

@@ -21,6 +21,7 @@ from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model, by_name
 from moorage.domain.policy import TurnPolicy, ordinary_policy, review_policy, user_command_policy
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ThreadSettings
+from moorage.host.agents.children import TurnChildren
 from moorage.host.denied_paths import not_denied
 from moorage.host.servers.editor import tools_to_freeze
 from moorage.host.servers.leases import LeaseSet
@@ -69,7 +70,7 @@ class TurnRunner:
     def __init__(
         self, services: Services, thread: Thread, leases: LeaseSet, questions: Questions, commands: RunningCommands
     ) -> None:
-        self._services, self._leases, self._questions = services, leases, questions
+        self._services, self._leases, self._questions, self._thread = services, leases, questions, thread
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
         self._client_calls, self._keys = thread.client_calls, thread.keys
         self.history = LoadedHistory(thread.journal)
@@ -146,6 +147,11 @@ class TurnRunner:
         model = await window.model()
         self._fit_to(model, settings)
         context = self._context(started.turn_id, policy)
+        if (
+            not started.reviews
+            and len(state.parentage.ancestors if state.parentage else ()) < self._config.agents.max_depth
+        ):
+            context = dataclasses.replace(context, children=TurnChildren(self._services.host, self._thread, settings))
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
         await self._update_preamble(context, toolset.briefing(), started.output_schema)

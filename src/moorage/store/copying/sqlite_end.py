@@ -16,7 +16,12 @@ from moorage.store.sqlite.inspection import inspect
 from moorage.store.sqlite.worker import connect, damaged, store_error
 from moorage.wire.codec import encode
 
-_ADDED_IN_FORMAT = {"name": 2, "is_archived": 2, "waiting": 2, "worktree": 5}
+_ADDED_IN_FORMAT = dict.fromkeys(("parent_id", "root_id", "depth", "nickname", "role"), 5) | {
+    "name": 2,
+    "is_archived": 2,
+    "waiting": 2,
+    "worktree": 5,
+}
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _IN_SPAN = "FROM events WHERE thread = ? AND seq > ? AND seq <= ?"
 _CHANGING = (*FIELDS, "seq", "mark", "searchable")

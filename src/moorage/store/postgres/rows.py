@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from moorage.domain.agents import SOURCE
 from moorage.domain.events import Record, TurnEnded, TurnStarted
 from moorage.domain.state import Summary
 from moorage.store.base import Query, searchable
@@ -16,6 +17,7 @@ SUMMARY_COLUMNS = (
     "source",
     "searchable",
     "forked_from",
+    "parent_id",
     "created_ms",
     "updated_ms",
     "has_turns",
@@ -23,7 +25,7 @@ SUMMARY_COLUMNS = (
     "is_archived",
     "has_waiting",
 )
-SUMMARY_TYPES = (*["bytea"] * 5, "text", "bigint", "bigint", *["boolean"] * 4)
+SUMMARY_TYPES = (*["bytea"] * 5, "text", "text", "bigint", "bigint", *["boolean"] * 4)
 _NEAR = 2000
 _UNFIT = re.compile(r'[^"-}]')
 _ESCAPE = re.compile(r"[!~]([0-9a-f]{2})")
@@ -32,8 +34,8 @@ _ESCAPE = re.compile(r"[!~]([0-9a-f]{2})")
 def summary_values(summary: Summary) -> tuple[Any, ...]:
     texts = (summary.cwd, summary.provider, summary.source, searchable(summary.name, summary.preview))
     flags = (summary.has_turns, summary.name is not None, summary.is_archived, bool(summary.waiting))
-    parent = summary.forked_from and key(summary.forked_from)
-    return (encode(summary), *map(_bytes, texts), parent, summary.created_ms, summary.updated_ms, *flags)
+    origins = (each and key(each) for each in (summary.forked_from, summary.parent_id))
+    return (encode(summary), *map(_bytes, texts), *origins, summary.created_ms, summary.updated_ms, *flags)
 
 
 def leaves_a_turn_open(records: Sequence[Record]) -> bool | None:
@@ -96,6 +98,10 @@ class Select:
         for name, allowed in (("provider", query.providers), ("source", query.sources)):
             if allowed:
                 yield f"{name} = ANY({self.value([_bytes(each) for each in allowed])})"
+        if query.parent_ids:
+            yield f"parent_id = ANY({self.value([key(each) for each in query.parent_ids])}::text[])"
+        if query.without_children:
+            yield f"source <> {self.value(_bytes(SOURCE))}"  # a store of an older format has this column too
         if query.below:
             yield f"position({self.value(_bytes(f'{query.below}/'))} IN cwd || '/'::bytea) = 1"
         if query.ids is not None:

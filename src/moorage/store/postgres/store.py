@@ -239,7 +239,7 @@ class PostgresStore:
         return await self._database.run(space.size_on_disk, _STATEMENT_SECONDS)
 
     async def list_threads(self, query: Query) -> list[Summary]:
-        for is_near in (True, False) if query.ids is None else (False,):
+        for is_near in (True, False) if query.ids is None and not query.parent_ids else (False,):
             statement, values = rows.select(query, is_near=is_near)
             if len(found := await self._fetch(statement, *values)) == query.limit:
                 break

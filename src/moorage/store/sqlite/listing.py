@@ -12,7 +12,7 @@ _NEAR = 2000
 
 def near_page(database: sqlite3.Connection, query: Query) -> list[Any] | None:
     """Finds a page through the index, while matches are near. It gives None if they are too rare for that."""
-    if query.ids is not None:
+    if query.ids is not None or query.parent_ids:
         return far_page(database, query)  # which finds these by their key
     (place, values), column = place_of(query), f"{query.order}_ms"
     far = f"SELECT {column} FROM threads WHERE {place} {order_of(query)} LIMIT 1 OFFSET {_NEAR}"
@@ -61,9 +61,11 @@ def filters_of(query: Query) -> tuple[str, list[str]]:
             places.append(f"(instr(cwd, ?) = 1 AND substr({rest}, instr({rest}, '/')) = ?)")
             values += [before, before, before, f"{after}/"]
         clauses.append(f"({' OR '.join(places)})")
-    for name, allowed in (("provider", query.providers), ("source", query.sources)):
+    for name, allowed in (("provider", query.providers), ("source", query.sources), ("parent_id", query.parent_ids)):
         if allowed:
             clauses.append(among(name, allowed))
+    if query.without_children:
+        clauses.append("parent_id IS NULL")
     if query.below:
         clauses.append("instr(cwd || '/', ?) = 1")
         values.append(f"{query.below}/")

@@ -15,7 +15,7 @@ from moorage.wire.codec import decode_stored
 from moorage.wire.markdown import fenced
 from moorage.wire.mcp import JsonObject
 
-Carded = i.CommandRun | i.PatchRun | i.McpCall | i.ClientCall | i.ImageView | i.ToolSearch | i.Compaction
+Carded = i.CommandRun | i.PatchRun | i.McpCall | i.ClientCall | i.ImageView | i.ToolSearch | i.AgentCall | i.Compaction
 
 _NAMED_FILES = 3
 _LONGEST_HEAD = 100
@@ -41,6 +41,8 @@ def card(item: Carded, workspace: str, *, has_terminals: bool) -> JsonObject:
             return shown | _named("read", f"View {_short(path, workspace)}") | {"locations": [{"path": path}]}
         case i.ToolSearch():
             return shown | _named("search", "Search for tools") | {"rawInput": decode_stored(item.arguments)}
+        case i.AgentCall():
+            return shown | _named("other", item.title) | {"rawInput": decode_stored(item.arguments)}
         case i.Compaction():
             return shown | _named("think", "Compact the conversation")
         case _:
@@ -69,6 +71,13 @@ def ending(item: Carded, *, has_terminals: bool) -> JsonObject:
             render = _checked_image if isinstance(item, i.McpCall) else image
             images = [{"type": "content", "content": render(each)} for each in item.images]
             return shown | {"content": text.output(item.output) + images}
+        case i.AgentCall():
+            said = [item.prompt] if item.prompt else []
+            said += [
+                f"{it.nickname or key}: {it.message or it.status}" for key, it in item.states.items() if it.is_final
+            ]
+            told = "\n\n".join(said) if item.status == "completed" else item.output
+            return shown | {"title": text.title(item.title), "content": text.output(told)}
         case i.ImageView():
             return shown | {"content": [] if item.status == "completed" else text.output(item.output)}
         case _:

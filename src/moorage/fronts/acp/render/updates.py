@@ -181,7 +181,7 @@ class UpdateRenderer:
                     yield {"sessionUpdate": "plan", "entries": entries}
             case i.CommandRun() | i.PatchRun() | i.McpCall() | i.ClientCall() | i.ImageView() | i.ToolSearch():
                 yield from self._card_ended(item)
-            case i.Compaction():
+            case i.AgentCall() | i.Compaction():
                 yield from self._card_ended(item)
             case i.RefusedCall() | i.ReviewMark():  # a review's findings are its last message
                 pass

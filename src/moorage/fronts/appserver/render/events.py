@@ -37,7 +37,7 @@ _DELTA_METHODS = {
 def thread(summary: Summary, status: e.Status, turns: Turns = ()) -> JsonObject:
     return {
         "id": summary.id,
-        "sessionId": summary.id,
+        "sessionId": summary.root_id or summary.id,
         "forkedFromId": summary.forked_from,
         "preview": summary.preview,
         "ephemeral": summary.is_ephemeral,
@@ -55,6 +55,20 @@ def thread(summary: Summary, status: e.Status, turns: Turns = ()) -> JsonObject:
         "name": summary.name,
         "turns": turns,
         **({"worktree": summary.worktree} if summary.worktree else {}),
+        **(_as_child(summary) if summary.parent_id else {}),
+    }
+
+
+def _as_child(summary: Summary) -> JsonObject:
+    names = {"agent_nickname": summary.nickname, "agent_role": summary.role}
+    spawn = {"parent_thread_id": summary.parent_id, "depth": summary.depth, **names}
+    return {
+        "parentThreadId": summary.parent_id,
+        "agentNickname": summary.nickname,
+        "agentRole": summary.role,
+        "canAcceptDirectInput": True,
+        "threadSource": "subagent",
+        "source": {"subAgent": {"thread_spawn": spawn}},
     }
 
 

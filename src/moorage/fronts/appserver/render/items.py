@@ -9,6 +9,8 @@ from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
 
 _LONGEST_REASON = 4000
+_AGENT_TOOLS = {"spawn": "spawnAgent", "send": "sendInput", "close": "closeAgent", "resume": "resumeAgent"}
+_AGENT_STATUSES = {"pending_init": "pendingInit", "not_found": "notFound"}
 
 
 def item(shown: i.Item) -> JsonObject | None:
@@ -67,6 +69,8 @@ def item(shown: i.Item) -> JsonObject | None:
                 "contentItems": None if is_open else [_content_item(part) for part in shown.content],
                 "success": None if is_open else shown.status == "completed",
             }
+        case i.AgentCall():
+            return _agent_call(shown)
         case i.ReviewMark():
             kind = "exitedReviewMode" if shown.is_end else "enteredReviewMode"
             return {"type": kind, "id": shown.id, "review": shown.text}
@@ -80,6 +84,26 @@ def item(shown: i.Item) -> JsonObject | None:
 
 def command_actions(command: str) -> list[JsonObject]:
     return [{"type": "unknown", "command": without_shell(command)}]
+
+
+def _agent_call(call: i.AgentCall) -> JsonObject:
+    states = {
+        key: {"status": _AGENT_STATUSES.get(it.status, it.status), "message": it.message, "nickname": it.nickname}
+        for key, it in call.states.items()
+    }
+    return {
+        "type": "collabAgentToolCall",
+        "id": call.id,
+        "tool": _AGENT_TOOLS.get(call.action, call.action),
+        "status": "failed" if call.status == "declined" else _status(call),
+        "senderThreadId": call.sender,
+        "receiverThreadIds": () if call.action == "spawn" and call.status != "completed" else call.receivers,
+        "prompt": call.prompt,
+        "model": call.model,
+        "reasoningEffort": call.effort or None,
+        "agentsStates": states,
+        **_reason(call),
+    }
 
 
 def _status(call: i.Call) -> str:

@@ -30,7 +30,7 @@ def item(shown: i.Item) -> JsonObject | None:
             return {"type": "FileChange", "id": shown.id, "changes": changes(shown), **ending}
         case i.Compaction():
             return {"type": "ContextCompaction", "id": shown.id}
-        case i.McpCall() | i.ImageView() | i.RefusedCall() | i.PlanUpdate() | i.ToolSearch():
+        case i.McpCall() | i.AgentCall() | i.ImageView() | i.RefusedCall() | i.PlanUpdate() | i.ToolSearch():
             return None
         case i.ClientCall() | i.ReviewMark():  # only an app-server client brings these about
             return None
@@ -68,6 +68,8 @@ def ended(shown: i.Item, turn_id: str, at_ms: int) -> Iterator[JsonObject]:
             outcome = {"Err": error} if error else {"Ok": by_reference(shown.result)}
             ending = {"duration": _duration(shown), "result": outcome}
             yield {"type": "mcp_tool_call_end", **call, "invocation": _invocation(shown), **ending}
+        case i.AgentCall():
+            yield {"type": "background_event", "message": f"{shown.title}: {shown.output}"}
         case i.PlanUpdate():
             yield {"type": "plan_update", "explanation": shown.explanation, "plan": shown.steps}
         case i.ImageView():

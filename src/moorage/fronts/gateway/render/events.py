@@ -42,6 +42,11 @@ def info(summary: Summary, status: e.Status) -> JsonObject:
         "updated_at": summary.updated_ms // 1000,
         "status": status,
         **({"worktree": asdict(summary.worktree)} if summary.worktree else {}),
+        **(
+            {"parent_id": summary.parent_id, "nickname": summary.nickname, "role": summary.role}
+            if summary.parent_id
+            else {}
+        ),
     }
 
 

@@ -37,7 +37,7 @@ def message(item: i.Item) -> JsonObject | None:
             return {"role": "notice", "text": "The review has ended." if item.is_end else f"Reviewing {item.text}"}
         case i.CommandRun(continues=str()):
             return None
-        case i.McpCall() | i.CommandRun() | i.PatchRun() | i.ImageView() | i.ClientCall():
+        case i.McpCall() | i.CommandRun() | i.PatchRun() | i.ImageView() | i.ClientCall() | i.AgentCall():
             return {"role": "tool", "text": "", **_call(item)}
         case i.RefusedCall() | i.ToolSearch():
             return None
@@ -136,6 +136,8 @@ def _call(call: i.Call) -> JsonObject:
             shown |= {"kind": "mcp", "title": f"{call.server}.{call.tool}"}
             if call.passed:
                 shown["args"] = decode_stored(call.passed)
+        case i.AgentCall():
+            shown |= {"kind": "agent", "title": call.title, "agents": call.states}
         case i.ImageView():
             shown["title"] = f"View {call.path}"
     return shown

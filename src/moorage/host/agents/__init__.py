@@ -1,0 +1,1 @@
+"""Sub-agents: threads that another thread's model starts."""
