@@ -182,8 +182,9 @@ def test_a_command_runs_in_its_clients_environment_and_its_output_is_bounded(wor
 
 
 def test_a_command_ends_at_its_timeout_and_its_background_job_with_the_thread(world):
+    world.configure("background_unload_delay_secs = 0")
     app = world.app()
-    thread = app.thread(**TRUSTED, config={"background_unload_delay_secs": 0})
+    thread = app.thread(**TRUSTED)
     steps = [
         {"command": "sleep 113 &"},
         {"command": "sleep 114", "timeout_ms": 50},
