@@ -68,7 +68,7 @@ def test_what_cannot_be_done_is_refused_with_the_reason(world):
         (opted, "thread/start", {"dynamicTools": [LOOKUP | {"name": "apply_patch"}]}, "has the name of another tool"),
         (opted, "thread/start", {"dynamicTools": [LOOKUP | {"name": "a b"}]}, "needs a name of letters"),
         (opted, "thread/start", {"permissions": "mine"}, "no permission profile 'mine'"),
-        (opted, "turn/start", turn | {"collaborationMode": {"mode": "plan"}}, "mode 'plan' is not supported"),
+        (opted, "turn/start", turn | {"collaborationMode": {"mode": "pair"}}, "collaborationMode.mode"),
         (app, "thread/name/set", {"threadId": thread, "name": " "}, "must not be empty"),
         (app, "thread/shellCommand", {"threadId": thread, "command": ""}, "must not be empty"),
         (app, "review/start", {"threadId": thread, "target": {"type": "commit", "sha": "--output=x"}}, "nor an option"),

@@ -292,3 +292,16 @@ def test_a_command_that_outlives_its_call_ends_once_with_its_real_exit(connect, 
     ends = [each for each in client.events(request) if each["type"] == "exec_command_end"]
     assert sorted((each["exit_code"], each["stdout"]) for each in ends) == [(-1, ""), (0, ""), (3, "bad\n")]
     assert ends[-1]["status"] == "in_progress" and ends[-1]["process_id"]
+
+
+def test_the_models_question_is_a_form_or_else_has_no_answer(world, connect):
+    world.configure("features.default_mode_request_user_input = true")
+    ask = call("request_user_input", {"questions": [{"id": "db", "question": "Which?", "options": ["A", "B"]}]})
+    client = connect(elicitation={})
+    request, asked = client.start(ask, **FREE), client.take(ELICIT)
+    assert asked["params"]["requestedSchema"]["properties"]["db"]["enum"] == ["A", "B"]
+    client.send(id=asked["id"], result={"action": "accept", "content": {"db_other": "C"}})
+    client.reply(request)
+    assert json.loads(outputs(world.model.requests[-1])[0]) == {"answers": {"db": {"answers": ["C"]}}}
+    connect().run(ask, **FREE)
+    assert "Nobody could answer" in outputs(world.model.requests[-1])[0]

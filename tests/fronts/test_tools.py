@@ -45,6 +45,7 @@ def test_the_tools_come_in_a_fixed_order_and_can_be_turned_off(world):
         "write_stdin",
         "apply_patch",
         "update_plan",
+        "request_user_input",
         "view_image",
     ]
     (output,) = use(

@@ -40,6 +40,7 @@ _NESTED = (
     "You are not given those, so look for them and follow them before you change files there."
 )
 _WAY_OUT = 'run it with sandbox_permissions "require_escalated" and a justification, and the user will be asked'
+_IN_PLAN = "but in plan mode no approval lets a command out of the sandbox, a file be edited or an MCP tool write"
 _APPROVALS = {
     "untrusted": "the user is asked about every patch, and every command that is not plainly a read. Redirections "
     f"and substitutions are not plain. If a command needs more than the sandbox gives, {_WAY_OUT}",
@@ -59,7 +60,7 @@ def preamble(
     """Puts a turn's sections in order. What varies most comes last, so that threads share a cached beginning."""
     permissions = (
         f"The sandbox policy is {policy.sandbox.mode}: {_freedom(policy)}.{_profile(policy.sandbox)}\n"
-        f"The approval policy is {policy.approval}: {_APPROVALS[policy.approval]}."
+        f"The approval policy is {policy.approval}: {_IN_PLAN if policy.is_planning else _APPROVALS[policy.approval]}."
         + ("" if policy.reviewer == "user" else " But nobody reviews requests here, so each one will be declined.")
     )
     folders = f"\nThese folders belong to it too: {', '.join(policy.folders)}" if policy.folders else ""
@@ -67,6 +68,7 @@ def preamble(
         Section("your base instructions", "system", policy.base_instructions or BASE_INSTRUCTIONS),
         Section("the sandbox and approval policies", "developer", f"{permissions}\n{_AMENDMENTS}"),
         Section("the developer's instructions", "developer", policy.developer_instructions or ""),
+        Section("the collaboration mode", "developer", policy.mode_instructions),
         *abilities,
         *map(_standing, docs),
         Section("the rule for nested AGENTS.md files", "user", _NESTED if follows_docs else ""),

@@ -8,6 +8,7 @@ from msgspec.structs import astuple, replace
 
 from moorage.domain import events as e
 from moorage.domain import items as i
+from moorage.domain.plans import as_written
 from moorage.domain.preamble import Preamble
 from moorage.providers.base import Break, KeptReasoning, Note
 from moorage.tools.output.excerpt import WHERE_SAVED, shorten
@@ -106,6 +107,9 @@ class History:
             self._put_everywhere(item.id, Note("user", f"[moorage: the user ran {item.command}]\n{item.output}"))
         elif isinstance(item, i.UserMessage):
             self._put_everywhere(item.id, item)
+        elif isinstance(item, i.AgentMessage):
+            if whole := as_written(item):
+                (self._review or self._thread).put(item.id, whole)
         elif not isinstance(item, i.Compaction):
             (self._review or self._thread).put(item.id, _bare(item) if isinstance(item, i.Call) else item)
 

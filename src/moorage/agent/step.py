@@ -14,7 +14,7 @@ from moorage.agent.turn import TurnSetup
 from moorage.domain.commands import AddContext, FinishItems, ReportUsage
 from moorage.domain.errors import ContextOverflowError, ModelError
 from moorage.domain.events import Notice, Retrying
-from moorage.domain.items import AddedItem, Compaction, Reasoning
+from moorage.domain.items import AddedItem, Call, Compaction, Reasoning
 from moorage.providers.base import ModelReply, ModelRequest, Note, Piece, Retry
 from moorage.providers.failures import UnexplainedError
 from moorage.providers.tool_terms import FewerToolsError
@@ -25,7 +25,7 @@ async def step(turn: TurnSetup, *, was_empty: bool) -> ModelReply:
     """Gets one reply from the model, and makes room if the request does not fit its context."""
     attempts = 0
     while True:
-        stream = ReplyStream(turn.log, turn.turn_id)
+        stream = ReplyStream(turn.log, turn.turn_id, has_plans=turn.is_planning)
         request = await _request(turn)
         try:
             reply = await turn.provider.respond(request, stream.listen)
@@ -57,7 +57,13 @@ async def step(turn: TurnSetup, *, was_empty: bool) -> ModelReply:
 
 
 async def _request(turn: TurnSetup, trial: Compaction | None = None) -> ModelRequest:
-    return with_history(replace(turn.request, tools=turn.toolset.specs()), await turn.history(trial))
+    entries = await turn.history(trial)
+    if secrets := turn.secret_outputs:
+        entries = [
+            replace(each, output=secrets[each.id]) if isinstance(each, Call) and each.id in secrets else each
+            for each in entries
+        ]
+    return with_history(replace(turn.request, tools=turn.toolset.specs()), entries)
 
 
 async def _commit(turn: TurnSetup, stream: ReplyStream, request: ModelRequest, reply: ModelReply) -> None:
@@ -90,7 +96,7 @@ async def _try_compacting(turn: TurnSetup, error: ModelError) -> ModelReply | No
             reply = await turn.provider.respond(request := await _request(turn, trial), listen)
             if faults.fault_of(reply) not in ("empty", "refused", "no_room"):
                 await _keep(turn, trial, (await turn.history())[len(history) :])
-                await _commit(turn, ReplyStream(log, turn_id), request, reply)
+                await _commit(turn, ReplyStream(log, turn_id, has_plans=turn.is_planning), request, reply)
                 return reply
             if reply.usage:
                 await log.submit(ReportUsage(turn_id, reply.usage, None, turn.request.provider, turn.request.model))

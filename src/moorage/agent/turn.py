@@ -40,6 +40,9 @@ class TurnSetup:
     gate: Gate
     window: WindowWatch
     accepted: Accepted
+    is_planning: bool
+    secret_outputs: dict[str, str]
+    """What the model is sent in place of the stored output of these calls."""
     news: Callable[[], Awaitable[str | None]]
     """Gives what the model has yet to be told of others' changes to its files."""
     finish: Callable[[], Awaitable[bool]]

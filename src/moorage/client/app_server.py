@@ -208,10 +208,16 @@ class AppServer(BaseClient):
         model: str | None = None,
         effort: str | None = None,
         output_schema: Mapping[str, Any] | None = None,
+        mode: Literal["default", "plan"] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> TurnHandle:
-        """Runs a prompt in a started, resumed or forked thread. During a turn, the prompt and the handle join it."""
+        """Runs a prompt in a started, resumed or forked thread. During a turn, the prompt and the handle join it.
+
+        `mode` lasts for later turns, and needs a client that was opened with `experimental=True`.
+        """
+        preset = mode and {"mode": mode, "settings": {"model": model or "", "reasoning_effort": effort}}
         given = {"model": model, "effort": effort, "output_schema": output_schema, "extra": extra}
+        given["collaboration_mode"] = preset
         params = spelled({"thread_id": checked_id(thread_id), "input": parts(prompt), **given}, camel)
         return TurnHandle(self._connection, self._turns.start(thread_id, params))
 

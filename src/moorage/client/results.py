@@ -41,6 +41,12 @@ class AgentMessage(Item, frozen=True, kw_only=True):
     text: str
 
 
+class Plan(Item, frozen=True, kw_only=True):
+    """A plan that the agent proposes in plan mode."""
+
+    text: str
+
+
 class CommandExecution(Item, frozen=True, kw_only=True):
     """A shell command that was run, or that is running."""
 
@@ -106,6 +112,11 @@ class Turn(Value, frozen=True, kw_only=True):
         """The answer: the agent's last message, or "" if it wrote none."""
         return next((item.text for item in reversed(self.items) if isinstance(item, AgentMessage)), "")
 
+    @property
+    def plan(self) -> str | None:
+        """The last plan that the agent proposed in this turn, if any."""
+        return next((item.text for item in reversed(self.items) if isinstance(item, Plan)), None)
+
 
 class Worktree(Value, frozen=True, kw_only=True):
     """A checkout and a branch that moorage has made for a thread. `project` is the main checkout."""
@@ -160,6 +171,7 @@ _ITEMS: dict[str, type[Item]] = {
     "agentMessage": AgentMessage,
     "commandExecution": CommandExecution,
     "mcpToolCall": McpToolCall,
+    "plan": Plan,
 }
 
 

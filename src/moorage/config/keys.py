@@ -20,7 +20,7 @@ def key_set(ours: str, foreign: str, likeness: float) -> Keys:
 
 TOP = key_set(
     """store node_name node_lease_sec direct_start allow_login_shell record_changes
-    default_permissions permissions
+    default_permissions permissions plan_mode_reasoning_effort
     editor_tools_approval_mode hub_idle_timeout_sec max_connections max_loaded_threads max_server_processes
     approval_policy daemon_idle_timeout_sec developer_instructions features instructions mcp_servers model
     models model_provider model_providers model_reasoning_effort on_disconnect openai_base_url profile profiles
@@ -33,12 +33,16 @@ TOP = key_set(
     worktree worktree_setup worktree_setup_timeout_sec""",
     """experimental_compact_prompt_file
     base_instructions include_apps_instructions model_reasoning_summary
-    model_supports_reasoning_summaries oss_provider plan_mode_reasoning_effort
+    model_supports_reasoning_summaries oss_provider
     review_model chatgpt_base_url experimental_instructions_file
     model_auto_compact_token_limit_scope mcp_oauth_callback_url""",
     0.75,
 )
-FEATURES = key_set("apps codex_hooks hooks mcp_connection_sharing plugins shell_tool view_image", "", 0.85)
+FEATURES = key_set(
+    "apps codex_hooks default_mode_request_user_input hooks mcp_connection_sharing plugins shell_tool view_image",
+    "",
+    0.85,
+)
 WORKSPACE_WRITE = key_set("exclude_slash_tmp exclude_tmpdir_env_var network_access writable_roots", "", 0.7)
 ENVIRONMENT_POLICY = key_set(
     "exclude filters ignore_default_excludes include_only inherit set", "experimental_use_profile", 0.6

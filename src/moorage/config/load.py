@@ -125,6 +125,8 @@ class Config:
         )
         self.project_doc_max_bytes = int(root.number("project_doc_max_bytes", 32 * 1024))
         self.project_doc_names = root.texts("project_doc_fallback_filenames")
+        self.plan_effort = root.text("plan_mode_reasoning_effort") or None
+        self.asks_in_default_mode = root.table("features").flag("default_mode_request_user_input", False)
         self.service_tier = _service_tier(root)
         is_set = "model_verbosity" in root.values
         self.verbosity: str | None = root.choice("model_verbosity", ("low", "medium", "high"), "") if is_set else None

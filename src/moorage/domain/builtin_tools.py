@@ -26,6 +26,7 @@ BUILTIN_TOOLS = {
     "read_file": Builtin(("read_file",), gives_way=True),
     "edit_file": Builtin(("edit_file", "write_file"), edits_files=True, gives_way=True),
     "update_plan": Builtin(("update_plan",)),
+    "request_user_input": Builtin(("request_user_input",), gives_way=True),
     "view_image": Builtin(("view_image",)),
     "mcp_resources": Builtin(("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")),
     "agents": Builtin(("spawn_agent", "send_input", "wait_agent", "close_agent", "resume_agent"), gives_way=True),

@@ -412,6 +412,8 @@ def _start(state: ThreadState, command: StartTurn) -> list[e.Event]:
             e.TurnStarted(command.turn_id, command.output_schema),
             *_finish(state, command.turn_id, command.message),
         ]
+    if command.settings and command.settings.mode == "plan" and state.settings.mode != "plan":
+        raise InvalidInputError("a turn that may make changes is running; plan when it has ended, or interrupt it")
     if command.message.id in state.item_ids or command.message.id in state.queued:  # or the turn could never end
         raise InvalidInputError(f"item {command.message.id} is already in this thread")
     if len(state.queued) >= MAX_QUEUED_INPUTS:

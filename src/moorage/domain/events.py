@@ -77,8 +77,9 @@ class Elicitation(Struct, frozen=True, tag="elicitation"):
     """The model's call."""
 
     @property
-    def asker(self) -> str:
-        return "the model" if self.questions else f"MCP server '{self.server}'"
+    def subject(self) -> str:
+        """Who asks, as the beginning of a sentence."""
+        return "The model" if self.questions else f"MCP server '{self.server}'"
 
 
 class _Approval(Struct, frozen=True, kw_only=True):

@@ -68,6 +68,12 @@ class Invocation:
         """A call that is known to fail, which clients are still shown as started and then as failed."""
         return cls(item, lambda: asyncio.sleep(0, failed))
 
+    @classmethod
+    def barred_by_plan(cls, item: ToolItem, why: str) -> "Invocation":
+        """A call that plan mode declines. It has nothing to run, so no approval, rule or hook can let it through."""
+        output = f"Not run: this thread is in plan mode, and {why}. Go on by reading, and put changes into the plan."
+        return cls.of_failure(item, msgspec.structs.replace(item, status="declined", output=output))
+
 
 class Tool(Protocol):
     """Something that the model can call."""

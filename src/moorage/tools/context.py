@@ -65,6 +65,8 @@ class ToolContext:
     patch_records: Records
     patch_outcomes: dict[str, PatchOutcome]
     """What the model is to be told of each patch, by its item's id, if the turn ends before that is completed."""
+    secret_outputs: dict[str, str]
+    """By a call's id, the output for the model that must not be stored. It lasts while the thread is loaded."""
     leases: Sequence[Lease]
     """The thread's MCP servers, by name."""
     call_meta: JsonObject

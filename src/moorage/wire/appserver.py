@@ -201,11 +201,22 @@ class SandboxPolicy(Params):
 class ModeSettings(Struct):
     model: str | None = None
     reasoning_effort: str | None = None
+    developer_instructions: str | None = None
 
 
 class CollaborationMode(Params):
-    mode: str = "default"
+    mode: Literal["default", "plan"] = "default"
     settings: ModeSettings | None = None
+
+
+class InputAnswer(Params):
+    answers: list[str]
+
+
+class InputReply(Params):
+    """The reply to `item/tool/requestUserInput`."""
+
+    answers: dict[str, InputAnswer]
 
 
 class SettingsUpdate(ThreadRef):

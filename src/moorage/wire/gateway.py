@@ -33,10 +33,11 @@ class Create(Params):
     title: str | None = None
     editor: Editor | None = None
     effort: Word | UnsetType = UNSET
-    """This and the next three are left out of a request's digest unless given, so that older requests keep theirs."""
+    """This and those below are left out of a request's digest unless given, so that older requests keep theirs."""
     sandbox: SandboxMode | UnsetType = UNSET
     approval_policy: ApprovalPolicy | UnsetType = UNSET
     worktree: bool | Word | UnsetType | None = UNSET
+    mode: Literal["default", "plan"] | UnsetType = UNSET
 
 
 class ModelList(Params):
@@ -180,6 +181,7 @@ class Settings(Params):
     effort: Word | None = None
     sandbox: SandboxMode | None = None
     approval_policy: ApprovalPolicy | None = None
+    mode: Literal["default", "plan"] | UnsetType | None = UNSET
 
 
 class Workspace(Params):

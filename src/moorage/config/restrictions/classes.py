@@ -37,6 +37,7 @@ _OBEYED = {
     "permissions.*.network": "domains enabled",
     "projects.*": "trust_level",
     "skills": "config extra_roots",
+    "tools": "experimental_request_user_input",
     "tui": "notification_condition notification_method notifications terminal_title",
 }
 _OPEN_THE_PROXY = """allow_local_binding dangerously_allow_all_unix_sockets dangerously_allow_non_loopback_proxy
@@ -57,7 +58,7 @@ _HARMLESS = {
     mcp_enterprise_managed_auth mcp_oauth_callback_url mcp_optional_startup_grace_ms memories
     model_auto_compact_token_limit_scope model_catalog_json model_post_turn_compact_threshold_percent
     model_reasoning_summary model_supports_reasoning_summaries notice orchestrator otel
-    personality plan_mode_reasoning_effort project_root_markers realtime responses responses_api_metadata
+    personality project_root_markers realtime responses responses_api_metadata
     review_model rollout_trace show_raw_agent_reasoning sqlite_home suppress_unstable_features_warning tool_suggest
     web_search windows""",
     "tui": "*",
@@ -75,7 +76,7 @@ _HARMLESS = {
     compaction_image_budget compress_skill_paths computer_use concurrent_reasoning_summaries config_tools
     connector_tool_result_passthrough content_item_kinds context_management critical_path_timing
     current_time_reminder cwd_relative_turn_diffs daemon_auto_start daemon_updates daybreak_program_propagation
-    default_mode_request_user_input defer_async_user_messaging defer_current_time_tool defer_environment_context
+    defer_async_user_messaging defer_current_time_tool defer_environment_context
     defer_goal_tools defer_image_generation defer_mailbox_preemption deferred_executor deferred_tool_world_state
     elevated_windows_sandbox enable_fanout enable_mcp_apps enable_request_compression exec_permission_approvals
     executed_tool_call_metadata executor_capability_discovery executor_capability_discovery_v2
@@ -128,7 +129,7 @@ _HARMLESS = {
     "plugins.*": "auto_provision release_id remote_plugin_id",
     "shell_environment_policy": "experimental_use_profile",
     "skills": "bundled include_instructions max_context_tokens",
-    "tools": "experimental_request_user_input update_plan web_search",
+    "tools": "update_plan web_search",
 }
 _ANY = "*"
 

@@ -19,6 +19,8 @@ def tools_left(root: Table, tools: Collection[str]) -> tuple[str, ...]:
     """Gives the built-in tools that `root` does not turn off."""
     features = root.table("features")
     off = {tool for name, switched in TOOL_SWITCHES.items() if not features.flag(name, True) for tool in switched}
+    if not root.table("tools").table("experimental_request_user_input").flag("enabled", True):
+        off.add("request_user_input")
     return tuple(tool for tool in tools if tool not in off)
 
 

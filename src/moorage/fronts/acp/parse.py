@@ -82,7 +82,13 @@ def message(blocks: list[wire.Block]) -> UserMessage:
 def with_option(
     settings: ThreadSettings, option: str, value: str, config: Config, choices: render_settings.Choices
 ) -> ThreadSettings:
+    if (option, value) == ("mode", render_settings.PLAN):
+        return replace(settings, mode="plan", mode_instructions="", plan_effort=config.plan_effort)
     if option == "mode":
+        if settings.mode == "plan":
+            settings = replace(settings, mode="default", mode_instructions="", plan_effort=None)
+            if value == render_settings.usual_mode(settings, choices):
+                return settings
         modes = render_settings.modes(settings, choices)
         approval, mode, edits = modes[_one_of("mode", value, list(modes))].policy
         sandbox = settings.sandbox
@@ -93,7 +99,7 @@ def with_option(
     if option == "effort":
         # An editor may send a level that it kept from another model, and the nearest one is then asked for.
         effort = value if value in EFFORTS else _one_of("effort", value, render_settings.efforts(settings, choices))
-        return replace(settings, effort=None if effort == render_settings.NO_EFFORT else effort)
+        return replace(settings, effort=None if effort == render_settings.NO_EFFORT else effort, plan_effort=None)
     _one_of("config option", option, ["mode", "model", "effort"])
     # Only the provider knows all of its models, so one that is not on offer is taken too.
     if not (0 < len(name := value.strip()) <= _LONGEST_MODEL and name.isprintable()):

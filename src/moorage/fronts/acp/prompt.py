@@ -27,6 +27,8 @@ class Prompt:
         self.is_cancelled = self._needs_login = False
         self.is_asking = False
         """Whether its slash command waits for the user's answer."""
+        self.plan: str | None = None
+        """What its turn has proposed."""
         self._failure = FAILED
         self._usage = e.Usage()
         self.reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
@@ -47,6 +49,12 @@ class Prompt:
                 self.end(reasons.get(event.outcome, self._failure), event.error)
             case e.LogLost():
                 self.end(FAILED, event.message)
+
+    def sequel(self) -> "Prompt":
+        """Makes the prompt for a further turn that answers the same request, and so counts on from this one."""
+        prompt = Prompt(self.request_id)
+        prompt._usage, prompt.is_cancelled = self._usage, self.is_cancelled
+        return prompt
 
     def end(self, reason: str, error: str | None = None) -> None:
         if self.is_cancelled:

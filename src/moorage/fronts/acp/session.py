@@ -14,8 +14,9 @@ from moorage.domain import events as e
 from moorage.domain.background import shown_event
 from moorage.domain.commands import ChangeSettings, Revert, StartReview
 from moorage.domain.errors import MoorageError, StoreError, for_a_person, internal_error
-from moorage.domain.ids import new_question_id
-from moorage.domain.items import UserMessage
+from moorage.domain.ids import new_id, new_question_id
+from moorage.domain.items import AgentMessage, Text, UserMessage
+from moorage.domain.plans import CARRY_OUT
 from moorage.domain.settings import ThreadSettings
 from moorage.domain.state import Kind
 from moorage.files.images import fitted
@@ -157,6 +158,11 @@ class Session:
                     prompt.end(FAILED, why)
                 self._keep_position()
                 reply = await prompt.reply
+                is_last = prompt is self.prompts[-1]  # a user who has already written again has something else in mind
+                if (plan := prompt.plan) and reply["stopReason"] == "end_turn" and is_last:
+                    prompt = self.prompts[-1] = prompt.sequel()
+                    await self._offer_plan(prompt, plan)
+                    reply = await prompt.reply
             if reply["stopReason"] == "refusal":
                 await self._take_back(prompt.turn_id)
             return reply
@@ -220,6 +226,22 @@ class Session:
         if prompt.is_cancelled:
             self.cancel(prompt)
 
+    async def _offer_plan(self, prompt: Prompt, plan: str) -> None:
+        """Asks whether to carry a plan out. A yes leaves plan mode, and starts the turn that does so."""
+        state, generation = self.thread.state, self.thread.state.generation
+        try:
+            is_yes = state.settings.mode == "plan" and await self._confirm(prompt, "Carry out this plan?", plan)
+            if is_yes and state.generation == generation:
+                await self.set_option("mode", render_settings.usual_mode(state.settings, self.choices))
+                await self._begin(prompt, UserMessage(new_id(), (Text(CARRY_OUT),)))
+                return
+            if is_yes:
+                self.send([render.note("The thread has changed since that plan, so it was not carried out.")])
+            prompt.end("end_turn")
+        except MoorageError as error:
+            self.send([render.note(why := for_a_person(str(error)))])
+            prompt.end(FAILED, why)
+
     async def _run_slash_command(self, command: slash.Invocation, prompt: Prompt) -> None:
         confirm = partial(self._confirm, prompt)
         outcome = await command(slash.Scope(self.editor.host, self.thread, self.choices, self.set_option, confirm))
@@ -238,7 +260,7 @@ class Session:
             prompt.turn_id = outcome.turn_id
 
     async def _confirm(self, prompt: Prompt, question: str, details: str) -> bool:
-        """Asks whether a slash command is to go on. Whatever is not a yes, such as a cancel, is a no."""
+        """Asks whether a slash command or a plan is to go on. Whatever is not a yes, such as a cancel, is a no."""
         if prompt.is_cancelled:
             return False
         asked, peer, request_id = render_questions.confirmation(question, details), self.editor.peer, new_question_id()
@@ -329,6 +351,8 @@ class Session:
                 self._questions.put(event.question)
             case e.QuestionResolved():
                 self._questions.withdraw(event.question_id)
+            case e.ItemCompleted(item=AgentMessage(is_plan=True) as plan) if prompt := self.prompt_of(event.turn_id):
+                prompt.plan = plan.text
             case e.InputWithdrawn() if prompt := self.prompt_of(event.admission_id):
                 self.renderer.cancelled_turns.discard(event.admission_id)
                 prompt.end("cancelled")
@@ -368,6 +392,8 @@ class SessionQuestions:
         self._open: dict[int, tuple[int, asyncio.Future[RawJson]]] = {}
         """By question. Each request has an id of its own, since a question can be put more than once."""
         self._dismissed: dict[int, e.Question] = {}
+        self._chosen: dict[int, dict[str, str | None]] = {}
+        """The answers so far to each set of the model's questions that is being put one by one."""
 
     @property
     def request_ids(self) -> list[int]:
@@ -377,7 +403,9 @@ class SessionQuestions:
         session, state = self._session, self._thread.state
         if question.id in self._open or question.id not in state.questions:
             return
-        if isinstance(question, e.Elicitation):
+        if single := self._next_choice(question):
+            method, params = "session/request_permission", render_questions.choice(single)
+        elif isinstance(question, e.Elicitation):
             if render_questions.mode(question) not in session.editor.abilities.elicitation_modes:
                 self._pass_over(question)
                 return
@@ -403,6 +431,7 @@ class SessionQuestions:
 
     def withdraw(self, question_id: int) -> None:
         self._dismissed.pop(question_id, None)
+        self._chosen.pop(question_id, None)
         if question_id in self._open:
             request_id, reply = self._open.pop(question_id)
             if reply.cancel():
@@ -417,8 +446,15 @@ class SessionQuestions:
     def _is_alone(self) -> bool:
         return self._thread.viewer_count == 1
 
+    def _next_choice(self, question: e.Question) -> e.InputQuestion | None:
+        """Gives the next of the model's questions that has options, if the editor has no form for them all."""
+        if not isinstance(question, e.Elicitation) or "form" in self._session.editor.abilities.elicitation_modes:
+            return None
+        chosen = self._chosen.get(question.id, {})
+        return next((each for each in question.questions if each.options and each.id not in chosen), None)
+
     def _pass_over(self, question: e.Elicitation) -> None:
-        cannot = f"MCP server '{question.server}' has a question that this editor cannot show"
+        cannot = f"{question.subject} has a question that this editor cannot show"
         if self._is_alone and (question.turn_id is None or self._session.prompt_of(question.turn_id)):
             self._thread.engine.answer(question.id, e.Answer("decline"))
             self._session.warn(f"{cannot}, so it was declined.")
@@ -429,7 +465,17 @@ class SessionQuestions:
         if reply.cancelled() or self._open.pop(question.id, None) is None:
             return
         try:
-            answer = _answer(question, reply.result())
+            if not (single := self._next_choice(question)):
+                answer = _answer(question, reply.result())
+            elif (outcome := decode(reply.result(), wire.PermissionReply).outcome).outcome == "cancelled":
+                answer = None
+            else:
+                labels = {str(number): each.label for number, each in enumerate(single.options)}
+                self._chosen.setdefault(question.id, {})[single.id] = labels.get(outcome.option_id or "")
+                if self._next_choice(question):
+                    self.put(question)
+                    return
+                answer = e.Answer("accept", self._chosen.pop(question.id))
         except RpcError as error:
             # An editor that cannot ask outside its own prompt has no say in another client's turn.
             is_refusal = error.code != wire.REQUEST_CANCELLED and self._session.prompt_of(question.turn_id)

@@ -294,6 +294,8 @@ class AppServerSubscription:
         self.thread = thread
         self.interrupts_on_disconnect = connection.interrupts_on_disconnect(thread, overrides)
         self._viewer = thread.attach(after)
+        self.mode = thread.state.settings.mode
+        """As the client knows it."""
         self._gapped_turn: str | None = None
         self._asked: dict[int, asyncio.Future[RawJson]] = {}
         self._is_free = asyncio.Event()
@@ -368,6 +370,10 @@ class AppServerSubscription:
                 self._ask(update.event.question)
             elif isinstance(update.event, e.QuestionResolved) and update.event.question_id in self._asked:
                 self._asked.pop(update.event.question_id).cancel()
+            elif isinstance(update.event, e.SettingsChanged) and self.thread.state.settings.mode != self.mode:
+                self.mode, settings = self.thread.state.settings.mode, render.settings(self.thread.state)
+                told = {"threadId": self.thread.id, "threadSettings": settings}
+                self._connection.notify("thread/settings/updated", told)
         notifications = list(render.notifications(self.thread.state, update))
         for number, (method, params) in enumerate(notifications, 1):
             if number == len(notifications) and isinstance(update, e.Record):

@@ -127,8 +127,9 @@ def _approval(kind: str, asked: e.Approval, *paragraphs: str | None) -> JsonObje
 def _servers_own(asked: e.Elicitation) -> JsonObject:
     """Renders a server's question with only the protocol's own fields, so that it cannot pose as an approval."""
     params = asked.params
-    message = _visible(f"MCP server '{asked.server}' asks: {params.get('message') or ''}")
-    common = {"message": message, "codex_elicitation": "server-question", "codex_server": asked.server}
+    message = _visible(f"{asked.subject} asks: {params.get('message') or ''}")
+    kind = "model-question" if asked.questions else "server-question"
+    common = {"message": message, "codex_elicitation": kind, "codex_server": asked.server}
     if mode(asked) == "url":
         link = {"url": params.get("url"), "elicitationId": params.get("elicitationId") or str(asked.id)}
         return {"mode": "url", **common, **link}

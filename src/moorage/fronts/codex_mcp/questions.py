@@ -74,7 +74,7 @@ class TurnQuestions:
             self.withdraw(question_id)
 
     def _refuse(self, question: e.Question) -> None:
-        if isinstance(question, e.Elicitation):
+        if isinstance(question, e.Elicitation) and not question.questions:
             why = f"the client does not declare {elicitation.mode(question)} elicitation"
             self._thread.tell(e.Notice(f"A question of MCP server '{question.server}' was declined, since {why}."))
         self._answer(question.id, e.Answer("decline", reason=f"{e.NOT_ASKED}: {_CANNOT_ASK}"))

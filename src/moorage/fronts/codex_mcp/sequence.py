@@ -66,7 +66,10 @@ class Sequencer:
             case e.Record(event=e.ItemCompleted(item=PatchRun(status="declined") as patch)):
                 yield from self._begin(patch.id, is_asked_about=True)
             case e.Record(event=e.ItemCompleted(item=AgentMessage() as said)) if said.text:
-                self.answer = (said,)
+                is_whole = said.written is None  # of a message with a plan in it, the caller gets all
+                self.answer = (
+                    (said,) if is_whole else (replace(said, text=said.written),) if said.written else self.answer
+                )
             case e.Record(event=e.TurnEnded() as ended):
                 yield from self.release()  # commands that go on in silence
                 for run in self._running.values():  # the call returns, so their real ends could not be sent

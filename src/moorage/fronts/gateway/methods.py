@@ -49,6 +49,7 @@ async def create(connection: GatewayConnection, params: wire.Create) -> object:
             effort=params.effort or None,
             sandbox=params.sandbox or None,
             approval=params.approval_policy or None,
+            mode=params.mode or None,
             edit_policy=editor.edit_approval_policy,
         )
         offered.check_permissions(connection, change, cwd)

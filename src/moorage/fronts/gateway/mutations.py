@@ -142,14 +142,18 @@ def _change(
             return _rename_or_archive(payload), {}
         case wire.Settings():
             change = SettingsChange(
-                model=payload.model, effort=payload.effort, sandbox=payload.sandbox, approval=payload.approval_policy
+                model=payload.model,
+                effort=payload.effort,
+                sandbox=payload.sandbox,
+                approval=payload.approval_policy,
+                mode=payload.mode or None,
             )
             offered.check_permissions(connection, change, settings.cwd)
             return c.ChangeSettings(changed(settings, change, thread.config, connection.client.cwd)), {}
         case wire.Model():
             return c.ChangeSettings(with_model(settings, payload.model, payload.provider, thread.config)), {}
         case wire.Reasoning():
-            return c.ChangeSettings(replace(settings, effort=payload.effort)), {}
+            return c.ChangeSettings(replace(settings, effort=payload.effort, plan_effort=None)), {}
         case wire.Workspace():
             move = SettingsChange(cwd=parse.directory(payload.cwd, connection.client))
             return c.ChangeSettings(changed(settings, move, thread.config, connection.client.cwd)), {}

@@ -27,7 +27,8 @@ class Questions:
         self._waiting[question.id] = answer
         try:
             await self._journal.submit(Ask(question))
-            async with asyncio.timeout(APPROVAL_SECONDS if isinstance(question, Approval) else ANSWER_SECONDS):
+            holds_a_server = isinstance(question, Elicitation) and not question.questions
+            async with asyncio.timeout(ANSWER_SECONDS if holds_a_server else APPROVAL_SECONDS):
                 return await answer
         except (MoorageError, TimeoutError) as error:
             if isinstance(error, StoreError) and isinstance(question, Approval):

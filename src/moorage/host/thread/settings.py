@@ -39,6 +39,9 @@ def changed(settings: ThreadSettings, change: SettingsChange, config: Config, cl
         values["sandbox"] = with_denies_of(config.permissions.held(wanted, settings.sandbox), wanted)
     if change.edit_policy == "default":
         values["edit_policy"] = None
+    values |= _of_mode(change, config)
+    if change.mode == "plan":
+        change = replace(change, effort=None)
     provider, model, effort = _model_choice(settings, change, config)
     return config.held(replace(settings, **values | {"provider": provider, "model": model, "effort": effort}))
 
@@ -47,6 +50,14 @@ def with_model(settings: ThreadSettings, model: str, provider: str | None, confi
     """Returns the settings with another model, and with the provider and effort that go with it."""
     provider, model, effort = _model_choice(settings, SettingsChange(model=model, provider=provider), config)
     return replace(settings, provider=provider, model=model, effort=effort)
+
+
+def _of_mode(change: SettingsChange, config: Config) -> dict[str, str | None]:
+    """An effort that comes together with plan mode is only that mode's. One that comes alone holds in either."""
+    if change.mode is None:
+        return {"plan_effort": None} if change.effort else {}
+    effort = change.effort or config.plan_effort if change.mode == "plan" else None
+    return {"mode_instructions": change.mode_instructions or "", "plan_effort": effort}
 
 
 def _model_choice(settings: ThreadSettings, change: SettingsChange, config: Config) -> Choice:

@@ -18,7 +18,8 @@ from moorage.domain.errors import ConfigError, KeyRefusedError
 from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, TurnStarted
 from moorage.domain.items import PatchOutcome
 from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model, by_name
-from moorage.domain.policy import TurnPolicy, ordinary_policy, review_policy, user_command_policy
+from moorage.domain.plans import mode_instructions
+from moorage.domain.policy import TurnPolicy, ordinary_policy, planning, review_policy, user_command_policy
 from moorage.domain.preamble import Preamble
 from moorage.domain.settings import ThreadSettings
 from moorage.host.agents.children import TurnChildren
@@ -81,6 +82,7 @@ class TurnRunner:
         self._networks = ThreadNetworks(services.spawner, thread.client.env)
         self._interrupt = lambda turn_id: thread.engine.abandon(turn_id)
         self._warned: set[str] = set()
+        self._secret_outputs: dict[str, str] = {}
         self._model_limits: dict[tuple[str, str], tuple[ToolTerms, ToolBudget]] = {}
         self._lessons = Lessons(
             thread.state.lessons,
@@ -137,6 +139,7 @@ class TurnRunner:
         await self._rules.load(wanted.cwd)
         await note_backends_lack(self._services, self._config, self._client, self._held(wanted))
         settings = self._held(wanted)  # whoever has changed them, and on whichever node
+        settings = replace(settings, effort=settings.effort_in_force)
         self._name_restrictions(settings.cwd)
         policy = self._policy(settings, reviews=started.reviews)
         access = self._keys.access(settings.provider, self._config, self._client)
@@ -182,6 +185,8 @@ class TurnRunner:
             # A review's history is thrown away, so the news waits for the next turn.
             news=partial(asyncio.sleep, 0) if started.reviews else context.recorder.news,
             finish=finish,
+            is_planning=policy.is_planning,
+            secret_outputs=self._secret_outputs,
         )
         if context.network:
             context.network.begin_turn(HostGuard(turn.turn_id, policy, turn.gate, self._interrupt))
@@ -253,6 +258,11 @@ class TurnRunner:
         config = self._config
         tools, unoffered = self._builtin_tools(settings)
         policy = replace((review_policy if reviews else ordinary_policy)(settings, tools), unoffered_tools=unoffered)
+        if settings.mode == "plan":
+            policy = planning(policy)
+        if not reviews:
+            only_in_plan = not config.asks_in_default_mode
+            policy = replace(policy, mode_instructions=mode_instructions(settings), asks_only_in_plan=only_in_plan)
         if required := config.requirements.instructions:
             instructions = "\n\n".join(filter(None, (policy.developer_instructions, required)))
             policy = replace(policy, developer_instructions=instructions)
@@ -346,6 +356,7 @@ class TurnRunner:
             recorder=self._recorder(turn_id, policy, viewers, is_users=is_users),
             patch_records=self._services.patches.records(self._journal.state),
             patch_outcomes=self.patch_outcomes,
+            secret_outputs=self._secret_outputs,
             leases=leases,
             call_meta=self._call_meta(policy) if leases else {},
         )

@@ -61,6 +61,8 @@ class ApplyPatch:
         except PatchError as error:
             item = PatchRun(**origin, changes=())
             return Invocation.of_failure(item, self._noted(_failed(item, error)))
+        if self._context.policy.is_planning:
+            return Invocation.barred_by_plan(PatchRun(**origin, changes=planned.changes), "no file may be edited")
         outside = [path for path in planned.targets if confinement and not confinement.may_write(path)]
         item = PatchRun(**origin, changes=planned.changes, trace=planned.trace)
         self._noted(_failed(item, "the turn ended before it began."))

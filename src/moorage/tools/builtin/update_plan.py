@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from moorage.domain.errors import InvalidInputError
 from moorage.domain.items import PlanStep, PlanUpdate
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
@@ -23,7 +24,7 @@ class _Plan(Struct):
 
 
 def tools(context: ToolContext) -> list[Tool]:
-    return [UpdatePlan()]
+    return [UpdatePlan(context)]
 
 
 class UpdatePlan:
@@ -36,10 +37,15 @@ class UpdatePlan:
         schema(["plan"], plan=field("array", "The steps.", items=_STEP), explanation=field("string", "What changed.")),
     )
 
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+
     def only_reads(self, arguments: Arguments) -> bool:
         return True
 
     async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
+        if self._context.policy.is_planning:
+            raise InvalidInputError("update_plan tracks work under way; in plan mode, give the plan in your message")
         asked = typed(arguments, _Plan)
         item = PlanUpdate(**origin, steps=asked.plan, explanation=asked.explanation)
 

@@ -69,6 +69,9 @@ class WriteStdin:
             typed=asked.chars,
             continues=purpose.item_id,
         )
+        if self._is_barred_by_plan(purpose, asked.chars):
+            refused = replace(item, command=_shown(purpose, asked.chars), continues=None)
+            return Invocation.barred_by_plan(refused, "that command runs outside the read-only sandbox")
         default_ms = 1000 if asked.chars else DEFAULT_YIELD_MS
         seconds = min(default_ms if asked.yield_time_ms is None else asked.yield_time_ms, LONGEST_MS) / 1000
         needed = self._approval(item, running, asked.chars)
@@ -91,10 +94,17 @@ class WriteStdin:
             running.type(chars)
             return await self._runner.report(item, running, seconds)
 
+    def _is_barred_by_plan(self, purpose: Purpose, chars: str) -> bool:
+        """Even the end of its input can make a command write. A turn may still interrupt one that it has begun."""
+        policy = self._context.policy
+        is_harmless = not chars or (chars == INTERRUPT and purpose.turn_id == self._context.turn_id)
+        return policy.is_planning and not is_harmless and purpose.sandbox != (policy.sandbox, policy.cwd)
+
     def _approval(self, item: CommandRun, running: RunningCommand, chars: str) -> ApprovalRequest | None:
         policy, purpose = self._context.policy, running.purpose
         beyond = confines(policy.sandbox) and purpose.sandbox != (policy.sandbox, policy.cwd)
-        if not chars or (chars in (INTERRUPT, END_OF_INPUT) and (policy.keeps_earlier_approvals or not beyond)):
+        may_end = policy.keeps_earlier_approvals or policy.is_planning or not beyond
+        if not chars or (chars in (INTERRUPT, END_OF_INPUT) and may_end):
             return None  # ending a command is part of having started it, except for a review, which did not
         only_reads = policy.approval == "untrusted" and self._runner.only_reads(purpose.command, purpose.cwd)
         if (ruling := approval.for_input(policy.approval, only_reads=only_reads, beyond_policy=beyond)) is Ruling.RUN:

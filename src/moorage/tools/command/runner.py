@@ -86,6 +86,9 @@ class CommandRunner:
         item = self._item(CommandRun(**origin, command="", cwd=""), spec)
         if not os.path.isdir(spec.cwd):
             return Invocation.of_failure(item, _not_started(item, f"{spec.cwd} is not a directory"))
+        is_planning = self._context.policy.is_planning
+        if is_planning and spec.wants_out:
+            return Invocation.barred_by_plan(item, "no command may leave the sandbox")
         is_asked_out, spec = spec.wants_out, await self._planned(spec)
         confined, trouble = None, None
         if not spec.wants_out:
@@ -95,13 +98,16 @@ class CommandRunner:
                 if denies(self._context.policy.sandbox):
                     return self._cannot_deny(item, error)
                 trouble = str(error)
-                self._context.viewers.warn_once(f"Commands cannot be confined, so each needs approval. {trouble}")
+                so = "plan mode runs only those that are known to read" if is_planning else "each needs approval"
+                self._context.viewers.warn_once(f"Commands cannot be confined, so {so}. {trouble}")
         elif denies(self._context.policy.sandbox):
             try:
                 confined = await self._confined(spec, is_released=True)
             except SandboxError as error:
                 return self._cannot_deny(item, error)
-        needed = self._approval(item, spec, trouble)
+        if is_planning and trouble and not self.only_reads(spec.command, spec.cwd):
+            return Invocation.barred_by_plan(item, "with no sandbox here, only plain commands that read can run")
+        needed = None if is_planning and trouble else self._approval(item, spec, trouble)
 
         def keep_git_closed() -> None:
             nonlocal spec
@@ -159,6 +165,7 @@ class CommandRunner:
             if running.purpose.is_kept_inside:
                 context.commands.hindered.append((running.purpose.command, running.purpose.cwd))
             advice = [*running.purpose.lacks, *([] if context.policy.approval == "never" else [_WAY_OUT])]
+            advice = ["Nothing can be changed in plan mode."] if context.policy.is_planning else advice
             if advice and (code or git.may_hide_failure(running.purpose.command, printed)):
                 hint = f"\n[moorage: the sandbox may have caused this. {' '.join(advice)}]"
         if lack := running.child.lack_of_memory():

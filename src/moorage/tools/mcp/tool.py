@@ -45,6 +45,8 @@ class McpTool:
         if (repaired := for_schema(arguments, self.spec.name, self.spec.parameters)) != arguments:
             arguments, passed = repaired, encode(repaired).decode()
         item = McpCall(**origin, server=self.lease.definition.name, tool=self._tool, passed=passed)
+        if self._context.policy.is_planning and not self.only_reads(arguments):
+            return Invocation.barred_by_plan(item, "this tool's server does not mark it as read-only")
         return Invocation(item, lambda: self._run(item, arguments), self._approval(item, arguments))
 
     def _approval(self, item: McpCall, arguments: Arguments) -> ApprovalRequest | None:

@@ -23,6 +23,8 @@ from moorage.domain.errors import DaemonError, InvalidInputError, MoorageError
 
 Printer = JsonPrinter | TextPrinter
 
+_STILL_PLANNING = "This thread is in plan mode, so nothing is changed. To carry its plan out, add --mode default."
+
 
 def run(options: Namespace) -> int:
     if key := os.environ.pop("CODEX_API_KEY", None):  # how Codex's SDK passes one
@@ -58,6 +60,8 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
         with _showing_typos(conversation):
             opened, policy = open_thread(conversation, choice, options)
             params = {"threadId": opened["thread"]["id"]}
+            if options.mode:
+                conversation.call("moorage/settings/update", params | {"collaborationMode": {"mode": options.mode}})
             if target:
                 begun = conversation.call("review/start", params | {"target": target})
             else:
@@ -66,6 +70,8 @@ def _run_turn(options: Namespace, printer: Printer) -> str:
                 params |= {} if policy == opened["sandbox"] else {"sandboxPolicy": policy}
                 begun = conversation.call("turn/start", params)
         printer.begin(opened["thread"])
+        if not options.mode and opened.get("collaborationMode", {}).get("mode") == "plan":
+            printer.show("warning", {"message": _STILL_PLANNING, "isAside": True})
         for warning in filter(None, [choice.warning, *_unhonoured(options, policy)]):
             printer.show("warning", {"message": warning})
         status, last_message = _follow(conversation, opened["thread"]["id"], begun["turn"]["id"], printer, progress)
@@ -82,7 +88,7 @@ def _follow(
 ) -> tuple[str, str]:
     """Prints the turn's events and answers its questions. Returns the turn's status, and its last message."""
     open_items: dict[str, Message] = {}
-    last_message = ""
+    last_message, has_plan = "", False
     starting: set[str] = set()
     while True:
         progress.update(_awaited(open_items, starting))
@@ -104,7 +110,8 @@ def _follow(
             open_items[params["item"]["id"]] = params["item"]
         elif method == "item/completed":
             open_items.pop(params["item"]["id"], None)
-            last_message = params["item"]["text"] if params["item"]["type"] == "agentMessage" else last_message
+            if (kind := params["item"]["type"]) == "plan" or (kind == "agentMessage" and not has_plan):
+                last_message, has_plan = params["item"]["text"], kind == "plan"
         elif method == "mcpServer/startupStatus/updated":
             (starting.add if params["status"] == "starting" else starting.discard)(params["name"])
         elif method == "turn/completed" and params["turn"]["id"] != turn_id:
@@ -116,6 +123,9 @@ def _follow(
 
 def _answer(method: str, params: Message, open_items: dict[str, Message], is_moot: Callable[[], bool]) -> Message:
     """Puts a request of the daemon's to the person, and returns the reply. What cannot be asked is declined."""
+    if method == "item/tool/requestUserInput":
+        remark("The model has a question, and was told that nobody can answer it here.")
+        return {"answers": {}}
     # These load msgspec and asyncio, which a turn without a question does not need.
     from moorage.cli.ui.approvals import ask_in_lines
     from moorage.cli.ui.forms import answer_server

@@ -88,7 +88,7 @@ def _call(item: Message) -> Message | None:
 def _text(item: Message) -> Message | None:
     if item["type"] == "reasoning" and (text := "\n".join(item["summary"])).strip():
         return {"type": "reasoning", "text": text}
-    return {"type": "agent_message", "text": item["text"]} if item["type"] == "agentMessage" else None
+    return {"type": "agent_message", "text": item["text"]} if item["type"] in ("agentMessage", "plan") else None
 
 
 def _emit(kind: str, **fields: object) -> None:

@@ -29,6 +29,7 @@ def add_options(parser: Parser) -> None:
     add("--json", "--experimental-json", action="store_true", help="print events as JSON lines")
     add("-o", "--output-last-message", metavar="FILE", type=from_here, help="also write the last message there")
     add("--output-schema", metavar="FILE", type=from_here, help="a JSON Schema for the last message")
+    add("--mode", choices=("default", "plan"), help="plan changes nothing and prints a plan; the thread keeps it")
     add_thread_options(parser)
 
     add = parser.add_argument_group("with resume").add_argument

@@ -28,10 +28,12 @@ class TextPrinter:
     def show(self, method: str, params: Message) -> None:
         line = self._running.pop(params["item"]["id"], None) if method == "item/completed" else None
         match method, params:
-            case "item/agentMessage/delta", {"itemId": item_id, "delta": text}:
+            case "item/agentMessage/delta" | "item/plan/delta", {"itemId": item_id, "delta": text}:
+                if item_id not in self._shown:  # a plan begins while the message before it is still open
+                    self.end_line()
                 self._shown.setdefault(item_id, []).append(text)
                 self._say(text)
-            case "item/completed", {"item": {"type": "agentMessage", "id": item_id, "text": text}}:
+            case "item/completed", {"item": {"type": "agentMessage" | "plan", "id": item_id, "text": text}}:
                 shown = "".join(self._shown.pop(item_id, []))
                 if not text.startswith(shown):  # a retry said something else
                     self.end_line()

@@ -60,13 +60,28 @@ def confirmation(question: str, details: str) -> JsonObject:
     }
 
 
+def choice(asked: e.InputQuestion) -> JsonObject:
+    """Renders one of the model's questions for an editor with no forms. An option's id is its number."""
+    meanings = (f"{each.label}: {each.description}" for each in asked.options if each.description)
+    details = "\n\n".join(map(text.prose, [asked.question, *meanings]))
+    card = {"toolCallId": new_id(), "title": text.title(asked.question), "kind": "other", "status": "pending"}
+    offered = [(str(number), text.title(each.label), "allow_once") for number, each in enumerate(asked.options)]
+    return {
+        "toolCall": card | {"content": [text.content(details)]},
+        "options": [
+            {"optionId": key, "name": name, "kind": kind}
+            for key, name, kind in (*offered, ("decline", "None of these", "reject_once"))
+        ],
+    }
+
+
 def mode(asked: e.Elicitation) -> str:
     return "url" if asked.params.get("mode") == "url" else "form"
 
 
 def elicitation(asked: e.Elicitation) -> JsonObject:
     """Renders a server's question. Only the protocol's own fields are passed on, and the message says who is asking."""
-    message = text.visible(f"MCP server '{asked.server}' asks: {asked.params.get('message') or ''}")
+    message = text.visible(f"{asked.subject} asks: {asked.params.get('message') or ''}")
     common = {"mode": mode(asked), "message": message}
     if mode(asked) == "url":
         return common | {"url": str(asked.params.get("url")), "elicitationId": str(asked.id)}

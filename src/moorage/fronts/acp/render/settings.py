@@ -8,6 +8,7 @@ from moorage.domain.settings import ApprovalPolicy, EditPolicy, SandboxMode, Thr
 from moorage.wire.mcp import JsonObject
 
 NO_EFFORT = "default"
+PLAN = "plan"
 
 
 class Policy(NamedTuple):
@@ -79,15 +80,20 @@ def modes(settings: ThreadSettings, choices: Choices) -> dict[str, Mode]:
     for mode_id, name, source in (("configured", "As configured", choices.defaults), ("custom", "Custom", settings)):
         if (policy := policy_of(source)) not in (each.policy for each in found.values()):
             found[mode_id] = Mode(name, str(policy), policy)
-    return found
+    return found | {PLAN: Mode("Plan", "Changes nothing, and proposes a plan for you to accept", policy_of(settings))}
 
 
 def current_mode(settings: ThreadSettings, choices: Choices) -> str:
+    return PLAN if settings.mode == "plan" else usual_mode(settings, choices)
+
+
+def usual_mode(settings: ThreadSettings, choices: Choices) -> str:
+    """The mode that holds whenever the thread is not planning."""
     return next(mode_id for mode_id, each in modes(settings, choices).items() if each.policy == policy_of(settings))
 
 
 def efforts(settings: ThreadSettings, choices: Choices) -> list[str]:
-    return list(dict.fromkeys(filter(None, (*choices.models(settings)[settings.model], settings.effort))))
+    return list(dict.fromkeys(filter(None, (*choices.models(settings)[settings.model], settings.effort_in_force))))
 
 
 def opened(settings: ThreadSettings, choices: Choices) -> JsonObject:
@@ -110,7 +116,7 @@ def options(settings: ThreadSettings, choices: Choices) -> list[JsonObject]:
     return [
         _select("mode", "Approval mode", "mode", current_mode(settings, choices), listed),
         _select("model", "Model", "model", settings.model, models),
-        _select("effort", "Reasoning effort", "thought_level", settings.effort or NO_EFFORT, levels),
+        _select("effort", "Reasoning effort", "thought_level", settings.effort_in_force or NO_EFFORT, levels),
     ]
 
 

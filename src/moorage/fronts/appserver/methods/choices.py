@@ -65,6 +65,12 @@ async def provider_list(connection: AppServerConnection, _: Params) -> JsonObjec
     return {"data": found, "defaultProviderId": config.defaults.provider, "canChangeDefault": False}
 
 
+async def mode_list(connection: AppServerConnection, _: Params) -> JsonObject:
+    effort = (await current_config(connection)).plan_effort or "medium"
+    plan = {"name": "Plan", "mode": "plan", "model": None, "reasoning_effort": effort}
+    return {"data": [plan, {"name": "Default", "mode": "default", "model": None, "reasoning_effort": None}]}
+
+
 async def feature_list(connection: AppServerConnection, params: FeatureList) -> JsonObject:
     thread = connection.loaded(params.thread_id) if params.thread_id else None
     sharing = {
@@ -104,6 +110,7 @@ async def hooks_list(connection: AppServerConnection, params: HooksList) -> Json
 
 METHODS: dict[str, Method] = {
     "account/read": (Params, account_read),
+    "collaborationMode/list": (Params, mode_list),
     "model/list": (ModelList, model_list),
     "modelProvider/list": (Params, provider_list),
     "modelProvider/capabilities/read": (Params, provider_capabilities),

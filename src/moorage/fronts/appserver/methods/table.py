@@ -120,7 +120,10 @@ async def thread_unsubscribe(connection: AppServerConnection, params: wire.Threa
 
 async def settings_update(connection: AppServerConnection, params: wire.SettingsUpdate) -> JsonObject:
     thread = connection.loaded(params.thread_id)
-    await thread.engine.change_settings(parse.turn_change(params), connection.client.cwd)
+    change = parse.turn_change(params)
+    if change.mode and (subscription := connection.subscriptions.get(thread.id)):
+        subscription.mode = change.mode  # it is told below, and not a second time
+    await thread.engine.change_settings(change, connection.client.cwd)
     # Codex's terminal interface holds back input until it hears that the profile it asked for is active.
     profile = {"activePermissionProfile": {"id": params.permissions}} if params.permissions else {}
     settings = render.settings(thread.state)

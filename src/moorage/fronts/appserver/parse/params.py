@@ -8,6 +8,7 @@ from moorage.domain.events import (
     Action,
     Answer,
     CommandApproval,
+    Elicitation,
     NetworkApproval,
     PatchApproval,
     Question,
@@ -47,13 +48,14 @@ def thread_change(options: wire.ThreadOptions) -> SettingsChange:
 
 
 def turn_change(params: wire.SettingsUpdate) -> SettingsChange:
-    mode = params.collaboration_mode or wire.CollaborationMode()
+    mode = params.collaboration_mode
     _refuse_unsupported(environments=params.environments)
     if isinstance(params, wire.TurnStart):
         _refuse_unsupported(toolOutput=params.tool_output)
-    _refuse_unsupported(**{f"the collaboration mode {mode.mode[:50]!r}": mode.mode != "default"})
-    preset = mode.settings or wire.ModeSettings()
+    preset = (mode and mode.settings) or wire.ModeSettings()
     return SettingsChange(
+        mode=mode.mode if mode else None,
+        mode_instructions=preset.developer_instructions,
         cwd=params.cwd,
         model=preset.model or params.model or None,
         provider=params.model_provider or None,
@@ -90,6 +92,8 @@ def answer(question: Question, reply: RawJson) -> Answer:
         return Answer("accept_for_thread" if decision == "acceptForSession" else decision, reason=said.reason)
     if isinstance(question, NetworkApproval):
         return _about_host(question, decode(reply, wire.NetworkReply))
+    if isinstance(question, Elicitation) and question.questions:
+        return Answer("accept", {key: each.answers for key, each in decode(reply, wire.InputReply).answers.items()})
     given = decode(reply, wire.ElicitationReply)
     if isinstance(question, ToolApproval) and given.action == "accept" and isinstance(given.meta, dict):
         return Answer(_PERSISTENCE.get(str(given.meta.get("persist")), "accept"))

@@ -8,7 +8,7 @@ from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.background import shown_event
 from moorage.domain.commands import Archive, Rename
-from moorage.domain.settings import Sandbox
+from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import Kind, Place, Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.appserver.render.hooks import hook_changed
 from moorage.fronts.appserver.render.items import command_actions, item
@@ -87,7 +87,8 @@ def opened_thread(state: ThreadState) -> JsonObject:
         "approvalsReviewer": settings.reviewer,
         "sandbox": _sandbox(settings.sandbox),
         "activePermissionProfile": _active_profile(settings.sandbox),
-        "reasoningEffort": settings.effort,
+        "reasoningEffort": settings.effort_in_force,
+        "collaborationMode": _mode(settings),
     }
 
 
@@ -110,8 +111,8 @@ def settings(state: ThreadState) -> JsonObject:
         "approvalsReviewer": now.reviewer,
         "sandboxPolicy": _sandbox(now.sandbox),
         "activePermissionProfile": _active_profile(now.sandbox),
-        "effort": now.effort,
-        "collaborationMode": {"mode": "default", "settings": {"model": now.model, "reasoning_effort": now.effort}},
+        "effort": now.effort_in_force,
+        "collaborationMode": _mode(now),
     }
 
 
@@ -185,6 +186,9 @@ def question(state: ThreadState, asked: e.Question) -> Notification:
     """Makes the request that puts a question to the client. It is the same for every viewer, whenever it comes."""
     where = {"threadId": state.id, "turnId": asked.turn_id}
     match asked:
+        case e.Elicitation(questions=[_, *_]):
+            about = {"itemId": asked.item_id, "isBlocking": state.settings.mode == "plan"}
+            return "item/tool/requestUserInput", where | about | {"questions": [*map(_input_question, asked.questions)]}
         case e.Elicitation():
             return elicitation(state.id, asked)
         case e.ToolApproval():
@@ -239,6 +243,16 @@ def notifications(state: ThreadState, update: e.Record | e.Signal) -> Iterator[N
     """Yields what a subscriber is sent for one record or signal."""
     for method, params in _record(state, update) if isinstance(update, e.Record) else _signal(state, update):
         yield method, {"threadId": state.id, **params}
+
+
+def _mode(now: ThreadSettings) -> JsonObject:
+    preset = {"model": now.model, "reasoning_effort": now.effort_in_force}
+    return {"mode": now.mode, "settings": preset | {"developer_instructions": now.mode_instructions or None}}
+
+
+def _input_question(asked: e.InputQuestion) -> JsonObject:
+    texts = {"id": asked.id, "header": asked.header, "question": asked.question}
+    return {**texts, "isOther": True, "isSecret": asked.is_secret, "options": asked.options or None}
 
 
 def _about(state: ThreadState, asked: e.Approval) -> JsonObject:
@@ -302,7 +316,8 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[Notification]:
         case e.Delta():
             extra = {"summaryIndex": 0} if signal.kind == "reasoning" else {}
             where = {"turnId": signal.turn_id, "itemId": signal.item_id}
-            yield _DELTA_METHODS[signal.kind], {**where, "delta": signal.text, **extra}
+            method = "item/plan/delta" if signal.is_plan else _DELTA_METHODS[signal.kind]
+            yield method, {**where, "delta": signal.text, **extra}
         case e.Progress():
             where = {"turnId": signal.turn_id, "itemId": signal.item_id}
             yield "item/mcpToolCall/progress", {**where, "message": signal.message}

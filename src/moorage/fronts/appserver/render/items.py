@@ -18,6 +18,8 @@ def item(shown: i.Item) -> JsonObject | None:
         case i.UserMessage():
             content = [_input(part) for part in shown.content]
             return {"type": "userMessage", "id": shown.id, "clientId": shown.client_id, "content": content}
+        case i.AgentMessage(is_plan=True):
+            return {"type": "plan", "id": shown.id, "text": shown.text}
         case i.AgentMessage():
             phase = shown.phase if shown.phase in ("commentary", "final_answer") else None
             return {"type": "agentMessage", "id": shown.id, "text": shown.text, "phase": phase}

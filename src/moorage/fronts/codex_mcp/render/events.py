@@ -84,7 +84,7 @@ def _record(state: ThreadState, record: e.Record) -> Iterator[JsonObject]:
                 "type": "task_started",
                 **started,
                 "model_context_window": None,
-                "collaboration_mode_kind": "default",
+                "collaboration_mode_kind": state.settings.mode,
             }
         case e.ItemStarted():
             yield from item_started(state, event, record.at_ms, is_asked_about=False)
@@ -117,7 +117,9 @@ def _signal(state: ThreadState, signal: e.Signal) -> Iterator[JsonObject]:
             yield {"type": "exec_command_output_delta", "call_id": signal.item_id, "stream": "stdout", "chunk": chunk}
         case e.Delta():
             piece = {**_where(state, signal.turn_id), "item_id": signal.item_id, "delta": signal.text}
-            if signal.kind == "message":
+            if signal.is_plan:
+                yield {"type": "plan_delta", **piece}
+            elif signal.kind == "message":
                 yield {"type": "agent_message_content_delta", **piece}
             else:
                 yield {"type": "reasoning_content_delta", **piece, "summary_index": 0}

@@ -18,6 +18,8 @@ def item(shown: i.Item) -> JsonObject | None:
         case i.UserMessage():
             content = [{"type": "text", "text": shown.text, "text_elements": []}]
             return {"type": "UserMessage", "id": shown.id, "content": content}
+        case i.AgentMessage(is_plan=True):
+            return {"type": "Plan", "id": shown.id, "text": shown.text}
         case i.AgentMessage():
             return {"type": "AgentMessage", "id": shown.id, "content": [{"type": "Text", "text": shown.text}]}
         case i.Reasoning():

@@ -12,7 +12,7 @@ from moorage.domain.background import shown_event
 from moorage.domain.deliveries import users_queue
 from moorage.domain.errors import NotFoundError
 from moorage.domain.state import Stretch, Summary, ThreadState, Turn, summarise
-from moorage.fronts.gateway.render.items import CHOICES, message, prompt
+from moorage.fronts.gateway.render.items import CHOICES, message, prompt, role
 from moorage.wire.mcp import JsonObject
 
 STRIDE = 1_000_000
@@ -69,7 +69,8 @@ def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
         "last_sequence": state.seq * STRIDE,
         "info": info(summarise(state), state.status)
         | {
-            "effort": settings.effort,
+            "effort": settings.effort_in_force,
+            "mode": settings.mode,
             "approval_policy": settings.approval,
             "sandbox": settings.sandbox.mode,
             "edit_approval_policy": settings.edit_policy,
@@ -135,7 +136,7 @@ def passing(signal: e.Signal) -> Typed | None:
     match signal:
         case e.Delta():
             kind, key = _DELTAS.get(signal.kind, ("tool.output", "tool_call_id"))
-            return kind, {key: signal.item_id, "text": signal.text}
+            return kind, {key: signal.item_id, "text": signal.text} | ({"role": "proposal"} if signal.is_plan else {})
         case e.Progress():
             return "tool.progress", {"tool_call_id": signal.item_id, "text": signal.message}
         case e.Notice():
@@ -211,7 +212,7 @@ def _typed(state: ThreadState, event: e.Event, recalled: Sequence[i.Item], gener
             yield "session.usage", asdict(event.total) | context
         case e.QuestionAsked():
             asked = prompt(event.question, next(iter(recalled), None), generation)
-            yield f"{asked['kind']}.request", asked
+            yield "approval.request" if asked["kind"] == "approval" else "clarify.request", asked
         case e.QuestionResolved():
             kind = "approval" if state.was_approval[event.question_id] else "clarify"
             yield (
@@ -262,7 +263,11 @@ def _steer(said: i.UserMessage) -> JsonObject:
 
 def _interim(said: i.Item) -> Typed:
     assert isinstance(said, i.AgentMessage)
-    return "message.interim", {"message_id": said.id, "text": said.text}
+    return "message.interim", {"message_id": said.id, "text": said.text} | _if_proposal(said)
+
+
+def _if_proposal(said: i.AgentMessage | None) -> JsonObject:
+    return {"role": role(said)} if said and said.is_plan else {}
 
 
 def _ending(turn: Turn, messages: Sequence[i.Item]) -> JsonObject:
@@ -274,4 +279,5 @@ def _ending(turn: Turn, messages: Sequence[i.Item]) -> JsonObject:
         "crashed": turn.error == e.CRASHED,
         "message_id": said.id if said else None,
         "text": said.text if said else "",
+        **_if_proposal(said),
     }

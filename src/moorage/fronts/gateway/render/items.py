@@ -25,7 +25,7 @@ def message(item: i.Item) -> JsonObject | None:
         case i.UserMessage():
             return {"role": "user", "text": item.text, "images": image_urls(item)}
         case i.AgentMessage():
-            return {"role": "assistant", "text": item.text}
+            return {"role": role(item), "text": item.text}
         case i.Reasoning():
             return {"role": "reasoning", "text": "\n\n".join(item.summary)}
         case i.PlanUpdate():
@@ -45,6 +45,10 @@ def message(item: i.Item) -> JsonObject | None:
             assert_never(item)
 
 
+def role(said: i.AgentMessage) -> str:
+    return "proposal" if said.is_plan else "assistant"
+
+
 def image_urls(said: i.UserMessage) -> list[str]:
     return [part.url for part in said.content if isinstance(part, i.Image)]
 
@@ -52,6 +56,8 @@ def image_urls(said: i.UserMessage) -> list[str]:
 def prompt(question: e.Question, call: i.Item | None, generation: int) -> JsonObject:
     """Renders a question. `call` is the one that an approval is about."""
     common: JsonObject = {"prompt_id": str(question.id), "execution_generation": generation}
+    if isinstance(question, e.Elicitation) and question.questions:
+        return common | {"kind": "input", "questions": question.questions}
     if isinstance(question, e.Elicitation):
         params = question.params
         wanted = (
