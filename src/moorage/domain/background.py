@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.command_line import without_shell
+from moorage.domain.deliveries import command_key, delivery, tagged
+from moorage.domain.fences import Admit
 from moorage.domain.items import CommandRun, Item
 from moorage.domain.state import ThreadState
 
@@ -31,6 +33,7 @@ NOT_FORKED = Unseen(
 
 _NOTHING = e.ContextAdded(())
 _LONGEST_NAME = 200
+_TOLD_CHARACTERS = 4096
 
 
 class BackgroundCommand(Struct, frozen=True, kw_only=True):
@@ -98,6 +101,13 @@ def named(item: CommandRun) -> str:
 def note_for_model(item: CommandRun, fate: str) -> str:
     session = f" (session ID {item.session})" if item.session else ""
     return f"[moorage: the command {named(item)}{session} {fate}.]"
+
+
+def notification(item: CommandRun, output: str) -> Admit:
+    """Makes the delivery that tells the model of the end of a command that it waits for."""
+    facts = {"session_id": item.session, "command": named(item)[1:-1], "exit_code": item.exit_code}
+    text = tagged("command_notification", {**facts, "end_of_output": output[-_TOLD_CHARACTERS:]})
+    return delivery("command", command_key(item.id), text)
 
 
 def unseen_end(turn_id: str, item: CommandRun, why: Unseen) -> e.ContextAdded:

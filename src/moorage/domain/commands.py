@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain import fences
-from moorage.domain.background import LOST, unseen_end
-from moorage.domain.deliveries import undelivered
+from moorage.domain.background import LOST, notification, unseen_end
+from moorage.domain.deliveries import made_needless, undelivered
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
 from moorage.domain.items import (
@@ -175,12 +175,27 @@ class FinishItems(Struct, frozen=True, tag=True):
     answered_bytes: int = 0
 
 
-class EndCommand(Struct, frozen=True, tag=True):
+class EndCommand(Struct, frozen=True, omit_defaults=True, tag=True):
     """Records the end of a command that outlived its call. It does nothing if that call has left the thread."""
 
     end: e.CommandEnd
     notes: tuple[str, ...] = ()
     """What the model is told."""
+    output: str | None = None
+    """The end of the output, for a model that waits for the command. With None, the end wakes nobody."""
+
+
+class NoteReported(Struct, frozen=True, tag=True):
+    """Records that a child's parent has been given the result of one of its turns."""
+
+    turn_id: str
+
+
+class Halt(Struct, frozen=True, tag=True):
+    """Stops a thread's children and its woken turn, and sees that nothing which it has begun wakes anybody."""
+
+    is_total: bool = False
+    """Any turn is interrupted, and the queue is emptied. That is how a child is stopped."""
 
 
 class ReportUsage(Struct, frozen=True, tag=True):
@@ -253,6 +268,8 @@ Command = (
     | BeginItem
     | FinishItems
     | EndCommand
+    | NoteReported
+    | Halt
     | ReportUsage
     | Ask
     | Resolve
@@ -304,7 +321,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             waiting = None if state.active else next(iter(state.waiting.items()), None)
             # Its settings were read before it was sent, so they only fill in for a thread that has no model.
             settings = None if state.settings.model else command.settings
-            return _start(state, StartTurn(*waiting, settings)) if waiting else []
+            schema = state.output_schema if waiting and waiting[1].sender else None
+            return _start(state, StartTurn(*waiting, settings, schema)) if waiting else []
         case UseEditorServers():
             is_same = command.digest == state.editor_digest
             return [] if is_same else [e.EditorServersChanged(command.digest, command.names)]
@@ -329,11 +347,19 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return [_begin(state, command.turn_id, command.item)]
         case FinishItems():
             expect_active(state, command.turn_id)
-            return _finish_all(state, command.turn_id, command.items) + _count(state, command)
+            needless = [event for item in command.items for event in made_needless(state, item)]
+            return _finish_all(state, command.turn_id, command.items) + _count(state, command) + needless
         case EndCommand(end=end):
             is_finished = end.turn_id in state.turns and end.item.id not in state.open_items
             is_due = is_finished if end.is_of_leftovers else end.item.id in state.background
-            return [e.ContextAdded((), notes=command.notes, ended=end)] if is_due else []
+            ended = e.ContextAdded((), notes=command.notes, ended=end)
+            return [ended, *_wake_for(state, end.item, command.output)] if is_due else []
+        case NoteReported():
+            return [e.ContextAdded((), reported=command.turn_id)] if command.turn_id in state.duties else []
+        case Halt():
+            queued = (key for key, each in state.waiting.items() if command.is_total and not each.sender)
+            aside = (event for each in undelivered(state) for event in fences.set_aside(each))
+            return [*map(e.InputWithdrawn, queued), *aside, e.ContextAdded((), halts=True)]
         case ReportUsage():
             expect_active(state, command.turn_id)
             return _count(state, command)
@@ -353,6 +379,7 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             for turn_id, run in state.background.values():
                 printed = command.streamed.get(run.id, run.printed)
                 events.append(unseen_end(turn_id, replace(run, printed=printed), LOST))
+                events += _wake_for(state, run, printed if command.is_crash else None)
             if state.active:
                 error = e.CRASHED if command.is_crash else None
                 events += _end(state, EndTurn(state.active.id, "interrupted", error, command.streamed, command.patches))
@@ -392,6 +419,10 @@ def _count(state: ThreadState, command: FinishItems | ReportUsage) -> list[e.Eve
         return []
     size, total = command.answered_bytes if isinstance(command, FinishItems) else 0, state.usage + last
     return [e.UsageReported(command.turn_id, last, total, command.window, command.provider, command.model, False, size)]
+
+
+def _wake_for(state: ThreadState, run: CommandRun, output: str | None) -> list[e.Event]:
+    return fences.admit(state, notification(run, output)) if output is not None and run.id in state.duties else []
 
 
 def _findings(state: ThreadState, turn: Turn, outcome: e.Outcome) -> ReviewMark:

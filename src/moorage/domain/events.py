@@ -207,6 +207,10 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """What the model is told from the running turn on."""
     ended: CommandEnd | None = None
     """The end of a background command, of which the model is told only the `notes`."""
+    reported: str | None = None
+    """A turn of this child whose result its parent has been given."""
+    halts: bool = False
+    """The thread was stopped other than by an interrupt of its turn. What it had begun wakes nobody."""
 
 
 class EditorServersChanged(Struct, frozen=True, tag="editor_servers_changed"):

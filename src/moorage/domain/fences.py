@@ -17,13 +17,15 @@ QUEUE_TOO_LARGE = (
 )
 
 
-class Admit(Struct, frozen=True, tag=True):
+class Admit(Struct, frozen=True, omit_defaults=True, tag=True):
     """Queues an input for a turn of its own, which will have the admission's id."""
 
     admission_id: str
     key: str
     digest: str
     message: UserMessage
+    since_ms: int | None = None
+    """When the work began that a delivery tells of. If the thread has been stopped since, it starts no turn."""
 
 
 class Withdraw(Struct, frozen=True, tag=True):
@@ -59,7 +61,14 @@ def admit(state: ThreadState, command: Admit) -> list[e.Event]:
         raise ConflictError("queue_full", f"{most} inputs are already queued; wait, or cancel one")
     if is_too_much(state, command.message):
         raise ConflictError("queue_full", QUEUE_TOO_LARGE)
-    return [e.InputAdmitted(command.admission_id, command.key, command.digest, command.message)]
+    admitted = e.InputAdmitted(command.admission_id, command.key, command.digest, command.message)
+    is_stopped = command.since_ms is not None and command.since_ms <= state.stopped_ms
+    return [admitted, *set_aside(command.message)] if is_stopped else [admitted]
+
+
+def set_aside(delivery: UserMessage) -> list[e.Event]:
+    """Moves a waiting delivery into the model's history, where it starts no turn."""
+    return [e.InputWithdrawn(delivery.id, True), e.ContextAdded((delivery,))]
 
 
 def is_too_much(state: ThreadState, message: UserMessage) -> bool:

@@ -141,6 +141,8 @@ class CommandRun(Call, frozen=True, kw_only=True, tag="command_run"):
     """With `typed`: the item that started the command. Viewers are shown only that one."""
     planned_session: int | None = None
     """What `session` will be if the command outlives its call. Viewers are given it from the start."""
+    wakes: bool = False
+    """The model has asked to be told of the command's end, if that comes after this call."""
 
     @property
     def process_id(self) -> str | None:

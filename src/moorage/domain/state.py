@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, assert_never
 
 from msgspec import Struct, field
 
+from moorage.domain import duties
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.agents import Parentage
@@ -42,6 +43,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     is_archived: bool = False
     is_ephemeral: bool = False
     waiting: int = 0
+    """The queued inputs and the duties."""
     worktree: Worktree | None = None
     parent_id: str | None = None
     """Set for a sub-agent, like the fields that follow."""
@@ -182,6 +184,12 @@ class ThreadState(Struct):
     """What refusals have taught, by the provider and model that refused."""
     most_answered: dict[str, int] = field(default_factory=dict)
     """The bytes of the largest request that each "provider/model" has answered."""
+    duties: dict[str, str] = field(default_factory=dict)
+    """As `domain/duties.py` describes them."""
+    stopped_ms: int = 0
+    """When somebody last stopped the thread."""
+    output_schema: dict[str, Any] | None = None
+    """The last turn's, which a turn that a delivery starts has too."""
     checkpoint_seq: int = 0
     """How far the log went when this state was last stored whole."""
     worktree: Worktree | None = None
@@ -348,6 +356,7 @@ def _note(state: ThreadState, turn: Turn, item: Item, record: e.Record) -> None:
         state.servers_used.setdefault(item.server, turn.started_ms)
     elif type(item) is i.CommandRun and item.goes_on:
         state.background[item.id] = turn.id, item
+        _note_duties(state, state.duties, record)
     elif type(item) is i.AgentCall and item.sender == state.id:
         _note_children(state.children, item)
 
@@ -361,15 +370,27 @@ def _note_children(children: dict[str, Child], call: i.AgentCall) -> None:
         del children[call.receivers[0]]
 
 
+def _note_duties(state: ThreadState, held: duties.Duties, record: e.Record) -> None:
+    if type(event := record.event) is e.TurnsReverted:
+        first_seq = state.turns[event.first_turn_id].first_seq
+        for key in [key for key, turn_id in held.items() if state.turns[turn_id].first_seq >= first_seq]:
+            del held[key]
+    elif not (state.forked_from and record.at_ms < state.created_ms):  # what a fork inherits is not its duty
+        duties.note(held, event, is_child=state.parentage is not None)
+
+
 def _apply_change(state: ThreadState, record: e.Record) -> None:
     if moves_generation(record.event):
         state.generation_seqs.append(record.seq)
     state.revision += _moves_revision(record.event)
+    _note_duties(state, state.duties, record)
+    if duties.is_stop(record.event):
+        state.stopped_ms = record.at_ms
     match event := record.event:
         case e.TurnStarted():
             turn = Turn(event.turn_id, record.at_ms, reviews=event.reviews, generation=state.generation)
             state.active = state.turns[event.turn_id] = turn
-            turn.first_seq = record.seq
+            turn.first_seq, state.output_schema = record.seq, event.output_schema
             state.waiting.pop(event.turn_id, None)
             state.input_seqs.pop(event.turn_id, None)
         case e.TurnEnded():
@@ -434,8 +455,10 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
     """Gives the summary that will hold once `pending` is applied, so that both can be stored in one transaction."""
     settings, preview, updated_ms, has_turns = state.settings, state.preview, state.updated_ms, bool(state.turns)
     name, is_archived, waiting = state.name, state.is_archived, set(state.waiting)
+    held = dict(state.duties)
     for record in pending:
         updated_ms = _updated(updated_ms, record)
+        _note_duties(state, held, record)
         match record.event:
             case e.ThreadNamed():
                 name = record.event.name
@@ -465,7 +488,7 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
         created_ms=state.created_ms,
         updated_ms=updated_ms,
         has_turns=has_turns or bool(state.reverted or state.admissions or waiting),
-        waiting=len(waiting),
+        waiting=len(waiting) + len(held),
         name=name,
         is_archived=is_archived,
         is_ephemeral=state.is_ephemeral,

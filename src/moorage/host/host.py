@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 from moorage.config.load import Config
 from moorage.domain import events as e
-from moorage.domain.commands import Archive, Command, Mutate, Rename, decide
+from moorage.domain.commands import Archive, Command, Halt, Mutate, Rename, decide
+from moorage.domain.deliveries import may_be_woken
 from moorage.domain.errors import (
     ConfigError,
     InvalidInputError,
@@ -48,6 +49,8 @@ from moorage.wire.codec import valid_text
 if TYPE_CHECKING:
     from moorage.auth.logins import Logins
     from moorage.host.agents.slots import Slots
+    from moorage.host.agents.tree import Sequel
+    from moorage.host.agents.waking import Waking
     from moorage.host.attention.board import Board
     from moorage.host.attention.watchers import Watchers
     from moorage.host.client_command import ClientCommand
@@ -99,6 +102,12 @@ class Host:
         from moorage.host.agents.slots import Slots
 
         return Slots(self, self._background)
+
+    @cached_property
+    def waking(self) -> Waking:
+        from moorage.host.agents.waking import Waking
+
+        return Waking(self, self._background)
 
     @cached_property
     def landings(self) -> Landings:
@@ -243,6 +252,29 @@ class Host:
         if self.find(thread.id) is thread:
             return thread
         return await self.resume_thread(client, thread.id, SettingsChange(), even_archived=thread.state.is_archived)
+
+    async def sequel(self, thread: Thread, turn_id: str) -> Sequel:
+        """Waits, after a turn's end, until a delivery starts another or the thread's whole tree has ended."""
+        from moorage.host.agents.tree import sequel
+
+        return await sequel(self, thread, turn_id)
+
+    async def halt_if_idle(self, thread: Thread) -> bool:
+        """Stops the work that would wake a thread which has no turn. Returns whether there was any."""
+        from moorage.host.agents.tree import is_at_work
+
+        if thread.state.active or not await is_at_work(self, thread):
+            return False
+        await thread.engine.submit(Halt())
+        return True
+
+    def halt(self, thread: Thread) -> None:
+        """Stops a thread's children and its woken turn for a client that is leaving, even if this process is too."""
+        if may_be_woken(thread.state) and thread.is_open:
+            if thread.engine.runs_here:
+                thread.journal.submit(Halt())
+            else:
+                self._background.start(thread.engine.submit(Halt()))
 
     async def amend(self, thread_id: str, command: Rename | Archive) -> tuple[ThreadState, e.Status]:
         """Renames or archives a thread, without loading it. Archiving unloads it, which interrupts its turn."""

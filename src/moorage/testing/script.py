@@ -7,6 +7,8 @@ from typing import Any
 
 MARK = "scripted:"
 _HOST_NOTES = (
+    "<subagent_notification>",
+    "<command_notification>",
     "[moorage: to make room",
     "[moorage: the command ",
     "[moorage: files that you changed ",

@@ -145,7 +145,9 @@ class Editor:
                     if each.request_id == target.request_id:
                         session.cancel(each)
         elif target.session_id in self.sessions:
-            self.sessions[target.session_id].cancel_all()
+            if not (session := self.sessions[target.session_id]).prompts:
+                self.host.halt(session.thread)
+            session.cancel_all()
 
     async def _reattach(self, kept: wire.Reattach) -> None:
         for request_id in kept.open_requests:

@@ -13,6 +13,7 @@ from moorage.config.models.choice import Choice
 from moorage.domain import events as e
 from moorage.domain.background import shown_event
 from moorage.domain.commands import ChangeSettings, Revert, StartReview
+from moorage.domain.deliveries import may_follow
 from moorage.domain.errors import MoorageError, StoreError, for_a_person, internal_error
 from moorage.domain.ids import new_id, new_question_id
 from moorage.domain.items import AgentMessage, Text, UserMessage
@@ -86,6 +87,8 @@ class Session:
         self._pump: asyncio.Task[None] | None = None
         self._refresh: asyncio.TimerHandle | None = None
         self._kept = b""
+        self._shown_seq = 0
+        """The end of the last turn that the editor has been shown."""
 
     def follow(self, after: int | None = None) -> None:
         """Shows events from now, or from where the editor stood before a restart; none before the caller replies."""
@@ -293,6 +296,9 @@ class Session:
     async def _withdraw(self, prompt: Prompt, turn_id: str) -> None:
         try:
             await self.thread.withdraw(turn_id)
+            if (turn := self.thread.state.turns.get(turn_id)) and turn.outcome == "completed":  # its tree still works
+                self.editor.host.halt(self.thread)
+                prompt.end("cancelled")
         except MoorageError:  # the log cannot be written, which must not keep a turn running
             self.thread.engine.abandon(turn_id)
             prompt.end("cancelled")
@@ -356,9 +362,35 @@ class Session:
             case e.InputWithdrawn() if prompt := self.prompt_of(event.admission_id):
                 self.renderer.cancelled_turns.discard(event.admission_id)
                 prompt.end("cancelled")
-            case e.CutOff() | e.KeyRefused() | e.TurnEnded() | e.UsageReported() | e.LogLost():
+            case e.TurnEnded():
+                self._shown_seq = self.thread.state.turn(event.turn_id).last_seq
+                for prompt in [each for each in self.prompts if each.turn_id == event.turn_id]:
+                    self._turn_ended(prompt, event)
+            case e.CutOff() | e.KeyRefused() | e.UsageReported() | e.LogLost():
                 if prompt := self.prompt_of(event.turn_id):
                     prompt.follow(event)
+
+    def _turn_ended(self, prompt: Prompt, end: e.TurnEnded) -> None:
+        """Keeps a prompt open while its thread's tree works, since an editor has no stop button without one."""
+        if end.outcome == "completed" and not prompt.is_cancelled and may_follow(self.thread.state, end.turn_id):
+            waiting = self.editor.tasks.start(self._await_sequel(prompt, end))
+            prompt.reply.add_done_callback(lambda _: waiting.cancel())
+        else:
+            prompt.follow(end)
+
+    async def _await_sequel(self, prompt: Prompt, end: e.TurnEnded) -> None:
+        try:
+            sequel = await self.editor.host.sequel(self.thread, end.turn_id)
+        except MoorageError as error:
+            self.send([render.note(why := for_a_person(str(error)))])
+            prompt.end(FAILED, why)
+            return
+        if sequel.turn_id is None:
+            prompt.end("cancelled" if sequel.was_stopped else "end_turn")
+            return
+        prompt.turn_id = (turn := self.thread.state.turn(sequel.turn_id)).id
+        if turn.outcome and turn.last_seq <= self._shown_seq:
+            self._turn_ended(prompt, e.TurnEnded(turn.id, turn.outcome, turn.error))
 
     def _plan_refresh(self) -> None:
         if self._refresh is None and self.renderer.is_behind:

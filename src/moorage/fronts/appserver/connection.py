@@ -55,6 +55,7 @@ class AppServerConnection:
         self.subscriptions: dict[str, AppServerSubscription] = {}
         self.attention = ClientAttention(host, self.notify)
         self._ends_with_client: dict[str, Thread] = {}
+        self._halts_with_client: dict[str, Thread] = {}
         self._sharing: bool | None = None
         self._muted: frozenset[str] = frozenset()
         self._warned: set[str] = set()
@@ -77,6 +78,8 @@ class AppServerConnection:
         self.attention.close()
         for turn_id, thread in self._ends_with_client.items():
             thread.engine.abandon(turn_id)
+        for thread in self._halts_with_client.values():
+            self.host.halt(thread)
         for subscription in self.subscriptions.values():
             subscription.close()
             self.stop_awaiting(subscription.thread.id)
@@ -145,7 +148,7 @@ class AppServerConnection:
         if thread.id not in self.subscriptions:
             self.subscribe(thread)
         if self.subscriptions[thread.id].interrupts_on_disconnect:
-            self._ends_with_client[turn_id] = thread
+            self._ends_with_client[turn_id] = self._halts_with_client[thread.id] = thread
         try:
             with self.awaiting(thread):
                 yield
@@ -270,6 +273,7 @@ class AppServerConnection:
             if subscription := self.subscriptions.get(thread.id):
                 subscription.show_rest()
             self.unsubscribe(thread.id)
+            self._halts_with_client.pop(thread.id, None)
             self._tell_status(thread.id, status)
             self.notify("thread/closed", {"threadId": thread.id})
         elif thread.id not in self.subscriptions:

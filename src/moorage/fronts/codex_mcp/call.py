@@ -1,4 +1,4 @@
-"""One tool call, which is one turn. For a stateless client it spans a request for each round of questions."""
+"""One tool call: a turn, and those that it wakes. For a stateless client it spans a request for each round."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from moorage.domain import events as e
 from moorage.domain.background import shown_event
 from moorage.domain.commands import StartTurn
+from moorage.domain.deliveries import is_woken, may_follow
 from moorage.domain.errors import InvalidInputError, MoorageError, explained
 from moorage.domain.ids import new_id
 from moorage.domain.inputs import new_message
@@ -17,7 +18,8 @@ from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.questions import TurnQuestions
 from moorage.fronts.codex_mcp.render import events as render
 from moorage.fronts.codex_mcp.sequence import Sequencer
-from moorage.host.attention.watchers import Watchers
+from moorage.host.agents.tree import Sequel
+from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
 from moorage.host.thread.viewer import Update, Viewer
 from moorage.rpc.mcp_server import McpServer, Request
@@ -54,14 +56,14 @@ class TurnCall:
         self,
         server: McpServer,
         tasks: Tasks,
-        watchers: Watchers,
+        host: Host,
         open_thread: OpenThread,
         arguments: tools.CodexArguments | tools.CodexReplyArguments,
         request: Request,
     ) -> None:
         self._server, self._open_thread, self.arguments, self._request = server, open_thread, arguments, request
         self.thread_id = arguments.thread_id if isinstance(arguments, tools.CodexReplyArguments) else None
-        self._turn_id, self._watchers = new_id(), watchers
+        self._turn_id, self._host, self._tasks = new_id(), host, tasks
         self._thread: Thread | None = None
         """Set from the moment that the turn is submitted."""
         self._questions: TurnQuestions | None = None
@@ -69,6 +71,10 @@ class TurnCall:
         self._unsent: deque[tuple[str, JsonObject]] = deque(maxlen=_MOST_UNSENT)
         """The events that came between two rounds."""
         self._activity = "Starting"
+        self._sequel: asyncio.Task[Sequel] | None = None
+        """Between two turns, what finds the next."""
+        self._ending: list[Update] = []
+        """Meanwhile, the end of the last turn, and what has come of later ones."""
         self._changed = asyncio.Event()
         self._result: JsonObject | None = None
         self.task = tasks.start(self._run())
@@ -108,6 +114,8 @@ class TurnCall:
         self._is_abandoned = True
         if self._thread:
             self._thread.engine.abandon(self._turn_id)
+            if self._sequel:
+                self._host.halt(self._thread)
         else:
             self.task.cancel()
 
@@ -118,11 +126,15 @@ class TurnCall:
             self._request.reply_if_lost(self._failure(_LOST))
             self._questions, viewer = TurnQuestions(self._server.peer, thread, seconds), thread.attach()
             try:
-                with self._watchers.awaiting(thread.id):
+                with self._host.watchers.awaiting(thread.id):
                     await self._begin(thread, viewer)
                     self._result = await self._follow(thread, viewer, self._questions)
             finally:
                 thread.engine.abandon(self._turn_id)  # if it is still running, nobody is left to follow it
+                if self._sequel:
+                    self._sequel.cancel()
+                if self._thread and (self._result is None or self._result.get("isError")):
+                    self._host.halt(thread)
                 self._questions.close()
                 thread.detach(viewer)
         except Exception as error:
@@ -152,19 +164,53 @@ class TurnCall:
         while True:
             try:
                 async with asyncio.timeout(_SILENT_START_SECONDS if sequencer.is_holding else None):
-                    batch = await viewer.next_batch()
+                    batch = await self._next_batch(viewer)
             except TimeoutError:
                 self._emit(sequencer.release() if sequencer.is_holding else (), self._turn_id)
                 continue
-            if not batch:
+            if batch is None:
+                assert self._sequel
+                sequel, (end, *batch), self._sequel, self._ending = self._sequel.result(), self._ending, None, []
+                if sequel.turn_id is None:
+                    result = None if sequel.was_stopped else self._show(thread, end, sequencer, questions)
+                    return result or self._failure(_INTERRUPTED)
+                self._turn_id = sequel.turn_id
+                if self._is_abandoned:
+                    thread.engine.abandon(self._turn_id)
+            elif not batch:
                 return self._failure(_INTERRUPTED if thread.engine.runs_here else _GOES_ON)
             for update in batch:
+                if self._holds_back(thread, update):
+                    continue
                 if result := self._show(thread, update, sequencer, questions):
                     return result
             if (activity := render.activity(thread.state)) != self._activity:
                 self._activity = activity
                 self._request.report_progress(activity)
             await self._server.channel.drained()
+
+    async def _next_batch(self, viewer: Viewer) -> list[Update] | None:
+        """Gives the viewer's next updates, or None once it is known what follows the last turn."""
+        if self._sequel is None:
+            return await viewer.next_batch()
+        reading = self._tasks.start(viewer.next_batch())
+        try:
+            await asyncio.wait([reading, self._sequel], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            is_cut = reading.cancel()
+        return None if is_cut else reading.result()
+
+    def _holds_back(self, thread: Thread, update: Update) -> bool:
+        """Keeps the end of a turn that may have a sequel, and all that is of later turns, until that is known."""
+        event = update.event if isinstance(update, e.Record) else update
+        turn_id = getattr(event.question if isinstance(event, e.QuestionAsked) else event, "turn_id", None)
+        if self._sequel:
+            is_held = turn_id in thread.state.turns and turn_id != self._turn_id
+        elif is_held := event == e.TurnEnded(self._turn_id, "completed") and may_follow(thread.state, self._turn_id):
+            self._sequel = self._tasks.start(self._host.sequel(thread, self._turn_id))
+        if is_held:
+            self._ending.append(update)
+        return is_held
 
     def _show(
         self, thread: Thread, update: Update, sequencer: Sequencer, questions: TurnQuestions
@@ -177,7 +223,8 @@ class TurnCall:
             return None
         if isinstance(event, e.QuestionAsked) and not self._is_ours(thread, event.question):
             return None
-        self._emit(sequencer.messages(update), self._turn_id)
+        if not (isinstance(event, e.TurnStarted) and is_woken(thread.state.turn(event.turn_id))):
+            self._emit(sequencer.messages(update), self._turn_id)
         match event:
             case e.QuestionAsked():
                 questions.add(event.question)

@@ -99,7 +99,7 @@ class McpConnection:
             # Between two rounds there is no request to cancel, so going on is how a client gives a question up.
             for state in [state for state, call in self._parked.items() if call.thread_id == arguments.thread_id]:
                 self._unpark(state).abandon()
-        call = TurnCall(self.peer, self.tasks, self._host.watchers, self._open_thread, arguments, request)
+        call = TurnCall(self.peer, self.tasks, self._host, self._open_thread, arguments, request)
         call.task.add_done_callback(lambda _: self._expire_later(call))
         return await call.next_reply(request, self._park)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.domain import events as e
 from moorage.domain.agents import SOURCE, AgentState, Parentage
-from moorage.domain.commands import Steer
+from moorage.domain.commands import Halt, Steer
 from moorage.domain.errors import InvalidInputError, NotFoundError
 from moorage.domain.forks import editor_servers
 from moorage.domain.ids import new_id
@@ -120,11 +120,7 @@ class TurnChildren:
 
     async def stop(self, child_id: str) -> None:
         with suppress(NotFoundError):
-            if child := await self._host.if_running(self._parent.client, child_id):
-                for admission_id in list(child.state.waiting):
-                    await child.withdraw(admission_id)
-                if child.state.active:
-                    child.engine.abandon(child.state.active.id)
+            await self._host.submit(self._parent.client, child_id, Halt(is_total=True))
 
     async def _as_parent_has_it(self, child_id: str) -> AgentState:
         known = self._parent.state.children[child_id]

@@ -124,7 +124,10 @@ class Background:
         elif fate or running.was_cut_short:  # the model hears of an interrupt with its turn's end
             item = with_fate(item, f"was {fate or 'stopped because its turn was cut short'}")
         self.running[running] = item
-        self._record(CommandEnd(running.purpose.turn_id, item), fate and f"was {fate}")
+        # What a shutdown cuts off is news for the next daemon, but what somebody has stopped wakes nobody.
+        wakes = item.wakes and (self._thread.is_shut_down or not (fate or running.was_cut_short))
+        output = valid_text(running.tail()) if wakes else None
+        self._record(CommandEnd(running.purpose.turn_id, item), fate and f"was {fate}", output)
 
     def _await_leftovers(self, running: RunningCommand, _: object) -> None:
         """Puts in the log that a shell has left jobs, so that the next owner can tell of them after a crash."""
@@ -147,7 +150,7 @@ class Background:
         self._noted.discard(running)
         self._thread.update()
 
-    def _record(self, end: CommandEnd, fate: str | None) -> None:
+    def _record(self, end: CommandEnd, fate: str | None, output: str | None = None) -> None:
         """Commits an end. `fate` says what was done to a command that did not end by itself."""
 
         def check(stored: asyncio.Future[list[Event]]) -> None:
@@ -156,7 +159,7 @@ class Background:
                 self._tell(f"The command {named(end.item)} has ended, but that could not be stored. {error}")
 
         notes = (note_for_model(end.item, fate),) if fate else ()
-        self._thread.journal.submit(EndCommand(end, notes)).add_done_callback(check)
+        self._thread.journal.submit(EndCommand(end, notes, output)).add_done_callback(check)
         if fate:
             self._tell(f"The command {named(end.item)} {fate}.")
 

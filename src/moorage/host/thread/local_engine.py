@@ -11,6 +11,7 @@ from moorage.config.load import Config
 from moorage.domain import commands as c
 from moorage.domain import events as e
 from moorage.domain.background import BackgroundCommand
+from moorage.domain.deliveries import is_woken
 from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, explained
 from moorage.domain.items import ClientCall, PatchRun
 from moorage.domain.settings import ClientContext, SettingsChange
@@ -120,6 +121,8 @@ class LocalEngine:
 
     def wake_queue(self) -> None:
         if not self._state.is_archived:  # looking at an archived thread does not run what was put away with it
+            if self._has_kin and self._is_running:
+                self._services.host.waking.resumed(self._thread)
             self._start_next_input()
 
     @property
@@ -187,6 +190,8 @@ class LocalEngine:
     def committed(self, command: c.Command, events: list[e.Event]) -> None:
         self._runner.history.committed(events)
         self._questions.committed(command, events)
+        if self._has_kin:
+            self._services.host.waking.committed(self._thread, events)
         for event in events:
             match event:
                 case e.TurnStarted():
@@ -207,8 +212,11 @@ class LocalEngine:
                     self._turn_ended()
                 case e.TurnsReverted():
                     self._background.end_reverted()
-                case e.InputAdmitted():
+                case e.InputAdmitted() if not (event.message.sender and self._state.is_archived):
                     self._start_next_input()
+                case e.ContextAdded(halts=True) if isinstance(command, c.Halt):
+                    if self._state.active and (command.is_total or is_woken(self._state.active)):
+                        self._cancel_turn()
                 case e.EditorServersChanged():
                     self._leases.reselect()
                 case e.ThreadArchived():
@@ -247,6 +255,10 @@ class LocalEngine:
     def _is_running(self) -> bool:
         return self._thread.is_open and not self._is_stopped
 
+    @property
+    def _has_kin(self) -> bool:
+        return bool(self._state.children or self._state.parentage)
+
     def _is_active(self, turn_id: str) -> bool:
         return bool(self._state.active and self._state.active.id == turn_id)
 
@@ -279,6 +291,8 @@ class LocalEngine:
 
     async def _run_turn(self, turn: e.TurnStarted) -> None:
         try:
+            if self._state.children:
+                await self._services.host.waking.until_stopped(self._thread.id)
             await self._runner.run(turn)
         except TurnCancelledError:
             self._end_turn(turn.turn_id, "interrupted", None)

@@ -199,8 +199,8 @@ class Thread:
         if self._status != self.state.status:
             self._status = self.state.status
             self._on_status(self)
-        is_needed = bool(self.journal.viewers) or self.is_working
         has_commands = self.engine.has_commands
+        is_needed = bool(self.journal.viewers or (has_commands and self.state.duties)) or self.is_working
         delay = self.config.background_unload_delay if has_commands else self.config.unload_delay
         self.keepalive.update(is_needed, max(delay, keep_seconds), has_commands=has_commands)
         self.engine.update()

@@ -35,6 +35,7 @@ class _Command(Struct):
     max_output_tokens: Annotated[int, Meta(ge=0)] = 0
     sandbox_permissions: str = "use_default"
     justification: str | None = None
+    wake_on_exit: bool = False
 
     @property
     def line(self) -> str:
@@ -74,6 +75,7 @@ class ExecCommand:
                 "number", f"How long to wait for it. The default is timeout_ms, or {DEFAULT_YIELD_MS}."
             ),
             timeout_ms=field("number", "Ends it after this long. The default is no limit."),
+            wake_on_exit=field("boolean", "If it outlasts the wait, its end wakes you. Not for servers."),
             max_output_tokens=field("number", "Lowers the limit on the output that you get."),
             sandbox_permissions=field(
                 "string",
@@ -113,6 +115,7 @@ class ExecCommand:
             budget=asked.max_output_tokens * CHARACTERS_PER_TOKEN,
             wants_out=asked.sandbox_permissions == "require_escalated" and not self._context.policy.has_full_access,
             justification=asked.justification,
+            wakes=asked.wake_on_exit,
         )
         if objection := await objection_to(line, self._context.policy.command_rules):
             return objected(self._context, await self._runner.prepare(origin, spec), objection)
@@ -120,7 +123,7 @@ class ExecCommand:
 
     def _times(self, asked: _Command) -> tuple[float | None, float]:
         wait_ms = asked.timeout_ms or DEFAULT_YIELD_MS if asked.yield_time_ms is None else asked.yield_time_ms
-        return asked.timeout_ms, wait_ms
+        return asked.timeout_ms or (LONGEST_MS if asked.wake_on_exit else None), wait_ms
 
     def _cwd(self, asked: _Command) -> str:
         return os.path.normpath(os.path.join(self._context.policy.cwd, asked.workdir))

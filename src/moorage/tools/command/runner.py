@@ -50,6 +50,7 @@ _DENIED = re.compile(
 _WAY_OUT = (
     'If the command needs more access, run it again with sandbox_permissions "require_escalated" and a justification.'
 )
+_WILL_WAKE = "[moorage: you will get a message when it exits, also after you have ended your turn.]"
 _START_SECONDS = 0.25
 _DYING_SECONDS = 5
 
@@ -68,6 +69,7 @@ class CommandSpec(NamedTuple):
     is_let_out: bool = False
     """Whether the user's rules take it out of the sandbox, though the model has not asked for that."""
     git_plan: git.GitPlan | None = None
+    wakes: bool = False
 
 
 class CommandRunner:
@@ -253,6 +255,8 @@ class CommandRunner:
                 if worktree and (item.exit_code is None or not running.child.gone.done()):
                     catch_up_after(running.child, worktree, context.env)
         item = replace(item, goes_on=item.session is not None)
+        if item.goes_on and spec.wakes:
+            item = replace(item, wakes=True, output=f"{item.output}\n{_WILL_WAKE}")
         if item.goes_on or not running.child.gone.done():
             context.commands.follow(running, item)
         return item

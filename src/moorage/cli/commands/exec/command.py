@@ -11,6 +11,7 @@ from typing import BinaryIO
 from moorage.cli.args.thread_options import add_overrides
 from moorage.cli.commands.exec.input import read_prompt, read_schema
 from moorage.cli.commands.exec.json_output import JsonPrinter
+from moorage.cli.commands.exec.sequels import Sequels
 from moorage.cli.commands.exec.text_output import TextPrinter
 from moorage.cli.commands.exec.thread import ThreadChoice, choose_thread, names_a_thread, open_thread
 from moorage.cli.connect.in_process import in_process
@@ -23,6 +24,7 @@ from moorage.domain.errors import DaemonError, InvalidInputError, MoorageError
 
 Printer = JsonPrinter | TextPrinter
 
+_AWAITING_TREE = "Waiting for sub-agents or commands"
 _STILL_PLANNING = "This thread is in plan mode, so nothing is changed. To carry its plan out, add --mode default."
 
 
@@ -90,10 +92,11 @@ def _follow(
     open_items: dict[str, Message] = {}
     last_message, has_plan = "", False
     starting: set[str] = set()
+    sequels = Sequels(conversation, thread_id, turn_id)
     while True:
-        progress.update(_awaited(open_items, starting))
+        progress.update(_AWAITING_TREE if sequels.is_between_turns else _awaited(open_items, starting))
         try:
-            message = conversation.receive()
+            message = sequels.receive()
         except DaemonError as error:
             printer.show("turn/completed", {"turn": {"status": "failed", "error": {"message": str(error)}}})
             raise

@@ -7,7 +7,7 @@ from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
 from moorage.domain import review
 from moorage.domain.background import running_items
-from moorage.domain.commands import StartCompaction, StartReview, StartTurn, Steer
+from moorage.domain.commands import StartCompaction, StartReview, StartTurn, Steer, expect_known
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.ids import new_id
 from moorage.domain.inputs import new_message
@@ -189,8 +189,15 @@ async def shell_command(connection: AppServerConnection, params: wire.ShellComma
 
 
 async def turn_interrupt(connection: AppServerConnection, params: wire.TurnInterrupt) -> JsonObject:
-    connection.loaded(params.thread_id).interrupt(params.turn_id)
+    if not await connection.host.halt_if_idle(thread := connection.loaded(params.thread_id)):
+        thread.interrupt(params.turn_id)
     return {}
+
+
+async def turn_sequel(connection: AppServerConnection, params: wire.TurnInterrupt) -> JsonObject:
+    expect_known((thread := connection.loaded(params.thread_id)).state, params.turn_id)
+    sequel = await connection.host.sequel(thread, params.turn_id)
+    return {"turnId": sequel.turn_id, "wasStopped": sequel.was_stopped}
 
 
 async def set_enablement(connection: AppServerConnection, params: wire.Enablement) -> JsonObject:
@@ -227,6 +234,7 @@ METHODS: dict[str, Method] = {
     "thread/compact/start": (wire.ThreadRef, thread_compact),
     "turn/steer": (wire.TurnSteer, turn_steer),
     "turn/interrupt": (wire.TurnInterrupt, turn_interrupt),
+    "moorage/turn/sequel": (wire.TurnInterrupt, turn_sequel),
     **servers.METHODS,
     **configuration.METHODS,
     **command_exec.METHODS,

@@ -1,0 +1,96 @@
+"""Reading whether a thread and those below it still have work, on whichever node."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from moorage.domain.attention import BUSY
+from moorage.domain.deliveries import is_woken, undelivered
+from moorage.domain.events import Status
+from moorage.domain.state import Summary, ThreadState, summarise
+from moorage.host.host import Host, Query
+from moorage.host.news import News, ThreadStatusChanged
+from moorage.host.thread.thread import Thread
+
+_MOST = 10_000
+_LOOK_SECONDS = 1
+
+
+class Sequel(NamedTuple):
+    """What follows a turn: one that a delivery has started, or else the end of all the work in its thread's tree."""
+
+    turn_id: str | None = None
+    was_stopped: bool = False
+
+
+async def children_of(host: Host, parent_ids: Sequence[str]) -> list[tuple[Summary, Status]]:
+    """Lists children, the newest first."""
+    loaded = (child.state for each in parent_ids for child in host.loaded_children(each))
+    unstored = [(summarise(state), state.status) for state in loaded if state.is_ephemeral]
+    return [*reversed(unstored), *await host.list_threads(Query(limit=_MOST, parent_ids=parent_ids))]
+
+
+async def below(host: Host, thread_id: str) -> list[tuple[Summary, Status]]:
+    """Lists a thread's descendants, generation by generation."""
+    found, parent_ids = [], [thread_id]
+    while parent_ids:
+        found += (generation := await children_of(host, parent_ids))
+        parent_ids = [summary.id for summary, _ in generation]
+    return found
+
+
+def has_work(summary: Summary, status: Status) -> bool:
+    return bool(summary.waiting) or status in BUSY
+
+
+async def is_at_work(host: Host, thread: Thread) -> bool:
+    """Tells whether anything goes on in a thread's tree, apart from the turns that users have begun in the thread."""
+    state, earlier = thread.state, None
+    # Work passes from thread to thread while they are read, so only two equal readings show that there is none.
+    while not _has_own_work(state):
+        if not state.children:
+            return False
+        await host.read_thread(thread.id)  # which brings a mirror up to date
+        seq, descendants = state.generation, await below(host, thread.id)
+        if any(has_work(*each) for each in descendants):
+            break
+        if earlier == (earlier := (seq, descendants)):
+            return _has_own_work(state)
+    return True
+
+
+async def sequel(host: Host, thread: Thread, turn_id: str) -> Sequel:
+    """Waits for what follows a turn that has ended. It has no deadline, but whoever waits can stop the tree."""
+    state, has_news = thread.state, asyncio.Event()
+    ended = state.turn(turn_id)
+
+    def hear(news: News) -> None:
+        if isinstance(news, ThreadStatusChanged) and (news.thread_id == thread.id or news.thread_id in state.children):
+            has_news.set()
+
+    def woken() -> str | None:
+        first = None
+        for turn in reversed(state.turns.values()):
+            if turn.first_seq <= ended.first_seq:
+                break
+            first = turn.id if is_woken(turn) else first
+        return first
+
+    unsubscribe = host.subscribe(hear)
+    try:
+        while not woken() and thread.is_open:
+            has_news.clear()
+            if not await is_at_work(host, thread):
+                break
+            with suppress(TimeoutError):
+                await asyncio.wait_for(has_news.wait(), _LOOK_SECONDS)
+    finally:
+        unsubscribe()
+    is_stopped = not thread.is_open or state.stopped_ms > ended.started_ms
+    return Sequel(found) if (found := woken()) else Sequel(None, is_stopped)
+
+
+def _has_own_work(state: ThreadState) -> bool:
+    awaits_command = any(each in state.background for each in state.duties)
+    return bool(awaits_command or undelivered(state) or is_woken(state.active))
