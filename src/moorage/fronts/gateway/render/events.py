@@ -251,7 +251,7 @@ def _completed(turn_id: str, item: i.Item) -> Iterator[Typed]:
             yield "reasoning.complete", {"message_id": item.id, "text": shown["text"]}
         case "plan":
             yield "todo.updated", {"message_id": item.id, "todos": shown["todos"]}
-        case "notice":
+        case "notice" | "delivery":
             yield "session.marker", {"id": item.id, "admission_id": turn_id, **shown}
         case "tool":
             yield "tool.complete", shown

@@ -22,6 +22,8 @@ _MOST_NAMED = 20
 
 def message(item: i.Item) -> JsonObject | None:
     match item:
+        case i.UserMessage(sender=str()):
+            return {"role": "delivery", "text": item.text, "sender": item.sender}
         case i.UserMessage():
             return {"role": "user", "text": item.text, "images": image_urls(item)}
         case i.AgentMessage():
