@@ -8,7 +8,7 @@ from harness import TRUSTED, RefusedError, outputs, texts
 
 from moorage.testing import say, script
 
-HOOK = 'hooks.PreToolUse = [{ hooks = [{ type = "command", command = "check" }] }]'
+HOOK = 'hooks.PreToolUse = [{ hooks = [{ type = "prompt", prompt = "check" }] }]'
 # Python imports this as `sitecustomize`. Nothing that moorage offers can move the administrator's files.
 ADMINISTERED = """
 import pathlib, sys

@@ -39,6 +39,7 @@ def hook(event, **handler):
 
 
 TOML_HOOK = '[[hooks.PreToolUse]]\nhooks = [{ type = "command", command = "check" }]\n'
+PROMPT_HOOK = TOML_HOOK.replace('"command"', '"prompt"')
 
 
 @pytest.fixture
@@ -89,6 +90,7 @@ def policies(settings):
         ({CODEX: f'hooks.state."ROOT/{CODEX}:pre_tool_use:0:0".enabled = false\n{TOML_HOOK}'}, USUAL),
         ({CODEX: "apps._default.enabled = false"}, USUAL),
         ({PROJECT: TOML_HOOK}, USUAL),
+        ({OURS: TOML_HOOK, REQUIRED: TOML_HOOK}, USUAL),
     ],
 )
 def test_the_policies_of_a_new_thread(load, start, files, expected):
@@ -110,8 +112,8 @@ def test_the_policies_of_a_new_thread(load, start, files, expected):
         ({CODEX: "approval_policy.granular.rules = false"}, "granular.rules"),
         ({CODEX: 'features.network_proxy.domains.a = "deny"'}, "network_proxy.domains"),
         ({CODEX: 'apps.a.enabled = false\nmcp_servers.codex_apps.command = "a"'}, ": apps is"),
-        ({MANAGED: TOML_HOOK, OURS: "features.hooks = false"}, "managed_config.toml has a PreToolUse"),
-        ({REQUIRED: TOML_HOOK, OURS: "features.hooks = false"}, "requirements.toml has a PreToolUse"),
+        ({MANAGED: PROMPT_HOOK, OURS: "features.hooks = false"}, "managed_config.toml has a PreToolUse"),
+        ({REQUIRED: PROMPT_HOOK, OURS: "features.hooks = false"}, "requirements.toml has a PreToolUse"),
         ({REQUIRED: 'enforce_residency = "us"'}, "enforce_residency"),
         ({REQUIRED: "allow_what_is_new = false"}, "allow_what_is_new"),
     ],
@@ -328,7 +330,7 @@ def test_only_allowed_profiles(load, start, overrides, asked, mode):
 def test_the_strictest_policies_close_what_a_read_only_profile_opens(load, start):
     ours = """default_permissions = "p"\n[permissions.p]\nextends = ":read-only"\nnetwork.enabled = true
     filesystem = { "/a" = "write", "/b" = "deny" }\n"""
-    sandbox = start(load({OURS: ours + TOML_HOOK})).sandbox
+    sandbox = start(load({OURS: ours + PROMPT_HOOK})).sandbox
     assert (dict(sandbox.paths), sandbox.network_access) == ({"/a": "read", "/b": "deny"}, False)
 
 
@@ -364,11 +366,11 @@ def test_the_features_for_connectors_and_plugins_are_obeyed(load, tmp_path):
 
 
 def test_an_administrators_and_a_projects_hooks_are_named(load, start, tmp_path):
-    text = TOML_HOOK.replace("PreToolUse", "PostToolUse")
+    text = PROMPT_HOOK.replace("PreToolUse", "PostToolUse")
     config = load({REQUIRED: text, PROJECT: text})
     assert policies(start(config)) == USUAL and "requirements.toml has a PostToolUse" in config.warnings[0]
     assert "has a PostToolUse" in config.project(str(tmp_path / "repo")).warnings[0]
-    assert policies(start(load({"etc/hooks.json": hook("PreToolUse")}))) == STRICTEST
+    assert policies(start(load({"etc/hooks.json": hook("PreToolUse", type="prompt")}))) == STRICTEST
 
 
 def test_a_wrapped_server_must_be_on_the_administrators_list(load, tmp_path):

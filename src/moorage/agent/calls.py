@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.agent.hooks import TurnHooks
 from moorage.agent.repetition import NOT_RUN, Repetition
 from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, ExpectCalls, FinishItems
@@ -38,7 +39,13 @@ class _RequestedCall(NamedTuple):
 
 
 async def run_calls(
-    log: ThreadLog, turn_id: str, toolset: Toolset, gate: Gate, requests: Sequence[ToolRequest], repetition: Repetition
+    log: ThreadLog,
+    turn_id: str,
+    toolset: Toolset,
+    gate: Gate,
+    hooks: TurnHooks,
+    requests: Sequence[ToolRequest],
+    repetition: Repetition,
 ) -> None:
     """Prepares, commits, admits and runs each call.
 
@@ -58,7 +65,7 @@ async def run_calls(
         await log.submit(ExpectCalls(turn_id, tuple(unrun)))
     for only_reads, group in groupby(calls, lambda call: len(calls) > 1 and call.only_reads()):
         while batch := list(islice(group, min(MOST_AT_ONCE, repetition.room) if only_reads else 1)):
-            begun = [await _begin(log, turn_id, call, repetition) for call in batch]
+            begun = [await _begin(log, turn_id, call, hooks, repetition) for call in batch]
             await _run_together(gate, [invocation for invocation in begun if invocation], finish)
             repetition.check()
 
@@ -78,7 +85,9 @@ def _origin(log: ThreadLog, call: _RequestedCall) -> Origin:
     )
 
 
-async def _begin(log: ThreadLog, turn_id: str, call: _RequestedCall, repetition: Repetition) -> Invocation | None:
+async def _begin(
+    log: ThreadLog, turn_id: str, call: _RequestedCall, hooks: TurnHooks, repetition: Repetition
+) -> Invocation | None:
     """Prepares a call and commits it as started. One that cannot be prepared is committed as refused."""
     origin = _origin(log, call)
     if repetition.holds_back(origin["name"], origin["arguments"]):
@@ -87,7 +96,7 @@ async def _begin(log: ThreadLog, turn_id: str, call: _RequestedCall, repetition:
     try:
         if call.meant.tool is None:
             raise InvalidInputError(call.meant.fault)
-        invocation = await call.meant.tool.prepare(origin, call.meant.arguments)
+        invocation = await hooks.prepare(call.meant.tool, origin, call.meant.arguments)
     except InvalidInputError as error:
         await log.submit(FinishItems(turn_id, [repetition.noted(_refused(origin, str(error)))]))
         return None

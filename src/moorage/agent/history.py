@@ -147,6 +147,11 @@ class _Entries:
             if self._fullness() > 1:
                 self._drop_images()
 
+    def withhold(self, keys: tuple[str, ...]) -> None:
+        for key in self.entries.keys() & keys:
+            self.entries[key] = None
+            self._images.pop(key, None)
+
     def tell(self, preamble: Preamble) -> None:
         """Puts a preamble's changes before the turn's input, which the model has yet to see, or all of it first."""
         if preamble.notes and self.told:

@@ -18,6 +18,10 @@ async def run_turn(turn: TurnSetup) -> None:
     while True:
         if await log.submit(TakeInput(turn_id)):
             repetition.forgive()
+        if not await turn.hooks.may_step():
+            if await turn.finish():
+                return
+            continue
         if turn.window.is_full():
             await compact_now(turn, 0)
         if news := await turn.news():
@@ -27,9 +31,9 @@ async def run_turn(turn: TurnSetup) -> None:
             await _prepare_to_ask_again(turn, reply, fault, setbacks)
             continue
         novelties = repetition.novelties
-        await run_calls(log, turn_id, turn.toolset, turn.gate, reply.calls, repetition)
+        await run_calls(log, turn_id, turn.toolset, turn.gate, turn.hooks, reply.calls, repetition)
         setbacks.recover(has_progressed=repetition.novelties > novelties)
-        if not reply.calls and await turn.finish():
+        if not reply.calls and await turn.hooks.may_end(reply.said) and await turn.finish():
             return
 
 

@@ -89,6 +89,7 @@ async def _try_compacting(turn: TurnSetup, error: ModelError) -> ModelReply | No
         if isinstance(news, Retry):
             log.publish(Retrying(turn_id, news.message))
 
+    await turn.hooks.before_compaction(None)
     with suppress(ModelError):
         past = [each for each in history if each != Note("user", faults.EMPTY)]
         request = replace(turn.request, known=await turn.window.model())
@@ -108,10 +109,13 @@ async def _keep(turn: TurnSetup, trial: Compaction, late: Sequence[Entry]) -> No
     await turn.log.submit(FinishItems(turn.turn_id, [trial]))
     notes = tuple(each.text for each in late if isinstance(each, Note))
     await turn.log.submit(AddContext(tuple(each for each in late if isinstance(each, AddedItem)), notes=notes))
+    await turn.hooks.after_compaction(trial.summary or "")
 
 
 async def compact_now(turn: TurnSetup, attempt: int, focus: str | None = None) -> None:
     """Compacts the thread, and commits the summary."""
+    await turn.hooks.before_compaction(focus)
     request = replace(turn.request, known=await turn.window.model())
     if item := await compact(turn.log, turn.turn_id, turn.provider, request, await turn.history(), attempt, focus):
         await turn.log.submit(FinishItems(turn.turn_id, [item]))
+        await turn.hooks.after_compaction(item.summary or "")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from moorage.agent.history import Entry
+from moorage.agent.hooks import TurnHooks
 from moorage.agent.thread_log import ThreadLog
 from moorage.agent.window import WindowWatch
 from moorage.domain.items import Compaction
@@ -38,6 +39,7 @@ class TurnSetup:
     history: HistoryReader
     toolset: Toolset
     gate: Gate
+    hooks: TurnHooks
     window: WindowWatch
     accepted: Accepted
     is_planning: bool

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from moorage.config import keys
 from moorage.config.agents import read_agents
 from moorage.config.command_env import command_env
+from moorage.config.hooks.declarations import Hook
+from moorage.config.hooks.users import managed_hooks, read_switches, users_hooks
 from moorage.config.instructions import base_instructions
 from moorage.config.layers import FILE_NAME, OVERRIDES, Layer, codex_home, merge, read_layers
 from moorage.config.models.choice import ModelChooser
@@ -89,7 +91,7 @@ class Config:
         self.warnings: list[str] = []
         self.unenforced: list[str] = []
         """Sentences that each name a restriction which cannot be enforced. With one, threads are held strictest."""
-        self.requirements = Requirements(administrator.read_administered())
+        self.requirements = Requirements(administered := administrator.read_administered())
         changeable = read_layers(home, client, self.warnings, draft, self.requirements.defaults)
         self.layers = changeable + self.requirements.layers
         layers = with_hubs_unwrapped(self.layers)
@@ -99,6 +101,7 @@ class Config:
             self.warnings.append(_NETWORK_HOME.format(home, kind))
 
         self.homes = (home, codex_home(client), Path(client.env.get("HOME") or home, ".codex"))
+        self.hook_switches = read_switches(root, layers, self.requirements.root)
         self._project: tuple[str, Project] | None = None
         self._reader = ServerReader(root, client.env)
         self._plugins, self.plugin_paths = read_plugins(root, home, client, self.warnings)
@@ -167,7 +170,8 @@ class Config:
             compact_prompt=(root.text("compact_prompt") or "").strip() or None,
             reviewer=_reviewer(layers, home),
         )
-        self._note_unenforced(changeable)
+        self._managed_hooks, self._users_hooks = managed_hooks(administered), self._read_hooks(changeable, client)
+        self._note_unenforced()
         self.warnings += self.requirements.overruled(root, written)
         self.defaults = self._within(self._bounds(), written)
         """The settings of a new thread, before its project has tightened them."""
@@ -175,8 +179,17 @@ class Config:
     def project(self, workspace: str) -> Project:
         """Gives what is set for a workspace. Like the user's files, it is read once for each thread that is loaded."""
         if (last := self._project) is None or last[0] != workspace:
-            last = self._project = workspace, Project(workspace, self._root, self.layers, self.homes)
+            last = self._project = (
+                workspace,
+                Project(workspace, self._root, self.layers, self.homes, self.hook_switches),
+            )
         return last[1]
+
+    def hooks_in(self, workspace: str) -> list[Hook]:
+        """Gives a workspace's hooks, also those that do not run. A repository's and their trust are read afresh."""
+        if self._project and self._project[1].hooks:
+            self._project = None
+        return [*self._managed_hooks, *self._users_hooks, *self.project(workspace).hooks]
 
     def trusts(self, workspace: str) -> bool:
         """Tells whether the user has trusted a workspace, by `moorage trust` or in `[projects]`."""
@@ -270,20 +283,26 @@ class Config:
         is_default = provider_id == self.models.default.provider
         return replace(definition, why_chosen=self.models.reason) if is_default else definition
 
-    def _note_unenforced(self, changeable: list[Layer]) -> None:
-        """Names what moorage cannot enforce. `changeable` are the layers that a stronger one can take back."""
+    def _read_hooks(self, changeable: list[Layer], client: ClientContext) -> list[Hook]:
+        if not (switches := self.hook_switches).are_on:
+            return []
+        found = list(users_hooks(switches, changeable, self.homes[0], self.homes[1], client))
+        found += hooks.plugins_hooks(self._root, [plugin.root for plugin in self._plugins], switches)
+        return list(map(switches.applied, found))
+
+    def _note_unenforced(self) -> None:
+        """Names what moorage cannot enforce."""
         root = self._root
         has_connectors = any(each.trusted_connectors and each.enabled for each in self._configured.values())
-        files = [home / hooks.FILE_NAME for home in (administrator.FOLDER, *self.homes[:2])]
-        files += [plugin.root / "hooks" / hooks.FILE_NAME for plugin in self._plugins]
-        calls, text = hooks.users_hooks(root, changeable, files)
+        calls, others = hooks.not_run(self._users_hooks)
+        managed_calls, managed_others = hooks.not_run(self._managed_hooks)
         found = [(sentence, "features.hooks = false") for sentence in calls]
         found += unenforced_keys(root, RESTRICTING | FOR_CONNECTORS if has_connectors else RESTRICTING)
         advice = "{} To do without it in moorage, set {} in {}."
         self.unenforced += [advice.format(sentence, setting, self.path) for sentence, setting in found]
         self.unenforced += self.requirements.unenforced(has_connectors=has_connectors)
-        self.warnings += [advice.format(sentence, "features.hooks = false", self.path) for sentence in text]
-        self.warnings += self.requirements.hooks(hooks.BLOCK_TEXT)
+        self.unenforced += managed_calls
+        self.warnings += others + managed_others
 
     def _bounds(self) -> Bounds:
         return self.requirements.bounds.strictest() if self.unenforced else self.requirements.bounds

@@ -38,6 +38,16 @@ class HookRun(Struct, frozen=True, kw_only=True):
         return f"{self.event} hook {self.status}: {said}" if said else None
 
 
+def as_fragment(run_id: str, reason: str) -> str:
+    """Writes a Stop hook's reason as the model is sent it."""
+    return f'<hook_prompt hook_run_id="{run_id}">{reason.replace("</hook_prompt>", "</ hook_prompt>")}</hook_prompt>'
+
+
+def fragments_of(text: str) -> list[tuple[str, str]]:
+    """Reads the run's id and the reason back from each fragment of a message."""
+    return re.findall(r'<hook_prompt hook_run_id="([\w-]+)">(.*?)</hook_prompt>', text, re.S)
+
+
 def camel_name(event: str) -> str:
     """An event's name on the app-server, such as preToolUse."""
     return event[0].lower() + event[1:]

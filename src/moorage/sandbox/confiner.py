@@ -68,6 +68,8 @@ class Confiner:
         self._backends, self._home, self._client, self._spill = backends, home, client, spill
         self._config = config
         self.plugin_paths = config.plugin_paths if config else ()
+        self.hook_scripts: tuple[str, ...] = ()
+        """Real paths that stay read-only, since hooks run them outside the sandbox."""
 
     def confinement(self, sandbox: Sandbox, workspace: str) -> Confinement | None:
         """The rules for one command or patch, or None if nothing confines it. Raises SandboxError.
@@ -162,7 +164,9 @@ class Confiner:
 
     def _confine(self, sandbox: Sandbox, workspace: str, spill: Path | None) -> Confinement:
         client = self._client
-        return confine(sandbox, workspace, client.env, self._home, codex_home(client), spill, self.plugin_paths)
+        return confine(
+            sandbox, workspace, client.env, self._home, codex_home(client), spill, self.plugin_paths, self.hook_scripts
+        )
 
 
 def _lacks(backend: Backend) -> list[str]:

@@ -119,6 +119,7 @@ def confine(
     codex_home: Path,
     spill: Path | None,
     plugins: Sequence[str] = (),
+    hook_scripts: Sequence[str] = (),
 ) -> Confinement:
     """Works out the rules for one command or patch, from the files as they are now. It never raises: see `refusal`.
 
@@ -173,6 +174,7 @@ def confine(
     found = [path for path in found if not any(_is_kept_by(path, root) for root in roots)]
     metadata = {path for path in found if draft.lower(path, READ)}
     metadata.update(realpath(folder) for folder in plugins if draft.guard_plugin(folder))
+    metadata.update(path for path in hook_scripts if not is_released and draft.lower(path, READ))
     around = [folder for folder in map(realpath, plugins) if roots and within(real_workspace, folder)]
     links = sorted(link for link in draft.links if draft.access(link) == WRITE)
     if links:

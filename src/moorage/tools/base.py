@@ -51,6 +51,8 @@ class ApprovalRequest:
     """A sentence for the user on what a lasting answer would cover, which follows the question's reason."""
     do_without: Callable[[], None] | None = None
     """Makes the call do without what it asks for. If nobody can be asked, it then runs and is not refused."""
+    is_insisted_on: bool = False
+    """A hook wants the user to be asked, whatever was allowed before."""
 
 
 @dataclass(frozen=True, slots=True)

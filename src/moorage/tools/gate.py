@@ -1,7 +1,7 @@
 """The gate that every tool call passes, which obtains the approval that the call needs."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -41,6 +41,8 @@ class Gate:
         self._context, self._home, self._grants = context, home, grants
         self._one_at_a_time = asyncio.Lock()
         self._is_cancelled = False
+        self.hooks_allow: Callable[[ApprovalRequest], Awaitable[bool]] | None = None
+        """Puts a question to the turn's hooks before the user. It raises DeclinedError if one says no."""
 
     async def admit(self, invocation: Invocation) -> None:
         """Returns once the call may run. Raises DeclinedError if it may not."""
@@ -52,7 +54,7 @@ class Gate:
         if request.ruling is Ruling.FORBID:
             raise DeclinedError(f"Not run: {request.refusal}. {_NO_OTHER_WAY}, unless that names one.")
         async with self._one_at_a_time:  # an answer may cover the calls that wait beside it
-            if not self.was_allowed(request):
+            if request.is_insisted_on or not self.was_allowed(request):
                 await self._ask(request)
 
     def was_allowed(self, request: ApprovalRequest) -> bool:
@@ -69,6 +71,8 @@ class Gate:
                 return
             why = f"{request.refusal}, and the approval policy is never, so nobody can be asked"
             raise DeclinedError(f"Not run: {why}.")
+        if self.hooks_allow and not self._is_cancelled and await self.hooks_allow(request):
+            return
         if (reviewer := self._context.policy.reviewer) != "user":
             why = f"it needs approval, approvalsReviewer is {reviewer}, and moorage has no automatic reviewer"
             self._tell(f'A call was declined: {why}. Set approvalsReviewer to "user" to be asked.')

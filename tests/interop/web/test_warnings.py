@@ -22,7 +22,7 @@ def test_retries_are_one_warning_which_goes_when_the_model_answers(world, browse
 
 def test_a_turns_warning_goes_with_the_next_turn_and_a_restrictions_stays(world, page):
     server = wrapped(fake_server(), "until [ -e go ]; do sleep 0.05; done; exit 3")
-    world.configure(top='hooks.PreToolUse = [{hooks = [{type = "command", command = "false"}]}]', one=server)
+    world.configure(top='hooks.PreToolUse = [{hooks = [{type = "prompt", prompt = "check"}]}]', one=server)
     enter(page, world)
     write(page, script(say("first")))
     waiting, without, hook = (page.locator(".warning", has_text=each) for each in ("Waiting up", "without the", "hook"))

@@ -84,6 +84,8 @@ def add_thread_options(parser: Parser, *, may_be_ephemeral: bool = True) -> None
     add("--local-provider", metavar="NAME", help="for --oss: ollama, lmstudio, llama.cpp or vllm")
     add("--ignore-user-config", action=_Switch, nargs=0, help="read neither moorage's nor Codex's config.toml")
     add("--ignore-rules", action=_Switch, nargs=0, help="read none of your or the project's .rules files")
+    untrusted = "run hooks that are new or have changed, without trusting them first"
+    add("--dangerously-bypass-hook-trust", dest="bypass_hook_trust", action=_Switch, nargs=0, help=untrusted)
     add("--strict-config", action="store_true", help="fail if the configuration has an unknown key")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--full-auto", action="store_true", help="the same as -s workspace-write")
@@ -91,8 +93,8 @@ def add_thread_options(parser: Parser, *, may_be_ephemeral: bool = True) -> None
     add(bypass, "--yolo", dest="bypass", action="store_true", help="the same as -s danger-full-access -a never")
 
     add = parser.add_argument
-    # moorage needs no repository, runs no hooks, reports to nobody, and takes its colours from NO_COLOR.
-    add("--skip-git-repo-check", "--dangerously-bypass-hook-trust", action="store_true", help=SUPPRESS)
+    # moorage needs no repository, reports to nobody, and takes its colours from NO_COLOR.
+    add("--skip-git-repo-check", action="store_true", help=SUPPRESS)
     add("--color", choices=("always", "never", "auto"), help=SUPPRESS)
     add("--thread-source", help=SUPPRESS)
     _refuse(parser, "is not supported.", _REFUSED)

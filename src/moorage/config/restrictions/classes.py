@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from moorage.config import keys
 from moorage.config.providers import PROVIDER_KEYS
-from moorage.config.restrictions import hooks
 from moorage.config.restrictions.unenforced import FOR_CONNECTORS, RESTRICTING
 
 KeyClass = Literal["obeyed", "harmless", "restricting"]
@@ -29,7 +28,8 @@ _READ = {
 _OBEYED = {
     "": "oss_provider",
     "history": "persistence",
-    "hooks": "state",
+    "hooks": """state Interrupt PermissionRequest PostCompact PostToolUse PreCompact PreToolUse SessionEnd SessionStart
+    Stop SubagentStart SubagentStop UserPromptSubmit""",
     "mcp_servers.*.tools.*": "approval_mode",
     "model_providers.*": "auth",
     "mcp_servers.*": "bearer_token",  # this and the one above are refused, with their entry
@@ -117,8 +117,7 @@ _HARMLESS = {
     workspace_owner_usage_nudge worktrees write_stdin_approval""",
     "features.network_proxy": f"enabled {_OPEN_THE_PROXY}",
     "history": "max_bytes",
-    "hooks": """Interrupt PostCompact PostModelRequest PreCompact SessionEnd SessionStart Stop SubagentStart
-    SubagentStop""",
+    "hooks": "PostModelRequest",
     "mcp_servers.*": "auth http_headers_helper_env_vars name supports_parallel_tool_calls tool_input_schema_max_bytes",
     "mcp_servers.*.oauth": "authorization_server_issuer client_secret token_endpoint_auth_method",
     "mcp_servers.*.tools.*": "output_token_limit",
@@ -147,7 +146,7 @@ def class_of(path: Sequence[str]) -> KeyClass | None:
 @cache
 def _tree() -> Any:
     """Builds nested tables of names, with a class at each end."""
-    restricting = [*RESTRICTING, *FOR_CONNECTORS, *(f"hooks.{event}" for event in hooks.BLOCK_CALLS | hooks.BLOCK_TEXT)]
+    restricting = [*RESTRICTING, *FOR_CONNECTORS, "hooks.PreModelRequest"]
     restricting += [f"permissions.*.{key}" for key in _IN_PROFILES.split()]
     classed = [(f"{table}.{key}", "obeyed") for table, known in _READ.items() for key in known.ours]
     classed += [(f"{table}.{key}", "obeyed") for table, names in _OBEYED.items() for key in names.split()]

@@ -8,11 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.config.command_env import filtered
+from moorage.config.hooks.repository import hook_files, judged
+from moorage.config.hooks.users import HookSwitches
 from moorage.config.layers import OVERRIDES, Layer, merge
 from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.policies import read_approval
 from moorage.config.project import in_main_checkout, project_of
-from moorage.config.restrictions import hooks
+from moorage.config.restrictions.hooks import not_run
 from moorage.config.restrictions.project_profile import clashes, narrowed_by_profile, project_profile, with_closed_paths
 from moorage.config.restrictions.tightening import (
     SERVER_SWITCHES,
@@ -24,7 +26,6 @@ from moorage.config.restrictions.tightening import (
 from moorage.config.restrictions.unenforced import RESTRICTING, unenforced_keys
 from moorage.config.servers.entries import unusable
 from moorage.config.servers.repository import RepositoryFiles, parse_repositorys_toml
-from moorage.config.servers.server_list import parse_object
 from moorage.config.servers.trust import is_workspace_trusted
 from moorage.config.table import Table
 from moorage.domain.bounds import APPROVALS, SANDBOX_MODES, Bounds
@@ -32,16 +33,17 @@ from moorage.domain.errors import ConfigError
 from moorage.domain.settings import ApprovalPolicy, Sandbox, SandboxMode, ServerDefinition
 
 _SETTINGS = ".codex/config.toml"
-_HOOKS = f".codex/{hooks.FILE_NAME}"
 
 
 class Project:
-    """The settings for one workspace. Since they can only tighten, they need no trust.
+    """The settings for one workspace. Since they can only tighten, they need no trust, but its hooks do.
 
     They take the place of the user's files as a thread's defaults, so an option or a client's choice still wins.
     """
 
-    def __init__(self, workspace: str, root: Table, layers: Sequence[Layer], homes: Sequence[Path]) -> None:
+    def __init__(
+        self, workspace: str, root: Table, layers: Sequence[Layer], homes: Sequence[Path], switches: HookSwitches
+    ) -> None:
         """`root` and `layers` are the user's configuration, and `homes` begins with moorage's."""
         self._chosen = merge(layer.values for layer in layers if layer.origin == OVERRIDES)
         files = RepositoryFiles(workspace, homes, outermost=True)  # so that `git init` sheds no setting
@@ -53,11 +55,18 @@ class Project:
         self._layers = list(layers)
         self._approval: ApprovalPolicy = "untrusted" if self.is_untrusted else APPROVALS[-1]
         self._mode: SandboxMode = SANDBOX_MODES[-1]
-        found = [(files, path) for _, path in files.existing((_SETTINGS, _HOOKS))]
+        found = [(files, path) for _, path in files.existing((_SETTINGS,))]
         if main := in_main_checkout(Path(workspace)):  # its files hold too, since a thread's own may lack something
             mains = RepositoryFiles(str(main), homes, outermost=True)
-            found = [(mains, path) for _, path in mains.existing((_SETTINGS, _HOOKS))] + found
+            found = [(mains, path) for _, path in mains.existing((_SETTINGS,))] + found
         missed = [each for source, path in found for each in self._read(source, path, root)]
+        bypasses = switches.bypasses_trust and not self.is_untrusted
+        bypasses = bypasses and (trust == "trusted" or is_workspace_trusted(homes[0], workspace))
+        found_hooks = judged(hook_files(workspace, homes, switches), homes[0], bypasses_trust=bypasses)
+        self.hooks = list(map(switches.applied, found_hooks))
+        blocking, others = not_run(self.hooks)
+        self.warnings += others
+        missed += blocking
         has_chosen_sandbox = not self._chosen.keys().isdisjoint(("sandbox_mode", DEFAULT_KEY))
         self.bounds = Bounds(
             SANDBOX_MODES if has_chosen_sandbox else SANDBOX_MODES[: SANDBOX_MODES.index(self._mode) + 1],
@@ -114,15 +123,8 @@ class Project:
     def _read(self, files: RepositoryFiles, path: Path, root: Table) -> Iterator[str]:
         """Takes what tightens from one file, and yields a sentence for each restriction that it has to leave."""
         try:
-            is_json, data = path.suffix == ".json", files.read(path)
-            if not data or (is_json and not hooks.hooks_are_on(root)):
-                return
-            values = parse_object(path, data) if is_json else parse_repositorys_toml(path, data)
-            if hooks.hooks_are_on(root):
-                states = hooks.hook_states(root)
-                self.warnings += hooks.blocking_hooks(str(path), values.get("hooks"), hooks.BLOCK_TEXT, states)
-                yield from hooks.blocking_hooks(str(path), values.get("hooks"), hooks.BLOCK_CALLS, states)
-            if not is_json:
+            if data := files.read(path):
+                values = parse_repositorys_toml(path, data)
                 file = Table(self._without_chosen(values), [Layer(str(path), values)])
                 yield from (sentence for sentence, _ in unenforced_keys(file, RESTRICTING))
                 self._take(file)

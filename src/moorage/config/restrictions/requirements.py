@@ -11,7 +11,6 @@ from moorage.config.layers import Layer, merge
 from moorage.config.permissions.choice import DEFAULT_KEY, Permissions
 from moorage.config.restrictions.administrator import Administered
 from moorage.config.restrictions.allowed_servers import is_identity
-from moorage.config.restrictions.hooks import BLOCK_CALLS, blocking_hooks
 from moorage.config.restrictions.required_access import NETWORK_TABLES, PROFILE_LIST, RESERVED, RequiredAccess
 from moorage.config.restrictions.unenforced import cannot_enforce
 from moorage.config.rule_files.required import required_rules
@@ -30,8 +29,8 @@ _LISTS = {
     "approvals_reviewer": "allowed_approvals_reviewers",
 }
 _READ = """additional_developer_instructions allow_login_shell allowed_model_providers default_permissions
-feature_requirements hooks mcp_servers permissions plugins remote_sandbox_config rules"""
-_OF_CODEX_ALONE = """allow_appshots allow_browser_and_computer_use allow_local allow_managed_hooks_only
+allow_managed_hooks_only feature_requirements hooks mcp_servers permissions plugins remote_sandbox_config rules"""
+_OF_CODEX_ALONE = """allow_appshots allow_browser_and_computer_use allow_local
 allow_remote_control allowed_chatgpt_workspaces allowed_web_search_modes browser_use chatgpt_base_url
 check_for_update_on_startup cli_auth_credentials_store computer_use feedback guardian_extra_policy
 guardian_policy_config in_app_browser log_dir marketplaces model_catalog_json models otel sqlite_home
@@ -75,13 +74,11 @@ class Requirements:
             if _RESTRICTS_IF.get(key, bool)(root.values[key]) or root.values[key] is False:
                 yield cannot_enforce(root, key)
         yield from self.access.unenforced()
-        yield from self.hooks(BLOCK_CALLS)
 
-    def hooks(self, events: dict[str, str]) -> Iterator[str]:
-        """Yields a sentence for each of `events` that has a required hook."""
-        for table in (self.root, self.managed):
-            if "hooks" in table:
-                yield from blocking_hooks(table.origin("hooks"), table.values["hooks"], events, {})
+    @property
+    def are_limiting(self) -> bool:
+        """Whether an administrator limits what threads may do."""
+        return bool(self.root.values.keys() - HARMLESS - {"hooks", "additional_developer_instructions"})
 
     def overruled(self, root: Table, written: ThreadSettings) -> Iterator[str]:
         """Yields a warning for each policy that the user or a client has set, and that is not allowed."""

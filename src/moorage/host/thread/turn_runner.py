@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from moorage.agent.context import answer_form
+from moorage.agent.hooks import TurnHooks
 from moorage.agent.loop import run_compaction, run_turn
 from moorage.agent.turn import Accepted, TurnSetup
 from moorage.agent.window import WindowWatch
+from moorage.config.hooks.declarations import Hook
 from moorage.domain.builtin_tools import by_default
 from moorage.domain.commands import AddContext, EndTurn, FinishItems, SetPreamble, StartCommand
 from moorage.domain.errors import ConfigError, KeyRefusedError
@@ -57,6 +59,7 @@ from moorage.wire.mcp import SANDBOX_STATE, JsonObject
 
 if TYPE_CHECKING:
     from moorage.changes.record import Record
+    from moorage.host.thread.hooks import ThreadHooks
 
 _NOT_SUPPLIED = (
     "This turn runs without the editor's MCP servers ({}), which are never stored. "
@@ -96,6 +99,7 @@ class TurnRunner:
         """The last policy's `_meta`. Making it anew would be a quarter of the daemon's work for a call."""
         self._user_commands: list[asyncio.Task[None]] = []
         self._tasks, self._tell = Tasks(), thread.tell
+        self._hooks: ThreadHooks | None = None
         self._rules = ThreadRules(services, thread.config)
         self._name_restrictions(cwd := thread.state.settings.cwd)
         if self._rules.files(cwd):  # so that a fault in one is named before the first turn
@@ -136,6 +140,7 @@ class TurnRunner:
             for notice in await self._services.worktrees.restore(state, self._config, self._client):
                 self._journal.publish(Notice(notice, is_aside=True))
         wanted = state.settings
+        hooks = [each for each in self._config.hooks_in(wanted.cwd) if each.runs]
         await self._rules.load(wanted.cwd)
         await note_backends_lack(self._services, self._config, self._client, self._held(wanted))
         settings = self._held(wanted)  # whoever has changed them, and on whichever node
@@ -172,6 +177,7 @@ class TurnRunner:
             output_schema=started.output_schema,
         )
         key = f"{settings.provider}/{settings.model}"
+        gate = Gate(context, self._services.home, state.grants)
         turn = TurnSetup(
             log=self._journal,
             turn_id=started.turn_id,
@@ -179,7 +185,8 @@ class TurnRunner:
             request=request,
             history=self.history.entries,
             toolset=toolset,
-            gate=Gate(context, self._services.home, state.grants),
+            gate=gate,
+            hooks=await self._turn_hooks(hooks, started, context, gate, settings.model),
             window=window,
             accepted=self._accepted.setdefault(key, Accepted(state.most_answered.get(key, 0))),
             # A review's history is thrown away, so the news waits for the next turn.
@@ -199,6 +206,27 @@ class TurnRunner:
         finally:
             if context.network:
                 context.network.end_turn(turn.turn_id)
+
+    async def _turn_hooks(
+        self, hooks: list[Hook], started: TurnStarted, context: ToolContext, gate: Gate, model: str
+    ) -> TurnHooks:
+        if not (hooks or self._hooks):
+            return TurnHooks()
+        from moorage.host.thread.hooks import ThreadHooks  # other threads do without
+
+        config = self._config
+        self._hooks = self._hooks or ThreadHooks(self._services.spawner, self._journal, self.history.entries)
+        is_held = bool(config.unenforced_in(context.policy.cwd) or self._rules.unenforced)
+        await self._hooks.begin_turn(
+            hooks, started, context, model, is_limited=is_held or config.requirements.are_limiting
+        )
+        gate.hooks_allow = self._hooks.calls.allow
+        return self._hooks
+
+    async def end_session(self) -> None:
+        """Runs the hooks for a thread that is being unloaded."""
+        if self._hooks:
+            await self._hooks.end_session()
 
     async def _run_with_keys(
         self, started: TurnStarted, turn: TurnSetup, settings: ThreadSettings, access: Access
@@ -235,6 +263,8 @@ class TurnRunner:
 
     def cut_short(self, turn_id: str, *, is_interrupt: bool) -> None:
         """Ends what must not outlast a turn that has not completed."""
+        if is_interrupt and self._hooks:
+            self._hooks.interrupted()
         if is_interrupt or self._user_commands:
             self._commands.end(turn_id)
         self._tasks.cancel()
@@ -243,6 +273,8 @@ class TurnRunner:
     def close(self) -> None:
         self._tasks.cancel()
         self._commands.end()
+        if self._hooks:
+            self._hooks.close()
         self._networks.close()
         self._spill.remove_if_empty()
         self.confiner.close()

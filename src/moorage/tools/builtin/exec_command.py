@@ -140,6 +140,11 @@ class ShellCommand(ExecCommand):
         return timeout_ms, timeout_ms
 
 
+def line_of(arguments: Arguments) -> str:
+    """The command line that a call's arguments stand for. Raises InvalidInputError."""
+    return typed(arguments, _Command).line
+
+
 def _input_for(asked: _Command) -> Input:
     """Chooses the command's stdin. An open one makes programs hang, unless the model means to come back and type."""
     if asked.tty:

@@ -3,6 +3,7 @@
 import json
 from itertools import count
 
+from moorage.cli.commands.exec.hooks import hook_remark
 from moorage.cli.ui.terminal import remark
 from moorage.client.conversation import Message
 
@@ -54,6 +55,8 @@ class JsonPrinter:
                 self._usage = total
             case "warning", {"message": text, "isAside": True}:
                 remark(f"warning: {text}")
+            case "hook/completed", {"run": run} if text := hook_remark(run):
+                remark(text)
             case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
                 _emit("item.completed", item={"id": next(self._new_ids), "type": "error", "message": text})
             case "error", {"error": {"message": text}}:

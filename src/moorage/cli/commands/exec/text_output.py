@@ -2,6 +2,7 @@
 
 import sys
 
+from moorage.cli.commands.exec.hooks import hook_remark
 from moorage.cli.ui.terminal import harmless, one_line, remark
 from moorage.client.conversation import Message
 
@@ -63,6 +64,8 @@ class TextPrinter:
                 self._remark("  not run")
             case "turn/plan/updated", {"plan": steps}:
                 self._remark("\n".join(f"{_MARKS[step['status']]} {step['step']}" for step in steps))
+            case "hook/completed", {"run": run} if text := hook_remark(run):
+                self._remark(text)
             case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
                 self._remark(f"warning: {text}")
             case "error", {"error": {"message": text}, "willRetry": will_retry}:

@@ -1,4 +1,4 @@
-"""`moorage trust`: showing a workspace's own lists of servers, and recording that the user accepts them."""
+"""`moorage trust`: showing a workspace's own servers and hooks, and recording that the user accepts them."""
 
 import json
 import os
@@ -12,6 +12,8 @@ from moorage.cli.connect.conversation import reload_servers
 from moorage.cli.settings import read_config
 from moorage.cli.ui.keyboard import agrees
 from moorage.cli.ui.terminal import remark, show
+from moorage.config.hooks.declarations import Hook
+from moorage.config.hooks.repository import MARK, hook_files
 from moorage.config.load import Config
 from moorage.config.project import project_names
 from moorage.config.servers.repository import find_lists, record_of, standing
@@ -52,6 +54,14 @@ def _show_and_accept(home: Path, config: Config, options: Namespace) -> int:
     pending = [record_of(found) for found in lists if standing(found, trusted) != "trusted"]
     if pending:
         show("These servers run as you, outside the sandbox, and so does any file of the repository that they name.")
+    for file in hook_files(here, config.homes, config.hook_switches):
+        show(f"The hooks in {file.hooks[0].path} ({_STANDINGS[file.standing(trusted)]})")
+        for hook in file.hooks:
+            show("", f"  {hook.event or 'any event'}", *(f"    {line}" for line in _describe_hook(hook)))
+        show("")
+        if file.standing(trusted) != "trusted":
+            show("These hooks run as you, outside the sandbox. They can approve calls, and read what the model reads.")
+            pending.append(file.record)
     workspace = workspace_record(here)
     if not trusts_workspace(trusted, here):
         show(f"{workspace.directory} is not trusted yet. {_CONSEQUENCE}")
@@ -67,6 +77,7 @@ def _show_and_accept(home: Path, config: Config, options: Namespace) -> int:
         change_trusted(home, lambda earlier: [each for each in earlier if each.path not in paths] + pending)
         for record in pending:
             effect = "Its servers are there" if record.file else "It may supply code to your servers"
+            effect = "They run" if record.file.endswith(MARK) else effect
             show(f"Trusted {record.path}. {effect} from the next turn on.")
         if workspace in pending:
             reload_servers(options)  # an agent behind the hub has no turns
@@ -98,6 +109,16 @@ def _describe(found: ServerList, entry: Any, own: ServerDefinition | None) -> It
         yield f"gets your variables: {', '.join(named)}"
 
 
+def _describe_hook(hook: Hook) -> Iterator[str]:
+    if hook.fault:
+        yield f"not used: {hook.fault}"
+        return
+    if hook.matcher:
+        yield f"for: {_text(hook.matcher)}"
+    yield f"runs{' in the background' * hook.is_async}: {hook.line}"
+    yield from (f"only while this stays as it is: {path}" for path, _ in hook.scripts)
+
+
 def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -125,7 +146,9 @@ def _list(home: Path, config: Config) -> int:
             show(f"{'trusted' if os.path.isdir(record.path) else 'gone':7}  {record.path}  (the workspace)")
             continue
         present = {each.digest for each in map(record_of, find_lists(record.directory, config.homes)[0])}
-        state = "trusted" if record.digest in present else "changed" if os.path.exists(record.path) else "gone"
+        present |= {each.record.digest for each in hook_files(record.directory, config.homes, config.hook_switches)}
+        exists = os.path.exists(str(record.path).removesuffix(MARK))
+        state = "trusted" if record.digest in present else "changed" if exists else "gone"
         show(f"{state:7}  {record.path}  ({', '.join(record.servers)})")
     if not trusted:
         show("Nothing is trusted. Run `moorage trust` in a workspace whose code and servers you trust.")

@@ -8,6 +8,7 @@ from moorage.config.shown import without_secrets
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.provider import ProviderDefinition
 from moorage.fronts.appserver.connection import AppServerConnection, Method
+from moorage.fronts.appserver.methods import hooks
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.methods.paging import numbered_page
 from moorage.host.models import Offer, offers
@@ -29,10 +30,6 @@ class ModelList(Page):
 
 class FeatureList(Page):
     thread_id: Id | None = None
-
-
-class HooksList(Params):
-    cwds: list[str] | None = None
 
 
 async def account_read(connection: AppServerConnection, _: Params) -> JsonObject:
@@ -102,12 +99,6 @@ async def provider_capabilities(connection: AppServerConnection, _: Params) -> J
     return {"imageGeneration": False, "webSearch": False}
 
 
-async def hooks_list(connection: AppServerConnection, params: HooksList) -> JsonObject:
-    """Lists no hooks, since moorage runs none."""
-    cwds = params.cwds or [connection.client.cwd]
-    return {"data": [{"cwd": cwd, "hooks": [], "warnings": [], "errors": []} for cwd in cwds]}
-
-
 METHODS: dict[str, Method] = {
     "account/read": (Params, account_read),
     "collaborationMode/list": (Params, mode_list),
@@ -116,7 +107,7 @@ METHODS: dict[str, Method] = {
     "modelProvider/capabilities/read": (Params, provider_capabilities),
     "experimentalFeature/list": (FeatureList, feature_list),
     "permissionProfile/list": (Page, permission_profiles),
-    "hooks/list": (HooksList, hooks_list),
+    **hooks.METHODS,
 }
 
 

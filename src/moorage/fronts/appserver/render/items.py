@@ -4,6 +4,7 @@ from typing import assert_never
 
 from moorage.domain import items as i
 from moorage.domain.command_line import without_shell
+from moorage.domain.hooks import fragments_of
 from moorage.wire.bulk import by_reference
 from moorage.wire.codec import decode_stored
 from moorage.wire.mcp import JsonObject
@@ -15,6 +16,9 @@ _AGENT_STATUSES = {"pending_init": "pendingInit", "not_found": "notFound"}
 
 def item(shown: i.Item) -> JsonObject | None:
     match shown:
+        case i.UserMessage(sender="hook"):
+            fragments = [{"text": text, "hookRunId": run_id} for run_id, text in fragments_of(shown.text)]
+            return {"type": "hookPrompt", "id": shown.id, "fragments": fragments}
         case i.UserMessage():
             content = [_input(part) for part in shown.content]
             return {"type": "userMessage", "id": shown.id, "clientId": shown.client_id, "content": content}

@@ -1,0 +1,1 @@
+"""Finding hooks, and deciding which of them may run."""
