@@ -18,6 +18,7 @@ FENCED = f"````\n```\n{OPEN}\n```\n````"
         (f"{OPEN}\nA\n{CLOSE}\n{OPEN}\nB\n{CLOSE}", {1: "A", 3: "B"}),
         (f"```a```\n{OPEN}\nA", {0: "```a```", 1: "A"}),
         (FENCED, {0: FENCED}),
+        ("\n\nNo plan.", {0: "No plan."}),
         (f"Use {OPEN}\n{OPEN} so\n{CLOSE}", {0: f"Use {OPEN}\n{OPEN} so\n{CLOSE}"}),
     ],
 )

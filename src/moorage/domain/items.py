@@ -70,7 +70,7 @@ class AgentMessage(Struct, frozen=True, tag="agent_message"):
     is_plan: bool = False
     """It is a plan that the model proposes in plan mode, without the tags around it."""
     written: str | None = None
-    """Set if a plan was cut out of a message. The first piece has the whole for the model, and the others have ""."""
+    """Set if plan mode has cut a message up. The first piece has the whole for the model, and the others have ""."""
 
 
 class Reasoning(Struct, frozen=True, tag="reasoning"):
@@ -253,7 +253,7 @@ class AddedCall(Call, frozen=True, kw_only=True, tag="added_call"):
 
 
 class RefusedCall(Call, frozen=True, kw_only=True, tag="refused_call"):
-    """A call of an unknown tool, or with unusable arguments. Only the model sees it."""
+    """A call that only the model sees: of an unknown tool, with unusable arguments, or of a tool that has no item."""
 
 
 class Compaction(Struct, frozen=True, tag="compaction"):

@@ -102,7 +102,7 @@ def pieces_of(message: AgentMessage) -> dict[int, AgentMessage]:
     splitter, texts = PlanSplitter(), dict[int, list[str]]()
     for piece, text in (*splitter.feed(message.text), *splitter.end_line()):
         texts.setdefault(piece, []).append(text)
-    if not (splitter.piece and texts):
+    if not texts or (not splitter.piece and message.text.startswith(texts[0][0])):
         return {0: message}
     first = min(texts)
     return {

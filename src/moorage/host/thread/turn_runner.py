@@ -289,6 +289,8 @@ class TurnRunner:
     def _policy(self, settings: ThreadSettings, *, reviews: bool) -> TurnPolicy:
         config = self._config
         tools, unoffered = self._builtin_tools(settings)
+        if reviews or self._journal.state.parentage:  # neither talks to the user
+            tools = [key for key in tools if key != "request_user_input"]
         policy = replace((review_policy if reviews else ordinary_policy)(settings, tools), unoffered_tools=unoffered)
         if settings.mode == "plan":
             policy = planning(policy)

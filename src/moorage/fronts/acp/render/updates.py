@@ -52,6 +52,7 @@ class UpdateRenderer:
     _asked_about: set[str] = field(default_factory=set)
     """The calls that type into a running command, and needed approval."""
     _title: str = ""
+    _follows_plan: bool = False
 
     def updates(self, event: Happening) -> Updates:
         match event:
@@ -153,6 +154,10 @@ class UpdateRenderer:
         return any(isinstance(each, e.Approval) for each in self.state.questions.values())
 
     def _begun(self, item: i.Item) -> Updates:
+        is_plan = isinstance(item, i.AgentMessage) and item.is_plan
+        if is_plan or (self._follows_plan and isinstance(item, i.AgentMessage)):
+            yield _chunk("agent_message_chunk", item.id, text.block("\n\n"))  # some editors join messages
+        self._follows_plan = is_plan
         if isinstance(item, render_items.Carded):
             card = self._cards[item.id] = _Card(self._is_terminal(item))
             shown = {"sessionUpdate": "tool_call", **self.card(item)}
