@@ -61,7 +61,7 @@ def preamble(
     permissions = (
         f"The sandbox policy is {policy.sandbox.mode}: {_freedom(policy)}.{_profile(policy.sandbox)}\n"
         f"The approval policy is {policy.approval}: {_IN_PLAN if policy.is_planning else _APPROVALS[policy.approval]}."
-        + ("" if policy.reviewer == "user" else " But nobody reviews requests here, so each one will be declined.")
+        + ("" if policy.reviewer == "user" else " A request is declined unless a person is watching.")
     )
     folders = f"\nThese folders belong to it too: {', '.join(policy.folders)}" if policy.folders else ""
     sections = [

@@ -15,6 +15,7 @@ from moorage.domain.background import LOST, notification, unseen_end
 from moorage.domain.deliveries import made_needless, undelivered
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit, Fence, Withdraw
+from moorage.domain.goals import pursuit
 from moorage.domain.items import (
     AddedCall,
     AddedItem,
@@ -46,6 +47,12 @@ class Rename(Struct, frozen=True, tag=True):
     """Gives the thread a name."""
 
     name: str
+
+
+class SetGitInfo(Struct, frozen=True, tag=True):
+    """Replaces some fields of what clients have said of the thread's checkout."""
+
+    fields: dict[str, str | None]
 
 
 class Archive(Struct, frozen=True, tag=True):
@@ -253,6 +260,8 @@ Command = (
     | StartReview
     | StartCommand
     | Rename
+    | SetGitInfo
+    | pursuit.GoalCommand
     | Archive
     | Revert
     | AddContext
@@ -301,6 +310,11 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return [e.TurnStarted(command.turn_id, only_runs=True), _begin(state, command.turn_id, command.item)]
         case Rename():
             return [e.ThreadNamed(checked_name(command.name))]
+        case SetGitInfo():
+            git = replace(state.git or e.GitInfo(), **command.fields)
+            return [e.ContextAdded((), git=git)] if git != state.git else []
+        case pursuit.SetGoal() | pursuit.ClearGoal() | pursuit.ChargeGoal():
+            return pursuit.decide(state, command)
         case Archive():
             if state.is_ephemeral:
                 raise InvalidInputError(f"thread {state.id} is ephemeral, so it cannot be archived; delete it instead")
@@ -338,7 +352,9 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             return [e.ContextAdded((), preamble=command.preamble)]
         case TakeInput():
             expect_active(state, command.turn_id)
-            return _take_input(state, command.turn_id) + _take_deliveries(state, command.turn_id)
+            return (
+                _take_input(state, command.turn_id) + _take_deliveries(state, command.turn_id) + pursuit.at_step(state)
+            )
         case ExpectCalls():
             expect_active(state, command.turn_id)
             return [e.ContextAdded((), requested=command.calls)]
@@ -373,7 +389,7 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             is_open = command.question_id in state.questions
             return [e.QuestionResolved(command.question_id, command.answer.action)] if is_open else []
         case EndTurn():
-            return _end(state, command)
+            return pursuit.around_end(state, _end(state, command))
         case Recover():
             events: list[e.Event] = _withdraw(state, None)
             for turn_id, run in state.background.values():
@@ -382,7 +398,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
                 events += _wake_for(state, run, printed if command.is_crash else None)
             if state.active:
                 error = e.CRASHED if command.is_crash else None
-                events += _end(state, EndTurn(state.active.id, "interrupted", error, command.streamed, command.patches))
+                cut = EndTurn(state.active.id, "interrupted", error, command.streamed, command.patches)
+                events += decide(state, cut)
             return events
         case _:
             assert_never(command)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from moorage.domain.agents import Parentage
+from moorage.domain.goals.goal import Goal
 from moorage.domain.hooks import HookRun
 from moorage.domain.items import AddedCall, AddedItem, CommandRun, Item, UserMessage
 from moorage.domain.preamble import Preamble
@@ -33,6 +34,11 @@ class Usage(Struct, frozen=True):
     output: int = 0
     reasoning_output: int = 0
     cache_write_input: int = 0
+
+    @property
+    def fresh(self) -> int:
+        """The tokens that count towards a goal's budget: all but those read from the cache."""
+        return max(self.input - self.cached_input, 0) + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -91,6 +97,8 @@ class _Approval(Struct, frozen=True, kw_only=True):
     grants: tuple[str, ...]
     """What the thread need not ask again if the answer is to accept for the thread."""
     reason: str | None = None
+    needs_person: bool = False
+    """It was meant for an automatic reviewer, so it goes only to viewers that are known to show it to a person."""
 
 
 class CommandApproval(_Approval, frozen=True, kw_only=True, tag="command_approval"):
@@ -132,6 +140,10 @@ class NetworkApproval(_Approval, frozen=True, kw_only=True, tag="network_approva
 
 Approval = CommandApproval | PatchApproval | ToolApproval | NetworkApproval
 Question = Elicitation | Approval
+
+
+def needs_person(question: Question) -> bool:
+    return isinstance(question, Approval) and question.needs_person
 
 
 class Answer(Struct, frozen=True):
@@ -192,8 +204,23 @@ class CommandEnd(Struct, frozen=True):
     """Those still run, and a later record has their end."""
 
 
+class GoalChange(Struct, frozen=True):
+    """The thread's goal as it now is, which is None if it was cleared, and the turn that was running."""
+
+    goal: Goal | None
+    turn_id: str | None = None
+
+
+class GitInfo(Struct, frozen=True):
+    """What a client has said of a thread's checkout."""
+
+    sha: str | None = None
+    branch: str | None = None
+    origin_url: str | None = None
+
+
 class ContextAdded(Struct, frozen=True, tag="context_added"):
-    """Something was added to what the model's requests are made from. Viewers are shown only `ended`."""
+    """Something was added to what the model's requests are made from. Viewers are shown only `ended` and `goal`."""
 
     items: tuple[AddedItem, ...]
     """What a client put into the model's history."""
@@ -207,6 +234,8 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """What the model is told from the running turn on."""
     ended: CommandEnd | None = None
     """The end of a background command, of which the model is told only the `notes`."""
+    goal: GoalChange | None = None
+    git: GitInfo | None = None
     reported: str | None = None
     """A turn of this child whose result its parent has been given."""
     halts: bool = False

@@ -9,11 +9,13 @@ from itertools import dropwhile, islice
 from typing import Any, NamedTuple, assert_never
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from moorage.domain import duties
 from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.agents import Parentage
+from moorage.domain.goals.goal import Goal
 from moorage.domain.items import AgentMessage, Call, Compaction, Item, McpCall, ToolSearch, UserMessage
 from moorage.domain.settings import ClientTool, ThreadSettings
 from moorage.domain.worktrees import Worktree
@@ -192,6 +194,8 @@ class ThreadState(Struct):
     """The last turn's, which a turn that a delivery starts has too."""
     checkpoint_seq: int = 0
     """How far the log went when this state was last stored whole."""
+    goal: Goal | None = None
+    git: e.GitInfo | None = None
     worktree: Worktree | None = None
     parentage: Parentage | None = None
     children: dict[str, Child] = field(default_factory=dict)
@@ -266,6 +270,8 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
                 state.children[item.receivers[0]] = Child()
             if item.id in state.queued:
                 del state.queued[item.id], state.input_seqs[item.id]
+            if state.goal and type(item) is UserMessage and not item.sender:
+                state.goal = replace(state.goal, turns=0, idle_turns=0)
             if not state.preview:
                 state.preview = _preview(item)
         elif type(event) is e.ItemCompleted:
@@ -281,6 +287,8 @@ def apply_all(state: ThreadState, records: Iterable[e.Record]) -> None:
             turn.usage = event.last if turn.usage is _NO_USAGE else turn.usage + event.last
             state.usage, state.context_tokens = event.total, event.last.input + event.last.output
             state.window = event.window or state.window
+            if (goal := state.goal) and goal.status == "active":
+                state.goal = replace(goal, tokens_used=goal.tokens_used + event.last.fresh)
             if event.answered_bytes > state.most_answered.get(key := f"{event.provider}/{event.model}", 0):
                 state.most_answered[key] = event.answered_bytes
         else:
@@ -344,6 +352,13 @@ def _reply(backwards: Iterable[tuple[str, Place]]) -> dict[str, Place]:
         elif place.kind is not Kind.ASIDE:
             break
     return dict(reversed(messages))
+
+
+def _as_own(state: ThreadState, goal: Goal) -> Goal:
+    """Pauses an active goal that a fork has taken over, or two threads would do the same work."""
+    if goal.thread_id == state.id:
+        return goal
+    return replace(goal, thread_id=state.id, status="paused" if goal.status == "active" else goal.status)
 
 
 def _note(state: ThreadState, turn: Turn, item: Item, record: e.Record) -> None:
@@ -414,6 +429,10 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             if end.has_leftovers:
                 state.background[end.item.id] = end.turn_id, end.item
             state.command_ends[state.turn(end.turn_id).places[end.item.id].seq] = record.seq
+        case e.ContextAdded(goal=e.GoalChange(goal=goal)):
+            state.goal = _as_own(state, goal) if goal else None
+        case e.ContextAdded(git=e.GitInfo() as git):
+            state.git = git
         case e.ContextAdded(preamble=preamble) if preamble and state.active:
             state.active.preamble_seq = record.seq
         case e.ContextAdded():

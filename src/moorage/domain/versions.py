@@ -1,6 +1,9 @@
-"""The order of moorage's versions."""
+"""The order of moorage's versions, and the version of Codex that it stands in for."""
 
 import re
+
+CODEX_VERSION = "0.177.3"
+"""Clients read it from `userAgent` or `--version`, and hold back features from earlier versions."""
 
 
 def is_newer(version: str, than: str) -> bool:

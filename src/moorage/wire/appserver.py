@@ -24,6 +24,7 @@ class ClientInfo(Params):
 
 class Capabilities(Params):
     experimental_api: bool | None = None
+    request_attestation: bool | None = None
     opt_out_notification_methods: list[str] | None = None
 
 
@@ -123,6 +124,10 @@ class ThreadName(ThreadRef):
 
 class ThreadRevert(ThreadRef):
     before_turn_id: Id
+
+
+class ThreadRollback(ThreadRef):
+    num_turns: Annotated[int, Meta(ge=1)]
 
 
 class ResponseItem(Struct):

@@ -4,9 +4,9 @@ import os
 from argparse import SUPPRESS, Action, Namespace
 from collections.abc import Collection, Iterable, Sequence
 
-from moorage import __version__
 from moorage.cli.args import shared_options
 from moorage.cli.args.parser import Parser
+from moorage.cli.args.version import version_line
 from moorage.cli.command_table import COMMANDS, GROUPS, load
 
 
@@ -33,9 +33,7 @@ class Grammar(Parser):
             "moorage mcp add time -- uvx mcp-server-time",
             "moorage help mcp add",
         ]
-        self.add_argument(
-            "-V", "--version", action="version", version=f"moorage {__version__}", help="show the version"
-        )
+        self.add_argument("-V", "--version", action="version", version=version_line(), help="show the version")
         shared_options.add_to(self, self.overrides)
         commands = self.add_subparsers(
             dest="command", metavar="COMMAND", prog="moorage", help=SUPPRESS, parser_class=Parser

@@ -304,7 +304,8 @@ class Session:
             prompt.end("cancelled")
 
     def _attach(self, after: int | None) -> Viewer:
-        viewer = self.thread.attach(after)  # first, so that the thread's servers are never without a viewer
+        # First, so that the thread's servers are never without a viewer.
+        viewer = self.thread.attach(after, reaches_person=True)
         self._detach()
         self._viewer = viewer
         return viewer

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from moorage.domain import review
 from moorage.domain.commands import Rename, StartCompaction, StartReview
 from moorage.domain.errors import InvalidInputError
-from moorage.domain.ids import new_id
+from moorage.domain.goals import pursuit
+from moorage.domain.ids import new_id, now_ms
 from moorage.domain.items import Image, Text, UserMessage
 from moorage.fronts.acp.render import changes as render_changes
 from moorage.fronts.acp.render import settings as render_settings
+from moorage.host.goals import change_goal
 from moorage.host.host import Host
 from moorage.host.prompts import expand_prompt, offered_prompts, place_of
 from moorage.host.thread.thread import Thread
@@ -124,6 +126,30 @@ def _reviewing(subject: str, request: str) -> StartReview:
     return StartReview(new_id(), subject, UserMessage(new_id(), (Text(request),)))
 
 
+async def _goal(scope: Scope, typed: str) -> str | Admitted:
+    state, now = scope.thread.state, now_ms()
+    command: pursuit.SetGoal | pursuit.ClearGoal
+    match typed.lower().split():
+        case []:
+            return state.goal.text if state.goal else "This thread has no goal. `/goal OBJECTIVE` sets one."
+        case ["clear"]:
+            command = pursuit.ClearGoal()
+        case ["pause" | "resume" as word]:
+            command = pursuit.SetGoal(now, status="paused" if word == "pause" else "active")
+        case ["budget", *rest] if len(rest) <= 1:
+            if not re.fullmatch(r"[0-9]{1,15}", tokens := "".join(rest).replace(",", "")):
+                raise InvalidInputError("Give a number of tokens, as in `/goal budget 200000`.")
+            command = pursuit.SetGoal(now, token_budget=int(tokens))
+        case _:
+            command = pursuit.SetGoal(now, typed)
+    last = next(reversed(state.admissions), None)
+    change = await change_goal(scope.host, scope.thread.client, state.id, command)
+    await scope.thread.journal.settled()
+    if (step := next(reversed(state.admissions), None)) != last and state.active and state.active.id == step:
+        return Admitted(state.active.id)
+    return change.goal.text if change and change.goal else "This thread has no goal now."
+
+
 async def _diff(scope: Scope, typed: str) -> Markdown:
     return Markdown(render_changes.diff(await scope.host.undoer.diff(scope.thread.id, *turn_and_paths(typed))))
 
@@ -194,6 +220,7 @@ _COMMANDS = {
     "review-branch": _Command("Review what would be merged into a branch", "branch", _review_branch),
     "review-commit": _Command("Review one commit", "commit", _review_commit),
     "review-thread": _Command("Review only this thread's changes", None, _review_thread),
+    "goal": _Command("Work until an objective is met", "objective, pause, resume, clear or budget N", _goal),
     "diff": _Command("Show what this thread has changed", "a turn's number, and paths (optional)", _diff),
     "undo": _Command("Take this thread's changes back", "the first turn's number, and paths (optional)", _undo),
     "redo": _Command("Bring back what the last undo took", "paths (optional)", partial(_undo, is_redo=True)),

@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
+from moorage.config.known_clients import shows_approvals
 from moorage.domain import events as e
 from moorage.domain.errors import OUT_OF_MEMORY, ConfigError, MoorageError, ServerError, StoreError
 from moorage.domain.ids import new_question_id
@@ -51,7 +54,8 @@ class AppServerConnection:
         self.spooler = Spooler(channel)
         self.tasks = Tasks()
         self.greeting: wire.Initialize | None = None
-        self.is_experimental = False
+        self.is_experimental = self.reaches_person = False
+        self.watches: dict[str, asyncio.Task[None]] = {}
         self.subscriptions: dict[str, AppServerSubscription] = {}
         self.attention = ClientAttention(host, self.notify)
         self._ends_with_client: dict[str, Thread] = {}
@@ -69,12 +73,19 @@ class AppServerConnection:
         self._muted = frozenset((greeting.capabilities and greeting.capabilities.opt_out_notification_methods) or ())
         self._unsubscribe_from_news = self.host.subscribe(self._hear)
         self.is_experimental = bool(greeting.capabilities and greeting.capabilities.experimental_api)
+        home, declared = Path(self.host.home), to_builtins(greeting.capabilities) or {}
+        try:
+            self.reaches_person = shows_approvals(home, greeting.client_info.name, self.client.env, declared)
+        except ConfigError as error:
+            self.warn([str(error)])
         self.keep_handshake()
 
     def close(self) -> None:
         self._unsubscribe_from_news()
         self.peer.fail(ConnectionError("the client has gone"))
         self._restoring.cancel()
+        for watch in self.watches.values():
+            watch.cancel()
         self.attention.close()
         for turn_id, thread in self._ends_with_client.items():
             thread.engine.abandon(turn_id)
@@ -297,7 +308,7 @@ class AppServerSubscription:
         self._connection, self.overrides, self.is_loader = connection, overrides, is_loader
         self.thread = thread
         self.interrupts_on_disconnect = connection.interrupts_on_disconnect(thread, overrides)
-        self._viewer = thread.attach(after)
+        self._viewer = thread.attach(after, reaches_person=connection.reaches_person)
         self.mode = thread.state.settings.mode
         """As the client knows it."""
         self._gapped_turn: str | None = None
@@ -403,6 +414,8 @@ class AppServerSubscription:
             result.add_done_callback(lambda _: reply.cancel())
 
     def _ask(self, question: e.Question) -> None:
+        if e.needs_person(question) and not self._connection.reaches_person:
+            return
         if question.id not in self._asked and question.id in self.thread.state.questions:
             method, params = render.question(self.thread.state, question)
             reply = self._asked[question.id] = self._connection.peer.request(method, params, question.id)

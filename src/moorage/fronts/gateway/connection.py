@@ -153,7 +153,7 @@ class GatewaySubscription:
 
     def __init__(self, connection: GatewayConnection, thread: Thread) -> None:
         self.id, self._connection, self.thread = new_id(), connection, thread
-        self._viewer = thread.attach()
+        self._viewer = thread.attach(reaches_person=True)
         self._seq = self._viewer.cursor * render.STRIDE
         self.has_snapshot = asyncio.Event()
         """Set once the reply with the snapshot has been made, which the events have to follow."""

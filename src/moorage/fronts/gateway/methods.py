@@ -11,7 +11,7 @@ from moorage.domain.errors import ConflictError, InvalidInputError, NotFoundErro
 from moorage.domain.fences import Withdraw, expect_generation
 from moorage.domain.settings import SettingsChange
 from moorage.domain.state import Kind
-from moorage.fronts.gateway import changes, commands, history, landing, offered, parse, pool
+from moorage.fronts.gateway import changes, commands, goals, history, landing, offered, parse, pool
 from moorage.fronts.gateway.connection import GatewayConnection, Method
 from moorage.fronts.gateway.mutations import mutate
 from moorage.fronts.gateway.render import events as render
@@ -266,6 +266,7 @@ METHODS: dict[str, Method] = {
     **offered.METHODS,
     **pool.METHODS,
     **commands.METHODS,
+    **goals.METHODS,
     **changes.METHODS,
     **landing.METHODS,
 }

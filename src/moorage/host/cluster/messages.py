@@ -118,6 +118,7 @@ class Interest(Struct, frozen=True):
     runs_tools: bool
     priority: int = field(name="merit")
     """How well that node could run the thread itself."""
+    reaches_person: bool = False
 
 
 class Failure(Struct):

@@ -173,7 +173,7 @@ class Role:
                 self._drop_follower(node)
             if interest and self.is_owner and self.thread.is_open:
                 follower = self.followers.get(node) or self._add_follower(node, interest)
-                follower.interest = interest
+                follower.interest, follower.reaches_person = interest, interest.reaches_person
                 if interest.runs_tools and not client_calls.has(follower):
                     client_calls.volunteer(follower, goes_first=False)
                 elif not interest.runs_tools:
@@ -268,7 +268,8 @@ class Role:
 
     def interest(self, round_: int) -> m.Interest:
         """What the owner should know of this mirror."""
-        return m.Interest(round_, len(self._journal.viewers), self.thread.client_calls.has_runners, self._priority())
+        viewers, runs_tools = len(self._journal.viewers), self.thread.client_calls.has_runners
+        return m.Interest(round_, viewers, runs_tools, self._priority(), self.thread.reaches_person)
 
     def observe(self, found: ThreadOwnership) -> None:
         """Acts on what the store says of the thread: follows its owner, or sets about finding it one."""

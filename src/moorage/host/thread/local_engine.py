@@ -13,6 +13,7 @@ from moorage.domain import events as e
 from moorage.domain.background import BackgroundCommand
 from moorage.domain.deliveries import is_woken
 from moorage.domain.errors import ConfigError, MoorageError, OwnedElsewhereError, TurnCancelledError, explained
+from moorage.domain.goals.pursuit import ChargeGoal
 from moorage.domain.items import ClientCall, PatchRun
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.host.servers.forwarding import forward
@@ -210,6 +211,8 @@ class LocalEngine:
                     if self._thread.config.notify and self._tells_of_end and event.outcome == "completed":
                         self._services.notifier.turn_completed(self._thread, event.turn_id)
                     self._turn_ended()
+                case e.UsageReported() if self._state.parentage:
+                    self._charge_goals(self._state.parentage.ancestors, event.last.fresh)
                 case e.TurnsReverted():
                     self._background.end_reverted()
                 case e.InputAdmitted() if not (event.message.sender and self._state.is_archived):
@@ -224,6 +227,7 @@ class LocalEngine:
             count_event(self._services.metrics, self._state, event)
 
     def update(self) -> None:
+        self._questions.update()
         self._leases.pin(bool(self._journal.viewers or self._state.active))
 
     def stop(self) -> None:
@@ -267,6 +271,12 @@ class LocalEngine:
         holder = _ThreadAsHolder(thread, self._questions)
         self._leases = ThreadLeases(self._services, thread.state, thread.config, thread.client, holder)
         self._runner = TurnRunner(self._services, thread, self._leases, self._questions, self._background.commands)
+
+    def _charge_goals(self, ancestors: tuple[str, ...], tokens: int) -> None:
+        """Counts a sub-agent's tokens towards the goals of the threads that it works for."""
+        for thread in filter(None, map(self._services.host.find, ancestors)):
+            if thread.state.goal and thread.state.goal.status == "active":
+                self._tasks.start(thread.engine.submit(ChargeGoal(tokens)))
 
     def _close_runners(self) -> None:
         for runner in (*self._earlier_runners, self._runner):

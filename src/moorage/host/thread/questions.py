@@ -4,7 +4,17 @@ import asyncio
 
 from moorage.domain.commands import Ask, Command, Resolve
 from moorage.domain.errors import MoorageError, StoreError
-from moorage.domain.events import Answer, Approval, Elicitation, Event, Notice, Question, QuestionResolved
+from moorage.domain.events import (
+    NOT_ASKED,
+    Answer,
+    Approval,
+    Elicitation,
+    Event,
+    Notice,
+    Question,
+    QuestionResolved,
+    needs_person,
+)
 from moorage.domain.ids import new_question_id
 from moorage.host.thread.thread import Thread
 from moorage.runtime.tasks import settle
@@ -12,6 +22,9 @@ from moorage.wire.mcp import JsonObject
 
 ANSWER_SECONDS = 3600
 APPROVAL_SECONDS = 24 * 3600
+_RETURN_SECONDS = 3
+"""How long an approval that needs a person outlasts the last one, who may only be reloading a page."""
+_NO_PERSON = "moorage has no automatic reviewer, and no chat, page or editor is watching this thread"
 
 
 class Questions:
@@ -20,9 +33,12 @@ class Questions:
     def __init__(self, thread: Thread) -> None:
         self._thread, self._journal = thread, thread.journal
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
+        self._deserted: asyncio.TimerHandle | None = None
 
     async def ask(self, question: Question) -> Answer:
         """Returns the first committed answer. A viewer's leaving is no answer; the asker's withdraws the question."""
+        if needs_person(question) and not self._thread.reaches_person:
+            return self._decline_unseen()
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._waiting[question.id] = answer
         try:
@@ -57,6 +73,28 @@ class Questions:
                 settle(waiting, error)
 
         self._journal.submit(Resolve(question_id, answer)).add_done_callback(check)
+
+    def update(self) -> None:
+        """Acts on a change of viewers: approvals that need a person are declined soon after the last has left."""
+        if self._for_nobody():
+            self._deserted = self._deserted or asyncio.get_running_loop().call_later(_RETURN_SECONDS, self._give_up)
+        elif self._deserted:
+            self._deserted.cancel()
+            self._deserted = None
+
+    def _for_nobody(self) -> list[int]:
+        asked = [key for key, each in self._thread.state.questions.items() if needs_person(each)]
+        return [key for key in asked if key in self._waiting and not self._thread.reaches_person]
+
+    def _give_up(self) -> None:
+        self._deserted = None
+        for question_id in self._for_nobody():
+            self.answer(question_id, self._decline_unseen())
+
+    def _decline_unseen(self) -> Answer:
+        fix = 'Set approvalsReviewer to "user" to be asked, or watch with `moorage attach`.'
+        self._thread.tell(Notice(f"A call that needs approval was declined: {_NO_PERSON}. {fix}"))
+        return Answer("decline", reason=f"{NOT_ASKED}: {_NO_PERSON}, so it was declined")
 
     def committed(self, command: Command, events: list[Event]) -> None:
         for event in events:

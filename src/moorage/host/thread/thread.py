@@ -86,6 +86,11 @@ class Thread:
         return len(self.journal.viewers) + self.engine.other_viewers
 
     @property
+    def reaches_person(self) -> bool:
+        """Whether some viewer shows approvals to a person. The owner knows that of other nodes' viewers too."""
+        return any(viewer.reaches_person for viewer in self.journal.viewers)
+
+    @property
     def is_working(self) -> bool:
         """Whether a turn is running, or a request is under way that may yet begin one."""
         return bool(self.state.active or self._requests or self.journal.is_writing)
@@ -124,9 +129,11 @@ class Thread:
             self.journal.log, self.state, streamed=self.journal.streamed() if self.state.background else None
         )
 
-    def attach(self, after: int | None = None) -> Viewer:
+    def attach(self, after: int | None = None, *, reaches_person: bool = False) -> Viewer:
         """Adds a viewer of the events that follow `after`, or of those from now on."""
-        return self.welcome(self.journal.attach(after))
+        viewer = self.journal.attach(after)
+        viewer.reaches_person = reaches_person
+        return self.welcome(viewer)
 
     def welcome(self, viewer: Viewer) -> Viewer:
         """Tells a viewer that the journal has just taken where the servers stand, and what nobody has seen yet."""

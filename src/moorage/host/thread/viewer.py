@@ -34,6 +34,8 @@ class Viewer:
     def __init__(self, journal: Journal, after: int) -> None:
         self._journal = journal
         self.cursor = after
+        self.reaches_person = False
+        """Whether its client is known to show approvals to a person."""
         self._buffer: list[Update] = []
         self._size = self._held = 0
         self._behind = after < journal.state.seq

@@ -2,9 +2,9 @@
 
 from argparse import SUPPRESS
 
-from moorage import __version__
 from moorage.cli.args.parser import Parser
 from moorage.cli.args.thread_options import add_thread_options, from_here
+from moorage.cli.args.version import version_line
 
 _USAGE = """%(prog)s [OPTIONS] [PROMPT ...]
        %(prog)s [OPTIONS] resume (ID | NAME | --last [--all]) [PROMPT ...]
@@ -43,4 +43,4 @@ def add_options(parser: Parser) -> None:
     add("--thread", metavar="ID", help="the changes of this thread, which gets the review as a turn")
     review.add_argument("--title", metavar="TEXT", help="the title of that commit")
 
-    parser.add_argument("-V", "--version", action="version", version=f"moorage {__version__}", help=SUPPRESS)
+    parser.add_argument("-V", "--version", action="version", version=version_line(), help=SUPPRESS)

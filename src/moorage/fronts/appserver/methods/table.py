@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Awaitable, Callable
 
 from moorage import __version__
 from moorage.config.load import SHARING_FEATURE
@@ -13,6 +14,7 @@ from moorage.domain.ids import new_id
 from moorage.domain.inputs import new_message
 from moorage.domain.items import Text
 from moorage.domain.settings import ClientContext, SettingsChange
+from moorage.domain.versions import CODEX_VERSION
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods import (
     attention,
@@ -22,6 +24,7 @@ from moorage.fronts.appserver.methods import (
     command_exec,
     file_search,
     files,
+    goals,
     history,
     importing,
     landing,
@@ -30,6 +33,7 @@ from moorage.fronts.appserver.methods import (
     queue,
     servers,
     skills,
+    watches,
 )
 from moorage.fronts.appserver.methods import config as configuration
 from moorage.fronts.appserver.parse import items as parse_items
@@ -42,8 +46,6 @@ from moorage.wire.jsonrpc import INVALID_REQUEST, RpcError
 from moorage.wire.mcp import JsonObject
 
 _SOURCES = {"moorage-exec": "exec", "moorage-chat": "cli", "moorage-attach": "cli", "moorage-resume": "cli"}
-CODEX_VERSION = "0.177.3"
-"""Whose protocol this is. Clients read it from `userAgent`, and hold back features from earlier versions."""
 USER_COMMAND_SECONDS = 3600
 _ABRIDGED = (
     "This thread is too long for one message, so its images and long texts are left out of what is shown here. "
@@ -212,12 +214,22 @@ async def status(connection: AppServerConnection, _: wire.Params) -> Status:
     return await connection.host.status(connection.context(None))
 
 
+def _always(reply: JsonObject) -> Callable[[AppServerConnection, wire.Params], Awaitable[JsonObject]]:
+    """Makes the handler of a list that is empty, since moorage has neither marketplaces nor an account's apps."""
+
+    async def handle(_: AppServerConnection, __: wire.Params) -> JsonObject:
+        return reply
+
+    return handle
+
+
 METHODS: dict[str, Method] = {
     "initialize": (wire.Initialize, initialize),
     "thread/start": (wire.ThreadOptions, thread_start),
     "thread/resume": (wire.ThreadResume, thread_resume),
     "thread/fork": (wire.ThreadFork, thread_fork),
     **history.METHODS,
+    **goals.METHODS,
     **importing.METHODS,
     **landing.METHODS,
     **pruning.METHODS,
@@ -240,11 +252,16 @@ METHODS: dict[str, Method] = {
     **command_exec.METHODS,
     **file_search.METHODS,
     **files.METHODS,
+    **watches.METHODS,
     **choices.METHODS,
     **skills.METHODS,
     **prompts.METHODS,
     **queue.METHODS,
     "experimentalFeature/enablement/set": (wire.Enablement, set_enablement),
+    "plugin/list": (wire.Params, _always({"marketplaces": [], "marketplaceLoadErrors": [], "featuredPluginIds": []})),
+    "plugin/installed": (wire.Params, _always({"marketplaces": [], "marketplaceLoadErrors": []})),
+    "app/list": (wire.Params, _always({"data": [], "nextCursor": None})),
+    "app/installed": (wire.Params, _always({"apps": []})),
     "moorage/status": (wire.Params, status),
 }
 

@@ -8,6 +8,7 @@ from moorage.domain import events as e
 from moorage.domain import items as i
 from moorage.domain.background import shown_event
 from moorage.domain.commands import Archive, Rename
+from moorage.domain.goals.goal import Goal
 from moorage.domain.settings import Sandbox, ThreadSettings
 from moorage.domain.state import Kind, Place, Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.appserver.render.hooks import hook_changed
@@ -72,6 +73,33 @@ def _as_child(summary: Summary) -> JsonObject:
     }
 
 
+def goal(shown: Goal) -> JsonObject:
+    return {
+        "threadId": shown.thread_id,
+        "objective": shown.objective,
+        "status": shown.status,
+        "tokenBudget": shown.token_budget,
+        "tokensUsed": shown.tokens_used,
+        "timeUsedSeconds": shown.used_ms // 1000,
+        "createdAt": shown.created_ms // 1000,
+        "updatedAt": shown.updated_ms // 1000,
+    }
+
+
+def goal_changed(change: e.GoalChange) -> Iterator[Notification]:
+    if change.goal is None:
+        yield "thread/goal/cleared", {}
+        return
+    if change.goal.reason:
+        yield "warning", {"message": f"The goal is {change.goal.status}, since {change.goal.reason}."}
+    yield "thread/goal/updated", {"turnId": change.turn_id, "goal": goal(change.goal)}
+
+
+def git_info(state: ThreadState) -> JsonObject:
+    git = state.git
+    return {"gitInfo": {"sha": git.sha, "branch": git.branch, "originUrl": git.origin_url}} if git else {}
+
+
 def worktree_note(note: str | None) -> JsonObject:
     return {"worktreeNote": note} if note else {}
 
@@ -79,7 +107,7 @@ def worktree_note(note: str | None) -> JsonObject:
 def opened_thread(state: ThreadState) -> JsonObject:
     settings = state.settings
     return {
-        "thread": thread(summarise(state), state.status),
+        "thread": thread(summarise(state), state.status) | git_info(state),
         "model": settings.model,
         "modelProvider": settings.provider,
         "cwd": settings.cwd,
@@ -297,6 +325,8 @@ def _record(state: ThreadState, record: e.Record) -> Iterator[Notification]:
             yield "serverRequest/resolved", {"requestId": event.question_id}
         case e.TurnEnded():
             yield from _ended(state.turn(event.turn_id), record.recalled)
+        case e.ContextAdded(goal=e.GoalChange() as change):
+            yield from goal_changed(change)
         case e.TurnsReverted():
             yield "thread/reverted", {}
         case e.InputAdmitted() | e.InputWithdrawn():

@@ -11,6 +11,7 @@ from moorage.domain import items as i
 from moorage.domain.background import shown_event
 from moorage.domain.deliveries import users_queue
 from moorage.domain.errors import NotFoundError
+from moorage.domain.goals.goal import Goal
 from moorage.domain.state import Stretch, Summary, ThreadState, Turn, summarise
 from moorage.fronts.gateway.render.items import CHOICES, message, prompt, role
 from moorage.wire.mcp import JsonObject
@@ -50,6 +51,13 @@ def info(summary: Summary, status: e.Status) -> JsonObject:
     }
 
 
+def goal(shown: Goal | None) -> JsonObject | None:
+    if shown is None:
+        return None
+    facts = {key: getattr(shown, key) for key in ("objective", "status", "reason", "token_budget", "tokens_used")}
+    return facts | {"time_used_seconds": shown.used_ms // 1000}
+
+
 def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
     settings = state.settings
     return {
@@ -75,6 +83,7 @@ def snapshot(state: ThreadState, authority_epoch: int) -> JsonObject:
             "sandbox": settings.sandbox.mode,
             "edit_approval_policy": settings.edit_policy,
             "mcp_servers": state.editor_names,
+            "goal": goal(state.goal),
             "usage": asdict(state.usage) | {"context_tokens": state.context_tokens, "context_window": state.window},
         },
     }
@@ -222,6 +231,8 @@ def _typed(state: ThreadState, event: e.Event, recalled: Sequence[i.Item], gener
         case e.TurnEnded():
             yield from map(_interim, recalled[:-1])
             yield "message.complete", _ending(state.turn(event.turn_id), recalled)
+        case e.ContextAdded(goal=e.GoalChange() as change):
+            yield "goal.updated", {"goal": goal(change.goal)}
         case e.ToolsFrozen():
             if event.changed:
                 yield "session.tools_changed", {"mcp_servers": event.changed, "execution_generation": generation}

@@ -1,0 +1,1 @@
+"""Goals: objectives that a thread works on by itself."""

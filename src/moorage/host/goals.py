@@ -1,0 +1,20 @@
+"""Changing a thread's goal, whether or not the thread is loaded."""
+
+from moorage.domain.events import GoalChange
+from moorage.domain.goals import pursuit
+from moorage.domain.settings import ClientContext
+from moorage.host.host import Host
+
+
+async def change_goal(
+    host: Host, client: ClientContext, thread_id: str, command: pursuit.SetGoal | pursuit.ClearGoal
+) -> GoalChange | None:
+    """Returns what became of the goal, or None if there was none to clear. An unloaded thread stays unloaded."""
+    thread = host.find(thread_id) or await host.if_running(client, thread_id)
+    if thread:
+        return pursuit.change_in(await thread.engine.submit(command))
+    before, _ = await host.read_thread(thread_id)
+    had_goal = before.goal is not None
+    await host.submit(client, thread_id, command)
+    after, _ = await host.read_thread(thread_id)
+    return GoalChange(after.goal) if had_goal or after.goal else None
