@@ -1,5 +1,6 @@
-"""What a viewer may choose from: models, permissions, files to name in a message, and saved prompts."""
+"""What a viewer may choose from: models, permissions, files to name in a message, saved prompts, and hooks."""
 
+import asyncio
 from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from moorage.config.layers import OVERRIDES
 from moorage.config.load import Config
 from moorage.config.project import is_checkout, project_root
+from moorage.config.restrictions.hooks import not_run
 from moorage.domain.bounds import Bounds
 from moorage.domain.settings import ClientContext, SettingsChange
 from moorage.fronts.gateway import parse
@@ -98,11 +100,25 @@ async def expand(connection: GatewayConnection, params: wire.SavedPrompt) -> Jso
     return found._asdict() if found else {"text": None, "warnings": []}
 
 
+async def hooks(connection: GatewayConnection, params: wire.Place) -> JsonObject:
+    config = connection.host.config(connection.client)
+    found = await asyncio.to_thread(config.hooks_in, _workspace(connection, params.cwd))
+    calls, others = not_run(each for each in found if each.fault)
+    listed = [
+        {"event": it.event, "matcher": it.matcher, "command": it.line, "source_path": valid_text(it.path)}
+        | {"enabled": it.is_enabled, "trust": it.trust}
+        for it in found
+        if not it.fault
+    ]
+    return {"hooks": listed, "warnings": calls + others}
+
+
 METHODS: dict[str, Method] = {
     "model.list": (wire.ModelList, models),
     "permission.list": (wire.Place, permissions),
     "permission.unmet": (wire.SessionRef, unmet_options),
     "files.search": (wire.FileSearch, files),
+    "hook.list": (wire.Place, hooks),
     "saved_prompt.list": (wire.Place, saved_prompts),
     "saved_prompt.expand": (wire.SavedPrompt, expand),
 }

@@ -21,7 +21,8 @@ def item(shown: i.Item) -> JsonObject | None:
             return {"type": "hookPrompt", "id": shown.id, "fragments": fragments}
         case i.UserMessage():
             content = [_input(part) for part in shown.content]
-            return {"type": "userMessage", "id": shown.id, "clientId": shown.client_id, "content": content}
+            sender = {"sender": shown.sender} if shown.sender else {}
+            return {"type": "userMessage", "id": shown.id, "clientId": shown.client_id, "content": content, **sender}
         case i.AgentMessage(is_plan=True):
             return {"type": "plan", "id": shown.id, "text": shown.text}
         case i.AgentMessage():
