@@ -73,11 +73,7 @@ class Gate:
             raise DeclinedError(f"Not run: {why}.")
         if self.hooks_allow and not self._is_cancelled and await self.hooks_allow(request):
             return
-        if (reviewer := self._context.policy.reviewer) != "user":
-            why = f"it needs approval, approvalsReviewer is {reviewer}, and moorage has no automatic reviewer"
-            self._tell(f'A call was declined: {why}. Set approvalsReviewer to "user" to be asked.')
-            raise DeclinedError(f"Not run: {why}, so it was declined.")
-        question = request.question
+        question = replace(request.question, needs_person=self._context.policy.reviewer != "user")
         if request.lasting:
             question = replace(question, reason=reason_for(question.reason, request.lasting))
         async with self._context.recorder.asking():

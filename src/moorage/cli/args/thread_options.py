@@ -12,7 +12,7 @@ from moorage.domain.errors import InvalidInputError
 _NO_CLOUD = "moorage runs on this machine only."
 _NO_REMOTE = "moorage uses the daemon of its own home. Run it on that machine, or use moorage.client."
 _REFUSED = {
-    "--approve-for-me": "moorage has no automatic reviewer. Use --full-auto.",
+    "--approve-for-me": "moorage has no automatic reviewer. Use --full-auto, or answer for yourself in a chat.",
     "--cloud": _NO_CLOUD,
     "--env": _NO_CLOUD,
     "--cyber-access-program": "It needs an OpenAI account. Leave it out.",
