@@ -36,6 +36,7 @@ from moorage.wire.mcp import JsonObject
 log = logging.getLogger(__name__)
 
 _TURN_END_SECONDS = 10
+_PLANS_LATER = "Plan mode begins with the next turn. The running one can still make changes, unless you interrupt it."
 
 
 class Supervisor(Protocol):
@@ -72,7 +73,7 @@ class LocalEngine:
         self._closing_turn: asyncio.Event | None = None
         self._next_client: tuple[Config, ClientContext] | None = None
         self._earlier_runners: list[TurnRunner] = []
-        self._is_stopped = self._is_cut_off = self._tells_of_end = False
+        self._is_stopped = self._is_cut_off = self._tells_of_end = self._may_write = False
         self._set_up_for_client()
 
     async def submit(self, command: c.Command) -> list[e.Event]:
@@ -197,7 +198,10 @@ class LocalEngine:
             match event:
                 case e.TurnStarted():
                     self._tells_of_end = not (event.compacts or event.only_runs or self._state.parentage)
+                    self._may_write = self._state.settings.mode != "plan"
                     self._launch(event)
+                case e.SettingsChanged() if self._turn and self._may_write and event.settings.mode == "plan":
+                    self._journal.publish(e.Notice(_PLANS_LATER))
                 case e.ItemStarted() if isinstance(command, c.StartCommand):
                     if not (self._closing_turn or self._is_stopped):  # or it would outlive its turn, and fail the next
                         self._runner.start_user_command(event.turn_id, command)
