@@ -56,6 +56,14 @@ class Reports:
                     if not (parent.client.is_absent or self._host.is_closing):
                         await self._give_up(parent, child, error)
 
+    async def reload(self, thread: Thread) -> None:
+        """Loads a thread again that was unloaded with a duty, as when the end of its turn could not be stored."""
+        while not self._host.is_closing:
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(StoreError):
+                await self._host.resume_thread(thread.client, thread.id, SettingsChange())
+                return
+
     async def _give_up(self, parent: Thread, child: Summary, error: MoorageError) -> None:
         """Tells a parent of a child that cannot be loaded, for which it would otherwise wait for ever."""
         state = AgentState("errored", f"It could not be loaded again. {explained(error)}", str(child.updated_ms))

@@ -61,7 +61,7 @@ async def is_at_work(host: Host, thread: Thread) -> bool:
 
 
 async def sequel(host: Host, thread: Thread, turn_id: str) -> Sequel:
-    """Waits for what follows a turn that has ended. It has no deadline, but whoever waits can stop the tree."""
+    """Waits for what follows a turn. It has no deadline, but whoever waits can stop the tree."""
     state, has_news = thread.state, asyncio.Event()
     ended = state.turn(turn_id)
 
@@ -81,7 +81,7 @@ async def sequel(host: Host, thread: Thread, turn_id: str) -> Sequel:
     try:
         while not woken() and thread.is_open:
             has_news.clear()
-            if not await is_at_work(host, thread):
+            if ended.outcome and not await is_at_work(host, thread):
                 break
             with suppress(TimeoutError):
                 await asyncio.wait_for(has_news.wait(), _LOOK_SECONDS)

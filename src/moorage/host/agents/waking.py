@@ -60,6 +60,8 @@ class Waking:
             case ThreadStatusChanged(status="not_loaded", thread=Thread() as thread):
                 self._adopted.pop(thread, None)
                 is_gone = thread.state.is_ephemeral
+                if thread.state.duties and thread.engine.runs_here and not is_gone:
+                    self._tasks.start(self._reports.reload(thread))
             case ThreadAmended(change=None | Archive(is_archived=True)):
                 is_gone = True
             case _:

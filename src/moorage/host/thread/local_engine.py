@@ -126,6 +126,7 @@ class LocalEngine:
             if self._has_kin and self._is_running:
                 self._services.host.waking.resumed(self._thread)
             self._start_next_input()
+            self._thread.update()  # or it could be unloaded while the turn's start is being stored
 
     @property
     def has_commands(self) -> bool:
