@@ -23,6 +23,7 @@ QUIET = dict.fromkeys(
     False,
 )
 BROWSERS = os.environ.get("BROWSERS", "chromium").split()
+_LOST_SOCKET = re.compile(r"connection to (the server at )?wss?://")  # which Firefox reports as if a script had thrown
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 740}
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -47,7 +48,7 @@ def tab(browser, **options):
     """Fails the test if a script throws, breaks the policy, or asks anything of another server."""
     context = browser.new_context(**{"viewport": WIDE} | options)
     page, faults, servers = context.new_page(), [], set()
-    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("pageerror", lambda error: _LOST_SOCKET.search(str(error.stack)) or faults.append(error.stack))
     page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
     page.on("request", lambda request: request.url.startswith("http") and servers.add(request.url.split("/")[2]))
     try:
