@@ -32,7 +32,7 @@ def test_codex_lists_the_same_hooks_and_its_trust_counts(world, native_codex, co
     with subprocess.Popen([native_codex, "app-server"], cwd=world.workspace, env=world.env, **pipes) as process:
         codex = App(process)
         try:
-            codex.call("initialize", {"clientInfo": {"name": "test", "version": "1"}})
+            codex.call("initialize", clientInfo={"name": "test", "version": "1"})
             expected, app = listed(codex), world.app()
             ours = listed(app)
             assert ours.keys() == expected.keys()

@@ -101,7 +101,7 @@ class Config:
             self.warnings.append(_NETWORK_HOME.format(home, kind))
 
         self.homes = (home, codex_home(client), Path(client.env.get("HOME") or home, ".codex"))
-        self.hook_switches = read_switches(root, layers, self.requirements.root)
+        self.hook_switches = read_switches(root, layers, self.requirements.root, client)
         self._project: tuple[str, Project] | None = None
         self._reader = ServerReader(root, client.env)
         self._plugins, self.plugin_paths = read_plugins(root, home, client, self.warnings)
@@ -170,7 +170,7 @@ class Config:
             compact_prompt=(root.text("compact_prompt") or "").strip() or None,
             reviewer=_reviewer(layers, home),
         )
-        self._managed_hooks, self._users_hooks = managed_hooks(administered), self._read_hooks(changeable, client)
+        self._managed_hooks, self._users_hooks = managed_hooks(administered), self._read_hooks(changeable)
         self._note_unenforced()
         self.warnings += self.requirements.overruled(root, written)
         self.defaults = self._within(self._bounds(), written)
@@ -283,10 +283,10 @@ class Config:
         is_default = provider_id == self.models.default.provider
         return replace(definition, why_chosen=self.models.reason) if is_default else definition
 
-    def _read_hooks(self, changeable: list[Layer], client: ClientContext) -> list[Hook]:
+    def _read_hooks(self, changeable: list[Layer]) -> list[Hook]:
         if not (switches := self.hook_switches).are_on:
             return []
-        found = list(users_hooks(switches, changeable, self.homes[0], self.homes[1], client))
+        found = list(users_hooks(switches, changeable, self.homes[0], self.homes[1]))
         found += hooks.plugins_hooks(self._root, [plugin.root for plugin in self._plugins], switches)
         return list(map(switches.applied, found))
 

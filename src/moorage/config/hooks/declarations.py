@@ -25,6 +25,7 @@ MOST_HOOKS = 100
 
 _NOT_RUN = ("PreModelRequest", "PostModelRequest")
 _NO_MATCHER = ("UserPromptSubmit", "Stop", "Interrupt")
+_ADD_CONTEXT = ("PreToolUse", "PostToolUse", "SessionStart", "UserPromptSubmit", "SubagentStart")
 _HURRIED = ("SessionEnd", "Interrupt")
 _NO_EVENTS = ("state", "managed_dir", "windows_managed_dir", "description")
 _BY_LETTERS = {event.lower(): event for event in EVENTS}
@@ -137,6 +138,7 @@ def _handler(hook: Hook, table: Table) -> Hook:
         raise ConfigError("moorage runs hooks only in a POSIX shell")
     is_hurried = hook.event in _HURRIED
     seconds = table.number("timeout", 1 if is_hurried else 600, most=3 if is_hurried else 86_400) or 1
+    has_limit = "additionalContextLimit" in table and hook.event in _ADD_CONTEXT
     failure_key = "on_failure" if "on_failure" in table else "onFailure"
     hook = replace(
         hook,
@@ -146,7 +148,7 @@ def _handler(hook: Hook, table: Table) -> Hook:
         args=table.texts("args") if hook.is_claudes and "args" in table else None,
         seconds=seconds,
         status_message=table.text("statusMessage"),
-        context_tokens=int(table.number("additionalContextLimit", 0)) if "additionalContextLimit" in table else None,
+        context_tokens=int(table.number("additionalContextLimit", 0)) if has_limit else None,
         blocks_on_failure=table.choice(failure_key, ("continue", "block"), "continue") == "block",
     )
     return replace(hook, digest=_digest(hook))

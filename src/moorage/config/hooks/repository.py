@@ -39,7 +39,8 @@ class HookFile(NamedTuple):
 
 def hook_files(workspace: str, homes: Sequence[Path], switches: HookSwitches) -> list[HookFile]:
     """Reads the files from the project's root down. A worktree also has those that only its main checkout has."""
-    names, found = CODEX_FILES + CLAUDE_FILES * switches.reads_claudes, {}
+    names, found = CODEX_FILES + (CLAUDE_FILES if switches.claude_home else ()), {}
+    homes = [*homes, *filter(None, [switches.claude_home])]
     for place in filter(None, (in_main_checkout(Path(workspace)), workspace)) if switches.are_on else ():
         files = RepositoryFiles(str(place), homes, outermost=True)
         for directory, path in files.existing(names):

@@ -23,7 +23,8 @@ class HookSwitches(NamedTuple):
     """What the user has said about hooks."""
 
     are_on: bool
-    reads_claudes: bool
+    claude_home: Path | None
+    """None unless the user has opted in to Claude Code's hooks."""
     bypasses_trust: bool
     states: dict[str, Any]
     """The table `hooks.state`, by each hook's key."""
@@ -32,13 +33,13 @@ class HookSwitches(NamedTuple):
         return replace(hook, is_enabled=False) if self.states.get(hook.key, {}).get("enabled") is False else hook
 
 
-def read_switches(root: Table, layers: Sequence[Layer], required: Table) -> HookSwitches:
+def read_switches(root: Table, layers: Sequence[Layer], required: Table, client: ClientContext) -> HookSwitches:
     features = root.table("features")
     states = hooks.get("state") if isinstance(hooks := root.values.get("hooks"), dict) else None
     return HookSwitches(
         features.flag("hooks", features.flag("codex_hooks", True))
         and not required.flag("allow_managed_hooks_only", False),
-        root.flag("claude_hooks", False),
+        _claude_home(client) if root.flag("claude_hooks", False) else None,
         any(layer.origin == OVERRIDES and layer.values.get(BYPASS_KEY) is True for layer in layers),
         {key: each for key, each in states.items() if isinstance(each, dict)} if isinstance(states, dict) else {},
     )
@@ -53,25 +54,26 @@ def managed_hooks(administered: administrator.Administered) -> list[Hook]:
 
 
 def users_hooks(
-    switches: HookSwitches, layers: Sequence[Layer], home: Path, codex_home: Path, client: ClientContext
+    switches: HookSwitches, layers: Sequence[Layer], home: Path, codex_home: Path
 ) -> Iterator[Hook]:
     """Yields the hooks of both homes, of overrides and of Claude Code's home. All sources add up."""
     own = os.path.realpath(home)
     for folder in dict.fromkeys((os.path.realpath(codex_home), own)):
         found = in_file(Hook(path=f"{folder}/{FILE_NAME}", source="user"))
         for layer in layers:
-            directory, name = os.path.split(layer.origin)
+            directory, name = os.path.split(layer.origin.partition(" [profiles.")[0])
+            name += f" [profiles.{layer.profile}]" * (" [profiles." in layer.origin)
             if "hooks" in layer.values and layer.origin != OVERRIDES and os.path.realpath(directory) == folder:
                 found += declared(layer.values["hooks"], Hook(path=f"{folder}/{name}", source="user"))
         yield from found if folder == own else (_by_hash(each, switches, home) for each in found)
     for layer in layers:
         if layer.origin == OVERRIDES and "hooks" in layer.values:
             yield from declared(layer.values["hooks"], Hook(path="/<session-flags>/config.toml", source="sessionFlags"))
-    if switches.reads_claudes:
-        yield from in_file(Hook(path=str(claude_home(client) / "settings.json"), source="user", is_claudes=True))
+    if switches.claude_home:
+        yield from in_file(Hook(path=str(switches.claude_home / "settings.json"), source="user", is_claudes=True))
 
 
-def claude_home(client: ClientContext) -> Path:
+def _claude_home(client: ClientContext) -> Path:
     user_home = client.env.get("HOME") or os.path.expanduser("~")
     return Path(client.cwd, client.env.get("CLAUDE_CONFIG_DIR") or os.path.join(user_home, ".claude"))
 

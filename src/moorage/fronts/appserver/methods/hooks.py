@@ -6,11 +6,14 @@ import os
 from moorage.config.hooks.declarations import Hook
 from moorage.config.load import Config
 from moorage.config.restrictions.hooks import not_run
+from moorage.domain.errors import InvalidInputError
 from moorage.domain.hooks import camel_name
 from moorage.fronts.appserver.connection import AppServerConnection, Method
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.wire.appserver import Params
 from moorage.wire.mcp import JsonObject
+
+_MOST_CWDS = 1000
 
 
 class HooksList(Params):
@@ -19,6 +22,8 @@ class HooksList(Params):
 
 async def hooks_list(connection: AppServerConnection, params: HooksList) -> JsonObject:
     config, here = await current_config(connection), connection.client.cwd
+    if len(params.cwds or ()) > _MOST_CWDS or any("\0" in each for each in params.cwds or ()):
+        raise InvalidInputError(f"cwds may have up to {_MOST_CWDS} directories, with no NUL character")
     cwds = [os.path.join(here, each) for each in params.cwds or [here]]
     return {"data": await asyncio.to_thread(lambda: [_entry(config, cwd) for cwd in cwds])}
 
