@@ -89,6 +89,8 @@ class History:
                     self._put_everywhere(next(_other_keys), Note("user", text))
             case e.ContextAdded():
                 self._requested += event.requested
+                for each in filter(None, (self._thread, self._review)) if event.withheld else ():
+                    each.withhold(event.withheld)
                 for added in event.items:  # a client's ids for calls may be those of other items
                     self._put_everywhere(added.id if isinstance(added, i.UserMessage) else next(_other_keys), added)
                 for text in event.notes:

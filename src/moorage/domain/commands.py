@@ -73,6 +73,7 @@ class AddContext(Struct, frozen=True, tag=True):
     items: tuple[AddedItem, ...]
     lessons: dict[str, tuple[str, ...]] = {}
     notes: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
 
 
 class StartTurn(Struct, frozen=True, tag=True):
@@ -324,8 +325,8 @@ def decide(state: ThreadState, command: Command) -> list[e.Event]:
             expect_known(state, command.first_turn_id)
             return [e.TurnsReverted(command.first_turn_id)]
         case AddContext():
-            added = e.ContextAdded(command.items, command.lessons, notes=command.notes)
-            return [added] if command.items or command.lessons or command.notes else []
+            added = e.ContextAdded(command.items, command.lessons, notes=command.notes, withheld=command.withheld)
+            return [added] if command.items or command.lessons or command.notes or command.withheld else []
         case Admit():
             return fences.admit(state, command)
         case Withdraw():

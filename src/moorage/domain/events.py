@@ -234,6 +234,8 @@ class ContextAdded(Struct, frozen=True, tag="context_added"):
     """What the model is told from the running turn on."""
     ended: CommandEnd | None = None
     """The end of a background command, of which the model is told only the `notes`."""
+    withheld: tuple[str, ...] = ()
+    """The messages that a hook has blocked, which the model is never sent."""
     goal: GoalChange | None = None
     git: GitInfo | None = None
     reported: str | None = None

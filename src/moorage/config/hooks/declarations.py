@@ -151,7 +151,7 @@ def _handler(hook: Hook, table: Table) -> Hook:
         context_tokens=int(table.number("additionalContextLimit", 0)) if has_limit else None,
         blocks_on_failure=table.choice(failure_key, ("continue", "block"), "continue") == "block",
     )
-    return replace(hook, digest=_digest(hook))
+    return replace(hook, digest=_digest(hook), is_async=hook.is_async and hook.event != "SessionEnd")
 
 
 def _checked(matcher: str | None) -> str | None:

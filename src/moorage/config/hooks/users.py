@@ -53,9 +53,7 @@ def managed_hooks(administered: administrator.Administered) -> list[Hook]:
     return found + in_file(base)
 
 
-def users_hooks(
-    switches: HookSwitches, layers: Sequence[Layer], home: Path, codex_home: Path
-) -> Iterator[Hook]:
+def users_hooks(switches: HookSwitches, layers: Sequence[Layer], home: Path, codex_home: Path) -> Iterator[Hook]:
     """Yields the hooks of both homes, of overrides and of Claude Code's home. All sources add up."""
     own = os.path.realpath(home)
     for folder in dict.fromkeys((os.path.realpath(codex_home), own)):

@@ -160,7 +160,7 @@ class ThreadHooks(TurnHooks):
             self._passed.add(message.id)
             has_news |= self._state.active is not None and message.id in self._state.active.places
         if blocked:
-            raise TurnCancelledError
+            await self._journal.submit(AddContext((), withheld=tuple(blocked)))
         return not blocked or has_news or (self._has_stepped and isinstance(last, Call))
 
     async def _tell_model(self) -> None:

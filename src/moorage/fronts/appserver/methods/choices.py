@@ -8,7 +8,6 @@ from moorage.config.shown import without_secrets
 from moorage.domain.errors import ConfigError, InvalidInputError
 from moorage.domain.provider import ProviderDefinition
 from moorage.fronts.appserver.connection import AppServerConnection, Method
-from moorage.fronts.appserver.methods import hooks
 from moorage.fronts.appserver.methods.config import current_config
 from moorage.fronts.appserver.methods.paging import numbered_page
 from moorage.host.models import Offer, offers
@@ -107,7 +106,6 @@ METHODS: dict[str, Method] = {
     "modelProvider/capabilities/read": (Params, provider_capabilities),
     "experimentalFeature/list": (FeatureList, feature_list),
     "permissionProfile/list": (Page, permission_profiles),
-    **hooks.METHODS,
 }
 
 
