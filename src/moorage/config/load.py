@@ -151,6 +151,7 @@ class Config:
         self._allows_login_shell = all(each.flag("allow_login_shell", True) for each in (root, self.requirements.root))
         self.every_model = common_entry(root)
         self._model_entries = read_entries(root, self.every_model)
+        self.most_goal_tokens = int(root.table("goals").number("max_goal_token_budget", 0, most=2**53)) or None
         self.tool_search_share = _fraction(root, "mcp_tool_search_share", 0.1)
         self._output_tokens = root.number("tool_output_token_limit", _OUTPUT_TOKENS, zero_allowed=False)
         self.permissions = Permissions(root, _workspace_write(root.table("sandbox_workspace_write")))

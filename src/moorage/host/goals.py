@@ -1,5 +1,7 @@
 """Changing a thread's goal, whether or not the thread is loaded."""
 
+from msgspec.structs import replace
+
 from moorage.domain.events import GoalChange
 from moorage.domain.goals import pursuit
 from moorage.domain.settings import ClientContext
@@ -11,6 +13,8 @@ async def change_goal(
 ) -> GoalChange | None:
     """Returns what became of the goal, or None if there was none to clear. An unloaded thread stays unloaded."""
     thread = host.find(thread_id) or await host.if_running(client, thread_id)
+    if isinstance(command, pursuit.SetGoal):
+        command = replace(command, most_tokens=(thread.config if thread else host.config(client)).most_goal_tokens)
     if thread:
         return pursuit.change_in(await thread.engine.submit(command))
     before, _ = await host.read_thread(thread_id)
