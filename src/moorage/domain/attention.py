@@ -39,10 +39,8 @@ def mark_after(state: ThreadState, events: Sequence[e.Event], is_seen: Callable[
     kinds = [type(each) for each in telling]
     if len(state.questions) + kinds.count(e.QuestionAsked) > kinds.count(e.QuestionResolved):
         return "waiting"
-    if state.parentage:  # its parent reads its answers, and only a question needs the user
-        return "idle"
     if not isinstance(end := telling[-1], e.TurnEnded):
         return "working" if state.active or e.TurnStarted in kinds else "idle"
-    if is_seen():
+    if is_seen() or (state.parentage and end.outcome != "failed"):  # a child's answer is for its parent
         return "idle"
     return "failed" if end.outcome == "failed" or end.error else "unread" if end.outcome == "completed" else "idle"

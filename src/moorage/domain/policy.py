@@ -11,9 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.domain import review
+from moorage.domain.agents import ToolFilter
 from moorage.domain.builtin_tools import BUILTIN_TOOLS
 from moorage.domain.command_rules import CommandRules
 from moorage.domain.permissions import in_force, in_mode
+from moorage.domain.rights import passes
 from moorage.domain.settings import ApprovalPolicy, EditPolicy, Reviewer, Sandbox, ThreadSettings, ToolApprovalMode
 
 
@@ -38,6 +40,8 @@ class TurnPolicy(Struct, frozen=True, kw_only=True):
     """Whether what the user has allowed for the thread, or always, covers a call that reaches beyond the sandbox."""
     command_rules: CommandRules = CommandRules()
     """What the `.rules` files say."""
+    tool_filters: tuple[ToolFilter, ...] = ()
+    """A sub-agent's limits. `builtin_tools` has passed them already."""
     is_planning: bool = False
     """The thread is in plan mode. A call that could change something is declined, and nobody is asked about it."""
     mode_instructions: str = ""
@@ -110,6 +114,14 @@ def planning(policy: TurnPolicy) -> TurnPolicy:
         keeps_earlier_approvals=False,
         is_planning=True,
     )
+
+
+def filtered(policy: TurnPolicy, filters: tuple[ToolFilter, ...]) -> TurnPolicy:
+    """Leaves a sub-agent only the tools that pass its filters. With no commands it needs read_file offered."""
+    tools = tuple(key for key in policy.builtin_tools if passes(filters, key))
+    stand_ins = {"read_file": "exec_command", "edit_file": "apply_patch", "apply_patch": "edit_file"}
+    unoffered = tuple(key for key in policy.unoffered_tools if stand_ins.get(key, key) in tools)
+    return replace(policy, builtin_tools=tools, unoffered_tools=unoffered, tool_filters=filters)
 
 
 def user_command_policy(settings: ThreadSettings) -> TurnPolicy:

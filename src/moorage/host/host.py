@@ -220,7 +220,7 @@ class Host:
         if thread := await registry.settled(thread_id):
             check_not_archived(thread.state, even_archived)
             if thread.client.is_absent and (not client.is_absent or _adds_options(client, thread.client)):
-                thread.hand_back(self.config(client), client)
+                thread.hand_back(self.config(heir := registry.client_for(thread.state, client)), heir)
             thread.keys.offer(client)
             await self._add_new_denies(thread)
             thread.engine.wake_queue()
@@ -310,14 +310,18 @@ class Host:
             await asyncio.shield(self._registry.begin_transit(thread_id, work))
 
     async def delete_thread(self, thread_id: str, receipt: e.Mutated | None = None) -> str | None:
-        """Deletes a thread. If it had a worktree, it returns what the user should be told of that."""
+        """Deletes a thread and its children. It returns what the user should be told of their worktrees."""
+        from moorage.host.agents.family import delete_children
+
         worktree = await self.worktree_of(thread_id)
         thread = await self._registry.settled(thread_id)
-        await self._registry.unload_everywhere(thread_id)
+        await self._registry.unload_everywhere(thread_id)  # so that it starts no more children
+        notes = await delete_children(self, thread_id)
+        await self._registry.unload_everywhere(thread_id)  # which the last of them may have woken
         is_stored = not (thread and thread.state.is_ephemeral)
         work = stored.delete(self._services, thread_id, receipt) if is_stored else asyncio.sleep(0)
         await self._announced(self._registry.begin_transit(thread_id, work), thread_id, None)
-        return await self.release_worktree(worktree)
+        return " ".join(filter(None, [await self.release_worktree(worktree), *notes])) or None
 
     async def worktree_of(self, thread_id: str) -> Worktree | None:
         """The worktree in which a thread began. A thread whose log is damaged has none."""
@@ -332,7 +336,13 @@ class Host:
         return await self._services.worktrees.release(worktree, self._registry.threads) if worktree else None
 
     async def follow_archive(self, client: ClientContext, state: ThreadState) -> str | None:
-        """Removes or restores the worktree of a thread that has been archived or brought back, and says so."""
+        """Has a thread's children and worktree follow it into the archive or out of it, and tells of worktrees."""
+        from moorage.host.agents.family import archive_children
+
+        notes = await archive_children(self, client, state.id, is_archived=state.is_archived) if state.children else []
+        return " ".join(filter(None, [await self._follow_with_worktree(client, state), *notes])) or None
+
+    async def _follow_with_worktree(self, client: ClientContext, state: ThreadState) -> str | None:
         if not state.worktree or state.is_archived:
             return await self.release_worktree(state.worktree)
         try:
@@ -373,8 +383,10 @@ class Host:
         return await pruning.plan(self._services, {*self.statuses()}, age_ms, most_bytes)
 
     async def prune_thread(self, thread_id: str, epoch: int) -> bool:
-        """Deletes a thread of a plan, unless it has been used or deleted since. Returns whether it did."""
-        if await self._registry.settled(thread_id):
+        """Deletes a thread of a plan, unless it has been used or deleted since, or has a child left. Tells whether."""
+        from moorage.host.agents.family import child_ids
+
+        if await child_ids(self, thread_id, False, True) or await self._registry.settled(thread_id):
             return False
         work = self._registry.begin_transit(thread_id, stored.delete(self._services, thread_id, None, epoch))
         try:

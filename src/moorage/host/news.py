@@ -63,5 +63,6 @@ class NewsFeed:
         return lambda: self._listeners.discard(listener)
 
     def publish(self, news: News) -> None:
-        for listener in self._listeners:
-            listener(news)
+        for listener in tuple(self._listeners):  # one may end another's subscription
+            if listener in self._listeners:
+                listener(news)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from moorage.domain.ids import now_ms
+from moorage.domain.state import Summary
 from moorage.files import disk
 from moorage.host.services import Services
 from moorage.host.thread import stored
@@ -79,9 +80,15 @@ async def reclaim(services: Services) -> int:
 
 
 def _choose(census: Census, loaded: Collection[str], age_ms: int | None, most_bytes: int | None, on_disk: int) -> Plan:
-    tenants = sorted(census.tenants, key=lambda each: (each.summary.updated_ms, each.summary.id))
-    old = [each for each in tenants if age_ms is None or each.summary.updated_ms <= now_ms() - age_ms]
-    idle = [each for each in old if not (each.is_held or each.summary.waiting or each.summary.id in loaded)]
+    # A thread and its sub-agents count as one, and those go first.
+    last_used, in_use = dict[str, int](), set[str]()
+    for it, _, is_held in census.tenants:
+        last_used[_root(it)] = max(last_used.get(_root(it), 0), it.updated_ms)
+        if is_held or it.waiting or it.id in loaded:
+            in_use.add(_root(it))
+    tenants = sorted(census.tenants, key=lambda it: (last_used[top := _root(it.summary)], top, -it.summary.depth))
+    old = [each for each in tenants if age_ms is None or last_used[_root(each.summary)] <= now_ms() - age_ms]
+    idle = [each for each in old if _root(each.summary) not in in_use]
     places = dict.fromkeys((each.summary.id for each in tenants), len(idle))
     places |= {each.summary.id: place for place, each in enumerate(idle)}
     sizes = Counter[int]()
@@ -94,12 +101,16 @@ def _choose(census: Census, loaded: Collection[str], age_ms: int | None, most_by
         return most_bytes is not None and census.size - frees <= most_bytes * (_AIM if chosen else 1)
 
     for place, (it, epoch, _) in enumerate(idle):
-        if is_enough():
+        if is_enough() and not (place and _root(idle[place - 1].summary) == _root(it)):
             break
         title = (it.name or it.preview)[:_TITLE_LENGTH]
         chosen.append(Candidate(it.id, epoch, title, it.cwd, it.updated_ms // 1000, it.is_archived, sizes[place]))
         frees += sizes[place]
     return Plan(chosen, 0 if is_enough() else len(old) - len(idle), census.size, frees, on_disk, census.shrinks)
+
+
+def _root(summary: Summary) -> str:
+    return summary.root_id or summary.id
 
 
 async def _saved_outputs(services: Services) -> dict[str, int]:

@@ -111,6 +111,8 @@ class ThreadRegistry:
         try:
             state = await stored.load(store, thread_id)
             check_not_archived(state, even_archived)
+            if (heir := self.client_for(state, client)) is not client:
+                config, client = Config(self.services.home, heir), heir
             notices = await self.restore_worktree(state, config, client, change)
             kept = await stored.present_settings(store, state, config)
             if not kept.model:  # it was made before any model was configured
@@ -129,6 +131,13 @@ class ThreadRegistry:
             thread.tell(e.Notice(notice, is_aside=True))
         self.announce_status(thread)
         return thread
+
+    def client_for(self, state: ThreadState, client: ClientContext) -> ClientContext:
+        """Adds the options of a child's loaded parent to those of a client, since they may be restrictions."""
+        parent = self.threads.get(state.parentage.parent_id) if state.parentage else None
+        if parent is None or (above := parent.client) == client or not (above.profile or above.overrides):
+            return client
+        return replace(client, profile=above.profile or client.profile, overrides=(*client.overrides, *above.overrides))
 
     async def restore_worktree(
         self, state: ThreadState, config: Config, client: ClientContext, change: SettingsChange

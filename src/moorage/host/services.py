@@ -54,6 +54,10 @@ class Services:
         recover = await self.patches.recovery(state)
         if not (state.active or state.background):
             return recover
+        if state.children:
+            from moorage.host.agents.recovery import spawn_outcomes
+
+            recover = replace(recover, patches={**recover.patches, **await spawn_outcomes(self.store, state)})
         return replace(recover, streamed=await self.unfinished.read(state.id))
 
     @property

@@ -1,7 +1,7 @@
 """What a turn's tools are given to work with."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -73,6 +73,8 @@ class ToolContext:
     """The `_meta` for a request to an MCP server."""
     children: "Children | None" = None
     """The thread's sub-agents, if the turn may have any."""
+    check_rights: Callable[[], Awaitable[None]] | None = None
+    """For a sub-agent: raises DeclinedError if its parent's rights have been narrowed during this turn."""
 
     @property
     def project(self) -> Path:

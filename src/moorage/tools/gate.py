@@ -48,6 +48,8 @@ class Gate:
         """Returns once the call may run. Raises DeclinedError if it may not."""
         if invocation.approval:
             await self.admit_request(invocation.approval)
+        if self._context.check_rights:
+            await self._context.check_rights()
 
     async def admit_request(self, request: ApprovalRequest) -> None:
         """Returns once the request is approved. Raises DeclinedError if it is not."""

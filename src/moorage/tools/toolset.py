@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from moorage.domain.errors import InvalidInputError
+from moorage.domain.rights import filter_names, passes
 from moorage.domain.state import CHARACTERS_PER_TOKEN
 from moorage.pool.lease import Lease
 from moorage.providers.base import ToolSpec
@@ -77,10 +78,12 @@ class Toolset:
         unoffered = {tool.spec.name for key, tool in kept if key in context.policy.unoffered_tools}
         self._offered = {name: tool for name, tool in self._own.items() if tool.is_offered and name not in unoffered}
         names = settled(entry.name_request for entries in servers.values() for entry in entries.usable)
+        filters = context.policy.tool_filters
         tools = [
             McpTool(lease, names[entry.name_request], entry, context)
             for lease, entries in servers.items()
             for entry in entries.usable
+            if not filters or passes(filters, *filter_names(lease.definition.name, entry.name_request.tool))
         ]
         # By name, so that neither a restart nor a server's own order disturbs the provider's prompt cache.
         self._mcp = {tool.spec.name: tool for tool in sorted(tools, key=lambda tool: tool.spec.name)}

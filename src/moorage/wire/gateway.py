@@ -66,6 +66,8 @@ class List(Params):
     """Null lists both kinds."""
     waiting: bool | None = None
     not_idle: bool = False
+    parent_id: Id | None = None
+    """Lists that thread's sub-agents, which other lists leave out unless they wait for an answer."""
     allow_partial: bool = False
 
 

@@ -111,10 +111,15 @@ def from_home(path: str) -> str:
 
 
 async def listed(
-    server: AppServer, *, archived: bool = False, cwd: str | None = None, id_or_name: str | None = None
+    server: AppServer,
+    *,
+    archived: bool = False,
+    cwd: str | None = None,
+    id_or_name: str | None = None,
+    only_children: bool = False,
 ) -> AsyncIterator[Thread]:
     """Yields the threads of every page, the latest first."""
-    cursor, extra = None, {"idOrName": id_or_name}
+    cursor, extra = None, {"idOrName": id_or_name, "sourceKinds": ["subAgent"] if only_children else None}
     while True:
         page = await server.list_threads(
             cwd=cwd, archived=archived, sort_key="updated_at", limit=_PAGE, cursor=cursor, extra=extra
@@ -133,7 +138,7 @@ async def latest_here(server: AppServer) -> Thread:
     threads = [*(await latest(limit=1)).threads]
     for start in range(0, len(busy), _MOST_IDS):
         threads += (await latest(limit=_MOST_IDS, extra={"includedThreadIds": busy[start : start + _MOST_IDS]})).threads
-    if not threads:
+    if not (threads := [each for each in threads if not each.raw.get("parentThreadId")]):
         raise NotFoundError("This directory has no thread. `moorage chat` starts one, and `moorage threads` lists all.")
     return min(threads, key=lambda each: (state(each) != "waiting", state(each) != "running", -each.updated_at))
 

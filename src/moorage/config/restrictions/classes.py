@@ -45,7 +45,7 @@ enable_socks5 enable_socks5_udp proxy_url socks_url transparent_tcp unix_sockets
 _IN_PROFILES = "credentials network.allow_upstream_proxy network.mitm network.mode"
 """The restricting keys of a permission profile, which its reader names."""
 _HARMLESS = {
-    "": """agents allow_symlinked_codex_home analytics apps_mcp_product_sku audio auto_review
+    "": """allow_symlinked_codex_home analytics apps_mcp_product_sku audio auto_review
     background_terminal_max_timeout base_instructions browser_use chatgpt_base_url check_for_update_on_startup
     cli_auth_credentials_store cloud code_mode computer_use daybreak desktop disable_paste_burst
     experimental_compact_prompt_file experimental_instructions_file experimental_realtime_start_instructions
@@ -93,7 +93,7 @@ _HARMLESS = {
     instant_interrupt interrupt_on_cancel item_ids js_repl js_repl_tools_only local_thread_store_compression
     local_thread_store_shared_compression login_shell_package_path mcp_2026_07_28 mcp_lazy_stdio_startup
     mcp_oauth_refresh_coordination mcp_refresh_reason_telemetry mcp_shared_repl_cwd mcp_tool_list_changed memories
-    mentions_v2 model_catalog_in_context model_catalog_lookup multi_agent multi_agent_mode multi_agent_v2
+    mentions_v2 model_catalog_in_context model_catalog_lookup multi_agent_mode multi_agent_v2
     multi_agent_v2_dynamic_tools multi_env_copy_file multi_environment_mcp non_prefixed_mcp_tool_names
     nonfatal_clock_read_errors omit_app_server_notification_media omit_skill_descriptions
     omit_tool_namespace_descriptions output_token_replay per_environment_context personality pets pets_creation

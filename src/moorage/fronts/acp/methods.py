@@ -104,7 +104,7 @@ async def resume(editor: Editor, params: wire.OpenSession) -> JsonObject:
 async def list_sessions(editor: Editor, params: wire.ListSessions) -> JsonObject:
     cwd, after = None if params.cwd is None else parse.directory(params.cwd), parse.cursor(params.cursor)
     cwds = list({cwd, valid_text(os.path.realpath(cwd))}) if cwd else []
-    query = Query(limit=PAGE + 1, order="updated", after=after, cwds=cwds)
+    query = Query(limit=PAGE + 1, order="updated", after=after, cwds=cwds, without_children=True)
     found = await editor.host.list_threads(await with_worktrees(query, editor.host.home_directory))
     stored = [summary for summary, _ in found[:PAGE]]
     # The store lists a thread from its first turn, but an editor expects to find one that it has open.

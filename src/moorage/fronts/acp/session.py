@@ -27,6 +27,7 @@ from moorage.fronts.acp.render import items as render_items
 from moorage.fronts.acp.render import questions as render_questions
 from moorage.fronts.acp.render import settings as render_settings
 from moorage.fronts.acp.render import updates as render
+from moorage.host.agents.following import ChildrensQuestions
 from moorage.host.host import Host
 from moorage.host.models import offer, offers
 from moorage.host.thread.thread import Thread
@@ -79,7 +80,10 @@ class Session:
         config, cwd = thread.config, thread.state.settings.cwd
         self.choices = render_settings.Choices(config.moved(config.defaults, cwd), self._models, config.bounds_in(cwd))
         self.renderer = render.UpdateRenderer(thread.state, editor.abilities, self.choices)
-        self._questions = SessionQuestions(self)
+        self._questions = SessionQuestions(self, thread)
+        self._children: ChildrensQuestions | None = None
+        self._of_children: dict[int, SessionQuestions] = {}
+        """By question."""
         self._in_order = asyncio.Lock()
         """Editors send several settings and a prompt without waiting, and each must build on the one before."""
         self._has_prompted = asyncio.Event()
@@ -214,7 +218,8 @@ class Session:
     async def _begin(self, prompt: Prompt, message: UserMessage) -> None:
         for warning in self.editor.unheard(self.thread.config.warnings):
             self.warn(warning)
-        self._questions.put_again()
+        for questions in (self._questions, *self._of_children.values()):
+            questions.put_again()
         self.renderer.own_messages.add(message.id)
         if command := slash.find(message):
             await self._run_slash_command(command, prompt)
@@ -315,6 +320,11 @@ class Session:
             if running:
                 running.cancel()
         self._questions.close()
+        if self._children:
+            self._children.close()
+        for question_id in list(self._of_children):
+            self._withdraw_childs(question_id)
+        self._children = None
         if self._viewer:
             self.thread.detach(self._viewer)
         self._viewer = self._pump = self._refresh = None
@@ -347,6 +357,8 @@ class Session:
     async def _show_batch(self, batch: Iterable[render.Happening]) -> None:
         for event in batch:
             self._show(event)
+        if self.thread.state.children and not (self._children or self.is_over):
+            self._children = ChildrensQuestions(self.editor.host, self.thread, self._put_childs, self._withdraw_childs)
         self._keep_position()
         self._plan_refresh()
         await self.editor.channel.drained()
@@ -393,6 +405,15 @@ class Session:
         if turn.outcome and turn.last_seq <= self._shown_seq:
             self._turn_ended(prompt, e.TurnEnded(turn.id, turn.outcome, turn.error))
 
+    def _put_childs(self, child: Thread, question: e.Question) -> None:
+        self._of_children[question.id] = SessionQuestions(self, child)
+        self._of_children[question.id].put(question)
+        self._keep_position()
+
+    def _withdraw_childs(self, question_id: int) -> None:
+        if questions := self._of_children.pop(question_id, None):
+            questions.withdraw(question_id)
+
     def _plan_refresh(self) -> None:
         if self._refresh is None and self.renderer.is_behind:
             self._refresh = asyncio.get_running_loop().call_later(_REFRESH_SECONDS, self._send_refresh)
@@ -410,7 +431,9 @@ class Session:
                 after=self._viewer.cursor,
                 is_loader=self.is_loader,
                 is_prompting=bool(self.prompts),
-                open_requests=self._questions.request_ids,
+                open_requests=[
+                    it for each in (self._questions, *self._of_children.values()) for it in each.request_ids
+                ],
             )
             if (frame := encode({"method": REATTACH, "params": position})) != self._kept:
                 self.editor.channel.keep(self.thread.id, frame)
@@ -420,8 +443,11 @@ class Session:
 class SessionQuestions:
     """The questions of one thread that are before one editor."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._thread, self._peer = session, session.thread, session.editor.peer
+    def __init__(self, session: Session, thread: Thread) -> None:
+        """`thread` is the session's own, or one of its sub-agents."""
+        self._session, self._thread, self._peer = session, thread, session.editor.peer
+        self._own_card: str | None = None
+        """A sub-agent's call has a card only for its question."""
         self._open: dict[int, tuple[int, asyncio.Future[RawJson]]] = {}
         """By question. Each request has an id of its own, since a question can be put more than once."""
         self._dismissed: dict[int, e.Question] = {}
@@ -451,8 +477,11 @@ class SessionQuestions:
             assert isinstance(item, render_items.Carded)
             method = "session/request_permission"
             params = render_questions.permission(question, session.renderer.card(item))
+        if self._thread is not session.thread and state.parentage:
+            self._own_card = f"{state.id}-{question.id}" if "toolCall" in params else None
+            params = render_questions.of_child(params, state.parentage.nickname, self._own_card)
         request_id = new_question_id()
-        reply = self._peer.request(method, {"sessionId": state.id, **params}, request_id)
+        reply = self._peer.request(method, {"sessionId": session.thread.id, **params}, request_id)
         reply.add_done_callback(partial(self._replied, question))
         self._open[question.id] = request_id, reply
 
@@ -465,6 +494,10 @@ class SessionQuestions:
     def withdraw(self, question_id: int) -> None:
         self._dismissed.pop(question_id, None)
         self._chosen.pop(question_id, None)
+        if self._own_card:
+            self._session.send(
+                [{"sessionUpdate": "tool_call_update", "toolCallId": self._own_card, "status": "completed"}]
+            )
         if question_id in self._open:
             request_id, reply = self._open.pop(question_id)
             if reply.cancel():
@@ -479,6 +512,12 @@ class SessionQuestions:
     def _is_alone(self) -> bool:
         return self._thread.viewer_count == 1
 
+    def _prompt_of(self, question: e.Question) -> Prompt | None:
+        """Gives the editor's prompt that has led to a question, if one has."""
+        if self._thread is self._session.thread:
+            return self._session.prompt_of(question.turn_id)
+        return next(iter(self._session.prompts), None)
+
     def _next_choice(self, question: e.Question) -> e.InputQuestion | None:
         """Gives the next of the model's questions that has options, if the editor has no form for them all."""
         if not isinstance(question, e.Elicitation) or "form" in self._session.editor.abilities.elicitation_modes:
@@ -488,7 +527,7 @@ class SessionQuestions:
 
     def _pass_over(self, question: e.Elicitation) -> None:
         cannot = f"{question.subject} has a question that this editor cannot show"
-        if self._is_alone and (question.turn_id is None or self._session.prompt_of(question.turn_id)):
+        if self._is_alone and (question.turn_id is None or self._prompt_of(question)):
             self._thread.engine.answer(question.id, e.Answer("decline"))
             self._session.warn(f"{cannot}, so it was declined.")
         else:
@@ -511,7 +550,7 @@ class SessionQuestions:
                 answer = e.Answer("accept", self._chosen.pop(question.id))
         except RpcError as error:
             # An editor that cannot ask outside its own prompt has no say in another client's turn.
-            is_refusal = error.code != wire.REQUEST_CANCELLED and self._session.prompt_of(question.turn_id)
+            is_refusal = error.code != wire.REQUEST_CANCELLED and self._prompt_of(question)
             answer = e.Answer("decline", reason=f"{e.NOT_ASKED}: the editor could not ask") if is_refusal else None
         except ValueError:
             answer = _UNCLEAR
@@ -519,7 +558,7 @@ class SessionQuestions:
             return  # leaving is neither yes nor no
         if answer:
             self._thread.engine.answer(question.id, answer)
-        elif self._is_alone and (prompt := self._session.prompt_of(question.turn_id)):
+        elif self._is_alone and (prompt := self._prompt_of(question)):
             self._session.cancel(prompt)  # which is what the protocol means by it, and nobody else is there to answer
         else:
             self._dismissed[question.id] = question

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from moorage.config.known_clients import shows_approvals
 from moorage.domain import events as e
 from moorage.domain.errors import OUT_OF_MEMORY, ConfigError, MoorageError, ServerError, StoreError
-from moorage.domain.ids import new_question_id
-from moorage.domain.items import ClientCall, ClientResult, Text
+from moorage.domain.ids import new_question_id, now_ms
+from moorage.domain.items import AgentCall, ClientCall, ClientResult, Text
 from moorage.domain.settings import ClientContext
 from moorage.domain.state import summarise
 from moorage.fronts.appserver import experimental
@@ -23,6 +23,7 @@ from moorage.fronts.appserver.holder import ClientHolder
 from moorage.fronts.appserver.parse import items as parse_items
 from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.render import events as render
+from moorage.host.agents.following import Following
 from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStarted, ThreadStatusChanged, Unsubscribe
 from moorage.host.servers.leases import LeaseSet
@@ -139,6 +140,7 @@ class AppServerConnection:
             earlier.close()
             overrides, is_loader = earlier.overrides, earlier.is_loader
         self.subscriptions[thread.id] = AppServerSubscription(self, thread, overrides, is_loader, after)
+        self.subscriptions[thread.id].children = earlier.children if earlier else []
         if self._sharing is not None:
             thread.sharing_on = self._sharing
         self.warn(thread.config.warnings)
@@ -148,6 +150,9 @@ class AppServerConnection:
             subscription.close()
             self.stop_awaiting(thread_id)
             self.channel.keep(thread_id, None)
+            for child in subscription.children:
+                if self.subscriptions.get(child.thread.id) is child:
+                    self.unsubscribe(child.thread.id)
         return subscription is not None
 
     @contextmanager
@@ -257,7 +262,7 @@ class AppServerConnection:
                 self._status_changed(news.thread, news.status)
             case ThreadStatusChanged():
                 self._tell_status(news.thread_id, news.status)
-            case ThreadStarted():
+            case ThreadStarted() if not news.thread.state.parentage:  # Codex announces no child
                 state = news.thread.state
                 started = {"thread": render.thread(summarise(state), state.status)}
                 asyncio.get_running_loop().call_soon(self._tell_started, state.id, started)
@@ -317,6 +322,10 @@ class AppServerSubscription:
         self._is_free.set()
         self._holds = 0
         self._first: list[render.Notification] = []
+        self.children: list[AppServerSubscription] = []
+        """Those that were made for the thread's sub-agents, and that end with this one."""
+        self._following: Following | None = None
+        self._since_ms = now_ms()
         if connection.is_experimental:
             thread.client_calls.volunteer(self._viewer, goes_first=is_loader)
         connection.channel.keep(thread.id, self._reattach_frame(self._viewer.cursor))
@@ -325,6 +334,8 @@ class AppServerSubscription:
     def close(self) -> None:
         """Detaches from the thread. Its open questions stay open, for another viewer."""
         self.pump.cancel()
+        if self._following:
+            self._following.close()
         for reply in self._asked.values():
             reply.cancel()
         self.thread.detach(self._viewer)
@@ -357,6 +368,7 @@ class AppServerSubscription:
 
     async def _pump(self, open_questions: list[e.Question]) -> None:
         await self._is_free.wait()
+        self._follow_children()
         for question in open_questions:
             self._ask(question)
         try:
@@ -397,6 +409,21 @@ class AppServerSubscription:
         match update:
             case e.Record(event=e.ItemStarted(turn_id=turn_id, item=ClientCall() as item)):
                 self._call(turn_id, item)
+            case e.Record(event=e.ItemStarted(item=AgentCall())):
+                self._follow_children()
+
+    def _follow_children(self) -> None:
+        if self.thread.state.children and not self._following:
+            self._following = Following(self._connection.host, self.thread, self._meet, self._since_ms)
+
+    def _meet(self, child: Thread, after: int | None) -> None:
+        """Sends the client a child's frames and questions too, under the child's id, as Codex does."""
+        connection = self._connection
+        if child.id not in connection.subscriptions:
+            made = connection.subscriptions[child.id] = AppServerSubscription(
+                connection, child, self.overrides, False, after
+            )
+            self.children = [*(each for each in self.children if each.thread.is_open), made]
 
     def _call(self, turn_id: str, item: ClientCall) -> None:
         def answered(reply: asyncio.Future[RawJson]) -> None:

@@ -18,6 +18,7 @@ from moorage.fronts.codex_mcp import tools
 from moorage.fronts.codex_mcp.questions import TurnQuestions
 from moorage.fronts.codex_mcp.render import events as render
 from moorage.fronts.codex_mcp.sequence import Sequencer
+from moorage.host.agents.following import ChildrensQuestions
 from moorage.host.agents.tree import Sequel
 from moorage.host.host import Host
 from moorage.host.thread.thread import Thread
@@ -67,6 +68,7 @@ class TurnCall:
         self._thread: Thread | None = None
         """Set from the moment that the turn is submitted."""
         self._questions: TurnQuestions | None = None
+        self._children: ChildrensQuestions | None = None
         self._is_parked = self._is_abandoned = False
         self._unsent: deque[tuple[str, JsonObject]] = deque(maxlen=_MOST_UNSENT)
         """The events that came between two rounds."""
@@ -135,6 +137,8 @@ class TurnCall:
                     self._sequel.cancel()
                 if self._thread and (self._result is None or self._result.get("isError")):
                     self._host.halt(thread)
+                if self._children:
+                    self._children.close()
                 self._questions.close()
                 thread.detach(viewer)
         except Exception as error:
@@ -161,7 +165,14 @@ class TurnCall:
             if question.turn_id is None and self._is_ours(thread, question):
                 questions.add(question)
                 self._changed.set()
+
+        def add_childs(child: Thread, question: e.Question) -> None:
+            questions.add(question, child)
+            self._changed.set()
+
         while True:
+            if thread.state.children and not self._children:
+                self._children = ChildrensQuestions(self._host, thread, add_childs, questions.withdraw)
             try:
                 async with asyncio.timeout(_SILENT_START_SECONDS if sequencer.is_holding else None):
                     batch = await self._next_batch(viewer)

@@ -114,7 +114,7 @@ class McpConnection:
             state, _ = await self._host.read_thread(thread_id)
             if not state.is_archived:
                 raise
-        await self._host.amend(thread_id, Archive(False))
+        await self._host.follow_archive(context, (await self._host.amend(thread_id, Archive(False)))[0])
         return await self._host.resume_thread(context, thread_id, SettingsChange())
 
     def _claim(self, state: str, arguments: tools.CodexArguments | tools.CodexReplyArguments) -> TurnCall:

@@ -22,6 +22,7 @@ _CANNOT_ASK = (
 
 @dataclass(slots=True)
 class _Open:
+    thread: Thread
     question: e.Question
     deadline: asyncio.TimerHandle
     reply: asyncio.Future[RawJson] | None = None
@@ -34,22 +35,25 @@ class TurnQuestions:
         self._peer, self._thread, self._seconds = peer, thread, seconds
         self._open: dict[int, _Open] = {}
 
-    def add(self, question: e.Question) -> None:
-        if question.id in self._thread.state.questions and question.id not in self._open:
+    def add(self, question: e.Question, child: Thread | None = None) -> None:
+        thread = child or self._thread
+        if question.id in thread.state.questions and question.id not in self._open:
             silence = e.Answer("decline", reason=f"nobody answered in {self._seconds:g} s")
             deadline = asyncio.get_running_loop().call_later(self._seconds, self._answer, question.id, silence)
-            self._open[question.id] = _Open(question, deadline)
+            self._open[question.id] = _Open(thread, question, deadline)
 
     def put(self, request: Request) -> JsonObject:
         """Asks, or refuses what this client cannot be asked. For a stateless request, gives its `inputRequests`."""
         wanted = {}
         for key, each in list(self._open.items()):
-            if each.reply or key not in self._thread.state.questions:
+            if each.reply or key not in each.thread.state.questions:
                 continue
             if not request.can_elicit(elicitation.mode(each.question)):
                 self._refuse(each.question)
                 continue
-            params = elicitation.request(self._thread.state, each.question, str(request.id))
+            params = elicitation.request(each.thread.state, each.question, str(request.id))
+            if each.thread is not self._thread and (parentage := each.thread.state.parentage):
+                params |= {"message": f"Sub-agent {parentage.nickname}: {params['message']}"}
             if request.is_stateless:
                 wanted[str(key)] = {"method": ELICIT, "params": params}
             else:
@@ -95,6 +99,6 @@ class TurnQuestions:
             pass  # the client has gone, which ends its turn
 
     def _answer(self, question_id: int, answer: e.Answer) -> None:
-        if question_id in self._open:
+        if each := self._open.get(question_id):
             self.withdraw(question_id)
-            self._thread.engine.answer(question_id, answer)
+            each.thread.engine.answer(question_id, answer)

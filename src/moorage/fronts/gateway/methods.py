@@ -116,6 +116,8 @@ async def list_sessions(connection: GatewayConnection, params: wire.List) -> Jso
         cwds=[os.path.normpath(parse.directory(params.cwd, connection.client))] if params.cwd else (),
         ids=await _wanted_ids(connection, params),
         empty_ids=list(connection.host.statuses()),
+        parent_ids=[params.parent_id] if params.parent_id else (),
+        without_children=not (params.parent_id or params.waiting or params.not_idle),
     )
     query = await with_worktrees(query, connection.host.home_directory)
     is_both = params.archived is None or (params.waiting and not params.archived)  # a question is not to be lost

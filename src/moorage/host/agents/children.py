@@ -3,42 +3,81 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import count
 
 from msgspec.structs import replace
 
+from moorage.config.roles.finding import find_roles, has_roles
+from moorage.config.roles.formats import BUILT_IN_ROLES, Role
 from moorage.domain import events as e
-from moorage.domain.agents import SOURCE, AgentState, Parentage
-from moorage.domain.commands import Halt, Steer
+from moorage.domain.agents import SOURCE, AgentState
+from moorage.domain.commands import ChangeSettings, Halt, Steer, UseEditorServers
 from moorage.domain.errors import InvalidInputError, NotFoundError
 from moorage.domain.forks import editor_servers
 from moorage.domain.ids import new_id
 from moorage.domain.items import AgentCall, UserMessage
+from moorage.domain.rights import HELPS_TO_PLAN
 from moorage.domain.settings import SettingsChange, ThreadSettings
+from moorage.host.agents.spawning import parentage_for, settings_for
 from moorage.host.agents.status import state_of
+from moorage.host.denied_paths import not_denied
 from moorage.host.host import Host
 from moorage.host.news import News, ThreadAmended, ThreadStatusChanged
 from moorage.host.registry import IdempotentCreate
 from moorage.host.thread.beginning import Parent
-from moorage.host.thread.settings import changed
 from moorage.host.thread.thread import Thread
 from moorage.tools.builtin.agents import Input, Spawn, spawned
+from moorage.tools.context import ToolContext
+from moorage.wire.codec import valid_text
 
 MOST_OPEN = 256
 _LOOK_SECONDS = 5
-_NICKNAMES = "Sloop Ketch Yawl Skiff Dory Cutter Gig Punt Dhow Coble Lugger Wherry Brig Scow Sampan Coracle"
-_BRIEFING = (
-    "You are {}, a sub-agent. Another agent has given you a task, and gets only your last message, so put your whole "
-    "result there. Others may be working in the same files: leave their changes alone."
-)
+_MOST_DESCRIBED, _LONGEST_DESCRIPTION = 40, 300
+
+
+class ThreadChildren:
+    """Gives a thread's turns their means to have sub-agents."""
+
+    def __init__(self, host: Host, parent: Thread) -> None:
+        self.host, self.parent = host, parent
+        self._described: dict[str, dict[str, str]] = {}
+        """The roles of each workspace as they were first read, since a change would cost the provider's cache."""
+
+    async def for_turn(self, settings: ThreadSettings, context: ToolContext) -> "TurnChildren | None":
+        """Gives None if the turn may start none. `settings` are those that it runs with."""
+        parentage, config, cwd = self.parent.state.parentage, self.parent.config, settings.cwd
+        depth = len(parentage.ancestors) if parentage else 0
+        if (
+            "agents" not in context.policy.builtin_tools
+            or depth >= config.agents.tightened(config.project(cwd).files).max_depth
+        ):
+            return None
+        if cwd not in self._described:
+            sound = [(name, it) for name, it in (await self.roles(context)).items() if not it.fault][:_MOST_DESCRIBED]
+            self._described[cwd] = {name[:100]: it.description[:_LONGEST_DESCRIPTION] for name, it in sound}
+        return TurnChildren(self, settings, context, self._described[cwd])
+
+    async def roles(self, context: ToolContext) -> Mapping[str, Role]:
+        """Reads the roles as they are now, and names their faults."""
+        config, env, policy = self.parent.config, self.parent.client.env, context.policy
+        if not has_roles(config, policy.cwd, env):
+            return BUILT_IN_ROLES
+        roles = await asyncio.to_thread(
+            lambda: find_roles(config, policy.cwd, env, not_denied([policy], policy.cwd, env))
+        )
+        for name, role in roles.items():
+            if role.fault:
+                context.viewers.publish(_aside(f"No sub-agent can take the role {name[:100]}. {role.fault}"))
+        return roles
 
 
 class TurnChildren:
-    """The children of a thread, for one of its turns. `settings` are those that the turn runs with."""
+    """The children of a thread, for one of its turns."""
 
-    def __init__(self, host: Host, parent: Thread, settings: ThreadSettings) -> None:
-        self._host, self._parent, self._settings, self.parent_id = host, parent, settings, parent.id
-        self.roles: Mapping[str, str] = {"default": "Any task."}
+    def __init__(
+        self, family: ThreadChildren, settings: ThreadSettings, context: ToolContext, roles: Mapping[str, str]
+    ) -> None:
+        self._host, self._parent, self._read_roles = family.host, family.parent, family.roles
+        self._settings, self._context, self.roles, self.parent_id = settings, context, roles, family.parent.id
 
     def find(self, target: str, *, even_closed: bool = False) -> str:
         children, wanted = self._parent.state.children, target.strip().casefold()
@@ -54,9 +93,11 @@ class TurnChildren:
         parent, state, (child_id,) = self._parent, self._parent.state, call.receivers
         if sum(each.is_open for each in state.children.values()) > MOST_OPEN:
             raise InvalidInputError(f"{MOST_OPEN} agents are open. Close those that have finished, with close_agent.")
-        above = state.parentage.ancestors if state.parentage else ()
-        parentage = Parentage(ancestors=(*above, parent.id), nickname=self._nickname(), role=asked.agent_type or None)
-        settings = self._settings_for(asked, parentage)
+        if asked.worktree and self._context.policy.sandbox.mode == "read-only":
+            raise InvalidInputError("A worktree is a change to the repository, and this turn is read-only. Do without.")
+        role = await self._role(asked.agent_type or "default")
+        parentage = parentage_for(state, self._context, asked.agent_type or None, role)
+        settings = settings_for(self._settings, parent.config, self._context, asked, role, parentage.nickname)
         created = e.ThreadCreated(settings, SOURCE, is_ephemeral=state.is_ephemeral, parentage=parentage)
         # The task is stored with the thread, so no crash leaves a child that has nothing to do.
         first: list[e.Event] = [e.InputAdmitted(new_id(), call.id, "", UserMessage(new_id(), asked.content))]
@@ -69,6 +110,8 @@ class TurnChildren:
             first = [*editor_servers(state), *first]
         once = IdempotentCreate(child_id, call.id, first)
         child = await self._host.create(parent.client, parent.config, created, origin, once, asked.worktree)
+        for client in parent.keys.offered:
+            child.keys.offer(client)
         place = child.state.worktree if asked.worktree else None
         where = {"worktree": place.path, "branch": place.branch} if place else {}
         return replace(
@@ -81,6 +124,7 @@ class TurnChildren:
 
     async def send(self, child_id: str, key: str, given: Input, *, interrupts: bool) -> str:
         child = await self._host.resume_thread(self._parent.client, child_id, SettingsChange())
+        await self._bring_up_to_date(child)
         message = UserMessage(new_id(), given.content)
         if (active := child.state.active) and interrupts:
             child.engine.abandon(active.id)
@@ -126,17 +170,26 @@ class TurnChildren:
         known = self._parent.state.children[child_id]
         return await self.state_of(child_id) if known.is_open else AgentState("shutdown", nickname=known.nickname)
 
-    def _nickname(self) -> str:
-        taken = {each.nickname for each in self._parent.state.children.values()}
-        names = (name if lap == 1 else f"{name} {lap}" for lap in count(1) for name in _NICKNAMES.split())
-        return next(name for name in names if name not in taken)
+    async def _role(self, name: str) -> Role:
+        roles = await self._read_roles(self._context)
+        if (role := roles.get(name) or roles.get(name.strip().lower())) is None:
+            raise InvalidInputError(f"There is no role {name!r}. Use one of: {', '.join(roles)[:2000]}.")
+        if role.fault:
+            raise InvalidInputError(f"The role {name} cannot be used. {role.fault}")
+        if role.notice:
+            self._context.viewers.warn_once(role.notice)
+        return role
 
-    def _settings_for(self, asked: Spawn, parentage: Parentage) -> ThreadSettings:
-        config, own = self._parent.config, self._settings
-        change = SettingsChange(
-            model=asked.model or config.agents.model,
-            provider=asked.provider or None,
-            effort=asked.reasoning_effort or config.agents.effort,
-        )
-        instructions = "\n\n".join(filter(None, (own.developer_instructions, _BRIEFING.format(parentage.nickname))))
-        return replace(changed(own, change, config, own.cwd), developer_instructions=instructions)
+    async def _bring_up_to_date(self, child: Thread) -> None:
+        """Gives a child what its parent has now: the environment, the editor's servers, and the end of plan mode."""
+        parent, settings = self._parent, child.state.settings
+        if child.client != parent.client and not parent.client.is_absent:
+            child.hand_back(parent.config, parent.client)
+        if child.state.editor_digest != parent.state.editor_digest:
+            await child.engine.submit(UseEditorServers(parent.state.editor_digest, parent.state.editor_names))
+        if settings.mode_instructions == HELPS_TO_PLAN and self._settings.mode != "plan":
+            await child.engine.submit(ChangeSettings(replace(settings, mode="default", mode_instructions="")))
+
+
+def _aside(text: str) -> e.Notice:
+    return e.Notice(valid_text(text), is_aside=True)

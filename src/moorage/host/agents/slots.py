@@ -71,7 +71,11 @@ class Slots:
         chosen: list[Thread] = []
         for child in list(queue):
             is_due = child.is_open and child.state.waiting and not child.state.active
-            if is_due and running + len(chosen) >= child.config.agents.max_threads:
+            if (
+                is_due
+                and running + len(chosen)
+                >= child.config.agents.tightened(child.config.project(child.state.settings.cwd).files).max_threads
+            ):
                 continue
             if is_due:
                 chosen.append(child)

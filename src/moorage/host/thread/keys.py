@@ -45,6 +45,11 @@ class ModelKeys:
         if not client.is_absent:
             self._clients = [client, *(each for each in self._clients if each != client)][:_MOST_CLIENTS]
 
+    @property
+    def offered(self) -> list[ClientContext]:
+        """The clients that `offer` has noted, the earliest first."""
+        return self._clients[::-1]
+
     def knows(self, client: ClientContext, own: ClientContext) -> bool:
         """Tells whether a client with that environment has used the thread."""
         return any(each.env == client.env for each in (own, *self._clients))

@@ -65,7 +65,7 @@ class LocalEngine:
         self._state, self._journal = thread.state, thread.journal
         self._journal.is_seen = partial(services.watchers.is_seen, thread.id)
         self._journal.on_streamed = services.unfinished.note
-        self._questions = Questions(thread)
+        self._questions = Questions(thread, services.host.find)
         self._inbox = Inbox(thread.journal, lambda: self._runner.settings_for_queue(), thread.tell)
         self._tasks = Tasks()
         self._background = Background(services.spawner, thread)

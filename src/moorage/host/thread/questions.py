@@ -1,6 +1,7 @@
 """Questions that wait for a viewer's answer."""
 
 import asyncio
+from collections.abc import Callable
 
 from moorage.domain.commands import Ask, Command, Resolve
 from moorage.domain.errors import MoorageError, StoreError
@@ -30,14 +31,15 @@ _NO_PERSON = "moorage has no automatic reviewer, and no chat, page or editor is 
 class Questions:
     """One thread's open approvals and questions of MCP servers. Both a question and its answer are committed."""
 
-    def __init__(self, thread: Thread) -> None:
-        self._thread, self._journal = thread, thread.journal
+    def __init__(self, thread: Thread, find: Callable[[str], Thread | None]) -> None:
+        """`find` gives another thread, if it is loaded."""
+        self._thread, self._journal, self._find = thread, thread.journal, find
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._deserted: asyncio.TimerHandle | None = None
 
     async def ask(self, question: Question) -> Answer:
         """Returns the first committed answer. A viewer's leaving is no answer; the asker's withdraws the question."""
-        if needs_person(question) and not self._thread.reaches_person:
+        if needs_person(question) and not self._reaches_person:
             return self._decline_unseen()
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._waiting[question.id] = answer
@@ -82,9 +84,16 @@ class Questions:
             self._deserted.cancel()
             self._deserted = None
 
+    @property
+    def _reaches_person(self) -> bool:
+        """Whether a person watches the thread, or one of those that it is a sub-agent of."""
+        parentage = self._thread.state.parentage
+        above = map(self._find, parentage.ancestors if parentage else ())
+        return any(each and each.reaches_person for each in (self._thread, *above))
+
     def _for_nobody(self) -> list[int]:
         asked = [key for key, each in self._thread.state.questions.items() if needs_person(each)]
-        return [key for key in asked if key in self._waiting and not self._thread.reaches_person]
+        return [key for key in asked if key in self._waiting and not self._reaches_person]
 
     def _give_up(self) -> None:
         self._deserted = None

@@ -21,10 +21,12 @@ from moorage.domain.events import Answer, KeyRefused, Notice, Question, Signal, 
 from moorage.domain.items import PatchOutcome
 from moorage.domain.models import ASSUMED_WINDOW, EFFORTS, Model, by_name
 from moorage.domain.plans import mode_instructions
-from moorage.domain.policy import TurnPolicy, ordinary_policy, planning, review_policy, user_command_policy
+from moorage.domain.policy import TurnPolicy, filtered, ordinary_policy, planning, review_policy, user_command_policy
 from moorage.domain.preamble import Preamble
+from moorage.domain.rights import passes_server
 from moorage.domain.settings import ThreadSettings
-from moorage.host.agents.children import TurnChildren
+from moorage.host.agents.ceiling import Ceiling
+from moorage.host.agents.children import ThreadChildren
 from moorage.host.denied_paths import not_denied
 from moorage.host.servers.editor import tools_to_freeze
 from moorage.host.servers.leases import LeaseSet
@@ -77,6 +79,7 @@ class TurnRunner:
         self._services, self._leases, self._questions, self._thread = services, leases, questions, thread
         self._config, self._client, self._journal = thread.config, thread.client, thread.journal
         self._client_calls, self._keys = thread.client_calls, thread.keys
+        self._children = ThreadChildren(services.host, thread)
         self.history = LoadedHistory(thread.journal)
         self._spill = Spill(services.home, thread.state.lineage, thread.state.id)
         self.patch_outcomes: dict[str, PatchOutcome] = {}
@@ -144,6 +147,8 @@ class TurnRunner:
         await self._rules.load(wanted.cwd)
         await note_backends_lack(self._services, self._config, self._client, self._held(wanted))
         settings = self._held(wanted)  # whoever has changed them, and on whichever node
+        if ceiling := Ceiling(self._services.host, self._thread) if state.parentage else None:
+            settings = await ceiling.held(settings)
         settings = replace(settings, effort=settings.effort_in_force)
         self._name_restrictions(settings.cwd)
         policy = self._policy(settings, reviews=started.reviews)
@@ -155,11 +160,8 @@ class TurnRunner:
         model = await window.model()
         self._fit_to(model, settings)
         context = self._context(started.turn_id, policy)
-        if (
-            not started.reviews
-            and len(state.parentage.ancestors if state.parentage else ()) < self._config.agents.max_depth
-        ):
-            context = dataclasses.replace(context, children=TurnChildren(self._services.host, self._thread, settings))
+        children = None if started.reviews else await self._children.for_turn(settings, context)
+        context = dataclasses.replace(context, children=children, check_rights=ceiling.check if ceiling else None)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
         await self._update_preamble(context, toolset.briefing(), started.output_schema)
@@ -297,6 +299,8 @@ class TurnRunner:
         if not reviews:
             only_in_plan = not config.asks_in_default_mode
             policy = replace(policy, mode_instructions=mode_instructions(settings), asks_only_in_plan=only_in_plan)
+        if parentage := self._journal.state.parentage:
+            policy = filtered(policy, parentage.filters)
         if required := config.requirements.instructions:
             instructions = "\n\n".join(filter(None, (policy.developer_instructions, required)))
             policy = replace(policy, developer_instructions=instructions)
@@ -372,7 +376,7 @@ class TurnRunner:
         return self._model_limits[key]
 
     def _context(self, turn_id: str, policy: TurnPolicy, *, is_users: bool = False) -> ToolContext:
-        leases = [lease for _, lease in sorted(self._leases.leases.items())]
+        leases = [it for name, it in sorted(self._leases.leases.items()) if passes_server(policy.tool_filters, name)]
         viewers = _TurnViewers(turn_id, self._journal, self._questions, self._warned)
         self.patch_outcomes = {}
         return ToolContext(

@@ -75,8 +75,8 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE moorage_threads ADD COLUMN mark text NOT NULL DEFAULT 'idle';
-    CREATE INDEX ON moorage_threads (mark, is_archived, owner, id) WHERE mark <> 'idle';
     ALTER TABLE moorage_threads ADD COLUMN parent_id text;
+    CREATE INDEX ON moorage_threads (mark, is_archived, owner, id, parent_id) WHERE mark <> 'idle';
     CREATE INDEX ON moorage_threads (parent_id) WHERE parent_id IS NOT NULL;
     ALTER TABLE moorage_threads ADD COLUMN indexed_seq bigint NOT NULL DEFAULT 0;
     CREATE INDEX ON moorage_threads (id) WHERE indexed_seq < seq;

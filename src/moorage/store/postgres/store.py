@@ -42,6 +42,8 @@ _RETRY_SECONDS = 0.1
 _IS_OWNED = f"coalesce(owner IN {LIVING}, false)"
 _IS_BUSY = "mark IN ('working', 'waiting')"
 _MARKED = "FROM moorage_threads WHERE mark <> 'idle'"
+_COUNTED = f"{_MARKED} AND (parent_id IS NULL OR mark = 'waiting')"
+"""A sub-agent needs the user only for a question."""
 _CLAIM = f"""
     UPDATE moorage_threads SET owner = $2, epoch = epoch + 1, mark = CASE WHEN {_IS_BUSY} THEN 'failed' ELSE mark END
     WHERE id = $1 AND $2 IN {LIVING} AND (owner IS NULL OR owner = $2 OR owner NOT IN {LIVING})
@@ -207,12 +209,12 @@ class PostgresStore:
         return {id_of(stored): Mark(*mark) for stored, *mark in await self._fetch(statement, [*map(key, thread_ids)])}
 
     async def count_marks(self) -> list[tuple[Mark, int]]:
-        statement = f"SELECT count(*), mark, {_IS_OWNED}, is_archived {_MARKED} GROUP BY mark, is_archived, owner"
+        statement = f"SELECT count(*), mark, {_IS_OWNED}, is_archived {_COUNTED} GROUP BY mark, is_archived, owner"
         return [(Mark(*mark), count) for count, *mark in await self._fetch(statement)]
 
     async def marked(self, limit: int) -> list[str]:
         statement = (
-            f"SELECT id {_MARKED} AND ({_IS_BUSY} OR NOT is_archived) ORDER BY {_IS_BUSY} DESC, id DESC LIMIT $1"
+            f"SELECT id {_COUNTED} AND ({_IS_BUSY} OR NOT is_archived) ORDER BY {_IS_BUSY} DESC, id DESC LIMIT $1"
         )
         return [id_of(row[0]) for row in await self._fetch(statement, limit)]
 

@@ -9,7 +9,8 @@ from moorage.wire.codec import encode
 
 IsAlive = Callable[[str], bool]
 
-_MARKED = "FROM threads INDEXED BY threads_marked WHERE mark != 'idle'"
+_MARKED = "FROM threads INDEXED BY threads_marked WHERE mark != 'idle' AND (parent_id IS NULL OR mark = 'waiting')"
+"""A sub-agent needs the user only for a question."""
 _OF_SOME = (
     "SELECT threads.id, mark, owner, is_archived FROM json_each(?) it CROSS JOIN threads ON threads.id = it.value"
 )

@@ -63,13 +63,13 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE threads ADD COLUMN mark TEXT NOT NULL DEFAULT 'idle';
-    CREATE INDEX threads_marked ON threads (mark, is_archived, owner, id) WHERE mark != 'idle';
     ALTER TABLE threads ADD COLUMN worktree TEXT;
     ALTER TABLE threads ADD COLUMN parent_id TEXT;
     ALTER TABLE threads ADD COLUMN root_id TEXT;
     ALTER TABLE threads ADD COLUMN depth INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE threads ADD COLUMN nickname TEXT;
     ALTER TABLE threads ADD COLUMN role TEXT;
+    CREATE INDEX threads_marked ON threads (mark, is_archived, owner, id, parent_id) WHERE mark != 'idle';
     CREATE INDEX threads_children ON threads (parent_id) WHERE parent_id IS NOT NULL;
     ALTER TABLE threads ADD COLUMN indexed_seq INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX threads_to_index ON threads (id) WHERE indexed_seq < seq;

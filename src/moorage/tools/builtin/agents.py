@@ -166,8 +166,6 @@ class _Calls:
 
     def spawn(self, origin: Origin, arguments: Arguments) -> Invocation:
         asked = typed(arguments, Spawn)
-        if asked.agent_type and asked.agent_type not in self._children.roles:
-            raise InvalidInputError(f"there is no role {asked.agent_type!r}; use: {', '.join(self._children.roles)}")
         # The child's id is committed before the child is made, so that the log never loses track of it.
         item = self._item(origin, "spawn", new_id(), prompt=asked.text)
         return _invocation(item, lambda: self._children.spawn(item, asked))

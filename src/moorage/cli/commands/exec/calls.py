@@ -48,10 +48,21 @@ def as_json(raw: Message) -> Message | None:
         case McpToolCall():
             shown = {"type": "mcp_tool_call", "server": item.server, "tool": item.tool, "arguments": item.arguments}
             shown |= {"result": item.result and _result(item.result), "error": raw.get("error")}
+        case Item(type="collabAgentToolCall"):
+            states = {
+                key: {"status": _snake(each["status"]), "message": each["message"]}
+                for key, each in raw["agentsStates"].items()
+            }
+            shown = {"type": "collab_tool_call", "tool": _snake(raw["tool"]), "sender_thread_id": raw["senderThreadId"]}
+            shown |= {"receiver_thread_ids": raw["receiverThreadIds"], "prompt": raw["prompt"], "agents_states": states}
         case _:
             return None
     reason = {"error": raw["error"]} if raw.get("error") else {}
-    return shown | reason | {"status": _STATUSES.get(item.status, "failed")}
+    return shown | reason | {"status": _STATUSES.get(raw["status"], "failed")}
+
+
+def _snake(name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
 
 
 def _unexplained(item: Item, width: int) -> str:

@@ -92,6 +92,7 @@ def _follow(
     open_items: dict[str, Message] = {}
     last_message, has_plan = "", False
     starting: set[str] = set()
+    childrens_patches: dict[str, dict[str, Message]] = {}
     sequels = Sequels(conversation, thread_id, turn_id)
     while True:
         progress.update(_AWAITING_TREE if sequels.is_between_turns else _awaited(open_items, starting))
@@ -102,6 +103,7 @@ def _follow(
             raise
         method, params = message.get("method", ""), message.get("params", {})
         if params.get("threadId", thread_id) != thread_id:
+            _serve_child(conversation, message, childrens_patches, printer)
             continue
         if params.get("turnId") != turn_id and params.get("item", {}).get("type") == "commandExecution":
             continue  # a background command of an earlier turn
@@ -122,6 +124,22 @@ def _follow(
         printer.show(method, params)
         if method == "turn/completed":
             return params["turn"]["status"], last_message
+
+
+def _serve_child(
+    conversation: Conversation, message: Message, patches: dict[str, dict[str, Message]], printer: Printer
+) -> None:
+    """Answers a sub-agent's question. Of its other frames only the patches count, which a question may be about."""
+    method, params = message["method"], message["params"]
+    if "id" in message:
+        printer.end_line()
+        remark(f"Sub-agent {params['threadId'][-8:]} asks:")
+        result = _answer(
+            method, params, patches.get(params["threadId"], {}), partial(conversation.is_moot, message["id"])
+        )
+        conversation.send({"id": message["id"], "result": result})
+    elif method == "item/started" and params["item"]["type"] == "fileChange":
+        patches[params["threadId"]] = {params["item"]["id"]: params["item"]}
 
 
 def _answer(method: str, params: Message, open_items: dict[str, Message], is_moot: Callable[[], bool]) -> Message:

@@ -3,6 +3,7 @@
 import sys
 
 from moorage.cli.commands.exec.hooks import hook_remark
+from moorage.cli.ui.agents import agent_lines
 from moorage.cli.ui.terminal import harmless, one_line, remark
 from moorage.client.conversation import Message
 
@@ -54,6 +55,9 @@ class TextPrinter:
                 if line and item["id"] != self._last_begun:  # or the failure would seem to be a later call's
                     self._remark(f"ended: {line}")
                 self._remark(f"  failed: {calls.failure(item, _WIDTH)}")
+            case "item/completed", {"item": {"type": "collabAgentToolCall", "status": "completed"} as item}:
+                for line in agent_lines(item):
+                    self._remark(one_line(f"> {line}", _WIDTH))
             case "item/mcpToolCall/progress", {"message": text}:
                 self._remark("  " + one_line(text, _WIDTH))
             case "item/started", {"item": {"type": "imageView", "path": path}}:

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import math
 import os
 import shutil
 import sys
 from argparse import Namespace
+from collections import defaultdict
 from typing import NamedTuple
 
 from moorage.cli.commands.threads.changes import diff, undo
@@ -42,6 +44,8 @@ class _Row(NamedTuple):
     excerpt: str | None = None
     standing: JsonObject | None = None
     """How its worktree compares with the main checkout."""
+    depth: int = 0
+    """How far below a listed thread a sub-agent is."""
 
     @property
     def state(self) -> str:
@@ -95,7 +99,25 @@ async def _rows(options: Namespace, progress: ProgressLine) -> tuple[list[_Row],
             rows.append(_Row(each, options.archived))
             if 0 < options.limit < len(rows):
                 break
+        rows = await _with_children(server, rows, archived=options.archived)
         return await _with_standings(server, rows), needing["counts"]
+
+
+async def _with_children(server: AppServer, rows: list[_Row], *, archived: bool) -> list[_Row]:
+    """Puts each thread's sub-agents below it, the oldest first."""
+    children, listed_ids = defaultdict[str, list[Thread]](list), {row.thread.id for row in rows}
+    since = min((row.thread.created_at for row in rows), default=math.inf)
+    async for each in listed(server, archived=archived, only_children=True):
+        if each.updated_at < since:  # it is older than every parent here
+            break
+        if each.id not in listed_ids:
+            children[each.raw["parentThreadId"]].append(each)
+
+    def branch(row: _Row) -> list[_Row]:
+        own = sorted(children[row.thread.id], key=lambda each: each.id)
+        return [row, *(below for each in own for below in branch(_Row(each, archived, depth=row.depth + 1)))]
+
+    return [each for row in rows for each in branch(row)]
 
 
 async def _with_standings(server: AppServer, rows: list[_Row]) -> list[_Row]:
@@ -104,7 +126,8 @@ async def _with_standings(server: AppServer, rows: list[_Row]) -> list[_Row]:
 
 
 def _print_rows(found: list[_Row], options: Namespace) -> None:
-    rows = found[: options.limit or None]
+    tops = [place for place, row in enumerate(found) if not row.depth]
+    rows = found[: tops[options.limit]] if 0 < options.limit < len(tops) else found
     if options.json:
         print(json.dumps([_as_json(row) for row in rows], indent=2))
     elif not rows:
@@ -123,7 +146,7 @@ def _print_rows(found: list[_Row], options: Namespace) -> None:
             if row.excerpt:
                 print(" " * 10 + one_line(row.excerpt, max(width - 10, 20)))
     if len(rows) < len(found):
-        remark(f"These are the latest {len(rows)}. -n 0 gives all.")
+        remark(f"These are the latest {options.limit}. -n 0 gives all.")
 
 
 def _cells(row: _Row, widest_path: int) -> tuple[str, ...]:
@@ -131,7 +154,11 @@ def _cells(row: _Row, widest_path: int) -> tuple[str, ...]:
     path = path if len(path) <= widest_path else "..." + path[3 - widest_path :]
     shown = "archived" if row.is_archived and row.attention == "idle" else row.attention
     work = (one_line(row.standing["branch"], 72), landing.size(row.standing)) if row.standing else ("", "")
-    return short_id(row.thread.id), shown, age(row.thread.updated_at), path, *work, title(row.thread)
+    name = title(row.thread)
+    if nickname := row.thread.raw.get("agentNickname"):
+        role = f" ({row.thread.raw['agentRole']})" if row.thread.raw["agentRole"] else ""
+        name = f"{'  ' * row.depth}{one_line(nickname + role, 80)}: {name}"
+    return short_id(row.thread.id), shown, age(row.thread.updated_at), path, *work, name
 
 
 def _as_json(row: _Row) -> dict[str, object]:
@@ -141,6 +168,8 @@ def _as_json(row: _Row) -> dict[str, object]:
         "state": row.state,
         "attention": row.attention,
     }
+    if parent_id := (raw := row.thread.raw).get("parentThreadId"):
+        fields |= {"parent_id": parent_id, "nickname": raw["agentNickname"], "role": raw["agentRole"]}
     if row.standing:
         counts = {key: row.standing[key] for key in ("files", "added", "removed", "conflicts", "error")}
         fields["worktree"] = row.thread.raw["worktree"] | counts | {"is_landed": row.standing["isLanded"]}

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from moorage.cli.connect.history import Turns
 from moorage.cli.connect.threads import title
+from moorage.cli.ui.agents import agent_lines
 from moorage.cli.ui.item_text import bad_exit, command_line, diff_lines, error_message, result_text, tool_call
 from moorage.client import AgentMessage, CommandExecution, FileChange, Item, McpToolCall, Thread, UserMessage
 from moorage.wire.markdown import fenced
@@ -14,6 +15,7 @@ async def as_markdown(thread: Thread, turns: Turns) -> AsyncIterator[str]:
     """Yields the blocks, between which go empty lines."""
     began = datetime.fromtimestamp(thread.created_at).astimezone().isoformat(" ", "minutes")
     facts = {"Thread": thread.id, "Directory": thread.cwd, "Model": thread.raw.get("model"), "Started": began}
+    facts |= {"Sub-agent of": thread.raw["parentThreadId"]} if thread.raw.get("parentThreadId") else {}
     yield f"# {title(thread)}"
     yield "\n".join(f"- {name}: {value}" for name, value in facts.items())
     speaker = None
@@ -49,6 +51,8 @@ def _blocks(item: Item) -> Iterator[str]:
             texts = (each.get("text", "[image]") for each in raw.get("contentItems") or ())
             result = result_text(item) if isinstance(item, McpToolCall) else "\n".join(texts)
             yield fenced(f"{tool_call(item)}\n{result or error_message(item) or ''}", "text")
+        case Item(type="collabAgentToolCall", raw=raw):
+            yield fenced("\n".join(agent_lines(raw)), "text")
         case Item(type="reasoning"):
             yield "\n".join(f"> {line}" for line in "\n\n".join(item.raw["summary"]).splitlines())
         case Item(type="imageView"):

@@ -50,6 +50,16 @@ def permission(asked: e.Approval, card: JsonObject) -> JsonObject:
     return {"toolCall": card | {"content": content}, "options": offered}
 
 
+def of_child(params: JsonObject, nickname: str, card_id: str | None) -> JsonObject:
+    """Says in a request which sub-agent asks. The editor has none of that thread's cards or terminals."""
+    if card_id is None:
+        return params | {"message": f"Sub-agent {text.visible(nickname)}: {params['message']}"}
+    card = params["toolCall"]
+    content = [each for each in card.get("content", ()) if each["type"] != "terminal"]
+    title = text.title(f"Sub-agent {nickname}: {card['title']}")
+    return params | {"toolCall": card | {"toolCallId": card_id, "title": title, "content": content}}
+
+
 def confirmation(question: str, details: str) -> JsonObject:
     """Renders a slash command's question as a request for permission, which is the one dialog of every editor."""
     card = {"toolCallId": new_id(), "title": question, "kind": "other", "status": "pending"}

@@ -5,6 +5,7 @@ import re
 
 from msgspec.structs import replace
 
+from moorage.domain.agents import SOURCE
 from moorage.domain.commands import AddContext, Archive, Rename, Revert
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.state import Kind, Summary, ThreadState, summarise
@@ -14,6 +15,7 @@ from moorage.fronts.appserver.parse import params as parse
 from moorage.fronts.appserver.parse.items import added_context
 from moorage.fronts.appserver.render import events as render
 from moorage.fronts.appserver.render.items import item
+from moorage.host.agents.family import child_ids
 from moorage.host.host import Query
 from moorage.host.places import with_worktrees
 from moorage.host.thread.transcript import Transcript
@@ -41,9 +43,17 @@ async def thread_read(connection: AppServerConnection, params: wire.ThreadRead) 
 
 async def thread_list(connection: AppServerConnection, params: wire.ThreadList) -> JsonObject:
     query = _query(params, connection.client.cwd)
-    # moorage has no sections, projects or sub-agents, so nothing is in one.
-    groups = (params.section_id, params.project_id, params.parent_thread_id, params.ancestor_thread_id)
-    is_empty = any(groups) or params.attached_to_thread_id
+    if params.parent_thread_id and params.ancestor_thread_id:
+        raise InvalidInputError("parentThreadId and ancestorThreadId exclude each other; give only one")
+    if top := params.parent_thread_id or params.ancestor_thread_id:
+        parent_ids = [parse.thread_id(top)]
+        for each in parent_ids if params.ancestor_thread_id else ():
+            parent_ids += await child_ids(connection.host, each, False, True)  # which the loop then comes to
+        query = replace(query, parent_ids=parent_ids, sources=query.sources if params.source_kinds else ())
+    elif not (params.source_kinds or params.id_or_name or query.ids is not None):
+        query = replace(query, without_children=True)
+    # moorage has no sections, projects or attached threads, so nothing is in one.
+    is_empty = params.section_id or params.project_id or params.attached_to_thread_id
     found, unindexed = ([], 0) if is_empty else await _find(connection, params, replace(query, limit=query.limit + 1))
     page = found[: query.limit]
     attention = await connection.host.attention.of([summary.id for summary, _ in page])
@@ -171,6 +181,10 @@ async def _find(
     return await connection.host.searcher.search(params.search_term, query, kinds, may_be_partial=params.allow_partial)
 
 
+def _sources(kinds: list[str]) -> list[str]:
+    return [SOURCE if each == "subAgent" else each for each in kinds or _INTERACTIVE_SOURCES]
+
+
 def _query(params: wire.ThreadList, client_cwd: str) -> Query:
     after = _CURSOR.fullmatch(params.cursor or "")
     if params.cursor and not after:
@@ -187,7 +201,7 @@ def _query(params: wire.ThreadList, client_cwd: str) -> Query:
         archived=bool(params.archived),
         cwds=[os.path.normpath(os.path.join(client_cwd, cwd)) for cwd in cwds],
         providers=params.model_providers or (),
-        sources=() if params.source_kinds is None else params.source_kinds or _INTERACTIVE_SOURCES,
+        sources=() if params.source_kinds is None else _sources(params.source_kinds),
         ids=None if ids is None else [parse.thread_id(each) for each in ids],
         excluded_ids=[parse.thread_id(each) for each in params.excluded_thread_ids or ()],
         search=params.search_term or "" if params.only_titles else "",

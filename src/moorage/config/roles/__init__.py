@@ -1,0 +1,1 @@
+"""The roles that sub-agents can take."""
