@@ -28,7 +28,7 @@ def test_a_hook_is_named_and_holds_every_client_to_the_strictest_policies(world)
     assert "features.hooks = false" in app.take("warning")["params"]["message"]
     editor = Editor(world)
     modes = editor.call("session/new", cwd=editor.cwd, mcpServers=[])["modes"]["availableModes"]
-    assert [mode["id"] for mode in modes] == ["configured"]
+    assert [mode["id"] for mode in modes] == ["configured", "plan"]
     found = {(each["status"], each["message"]) for each in json.loads(world.run("doctor", "--json").stdout)["checks"]}
     assert ("ignored", f"{world.home}/config.toml: these keys have no effect: personality") in found
     assert any(status == "warning" and "PreToolUse" in message for status, message in found)

@@ -253,6 +253,7 @@ class LocalEngine:
         await self._journal.settled()  # the start of a turn may be on its way to the store
         await self.turn_closed()
         await self._background.close()
+        await self._runner.end_session()
         self._leases.release()
         self._close_runners()
         await self._tasks.close()
