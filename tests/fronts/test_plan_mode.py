@@ -65,6 +65,10 @@ def test_a_plan_is_an_item_and_the_mode_lasts_without_costing_the_prefix(world):
     app.take("item/agentMessage/delta")
     with pytest.raises(RefusedError, match="may make changes is running"):
         app.begin_turn(thread, **mode("plan"))
+    for name in ("plan", "default"):
+        app.call("thread/settings/update", threadId=thread, **mode(name))
+        app.take("thread/settings/updated")
+    until(lambda: "can still make changes" in str(app.all("warning")))
     world.model.release("a")
     app.end_of(running)
     assert "unavailable in default mode" in told(world)[0] and not app.items("plan")
@@ -122,6 +126,7 @@ def test_an_editor_answers_and_accepts_a_plan(world, has_forms):
         editor.choose(editor.take(PERMISSION), "1")
     editor.choose(editor.take(PERMISSION), "decline")
     assert editor.stop_reason(prompt) == "end_turn" and told(world) == [CHOSE_B]
+    assert editor.said() == "Here.\n\n1. Add a table\n\nDone."
     prompt = editor.begin_prompt(session, PLAN)
     editor.choose(editor.take(PERMISSION), "accept")
     assert editor.stop_reason(prompt) == "end_turn"
@@ -138,3 +143,13 @@ def test_where_nobody_can_answer_the_model_is_told_at_once(world):
     with AppServer.spawn(MOORAGE, env=world.env, cwd=world.workspace, experimental=True) as server:
         turn = server.start_turn(server.start_thread().result().id, script(ASK, PLAN), mode="plan").result()
     assert turn.plan == "1. Add a table" and json.loads(told(world)[0])["answers"] == {}
+
+
+def test_a_child_of_a_planning_thread_neither_writes_nor_asks(world):
+    app = opted_in(world)
+    task = {"message": script(run("touch made"), ASK, say("found"))}
+    steps = call("spawn_agent", task | {"worktree": True}), call("spawn_agent", task)
+    app.turn(app.thread(**TRUSTED), *steps, **mode("plan"))
+    until(lambda: any("no tool named 'request_user_input'" in str(outputs(each)) for each in world.model.requests))
+    assert any("a worktree would change" in str(outputs(each)) for each in world.model.requests)
+    assert not list(world.workspace.iterdir())

@@ -168,6 +168,8 @@ class _Calls:
         asked = typed(arguments, Spawn)
         # The child's id is committed before the child is made, so that the log never loses track of it.
         item = self._item(origin, "spawn", new_id(), prompt=asked.text)
+        if asked.worktree and self._context.policy.is_planning:
+            raise InvalidInputError("in plan mode a worktree would change the repository; start the agent without one")
         return _invocation(item, lambda: self._children.spawn(item, asked))
 
     def send(self, origin: Origin, arguments: Arguments) -> Invocation:
