@@ -47,6 +47,14 @@ def test_the_tools_come_in_a_fixed_order_and_can_be_turned_off(world):
         "update_plan",
         "request_user_input",
         "view_image",
+        "create_goal",
+        "get_goal",
+        "update_goal",
+        "spawn_agent",
+        "send_input",
+        "wait_agent",
+        "close_agent",
+        "resume_agent",
     ]
     (output,) = use(
         world, app, app.thread(config={"builtin_tools": ["update_plan"]}), call("shell_command", {"command": "ls"})

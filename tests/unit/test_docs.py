@@ -80,5 +80,5 @@ def test_the_table_of_methods_says_supported_of_exactly_those_that_are_served():
     statuses = documented_methods()
     assert set(statuses.values()) == {"supported", "not supported", "needs an OpenAI account"}
     supported = {method for method, status in statuses.items() if status == "supported"}
-    not_stable = ("moorage/", "thread/queue/", "thread/backgroundTerminals/", *EXPERIMENTAL_METHODS)
+    not_stable = ("thread/rollback", "moorage/", "thread/queue/", "thread/backgroundTerminals/", *EXPERIMENTAL_METHODS)
     assert supported == {method for method in METHODS if not method.startswith(not_stable)}

@@ -28,6 +28,7 @@ BUILTIN_TOOLS = {
     "update_plan": Builtin(("update_plan",)),
     "request_user_input": Builtin(("request_user_input",), gives_way=True),
     "view_image": Builtin(("view_image",)),
+    "goals": Builtin(("create_goal", "get_goal", "update_goal"), gives_way=True),
     "mcp_resources": Builtin(("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")),
     "agents": Builtin(("spawn_agent", "send_input", "wait_agent", "close_agent", "resume_agent"), gives_way=True),
 }

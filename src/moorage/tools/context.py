@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from moorage.config.project import project_root
 from moorage.domain.events import Answer, Question, Signal
+from moorage.domain.goals.pursuit import SetGoal
 from moorage.domain.items import PatchOutcome
 from moorage.domain.permissions import in_mode
 from moorage.domain.policy import TurnPolicy
+from moorage.domain.state import ThreadState
 from moorage.pool.lease import Lease
 from moorage.sandbox.confiner import Confiner
 from moorage.sandbox.policy import Confinement
@@ -42,6 +44,14 @@ class Viewers(Protocol):
         """Puts an MCP server's own question to the user."""
 
 
+class Goals(NamedTuple):
+    """A thread's goal, as its tools can reach it."""
+
+    state: ThreadState
+    submit: Callable[[SetGoal], Awaitable[object]]
+    most_tokens: int | None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext:
     """One turn's policy, and the parts of its thread that tools use."""
@@ -71,6 +81,7 @@ class ToolContext:
     """The thread's MCP servers, by name."""
     call_meta: JsonObject
     """The `_meta` for a request to an MCP server."""
+    goals: Goals | None = None
     children: "Children | None" = None
     """The thread's sub-agents, if the turn may have any."""
     check_rights: Callable[[], Awaitable[None]] | None = None

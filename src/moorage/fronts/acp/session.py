@@ -358,7 +358,9 @@ class Session:
         for event in batch:
             self._show(event)
         if self.thread.state.children and not (self._children or self.is_over):
-            self._children = ChildrensQuestions(self.editor.host, self.thread, self._put_childs, self._withdraw_childs)
+            self._children = ChildrensQuestions(
+                self.editor.host, self.thread, self._put_childs, self._withdraw_childs, reaches_person=True
+            )
         self._keep_position()
         self._plan_refresh()
         await self.editor.channel.drained()

@@ -37,7 +37,7 @@ class TurnQuestions:
 
     def add(self, question: e.Question, child: Thread | None = None) -> None:
         thread = child or self._thread
-        if question.id in thread.state.questions and question.id not in self._open:
+        if question.id in thread.state.questions and question.id not in self._open and not e.needs_person(question):
             silence = e.Answer("decline", reason=f"nobody answered in {self._seconds:g} s")
             deadline = asyncio.get_running_loop().call_later(self._seconds, self._answer, question.id, silence)
             self._open[question.id] = _Open(thread, question, deadline)

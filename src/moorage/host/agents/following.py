@@ -79,8 +79,10 @@ class ChildrensQuestions:
         parent: Thread,
         put: Callable[[Thread, e.Question], None],
         withdraw: Callable[[int], None],
+        *,
+        reaches_person: bool = False,
     ) -> None:
-        self._put, self._withdraw = put, withdraw
+        self._put, self._withdraw, self._reaches_person = put, withdraw, reaches_person
         self._viewers: dict[Thread, Viewer] = {}
         self._following = Following(host, parent, self._meet)
 
@@ -92,7 +94,7 @@ class ChildrensQuestions:
 
     def _meet(self, child: Thread, _: int | None) -> None:
         if child not in self._viewers:
-            self._viewers[child] = child.attach()
+            self._viewers[child] = child.attach(reaches_person=self._reaches_person)
             self._following.tasks.start(self._watch(child, self._viewers[child]))
 
     async def _watch(self, child: Thread, viewer: Viewer) -> None:

@@ -50,7 +50,7 @@ from moorage.tools.command.login.environment import LoginEnvironment
 from moorage.tools.command.network import ThreadNetworks
 from moorage.tools.command.processes import RunningCommands
 from moorage.tools.command.runner import CommandRunner
-from moorage.tools.context import ToolContext
+from moorage.tools.context import Goals, ToolContext
 from moorage.tools.gate import Gate
 from moorage.tools.mcp.sandbox_state import sandbox_state
 from moorage.tools.output.spill import Spill
@@ -162,6 +162,9 @@ class TurnRunner:
         context = self._context(started.turn_id, policy)
         children = None if started.reviews else await self._children.for_turn(settings, context)
         context = dataclasses.replace(context, children=children, check_rights=ceiling.check if ceiling else None)
+        if not started.reviews:
+            goals = Goals(state, self._journal.submit, self._config.most_goal_tokens)
+            context = dataclasses.replace(context, goals=goals)
         declared = client_tools(state.client_tools, context, self._client_calls.result)
         toolset = await build_toolset(context, declared, *self._limits_of_model(settings))
         await self._update_preamble(context, toolset.briefing(), started.output_schema)

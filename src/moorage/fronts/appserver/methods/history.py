@@ -2,11 +2,13 @@
 
 import os
 import re
+from typing import Annotated
 
-from msgspec.structs import replace
+from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import asdict, replace
 
 from moorage.domain.agents import SOURCE
-from moorage.domain.commands import AddContext, Archive, Rename, Revert
+from moorage.domain.commands import AddContext, Archive, Rename, Revert, SetGitInfo
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.state import Kind, Summary, ThreadState, summarise
 from moorage.fronts.appserver.connection import AppServerConnection, Method
@@ -32,13 +34,30 @@ _CURSOR = re.compile(r"(=?)([0-9]{1,15})\|(.{36})")
 _INTERACTIVE_SOURCES = ("cli", "vscode")
 
 
+_GitField = Annotated[str, Meta(pattern=r"\S", max_length=4096)]
+
+
+class GitInfoUpdate(wire.Params):
+    """A field that is left out stays as it is, and null clears one."""
+
+    sha: _GitField | UnsetType | None = UNSET
+    branch: _GitField | UnsetType | None = UNSET
+    origin_url: _GitField | UnsetType | None = UNSET
+
+
+class MetadataUpdate(wire.ThreadRef):
+    git_info: GitInfoUpdate | None = None
+    project_id: str | None = None
+
+
 async def thread_read(connection: AppServerConnection, params: wire.ThreadRead) -> object:
     transcript = await connection.host.transcript(parse.thread_id(params.thread_id))
     turns = render.turns(transcript.everything(), "full") if params.include_turns else ()
     if params.include_turns:
         await connection.attention.opened(transcript.state.id)
     status = connection.host.status_of(transcript.state.id)
-    return await connection.spooler.encoded({"thread": render.thread(summarise(transcript.state), status, turns)})
+    shown = render.thread(summarise(transcript.state), status, turns) | render.git_info(transcript.state)
+    return await connection.spooler.encoded({"thread": shown})
 
 
 async def thread_list(connection: AppServerConnection, params: wire.ThreadList) -> JsonObject:
@@ -110,6 +129,18 @@ async def name_set(connection: AppServerConnection, params: wire.ThreadName) -> 
     return {}
 
 
+async def metadata_update(connection: AppServerConnection, params: MetadataUpdate) -> JsonObject:
+    thread_id, given = parse.thread_id(params.thread_id), asdict(params.git_info or GitInfoUpdate())
+    if params.project_id:
+        raise InvalidInputError("moorage has no projects; leave projectId out")
+    if given["origin_url"]:  # a remote's address may have a token in it
+        given["origin_url"] = re.sub(r"(?i)^(https?://)[^/]*@", r"\1", given["origin_url"])
+    if fields := {key: value for key, value in given.items() if value is not UNSET}:
+        await connection.host.submit(connection.client, thread_id, SetGitInfo(fields))
+    state, status = await connection.host.read_thread(thread_id)
+    return {"thread": render.thread(summarise(state), status) | render.git_info(state)}
+
+
 async def archive(connection: AppServerConnection, params: wire.ThreadRef) -> JsonObject:
     state, _ = await connection.host.amend(parse.thread_id(params.thread_id), Archive(True))
     return render.worktree_note(await connection.host.follow_archive(connection.client, state))
@@ -129,6 +160,16 @@ async def revert(connection: AppServerConnection, params: wire.ThreadRevert) -> 
     thread = connection.loaded(params.thread_id)
     await thread.engine.submit(Revert(params.before_turn_id))
     return {"thread": render.thread(summarise(thread.state), thread.state.status), **ends(thread.state)}
+
+
+async def rollback(connection: AppServerConnection, params: wire.ThreadRollback) -> object:
+    """Takes back the last turns, or all if there are fewer. Codex has dropped this, but its clients still call it."""
+    thread = connection.loaded(params.thread_id)
+    if dropped := list(thread.state.turns)[-params.num_turns :]:
+        await thread.engine.submit(Revert(dropped[0]))
+    turns = render.turns(thread.transcript().everything(), "full")
+    shown = render.thread(summarise(thread.state), thread.state.status, turns)
+    return await connection.spooler.encoded({"thread": shown})
 
 
 async def inject_items(connection: AppServerConnection, params: wire.InjectItems) -> JsonObject:
@@ -162,10 +203,12 @@ METHODS: dict[str, Method] = {
     "thread/turns/list": (wire.TurnsList, turns_list),
     "thread/items/list": (wire.ItemsList, items_list),
     "thread/name/set": (wire.ThreadName, name_set),
+    "thread/metadata/update": (MetadataUpdate, metadata_update),
     "thread/archive": (wire.ThreadRef, archive),
     "thread/unarchive": (wire.ThreadRef, unarchive),
     "thread/delete": (wire.ThreadRef, delete),
     "thread/revert": (wire.ThreadRevert, revert),
+    "thread/rollback": (wire.ThreadRollback, rollback),
     "thread/inject_items": (wire.InjectItems, inject_items),
 }
 

@@ -19,6 +19,8 @@ def item(shown: i.Item) -> JsonObject | None:
         case i.UserMessage(sender="hook"):
             fragments = [{"text": text, "hookRunId": run_id} for run_id, text in fragments_of(shown.text)]
             return {"type": "hookPrompt", "id": shown.id, "fragments": fragments}
+        case i.UserMessage(sender="goal"):  # Codex's clients would show it as the user's own words
+            return None
         case i.UserMessage():
             content = [_input(part) for part in shown.content]
             sender = {"sender": shown.sender} if shown.sender else {}
