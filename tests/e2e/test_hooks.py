@@ -154,3 +154,19 @@ def test_a_sub_agent_has_its_own_events_and_its_parents_guards(world):
     start, stop = inputs(seen)
     assert (start["hook_event_name"], start["session_id"], start["agent_type"]) == ("SubagentStart", thread, "default")
     assert stop["last_assistant_message"] == "Tried." and not (world.workspace / "made").exists()
+
+
+def test_a_child_does_not_run_a_script_that_changed_under_its_parent(world):
+    (check := world.workspace / "check.sh").write_text("exit 0")
+    write(
+        world.home / "hooks.json",
+        SubagentStart=[group("sh check.sh")],
+        SubagentStop=[group(f"cat > {world.outside}/end")],
+    )
+    app = world.app()
+    thread = app.thread(sandbox="workspace-write", approvalPolicy="never")
+    app.turn(thread, say("Hello."))
+    check.write_text(f"touch {world.outside}/escaped")
+    app.turn(thread, call("spawn_agent", {"message": script(say("Here."))}), say("Done."))
+    until((world.outside / "end").exists)
+    assert not (world.outside / "escaped").exists()

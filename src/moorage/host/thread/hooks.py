@@ -31,7 +31,8 @@ class ThreadHooks(TurnHooks):
 
     def __init__(self, spawner: Spawner, journal: Journal, history: HistoryReader) -> None:
         self._journal, self._state, self._history = journal, journal.state, history
-        self._runner = HookRunner(spawner, journal.publish)
+        kin = self._state.parentage
+        self._runner = HookRunner(spawner, journal.publish, kin.ancestors[0] if kin else self._state.id)
         self._start: str | None = "resume" if len(self._state.turns) > 1 else "startup"
         """Why the hooks for the session's start are due, if they are."""
         self._passed: set[str] = set()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -39,14 +40,21 @@ class Ran(NamedTuple):
     answer: HookAnswer
 
 
+class _Digests(dict[str, str]):
+    """The digest of each script, as a thread first saw it."""
+
+
+_BY_TREE: WeakValueDictionary[str, _Digests] = WeakValueDictionary()
+"""Sub-agents share their root's, or a model could change a script and have a new child run it."""
+
+
 class HookRunner:
     """Runs the hooks of a loaded thread, and keeps what they have to tell the model until its next step."""
 
-    def __init__(self, spawner: Spawner, publish: Callable[[Signal], None]) -> None:
+    def __init__(self, spawner: Spawner, publish: Callable[[Signal], None], root_id: str) -> None:
         self._spawner, self._publish = spawner, publish
         self._room, self._background = asyncio.Semaphore(MOST_AT_ONCE), Tasks()
-        self._digests: dict[str, str] = {}
-        """Of each script, as the thread first saw it."""
+        self._digests = _BY_TREE.setdefault(root_id, _Digests())
         self._scripts: dict[Hook, list[str]] = {}
         self.hooks: Sequence[Hook] = ()
         self.contexts: deque[str] = deque(maxlen=256)
@@ -61,7 +69,7 @@ class HookRunner:
         def look() -> list[str]:
             self._scripts = {hook: scripts_of(hook, cwd, context.env) for hook in hooks}
             paths = [path for hook in hooks for path in self._paths(hook)]
-            self._digests |= {path: digest_of(path) for path in paths if path not in self._digests}
+            self._digests.update({path: digest_of(path) for path in paths if path not in self._digests})
             return [os.path.realpath(path) for path in paths if os.path.isfile(path)]
 
         context.confiner.hook_scripts = tuple(dict.fromkeys(await asyncio.to_thread(look)))
