@@ -1,6 +1,8 @@
 """Sub-agents: their tools, their place under a parent, their rights, their queue and their questions."""
 
 import json
+import subprocess
+from pathlib import Path
 
 from acp_editor import Editor
 from harness import App, outputs, tool_names, until
@@ -157,3 +159,17 @@ def test_a_childs_approval_reaches_whoever_watches_the_parent(world):
     client.send(id=asked["id"], result={"action": "accept", "content": {}})
     client.reply(request)
     assert asked["params"]["message"].startswith("Sub-agent Sloop") and (world.workspace / "by-mcp").exists()
+
+
+def test_a_child_writes_in_its_own_worktree_and_is_pruned_with_its_parent(world):
+    for words in (["init", "-q"], ["-c", "user.name=t", "-c", "user.email=t@t", "commit", "--allow-empty", "-qm", "t"]):
+        subprocess.run(["git", *words], cwd=world.workspace, env=world.env, check=True)
+    app = connect(world)
+    parent = app.thread(approvalPolicy="never", sandbox="workspace-write")
+    app.turn(parent, spawn(write("made"), worktree=True), wait())
+    started = json.loads(outputs(requests_of(world, parent)[-1])[0])
+    assert Path(started["worktree"], "made").exists() and not (world.workspace / "made").exists()
+    assert not app.call("moorage/prune/plan", olderThanMs=0)["threads"]
+    app.call("thread/archive", threadId=parent)
+    planned = app.call("moorage/prune/plan", olderThanMs=0)["threads"]
+    assert [each["id"] for each in planned] == [started["agent_id"], parent]
