@@ -170,3 +170,14 @@ def test_a_child_does_not_run_a_script_that_changed_under_its_parent(world):
     app.turn(thread, call("spawn_agent", {"message": script(say("Here."))}), say("Done."))
     until((world.outside / "end").exists)
     assert not (world.outside / "escaped").exists()
+
+
+def test_the_output_that_wakes_the_model_passes_its_hooks(world):
+    write(world.home / "hooks.json", PostToolUse=[group("if grep -q 4242; then echo private >&2; exit 2; fi", "Bash")])
+    app = world.app()
+    late = run("until test -e go; do sleep 0.01; done; echo $((42 * 101))", yield_time_ms=1, wake_on_exit=True)
+    app.turn(app.thread(**TRUSTED), late, say("Waiting."))
+    (world.workspace / "go").touch()
+    app.take("turn/completed")
+    sent = "".join(texts(world.model.requests[-1], "user"))
+    assert "withheld its output: private" in sent and "end_of_output" not in sent

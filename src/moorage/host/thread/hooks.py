@@ -25,6 +25,8 @@ from moorage.wire.mcp import JsonObject
 MOST_CONTINUATIONS = 8
 """How often Stop hooks can keep one turn going."""
 
+_READ_MESSAGES = ("UserPromptSubmit", "PostToolUse")
+
 
 class ThreadHooks(TurnHooks):
     """Runs a thread's hooks, for one turn at a time. TurnHooks documents the loop's methods."""
@@ -65,7 +67,7 @@ class ThreadHooks(TurnHooks):
     async def may_step(self) -> bool:
         runner = self._runner
         await self._start_session()
-        has_work = await self._check_prompts() if runner.has("UserPromptSubmit") else True
+        has_work = await self._check_prompts() if runner.has(*_READ_MESSAGES) else True
         await self._tell_model()
         is_stopped, runner.stop = bool(runner.stop), None
         self._has_stepped |= has_work and not is_stopped
@@ -101,7 +103,7 @@ class ThreadHooks(TurnHooks):
         return False
 
     async def before_compaction(self, focus: str | None) -> None:
-        if self._runner.has("UserPromptSubmit"):  # a summary shows the model what it summarises
+        if self._runner.has(*_READ_MESSAGES):  # a summary shows the model what it summarises
             await self._check_prompts()
         runs = await self._runner.run("PreCompact", self._compaction(custom_instructions=focus or ""))
         if any(each.answer.objection for each in runs):
@@ -151,17 +153,20 @@ class ThreadHooks(TurnHooks):
         """
         unanswered, last = _unanswered(await self._history())
         self._passed &= {each.id for each in unanswered}
-        blocked, has_news = [], False
+        blocked, notes, has_news = [], [], False
         for message in (each for each in unanswered if each.id not in self._passed):
             if not message.sender:
                 runs = await self._runner.run("UserPromptSubmit", Subject((), {"prompt": message.text}))
                 if any(each.answer.objection for each in runs):
                     blocked.append(message.id)
                     continue
+            elif message.sender == "command" and (note := await self.calls.instead_of(message)):
+                blocked.append(message.id)
+                notes.append(note)
             self._passed.add(message.id)
             has_news |= self._state.active is not None and message.id in self._state.active.places
         if blocked:
-            await self._journal.submit(AddContext((), withheld=tuple(blocked)))
+            await self._journal.submit(AddContext((), notes=tuple(notes), withheld=tuple(blocked)))
         return not blocked or has_news or (self._has_stepped and isinstance(last, Call))
 
     async def _tell_model(self) -> None:

@@ -25,7 +25,7 @@ from moorage.tools.hooks.subjects import command, subjects_of, with_response
 from moorage.tools.mcp.calling import CallTool
 from moorage.tools.mcp.tool import McpTool
 from moorage.tools.output.excerpt import shorten
-from moorage.wire.codec import encode
+from moorage.wire.codec import decode_any, encode
 from moorage.wire.mcp import member
 
 
@@ -156,8 +156,17 @@ class CallHooks:
         task = asyncio.current_task()  # a patch outlasts an interrupt, and its result has to be recorded at once
         if (isinstance(item, i.PatchRun) and item.status != "completed") or (task and task.cancelling()):
             return item
-        if not self._runner.has("PostToolUse"):
-            return item
+        return await self._after(item, subjects) if self._runner.has("PostToolUse") else item
+
+    async def instead_of(self, news: i.UserMessage) -> str | None:
+        """Puts the news of an awaited command's end to the hooks, and gives what they want in its output's place."""
+        facts = decode_any(news.text[news.text.index("{") : news.text.rindex("}") + 1])
+        line, output = facts["command"], facts["end_of_output"]
+        item = i.CommandRun(id=news.id, name="", arguments="{}", command=line, cwd="", output=output)
+        told = (await self._after(replace(item, exit_code=facts["exit_code"]), [command(news.id, line)])).output
+        return None if told == output else f"[moorage: `{line}` has ended with exit code {facts['exit_code']}.]\n{told}"
+
+    async def _after(self, item: i.ToolItem, subjects: Sequence[Subject]) -> i.ToolItem:
         runs = await self._runner.run("PostToolUse", *(each for it in subjects for each in with_response(it, item)))
         if objections := _objections([each for each in runs if not each.hook.is_claudes or each.answer.error]):
             return replace(item, output=f"The call ran, and a hook withheld its output: {objections}", images=())
