@@ -5,6 +5,8 @@ Unlike `moorage.testing.ScriptedModel`, it keeps no requests, and finds a tool u
     {"say": TEXT, "chunks": N}        a message, of TEXT N times; with "pause", that many seconds apart
     {"shell": COMMAND}                a call of the host's shell tool
     {"tool": NAME, "arguments": {}}   a call of the tool whose name ends with NAME
+
+A plan may give a step an event as "after", which the reply then waits for.
 """
 
 import asyncio
@@ -58,6 +60,8 @@ class Model:
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
         await send({"type": "response.created", "response": response})
         for index, step in enumerate(steps):
+            if "after" in step:
+                await step["after"].wait()
             for event in _events(step, request):
                 await send(event | {"output_index": index})
                 if "pause" in step and "delta" in event:
