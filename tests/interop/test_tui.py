@@ -1,15 +1,16 @@
 """Codex's terminal interface, as `codex --remote`, in tmux."""
 
+import json
 import subprocess
 from contextlib import suppress
 
 import pytest
-from harness import until
+from harness import outputs, until
 from interop.conftest import NODE_MODULES, OFFLINE_CODEX
 from remote import TOKEN, Served
 from websocket_wire import Listening
 
-from moorage.testing import call, say, script
+from moorage.testing import call, say, script, together
 
 PATCH = "*** Begin Patch\n*** Add File: new.txt\n+hello\n*** End Patch"
 
@@ -125,3 +126,49 @@ def test_slash_commands(world, tap, tui):
     terminal.wait_for("a name")
     assert [frame for frame in tap.sent() if frame.get("method") == "configWarning"] == []
     tap.check()
+
+
+@pytest.fixture
+def terminal(world, tap, tui):
+    """With its frames checked at the end. Its thread has a name, or else a script would also run to find a title."""
+    listener = Listening(world, "ws://127.0.0.1:0")
+    opened = tui("--remote", tap.websocket(listener.url), "--remote-auth-token-env", "TOKEN", token=listener.token)
+    until(lambda: any(frame.get("method") == "skills/list" for frame in tap.received()))
+    opened.submit("/rename a name")
+    opened.wait_for("· a name")
+    yield opened
+    tap.check()
+
+
+def test_a_plan_with_a_question_is_accepted(world, model, terminal):
+    options = [{"label": name, "description": f"Use {name}."} for name in ("SQLite", "Postgres")]
+    question = {"id": "store", "header": "Store", "question": "Which store?", "options": options}
+    ask, write = call("request_user_input", {"questions": [question]}), call("exec_command", {"cmd": "touch made"})
+    terminal.submit("/plan")
+    terminal.wait_for("Plan mode")
+    terminal.submit(script(ask, write, say("<proposed_plan>\n1. Add", " a table\n</proposed_plan>\n")))
+    terminal.answer("2. Postgres", "2")
+    terminal.wait_for("Add a table")
+    assert json.loads(outputs(model.requests[-1])[0]) == {"answers": {"store": {"answers": ["Postgres"]}}}
+    assert not (world.workspace / "made").exists()
+    terminal.answer("Implement this plan?", "1")
+    terminal.wait_for("the prompt had no script")
+    terminal.submit(script(write, say("All", " done.")))
+    terminal.wait_for("All done.")
+    assert (world.workspace / "made").exists()
+
+
+def test_a_sub_agent_is_followed_while_it_works(model, terminal):
+    looking = together(say("Looking", " around.", hold="child"), call("exec_command", {"cmd": "echo here"}))
+    task = script(looking, say("Found", " it."))
+    terminal.submit(script(call("spawn_agent", {"message": task}), say("It has", " begun.")))
+    terminal.wait_for("It has begun.")
+    terminal.submit("/subagents")
+    terminal.answer("Main [default]", "2")
+    terminal.wait_for("to interrupt")  # the parent is idle, so this is the child's turn
+    model.release("child")
+    terminal.wait_for("Found it.")
+    terminal.submit("/subagents")
+    terminal.answer("1. ", "1")
+    terminal.wait_for("It has begun.")
+    until(lambda: "<subagent_notification>" in json.dumps(model.requests[-1]["input"]))
