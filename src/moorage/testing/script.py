@@ -67,6 +67,8 @@ def next_step(conversation: Iterable[str | None]) -> tuple[str, Step]:
         elif not entry.startswith(_HOST_NOTES) or entry.rstrip().rpartition("\n")[2].startswith(MARK):
             prompt, taken = entry, 0
     line = prompt.rstrip().rpartition("\n")[2]  # an adapter may have joined the prompt to the messages before it
+    if prompt.startswith("<moorage_goal>") and MARK in prompt:  # a script may end a goal's objective
+        line = prompt[prompt.index(MARK) :].partition("\n")[0]
     if not line.startswith(MARK):
         return "", say("This is a scripted model, and the prompt had no script.")
     plan = json.loads(line.removeprefix(MARK))
