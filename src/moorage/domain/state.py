@@ -431,6 +431,7 @@ def _apply_change(state: ThreadState, record: e.Record) -> None:
             state.command_ends[state.turn(end.turn_id).places[end.item.id].seq] = record.seq
         case e.ContextAdded(goal=e.GoalChange(goal=goal)):
             state.goal = _as_own(state, goal) if goal else None
+            state.preview = state.preview or (goal.objective[:PREVIEW_LENGTH] if goal else "")
         case e.ContextAdded(git=e.GitInfo() as git):
             state.git = git
         case e.ContextAdded(preamble=preamble) if preamble and state.active:
@@ -493,6 +494,8 @@ def summarise(state: ThreadState, pending: Iterable[e.Record] = ()) -> Summary:
             case e.TurnStarted():
                 has_turns = True
                 waiting.discard(record.event.turn_id)
+            case e.ContextAdded(goal=e.GoalChange(goal=Goal() as goal)):
+                preview = preview or goal.objective[:PREVIEW_LENGTH]
             case e.ItemStarted(item=item):
                 preview = preview or _preview(item)
     kin = state.parentage
@@ -546,4 +549,4 @@ def _length(item: Item, cuts: tuple[e.Cut, ...]) -> int:
 
 
 def _preview(item: Item) -> str:
-    return item.text[:PREVIEW_LENGTH] if isinstance(item, UserMessage) else ""
+    return item.text[:PREVIEW_LENGTH] if isinstance(item, UserMessage) and item.sender != "goal" else ""

@@ -4,10 +4,12 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 
 from moorage import home as files
 from moorage.cli.chat.attention.board import Board
@@ -16,12 +18,12 @@ from moorage.cli.chat.input.keys import bind_keys
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
-from moorage.cli.chat.status import TICK_SECONDS, status_lines
+from moorage.cli.chat.status import TICK_SECONDS, goal_state, status_lines
 from moorage.cli.chat.switching.switcher import Switcher
 from moorage.cli.chat.thread import OpenThread
 from moorage.cli.connect.threads import short_id
 from moorage.cli.ui.items import Block
-from moorage.cli.ui.styled import note, warning
+from moorage.cli.ui.styled import marked, note, warning
 from moorage.cli.ui.terminal import one_line
 from moorage.client import AppServer, ClientError, Event, EventsMissed, ItemCompleted
 from moorage.client.waiting import DaemonWatch
@@ -29,6 +31,7 @@ from moorage.config.tui import TuiSettings
 from moorage.runtime.tasks import Tasks
 
 _LISTING_SECONDS = 5
+_OFFER = "/implement carries out this plan. Or write what to change."
 
 
 class TerminalChat:
@@ -64,6 +67,7 @@ class TerminalChat:
         await self.thread.change()
         await self._quietly(self.board.join())
         self._find_background()
+        self._side_calls.start(self._quietly(self.thread.catch_up()))
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._composer.interrupt)  # Ctrl-C is a signal only while a form is open
         for number in (signal.SIGHUP, signal.SIGTERM):
@@ -91,7 +95,8 @@ class TerminalChat:
         self.thread.transcript.advance(console)
 
     def moving(self) -> Block:
-        return self.thread.transcript.moving()
+        offer: Block = [Text(), marked("? ", _OFFER, "bold green")] if self.thread.offers_plan else []
+        return self.thread.transcript.moving() + offer
 
     def status(self, width: int) -> Block:
         return status_lines(self.thread, self.board.others, width, is_asking=self.questions.is_open)
@@ -106,6 +111,8 @@ class TerminalChat:
             self._stop_waiting()
             await self.switcher.is_settled.wait()
             self.board.hear(event)
+            if self.thread.children.is_outdated_by(event):
+                self._side_calls.start(self._quietly(self.thread.children.refresh()))
             if event.thread_id in (None, self.thread.id):
                 self.thread.transcript.hear(event)
                 self._composer.hear(event)
@@ -117,7 +124,9 @@ class TerminalChat:
         if isinstance(event, EventsMissed):
             transcript.print([warning("The terminal fell behind. `moorage threads show` has what it missed.")])
             self._side_calls.start(self._quietly(self.board.join()))
-        elif event.kind == "turn/started":
+        elif event.kind in ("thread/goal/updated", "thread/goal/cleared"):
+            self._show_goal(event.raw.get("goal"))
+        elif event.kind in ("turn/started", "thread/settings/updated"):
             self._side_calls.start(self._quietly(thread.change()))
         elif event.kind == "turn/completed":
             self._find_background()
@@ -138,6 +147,13 @@ class TerminalChat:
         elif event.kind == "thread/deleted":
             transcript.print([warning(f"This thread was deleted. /new starts another.{_kept(thread)}")])
 
+    def _show_goal(self, goal: Mapping[str, Any] | None) -> None:
+        before, self.thread.goal = self.thread.goal or {}, goal
+        if not goal:
+            self.thread.transcript.print([note("The goal was cleared.")])
+        elif any(goal[key] != before.get(key) for key in ("objective", "status", "tokenBudget")):
+            self.thread.transcript.print([note(f"The {goal_state(goal)} · {one_line(goal['objective'], 300)}")])
+
     async def _tick(self) -> None:
         """Turns the spinner, and watches the daemon. After `moorage daemon stop` it joins the next, but starts none."""
         known = _daemon_started()
@@ -155,6 +171,7 @@ class TerminalChat:
                 self._stop_waiting()
             if self._has_daemon and (started := _daemon_started()) not in (None, known):
                 known = started
+                self._side_calls.start(self._quietly(self.thread.catch_up()))
                 self._side_calls.start(self._quietly(self.board.join()))
 
     async def _find_usage(self, thread: OpenThread) -> None:

@@ -67,14 +67,16 @@ class Screen:
         """Of several bindings that fit a key, the one that was added last gets it."""
         self.is_writing = Condition(lambda: not (self._choices or self._line)) & ~is_searching
         """Whether the input is a message or a command, and no answer or search."""
-        self.is_reading_line = Condition(lambda: bool(self._line)) | is_searching
+        self.is_reading_line = Condition(lambda: bool(self._line) and not self._can_switch) | is_searching
+        """Whether the input is one that has to be finished before the chat can go to another thread."""
         self._session: PromptSession[str] = PromptSession(
             self._above_input,
             multiline=True,
+            is_password=Condition(lambda: self._is_secret),
             prompt_continuation="  ",
             history=InputHistory(find_home()) if keeps_history else None,
             key_bindings=self.keys,
-            enable_open_in_editor=True,
+            enable_open_in_editor=Condition(lambda: not self._is_secret),
             enable_suspend=True,
             tempfile_suffix=".md",
             erase_when_done=True,
@@ -97,7 +99,8 @@ class Screen:
         self._answer: asyncio.Future[str] | None = None
         self._line: asyncio.Future[str] | None = None
         self._line_prompt = ""
-        self._deaf_until = 0.0
+        self._is_secret = self._can_switch = False
+        self._deaf_until = self._holds_until = 0.0
         self._hint = ""
         self._is_leaving = False
 
@@ -110,6 +113,8 @@ class Screen:
                         default=self._put_aside, handle_sigint=False, set_exception_handler=False
                     )
         finally:
+            if self._line:
+                self.input.text = self.take_draft()
             self._output.print_waiting()
 
     def leave(self) -> None:
@@ -142,6 +147,13 @@ class Screen:
             self.input.document = Document("\n".join(filter(None, [text, self.input.text])))
         self.refresh()
 
+    def take_draft(self) -> str:
+        """Empties the input, and returns all that was being written but a secret."""
+        texts = [self._put_aside if self._line else "", "" if self._is_secret else self.input.text]
+        self._put_aside = ""
+        self.input.reset()
+        return "\n".join(filter(None, texts))
+
     async def choose(self, choices: Mapping[str, str], *, is_expected: bool = False) -> str:
         """Shows the choices, and returns the first of their keys that is pressed after that.
 
@@ -159,15 +171,24 @@ class Screen:
             self._choices, self._answer = {}, None
             self.refresh()
 
-    async def read_line(self, prompt: str) -> str:
-        """Takes the next input as an answer, which may be empty. What was being written comes back afterwards."""
+    async def read_line(self, prompt: str, *, is_secret: bool = False, can_switch: bool = False) -> str:
+        """Takes the next input as an answer, which may be empty. What was being written comes back afterwards.
+
+        So does half an answer whose question is withdrawn, unless it is secret.
+        """
+        self._is_secret, self._can_switch = is_secret, can_switch
         self._put_aside, self.input.document = self.input.text, Document()
         self._line, self._line_prompt = asyncio.get_running_loop().create_future(), prompt
         self.refresh()
         try:
-            return await self._line
+            line = await self._line
+            self.input.reset()  # which also forgets what could be undone
+            return line
         finally:
-            self._line, self.input.document = None, Document(self._put_aside)
+            self.input.document = Document(self.take_draft())
+            self._line, self._is_secret = None, False
+            if self.input.text:  # a second Enter must not send the draft that has come back
+                self._holds_until = time.monotonic() + 2 * _REACTION_SECONDS
             self.refresh()
 
     async def pause_in_typing(self) -> None:
@@ -235,12 +256,12 @@ class Screen:
 
         @keys.add("enter", filter=is_typing)
         def send(_: KeyPressEvent) -> None:
-            if self.input.document.text_before_cursor.endswith("\\"):
+            if self.input.document.text_before_cursor.endswith("\\") and not self._is_secret:
                 self.input.delete_before_cursor()
                 self.input.insert_text("\n")
             elif self._line:
                 settle(self._line, self.input.text.strip())
-            elif self.input.text.strip():
+            elif self.input.text.strip() and time.monotonic() >= self._holds_until:
                 self.input.validate_and_handle()
 
         @keys.add("escape", "enter", filter=is_typing)
@@ -252,7 +273,7 @@ class Screen:
             if self.composer.interrupt():
                 return
             if self.input.text:
-                self.input.reset(append_to_history=True)
+                self.input.reset(append_to_history=not self._is_secret)
             else:
                 self.hint("Nothing is running. Ctrl-D leaves.")
 

@@ -2,19 +2,20 @@
 
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
 from moorage.cli.chat.thread import OpenThread
 from moorage.cli.ui.items import Block
 from moorage.cli.ui.styled import plain
-from moorage.cli.ui.terminal import one_line
+from moorage.cli.ui.terminal import counted, one_line
 
 STYLES = {"waiting": "bold yellow", "failed": "red", "unread": "green", "working": "cyan", "idle": "dim"}
 TICK_SECONDS = 0.2
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _NEARLY_FULL = 0.8
+_GOAL_STATUSES = {"budgetLimited": "out of budget", "usageLimited": "at the provider's limit"}
 _BETWEEN = Text(" · ", "dim")
 
 
@@ -28,9 +29,18 @@ class Part(NamedTuple):
 
 
 def status_lines(thread: OpenThread, others: Mapping[str, int], width: int, *, is_asking: bool) -> Block:
-    """Returns the thread's own line, below one for other threads and background commands if there are any."""
-    lines = (_elsewhere(thread, others), _activity(thread, is_asking) + _settings(thread))
+    """Returns the thread's own line, below those for its goal and for what runs elsewhere, if there are any."""
+    lines = (
+        _goal(thread, width),
+        _children(thread) + _elsewhere(thread, others),
+        _activity(thread, is_asking) + _settings(thread),
+    )
     return [fitted(parts, width) for parts in lines if parts]
+
+
+def goal_state(goal: Mapping[str, Any]) -> str:
+    budget = f" of {goal['tokenBudget']:,}" if goal["tokenBudget"] else ""
+    return f"goal is {_GOAL_STATUSES.get(goal['status'], goal['status'])} · {goal['tokensUsed']:,}{budget} tokens"
 
 
 def fitted(parts: list[Part], width: int) -> Text:
@@ -55,15 +65,32 @@ def _activity(thread: OpenThread, is_asking: bool) -> list[Part]:
     return [Part(9, f"{spinner} {thread.transcript.activity()}", "cyan")]
 
 
+def _goal(thread: OpenThread, width: int) -> list[Part]:
+    if not (goal := thread.goal):
+        return []
+    state = goal_state(goal)
+    objective = one_line(goal["objective"], max(width - len(state) - 3, 12))
+    is_active = goal["status"] == "active"
+    advice = "/goal pause" if is_active else "/goal resume" if goal["status"] == "paused" else "/goal clear"
+    return [Part(2, state, "cyan" if is_active else "yellow"), Part(1, objective), Part(0, advice)]
+
+
+def _children(thread: OpenThread) -> list[Part]:
+    parts = [Part(4, f"sub-agent {thread.agent_name} (/parent)", "magenta", "/parent")] if thread.parent_id else []
+    if busy := len(thread.children.busy):
+        parts.append(Part(7, f"{counted(busy, 'sub-agent')} at work (/agents)", "magenta", f"{busy} in /agents"))
+    return parts + [Part(0, "Esc stops them")] * bool(busy and not thread.transcript.turn_id)
+
+
 def _elsewhere(thread: OpenThread, others: Mapping[str, int]) -> list[Part]:
     parts = []
     if count := len(thread.transcript.background):
         parts.append(Part(3, f"{count} in the background (/ps)", "magenta", f"{count} in /ps"))
-    counted = [(8 - 2 * place, state) for place, state in enumerate(STYLES) if others.get(state)]
-    for place, (rank, state) in enumerate(counted):
+    present = [(8 - 2 * place, state) for place, state in enumerate(STYLES) if others.get(state)]
+    for place, (rank, state) in enumerate(present):
         text = f"{others[state]} {state}"
         parts.append(Part(rank, text if place else f"others: {text}", STYLES[state], text))
-    return [*parts, Part(0, "Ctrl-N goes there")] if any(state != "working" for _, state in counted) else parts
+    return [*parts, Part(0, "Ctrl-N goes there")] if any(state != "working" for _, state in present) else parts
 
 
 def _settings(thread: OpenThread) -> list[Part]:
@@ -73,6 +100,8 @@ def _settings(thread: OpenThread) -> list[Part]:
         Part(4, one_line(thread.model, 100), short=one_line(thread.model.rpartition("/")[2], 20)),
         Part(5 if is_unconfined else 2, one_line(sandbox, 40), "red" if is_unconfined else "dim"),
     ]
+    if thread.is_planning:
+        parts.insert(0, Part(6, "plan mode", "bold green", "plan"))
     if thread.worktree:
         parts.append(Part(4, one_line(thread.worktree.branch, 60), "cyan", one_line(thread.worktree.name, 20)))
     if isinstance(approvals := thread.settings["approvalPolicy"], str):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from moorage.cli.chat.children import Children, agent_name
 from moorage.cli.chat.questions import ChatQuestions
 from moorage.cli.chat.recent import Opened
 from moorage.cli.chat.screen import Screen
@@ -21,6 +22,10 @@ class OpenThread:
     def __init__(self, server: AppServer, screen: Screen, questions: ChatQuestions, opened: Opened) -> None:
         thread = opened.thread
         self.server, self.id, self.name = server, thread.id, thread.name
+        self.parent_id: str | None = thread.raw.get("parentThreadId")
+        self.root_id: str = thread.raw["sessionId"]
+        self.agent_name, self.children = agent_name(thread.raw), Children(server, thread.id)
+        self.goal: Mapping[str, Any] | None = None
         self.transcript = Transcript(thread, screen.print)
         self.settings: Mapping[str, Any] = {}
         """The thread's settings, as the reply to thread/resume has them."""
@@ -34,7 +39,7 @@ class OpenThread:
         heading = f"{self.title} · {short_id(thread.id)} · {place}"
         self.transcript.print([marked("moorage ", heading, "bold", "dim")])
         self.transcript.replay(opened)
-        questions.follow(self.id, self.transcript)
+        questions.follow(self.id, self.transcript, self.children)
 
     @property
     def title(self) -> str:
@@ -57,6 +62,23 @@ class OpenThread:
     @property
     def model(self) -> str:
         return " ".join(filter(None, [self.settings["model"] or "no model", self.effort]))
+
+    @property
+    def is_planning(self) -> bool:
+        return (self.settings.get("collaborationMode") or {}).get("mode") == "plan"
+
+    @property
+    def offers_plan(self) -> bool:
+        return self.is_planning and self.transcript.has_plan and not self.transcript.steers
+
+    async def set_mode(self, mode: str) -> None:
+        await self.request("moorage/settings/update", collaborationMode={"mode": mode})
+        await self.change()
+
+    async def catch_up(self) -> None:
+        """Asks for the goal and the sub-agents, of which events tell only the changes."""
+        await self.children.find()
+        self.goal = (await self.server.request("thread/goal/get", {"threadId": self.id}))["goal"]
 
     async def request(self, method: str, **params: object) -> Any:
         """Sends a request about this thread, and first loads the thread again if it was closed."""

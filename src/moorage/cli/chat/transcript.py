@@ -1,7 +1,7 @@
 """One thread's events, divided into what is final and what is still moving."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -14,7 +14,6 @@ from moorage.cli.ui.markdown import MarkdownStream
 from moorage.cli.ui.styled import clipped, note, output_lines, plain, warning
 from moorage.cli.ui.terminal import one_line
 from moorage.client import (
-    AgentMessage,
     Event,
     Item,
     ItemCompleted,
@@ -29,12 +28,13 @@ from moorage.domain.command_line import without_shell
 
 _LIVE_LINES = 3
 _LIVE_CHARACTERS = 4000
-_ACTIVITIES = {"reasoning": "Thinking", "contextCompaction": "Summarising"}
-_CALLS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall")
+_STREAMED = ("agentMessage", "plan")
+_ACTIVITIES = {"plan": "Planning", "reasoning": "Thinking", "contextCompaction": "Summarising"}
+_CALLS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall", "collabAgentToolCall")
 
 
 class _Message:
-    """An agent's message that is still arriving."""
+    """An agent's message or plan that is still arriving."""
 
     def __init__(self) -> None:
         self.stream, self.has_printed = MarkdownStream(), False
@@ -51,6 +51,9 @@ class Transcript:
 
     def __init__(self, thread: Thread, write: Callable[[Block], None]) -> None:
         self._write, self.cwd = write, thread.cwd
+        self.has_plan = False
+        """Whether the last turn proposed a plan, and ended well."""
+        self._has_proposed = False
         self.turn_id: str | None = None
         self.is_interrupting = False
         """Whether this chat has asked to interrupt the running turn."""
@@ -68,6 +71,7 @@ class Transcript:
         self.warnings: dict[str, str] = {}
         """The warnings that go when their cause does, by that cause."""
         self._began = 0.0
+        self._replayed: Collection[tuple[str | None, str]] = ()
         self._open: dict[str, Item] = {}
         self._tails: dict[str, str] = {}
         self._messages: dict[str, _Message] = {}
@@ -75,12 +79,13 @@ class Transcript:
 
     def replay(self, opened: Opened) -> None:
         """Prints the thread's recent history, and takes up the items of a turn that is still running."""
-        self.usage = opened.usage
+        self.usage, self.has_plan, self._replayed = opened.usage, opened.has_plan, opened.drawn
         for block in opened.history:
             self.print(block)
         for turn in opened.thread.turns:
             if turn.status == "inProgress":
                 self._begin(turn.raw)
+                self._has_proposed = opened.has_plan
                 self._open = {item.id: item for item in turn.items}
 
     def print(self, block: Block) -> None:
@@ -91,13 +96,20 @@ class Transcript:
         if isinstance(event, ItemStarted | TextDelta | ReasoningDelta) or event.kind == "turn/completed":
             self.warnings.pop("retry", None)
         match event:
+            case ItemStarted(item=item) | ItemCompleted(item=item) if (event.turn_id, item.id) in self._replayed:
+                pass
             case TextDelta() if message := self._messages.get(event.item_id):
                 message.unread += event.text
+            case Event(kind="item/plan/delta", raw=raw) if message := self._messages.get(raw["itemId"]):
+                message.unread += raw["delta"]
             case TextDelta() | OutputDelta() | ReasoningDelta():
                 self._tails[event.item_id] = (self._tails.get(event.item_id, "") + event.text)[-_LIVE_CHARACTERS:]
             case ItemStarted(item=item):
                 self._open[item.id] = item
-                if isinstance(item, AgentMessage):
+                if item.type == "plan":
+                    self._catch_up()
+                    self.print([items.PROPOSED])
+                if item.type in _STREAMED:
                     self._messages[item.id] = _Message()
             case ItemCompleted(item=item):
                 self._complete(item)
@@ -117,10 +129,12 @@ class Transcript:
                 self.print([warning(raw["message"])])
             case Event(kind="configWarning", raw=raw):
                 self.print([warning(raw["summary"])])
-            case Event(kind="thread/reverted") if self.is_rewinding:
-                self.is_rewinding = False
+            case Event(kind="hook/completed", raw=raw):
+                self.print(items.hook_run(raw["run"]))
             case Event(kind="thread/reverted"):
-                self.print([note("Another client took back the last turns.")])
+                if not self.is_rewinding:
+                    self.print([note("Another client took back the last turns.")])
+                self.is_rewinding = self.has_plan = False
 
     def advance(self, console: Console) -> None:
         """Prints the lines of messages that have become final.
@@ -164,14 +178,18 @@ class Transcript:
             lines.append(clipped(Text.assemble(("running $ ", "magenta"), command, (facts, "dim"))))
         return [Text(), *lines] if lines else []
 
-    def _begin(self, turn: Mapping[str, Any]) -> None:
-        self.turn_id, self._began = turn["id"], turn["startedAt"]
-        self.is_empty = self.is_interrupting = False
-
-    def _end(self, turn: Mapping[str, Any]) -> None:
+    def _catch_up(self) -> None:
+        """Prints all that has come of the open messages, so that what is printed next stands below it."""
         for message in self._messages.values():
             self._continue(message, message.read() + message.stream.finish())
-        self.turn_id = None
+
+    def _begin(self, turn: Mapping[str, Any]) -> None:
+        self.turn_id, self._began = turn["id"], turn["startedAt"]
+        self.is_empty = self.is_interrupting = self.has_plan = self._has_proposed = False
+
+    def _end(self, turn: Mapping[str, Any]) -> None:
+        self._catch_up()
+        self.turn_id, self.has_plan = None, self._has_proposed and turn["status"] == "completed"
         for each in (self._open, self._tails, self._messages, self.shown_in_full):
             each.clear()
         self.print(items.ending(turn))
@@ -180,16 +198,17 @@ class Transcript:
         self._open.pop(item.id, None)
         self._tails.pop(item.id, None)
         self.background = [each for each in self.background if each["itemId"] != item.id]
-        if isinstance(item, UserMessage):
+        if isinstance(item, UserMessage) and not item.raw.get("sender"):
             self.first_message = self.first_message or item.text[:200]
             self.steers.pop(item.raw.get("clientId") or "", None)
-        if isinstance(item, AgentMessage) and (message := self._messages.pop(item.id, None)):
-            heard = message.heard + message.unread
-            message.unread += item.text[len(heard) :] if item.text.startswith(heard) else ""
+        self._has_proposed |= item.type == "plan"
+        if message := self._messages.pop(item.id, None):
+            heard, text = message.heard + message.unread, item.raw["text"]
+            message.unread += text[len(heard) :] if text.startswith(heard) else ""
             self._continue(message, message.read() + message.stream.finish())
-            if item.text.startswith(heard):
+            if text.startswith(heard.rstrip()):
                 return
-            self.print([note("Parts of that were missed. In full:" if item.text else "That reply broke off.")])
+            self.print([note("Parts of that were missed. In full:" if text else "That reply broke off.")])
         if item.id in self.shown_in_full:
             self.print(items.finished(item, self.cwd, most_diff_lines=0))
         else:

@@ -1,12 +1,14 @@
 """How each item of a turn is drawn with rich, in the chat and in `moorage threads show` alike."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from moorage.cli.ui.agents import agent_lines
 from moorage.cli.ui.item_text import command_line, diff_lines, result_text, tool_call, why_failed
 from moorage.cli.ui.markdown import markdown
 from moorage.cli.ui.styled import Hanging, clipped, failure, marked, note, output_lines, plain
@@ -16,12 +18,16 @@ from moorage.domain.review import DIFF_FOLLOWS
 
 Block = list[RenderableType]
 
+PROPOSED = marked("* ", "Proposed plan", "bold magenta", "bold")
+
 _OUTPUT_LINES = 5
 _OWN_OUTPUT_LINES = 200
 _DIFF_LINES = 40
 _LONGEST_MESSAGE = 4000
 _WIDEST = 1000
 _VERBS = {"add": "Add", "update": "Edit", "delete": "Delete"}
+_SENDERS = {"agent": "A sub-agent has reported.", "command": "A command has ended.", "goal": "The goal goes on."}
+_TAGS = re.compile(r"\A<\w+>\s*|\s*</\w+>\Z")
 _LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r"})
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _STEPS = {"completed": ("[x] ", "dim"), "inProgress": ("[>] ", "bold"), "pending": ("[ ] ", "")}
@@ -30,6 +36,9 @@ _STEPS = {"completed": ("[x] ", "dim"), "inProgress": ("[>] ", "bold"), "pending
 def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Block:
     """Draws an item that is complete."""
     match item:
+        case UserMessage() if sender := item.raw.get("sender"):
+            told = [] if sender == "goal" else [note(f"  {one_line(_TAGS.sub('', item.text), 300)}")]
+            return [marked("moorage: ", _SENDERS.get(sender, sender), "bold blue"), *told]
         case UserMessage():
             images = ["[image]" for part in item.raw["content"] if part["type"] != "text"]
             start = item.text[:_LONGEST_MESSAGE].partition(DIFF_FOLLOWS)[0]
@@ -50,6 +59,15 @@ def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Blo
         case "reasoning":
             thought = " ".join(item.raw.get("summary") or ()).replace("**", "")
             return [marked("", one_line(thought, 300), style="dim italic")] if thought.strip() else []
+        case "plan":
+            return [PROPOSED, Text(), *markdown(item.raw["text"])]
+        case "collabAgentToolCall":
+            _, *found = agent_lines(item.raw)
+            return [heading(item), *(clipped(plain(f"  {one_line(each, _WIDEST)}", "dim")) for each in found)]
+        case "hookPrompt":
+            return [
+                marked("hook: ", one_line(each["text"], _WIDEST), "yellow", "dim") for each in item.raw["fragments"]
+            ]
         case "contextCompaction":
             return [note("The thread so far was summarised, to make room.")]
         case "enteredReviewMode":
@@ -66,6 +84,9 @@ def heading(item: Item) -> Text:
         mark, text = "$ ", command_line(item)
     elif isinstance(item, FileChange):
         text = ", ".join(f"{_VERBS[each.kind]} {os.path.basename(each.path)}" for each in item.changes) or "Edit"
+    elif item.type == "collabAgentToolCall":
+        text = next(agent_lines(raw))
+        text = text[0].upper() + text[1:]
     elif "tool" in raw:
         text = tool_call(item)
     else:
@@ -115,6 +136,16 @@ def ending(turn: Mapping[str, Any]) -> Block:
     if turn.get("error"):
         return [failure(turn["error"]["message"])]
     return [marked("", "The turn was interrupted.", style="yellow")] if turn["status"] == "interrupted" else []
+
+
+def hook_run(run: Mapping[str, Any]) -> Block:
+    """Draws a hook that has ended, unless it went well and has nothing to tell the person."""
+    said = [each["text"] for each in run["entries"] if each["kind"] != "context"]
+    if run["status"] == "completed" and not said:
+        return []
+    how = {"completed": "says", "stopped": "stopped the turn", "blocked": "blocked that"}.get(run["status"], "failed")
+    text = f"{run['eventName']} {how}{':' if said else '.'}"
+    return [marked("hook: ", text, "yellow"), *(marked("  ", each[: 2 * _WIDEST]) for each in said)]
 
 
 def _first_lines(command: str) -> str:

@@ -38,9 +38,9 @@ class Board:
 
     @property
     def others(self) -> Mapping[str, int]:
-        """How many threads are in each state, without the one that is open."""
-        own = self._rows.get(self._shown().id)
-        return Counter(self._counts) - Counter([own.attention] if own else [])
+        """How many threads are in each state, without the one that is open and its sub-agents."""
+        own = [self._rows.get(each) for each in (self._shown().id, *self._shown().children.known)]
+        return Counter(self._counts) - Counter(row.attention for row in own if row)
 
     def next_in_need(self) -> Row | None:
         """Returns the most pressing of the other threads, and of those alike the one that has been passed longest."""

@@ -1,13 +1,18 @@
-"""The commands that show a thread's MCP servers and skills."""
+"""The commands that show a thread's MCP servers, skills and hooks."""
 
 from moorage.cli.chat.commands.base import Chat, Command, columns, fitted_columns
 from moorage.cli.chat.sending.images import written
 from moorage.cli.chat.sending.messages import Json, send, skills
 from moorage.cli.connect.threads import from_home
 from moorage.cli.ui.items import Block
-from moorage.cli.ui.styled import note, warning
+from moorage.cli.ui.styled import marked, note, warning
 from moorage.cli.ui.terminal import one_line
 from moorage.domain.errors import InvalidInputError
+
+_TRUST = {
+    "untrusted": "not trusted, so it does not run",
+    "modified": "changed since it was trusted, so it does not run",
+}
 
 
 async def _mcp(chat: Chat, name: str) -> Block:
@@ -51,7 +56,20 @@ async def _skills(chat: Chat, words: str) -> Block:
     ]
 
 
+async def _hooks(chat: Chat, _: str) -> Block:
+    listing = (await chat.server.request("hooks/list", {"cwds": [chat.thread.transcript.cwd]}))["data"][0]
+    block: Block = []
+    for hook in listing["hooks"]:
+        state = _TRUST.get(hook["trustStatus"], hook["trustStatus"]) if hook["enabled"] else "turned off"
+        when = hook["eventName"] + (f" for {hook['matcher']}" if hook["matcher"] else "")
+        block += [marked("", f"{when} · {state}", style="cyan"), marked("  $ ", hook["command"].replace("\r", "\\r"))]
+        block.append(note(f"  {from_home(hook['sourcePath'])}"))
+    faults = [*listing["warnings"], *(f"{from_home(each['path'])}: {each['message']}" for each in listing["errors"])]
+    return [*(block or [note("This thread has no hooks.")]), *map(warning, faults)]
+
+
 COMMANDS = [
     Command("mcp", "[NAME]", "list the MCP servers, or one's tools", _mcp),
     Command("skills", "[NAME [TASK]]", "list the skills, or use one", _skills, sends=True),
+    Command("hooks", "", "list the hooks, with their trust", _hooks),
 ]

@@ -5,7 +5,19 @@ from functools import partial
 
 from rich.text import Text
 
-from moorage.cli.chat.commands import abilities, background, changes, copy, queue, settings, threads, turns
+from moorage.cli.chat.commands import (
+    abilities,
+    agents,
+    background,
+    changes,
+    copy,
+    goal,
+    planning,
+    queue,
+    settings,
+    threads,
+    turns,
+)
 from moorage.cli.chat.commands.base import COMMAND, Chat, Command, columns
 from moorage.cli.chat.sending.messages import send
 from moorage.cli.connect.threads import from_home
@@ -18,8 +30,9 @@ _MOST_IN_HELP = 15
 _KEYS = {
     "Enter": "send; during a turn, this steers it",
     "Tab": "complete, or else queue for after the turn",
+    "Shift-Tab": "turn plan mode on or off",
     "Alt-Up": "take the last queued message back",
-    "Esc": "close the menu, or else interrupt the turn",
+    "Esc": "close the menu, or else interrupt the turn and its sub-agents",
     "Alt-Enter, \\ Enter": "begin a new line",
     "@FILE, $SKILL": "name a file, or use a skill",
     "Ctrl-V": "paste an image; a path attaches one too",
@@ -97,6 +110,7 @@ async def _help(chat: Chat, _: str) -> Block:
 
 GROUPS = {
     "This thread": [*queue.COMMANDS, *copy.COMMANDS, *turns.COMMANDS, *background.COMMANDS],
+    "Plans, goals and sub-agents": [*planning.COMMANDS, *goal.COMMANDS, *agents.COMMANDS],
     "Its changes to files": changes.COMMANDS,
     "Settings and tools": [*settings.COMMANDS, *abilities.COMMANDS],
     "The chat": [*threads.COMMANDS, Command("help", "", "show the commands and keys", _help)],

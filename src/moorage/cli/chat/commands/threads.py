@@ -48,7 +48,7 @@ async def _resume(chat: Chat, words: str) -> Block:
     """Moves to the thread that the words name, or else to one that is picked, with the words as the search."""
     try:
         if thread_id := await _named(chat, words) or await chat.switcher.pick(words):
-            await _go_to(chat, thread_id)
+            await go_to(chat, thread_id)
     finally:
         chat.switcher.give_draft_back(chat.thread.id)
     return []
@@ -70,7 +70,7 @@ async def _named(chat: Chat, words: str) -> str | None:
 async def _next(chat: Chat, _: str) -> Block:
     try:
         if row := chat.board.next_in_need():
-            await _go_to(chat, row.id)
+            await go_to(chat, row.id)
         else:
             chat.screen.hint("No other thread needs you. Ctrl-T lists them all.")
     finally:
@@ -78,7 +78,7 @@ async def _next(chat: Chat, _: str) -> Block:
     return []
 
 
-async def _go_to(chat: Chat, thread_id: str) -> None:
+async def go_to(chat: Chat, thread_id: str) -> None:
     if thread_id != chat.thread.id:
         await chat.switcher.move(lambda: resume(chat.server, thread_id, {}))
 

@@ -13,7 +13,7 @@ from moorage.cli.chat.sending.images import from_clipboard, images_in
 from moorage.cli.chat.sending.messages import queued, text_of
 from moorage.cli.connect.threads import error_text
 from moorage.cli.ui.items import Block
-from moorage.cli.ui.styled import clipped, failure, marked, plain
+from moorage.cli.ui.styled import clipped, failure, marked, note, plain
 from moorage.cli.ui.terminal import one_line
 from moorage.client import ClientError, Event, EventsMissed
 from moorage.domain.errors import MoorageError
@@ -48,6 +48,10 @@ class Composer:
     def is_busy(self) -> bool:
         """Whether a turn is running, or about to."""
         return bool(self._chat.thread.transcript.turn_id or self._chat.thread.transcript.steers)
+
+    @property
+    def can_interrupt(self) -> bool:
+        return self.is_busy or bool(self._chat.thread.children.busy)
 
     async def run(self, prompt: str) -> None:
         """Carries out what was typed, a line at a time, so that a message follows the command typed before it."""
@@ -108,9 +112,11 @@ class Composer:
         if turn_id := self._chat.thread.transcript.turn_id:
             self._chat.thread.transcript.is_interrupting = True
             self._side_calls.start(self._interrupt(self._chat.thread.id, turn_id))
-        else:
-            self._wants_interrupt = self.is_busy  # the turn is about to begin
-        return self.is_busy
+        elif self.is_busy:
+            self._wants_interrupt = True  # the turn is about to begin
+        elif self.can_interrupt:
+            self._side_calls.start(self._stop_children())
+        return self.can_interrupt
 
     def paste_image(self) -> None:
         self._side_calls.start(self._paste_image())
@@ -144,6 +150,14 @@ class Composer:
     async def _interrupt(self, thread_id: str, turn_id: str) -> None:
         with suppress(ClientError):  # the turn may have ended
             await self._chat.server.interrupt_turn(thread_id, turn_id)
+
+    async def _stop_children(self) -> None:
+        thread = self._chat.thread
+        try:
+            await self._chat.server.interrupt_turn(thread.id, "")
+            thread.transcript.print([note("The sub-agents were stopped.")])
+        except ClientError as error:
+            thread.transcript.print([failure(error_text(error))])
 
     async def _paste_image(self) -> None:
         screen = self._chat.screen

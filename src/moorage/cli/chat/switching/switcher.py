@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Protocol
 
 from prompt_toolkit.application.current import set_app
-from prompt_toolkit.document import Document
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyPressEvent
 from rich.text import Text
@@ -42,6 +41,8 @@ class Switcher:
         self.is_settled.set()
         self._drafts: dict[str, str] = {}
         self._efforts: dict[str, str] = {}
+        self._joined: set[str] = set()
+        """The threads of the open thread's tree that the chat has left, and whose questions it still gets."""
         self._picker: Picker | None = None
         for key in _KEYS:
             chat.screen.keys.add(key, filter=~chat.screen.is_reading_line)(self._press)
@@ -74,13 +75,17 @@ class Switcher:
                 self._efforts[old.id] = old.next_effort
             if old.transcript.is_empty or old.is_ephemeral:  # it is in no list, so there is no way back to its draft
                 self.give_draft_back(old.id)
-            with suppress(ClientError):
-                await chat.server.request("thread/unsubscribe", {"threadId": old.id})
+            self._joined |= {old.id, *old.children.busy}
+            if old.root_id != chat.thread.root_id:  # leaving a child would keep its questions from its parent
+                while self._joined:
+                    with suppress(ClientError):
+                        await chat.server.request("thread/unsubscribe", {"threadId": self._joined.pop()})
         finally:
             self.is_settled.set()
         self._on_moved()
         with suppress(ClientError):
             await chat.thread.find_background()
+            await chat.thread.catch_up()
 
     def give_draft_back(self, thread_id: str) -> None:
         if draft := self._drafts.pop(thread_id, None):
@@ -98,9 +103,8 @@ class Switcher:
     def _press(self, event: KeyPressEvent) -> None:
         """Runs a key's command. The draft is put aside at once, since what is typed next is for the next thread."""
         screen, thread_id = self._chat.screen, self._chat.thread.id
-        if screen.input.text:
-            self._drafts[thread_id] = "\n".join(filter(None, [self._drafts.get(thread_id), screen.input.text]))
-            screen.input.reset(Document())
+        if draft := screen.take_draft():
+            self._drafts[thread_id] = "\n".join(filter(None, [self._drafts.get(thread_id), draft]))
         screen.composer.submit(command := _KEYS[event.key_sequence[0].key])
         if command == "/resume":  # the keys that came with this one are the picker's
             store_typeahead(event.app.input, event.key_processor.empty_queue())

@@ -199,6 +199,7 @@ def ends(state: ThreadState) -> JsonObject:
 METHODS: dict[str, Method] = {
     "thread/read": (wire.ThreadRead, thread_read),
     "thread/list": (wire.ThreadList, thread_list),
+    "moorage/thread/list": (wire.ThreadList, thread_list),
     "thread/loaded/list": (wire.Page, loaded_list),
     "thread/turns/list": (wire.TurnsList, turns_list),
     "thread/items/list": (wire.ItemsList, items_list),

@@ -21,7 +21,7 @@ function route() {
   leaving.abort();
   leaving = new AbortController();
   show(id);
-  if (id) view = new ThreadView(id, () => list.find(id), leaving.signal);
+  if (id) view = new ThreadView(id, list, leaving.signal);
   else view = name === "pool" ? poolView(leaving.signal) : startView(() => list.recent, leaving.signal);
   const wasWriting = document.activeElement.matches("textarea");
   document.body.dataset.view = name ?? "list";

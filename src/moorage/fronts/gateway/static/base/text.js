@@ -19,7 +19,9 @@ export function terminalText(text) {
 }
 
 export const pretty = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-export const titleOf = (info) => info.title || info.preview || "New thread";
+export const agentName = ({ nickname, role }) => `${nickname ?? "A sub-agent"}${role ? ` (${role})` : ""}`;
+export const titleOf = (info) =>
+  info.title || [info.parent_id && agentName(info), info.preview].filter(Boolean).join(": ") || "New thread";
 // Any interactive client's threads are "vscode", which tells nothing.
 export const origin = ({ source, imported }) =>
   imported ? "imported" : { cli: "terminal", exec: "exec", appServer: "agent" }[source];

@@ -14,10 +14,10 @@ async function files(cwd, query) {
   }));
 }
 
-async function savedPrompts(cwd, query) {
+async function savedPrompts(cwd, query, own) {
   const { prompts } = await gateway.call("saved_prompt.list", { cwd });
   const place = ({ name }) => name.indexOf(query.toLowerCase());
-  return prompts
+  return [...prompts.filter(({ name }) => !own.some((each) => each.name === name)), ...own]
     .filter((each) => place(each) >= 0)
     .toSorted((one, other) => place(one) - place(other) || one.name.length - other.name.length)
     .map(({ name, hint, description }) => ({
@@ -30,13 +30,15 @@ export class Completion {
   element = h("ul.completion", { id: "completion", role: "listbox", "aria-label": "Completions", hidden: true });
   #field;
   #cwd;
+  #commands;
   #offers = [];
   #chosen = 0;
   #start = 0;
   #searching = null;
 
-  /** `cwd` gives the directory to search, if one is known. */
-  constructor(field, cwd) {
+  /** `cwd` gives the directory to search, if one is known. `commands` are offered beside the saved prompts. */
+  constructor(field, cwd, commands) {
+    this.#commands = commands;
     this.#field = field;
     this.#cwd = cwd;
     field.setAttribute("aria-controls", this.element.id);
@@ -74,7 +76,7 @@ export class Completion {
     if (!word || !this.#cwd()) return this.close();
     this.#start = end - word.length;
     const show = (offers, remark) => this.#searching === searching && this.#show(offers, remark);
-    const searching = (isCommand ? savedPrompts : files)(this.#cwd(), word.slice(1)).then(
+    const searching = (isCommand ? savedPrompts : files)(this.#cwd(), word.slice(1), this.#commands).then(
       (offers) => show(offers, !isCommand && "No file matches."),
       (error) => show([], !(error instanceof Disconnected) && error.message),
     );

@@ -17,18 +17,24 @@ let latest = null;
 export class Composer {
   #name;
   #cwd;
+  #commands;
+  #isReading = false;
   #completion;
   #images = h("div.attached");
   #showImages = listIn(this.#images, (id) => this.#thumbnail(id));
   #problem = h("p.problem", { "aria-live": "polite" });
   field = h("textarea", { rows: 1, "aria-label": "Message", oninput: () => this.#typed() });
 
-  /** `cwd` gives the directory whose files are completed, `onEnter` is told whether Alt was held. */
-  constructor(name, { cwd, onEnter, actions }) {
+  /**
+   * `cwd` gives the directory whose files are completed, `onEnter` is told whether Alt was held. Each of the `commands`
+   * has `name`, `hint`, `description` and `run(words)`, which may give a text to send.
+   */
+  constructor(name, { cwd, onEnter, actions, commands = [] }) {
+    this.#commands = commands;
     latest = this;
     this.#name = name;
     this.#cwd = cwd;
-    this.#completion = new Completion(this.field, cwd);
+    this.#completion = new Completion(this.field, cwd, commands);
     this.field.value = recall(`draft ${name}`) ?? "";
     this.#showImages(this.#imageIds);
     requestAnimationFrame(() => this.#edited());
@@ -58,6 +64,8 @@ export class Composer {
     const [, name, rest = ""] = COMMAND.exec(input.text) ?? [];
     this.#completion.close();
     if (!name) return input.text || input.image_ids.length ? input : null;
+    const own = this.#commands.find((each) => each.name === name.toLowerCase());
+    if (own) return this.#run(own, rest, input);
     try {
       const { text, warnings } = await gateway.call("saved_prompt.expand", {
         cwd: this.#cwd() ?? "",
@@ -71,6 +79,24 @@ export class Composer {
       this.#problem.textContent = error.message;
       return null;
     }
+  }
+
+  async #run(command, words, input) {
+    if (this.#isReading) return null; // Enter was pressed twice
+    const typed = this.field.value;
+    this.#isReading = true;
+    try {
+      const text = await command.run(words);
+      if (this.field.value !== typed) return null;
+      if (text) return { ...input, text };
+      this.field.value = "";
+      this.#edited();
+    } catch (error) {
+      this.#problem.textContent = error.message;
+    } finally {
+      this.#isReading = false;
+    }
+    return null;
   }
 
   clear() {

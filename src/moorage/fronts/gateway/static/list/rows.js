@@ -41,16 +41,28 @@ export function threadLine(info, current, project) {
   };
 }
 
-/** Those that wait come first, then each project. One that is not `opened` shows only its latest idle threads. */
+/**
+ * Those that wait come first, then each project. One that is not `opened` shows only its latest idle threads.
+ * Sub-agents stand under their parent.
+ */
 export function groupedLines(infos, names, current, opened) {
-  const { true: waiting = [], false: rest = [] } = Object.groupBy(infos, (info) => info.attention === "waiting");
-  const lines = waiting.map((info) => threadLine(info, current, names.get(info.project)));
+  const ids = new Set(infos.map((info) => info.session_id));
+  const families = Map.groupBy(infos, ({ parent_id }) => (ids.has(parent_id) ? parent_id : null));
+  const below = ({ session_id }) => (families.get(session_id) ?? []).flatMap((child) => [child, ...below(child)]);
+  const family = (info) => [info, ...below(info)];
+  const linesOf = (info, project) => [
+    threadLine(info, current, project),
+    ...below(info).map((child) => ({ ...threadLine(child, current), isChild: true })),
+  ];
+  const waits = (info) => family(info).some(({ attention }) => attention === "waiting");
+  const { true: waiting = [], false: rest = [] } = Object.groupBy(families.get(null) ?? [], waits);
+  const lines = waiting.flatMap((info) => linesOf(info, names.get(info.project)));
   if (lines.length) lines.unshift({ heading: "Waiting for you" });
   for (const [project, all] of Map.groupBy(rest, (info) => info.project)) {
-    const isShown = ({ attention, session_id }, index) =>
-      opened.has(project) || index < ROWS_OF_A_PROJECT || attention !== "idle" || session_id === current;
+    const matters = ({ attention, session_id }) => attention !== "idle" || session_id === current;
+    const isShown = (info, index) => opened.has(project) || index < ROWS_OF_A_PROJECT || family(info).some(matters);
     const shown = all.filter(isShown);
-    lines.push({ heading: names.get(project), project }, ...shown.map((info) => threadLine(info, current)));
+    lines.push({ heading: names.get(project), project }, ...shown.flatMap((info) => linesOf(info)));
     if (shown.length < all.length) lines.push({ more: all.length - shown.length, project });
   }
   return lines;
@@ -75,9 +87,9 @@ export function build(line, open) {
   return h("li.group", h("h2", { title: project }, heading), add);
 }
 
-function row({ id, title, cwd, where, attention, badge, when, excerpt, words, branch, standing, isCurrent }) {
+function row({ id, title, cwd, where, attention, badge, when, excerpt, words, branch, standing, isCurrent, isChild }) {
   return h(
-    "a.row",
+    isChild ? "a.row.child" : "a.row",
     { href: threadHref(id), "aria-current": isCurrent && "page", "data-attention": attention },
     h("span.name", { title }, title),
     badge ? h("span.badge", { "data-status": attention }, badge) : h("span.when", when),

@@ -5,6 +5,7 @@ import { counted } from "../base/text.js";
 import { followStandings, refreshStandings } from "../changes/standings.js";
 import { Disconnected, gateway } from "../connection/gateway.js";
 import { COUNTED, learn, needsUser, showCounts } from "./attention.js";
+import { relatives } from "./family.js";
 import { build, groupedLines, shortNames, threadLine } from "./rows.js";
 
 const PAGE = 100;
@@ -47,6 +48,9 @@ export class ThreadList {
   #lines = [];
   #ranks = new Map();
   #opened = new Set();
+  /** The thread whose tree is listed, and the sub-agents in that. */
+  #unfolded = null;
+  #relatives = [];
   #wanted = PAGE;
   #current = null;
   #timer = 0;
@@ -83,6 +87,12 @@ export class ThreadList {
     this.#current = id;
     this.#draw();
     this.#rows.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** Lists the sub-agents of a thread's tree under their parents. Those of other trees appear only while they wait. */
+  unfold(id) {
+    this.#unfolded = id;
+    this.#refreshSoon();
   }
 
   step(by) {
@@ -141,9 +151,14 @@ export class ThreadList {
   async #refresh() {
     const [request, filter] = [++this.#lastRequest, currentFilter()];
     try {
-      const [all, found] = await Promise.all([fetchRecent(this.#wanted), filter && fetchUpTo(this.#wanted, filter)]);
+      const [all, found, tree] = await Promise.all([
+        fetchRecent(this.#wanted),
+        filter && fetchUpTo(this.#wanted, filter),
+        this.#unfolded && relatives(this.#unfolded).catch(() => null), // it may have been deleted
+      ]);
       if (request < this.#lastShown) return;
       this.#lastShown = request;
+      this.#relatives = tree ?? [];
       this.#found = found && { ...found, filter };
       this.recent = this.#inSteadyOrder(all.sessions);
       learn(all.sessions);
@@ -176,7 +191,9 @@ export class ThreadList {
   }
 
   #draw() {
-    const { sessions = this.recent, filter } = this.#found ?? {};
+    const isRelative = (info) => this.#relatives.some(({ session_id }) => session_id === info.session_id);
+    const { sessions = [...this.recent.filter((info) => !isRelative(info)), ...this.#relatives], filter } =
+      this.#found ?? {};
     const names = shortNames([...sessions, ...this.recent].map(({ project }) => project));
     const words = filter?.search?.match(/[\p{L}\p{N}]+/gu);
     this.#lines = filter?.search

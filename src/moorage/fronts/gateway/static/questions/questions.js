@@ -1,9 +1,10 @@
-// Approvals, and the questions of servers.
+// Approvals, and the questions of servers and of the model.
 
-import { button, h, outsideLink } from "../base/dom.js";
-import { counted, pretty, visible } from "../base/text.js";
+import { button, h, outsideLink, threadHref } from "../base/dom.js";
+import { agentName, counted, pretty, visible } from "../base/text.js";
 import { fileChanges } from "../transcript/diff.js";
 import { fields } from "./form.js";
+import { inputFields } from "./input.js";
 
 const CHOICES = { once: "Approve", session: "Approve for this thread", always: "Always approve", deny: "Deny" };
 
@@ -64,7 +65,24 @@ function clarification(prompt, respond) {
   });
 }
 
+function input(prompt, respond) {
+  const [rows, read] = inputFields(prompt.questions);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    respond("clarify.respond", { answer: read() });
+  };
+  const skip = button("Skip", () => respond("clarify.respond", { answer: null }), ".danger");
+  return card("The agent asks", rows, [h("button.primary", "Answer"), skip], { onsubmit });
+}
+
 /** `call` is the tool call that it is about, if any. `respond` takes a method and the answer's parameters. */
 export function question(prompt, call, cwd, respond) {
-  return prompt.kind === "clarify" ? clarification(prompt, respond) : approval(prompt, call, cwd, respond);
+  const form =
+    { clarify: clarification, input }[prompt.kind]?.(prompt, respond) ?? approval(prompt, call, cwd, respond);
+  if (prompt.child) {
+    const name = agentName(prompt.child);
+    form.firstChild.prepend(h("a", { href: threadHref(prompt.child.session_id) }, visible(name)), ": ");
+    form.setAttribute("aria-label", `${name}: ${form.getAttribute("aria-label")}`);
+  }
+  return form;
 }

@@ -10,11 +10,12 @@ export function forgetTyped(sessionId, promptId) {
   keep(`typed ${sessionId}`, Object.keys(rest).length ? rest : null);
 }
 
-/** Fills a question's form as it was left, and keeps it from now on. */
+/** Fills a question's form as it was left, and keeps it from now on. A secret is never stored. */
 export function keepTyped(sessionId, promptId, form) {
-  const fields = [...form.querySelectorAll("input, select")];
-  const property = (field) => (field.type === "checkbox" ? "checked" : "value");
-  const isWritten = (field) => field.matches("input:not([type=checkbox])") && field.value !== field.defaultValue;
+  const fields = [...form.querySelectorAll("input:not([type=password]), select")];
+  const property = (field) => (["checkbox", "radio"].includes(field.type) ? "checked" : "value");
+  const isWritten = (field) =>
+    field.matches("input:not([type=checkbox], [type=radio])") && field.value !== field.defaultValue;
   typedIn(sessionId)[promptId]?.values.forEach((value, index) => {
     fields[index][property(fields[index])] = value;
     fields[index].dispatchEvent(new Event("change", { bubbles: true }));

@@ -18,7 +18,17 @@ export function startView(recent, signal) {
   const worktree = worktreeFields(() => settings.defaults?.worktree);
   const problem = h("p.problem", { role: "alert" });
   const submit = button("Start", start, ".primary");
-  const composer = new Composer("new", { cwd: () => cwd.value.trim(), onEnter: start, actions: [submit] });
+  const plan = button("Plan", () => setPlanning(!recall("new plan")), ".quiet");
+  const run = (words) => {
+    setPlanning(Boolean(words) || !recall("new plan"));
+    return words;
+  };
+  const composer = new Composer("new", {
+    cwd: () => cwd.value.trim(),
+    onEnter: start,
+    actions: [plan, submit],
+    commands: [{ name: "plan", hint: "[TEXT]", description: "Plan before anything is changed", run }],
+  });
   // The ids of requests that may have made a thread, by their parameters, since an id is good for only one set.
   const unanswered = new Map();
 
@@ -28,7 +38,13 @@ export function startView(recent, signal) {
   cwd.addEventListener("change", loadDefaults);
   settings.element.addEventListener("input", () => keep("new settings", settings.values));
   gateway.on("open", load, signal);
+  setPlanning(Boolean(recall("new plan")));
   load();
+
+  function setPlanning(isOn) {
+    keep("new plan", isOn || null);
+    plan.setAttribute("aria-pressed", isOn);
+  }
 
   function load() {
     settings.loadModels();
@@ -51,6 +67,7 @@ export function startView(recent, signal) {
     submit.disabled = composer.field.readOnly = true;
     problem.textContent = "";
     submit.textContent = "Starting…"; // a worktree's set-up can take a while
+    if (recall("new plan")) params.mode = "plan";
     const key = JSON.stringify(params);
     const request_id = unanswered.get(key) ?? crypto.randomUUID();
     try {
@@ -58,6 +75,7 @@ export function startView(recent, signal) {
       // A user who has gone elsewhere meanwhile stays there, and still has the draft.
       if (signal.aborted) return;
       keep("new settings", null);
+      keep("new plan", null);
       worktree.forget();
       post(session_id, input);
       composer.clear();

@@ -18,6 +18,8 @@ export class Header {
   #isForking = false;
   #wasRunning = false;
   #title = h("h1");
+  #parent = h("a.parent", "↑ Parent thread");
+  #mode = h("span.badge", { "data-status": "working" }, "Plan mode");
   #cwd = h("span.cwd");
   #settings = button("", () => this.#openSettings(), ".quiet.chosen");
   #meter = h("meter", { "aria-label": "Context", high: NEARLY_FULL, optimum: 0 });
@@ -32,7 +34,7 @@ export class Header {
   element = h(
     "header.bar",
     backLink(),
-    h("div.heading", this.#title, h("p.facts", this.#cwd, this.#settings, this.#context)),
+    h("div.heading", this.#title, h("p.facts", this.#parent, this.#mode, this.#cwd, this.#settings, this.#context)),
     h("div.tools", this.#changes, this.#land, this.#fork, this.#rename, this.#delete, this.#archive),
   );
 
@@ -67,6 +69,9 @@ export class Header {
     }
     if (isSubscribed && this.#wasRunning && !state.running) this.#measureAgain();
     this.#wasRunning = state?.running;
+    if (info?.parent_id) this.#parent.href = threadHref(info.parent_id);
+    this.#parent.hidden = !info?.parent_id;
+    this.#mode.hidden = info?.mode !== "plan";
     this.#context.hidden = !used;
     this.#meter.hidden = !room;
     this.#fork.hidden = this.#rename.hidden = this.#archive.hidden = this.#settings.hidden = !info;

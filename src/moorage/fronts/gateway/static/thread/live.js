@@ -104,18 +104,18 @@ export class LiveThread {
   #apply({ type, payload, admission_id, execution_generation }) {
     const { state } = this;
     const transcript = this.#transcript;
-    const { message_id: id, text, tool_call_id } = payload;
+    const { message_id: id, text, tool_call_id, role = "assistant" } = payload;
     const dequeue = () => (state.pending = state.pending.filter((each) => each.admission_id !== payload.admission_id));
     state.execution_generation = execution_generation ?? state.execution_generation;
     if (type === "session.notice") return this.#passOnNotices();
     this.#view.heard({ type, payload });
     switch (type) {
       case "message.delta":
-        return transcript.addText("assistant", id, text);
+        return transcript.addText(role, id, text);
       case "reasoning.delta":
         return transcript.addText("reasoning", id, text);
       case "message.interim":
-        return transcript.put({ role: "assistant", id, text });
+        return transcript.put({ role, id, text });
       case "reasoning.complete":
         return transcript.put({ role: "reasoning", id, text });
       case "tool.output":
@@ -126,7 +126,7 @@ export class LiveThread {
       case "tool.complete":
         return transcript.put({ ...payload, role: "tool", admission_id });
       case "session.marker":
-        return transcript.put({ ...payload, role: "notice" });
+        return transcript.put(payload);
       case "session.updated":
         return this.resume();
       case "session.closed":
@@ -162,6 +162,9 @@ export class LiveThread {
       case "clarify.settled":
         state.prompts = state.prompts.filter((each) => each.prompt_id !== payload.prompt_id);
         break;
+      case "goal.updated":
+        state.info.goal = payload.goal;
+        break;
       case "session.usage":
         state.info.usage = payload;
         break;
@@ -172,7 +175,7 @@ export class LiveThread {
   #endTurn(payload) {
     Object.assign(this.state, { running: false, admission_id: null, steers: [], prompts: [] });
     if (payload.message_id && payload.text)
-      this.#transcript.put({ role: "assistant", id: payload.message_id, text: payload.text });
+      this.#transcript.put({ role: payload.role ?? "assistant", id: payload.message_id, text: payload.text });
     this.#view.ended(payload);
     // The snapshot has the notice of a failure, and lacks the text of an attempt that was given up.
     if (payload.outcome !== "completed" || this.#transcript.hasLooseEnds) this.resume();

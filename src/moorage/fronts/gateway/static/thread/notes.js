@@ -18,6 +18,7 @@ const keptText = ({ branch, project }) =>
 export class Notes {
   #live;
   #composer;
+  #isAsked;
   /** Each has `text` and `until`. That is as in `session.notice`, or else "connected" or "success". */
   #warnings = [];
   #keys = [];
@@ -29,8 +30,9 @@ export class Notes {
   #showWarnings = listIn(this.#warningList, (note) => this.#note(note));
   #showInputs = listIn(this.#inputList, (note) => this.#note(note));
 
-  /** `composer` has `takeBack(inputs)` and `giveBack(input)`. */
-  constructor(live, composer, signal) {
+  /** `composer` has `takeBack(inputs)` and `giveBack(input)`. `isAsked` tells whether a question, by its key, is open. */
+  constructor(live, composer, isAsked, signal) {
+    this.#isAsked = isAsked;
     this.#live = live;
     this.#composer = composer;
     gateway.on("open", () => this.#drop(({ until }) => until === "connected"), signal);
@@ -39,7 +41,7 @@ export class Notes {
 
   draw() {
     const { state, isSubscribed, problem, id } = this.#live;
-    const isClosed = (prompt_id) => problem || (state && !state.prompts.some((each) => each.prompt_id === prompt_id));
+    const isClosed = (prompt_id) => problem || (state && !this.#isAsked(prompt_id));
     const left = (problem || state?.info.archived) && state?.info.worktree; // another client may have put it away
     const warnings = [
       ...(problem ? [{ label: "Closed", text: problem, isProblem: true }] : []),
@@ -84,6 +86,8 @@ export class Notes {
     // A thread that a new daemon has loaded gets the link's options when its turn ends.
     if (type === "message.complete" && this.#unmet.length) this.checkLink();
     if (type === "session.notice") this.warn(payload.text, payload.until);
+    if (type === "hook.completed" && (payload.text || payload.status !== "completed"))
+      this.warn(payload.text ?? `${payload.event} hook ${payload.status}.`, "next_turn", "Hook");
     if (type === "session.tools_changed")
       this.warn(`The tools of ${payload.mcp_servers.join(", ")} have changed.`, "next_turn");
   }

@@ -2,6 +2,7 @@
 
 import { unarm } from "../base/clicks.js";
 import { button, h } from "../base/dom.js";
+import { counted } from "../base/text.js";
 import { attachments, forgetImages, keepImage } from "../composer/attachments.js";
 import { Composer } from "../composer/composer.js";
 import { flush, post, remove, unsent } from "../composer/outbox.js";
@@ -11,20 +12,24 @@ export class Sending {
   #transcript;
   #notes;
   #composer;
+  #children;
   #nextTurn = null;
   #activity = h("span.activity");
   #stop = button("Stop", () => this.interrupt(), ".danger");
   #queue = button("Queue", () => this.#send(true));
   #submit = button("Send", () => this.#send(false), ".primary");
 
-  constructor(live, transcript, notes) {
+  /** `toggle` is the switch for plan mode, and `commands` are as a composer takes them. */
+  constructor(live, transcript, notes, { children, toggle, commands }) {
+    this.#children = children;
     this.#live = live;
     this.#transcript = transcript;
     this.#notes = notes;
     this.#composer = new Composer(live.id, {
       cwd: () => live.state?.info.cwd,
       onEnter: (withAlt) => this.#send(withAlt),
-      actions: [this.#activity, this.#stop, this.#queue, this.#submit],
+      commands,
+      actions: [toggle, this.#activity, this.#stop, this.#queue, this.#submit],
     });
     this.element = this.#composer.element;
   }
@@ -35,19 +40,28 @@ export class Sending {
     // A stop that was meant for one turn must not end the queued one that follows it.
     if (isRunning && state.admission_id === this.#nextTurn) unarm(this.#stop);
     if (isRunning) this.#nextTurn = state.pending.find(({ status }) => status === "queued")?.admission_id;
-    this.#stop.hidden = this.#queue.hidden = !isRunning;
+    const busy = isSubscribed ? this.#children.busy : 0;
+    this.#stop.hidden = !isRunning && !busy;
+    this.#queue.hidden = !isRunning;
     this.#submit.textContent = isRunning ? "Steer" : "Send";
     this.#composer.field.placeholder = isRunning
       ? "Steer this turn, or queue the next"
       : "Write a message. @ names a file";
-    this.#activity.textContent = isRunning ? this.#whatItDoes() : "";
-    this.#activity.dataset.status = state?.prompts.length ? "waiting" : "active";
+    this.#activity.textContent = isRunning ? this.#whatItDoes() : busy ? `${counted(busy, "sub-agent")} at work` : "";
+    this.#activity.dataset.status = state?.prompts.length || this.#children.prompts.length ? "waiting" : "active";
   }
 
   interrupt() {
     const { running, execution_generation } = this.#live.state ?? {};
-    if (running && !this.#stop.disabled)
+    if ((running || this.#children.busy) && !this.#stop.disabled)
       this.#notes.attempt(this.#live.call("session.interrupt", { execution_generation }));
+  }
+
+  /** Sends a message that does not come from the composer, whose draft stays. */
+  post(text) {
+    post(this.#live.id, { text, image_ids: [] });
+    this.#transcript.follow();
+    this.flush();
   }
 
   /** Puts an input, which has `text` and may have `images`, back into the composer. */

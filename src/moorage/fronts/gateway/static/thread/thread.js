@@ -11,13 +11,20 @@ import { gateway } from "../connection/gateway.js";
 import { question } from "../questions/questions.js";
 import { forgetTyped, keepTyped } from "../questions/typed.js";
 import { Transcript } from "../transcript/transcript.js";
+import { Children } from "./children.js";
 import { Commands } from "./commands.js";
+import { Goal } from "./goal.js";
 import { Header } from "./header.js";
+import { openHooks } from "./hooks.js";
 import { LiveThread } from "./live.js";
 import { Notes } from "./notes.js";
+import { Planning } from "./planning.js";
 import { Sending } from "./sending.js";
 
 const SPOKEN_LENGTH = 600;
+
+/** A prompt's id is its own only within a thread. */
+const keyOf = ({ prompt_id, child }) => (child ? `${child.session_id} ${prompt_id}` : prompt_id);
 
 export class ThreadView {
   #live;
@@ -27,11 +34,14 @@ export class ThreadView {
   #sending;
   #commands;
   #changes;
+  #children;
+  #planning;
+  #goal;
   #cards = new Map();
   #questions = h("div.questions");
 
-  /** `listed` gives what the list knows of the thread. */
-  constructor(id, listed, signal) {
+  /** `list` is the list of threads. */
+  constructor(id, list, signal) {
     const source = {
       messagesBefore: (before) => this.#notes.attempt(this.#live.messagesBefore(before)),
       image: (params) => this.#live.call("session.image", params),
@@ -43,6 +53,7 @@ export class ThreadView {
         this.#sending.flush();
         this.#commands.refresh();
         this.#changes.refresh();
+        this.#children.refresh();
         this.#notes.checkLink();
       },
       gone: () => this.#sending.takeBack(unsent(id)),
@@ -50,6 +61,7 @@ export class ThreadView {
         this.#notes.hear(event);
         this.#commands.hear(event);
         this.#changes.hear(event);
+        this.#children.hear(event);
       },
       ended: ({ outcome, text, error }) => speak(`Turn ${outcome}. ${(error ?? text ?? "").slice(0, SPOKEN_LENGTH)}`),
     };
@@ -58,18 +70,28 @@ export class ThreadView {
       takeBack: (inputs) => this.#sending.takeBack(inputs),
       giveBack: (input) => this.#sending.giveBack(input),
     };
-    this.#notes = new Notes(this.#live, composer, signal);
+    const isAsked = (key) => this.#prompts.some((prompt) => keyOf(prompt) === key);
+    this.#notes = new Notes(this.#live, composer, isAsked, signal);
+    const family = { warn: (text) => this.#notes.warn(text), hasRelatives: () => list.unfold(id) };
+    this.#children = new Children(this.#live, { ...view, ...family }, signal);
+    this.#planning = new Planning(this.#live, this.#transcript, this.#notes, (text) => this.#sending.post(text));
+    this.#goal = new Goal(this.#live, this.#notes);
     this.#commands = new Commands(this.#live, this.#notes, signal);
     this.#changes = new Changes(this.#live, { ...composer, done: (sentence) => this.#did(sentence) }, signal);
     const actions = { toggleChanges: () => this.toggleChanges(), land: () => this.#land() };
-    this.#header = new Header(this.#live, listed, this.#notes, actions);
-    this.#sending = new Sending(this.#live, this.#transcript, this.#notes);
+    this.#header = new Header(this.#live, () => list.find(id), this.#notes, actions);
+    this.#sending = new Sending(this.#live, this.#transcript, this.#notes, {
+      children: this.#children,
+      toggle: this.#planning.toggle,
+      commands: this.#ownCommands(),
+    });
+    const dock = [this.#children, this.#commands, this.#goal, this.#notes, this.#planning].map((part) => part.element);
     this.element = h(
       "div.view.thread",
       this.#header.element,
       this.#transcript.element,
       this.#changes.element,
-      h("div.dock.column", this.#commands.element, this.#notes.element, this.#questions, this.#sending.element),
+      h("div.dock.column", dock, this.#questions, this.#sending.element),
     );
     this.#showChanges(Boolean(recall(`changes ${id}`)));
     this.#draw();
@@ -82,6 +104,29 @@ export class ThreadView {
 
   toggleChanges() {
     this.#showChanges(this.#changes.element.hidden);
+  }
+
+  get #prompts() {
+    const { state, problem } = this.#live;
+    return problem ? [] : [...(state?.prompts ?? []), ...this.#children.prompts];
+  }
+
+  #ownCommands() {
+    const command = (name, hint, description, run) => ({ name, hint, description, run });
+    const plan = async (words) => {
+      if (words && this.#live.state?.running) throw new Error("This turn is running. Plan when it has ended.");
+      await this.#planning.setMode(words || this.#live.state?.info.mode !== "plan" ? "plan" : "default");
+      return words;
+    };
+    return [
+      command("plan", "[TEXT]", "Plan before anything is changed, or stop planning", plan),
+      command("goal", "OBJECTIVE", "Work until this is reached; or pause, resume, clear, budget N", (words) =>
+        this.#goal.command(words),
+      ),
+      command("hooks", "", "List the hooks, with their trust", () =>
+        openHooks(this.element, this.#live.state?.info.cwd),
+      ),
+    ];
   }
 
   /** The Changes view takes the transcript's place, so that questions and the composer stay in sight. */
@@ -105,27 +150,27 @@ export class ThreadView {
   }
 
   #draw() {
-    const { state, problem, isSubscribed } = this.#live;
+    const { state, isSubscribed } = this.#live;
     this.#header.draw();
     this.#sending.draw();
     this.#notes.draw();
     this.#commands.draw();
+    this.#planning.draw();
+    this.#goal.draw();
     this.#transcript.markOpenCalls(isSubscribed ? state : null);
-    this.#drawQuestions(problem ? [] : (state?.prompts ?? []));
+    this.#drawQuestions(this.#prompts);
   }
 
   // A card stays as it is while its question is open, since it may hold a half-filled form.
   #drawQuestions(prompts) {
     const earlier = this.#cards;
     const hadFocus = this.#questions.contains(document.activeElement);
-    this.#cards = new Map(
-      prompts.map((prompt) => [prompt.prompt_id, earlier.get(prompt.prompt_id) ?? this.#card(prompt)]),
-    );
+    this.#cards = new Map(prompts.map((prompt) => [keyOf(prompt), earlier.get(keyOf(prompt)) ?? this.#card(prompt)]));
     arrange(this.#questions, [...this.#cards.values()]);
     // A click that was meant for one question must not answer another, unread.
     if (String([...earlier.keys()]) !== String([...this.#cards.keys()]))
       this.#questions.querySelectorAll(".answers").forEach(unarm);
-    if (!earlier.has(prompts[0]?.prompt_id)) this.#questions.scrollTop = 0;
+    if (!earlier.has(keyOf(prompts[0] ?? {}))) this.#questions.scrollTop = 0;
     if (hadFocus && !this.#questions.contains(document.activeElement)) {
       (this.#questions.firstElementChild ?? this.element.querySelector(":not([hidden]) > .scroller")).focus();
     }
@@ -133,20 +178,18 @@ export class ThreadView {
 
   #card(prompt) {
     const { admission_id, info } = this.#live.state;
-    const { prompt_id, execution_generation, tool_call_id } = prompt;
+    const { prompt_id, execution_generation, tool_call_id, child } = prompt;
+    const { session_id, cwd } = child ?? info;
     const send = async (method, answer) => {
-      const { status } = await this.#live.call(method, { prompt_id, execution_generation, ...answer });
+      const { status } = await this.#live.call(method, { session_id, prompt_id, execution_generation, ...answer });
+      if (child) this.#children.refresh();
       if (status !== "resolved") throw new Error("That question was already closed, so your answer was not used.");
-      forgetTyped(this.#live.id, prompt_id);
+      forgetTyped(this.#live.id, keyOf(prompt));
     };
     const respond = (method, answer) => this.#notes.attempt(send(method, answer));
-    const card = question(
-      prompt,
-      this.#transcript.find({ role: "tool", admission_id, tool_call_id }),
-      info.cwd,
-      respond,
-    );
-    keepTyped(this.#live.id, prompt_id, card);
+    const call = child ? prompt.call : this.#transcript.find({ role: "tool", admission_id, tool_call_id });
+    const card = question(prompt, call, cwd, respond);
+    keepTyped(this.#live.id, keyOf(prompt), card);
     speak(`${card.getAttribute("aria-label")} ${(prompt.command || prompt.description || "").slice(0, SPOKEN_LENGTH)}`);
     return card;
   }

@@ -1,6 +1,6 @@
 // One entry of a transcript: an element, and `show(message)` to bring it up to date.
 
-import { fill, h } from "../base/dom.js";
+import { fill, h, threadHref } from "../base/dom.js";
 import { showOutput } from "../base/output.js";
 import { counted, duration, pretty, terminalText, visible, within } from "../base/text.js";
 import { diffLines, fileChanges, tally } from "./diff.js";
@@ -9,6 +9,13 @@ import { markdown } from "./markdown.js";
 
 const SHOWN_OUTPUT = 100_000;
 const IMAGE_NOTE = /\[moorage: image \d+ is attached\.\] ?/g;
+const SENDERS = {
+  agent: "A sub-agent has reported",
+  command: "A command has ended",
+  goal: "The goal goes on",
+  hook: "A hook asks for more",
+};
+const AGENT_STATES = { pending_init: "queued", errored: "failed", shutdown: "closed", not_found: "not found" };
 const STEP_WORDS = { completed: "Done: ", in_progress: "Under way: ", pending: "To do: " };
 
 const isView = (call) => call.kind === "other" && call.title.startsWith("View ");
@@ -23,6 +30,11 @@ function user() {
 function assistant() {
   const { element, show } = markdown();
   return { element: h("div.assistant", h("span.unseen", "Agent: "), element), show: ({ text }) => show(text) };
+}
+
+function proposal() {
+  const { element, show } = markdown();
+  return { element: h("section.proposal", h("h2", "Proposed plan"), element), show: ({ text }) => show(text) };
 }
 
 /** A line that opens. Its body is built only while it is open, and once the user has chosen, that choice stands. */
@@ -47,10 +59,18 @@ function reasoning() {
   return folding("details.step.reasoning", summarise, assistant(), () => false);
 }
 
+/** What moorage has told the model, which is not the user's words. */
+function delivery() {
+  const element = h("pre.output", { tabindex: 0 });
+  const summarise = ({ sender }) => [h("span.verb", "moorage"), h("span.subject", SENDERS[sender] ?? sender)];
+  const body = { element: h("div.step-body", element), show: ({ text }) => fill(element, visible(text)) };
+  return folding("details.step.delivery", summarise, body, () => false);
+}
+
 function callSummary(call, cwd) {
   const changes = call.changes ?? [];
   const paths = changes.map(({ path }) => within(cwd, path)).join(", ");
-  const verb = isView(call) ? "View" : ({ command: "Run", patch: "Edit" }[call.kind] ?? "Tool");
+  const verb = isView(call) ? "View" : ({ command: "Run", patch: "Edit", agent: "Agent" }[call.kind] ?? "Tool");
   const title = ["Edit", "View"].includes(verb) ? within(cwd, call.title.replace(`${verb} `, "")) : call.title;
   const status = call.is_cut_off ? "cut off" : call.status !== "completed" && call.status;
   const outcome = call.exit_code ? `exit ${call.exit_code}` : status;
@@ -92,6 +112,34 @@ function callBody(cwd, fetchImage) {
   return { element: h("div.step-body", given, output, images), show };
 }
 
+/** What a call has asked of sub-agents, and how it found them. */
+function agentsBody() {
+  const element = h("div.step-body.agents");
+  const line = ([id, { nickname, status, message }]) =>
+    h(
+      "p",
+      h("a", { href: threadHref(id) }, nickname ?? "A sub-agent"),
+      ` · ${AGENT_STATES[status] ?? status}`,
+      message && [": ", visible(message)],
+    );
+  const show = ({ args, agents, is_error, result }) =>
+    fill(
+      element,
+      [args?.message, is_error && result].map((text) => text && h("p", visible(pretty(text)))),
+      Object.entries(agents ?? {}).map(line),
+    );
+  return { element, show };
+}
+
+function agents(cwd) {
+  return folding(
+    "details.step",
+    (call) => callSummary(call, cwd),
+    agentsBody(),
+    (call) => call.is_error,
+  );
+}
+
 function tool(cwd, fetchImage) {
   const opensItself = (call) => {
     if (["running", "unknown"].includes(call.status)) return Boolean(call.output);
@@ -116,5 +164,8 @@ function notice() {
   return { element, show: ({ text, crashed }) => fill(element, crashed && [badge, " "], text) };
 }
 
-export const entryFor = (role, cwd, fetchImage) =>
-  ({ user, assistant, reasoning, tool, plan })[role]?.(cwd, fetchImage) ?? notice();
+export const entryFor = ({ role, kind }, cwd, fetchImage) =>
+  ({ user, assistant, proposal, delivery, reasoning, agents, tool, plan })[kind === "agent" ? "agents" : role]?.(
+    cwd,
+    fetchImage,
+  ) ?? notice();

@@ -59,6 +59,14 @@ export class Transcript {
     return [...this.#messages.values()].some(isLoose);
   }
 
+  /** The plan that the last turn proposed, if that turn ended well. */
+  get lastProposal() {
+    const last = [...this.#messages.values()].findLast(
+      ({ role }) => !["assistant", "reasoning", "tool"].includes(role),
+    );
+    return last?.role === "proposal" && !last.isPartial ? last : null;
+  }
+
   find(message) {
     return this.#messages.get(keyOf(message));
   }
@@ -129,7 +137,7 @@ export class Transcript {
     this.#first = this.#follows ? latest : Math.min(this.#first, latest);
     const shown = keys.slice(this.#first);
     const earlier = this.#entries;
-    const build = (key) => entryFor(this.#messages.get(key).role, this.#cwd, this.#source.image);
+    const build = (key) => entryFor(this.#messages.get(key), this.#cwd, this.#source.image);
     this.#entries = new Map(shown.map((key) => [key, earlier.get(key) ?? build(key)]));
     arrange(
       this.#list,
