@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from model_wire import APIS, check_request, check_rules
 
-from chaos import content_checks, logs
+from chaos import content_checks, delegation_checks, logs
 from chaos.evidence import CHAT
 
 
@@ -108,6 +108,7 @@ QUICK = (
     no_process_is_left,
     nothing_hangs_or_breaks,
     *content_checks.ALL,
+    *delegation_checks.ALL,
 )
 ALL = (*QUICK, vendors_types_accept)
 

@@ -83,6 +83,10 @@ class Evidence:
     """Each thread with each API through which it completed a turn after the last fault."""
     witnessed: list[str] = field(default_factory=list)
     """The lines that commands and servers wrote as they ran."""
+    tasks: list[str] = field(default_factory=list)
+    """The lines that children wrote as they did their tasks."""
+    hooked: list[dict] = field(default_factory=list)
+    """The input of each run of a hook."""
     logs: dict[str, list[dict]] = field(default_factory=dict)
     """Each thread's stored events, with their `seq`."""
     patches: list[PatchSeen] = field(default_factory=list)

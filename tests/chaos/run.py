@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from random import Random
 
+from chaos import delegation_checks
 from chaos.app_users import Exec, Listened, Onlooker, Sdk, Stdio
+from chaos.delegation import HOOKED, TASKS, Delegator
 from chaos.evidence import Evidence
 from chaos.faults import Faults
 from chaos.gateway_users import Examiner, Gateway
@@ -21,8 +23,10 @@ from chaos.undos import Undoer
 from chaos.work import WITNESS, Model
 
 USERS = (Stdio, Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Acp, Gateway, Gateway, Hub, Hub, Historian, Patcher)
-USERS += (Undoer,)
-FRONTS = {user.front for user in USERS} - {user.front for user in (Onlooker, Hub, Historian, Patcher, Undoer)}
+USERS += (Undoer, Delegator)
+FRONTS = {user.front for user in USERS} - {
+    user.front for user in (Onlooker, Hub, Historian, Patcher, Undoer, Delegator)
+}
 _EXAMINERS = 3
 _REPORT_SECONDS = 5
 _WARM_UP_SECONDS = 60
@@ -56,7 +60,7 @@ class Run:
                 self.evidence.logs |= {thread: log for thread, log in site.logs().items() if thread in judged}
                 self.evidence.damage += site.damage()
                 self.evidence.tracebacks += site.tracebacks()
-        self.evidence.witnessed = witness.read_text().split()
+        self._read_witnesses(workspace)
         self._seconds = time.monotonic() - began
 
     def figures(self):
@@ -67,6 +71,13 @@ class Run:
             "errors that name the store": sum("threads.db" in error for error in self.evidence.errors),
         }
         return self._work_done() | self._content() | faults
+
+    def _read_witnesses(self, workspace):
+        def lines(name):
+            return (workspace / name).read_text().splitlines() if (workspace / name).exists() else []
+
+        self.evidence.witnessed, self.evidence.tasks = (workspace / WITNESS).read_text().split(), lines(TASKS)
+        self.evidence.hooked = [json.loads(line) for line in lines(HOOKED) if line]
 
     def _content(self):
         evidence = self.evidence
@@ -93,6 +104,7 @@ class Run:
             "acknowledged inputs": dict(Counter(front for front, _ in evidence.acknowledged).most_common()),
             "tool calls": len(evidence.witnessed),
             "results through the hub": len(evidence.hub_results),
+            **delegation_checks.figures(evidence),
             "questions": kinds["question_asked"],
             "events stored": kinds.total(),
             "events shown": len(evidence.shown),
@@ -136,9 +148,15 @@ class Run:
         """Every site gets a daemon again, since that is what ends the children of a killed keeper."""
         for site in sites:
             site.run("daemon", "start")
-        threads = sorted({thread for site in sites for thread in site.threads()})
+        delegator = Delegator(sites, self.evidence, self._random("settling"), self._over)
+        delegator.settle(sites[0], {*sites[0].parents().values()})
+        threads, parents = {thread for site in sites for thread in site.threads()}, sites[0].parents()
         self._report(f"resuming {len(threads)} threads with each API")
+        self._resume(sites, sorted(parents))  # the children come first, since each of their turns wakes a parent
+        delegator.settle(sites[0], {*parents.values()})
+        self._resume(sites, sorted(threads - parents.keys()))
 
+    def _resume(self, sites, threads):
         def examine(number):
             examiner = Examiner(sites, self.evidence, self._random(f"examiner {number}"), self._over)
             examiner.examine(sites[number % len(sites)], threads[number::_EXAMINERS])

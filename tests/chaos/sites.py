@@ -14,7 +14,8 @@ from pathlib import Path
 from harness import MOORAGE, PATIENCE, toml
 from model_wire import APIS
 
-from chaos import disk, logs
+from chaos import delegation_checks, disk, logs
+from chaos.delegation import HOOKS
 
 _ROLES = {"daemon": "moorage.daemon.main", "keeper": "moorage.process.keeper", "relay": "moorage.cli.relay"}
 _ROLES |= {"server": "witness_server.py", "listener": "--listen", "exec": " exec "}
@@ -41,9 +42,11 @@ class Site:
             "model_providers": {f"fake-{api}": {"base_url": model_url, "wire_api": api} for api in APIS},
             "mcp_servers": {"notes": server, "shared": server | {"args": [*server["args"], "stateless"]}}
             | http_servers,
+            "agents": {"max_threads": 2},
             **more_settings,
         }
         (self.home / "config.toml").write_text("".join(f"{key} = {toml(it)}\n" for key, it in settings.items()))
+        (self.home / "hooks.json").write_text(json.dumps({"hooks": HOOKS}))
 
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
@@ -104,6 +107,10 @@ class Site:
 
     def threads(self):
         return [thread for (thread,) in self._query("SELECT id FROM threads")]
+
+    def parents(self):
+        """The parent of each child."""
+        return delegation_checks.parents(self.logs())
 
     def damage(self):
         return [line for (line,) in self._query("PRAGMA integrity_check") if line != "ok"]

@@ -75,7 +75,31 @@ def sound():
     )
 
 
+def child(*kinds):
+    task = {"type": "user_message", "id": "m", "content": [{"text": "task-00000000cc"}]}
+    events = [{"type": "thread_created", "parentage": {"ancestors": ["a"]}}, {"type": "item_completed", "item": task}]
+    return events + [{"type": kind, "admission_id": "t", "turn_id": "t", "outcome": "completed"} for kind in kinds]
+
+
+def numbered(events):
+    return [each | {"seq": seq} for seq, each in enumerate(events, 1)]
+
+
+def told_twice(evidence):
+    text = '<subagent_notification>\n{"agent_path":"k"}'
+    told = {"type": "item_completed", "item": {"type": "user_message", "id": "n", "content": [{"text": text}]}}
+    evidence.logs.update(k=numbered(child("turn_ended")), a=numbered([*evidence.logs["a"], told, told]))
+
+
+SPAWN = {"type": "agent_call", "id": "s", "action": "spawn", "status": "completed", "receivers": ["k"], "states": {}}
 DOCTORINGS = {
+    "was given 2 times": lambda it: it.logs.update(k=numbered(child()), l=numbered(child())),
+    "was done 2 times": lambda it: it.tasks.extend(["task-00000000cc"] * 2),
+    "child k of a is not stored": lambda it: it.logs["a"][3].update(item=SPAWN),
+    "child k never ended": lambda it: it.logs.update(k=numbered(child("input_admitted"))),
+    "was told of 0": lambda it: it.logs.update(k=numbered(child("turn_ended"))),
+    "was told of 2": told_twice,
+    "the hook of call c ran 2": lambda it: it.hooked.extend([{"turn_id": "t", "tool_use_id": "c"}] * 2),
     "thread a is not stored": lambda it: it.logs.clear(),
     f"input {OURS}.i2 of acp is lost": lambda it: it.acknowledged.append(("acp", f"{OURS}.i2")),
     f"input {INPUT} is stored 2 times": lambda it: it.logs["a"].append(it.logs["a"][1]),

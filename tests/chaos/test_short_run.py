@@ -21,5 +21,6 @@ def test_a_short_fault_run_breaks_no_promise(tmp_path):
     figures = json.loads(result.stdout)
     assert sum(figures["kills"].values()) >= 6 and figures["other faults"]["full disk"]
     assert figures["acknowledged inputs"].keys() >= FRONTS and len(figures["model requests"]) == 3
+    assert figures["children"] and figures["hooks run"]
     assert figures["patches"] and figures["readings of a history"]
     assert figures["tool calls"] and figures["events shown"] and figures["violations"] == 0

@@ -14,9 +14,11 @@ _OF_THE_GATEWAY = ("gateway", "watcher", "planter", "examiner")
 def every_queued_input_has_its_turn(evidence):
     for thread, events in evidence.logs.items():
         facts = logs.facts(events)
+        joined = {each["admission_id"] for each in events if each.get("is_delivery")}
         for kind, turn in list(facts):
             if (
                 kind in ("input_admitted", "turn_started")
+                and turn not in joined
                 and not facts["turn_started", turn] == facts["turn_ended", turn] == 1
             ):
                 yield f"turn {turn} of {thread} did not start and end once"
@@ -46,7 +48,7 @@ def _sequence(events, viewer):
             found[kind, event["turn_id"]] = event["seq"]
         elif item.get("type") in _CALLS or (kind, item.get("type")) == ("item_completed", "user_message"):
             found[kind, item["id"]] = event["seq"]
-        elif kind == "input_admitted" and viewer.startswith(_OF_THE_GATEWAY):
+        elif kind == "input_admitted" and "sender" not in event["message"] and viewer.startswith(_OF_THE_GATEWAY):
             found[kind, event["admission_id"]] = event["seq"]
         elif kind == "question_asked" and viewer.startswith(_OF_THE_GATEWAY):
             found[kind, str(event["question"]["id"])] = event["seq"]

@@ -74,5 +74,8 @@ class Node(Site):
     def has_lease(self):
         return bool(self._database.ask("SELECT FROM moorage_nodes WHERE name = $1 AND expires_at > now()", self.name))
 
+    def logs(self):
+        return self._database.logs()
+
     def threads(self):
         return [thread for (thread,) in self._database.ask("SELECT id FROM moorage_threads")]

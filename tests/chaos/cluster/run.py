@@ -12,13 +12,14 @@ from chaos.cluster.evidence import ClusterEvidence
 from chaos.cluster.faults import Faults, wait_for
 from chaos.cluster.nodes import Database, Node
 from chaos.cluster.users import Editor, Watcher, roaming
+from chaos.delegation import Delegator
 from chaos.gateway_users import Gateway
 from chaos.http_servers import HttpServers
 from chaos.other_users import Hub, McpServer
 from chaos.run import FRONTS, Run
 from chaos.work import WITNESS, Model
 
-USERS = (Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Editor, Gateway, Gateway, Gateway, Hub)
+USERS = (Stdio, Listened, Onlooker, Sdk, Exec, McpServer, Editor, Gateway, Gateway, Gateway, Hub, Delegator)
 _INPUTS_BETWEEN_FAULTS = 25
 
 
@@ -49,7 +50,7 @@ class ClusterRun(Run):
                 evidence.leftovers += node.stop()
                 evidence.tracebacks += node.tracebacks()
         self._database.testify(evidence)
-        evidence.witnessed = witness.read_text().split()
+        self._read_witnesses(workspace)
         self._seconds = time.monotonic() - began
 
     def figures(self):
