@@ -24,6 +24,7 @@ async function promptsOf({ session_id }) {
 export class Children {
   prompts = [];
   #all = [];
+  #isFetching = false;
   #live;
   #view;
   #summary = h("summary");
@@ -47,8 +48,9 @@ export class Children {
     this.#view = view;
     this.refresh = keepCurrent(() => this.#fetch(signal), REFRESH_MS, signal);
     const isOurs = ({ session_id }) => this.#all.some((each) => each.session_id === session_id);
-    // A child at work may have started one that is not known yet.
-    gateway.on("sessions.changed", (change) => (this.busy || isOurs(change)) && this.refresh(), signal);
+    // A child that is not known yet may be in the list that is on its way, or have been started by one at work.
+    const mayBeOurs = (change) => this.#isFetching || this.busy || isOurs(change);
+    gateway.on("sessions.changed", (change) => mayBeOurs(change) && this.refresh(), signal);
     gateway.on("lost", () => this.#take([], []), signal);
   }
 
@@ -62,6 +64,7 @@ export class Children {
 
   async #fetch(signal) {
     if (!this.#live.isSubscribed) return;
+    this.#isFetching = true;
     try {
       const all = await descendants(this.#live.id);
       if (all.length || this.#live.state.info.parent_id) this.#view.hasRelatives();
@@ -70,6 +73,7 @@ export class Children {
     } catch (error) {
       if (!(error instanceof Disconnected)) this.#view.warn(`The sub-agents could not be listed: ${error.message}`);
     }
+    this.#isFetching = false;
   }
 
   #take(all, prompts) {

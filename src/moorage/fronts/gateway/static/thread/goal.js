@@ -19,7 +19,7 @@ export class Goal {
   #showButtons = listIn(this.#buttons, (label) =>
     button(label, () => this.#notes.attempt(this.command(label.toLowerCase())), ".quiet"),
   );
-  element = h("div.note.goal", { hidden: true }, this.#label, this.#text, this.#facts, this.#buttons);
+  element = h("div.goal", { hidden: true }, this.#label, this.#text, this.#facts, this.#buttons);
 
   constructor(live, notes) {
     this.#live = live;

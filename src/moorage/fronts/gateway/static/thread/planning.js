@@ -13,7 +13,7 @@ export class Planning {
   #accept = button("Carry it out", () => this.#notes.attempt(this.#carryOut()), ".primary");
   toggle = button("Plan", () => this.#notes.attempt(this.setMode(this.#isOn ? "default" : "plan")), ".quiet");
   element = h(
-    "div.note.whole.offer",
+    "div.offer",
     { hidden: true },
     h("span", "The plan is ready. Write what to change, or leave plan mode and begin."),
     this.#accept,
