@@ -108,7 +108,8 @@ def test_a_command_that_outlives_its_turn_is_among_the_items(server, tmp_path):
         thread = app.start_thread(cwd=tmp_path, **FREE).result()
         items = app.start_turn(thread.id, script(endless, waits, say("ok"))).result().items
     running, done = (each for each in items if isinstance(each, sdk.CommandExecution))
-    assert (running.status, running.output, running.exit_code) == ("inProgress", "up\n", None)
+    assert (running.status, running.exit_code) == ("inProgress", None)
+    assert running.output == "up\n" or server.app_binary  # Codex sends none of it
     assert running.raw["processId"] and done.exit_code == 0
 
 
