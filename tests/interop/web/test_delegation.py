@@ -68,7 +68,7 @@ def test_a_child_asks_in_its_parent_wakes_it_and_is_stopped_from_it(world, page)
     expect(page.locator(".step summary")).to_contain_text(name)
     expect(page.locator(".row.child")).to_contain_text(name)
     page.locator(".children summary").click()
-    page.locator(".children a").click()
+    page.locator(".children a").press("Enter")  # a click this soon, at the same spot, would count as a second
     expect(page.locator(".bar h1")).to_contain_text(name)
     page.get_by_role("link", name="Parent thread").click()
     expect(page.locator(".question h2 a")).to_have_text(name)
