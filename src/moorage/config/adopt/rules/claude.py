@@ -24,7 +24,7 @@ def add_limits(limits: ServerLimits, server: AgentServer, files: Files) -> None:
         _add_lists(limits, server, files, [*everywhere, *own])
     is_listed = files.agent_file.path.name == ".mcp.json"
     for settings in (*everywhere, *(each for own in projects.values() for each in own)):
-        add_permissions(limits, settings, server.name)
+        add_permissions(limits, settings, server.name, is_claudes=True)
         for key in ("disabledMcpServers", *["disabledMcpjsonServers"] * is_listed):
             if plain_name(server.name) in map(plain_name, settings.texts(key)):
                 limits.turn_off(settings.where(key))

@@ -13,10 +13,10 @@ def plain_name(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
 
 
-def add_permissions(limits: ServerLimits, settings: Settings, name: str) -> None:
+def add_permissions(limits: ServerLimits, settings: Settings, name: str, *, is_claudes: bool = False) -> None:
     limits.add(tool_rules(settings.texts("permissions", "deny"), name, Verdict.DENY, settings.origin))
     limits.add(tool_rules(settings.texts("permissions", "ask"), name, Verdict.ASK, settings.origin))
-    add_hooks(limits, settings, "PreToolUse", f"mcp__{plain_name(name)}__")
+    add_hooks(limits, settings, "PreToolUse", f"mcp__{plain_name(name)}__", is_claudes=is_claudes)
 
 
 def tool_rules(written: Iterable[str], name: str, verdict: Verdict, origin: str) -> Iterator[ToolRule]:
@@ -31,15 +31,16 @@ def tool_rules(written: Iterable[str], name: str, verdict: Verdict, origin: str)
             )
 
 
-def add_hooks(limits: ServerLimits, settings: Settings, event: str, prefix: str) -> None:
-    """Adds a rule to ask about the tools that a hook was written for, since moorage runs no hook."""
+def add_hooks(limits: ServerLimits, settings: Settings, event: str, prefix: str, *, is_claudes: bool = False) -> None:
+    """Adds a rule to ask about the tools that a hook was written for, since the hook is not copied with the server."""
+    runs = "runs in moorage's threads only with `claude_hooks = true`" if is_claudes else "does not run in moorage"
     for hook in settings.parts("hooks", event):
         matcher = "".join(hook.texts("matcher"))
         if hook.has("hooks") and (matcher in ("", "*") or matcher.startswith(".*")) and "mcp" not in matcher:
-            limits.note(f"moorage does not run the hook that {settings.origin} has before any tool.")
+            limits.note(f"The hook that {settings.origin} has before any tool {runs}.")
         elif hook.has("hooks") and (guarded := _guarded(matcher, prefix)):
             limits.add(ToolRule(pattern, Verdict.ASK, settings.origin) for pattern in guarded)
-            limits.note(f"moorage does not run the hook that {settings.origin} has before its tools, and asks instead.")
+            limits.note(f"The hook that {settings.origin} has before its tools {runs}, so the copy asks about them.")
 
 
 def _guarded(matcher: str, prefix: str) -> list[str]:
