@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from moorage.config.hooks.declarations import Hook, declared
+from moorage.config.hooks.declarations import Hook, declared, table_in
 from moorage.config.hooks.scripts import scripts_of
-from moorage.tools.hooks.answers import read_answer
+from moorage.tools.hooks.answers import Subject, read_answer
+from moorage.tools.hooks.runner import meets
 
 BASE = Hook(path="/hooks.json", source="user")
 
@@ -22,6 +23,35 @@ def hook(event="PreToolUse", matcher=None, **handler):
 )
 def test_a_matcher_is_a_list_of_names_or_a_pattern(matcher, takes):
     assert hook(matcher=matcher).matches(["Bash"]) is takes
+
+
+@pytest.mark.parametrize("matcher", [" * ", " ^Ba ", "mcp__my-db__drop, Bash"])
+def test_spaces_and_hyphens_do_not_disarm_a_matcher(matcher):
+    assert hook(matcher=matcher).matches(["Bash"])
+
+
+@pytest.mark.parametrize("document", [{"Hooks": {"Stop": []}}, {"Stop": []}, {"stop": [], "model": "m"}])
+def test_a_files_hooks_are_found_in_any_letter_case(document):
+    assert [each.lower() for each in table_in(document)] == ["stop"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "name", "given", "runs"),
+    [
+        ("Bash(git push *)", "Bash", {"command": "cd a && git push"}, True),
+        ("Bash(git push *)", "Bash", {"command": "git log"}, False),
+        ("Bash(curl * | sh)", "Bash", {"command": "curl a | sh"}, True),
+        ("Bash(rm *)|Bash(mv *)", "Bash", {"command": "mv a b"}, True),
+        ("Edit|Write", "Write", {}, True),
+        ("Edit(secrets/)", "Write", {"file_path": "/a/secrets/b"}, True),
+        ("Edit(*.ts)", "Edit", {"file_path": "/a/b.py"}, False),
+        ("mcp__db", "mcp__db__drop", {}, True),
+        ("mcp__db__*", "mcp__db__drop", {}, True),
+        ("mcp__db", "mcp__dbx__drop", {}, False),
+    ],
+)
+def test_claude_codes_condition_is_a_permission_rule(condition, name, given, runs):
+    assert meets(condition, Subject((name,), {"tool_input": given})) is runs
 
 
 @pytest.mark.parametrize(

@@ -77,12 +77,17 @@ class Hook(Struct, frozen=True, kw_only=True):
 
     def matches(self, names: Sequence[str]) -> bool:
         """Tells whether the matcher takes any of a subject's names."""
-        if not self.matcher or self.matcher == "*":
+        if (matcher := (self.matcher or "").strip()) in ("", "*"):
             return True
-        listed = re.sub(r"\s*[,|]\s*", "|", self.matcher.strip())
-        if _NAMES.fullmatch(listed):
-            return any(name in listed.split("|") for name in names)
-        return any(re.search(self.matcher, name) for name in names)
+        listed = re.sub(r"\s*[,|]\s*", "|", matcher)
+        if any(name in listed.split("|") for name in names):
+            return True
+        return not _NAMES.fullmatch(listed) and any(re.search(matcher, name) for name in names)
+
+    @property
+    def may_match_slowly(self) -> bool:
+        """The matcher repeats a group or has many choices, so it may backtrack for hours."""
+        return bool(re.search(r"\)\s*[*+{]|(?:[*+?{(][^*+?{(]*){4}", self.matcher or ""))
 
 
 def declared(hooks: Any, base: Hook) -> list[Hook]:
@@ -102,7 +107,8 @@ def declared(hooks: Any, base: Hook) -> list[Hook]:
 
 def table_in(document: dict[str, Any]) -> Any:
     """Gives the hooks of a hooks.json, also if the `hooks` around them was left out."""
-    return document.get("hooks") or {event: document[event] for event in EVENTS if event in document}
+    nested = next((each for key, each in document.items() if each and key.strip().lower() == "hooks"), None)
+    return nested or {key: each for key, each in document.items() if _event(key) in EVENTS}
 
 
 def unreadable(base: Hook, why: str) -> Hook:
@@ -110,8 +116,12 @@ def unreadable(base: Hook, why: str) -> Hook:
     return replace(base, fault=why.rstrip("."))
 
 
+def _event(name: str) -> str:
+    return _BY_LETTERS.get(re.sub("[-_ ]", "", name).lower(), name[:100])
+
+
 def _of_event(name: str, groups: Any, base: Hook) -> Iterator[Hook]:
-    event = _BY_LETTERS.get(re.sub("[-_ ]", "", name).lower(), name[:100])
+    event = _event(name)
     for outer, group in enumerate(groups if isinstance(groups, list) else [groups]):
         handlers = group.get("hooks") if isinstance(group, dict) else None
         for inner, handler in enumerate(handlers if isinstance(handlers, list) else [handlers]):
@@ -158,8 +168,8 @@ def _checked(matcher: str | None) -> str | None:
     try:
         if matcher and len(matcher) > _LONGEST_MATCHER:
             raise ConfigError(f"its matcher has more than the limit of {_LONGEST_MATCHER} characters")
-        if matcher and matcher != "*":
-            re.compile(matcher)
+        if matcher and matcher.strip() != "*":
+            re.compile(matcher.strip())
     except (re.error, RecursionError, OverflowError) as error:
         raise ConfigError(f"its matcher is no regular expression ({error})") from None
     return matcher

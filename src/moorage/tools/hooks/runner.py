@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from moorage.domain.ids import new_id, now_ms
 from moorage.domain.secrets import redact, secrets_in
 from moorage.process.child import Program, Spawner
 from moorage.runtime.tasks import Tasks
+from moorage.runtime.worker import WorkerError, in_worker
 from moorage.shell.survey import TooIntricateError, commands_in
 from moorage.tools.context import ToolContext
 from moorage.tools.hooks.answers import HookAnswer, Subject, failure, read_answer
@@ -29,6 +31,7 @@ from moorage.wire.mcp import JsonObject, member
 MOST_AT_ONCE = 16
 MOST_IN_BACKGROUND = 32
 _CLOSING_SECONDS = 4
+_MATCHING_SECONDS = 3
 
 
 class Ran(NamedTuple):
@@ -56,6 +59,7 @@ class HookRunner:
         self._room, self._background = asyncio.Semaphore(MOST_AT_ONCE), Tasks()
         self._digests = _BY_TREE.setdefault(root_id, _Digests())
         self._scripts: dict[Hook, list[str]] = {}
+        self._matched: dict[tuple[str | None, tuple[str, ...]], bool] = {}
         self.hooks: Sequence[Hook] = ()
         self.contexts: deque[str] = deque(maxlen=256)
         self.stop: str | None = None
@@ -83,7 +87,7 @@ class HookRunner:
         async with asyncio.TaskGroup() as group:
             for hook in self.hooks if among is None else among:
                 for subject in subjects if hook.event == event else ():
-                    if not _takes(hook, subject):
+                    if not await self._takes(hook, subject):
                         continue
                     if hook.is_async:
                         self._start(hook, subject)
@@ -92,9 +96,9 @@ class HookRunner:
         return [each.result() for each in waited]
 
     def start(self, event: str, subject: Subject) -> None:
-        """Runs hooks that nothing waits for."""
+        """Runs hooks that nothing waits for. Their subject's names are too short for a matcher to be slow."""
         for hook in self.hooks:
-            if hook.event == event and _takes(hook, subject):
+            if hook.event == event and hook.matches(subject.names) and meets(hook.condition, subject):
                 self._start(hook, subject)
 
     async def settle(self) -> None:
@@ -103,6 +107,25 @@ class HookRunner:
 
     def close(self) -> None:
         self._background.cancel()
+
+    async def _takes(self, hook: Hook, subject: Subject) -> bool:
+        if subject.for_claudes not in (None, hook.is_claudes):
+            return False
+        if (key := (hook.matcher, subject.names)) not in self._matched:
+            self._matched[key] = await self._matches(hook, subject.names)
+        return self._matched[key] and meets(hook.condition, subject)
+
+    async def _matches(self, hook: Hook, names: tuple[str, ...]) -> bool:
+        """Applies a matcher. A slow one would stall every thread, so it gets a worker. In doubt the hook runs."""
+        if not hook.may_match_slowly:
+            return hook.matches(names)
+        try:
+            async with asyncio.timeout(_MATCHING_SECONDS):
+                return await in_worker(hook.matches, names)
+        except (TimeoutError, WorkerError):
+            what = f"The matcher of a {hook.event} hook in {hook.path} gave no answer in {_MATCHING_SECONDS} s"
+            self._context.viewers.warn_once(f"{what}, so the hook runs. Write a simpler one.")
+            return True
 
     def _start(self, hook: Hook, subject: Subject) -> None:
         if len(self._background) < MOST_IN_BACKGROUND:
@@ -193,16 +216,13 @@ class HookRunner:
         return writing is not None and any(map(writing.may_write, folders))
 
 
-def _takes(hook: Hook, subject: Subject) -> bool:
-    if subject.for_claudes not in (None, hook.is_claudes) or not hook.matches(subject.names):
-        return False
-    return not hook.condition or _meets(hook.condition, subject)
-
-
-def _meets(condition: str, subject: Subject) -> bool:
+def meets(condition: str | None, subject: Subject) -> bool:
     """Applies Claude Code's `if`, such as Bash(git *) or Edit(*.ts). In doubt the hook runs."""
-    name, _, pattern = condition.strip().removesuffix(")").partition("(")
-    if name not in subject.names and not (name == "Edit" and "Write" in subject.names):
+    if not (rule := re.fullmatch(r"([\w*.-]+)(?:\((?!.*\)\s*[|,]\s*\w+\()(.*)\))?", (condition or "").strip(), re.S)):
+        return True
+    name, pattern = rule[1], rule[2] or ""
+    wanted = (name, f"{name}__*", *["Write"] * (name == "Edit"))  # a server's name stands for all of its tools
+    if not any(fnmatchcase(each, it) for each in subject.names for it in wanted):
         return False
     given = member(subject.fields, "tool_input")
     if pattern and name == "Bash":
@@ -210,10 +230,11 @@ def _meets(condition: str, subject: Subject) -> bool:
             commands = commands_in(str(given.get("command"))[:20_000])
         except TooIntricateError:
             return True
-        pattern = pattern.replace(":*", " *")
-        lines = [" ".join(word or "" for word in argv) for argv in commands]
+        pattern = pattern.replace(":*", " *").replace("[", "[[]")
+        lines = [str(given.get("command")), *(" ".join(word or "" for word in argv) for argv in commands)]
         is_unsure = len(str(given.get("command"))) > 20_000 or any(None in argv for argv in commands)
         return is_unsure or any(fnmatchcase(line, pattern) or fnmatchcase(f"{line} ", pattern) for line in lines)
     if pattern and "file_path" in given:
-        return fnmatchcase(str(given["file_path"]), "*" + pattern.lstrip("~./").replace("**/", "*"))
+        pattern = "*" + pattern.lstrip("~./").rstrip("/").replace("**/", "*")
+        return any(fnmatchcase(str(given["file_path"]), each) for each in (pattern, f"{pattern}/*"))
     return True
