@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from harness import TRUSTED, outputs, texts, until
+from harness import TRUSTED, App, outputs, texts, until
 
 from moorage.testing import call, fake_server, say, script
 
@@ -43,7 +43,7 @@ def test_every_way_to_make_a_call_meets_its_hooks(world):
         world.home / "hooks.json",
         PreToolUse=[
             group(f"cat >> {seen}"),
-            group(answers("forbidden", permissionDecision="deny", permissionDecisionReason="not today"), "Bash"),
+            group(answers("forbidden", permissionDecision="deny", permissionDecisionReason="not today"), "(Bash)+"),
             group(answers("swap", updatedInput={"command": "echo other"}), "Bash"),
             group(answers("sneak", updatedInput={"command": "echo forbidden"}), "Bash"),
         ],
@@ -181,3 +181,11 @@ def test_the_output_that_wakes_the_model_passes_its_hooks(world):
     app.take("turn/completed")
     sent = "".join(texts(world.model.requests[-1], "user"))
     assert "withheld its output: private" in sent and "end_of_output" not in sent
+
+
+def test_an_mcp_client_is_told_why_its_prompt_has_no_answer(world):
+    write(world.home / "hooks.json", UserPromptSubmit=[group("echo not today >&2; exit 2")])
+    client = App(world.start("mcp-server"))
+    client.call("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "test"})
+    result = client.call("tools/call", name="codex", arguments={"prompt": "Hello."})
+    assert result["isError"] and "not today" in result["content"][0]["text"]

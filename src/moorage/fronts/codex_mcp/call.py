@@ -73,6 +73,8 @@ class TurnCall:
         self._unsent: deque[tuple[str, JsonObject]] = deque(maxlen=_MOST_UNSENT)
         """The events that came between two rounds."""
         self._activity = "Starting"
+        self._objection: str | None = None
+        """What a hook said as it blocked the prompt or ended the turn."""
         self._sequel: asyncio.Task[Sequel] | None = None
         """Between two turns, what finds the next."""
         self._ending: list[Update] = []
@@ -244,8 +246,13 @@ class TurnCall:
                 questions.withdraw(event.question_id)
             case e.Progress():
                 self._request.report_progress(event.message)
+            case e.HookChanged(run=run):
+                if run.status == "stopped" or (run.event, run.status) == ("UserPromptSubmit", "blocked"):
+                    self._objection = run.remark
             case e.TurnEnded(outcome="completed"):
-                return tools.result(render.last_message(sequencer.answer) or "", thread.id)
+                if not (answer := render.last_message(sequencer.answer)) and self._objection:
+                    return self._failure(self._objection)
+                return tools.result(answer or "", thread.id)
             case e.TurnEnded():
                 return self._failure(event.error or _INTERRUPTED)
             case e.LogLost():
