@@ -145,8 +145,10 @@ async def _goal(scope: Scope, typed: str) -> str | Admitted:
     last = next(reversed(state.admissions), None)
     change = await change_goal(scope.host, scope.thread.client, state.id, command)
     await scope.thread.journal.settled()
-    if (step := next(reversed(state.admissions), None)) != last and state.active and state.active.id == step:
-        return Admitted(state.active.id)
+    step = next(reversed(state.admissions), None)
+    # If another node owns the thread, the turn's start may not have arrived yet.
+    if step and step != last and (state.active.id == step if state.active else step in state.waiting):
+        return Admitted(step)
     return change.goal.text if change and change.goal else "This thread has no goal now."
 
 
