@@ -7,6 +7,7 @@ from harness import RefusedError, outputs, until
 
 from moorage.domain import commands as c
 from moorage.domain import events as e
+from moorage.domain.errors import InvalidInputError
 from moorage.domain.fences import Admit
 from moorage.domain.goals.pursuit import MOST_TURNS, ChargeGoal, SetGoal
 from moorage.domain.items import ImageView, Text, UserMessage
@@ -56,6 +57,15 @@ def test_a_goal_cannot_run_away():
     assert (busy.state.goal.status, busy.state.active) == ("paused", None)
 
 
+def test_a_budget_cannot_be_shed_or_outlast_a_lower_limit():
+    thread = Pursuit(token_budget=100)
+    thread.do(SetGoal(0, status="active", most_tokens=10))
+    assert thread.state.goal.token_budget == 10
+    thread.do(SetGoal(0, status="complete", by_model=True))
+    with pytest.raises(InvalidInputError, match="only the user"):
+        thread.do(SetGoal(0, "Win again", by_model=True))
+
+
 def test_the_users_input_goes_first():
     thread = Pursuit()
     thread.do(Admit("mine", "key", "digest", UserMessage("message", (Text("Hello"),))))
@@ -73,6 +83,11 @@ def test_a_goal_runs_turns_until_its_budget_is_spent_and_is_stored(world):
 
     with pytest.raises(RefusedError, match="no goal"):
         app.call("thread/goal/set", threadId=thread, status="active")
+    with pytest.raises(RefusedError, match="turned off"):
+        app.call("thread/goal/set", threadId=app.thread(config={"features.goals": False}), objective="Win")
+    with pytest.raises(RefusedError, match="max_goal_token_budget"):
+        limited = app.thread(config={"goals.max_goal_token_budget": 5})
+        app.call("thread/goal/set", threadId=limited, objective="Win", tokenBudget=6)
     app.turn(thread, call("create_goal", {"objective": "Win"}), call("update_goal", {"status": "complete"}), say("ok"))
     assert ["is active" in each for each in outputs(world.model.requests[-1])] == [True, False]
     assert app.call("thread/goal/set", threadId=thread, objective="Again", tokenBudget=1)["goal"]["status"] == "active"

@@ -264,13 +264,13 @@ def test_instructions_from_a_file(load):
 
 def test_the_keys_without_effect(load, tmp_path):
     codex = """model = "m"\nnotice = ["a"]\nzzz = 1\nstore = "sqlite"\ntui.x = 1\nplugins."a@b".enabled = true
-    features = { goals = false, hooks = true }\nmcp_servers.a = { command = "a", env.A = "1", name = "A" }
+    features = { sqlite = false, hooks = true }\nmcp_servers.a = { command = "a", env.A = "1", name = "A" }
     profiles.p = { model = "m", web_search = "live" }\nshell_environment_policy.filters.A = "exclude"\n"""
     theirs = 'model = "m"\nsandbox_mode = "danger-full-access"\napproval_policy = "untrusted"'
     files = {CODEX: codex + TRUSTED, OURS: 'store = "sqlite"', PROJECT: theirs, REQUIRED: "allow_appshots = false"}
     found = keys_without_effect(load(files), str(tmp_path / "repo"))
     assert {os.path.relpath(origin, tmp_path): " ".join(keys) for origin, keys in found.items()} == {
-        CODEX: 'notice zzz store tui.x plugins."a@b".enabled features.goals mcp_servers.a.name profiles.p.web_search',
+        CODEX: 'notice zzz store tui.x plugins."a@b".enabled features.sqlite mcp_servers.a.name profiles.p.web_search',
         PROJECT: "model sandbox_mode",
         REQUIRED: "allow_appshots",
     }

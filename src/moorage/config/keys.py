@@ -40,7 +40,7 @@ TOP = key_set(
     0.75,
 )
 FEATURES = key_set(
-    """apps codex_hooks default_mode_request_user_input hooks mcp_connection_sharing
+    """apps codex_hooks default_mode_request_user_input goals hooks mcp_connection_sharing
     multi_agent plugins shell_tool view_image""",
     "",
     0.85,

@@ -2,10 +2,16 @@
 
 from msgspec.structs import replace
 
+from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import GoalChange
 from moorage.domain.goals import pursuit
 from moorage.domain.settings import ClientContext
 from moorage.host.host import Host
+
+_TURNED_OFF = (
+    "goals are turned off, so the model could not end one; "
+    'remove features.goals = false, or add "goals" to builtin_tools'
+)
 
 
 async def change_goal(
@@ -14,7 +20,10 @@ async def change_goal(
     """Returns what became of the goal, or None if there was none to clear. An unloaded thread stays unloaded."""
     thread = host.find(thread_id) or await host.if_running(client, thread_id)
     if isinstance(command, pursuit.SetGoal):
-        command = replace(command, most_tokens=(thread.config if thread else host.config(client)).most_goal_tokens)
+        config = thread.config if thread else host.config(client)
+        if "goals" not in config.builtin_tools and (command.objective or command.status == "active"):
+            raise InvalidInputError(_TURNED_OFF)
+        command = replace(command, most_tokens=config.most_goal_tokens)
     if thread:
         return pursuit.change_in(await thread.engine.submit(command))
     before, _ = await host.read_thread(thread_id)

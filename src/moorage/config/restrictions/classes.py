@@ -81,7 +81,7 @@ _HARMLESS = {
     elevated_windows_sandbox enable_fanout enable_mcp_apps enable_request_compression exec_permission_approvals
     executed_tool_call_metadata executor_capability_discovery executor_capability_discovery_v2
     experimental_windows_sandbox external_agent_memory_import external_migration fast_mode file_backed_tool_audio
-    gateway_setup_wizard gcp_setup_wizard goals guardian_approval guardian_audio_transcription
+    gateway_setup_wizard gcp_setup_wizard guardian_approval guardian_audio_transcription
     guardian_conversation_history_tools guardian_denial_reconsideration guardian_enhanced_node_repl_transcripts
     guardian_ext guardian_include_additional_context guardian_native_action_framing
     guardian_native_multi_agent_history guardian_nested_approval_context guardian_node_repl_transcript_images

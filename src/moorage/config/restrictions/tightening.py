@@ -9,7 +9,7 @@ from moorage.domain.settings import Sandbox, ServerDefinition, ToolApprovalMode
 
 _TOOL_MODES: tuple[ToolApprovalMode, ...] = ("prompt", "writes", "auto", "approve")
 """The strictest first."""
-TOOL_SWITCHES = {"shell_tool": ("exec_command", "write_stdin"), "view_image": ("view_image",)}
+TOOL_SWITCHES = {"shell_tool": ("exec_command", "write_stdin"), "view_image": ("view_image",), "goals": ("goals",)}
 """Codex's features that stand for built-in tools."""
 SERVER_SWITCHES = ("apps", "plugins")
 """Those that stand for kinds of servers."""

@@ -113,6 +113,10 @@ def _set(state: ThreadState, command: SetGoal) -> Goal:
             raise InvalidInputError(f"a goal's objective must not be empty, nor over {LONGEST_OBJECTIVE} characters")
         if goal and goal.status != "complete" and command.by_model:
             raise InvalidInputError("this thread has an unfinished goal, which only the user can replace")
+        # Or the model could shed a budget by calling its goal complete and making another.
+        is_recent = goal and state.active and goal.updated_ms >= state.active.started_ms
+        if goal and goal.token_budget and command.by_model and is_recent:
+            raise InvalidInputError("a goal with a budget has ended in this turn, so only the user can begin another")
         if not goal or goal.objective != objective or goal.status == "complete":
             new = Goal(thread_id=state.id, objective=objective, created_ms=command.at_ms, updated_ms=command.at_ms)
             # The model must not get round the limit on turns by making one goal after another.
@@ -123,6 +127,7 @@ def _set(state: ThreadState, command: SetGoal) -> Goal:
         source = ", which is goals.max_goal_token_budget" if command.most_tokens else ""
         raise InvalidInputError(f"a goal's token budget must be from 1 to {most}{source}")
     budget = budget or (None if command.drops_budget else goal.token_budget) or command.most_tokens
+    budget = budget and min(budget, command.most_tokens or budget)  # the limit may have been lowered since
     status = command.status or ("active" if objective and goal.status != "budgetLimited" else goal.status)
     goal = replace(_timed(state, goal), status=status, token_budget=budget, updated_ms=command.at_ms, reason=None)
     if goal.status == "active" and state.is_archived:
