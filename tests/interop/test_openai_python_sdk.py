@@ -5,6 +5,7 @@ import os
 
 import pytest
 from e2e.test_sdk import add_file, touch
+from gateway_wire import Viewer
 from harness import outputs
 from interop.conftest import NODE_MODULES
 
@@ -48,6 +49,19 @@ def test_an_escalation_is_declined_and_never_reaches_a_client_that_accepts_all(o
     assert statuses(result, "commandExecution") == statuses(result, "fileChange") == ["declined"]
     assert list(world.workspace.iterdir()) == []
     assert ["reviewer" in told for told in outputs(world.model.requests[-1])] == [True, True]
+    assert [frame for frame in tap.sent() if "method" in frame and "id" in frame] == []
+
+
+def test_a_page_that_watches_is_asked_and_the_sdk_is_not(openai_codex, codex, world, tap):
+    thread, page = codex.thread_start(sandbox=openai_codex.Sandbox.read_only), Viewer(world)
+    page.snapshot(thread.id)
+    turn = thread.turn(script(touch("refused"), touch("allowed")))
+    for choice in ("deny", "once"):
+        asked = page.event("approval.request")["payload"]
+        answer = {key: asked[key] for key in ("prompt_id", "execution_generation")}
+        assert page.call("approval.respond", session_id=thread.id, choice=choice, **answer) == {"status": "resolved"}
+    assert statuses(turn.run(), "commandExecution") == ["declined", "completed"]
+    assert [each.name for each in world.workspace.iterdir()] == ["allowed"]
     assert [frame for frame in tap.sent() if "method" in frame and "id" in frame] == []
 
 
