@@ -14,7 +14,7 @@ from moorage.agent.thread_log import ThreadLog
 from moorage.domain.commands import BeginItem, ExpectCalls, FinishItems
 from moorage.domain.errors import InvalidInputError, TurnCancelledError
 from moorage.domain.ids import new_id
-from moorage.domain.items import AddedCall, RefusedCall, ToolItem
+from moorage.domain.items import AddedCall, HiddenCall, ToolItem
 from moorage.providers.base import ToolRequest
 from moorage.tools.base import Invocation, Origin
 from moorage.tools.gate import DeclinedError, Gate
@@ -104,8 +104,8 @@ async def _begin(
     return invocation
 
 
-def _refused(origin: Origin, why: str) -> RefusedCall:
-    return RefusedCall(**origin, status="failed", output=valid_text(f"The call was not run: {why}"))
+def _refused(origin: Origin, why: str) -> HiddenCall:
+    return HiddenCall(**origin, status="failed", output=valid_text(f"The call was not run: {why}"))
 
 
 async def _run_together(gate: Gate, invocations: list[Invocation], finish: _Finish) -> None:

@@ -252,7 +252,7 @@ class AddedCall(Call, frozen=True, kw_only=True, tag="added_call"):
     """A call that was made elsewhere, and that a client has put into the model's history."""
 
 
-class RefusedCall(Call, frozen=True, kw_only=True, tag="refused_call"):
+class HiddenCall(Call, frozen=True, kw_only=True, tag="refused_call"):
     """A call that only the model sees: of an unknown tool, with unusable arguments, or of a tool that has no item."""
 
 
@@ -277,7 +277,7 @@ class ReviewMark(Struct, frozen=True, tag="review_mark"):
     is_end: bool = False
 
 
-ToolItem = McpCall | CommandRun | PatchRun | PlanUpdate | ImageView | ToolSearch | AgentCall | ClientCall | RefusedCall
+ToolItem = McpCall | CommandRun | PatchRun | PlanUpdate | ImageView | ToolSearch | AgentCall | ClientCall | HiddenCall
 AddedItem = UserMessage | AgentMessage | AddedCall
 ModelItem = UserMessage | AgentMessage | Reasoning | ToolItem | AddedCall
 Item = UserMessage | AgentMessage | Reasoning | ToolItem | Compaction | ReviewMark

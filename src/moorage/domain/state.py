@@ -71,7 +71,7 @@ _KINDS: dict[type, Kind] = {
     UserMessage: Kind.USER_MESSAGE,
     AgentMessage: Kind.AGENT_MESSAGE,
     **dict.fromkeys((i.Reasoning, i.ReviewMark), Kind.ASIDE),
-    **dict.fromkeys((i.PlanUpdate, ToolSearch, i.RefusedCall), Kind.BOOKKEEPING),
+    **dict.fromkeys((i.PlanUpdate, ToolSearch, i.HiddenCall), Kind.BOOKKEEPING),
 }
 
 

@@ -26,7 +26,7 @@ _DIFF_LINES = 40
 _LONGEST_MESSAGE = 4000
 _WIDEST = 1000
 _VERBS = {"add": "Add", "update": "Edit", "delete": "Delete"}
-_SENDERS = {"agent": "A sub-agent has reported.", "command": "A command has ended.", "goal": "The goal goes on."}
+_SENDERS = {"agent": "A sub-agent has reported.", "command": "A command has ended."}
 _TAGS = re.compile(r"\A<\w+>\s*|\s*</\w+>\Z")
 _LINE_ENDS = str.maketrans({"\n": "\\n", "\r": "\\r"})
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -37,8 +37,8 @@ def finished(item: Item, cwd: str, *, most_diff_lines: int = _DIFF_LINES) -> Blo
     """Draws an item that is complete."""
     match item:
         case UserMessage() if sender := item.raw.get("sender"):
-            told = [] if sender == "goal" else [note(f"  {one_line(_TAGS.sub('', item.text), 300)}")]
-            return [marked("moorage: ", _SENDERS.get(sender, sender), "bold blue"), *told]
+            told = note(f"  {one_line(_TAGS.sub('', item.text), 300)}")
+            return [marked("moorage: ", _SENDERS.get(sender, sender), "bold blue"), told]
         case UserMessage():
             images = ["[image]" for part in item.raw["content"] if part["type"] != "text"]
             start = item.text[:_LONGEST_MESSAGE].partition(DIFF_FOLLOWS)[0]

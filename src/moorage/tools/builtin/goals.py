@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.goals.pursuit import SetGoal
 from moorage.domain.ids import now_ms
-from moorage.domain.items import RefusedCall
+from moorage.domain.items import HiddenCall
 from moorage.domain.state import ThreadState
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
@@ -79,9 +79,9 @@ class _GoalTool:
         return self.spec is _GET
 
     async def prepare(self, origin: Origin, arguments: Arguments) -> Invocation:
-        item, command = RefusedCall(**origin), self.change(arguments)
+        item, command = HiddenCall(**origin), self.change(arguments)
 
-        async def run() -> RefusedCall:
+        async def run() -> HiddenCall:
             try:
                 if command:
                     await self.submit(command)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.domain.errors import InvalidInputError
 from moorage.domain.events import Elicitation, InputOption, InputQuestion
 from moorage.domain.ids import new_question_id
-from moorage.domain.items import RefusedCall
+from moorage.domain.items import HiddenCall
 from moorage.providers.base import ToolSpec
 from moorage.tools.base import Arguments, Invocation, Origin, Tool, field, schema, typed
 from moorage.tools.context import ToolContext
@@ -80,10 +80,10 @@ class RequestUserInput:
         questions = tuple(each.tidied() for each in typed(arguments, _Asking).questions)
         if len({name for each in questions for name in (each.id, _OWN_WORDS.format(each.id))}) < 2 * len(questions):
             raise InvalidInputError("give each question an id of its own, which does not end in _other")
-        item = RefusedCall(**origin)  # viewers are shown the question, and not the call
+        item = HiddenCall(**origin)  # viewers are shown the question, and not the call
         return Invocation(item, lambda: self._run(item, questions))
 
-    async def _run(self, item: RefusedCall, questions: tuple[InputQuestion, ...]) -> RefusedCall:
+    async def _run(self, item: HiddenCall, questions: tuple[InputQuestion, ...]) -> HiddenCall:
         context = self._context
         asked = Elicitation(new_question_id(), context.turn_id, "moorage", _form(questions), questions, item.id)
         async with context.recorder.asking():

@@ -188,7 +188,7 @@ class UpdateRenderer:
                 yield from self._card_ended(item)
             case i.AgentCall() | i.Compaction():
                 yield from self._card_ended(item)
-            case i.RefusedCall() | i.ReviewMark():  # a review's findings are its last message
+            case i.HiddenCall() | i.ReviewMark():  # a review's findings are its last message
                 pass
             case _:
                 assert_never(item)

@@ -85,7 +85,7 @@ def item(shown: i.Item) -> JsonObject | None:
             return {"type": kind, "id": shown.id, "review": shown.text}
         case i.Compaction():
             return {"type": "contextCompaction", "id": shown.id}
-        case i.RefusedCall() | i.PlanUpdate() | i.ToolSearch():
+        case i.HiddenCall() | i.PlanUpdate() | i.ToolSearch():
             return None
         case _:
             assert_never(shown)

@@ -32,7 +32,7 @@ def item(shown: i.Item) -> JsonObject | None:
             return {"type": "FileChange", "id": shown.id, "changes": changes(shown), **ending}
         case i.Compaction():
             return {"type": "ContextCompaction", "id": shown.id}
-        case i.McpCall() | i.AgentCall() | i.ImageView() | i.RefusedCall() | i.PlanUpdate() | i.ToolSearch():
+        case i.McpCall() | i.AgentCall() | i.ImageView() | i.HiddenCall() | i.PlanUpdate() | i.ToolSearch():
             return None
         case i.ClientCall() | i.ReviewMark():  # only an app-server client brings these about
             return None

@@ -45,7 +45,7 @@ def message(item: i.Item) -> JsonObject | None:
             return None
         case i.McpCall() | i.CommandRun() | i.PatchRun() | i.ImageView() | i.ClientCall() | i.AgentCall():
             return {"role": "tool", "text": "", **_call(item)}
-        case i.RefusedCall() | i.ToolSearch():
+        case i.HiddenCall() | i.ToolSearch():
             return None
         case _:
             assert_never(item)
