@@ -28,7 +28,7 @@ test: .venv/.dev
 test-cluster: .venv/.dev .interop/.postgres
 	$(BIN)/pytest -q -n 3 --dist worksteal $(CLUSTER_TESTS)
 	$(BIN)/pytest -q -n 3 --dist worksteal -p interop.elsewhere \
-		$(patsubst %,tests/fronts/test_%.py,acp acp_shared approvals codex_turns gateway history threads turns) \
+		$(patsubst %,tests/fronts/test_%.py,acp acp_shared approvals codex_turns gateway goals history threads turns) \
 		$(patsubst %,tests/e2e/test_%.py,exec questions sdk_on_moorage threads_command)
 
 test-web: $(BROWSERS) .venv/.dev .venv/.browser

@@ -98,13 +98,15 @@ def test_a_goal_runs_turns_until_its_budget_is_spent_and_is_stored(world):
     assert [app.call("thread/goal/clear", threadId=thread)["cleared"] for _ in range(2)] == [True, False]
 
 
-def test_an_editor_and_a_viewer_set_a_goal_and_it_outlasts_a_crash(world):
+def test_an_editors_prompt_follows_the_goal_that_it_sets(world):
     editor = Editor(world)
     session = editor.new()
     assert editor.stop_reason(editor.begin_text(session, "/goal Win")) == "end_turn" and world.model.requests
     editor.stop_reason(editor.begin_text(session, "/goal clear"))
     assert "no goal now" in editor.said()
 
+
+def test_a_viewers_goal_outlasts_a_crash(world):
     viewer = Viewer(world)
     session, asked = viewer.create(), len(world.model.requests)
     assert (

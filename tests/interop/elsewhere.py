@@ -29,6 +29,7 @@ NEED_THE_OWNER = {
     "test_a_turn_ends_for_its_client_however_early_it_is_put_away_and_however_slowly_that_reads",
     "test_every_transport_reaches_the_one_daemon_and_none_ends_it",
     # They kill their daemon to end a turn.
+    "test_a_viewers_goal_outlasts_a_crash",
     "test_a_crash_closes_the_running_turn_and_the_next_daemon_carries_on_with_the_queue",
     "test_an_editor_keeps_its_sessions_and_servers_when_the_daemon_ends",
     "test_a_call_that_was_never_approved_is_known_not_to_have_run",
