@@ -57,6 +57,14 @@ def test_plan_mode_changes_nothing_even_with_full_access(world, backend):
     assert (world.workspace / "made").exists()
 
 
+def test_a_hook_asks_about_no_call_that_plan_mode_declines(world):
+    asks = {"command": """echo '{"hookSpecificOutput": {"permissionDecision": "ask"}}'"""}
+    (world.home / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [asks]}]}}))
+    app = opted_in(world)
+    app.turn(app.thread(approvalPolicy="on-request"), patch("*** Add File: patched", "+x"), **mode("plan"))
+    assert "is in plan mode" in told(world)[0]
+
+
 def test_a_plan_is_an_item_and_the_mode_lasts_without_costing_the_prefix(world):
     world.configure('model_reasoning_effort = "low"\nplan_mode_reasoning_effort = "high"')
     app, requests = opted_in(world), world.model.requests

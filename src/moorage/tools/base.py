@@ -64,6 +64,8 @@ class Invocation:
     run: Callable[[], Awaitable[ToolItem]]
     """Runs the call and returns the finished item, which also reports the tool's own failures."""
     approval: ApprovalRequest | None = None
+    is_barred: bool = False
+    """Plan mode has declined it, so nobody is to be asked about it."""
 
     @classmethod
     def of_failure(cls, item: ToolItem, failed: ToolItem) -> "Invocation":
@@ -74,7 +76,8 @@ class Invocation:
     def barred_by_plan(cls, item: ToolItem, why: str) -> "Invocation":
         """A call that plan mode declines. It has nothing to run, so no approval, rule or hook can let it through."""
         output = f"Not run: this thread is in plan mode, and {why}. Go on by reading, and put changes into the plan."
-        return cls.of_failure(item, msgspec.structs.replace(item, status="declined", output=output))
+        declined = msgspec.structs.replace(item, status="declined", output=output)
+        return cls(item, lambda: asyncio.sleep(0, declined), is_barred=True)
 
 
 class Tool(Protocol):

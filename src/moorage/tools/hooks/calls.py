@@ -56,6 +56,8 @@ class CallHooks:
             others = [each for each in self._runner.hooks if not each.is_async and each not in rewriters]
             runs += _unless_blocked(await self._runner.run("PreToolUse", *subjects, among=others))
             runs = [each for each in runs if each.answer.decision != "allow"]
+        if call.is_barred:
+            return call
         approval = call.approval
         if asks := [each.answer.reason for each in runs if each.answer.decision == "ask"]:
             approval = self._asking(call, subjects[0], reason_for(*dict.fromkeys(asks)) or "")
