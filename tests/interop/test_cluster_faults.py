@@ -24,7 +24,7 @@ def test_a_cluster_under_faults_breaks_no_promise(tmp_path):
     assert not found, "\n".join([*found[:40], f"The evidence is in {tmp_path}."])
 
     print(json.dumps(figures := run.figures(), indent=2))
-    assert sum(figures["children"].values()) >= 6 and figures["hooks run"]
+    assert figures["children"]["interrupted"] >= 4 and figures["hooks run"]
     passed = figures["inputs passed to another node"]
     assert sum(passed.values()) >= 20 and len(passed) >= 3 and figures["events seen from another node"] >= 200
     assert figures["moves with an open turn"] >= 4 and figures["moves with queued input"] >= 6

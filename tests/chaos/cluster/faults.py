@@ -1,12 +1,14 @@
-"""The harm done to a cluster. Each fault meets two running commands with queued input, of which one has viewers."""
+"""The harm done to a cluster. Each fault meets a sub-agent's command, and two others that have queued input."""
 
 import os
 import signal
 import time
 from contextlib import ExitStack, contextmanager
 
+from chaos import logs
 from chaos.cluster.nodes import LEASE_SECONDS
 from chaos.cluster.users import Planter
+from chaos.delegation import TASKS
 from chaos.links import PATIENCE, StuckError
 from chaos.work import WITNESS
 
@@ -23,17 +25,20 @@ class Plants:
     def __init__(self, node, database):
         self._node, self._database = node, database
         self.all = []
+        self.parent = self.task = None
 
     def await_running(self):
         witness = self._node.workspace / WITNESS
         wait_for(lambda: {call for _, call, _ in self.all} <= {*witness.read_text().split()}, "the planted commands")
+        tasks = self._node.workspace / TASKS
+        wait_for(lambda: tasks.exists() and self.task in tasks.read_text() and self._child(), "the planted child")
 
     def running(self):
-        return [line for line in self._node.processes().values() if any(call in line for _, call, _ in self.all)]
+        return [line for line in self._node.processes().values() if any(each in line for each in self._files())]
 
     def release(self):
-        for _, call, _ in self.all:
-            (self._node.workspace / call).touch()
+        for name in self._files():
+            (self._node.workspace / name).touch()
 
     def await_ends(self, *outcomes):
         """By the log, since asking a node would make it load the thread. `outcomes` are those allowed for the first."""
@@ -41,7 +46,17 @@ class Plants:
             wait_for(lambda thread=thread: len(self._ends(thread)) == 2, f"the queued input of {thread}")
             first, second = self._ends(thread)
             assert first in outcomes and second == "completed", f"the turns of {thread} were {first} and {second}"
+        wait_for(lambda: self._ends(self._child()), f"the end of the child of {self.parent}")
+        (end,) = self._ends(self._child())
+        assert end in outcomes, f"the turn of the child of {self.parent} was {end}"
         assert not self.running(), f"a command outlived its turn: {self.running()}"
+
+    def _files(self):
+        return [self.task, *(call for _, call, _ in self.all)]
+
+    def _child(self):
+        spawns = logs.completed(self._database.log(self.parent), "agent_call")
+        return next((each["receivers"][0] for each in spawns), None)
 
     def _ends(self, thread):
         return [each["outcome"] for each in self._database.log(thread) if each["type"] == "turn_ended"]
@@ -124,6 +139,7 @@ class Faults:
         with ExitStack() as stack:
             viewers = {each: stack.enter_context(self._planter(each).seated()) for each in self._nodes}
             with self._planter(node).seated() as passer_by:
+                plants.parent, plants.task = passer_by.plant_child()
                 plants.all = [passer_by.plant(), viewers[node].plant()]
                 plants.await_running()
             thread, _, (_, queued) = plants.all[-1]

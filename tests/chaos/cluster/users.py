@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from chaos import sites
 from chaos.cluster.evidence import EDITORS_SECRET
+from chaos.delegation import TASKS
 from chaos.gateway_users import Gateway
 from chaos.links import RefusedError
 from chaos.other_users import Acp
@@ -120,6 +121,16 @@ class Planter(Gateway, Roaming):
             self.acknowledged(nonce)
             turns.append(receipt["admission_id"])
         return thread, f"{first}.c1", turns
+
+    def plant_child(self):
+        """Has a sub-agent run such a command. Gives the parent, and the name of the file that ends the command."""
+        task, cwd = f"task-{self.random.getrandbits(40):010x}", str(self.site.workspace)
+        parent = self.link.call("session.create", request_id=f"for-{task[5:]}", cwd=cwd)["session_id"]
+        line = f"echo {task} >> {TASKS}; until [ -e {task} ]; do sleep 0.1; done"
+        work = script(call("exec_command", {"cmd": line, "login": False, "yield_time_ms": 30000}))
+        text = script(call("spawn_agent", {"message": work}))
+        self.link.call("prompt.submit", session_id=parent, input_id="delegate", text=text)
+        return parent, task
 
     def watch(self, thread):
         self._follow("session.resume", session_id=thread)
