@@ -185,8 +185,10 @@ class TurnCall:
                 assert self._sequel
                 sequel, (end, *batch), self._sequel, self._ending = self._sequel.result(), self._ending, None, []
                 if sequel.turn_id is None:
-                    result = None if sequel.was_stopped else self._show(thread, end, sequencer, questions)
-                    return result or self._failure(_INTERRUPTED)
+                    if sequel.was_stopped:  # the client has not heard of the turn's end, and waits for one
+                        assert isinstance(end, e.Record)
+                        end = e.Record(end.seq, end.at_ms, e.TurnEnded(self._turn_id, "interrupted"))
+                    return self._show(thread, end, sequencer, questions) or self._failure(_INTERRUPTED)
                 self._turn_id = sequel.turn_id
                 if self._is_abandoned:
                     thread.engine.abandon(self._turn_id)
