@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from moorage.domain.attention import BUSY
 from moorage.domain.deliveries import is_woken, undelivered
+from moorage.domain.errors import NotFoundError, OwnedElsewhereError
 from moorage.domain.events import Status
+from moorage.domain.settings import SettingsChange
 from moorage.domain.state import Summary, ThreadState, summarise
 from moorage.host.host import Host, Query
 from moorage.host.news import News, ThreadStatusChanged
@@ -15,6 +17,7 @@ from moorage.host.thread.thread import Thread
 
 _MOST = 10_000
 _LOOK_SECONDS = 1
+_LOOKS_FOR_A_STRAY = 3
 
 
 class Sequel(NamedTuple):
@@ -61,8 +64,11 @@ async def is_at_work(host: Host, thread: Thread) -> bool:
 
 
 async def sequel(host: Host, thread: Thread, turn_id: str) -> Sequel:
-    """Waits for what follows a turn. It has no deadline, but whoever waits can stop the tree."""
-    state, has_news = thread.state, asyncio.Event()
+    """Waits for what follows a turn. It lasts as long as the tree works, and whoever waits can stop that.
+
+    Raises MoorageError if a descendant has work that can neither be followed nor taken up here.
+    """
+    state, has_news, strays = thread.state, asyncio.Event(), dict[str, int]()
     ended = state.turn(turn_id)
 
     def hear(news: News) -> None:
@@ -83,12 +89,33 @@ async def sequel(host: Host, thread: Thread, turn_id: str) -> Sequel:
             has_news.clear()
             if ended.outcome and not await is_at_work(host, thread):
                 break
-            with suppress(TimeoutError):
+            try:
                 await asyncio.wait_for(has_news.wait(), _LOOK_SECONDS)
+            except TimeoutError:
+                strays = await _load_strays(host, thread, strays)
     finally:
         unsubscribe()
     is_stopped = not thread.is_open or state.stopped_ms > ended.started_ms
     return Sequel(found) if (found := woken()) else Sequel(None, is_stopped)
+
+
+async def _load_strays(host: Host, thread: Thread, before: dict[str, int]) -> dict[str, int]:
+    """Loads the descendants that have work and stay unloaded. Gives the number of looks that each has been so.
+
+    On SQLite another process may have one. It could not deliver its result while this one has the parent.
+    """
+    descendants = await below(host, thread.id) if thread.state.children else []
+    looks = {it.id: before.get(it.id, 0) + 1 for it, status in descendants if it.waiting and status == "not_loaded"}
+    for child_id in [key for key, count in looks.items() if count >= _LOOKS_FOR_A_STRAY]:
+        try:
+            with suppress(NotFoundError):
+                await host.resume_thread(thread.client, child_id, SettingsChange())
+        except OwnedElsewhereError:
+            raise OwnedElsewhereError(
+                f"The turn has ended, but sub-agent {child_id} runs in another moorage process, and cannot be awaited "
+                f"here. It goes on, and reports to thread {thread.id} once this process has let go of that."
+            ) from None
+    return looks
 
 
 def _has_own_work(state: ThreadState) -> bool:
