@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 
 from acp_editor import Editor
 from harness import App, outputs, texts, until
@@ -152,6 +153,32 @@ def test_exec_ends_with_its_tree_and_ctrl_c_stops_that(world):
     assert process.returncode == 130 and "stopped" not in str([*map(notifications, world.model.requests)])
 
 
+def test_exec_does_not_await_a_child_that_another_process_runs(world):
+    app = world.app()
+    app.turn(thread := app.thread(**FREE), spawn(say("late", hold="late")), say("Started."))
+    app.unload(thread)
+    ran = world.run("exec", "resume", "--no-daemon", thread, script(say("Again.")))
+    assert ran.returncode == 1 and "runs in another moorage process" in ran.stderr and "Again." in ran.stdout
+    world.model.release("late")
+    (child,) = children(app, thread)[0]["receiverThreadIds"]
+    until(lambda: app.history(child)[0]["status"] == "completed")
+
+
+def test_ctrl_c_stops_the_tree_without_a_daemon_too(world):
+    world.configure("agents.max_threads = 1")
+    prompt = script(spawn(say("stopped", hold="never")), spawn(say("queued")), say("Started."))
+    process = world.start("exec", "--no-daemon", prompt, stdin=subprocess.DEVNULL)
+    assert process.stdout.readline() == b"Started.\n"
+    until(lambda: has_asked(world, "stopped"))
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    asked, app = len(world.model.requests), world.app()
+    (thread,) = (each["id"] for each in app.call("thread/list", sourceKinds=["exec"])["data"])
+    (turn,) = app.call("thread/resume", threadId=thread)["thread"]["turns"]
+    assert sequel(app, thread, turn["id"]) == {"turnId": None, "wasStopped": True}
+    assert len(world.model.requests) == asked
+
+
 def test_a_prompt_and_a_tool_call_last_as_long_as_the_tree(world):
     editor = Editor(world)
     session = editor.new()
@@ -172,3 +199,11 @@ def test_a_prompt_and_a_tool_call_last_as_long_as_the_tree(world):
     assert not result.get("isError") and notifications(last_request(world, result["structuredContent"]["threadId"]))
     kinds = [each["msg"]["type"] for each in client.all("codex/event")]
     assert kinds.count("task_started") == kinds.count("task_complete") == 1
+
+    prompt = script(spawn(say("cancelled", hold="never")), say("Left."))
+    request = client.begin("tools/call", name="codex", arguments={"prompt": prompt})
+    said = until(lambda: [each for each in client.all("codex/event") if each["msg"].get("message") == "Left."])
+    app = world.app()
+    until(lambda: app.history(said[0]["_meta"]["threadId"])[0]["status"] == "completed")
+    client.send(method="notifications/cancelled", params={"requestId": request})
+    until(lambda: client.all("codex/event")[-1]["msg"]["type"] == "turn_aborted")

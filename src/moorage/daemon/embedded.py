@@ -33,6 +33,7 @@ def embedded(home: str) -> Iterator[Callable[[], socket.socket]]:
         clients = LocalClients(service)
         started.set_result((asyncio.get_running_loop(), clients))
         await service.stop_wanted.wait()
+        await service.host.halt_with_process()
         await service.host.close()
         await clients.say_goodbye()
         await service.close()

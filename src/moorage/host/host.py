@@ -69,6 +69,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_HALT_SECONDS = 10
+
 
 class Host:
     """Starts, resumes, forks, reads, lists and deletes threads, and lends the pool to clients that have no thread."""
@@ -275,6 +277,21 @@ class Host:
                 thread.journal.submit(Halt())
             else:
                 self._background.start(thread.engine.submit(Halt()))
+
+    async def halt_with_process(self) -> None:
+        """Stops the trees that end with their client, in that client's own process, which is about to close.
+
+        A close alone is like a daemon's stop, after which the next daemon would go on with the queued children.
+        """
+        own = [each for each in self._registry.threads.values() if each.is_open and each.engine.runs_here]
+        leaving = (it for it in own if it.config.interrupts_on_disconnect and not it.client.is_absent)
+        stopped, halts = {each.id for each in leaving if may_be_woken(each.state)}, []
+        for thread in own:  # all in one step, or a queued child would take the place of a stopped one
+            is_below = not stopped.isdisjoint(thread.state.parentage.ancestors if thread.state.parentage else ())
+            if is_below or thread.id in stopped:
+                halts.append(thread.journal.submit(Halt(is_total=is_below)))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*halts, return_exceptions=True), _HALT_SECONDS)
 
     async def amend(self, thread_id: str, command: Rename | Archive) -> tuple[ThreadState, e.Status]:
         """Renames or archives a thread, without loading it. Archiving unloads it, which interrupts its turn."""
