@@ -183,9 +183,11 @@ def test_the_output_that_wakes_the_model_passes_its_hooks(world):
     assert "withheld its output: private" in sent and "end_of_output" not in sent
 
 
-def test_an_mcp_client_is_told_why_its_prompt_has_no_answer(world):
+def test_an_mcp_client_and_a_script_are_told_why_a_prompt_has_no_answer(world):
     write(world.home / "hooks.json", UserPromptSubmit=[group("echo not today >&2; exit 2")])
     client = App(world.start("mcp-server"))
     client.call("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "test"})
     result = client.call("tools/call", name="codex", arguments={"prompt": "Hello."})
     assert result["isError"] and "not today" in result["content"][0]["text"]
+    done = world.run("exec", "Hello.")
+    assert done.returncode == 1 and "not today" in done.stderr

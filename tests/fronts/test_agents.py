@@ -83,7 +83,7 @@ def test_a_child_never_has_more_rights_than_its_parent(world):
     parent = app.thread(**FREE)
     plan = {"collaborationMode": {"mode": "plan", "settings": {"model": "scripted"}}}
     app.turn(parent, spawn(write("planned")), wait(), spawn(worktree=True), **plan)
-    assert "read-only" in outputs(requests_of(world, parent)[-1])[-1]
+    assert "without one" in outputs(requests_of(world, parent)[-1])[-1]
 
     parent = app.thread(**FREE)
     app.turn(parent, spawn(write("before"), write("during") | {"hold": "child"}), say("Started."))

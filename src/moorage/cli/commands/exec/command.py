@@ -90,7 +90,7 @@ def _follow(
 ) -> tuple[str, str]:
     """Prints the turn's events and answers its questions. Returns the turn's status, and its last message."""
     open_items: dict[str, Message] = {}
-    last_message, has_plan = "", False
+    last_message, has_plan, is_blocked = "", False, False
     starting: set[str] = set()
     childrens_patches: dict[str, dict[str, Message]] = {}
     sequels = Sequels(conversation, thread_id, turn_id)
@@ -119,8 +119,12 @@ def _follow(
                 last_message, has_plan = params["item"]["text"], kind == "plan"
         elif method == "mcpServer/startupStatus/updated":
             (starting.add if params["status"] == "starting" else starting.discard)(params["name"])
+        elif method == "hook/completed":
+            is_blocked |= (params["run"]["eventName"], params["run"]["status"]) == ("userPromptSubmit", "blocked")
         elif method == "turn/completed" and params["turn"]["id"] != turn_id:
             continue
+        elif method == "turn/completed" and is_blocked and not last_message:  # a script would take it for a success
+            params["turn"] |= {"status": "failed", "error": {"message": "A hook blocked the prompt."}}
         printer.show(method, params)
         if method == "turn/completed":
             return params["turn"]["status"], last_message
