@@ -7,13 +7,14 @@ NPX_SERVERS := @playwright/mcp@latest @upstash/context7-mcp @notionhq/notion-mcp
 	@modelcontextprotocol/server-filesystem @modelcontextprotocol/server-sequential-thinking
 UVX_SERVERS := mcp-server-git
 SERVERS_AS_OF := 2026-12-01T00:00:00Z
+FAULT_TESTS := tests/faults tests/chaos
 CLUSTER_TESTS := $(wildcard $(patsubst %,tests/interop/test_%.py,cluster* postgres_* store_commands))
 # Much of these is skipped on a machine that has no bubblewrap of its own.
 BUBBLEWRAP_TESTS := $(patsubst %,tests/fronts/test_%.py,daily_work git_in_the_sandbox network permission_profiles) \
 	tests/interop/web/test_page.py::test_a_connection_waits_for_its_approval
 WEB_TESTS := tests/interop/web
 
-.PHONY: install demo test test-cluster test-web snapshots lint fuzz interop bench-hub chromium firefox clean
+.PHONY: install demo test test-faults test-cluster test-web snapshots lint fuzz interop bench-hub chromium firefox clean
 
 install: .venv/.core
 	@echo "Installed. The command is $(BIN)/moorage"
@@ -22,7 +23,10 @@ demo: .venv/.demo
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS))
+
+test-faults: .venv/.dev
+	$(BIN)/pytest -q -n 4 --dist worksteal $(FAULT_TESTS)
 
 # The second run repeats the fronts' tests through a node that owns none of their threads.
 test-cluster: .venv/.dev .interop/.postgres
