@@ -86,11 +86,12 @@ def test_a_child_never_has_more_rights_than_its_parent(world):
     assert "without one" in outputs(requests_of(world, parent)[-1])[-1]
 
     parent = app.thread(**FREE)
-    app.turn(parent, spawn(write("before"), write("during") | {"hold": "child"}), say("Started."))
+    waits = call("shell_command", {"command": f"until [ -e {world.outside}/go ]; do sleep 0.01; done"})
+    app.turn(parent, spawn(write("before"), waits, write("during")), say("Started."))
     until((world.workspace / "before").exists)
     child = children(app, parent)[0]["id"]
     app.call("thread/resume", threadId=parent, sandbox="read-only")
-    world.model.release("child")
+    (world.outside / "go").touch()
     app.take("turn/completed", threadId=child), app.take("turn/completed", threadId=child)
     assert "narrowed" in outputs(requests_of(world, child)[-1])[-1]
     app.turn(child, write("after"), sandboxPolicy={"type": "dangerFullAccess"}, approvalPolicy="on-request")
