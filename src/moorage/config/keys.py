@@ -42,7 +42,7 @@ TOP = key_set(
 FEATURES = key_set(
     """apps codex_hooks default_mode_request_user_input goals hooks mcp_connection_sharing
     multi_agent plugins shell_tool view_image""",
-    "",
+    "multi_agent_v2",
     0.85,
 )
 WORKSPACE_WRITE = key_set("exclude_slash_tmp exclude_tmpdir_env_var network_access writable_roots", "", 0.7)
